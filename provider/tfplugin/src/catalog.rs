@@ -1,0 +1,50 @@
+//! The list of what a provider offers.
+
+use crate::handler::{FunctionHandler, LookupHandler, ResourceHandler, Typed};
+use crate::{DataSource, Function, Provider, Resource};
+use std::collections::BTreeMap;
+
+/// A provider's resources, data sources, ephemeral resources and functions.
+pub struct Catalog<P> {
+    pub(crate) resources: BTreeMap<&'static str, Box<dyn ResourceHandler<P>>>,
+    pub(crate) data_sources: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
+    pub(crate) ephemerals: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
+    pub(crate) functions: BTreeMap<&'static str, Box<dyn FunctionHandler>>,
+}
+
+impl<P> Default for Catalog<P> {
+    fn default() -> Self {
+        Self {
+            resources: BTreeMap::new(),
+            data_sources: BTreeMap::new(),
+            ephemerals: BTreeMap::new(),
+            functions: BTreeMap::new(),
+        }
+    }
+}
+
+impl<P: Provider> Catalog<P> {
+    /// Adds a managed resource.
+    pub fn resource<R: Resource<Provider = P>>(mut self) -> Self {
+        self.resources.insert(R::NAME, Box::new(Typed::<R>::default()));
+        self
+    }
+
+    /// Adds a data source.
+    pub fn data_source<D: DataSource<Provider = P>>(mut self) -> Self {
+        self.data_sources.insert(D::NAME, Box::new(Typed::<D>::default()));
+        self
+    }
+
+    /// Adds an ephemeral resource: a look-up whose result enters neither plan nor state.
+    pub fn ephemeral<D: DataSource<Provider = P>>(mut self) -> Self {
+        self.ephemerals.insert(D::NAME, Box::new(Typed::<D>::default()));
+        self
+    }
+
+    /// Adds a function.
+    pub fn function<F: Function>(mut self) -> Self {
+        self.functions.insert(F::NAME, Box::new(Typed::<F>::default()));
+        self
+    }
+}

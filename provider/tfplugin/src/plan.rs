@@ -1,0 +1,152 @@
+//! Planning on the value tree: defaults, replacement and which outputs become unknown.
+
+use crate::schema::Block;
+use crate::{Field, Path, Resource, State, Value};
+use std::collections::BTreeMap;
+
+/// What a plan sees of a write-only argument that is still unknown.
+pub const UNKNOWN_SECRET: &str = "unknown";
+
+/// A plan that a resource may refine.
+pub struct Plan<'a, R: Resource> {
+    /// What exists; `None` for a create.
+    pub prior: Option<&'a State<R>>,
+    /// The new arguments, if all are known. A write-only one that is still unknown holds [`UNKNOWN_SECRET`].
+    pub args: Option<&'a R::Args>,
+    /// The new arguments, with each unknown one at its prior value: enough to refuse a bad change early.
+    pub assumed: Option<&'a R::Args>,
+    pub(crate) draft: Draft<'a>,
+}
+
+impl<R: Resource> Plan<'_, R> {
+    /// Plans an output's value. If that differs from the prior one, the resource is updated.
+    pub fn set(&mut self, output: &'static str, value: &impl Field) {
+        self.draft.outputs.insert(output, value.encode());
+    }
+
+    /// Plans an output as known only after apply, and so an update.
+    pub fn defer(&mut self, output: &'static str) {
+        self.draft.outputs.insert(output, Value::Unknown);
+    }
+
+    /// Whether an argument or block differs from the prior one, or may.
+    pub fn changes(&self, argument: &str) -> bool {
+        self.draft.changes(argument)
+    }
+
+    /// Whether all of an argument or block is known.
+    pub fn knows(&self, argument: &str) -> bool {
+        self.draft.planned.get(argument).is_known()
+    }
+
+    /// Replaces the resource because of this argument, which must have changed.
+    pub fn replace(&mut self, argument: &str) {
+        self.draft.replace.push(argument.into());
+    }
+
+    /// Lets an argument that usually replaces the resource change in place, unless it is unknown.
+    pub fn spare(&mut self, argument: &str) {
+        if argument.split('.').fold(&self.draft.planned, Value::get).is_known() {
+            self.draft.replace.retain(|path| *path != argument.into());
+        }
+    }
+
+    /// The arguments that replace the resource.
+    pub fn replacing(&self) -> &[Path] {
+        &self.draft.replace
+    }
+}
+
+/// The untyped side of a [`Plan`].
+pub(crate) struct Draft<'a> {
+    block: &'a Block,
+    prior: &'a Value,
+    planned: Value,
+    outputs: BTreeMap<&'static str, Value>,
+    replace: Vec<Path>,
+}
+
+impl<'a> Draft<'a> {
+    /// Starts from the configuration, not from the CLI's proposal, which keeps the old value of an argument
+    /// that was removed.
+    pub fn new(block: &'a Block, prior: &'a Value, config: &Value) -> Self {
+        let mut planned = config.clone();
+        block.settle(&mut planned);
+        keep_order(block, prior, config, &mut planned);
+        for output in block.outputs() {
+            planned.set(output.name, prior.get(output.name).clone());
+        }
+        let mut replace = Vec::new();
+        if !prior.is_null() {
+            find_replacements(block, prior, &planned, &Path::default(), &mut replace);
+        }
+        Self { block, prior, planned, outputs: BTreeMap::new(), replace }
+    }
+
+    fn changes(&self, name: &str) -> bool {
+        self.planned.get(name) != self.prior.get(name)
+    }
+
+    /// The planned state, and the arguments that force a replacement.
+    pub fn finish(mut self) -> (Value, Vec<Path>) {
+        for (name, value) in &self.outputs {
+            self.planned.set(name, value.clone());
+        }
+        if self.planned != *self.prior {
+            for output in self.block.outputs().filter(|output| !self.outputs.contains_key(output.name)) {
+                let stays = output.follows.is_some_and(|arguments| !arguments.iter().any(|name| self.changes(name)));
+                if !stays || self.prior.get(output.name).is_null() {
+                    self.planned.set(output.name, Value::Unknown);
+                }
+            }
+        }
+        (self.planned, self.replace)
+    }
+}
+
+/// Plans repeated blocks that were only reordered in their prior order, where the CLI allows it: it accepts
+/// a prior value in place of a configured one only if both are set.
+fn keep_order(block: &Block, prior: &Value, config: &Value, planned: &mut Value) {
+    for nested in block.blocks.iter().filter(|nested| nested.repeated) {
+        let (Value::List(before), Value::List(after)) = (prior.get(nested.name), planned.get(nested.name)) else {
+            continue;
+        };
+        let count = |list: &[Value], item: &Value| list.iter().filter(|other| *other == item).count();
+        let same = before.len() == after.len() && before.iter().all(|item| count(before, item) == count(after, item));
+        let configured = config.get(nested.name);
+        if same && before.iter().enumerate().all(|(i, item)| may_stand_for(&nested.block, item, configured.at(i))) {
+            planned.set(nested.name, prior.get(nested.name).clone());
+        }
+    }
+}
+
+fn may_stand_for(block: &Block, prior: &Value, config: &Value) -> bool {
+    let attributes = block.attributes.iter().all(|attribute| {
+        attribute.default.is_some() || prior.get(attribute.name).is_null() == config.get(attribute.name).is_null()
+    });
+    let blocks = block.blocks.iter().all(|nested| match (prior.get(nested.name), config.get(nested.name)) {
+        (Value::List(a), Value::List(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| may_stand_for(&nested.block, a, b))
+        }
+        (a @ Value::Map(_), b @ Value::Map(_)) => may_stand_for(&nested.block, a, b),
+        (a, b) => a == b,
+    });
+    attributes && blocks
+}
+
+fn find_replacements(block: &Block, prior: &Value, planned: &Value, at: &Path, found: &mut Vec<Path>) {
+    for attribute in block.attributes.iter().filter(|attribute| attribute.replace) {
+        // An absent block stands for its defaults.
+        let effective = |value: &Value| match value.get(attribute.name) {
+            Value::Null => attribute.default.clone().unwrap_or_default(),
+            set => set.clone(),
+        };
+        if effective(prior) != effective(planned) {
+            found.push(at.clone().attribute(attribute.name));
+        }
+    }
+    for nested in block.blocks.iter().filter(|nested| !nested.repeated) {
+        let at = at.clone().attribute(nested.name);
+        find_replacements(&nested.block, prior.get(nested.name), planned.get(nested.name), &at, found);
+    }
+}

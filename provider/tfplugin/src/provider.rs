@@ -1,0 +1,149 @@
+//! What a provider implements. Every value here is typed, checked and wholly known.
+
+use crate::{CancellationToken, Catalog, Diagnostic, Field, Model, Plan};
+use async_trait::async_trait;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A configured provider.
+pub trait Provider: Sized + Send + Sync + 'static {
+    /// The source address, such as `example.com/team/name`.
+    const SOURCE: &'static str;
+    /// The crates whose `tracing` events reach `TF_LOG`. Other crates' are dropped: they may hold secrets.
+    const LOG_TARGETS: &'static [&'static str];
+    /// The provider block.
+    type Config: Model;
+
+    /// Everything that it offers.
+    fn catalog() -> Catalog<Self>;
+
+    /// Takes the provider block, or `None` while that is unknown. Runs in most processes, so it does no I/O.
+    fn configure(config: Option<Self::Config>) -> Result<Self, Diagnostic>;
+}
+
+/// What one operation can use.
+pub struct Context<P> {
+    /// The configured provider.
+    pub provider: Arc<P>,
+    /// Cancelled on Ctrl-C. The operation should then return soon, with what is true.
+    pub stop: CancellationToken,
+    pub(crate) warnings: Mutex<Vec<Diagnostic>>,
+}
+
+impl<P> Context<P> {
+    /// Shows a warning, whatever becomes of the operation.
+    pub fn warn(&self, warning: Diagnostic) {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning);
+    }
+}
+
+/// One instance of a resource.
+pub struct State<R: Resource> {
+    /// Its arguments. Write-only ones are never set here.
+    pub args: R::Args,
+    /// Its outputs.
+    pub outputs: R::Outputs,
+    /// Bytes that are stored but never shown. The CLI does not give them back for deleting a tainted instance.
+    pub private: Vec<u8>,
+}
+
+/// A failed create or update.
+pub struct Failed<O> {
+    /// Why.
+    pub error: Diagnostic,
+    /// What is true now. A create that gives outputs is stored and tainted; one that gives none is not stored.
+    /// An update keeps its prior arguments either way, so that the next plan tries again.
+    pub outputs: Option<O>,
+}
+
+impl<O> From<Diagnostic> for Failed<O> {
+    fn from(error: Diagnostic) -> Self {
+        Self { error, outputs: None }
+    }
+}
+
+/// A managed resource.
+#[async_trait]
+pub trait Resource: Sized + Send + Sync + 'static {
+    /// Its type name in HCL.
+    const NAME: &'static str;
+    /// Markdown for the reference page, after the arguments.
+    const MANUAL: &'static str = "";
+    /// The version of its state's format. Raise it together with [`Resource::upgrade`].
+    const VERSION: i64 = 0;
+    /// Its provider.
+    type Provider: Provider;
+    /// What the user sets.
+    type Args: Model;
+    /// What the provider sets.
+    type Outputs: Model;
+
+    /// Rewrites state of format `from` into format `from + 1`. Adding an optional argument or removing an
+    /// attribute needs no new format.
+    fn upgrade(from: i64, _state: &mut serde_json::Value) -> Result<(), Diagnostic> {
+        Err(Diagnostic::bug(format!("{} has no upgrader from state format {from}.", Self::NAME)))
+    }
+
+    /// Refines or refuses a plan. It runs again during apply, and must then say the same.
+    async fn plan(_cx: &Context<Self::Provider>, _plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+
+    /// Refuses a planned destroy. The CLI skips this for a tainted instance and for `-replace`.
+    fn plan_destroy(_prior: &State<Self>) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+
+    /// Creates it.
+    async fn create(
+        cx: &Context<Self::Provider>,
+        args: &Self::Args,
+        private: &mut Vec<u8>,
+    ) -> Result<Self::Outputs, Failed<Self::Outputs>>;
+
+    /// Refreshes it. `None` means that it is certainly gone.
+    async fn read(cx: &Context<Self::Provider>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic>;
+
+    /// Changes it in place.
+    async fn update(
+        cx: &Context<Self::Provider>,
+        prior: &State<Self>,
+        args: &Self::Args,
+    ) -> Result<Self::Outputs, Failed<Self::Outputs>>;
+
+    /// Deletes it.
+    async fn delete(cx: &Context<Self::Provider>, prior: &State<Self>) -> Result<(), Diagnostic>;
+
+    /// Finds it by id. A read follows.
+    async fn import(cx: &Context<Self::Provider>, id: &str) -> Result<State<Self>, Diagnostic>;
+}
+
+/// A look-up. The [`Catalog`] offers it as a data source or, if the result is secret, as an ephemeral resource.
+#[async_trait]
+pub trait DataSource: Send + Sync + 'static {
+    /// Its type name in HCL.
+    const NAME: &'static str;
+    /// Markdown for the reference page, after the arguments.
+    const MANUAL: &'static str = "";
+    /// Its provider.
+    type Provider: Provider;
+    /// What the user sets.
+    type Args: Model;
+    /// What it finds.
+    type Outputs: Model;
+
+    /// Looks.
+    async fn read(cx: &Context<Self::Provider>, args: Self::Args) -> Result<Self::Outputs, Diagnostic>;
+}
+
+/// A pure function, called as `provider::<provider>::<name>(…)`.
+pub trait Function: Send + Sync + 'static {
+    /// Its name.
+    const NAME: &'static str;
+    /// Its parameters, in the order of the fields.
+    type Args: Model;
+    /// Its result.
+    type Output: Field;
+
+    /// Computes the result.
+    fn call(args: Self::Args) -> Result<Self::Output, Diagnostic>;
+}
