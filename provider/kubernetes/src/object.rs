@@ -1,0 +1,277 @@
+//! Objects as JSON, and references to them.
+
+use serde_json::{Value as Json, json};
+use std::fmt;
+use std::str::FromStr;
+
+/// A kind of object, in one version of its API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// Such as `apps/v1`.
+    pub api_version: &'static str,
+    /// Such as `Deployment`.
+    pub name: &'static str,
+}
+
+impl Kind {
+    /// The object of this kind with that name. The namespace is empty for a cluster-scoped kind.
+    pub fn named(self, namespace: &str, name: impl Into<String>) -> ObjectRef {
+        let (api_version, kind) = (self.api_version.to_owned(), self.name.to_owned());
+        ObjectRef { api_version, kind, namespace: namespace.to_owned(), name: name.into() }
+    }
+
+    /// All objects of this kind, in one namespace or, if that is empty, in the cluster.
+    pub fn all(self, namespace: &str) -> ObjectRef {
+        self.named(namespace, "")
+    }
+}
+
+/// The kinds that we know by name.
+#[allow(missing_docs, reason = "each is the kind that it names")]
+pub mod kinds {
+    use super::Kind;
+    use k8s_openapi::Resource;
+    use k8s_openapi::api::{apps, batch, core, networking, rbac, scheduling};
+    use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions;
+
+    macro_rules! built_in {
+        ($($constant:ident = $ty:ty,)*) => {
+            $(pub const $constant: Kind = Kind { api_version: <$ty>::API_VERSION, name: <$ty>::KIND };)*
+            /// Every cluster serves these, so their URLs need no discovery.
+            pub(crate) const BUILT_IN: &[(Kind, &str)] = &[$(($constant, <$ty>::URL_PATH_SEGMENT),)*];
+        };
+    }
+    built_in! {
+        CLAIM = core::v1::PersistentVolumeClaim,
+        CLUSTER_ROLE = rbac::v1::ClusterRole,
+        CLUSTER_ROLE_BINDING = rbac::v1::ClusterRoleBinding,
+        CONFIG_MAP = core::v1::ConfigMap,
+        CRD = apiextensions::v1::CustomResourceDefinition,
+        DAEMON_SET = apps::v1::DaemonSet,
+        DEPLOYMENT = apps::v1::Deployment,
+        EVENT = core::v1::Event,
+        INGRESS = networking::v1::Ingress,
+        JOB = batch::v1::Job,
+        NAMESPACE = core::v1::Namespace,
+        NODE = core::v1::Node,
+        POD = core::v1::Pod,
+        PRIORITY_CLASS = scheduling::v1::PriorityClass,
+        REPLICA_SET = apps::v1::ReplicaSet,
+        ROLE = rbac::v1::Role,
+        ROLE_BINDING = rbac::v1::RoleBinding,
+        SECRET = core::v1::Secret,
+        SERVICE = core::v1::Service,
+        SERVICE_ACCOUNT = core::v1::ServiceAccount,
+        STATEFUL_SET = apps::v1::StatefulSet,
+        VOLUME = core::v1::PersistentVolume,
+    }
+    pub const GATEWAY: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "Gateway" };
+    pub const HTTP_ROUTE: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "HTTPRoute" };
+    pub const TLS_ROUTE: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "TLSRoute" };
+    pub const ROUTE: Kind = Kind { api_version: "route.openshift.io/v1", name: "Route" };
+}
+
+/// Names one object or, with an empty name, a collection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectRef {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Empty for a cluster-scoped kind.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+impl ObjectRef {
+    /// Whether it is of that kind.
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind.name && self.api_version == kind.api_version
+    }
+
+    /// Its API group; empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether both name one object, in whatever version of its API.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.group(), &self.kind, &self.namespace, &self.name)
+            == (other.group(), &other.kind, &other.namespace, &other.name)
+    }
+
+    /// Text that [`str::parse`] reads back, such as `apps/v1/Deployment/llm/qwen`.
+    pub fn key(&self) -> String {
+        let parts = [self.api_version.as_str(), &self.kind, &self.namespace, &self.name];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
+    }
+
+    /// The least that an object with this reference says.
+    pub fn skeleton(&self) -> Json {
+        let mut object = json!({"apiVersion": self.api_version, "kind": self.kind, "metadata": {"name": self.name}});
+        if !self.namespace.is_empty() {
+            object["metadata"]["namespace"] = self.namespace.as_str().into();
+        }
+        object
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.namespace.as_str(), self.name.as_str()) {
+            ("", "") => write!(f, "{} objects", self.kind),
+            (namespace, "") => write!(f, "{} objects in {namespace}", self.kind),
+            ("", name) => write!(f, "{} {name}", self.kind),
+            (namespace, name) => write!(f, "{} {namespace}/{name}", self.kind),
+        }
+    }
+}
+
+/// Text that is not an [`ObjectRef::key`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} does not name a Kubernetes object.")]
+pub struct BadKey(String);
+
+impl FromStr for ObjectRef {
+    type Err = BadKey;
+    fn from_str(key: &str) -> Result<Self, BadKey> {
+        let parts: Vec<_> = key.split('/').collect();
+        // The core group has one version, and no other group can be called `v1`: theirs have a dot or are built in.
+        let (api_version, rest) = parts.split_at(if parts[0] == "v1" { 1 } else { parts.len().min(2) });
+        let (kind, namespace, name) = match *rest {
+            [kind, name] => (kind, "", name),
+            [kind, namespace, name] => (kind, namespace, name),
+            _ => return Err(BadKey(key.to_owned())),
+        };
+        if name.is_empty() {
+            return Err(BadKey(key.to_owned()));
+        }
+        Ok(Self {
+            api_version: api_version.join("/"),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        })
+    }
+}
+
+/// Reading an object. Places are JSON pointers, and what is missing reads as empty.
+pub trait Object {
+    /// The value at a place, or null.
+    fn at(&self, pointer: &str) -> &Json;
+
+    /// The text at a place.
+    fn text(&self, pointer: &str) -> &str {
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    /// The whole number at a place.
+    fn count(&self, pointer: &str) -> i64 {
+        self.at(pointer).as_i64().unwrap_or_default()
+    }
+
+    /// The list at a place.
+    fn items(&self, pointer: &str) -> &[Json] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// The element of a list whose `field` is `value`, or null.
+    fn item(&self, pointer: &str, field: &str, value: &str) -> &Json {
+        self.items(pointer).iter().find(|item| item[field] == value).unwrap_or(&Json::Null)
+    }
+
+    /// Its name.
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    /// Its UID.
+    fn uid(&self) -> &str {
+        self.text("/metadata/uid")
+    }
+
+    /// One label's value.
+    fn label(&self, key: &str) -> &str {
+        self.at("/metadata/labels")[key].as_str().unwrap_or_default()
+    }
+
+    /// One annotation's value.
+    fn annotation(&self, key: &str) -> &str {
+        self.at("/metadata/annotations")[key].as_str().unwrap_or_default()
+    }
+
+    /// The status condition of that type, or null.
+    fn condition(&self, kind: &str) -> &Json {
+        self.item("/status/conditions", "type", kind)
+    }
+
+    /// The same, but null if it is about an earlier generation.
+    fn current_condition(&self, kind: &str) -> &Json {
+        let condition = self.condition(kind);
+        let observed = condition["observedGeneration"].as_i64().or(self.at("/status/observedGeneration").as_i64());
+        if observed.is_some_and(|observed| observed < self.count("/metadata/generation")) {
+            &Json::Null
+        } else {
+            condition
+        }
+    }
+
+    /// Whether `owner` is among its owners.
+    fn is_owned_by(&self, owner: &Json) -> bool {
+        !self.item("/metadata/ownerReferences", "uid", owner.uid()).is_null()
+    }
+
+    /// Whether its deletion has begun.
+    fn is_terminating(&self) -> bool {
+        !self.at("/metadata/deletionTimestamp").is_null()
+    }
+
+    /// How long ago it was created, by our clock.
+    fn age(&self) -> Option<std::time::Duration> {
+        let created: jiff::Timestamp = self.text("/metadata/creationTimestamp").parse().ok()?;
+        Some(jiff::Timestamp::now().duration_since(created).try_into().unwrap_or_default())
+    }
+
+    /// One decoded value of a Secret.
+    fn secret_data(&self, key: &str) -> Option<Vec<u8>> {
+        use base64::Engine;
+        base64::engine::general_purpose::STANDARD.decode(self.at("/data")[key].as_str()?).ok()
+    }
+}
+
+impl Object for Json {
+    fn at(&self, pointer: &str) -> &Json {
+        self.pointer(pointer).unwrap_or(&Json::Null)
+    }
+}
+
+/// The Secrets that a pod's environment reads, and the claims that it mounts.
+pub fn used_by_pod(namespace: &str, spec: &Json) -> Vec<ObjectRef> {
+    let variables = spec.items("/containers").iter().flat_map(|container| container.items("/env"));
+    let secrets = variables.map(|variable| (kinds::SECRET, variable.text("/valueFrom/secretKeyRef/name")));
+    let claims = spec.items("/volumes").iter().map(|v| (kinds::CLAIM, v.text("/persistentVolumeClaim/claimName")));
+    secrets.chain(claims).filter(|(_, name)| !name.is_empty()).map(|(kind, name)| kind.named(namespace, name)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_read_back_for_core_grouped_and_cluster_scoped_kinds() {
+        let role = Kind { api_version: "rbac.authorization.k8s.io/v1", name: "ClusterRole" };
+        for (reference, key) in [
+            (kinds::SERVICE.named("llm", "qwen"), "v1/Service/llm/qwen"),
+            (kinds::NAMESPACE.named("", "llm"), "v1/Namespace/llm"),
+            (kinds::DEPLOYMENT.named("llm", "qwen"), "apps/v1/Deployment/llm/qwen"),
+            (role.named("", "system:x"), "rbac.authorization.k8s.io/v1/ClusterRole/system:x"),
+        ] {
+            assert_eq!(reference.key(), key);
+            assert_eq!(key.parse::<ObjectRef>().unwrap(), reference);
+        }
+        for broken in ["", "v1", "v1/Service", "v1/Service/llm/", "apps/v1/Deployment/a/b/c"] {
+            assert!(broken.parse::<ObjectRef>().is_err(), "{broken}");
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Reading, writing and deleting single objects.
+
+use crate::discovery::prefix;
+use crate::fields::{self, MANAGER};
+use crate::{Error, Object, ObjectRef, Session, kinds};
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value as Json, json};
+
+const JSON: &str = "application/json";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+/// No stored object has this resource version, so an apply that expects it can only create.
+const NOT_YET_STORED: &str = "1";
+
+/// Each attempt starts from a fresh read, so only a fight with a controller, or a webhook, uses them up.
+pub const CONFLICT_ATTEMPTS: u32 = 20;
+
+pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, ESCAPED)
+}
+
+pub(crate) fn path(reference: &ObjectRef, plural: &str) -> String {
+    let mut path = prefix(&reference.api_version);
+    if !reference.namespace.is_empty() {
+        path = format!("{path}/namespaces/{}", escape(&reference.namespace));
+    }
+    if reference.name.is_empty() {
+        format!("{path}/{plural}")
+    } else {
+        format!("{path}/{plural}/{}", escape(&reference.name))
+    }
+}
+
+impl Session {
+    /// Reads an object. `None` only if the API itself says that there is none.
+    pub async fn get(&self, reference: &ObjectRef) -> Result<Option<Json>, Error> {
+        let Some((served, plural)) = self.locate(reference).await? else { return Ok(None) };
+        if let Some(object) = self.listed(&served, &plural).await {
+            return Ok(Some(object));
+        }
+        let request = (Method::GET, &*path(&served, &plural), None);
+        match self.exchange(&format!("read {reference}"), request, "metadata").await {
+            Err(error) if error.is_missing(&plural, &reference.name) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Reads a collection.
+    pub async fn list(&self, collection: &ObjectRef) -> Result<Vec<Json>, Error> {
+        self.select(collection, "").await
+    }
+
+    /// Reads the objects of a collection that have these labels, and its name if it has one.
+    pub async fn select(&self, collection: &ObjectRef, labels: &str) -> Result<Vec<Json>, Error> {
+        let name =
+            if collection.name.is_empty() { String::new() } else { format!("metadata.name={}", collection.name) };
+        let selectors =
+            [("labelSelector", labels), ("fieldSelector", &name)].into_iter().filter(|(_, it)| !it.is_empty());
+        let query =
+            selectors.map(|(key, selector)| format!("{key}={}", escape(selector))).collect::<Vec<_>>().join("&");
+        let all = ObjectRef { name: String::new(), ..collection.clone() };
+        let path = path(&all, &self.plural(collection).await?) + if query.is_empty() { "" } else { "?" } + &query;
+        let mut list = self.exchange(&format!("list {collection}"), (Method::GET, &path, None), "items").await?;
+        let mut items: Vec<Json> = serde_json::from_value(list["items"].take()).unwrap_or_default();
+        // Built-in kinds leave these out of a list.
+        for item in items.iter_mut().filter(|item| item.is_object()) {
+            (item["apiVersion"], item["kind"]) =
+                (collection.api_version.as_str().into(), collection.kind.as_str().into());
+        }
+        Ok(items)
+    }
+
+    /// Asks a pod's own HTTPS server, through the API server. `None` if there is no such pod.
+    pub async fn ask_pod(&self, pod: &ObjectRef, port: u16, route: &str) -> Result<Option<Json>, Error> {
+        let path = format!(
+            "{}/https:{}:{port}/proxy{route}",
+            path(&kinds::POD.all(&pod.namespace), "pods"),
+            escape(&pod.name)
+        );
+        match self.send(&format!("ask {pod}"), Method::GET, &path, None).await {
+            Err(error) if error.is_missing("pods", &pod.name) => Ok(None),
+            answer => Ok(Some(serde_json::from_slice(&answer?).unwrap_or_default())),
+        }
+    }
+
+    /// Gives an object the fields of `desired`, and returns it. Writes nothing if it has them already.
+    ///
+    /// `live` is the object as last seen; if that is out of date, the error is a conflict. `before` is what we
+    /// set earlier, whose other fields are removed. A missing namespace is created.
+    pub async fn apply(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+        before: &Json,
+        live: Option<&Json>,
+    ) -> Result<Json, Error> {
+        let Some(live) = live else {
+            return self.create(reference, desired).await;
+        };
+        let mut next = fields::overlay(live, before, desired);
+        if next == *live {
+            return Ok(next);
+        }
+        // Server-side apply cannot remove a default, or a field that someone else has touched, and would leave it to clash with
+        // ours. One plain update makes the whole change, and the apply then only records which fields are ours.
+        if fields::outlasts_apply(desired, live) {
+            next = self.write(Method::PUT, reference, "", (JSON, &next)).await?;
+        }
+        self.server_side_apply(reference, desired, next.text("/metadata/resourceVersion")).await
+    }
+
+    /// Lets `change` edit an object of someone else's, and starts again if they write in between. It gets null if
+    /// there is none. Leaving it as it is writes nothing, and setting it to null deletes it.
+    pub async fn edit<E: From<Error>>(
+        &self,
+        reference: &ObjectRef,
+        mut change: impl FnMut(&mut Json) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut attempts = 1..CONFLICT_ATTEMPTS;
+        loop {
+            let live = self.get(reference).await?.unwrap_or_default();
+            let mut next = live.clone();
+            change(&mut next)?;
+            let written = match (&live, &next) {
+                _ if next == live => return Ok(()),
+                (Json::Null, _) => self.create(reference, &next).await.map(drop),
+                (_, Json::Null) => self.delete(reference, live.uid(), false).await.map(drop),
+                _ => self.write(Method::PUT, reference, "", (JSON, &fields::stated(&next))).await.map(drop),
+            };
+            match written {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                written => return Ok(written?),
+            }
+        }
+    }
+
+    /// As [`Session::edit`], for a change that cannot fail and leaves a missing object missing.
+    pub async fn amend(&self, reference: &ObjectRef, mut change: impl FnMut(&mut Json)) -> Result<(), Error> {
+        let edit = |object: &mut Json| {
+            if !object.is_null() {
+                change(object);
+            }
+            Ok(())
+        };
+        self.edit(reference, edit).await
+    }
+
+    async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
+        match self.server_side_apply(reference, desired, NOT_YET_STORED).await {
+            Err(error) if error.is_missing("namespaces", &reference.namespace) => {
+                self.create_namespace(&reference.namespace).await?;
+                self.server_side_apply(reference, desired, NOT_YET_STORED).await
+            }
+            created => created,
+        }
+    }
+
+    async fn server_side_apply(&self, reference: &ObjectRef, desired: &Json, version: &str) -> Result<Json, Error> {
+        let mut body = fields::stated(desired);
+        body["metadata"]["resourceVersion"] = version.into();
+        self.write(Method::PATCH, reference, "&force=true", ("application/apply-patch+yaml", &body)).await
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        to: &ObjectRef,
+        options: &str,
+        body: (&'static str, &Json),
+    ) -> Result<Json, Error> {
+        let path = format!("{}?fieldManager={MANAGER}{options}", path(to, &self.plural(to).await?));
+        tracing::info!(cluster = self.cluster_name(), "writing {to}");
+        self.exchange(&format!("write {to}"), (method, &path, Some(body)), "metadata").await
+    }
+
+    async fn create_namespace(&self, name: &str) -> Result<(), Error> {
+        let namespace = kinds::NAMESPACE.named("", name);
+        let path = format!("/api/v1/namespaces?fieldManager={MANAGER}");
+        let action = format!("create the missing {namespace}");
+        match self.send(&action, Method::POST, &path, Some((JSON, &namespace.skeleton()))).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts deleting the object with that UID, and tells whether it is gone already. With `dependents_first`,
+    /// it stays until what it owns is gone.
+    pub async fn delete(&self, reference: &ObjectRef, uid: &str, dependents_first: bool) -> Result<bool, Error> {
+        let Some((served, plural)) = self.locate(reference).await? else { return Ok(true) };
+        let policy = if dependents_first { "Foreground" } else { "Background" };
+        let options = json!({"propagationPolicy": policy, "preconditions": {"uid": uid}});
+        tracing::info!(cluster = self.cluster_name(), "deleting {reference}");
+        let request = (Method::DELETE, &*path(&served, &plural), Some((JSON, &options)));
+        match self.exchange(&format!("delete {reference}"), request, "kind").await {
+            // A conflict means that the name now belongs to another object.
+            Err(error) if error.is_conflict() || error.is_missing(&plural, &reference.name) => Ok(true),
+            answer => Ok(!answer?.is_terminating()),
+        }
+    }
+}

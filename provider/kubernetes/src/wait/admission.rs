@@ -1,0 +1,160 @@
+//! Waiting for a router or gateway to take a route. Creating one says nothing about that.
+
+use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use crate::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+/// Lets other routers answer too, and a host's previous holder be seen to leave.
+const REFUSAL_GRACE: Duration = Duration::from_secs(3);
+
+/// A Gateway or a Secret may be made by the same apply.
+const ARRIVAL_GRACE: Duration = Duration::from_secs(15);
+
+fn refusal(who: &str, condition: &Json) -> String {
+    let (reason, message) = (condition.text("/reason"), condition.text("/message"));
+    format!("{who} refused it: {reason}: {}.", message.trim_end_matches('.'))
+}
+
+fn refused(refusals: &[String]) -> Progress {
+    Progress::Stuck(Report::new(Cause::RouteRefused, refusals.join("\n")), REFUSAL_GRACE)
+}
+
+/// A router has admitted this Route with its current host.
+pub struct Admitted(pub ObjectRef);
+
+impl Condition for Admitted {
+    fn subject(&self) -> &ObjectRef {
+        &self.0
+    }
+
+    fn assess(&mut self, route: Option<&Json>, _: &Clues) -> Progress {
+        let route = route.unwrap_or(&Json::Null);
+        // A Route's status has no generation; the host is what tells an answer to an earlier one.
+        let host = route.text("/spec/host");
+        let mut refusals = Vec::new();
+        for router in route.items("/status/ingress").iter().filter(|router| host.is_empty() || router["host"] == host) {
+            let admitted = router.item("/conditions", "type", "Admitted");
+            match admitted.text("/status") {
+                "True" => return Progress::Ready,
+                "False" => refusals.push(refusal(&format!("Router {}", router["routerName"]), admitted)),
+                _ => {}
+            }
+        }
+        if refusals.is_empty() { Progress::pending("No router has admitted it yet.") } else { refused(&refusals) }
+    }
+}
+
+/// OKD has made a Route of this Ingress, and a router has admitted that.
+pub struct Converted {
+    /// The Ingress.
+    pub ingress: ObjectRef,
+    /// Its TLS Secret, without which OKD makes no Route and says nothing.
+    pub secret: Option<ObjectRef>,
+}
+
+impl Condition for Converted {
+    fn subject(&self) -> &ObjectRef {
+        &self.ingress
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        [kinds::ROUTE.all(&self.ingress.namespace)].into_iter().chain(self.secret.clone()).map(Into::into).collect()
+    }
+
+    fn assess(&mut self, ingress: Option<&Json>, clues: &Clues) -> Progress {
+        let ingress = ingress.unwrap_or(&Json::Null);
+        let is_its =
+            |route: &&Json| route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host");
+        match (clues.of(kinds::ROUTE).find(is_its), &self.secret) {
+            (_, Some(secret)) if clues.has_none(kinds::SECRET) => Progress::Stuck(
+                Report::new(Cause::RouteRefused, format!("OKD makes no Route while {secret} is missing.")),
+                ARRIVAL_GRACE,
+            ),
+            (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), clues),
+            (None, _) if clues.is_blind_to(kinds::ROUTE) => Progress::failed(
+                "OKD serves it through a Route, and these credentials cannot list and watch Routes. Allow that, or set `wait = false`.",
+                ARRIVAL_GRACE,
+            ),
+            (None, _) => Progress::pending("OKD has not made a Route of it yet."),
+        }
+    }
+}
+
+/// A gateway has accepted the current generation of this Gateway API route, and found its backend.
+pub struct Accepted {
+    /// The route.
+    pub route: ObjectRef,
+    /// Its parent.
+    pub gateway: ObjectRef,
+}
+
+impl Condition for Accepted {
+    fn subject(&self) -> &ObjectRef {
+        &self.route
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        vec![self.gateway.clone().into()]
+    }
+
+    fn assess(&mut self, route: Option<&Json>, clues: &Clues) -> Progress {
+        let route = route.unwrap_or(&Json::Null);
+        let generation = route.count("/metadata/generation");
+        let mut refusals = Vec::new();
+        for parent in route.items("/status/parents") {
+            let current =
+                ["Accepted", "ResolvedRefs"].map(|kind| parent.item("/conditions", "type", kind)).map(|condition| {
+                    let stale = condition["observedGeneration"].as_i64().is_some_and(|observed| observed < generation);
+                    if stale { &Json::Null } else { condition }
+                });
+            match current.iter().find(|condition| condition["status"] == "False") {
+                Some(condition) if condition["reason"] == "Pending" => {}
+                Some(condition) => {
+                    refusals.push(refusal(&format!("Gateway {}", parent["parentRef"]["name"]), condition))
+                }
+                None if current[0]["status"] == "True" => return Progress::Ready,
+                None => {}
+            }
+        }
+        match refusals[..] {
+            [] if clues.has_none(kinds::GATEWAY) => Progress::Stuck(
+                Report::new(Cause::RouteRefused, format!("There is no {}.", self.gateway)),
+                ARRIVAL_GRACE,
+            ),
+            [] => Progress::pending(format!("{} has not accepted it yet.", self.gateway)),
+            _ => refused(&refusals),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_routers_answer_about_an_earlier_host_counts_for_nothing() {
+        let assess = |host: &str, status: &str| {
+            let answer = json!({"host": host, "conditions": [{"type": "Admitted", "status": status}]});
+            let route = json!({"spec": {"host": "new.test"}, "status": {"ingress": [answer]}});
+            Admitted(kinds::ROUTE.named("a", "b")).assess(Some(&route), &Clues::default())
+        };
+        assert!(matches!(assess("old.test", "True"), Progress::Waiting(_)));
+        assert!(matches!(assess("old.test", "False"), Progress::Waiting(_)));
+        assert!(matches!(assess("new.test", "False"), Progress::Stuck(..)));
+        assert_eq!(assess("new.test", "True"), Progress::Ready);
+    }
+
+    #[test]
+    fn a_gateways_answer_about_an_earlier_generation_counts_for_nothing() {
+        let assess = |observed: i64| {
+            let accepted = json!({"type": "Accepted", "status": "True", "observedGeneration": observed});
+            let route = json!({"metadata": {"generation": 2}, "status": {"parents": [{"conditions": [accepted]}]}});
+            Accepted { route: kinds::HTTP_ROUTE.named("a", "b"), gateway: kinds::GATEWAY.named("a", "g") }
+                .assess(Some(&route), &Clues::default())
+        };
+        assert!(matches!(assess(1), Progress::Waiting(_)));
+        assert_eq!(assess(2), Progress::Ready);
+    }
+}

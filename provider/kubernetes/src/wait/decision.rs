@@ -1,0 +1,49 @@
+//! Waiting until there is something to do.
+
+use super::{Clue, Clues, Condition, Progress, WaitError};
+use crate::{ObjectRef, Session};
+use serde_json::Value as Json;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+struct Decided<T, F> {
+    subject: ObjectRef,
+    clues: Vec<Clue>,
+    decide: F,
+    decision: Arc<Mutex<Option<T>>>,
+}
+
+impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Condition for Decided<T, F> {
+    fn subject(&self) -> &ObjectRef {
+        &self.subject
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        self.clues.clone()
+    }
+
+    fn assess(&mut self, subject: Option<&Json>, clues: &Clues) -> Progress {
+        let Some(subject) = subject else { return Progress::failed("Someone deleted it.", Duration::ZERO) };
+        (self.decide)(subject, clues).map_or_else(
+            |progress| progress,
+            |decision| {
+                *crate::session::lock(&self.decision) = Some(decision);
+                Progress::Ready
+            },
+        )
+    }
+}
+
+impl Session {
+    /// Watches `subject` and the `clues` until `decide` gives a decision and no longer a reason to wait.
+    pub async fn decision<T: Send + 'static>(
+        &self,
+        subject: ObjectRef,
+        clues: Vec<Clue>,
+        decide: impl Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync + 'static,
+    ) -> Result<Option<T>, WaitError> {
+        let decision = Arc::new(Mutex::new(None));
+        self.wait(vec![Box::new(Decided { subject, clues, decide, decision: decision.clone() })]).await?;
+        Ok(crate::session::lock(&decision).take())
+    }
+}

@@ -1,0 +1,100 @@
+//! Waiting for a DaemonSet or a StatefulSet.
+
+use super::pod::{Examiner, latest_event};
+use super::rollout::{ADMISSION_GRACE, selector};
+use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use crate::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+/// Every pod of a DaemonSet or StatefulSet runs its current template and is ready. A DaemonSet's pods on nodes that
+/// are down do not count.
+pub struct Fleet {
+    workload: ObjectRef,
+    selector: String,
+    examiner: Examiner,
+}
+
+/// How many pods a workload wants, has updated and has ready.
+fn counts(workload: &Json) -> [i64; 3] {
+    if workload.at("/status/desiredNumberScheduled").is_null() {
+        ["/spec/replicas", "/status/updatedReplicas", "/status/readyReplicas"].map(|at| workload.count(at))
+    } else {
+        ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"]
+            .map(|field| workload.count(&format!("/status/{field}")))
+    }
+}
+
+fn is_observed(workload: &Json) -> bool {
+    workload.count("/status/observedGeneration") >= workload.count("/metadata/generation").max(1)
+}
+
+fn is_current(pod: &Json, workload: &Json) -> bool {
+    match workload.annotation("deprecated.daemonset.template.generation") {
+        "" => pod.label("controller-revision-hash") == workload.text("/status/updateRevision"),
+        generation => pod.label("pod-template-generation") == generation,
+    }
+}
+
+impl Fleet {
+    /// `desired` is the workload as we write it, or null if it is someone else's.
+    pub fn new(workload: ObjectRef, desired: &Json, scheduling_grace: Duration) -> Self {
+        Self { workload, selector: selector(desired), examiner: Examiner::new(scheduling_grace) }
+    }
+
+    /// Whether the rollout is over, but for `excused` pods.
+    pub fn is_complete(workload: &Json, excused: i64) -> bool {
+        let [wanted, updated, ready] = counts(workload);
+        // These strategies leave old pods running on purpose.
+        let held_back = match workload.text("/spec/updateStrategy/type") {
+            "OnDelete" => wanted,
+            _ => workload.count("/spec/updateStrategy/rollingUpdate/partition"),
+        };
+        is_observed(workload) && (updated + held_back).min(ready) + excused >= wanted && (ready > 0 || wanted == 0)
+    }
+}
+
+impl Condition for Fleet {
+    fn subject(&self) -> &ObjectRef {
+        &self.workload
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        let namespace = &self.workload.namespace;
+        let others =
+            if self.workload.is(kinds::DAEMON_SET) { kinds::NODE.all("") } else { kinds::CLAIM.all(namespace) };
+        let pods = Clue { objects: kinds::POD.all(namespace), labels: self.selector.clone() };
+        vec![pods, kinds::EVENT.all(namespace).into(), others.into()]
+    }
+
+    fn assess(&mut self, workload: Option<&Json>, clues: &Clues) -> Progress {
+        self.examiner.note_earlier_failures(clues);
+        let Some(workload) = workload else { return Progress::pending("It does not exist yet.") };
+        if !is_observed(workload) {
+            return Progress::pending("Its controller has not seen the change yet.");
+        }
+        let is_down = |pod: &&Json| {
+            let mut nodes = clues.of(kinds::NODE).filter(|node| node.name() == pod.text("/spec/nodeName"));
+            nodes.any(|node| node.condition("Ready")["status"] != "True")
+        };
+        let (down, pods): (Vec<_>, Vec<_>) =
+            clues.of(kinds::POD).filter(|pod| pod.is_owned_by(workload)).partition(is_down);
+        let pods: Vec<_> = pods.into_iter().filter(|pod| is_current(pod, workload) && !pod.is_terminating()).collect();
+        let verdict = self.examiner.worst(pods.iter().copied(), clues, false).filter(|it| *it != Progress::Ready);
+        let [wanted, updated, ready] = counts(workload);
+        let excused = i64::try_from(down.len()).unwrap_or_default();
+        let are_all_here = i64::try_from(pods.len()).unwrap_or_default() + excused >= wanted;
+        if Self::is_complete(workload, if verdict.is_none() && are_all_here { excused } else { 0 }) {
+            return Progress::Ready;
+        }
+        let refusal =
+            latest_event(clues, workload, |event| event["type"] == "Warning" || event["reason"] == "SuccessfulCreate");
+        match (verdict, refusal.filter(|event| event["reason"] == "FailedCreate" && !are_all_here)) {
+            (Some(verdict), _) => verdict,
+            (None, Some(event)) => {
+                Progress::Stuck(Report::new(Cause::PodsRefused, event.text("/message")), ADMISSION_GRACE)
+            }
+            (None, None) => Progress::pending(format!("Of {wanted} pods, {updated} are updated and {ready} ready.")),
+        }
+    }
+}

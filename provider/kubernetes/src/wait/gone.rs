@@ -1,0 +1,23 @@
+//! Waiting for a deletion.
+
+use super::{Clues, Condition, Progress};
+use crate::{Object, ObjectRef};
+use serde_json::Value as Json;
+
+/// The object with this UID no longer exists.
+pub struct Gone(pub ObjectRef, pub String);
+
+impl Condition for Gone {
+    fn subject(&self) -> &ObjectRef {
+        &self.0
+    }
+
+    fn assess(&mut self, subject: Option<&Json>, _: &Clues) -> Progress {
+        let Some(object) = subject.filter(|object| object.uid() == self.1) else { return Progress::Ready };
+        let finalizers: Vec<_> = object.items("/metadata/finalizers").iter().filter_map(Json::as_str).collect();
+        Progress::pending(match finalizers[..] {
+            [] => "It is being deleted.".to_owned(),
+            _ => format!("It is being deleted, and is held by the finalizers {}.", finalizers.join(", ")),
+        })
+    }
+}

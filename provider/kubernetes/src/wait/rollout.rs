@@ -1,0 +1,123 @@
+//! Waiting for a Deployment.
+
+use super::pod::Examiner;
+use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use crate::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+/// A new namespace's service account, or its security context constraints, arrive within this.
+pub(super) const ADMISSION_GRACE: Duration = Duration::from_secs(20);
+
+/// Every replica of a Deployment runs its current template and is available.
+pub struct Rollout {
+    deployment: ObjectRef,
+    selector: String,
+    examiner: Examiner,
+    /// Whether the progress deadline has been seen unexpired: one that ran out in an earlier run proves nothing now.
+    progressed: bool,
+}
+
+impl Rollout {
+    /// `desired` is the Deployment as we write it. A pod may be without a node or a volume for `scheduling_grace`.
+    pub fn new(deployment: ObjectRef, desired: &Json, scheduling_grace: Duration) -> Self {
+        Self { deployment, selector: selector(desired), examiner: Examiner::new(scheduling_grace), progressed: false }
+    }
+
+    /// Whether the Deployment's status is about its current generation, and says that the rollout is over.
+    pub fn is_complete(deployment: &Json) -> bool {
+        let counts = ["/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"];
+        deployment.count("/status/observedGeneration") >= deployment.count("/metadata/generation")
+            && counts.iter().all(|count| deployment.count(count) == deployment.count("/spec/replicas"))
+    }
+}
+
+/// The labels by which a workload finds its pods.
+pub(super) fn selector(workload: &Json) -> String {
+    let labels = workload.at("/spec/selector/matchLabels").as_object().into_iter().flatten();
+    labels.map(|(key, value)| format!("{key}={}", value.text(""))).collect::<Vec<_>>().join(",")
+}
+
+/// The pod template, without the label that the controller adds to a ReplicaSet's copy.
+fn template(object: &Json) -> Json {
+    let mut template = object.at("/spec/template").clone();
+    template
+        .pointer_mut("/metadata/labels")
+        .and_then(Json::as_object_mut)
+        .map(|labels| labels.remove("pod-template-hash"));
+    template
+}
+
+impl Condition for Rollout {
+    fn subject(&self) -> &ObjectRef {
+        &self.deployment
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        let sources = [
+            (kinds::REPLICA_SET, &*self.selector),
+            (kinds::POD, &self.selector),
+            (kinds::CLAIM, ""),
+            (kinds::EVENT, ""),
+        ];
+        sources
+            .map(|(kind, labels)| Clue { objects: kind.all(&self.deployment.namespace), labels: labels.into() })
+            .into()
+    }
+
+    fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {
+        self.examiner.note_earlier_failures(clues);
+        let stuck = |cause, detail: String, grace| Progress::Stuck(Report::new(cause, detail), grace);
+        let Some(deployment) = deployment.filter(|deployment| !deployment.is_terminating()) else {
+            return stuck(Cause::Pending, "Someone deleted it.".to_owned(), Duration::ZERO);
+        };
+        if deployment.count("/status/observedGeneration") < deployment.count("/metadata/generation") {
+            return Progress::pending("The Deployment controller has not seen the change yet.");
+        }
+        if Self::is_complete(deployment) {
+            return Progress::Ready;
+        }
+        if deployment.at("/spec/paused") == true {
+            let detail = "Its rollout is paused. Resume it with `kubectl rollout resume`.";
+            return stuck(Cause::Pending, detail.to_owned(), Duration::ZERO);
+        }
+
+        // Not by revision: under `Recreate` that moves on only once the old pods are gone.
+        let current = clues
+            .of(kinds::REPLICA_SET)
+            .find(|set| set.is_owned_by(deployment) && template(set) == template(deployment));
+        let refusal = current.map_or(&Json::Null, |set| set.condition("ReplicaFailure"));
+        if refusal["status"] == "True" {
+            return stuck(Cause::PodsRefused, refusal.text("/message").to_owned(), ADMISSION_GRACE);
+        }
+        // Pods on their way out still hold the GPU and the volume.
+        let making_room = clues.of(kinds::POD).any(Object::is_terminating);
+        let pods =
+            clues.of(kinds::POD).filter(|pod| current.is_some_and(|set| pod.is_owned_by(set)) && !pod.is_terminating());
+        let pods: Vec<_> = pods.collect();
+        if let Some(evicted) = self.examiner.evicted(pods.iter().copied()) {
+            return evicted;
+        }
+        let mut report = match self.examiner.worst(pods, clues, making_room) {
+            Some(stuck @ Progress::Stuck(..)) => return stuck,
+            Some(Progress::Waiting(report)) => report,
+            _ => {
+                let (updated, wanted) =
+                    (deployment.count("/status/updatedReplicas"), deployment.count("/spec/replicas"));
+                let available = deployment.count("/status/availableReplicas");
+                Report::new(
+                    Cause::Pending,
+                    format!("Of {wanted} replicas, {updated} are updated and {available} available."),
+                )
+            }
+        };
+        let expired = deployment.condition("Progressing")["reason"] == "ProgressDeadlineExceeded";
+        self.progressed |= !expired;
+        if expired && self.progressed {
+            report.cause = Cause::TooSlow;
+            report.detail = format!("Its progress deadline has passed. {}", report.detail);
+            return Progress::Stuck(report, Duration::ZERO);
+        }
+        Progress::Waiting(report)
+    }
+}
