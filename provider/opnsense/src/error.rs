@@ -1,0 +1,118 @@
+//! Why a request or a change failed.
+
+use crate::Identity;
+
+/// A failure on one firewall.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Firewall {firewall:?} ({url}): {trouble}")]
+pub struct Error {
+    /// Its name in the configuration.
+    pub firewall: String,
+    /// Its URL.
+    pub url: String,
+    /// What went wrong.
+    pub trouble: Box<Trouble>,
+    /// The item that causes it, where we can tell.
+    pub culprit: Option<Culprit>,
+    /// What became of our edits, if any were saved.
+    pub aftermath: Option<Aftermath>,
+}
+
+/// One field of one wanted item.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Culprit {
+    /// The item's [`Wanted::key`](crate::Wanted::key).
+    pub key: String,
+    /// The API's name of the field, or `bind=<address>` for one bind; empty for the item as a whole.
+    pub field: String,
+}
+
+/// The state of the firewall after a change that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Aftermath {
+    /// As before.
+    #[error("Our items were put back as they were.")]
+    Restored,
+    /// As before, but this service does not run.
+    #[error(
+        "Our items were put back as they were, but {0} does not start with the earlier settings either. It is down."
+    )]
+    StillDown(&'static str),
+    /// With some of our edits, and why they are still there.
+    #[error("Some of our edits may be saved but not active. The next apply finishes them. They were not undone: {0}")]
+    Unfinished(Box<Trouble>),
+}
+
+/// What went wrong.
+#[derive(Clone, Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Trouble {
+    #[error("The request failed: {0}.\n\nCheck `url`, and that the web GUI can be reached from here.")]
+    Unreachable(String),
+    #[error("It answered HTTP {0} to {1}.")]
+    Busy(u16, String),
+    #[error(
+        "Its certificate was refused. {why}\n\nThe certificate's SHA-256 is {sha256}. If the firewall shows the same \
+         under System > Trust > Certificates, trust it with `certificate_sha256`."
+    )]
+    Untrusted { why: String, sha256: String },
+    #[error(
+        "It redirected to {0}, as it does to its login page when a request has no credentials.\n\nCheck that `url` is \
+         the web GUI's own https address, and that no proxy drops the Authorization header."
+    )]
+    Redirected(String),
+    #[error(
+        "It did not accept the API key (401).\n\nCheck `api_key` and `api_secret`, and that their user is enabled \
+         under System > Access > Users."
+    )]
+    BadKey,
+    #[error("The API key may not use {path} (403).\n\nGive its user the privilege {privilege}.")]
+    Forbidden { path: String, privilege: &'static str },
+    #[error(
+        "The API key's user is read-only.\n\nTake away its privilege \"System: Deny config write\" (user-config-readonly)."
+    )]
+    ReadOnly,
+    #[error("It has no {path} (404).\n\n{advice}")]
+    NoEndpoint { path: String, advice: &'static str },
+    #[error("It is too old: its API lacks {0}.\n\nUpgrade to OPNsense 25.7 or newer.")]
+    TooOld(String),
+    #[error("The answer to {0} is not one of the OPNsense API.\n\nCheck `url`, and any proxy on the way.")]
+    NotTheApi(String),
+    #[error("It refused {0}: {1}")]
+    Refused(String, String),
+    #[error("It did not accept {0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Taken(String),
+    #[error("Its items have the owner id {theirs}, and this resource has {ours}.")]
+    OtherOwner { ours: String, theirs: String },
+    #[error("The resource is not there, and this is not the firewall that it lives on.")]
+    WrongTarget(Identity),
+    #[error(
+        "A reload would also activate HAProxy edits that someone has saved but not applied, in: {}.{}\n\nApply or undo \
+         them under Services > HAProxy, or set `allow_pending_changes = true` in the `opnsense` block.",
+        .sections.join(", "), .alerts.iter().map(|alert| format!("\n  {alert}")).collect::<String>()
+    )]
+    PendingEdits { sections: Vec<String>, alerts: Vec<String> },
+    #[error("HAProxy's configuration test failed, so it was not reloaded:\n  {}", .0.join("\n  "))]
+    Alerts(Vec<String>),
+    #[error("It reported a reload, but the live haproxy.conf is still the old one in: {}.", .0.join(", "))]
+    NotDeployed(Vec<String>),
+    #[error("{service} has not come back after the reload: its status is {status:?}.\n\n{advice}")]
+    NotRunning { service: &'static str, status: String, advice: String },
+    #[error("It keeps losing what we save, as when something else writes its configuration at the same time.")]
+    LostWrites,
+    #[error("The timeout ran out.\n\nRaise it in the `timeouts` block.")]
+    TimedOut,
+    #[error("The run was interrupted.")]
+    Interrupted,
+}
+
+impl Trouble {
+    /// Whether the same request may succeed later.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Busy(..))
+    }
+}

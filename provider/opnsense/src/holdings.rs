@@ -1,0 +1,318 @@
+//! Which saved items are a resource's, and how they differ from what it wants.
+
+use crate::mark::{Mark, Marker};
+use crate::stack::LINES;
+use crate::{Fields, Item, Snapshot, Stack, Wanted};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// Fields that an older firewall lacks, and does well enough without.
+const OPTIONAL: [&str; 4] = ["healthCheckProxyProto", "comments", "tuning_timeoutCheck", "persistence_cookiemode"];
+
+/// Lists in which neither order nor case means anything.
+const SETS: [&str; 3] = ["bind", "hwaddr", "aliases"];
+
+/// What a resource remembers in order to know its items.
+#[derive(Clone, Debug, Default)]
+pub struct Tenure {
+    /// The id in its marks.
+    pub owner_id: String,
+    /// By key, the items that an import found. Those made by hand never get a mark: it would replace their description.
+    pub imported: BTreeMap<String, String>,
+    /// By `<key>#<field>`: fields of hand-made items that no argument can express, with what the arguments asked of
+    /// them at the import. Each is left alone until the arguments ask for something else.
+    pub kept: BTreeMap<String, String>,
+}
+
+/// One item as a plan shows it: its fields that are set, and its links as keys.
+pub type View = BTreeMap<String, serde_json::Value>;
+
+/// `<uuid>/<owner>/<name>`. With the owner, it stops matching once someone else adopts the item.
+fn fingerprint(item: &Item) -> String {
+    format!("{}/{}/", item.uuid, Mark::on(item).map(|mark| mark.owner).unwrap_or_default())
+}
+
+/// A wanted field's saved value; `None` if this firewall has no such field.
+pub(crate) fn saved<'a>(item: &'a Item, field: &str) -> Option<&'a str> {
+    let Some((LINES, keyword)) = field.split_once('/') else { return item.fields.get(field).map(String::as_str) };
+    let mut lines = item.fields.get(LINES)?.lines().rev();
+    Some(lines.find_map(|line| line.trim().strip_prefix(keyword)?.strip_prefix([' ', '\t'])).unwrap_or_default().trim())
+}
+
+pub(crate) fn has(item: &Item, field: &str, value: &str) -> bool {
+    let elements = |list: &str| list.split(',').map(str::to_lowercase).collect::<BTreeSet<_>>();
+    saved(item, field).map_or(matches!(value, "" | "0") || OPTIONAL.contains(&field), |saved| {
+        saved == value || SETS.contains(&field) && elements(saved) == elements(value)
+    })
+}
+
+/// Whether a second item with one mark comes from a request that arrived twice, and not from someone's clone. The
+/// first of a pair may have been linked and enabled since.
+fn is_twin(item: &Item, original: &Item) -> bool {
+    let is_draft = item.kind.can_idle && item.get("enabled") == "0" && item.get("name") == original.get("name");
+    is_draft
+        || item
+            .fields
+            .iter()
+            .all(|(field, value)| field == "id" || field == item.kind.mark || original.get(field) == value)
+}
+
+fn view<'a>(
+    fields: impl Iterator<Item = (&'a str, &'a str)>,
+    links: impl Iterator<Item = (&'a str, Vec<String>)>,
+) -> View {
+    let fields = fields.filter(|(_, value)| !value.is_empty()).map(|(field, value)| (field.to_owned(), value.into()));
+    fields
+        .chain(links.filter(|(_, keys)| !keys.is_empty()).map(|(field, keys)| (field.to_owned(), keys.into())))
+        .collect()
+}
+
+impl Tenure {
+    /// The tenure of a resource that has imported these items, by key, and whose arguments give `stack`.
+    pub fn importing(owner_id: String, stack: &Stack, found: &[(String, &Item)]) -> Self {
+        let mut tenure = Self { owner_id, ..Self::default() };
+        for (key, item) in found {
+            tenure.imported.insert(key.clone(), fingerprint(item) + item.get("name"));
+            let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else { continue };
+            for field in wanted.fields.keys().filter(|field| !has(item, field, wanted.get(field))) {
+                tenure.kept.insert(format!("{key}#{field}"), wanted.signature(field));
+            }
+        }
+        tenure
+    }
+
+    fn keeps(&self, wanted: &Wanted, field: &str) -> bool {
+        !self.kept.is_empty() && self.kept.get(&format!("{}#{field}", wanted.key)) == Some(&wanted.signature(field))
+    }
+
+    /// The wanted fields that are ours to set.
+    pub(crate) fn managed<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let fields = wanted.fields.iter().map(|(field, value)| (field.as_str(), value.as_str()));
+        fields.filter(|(field, _)| !self.keeps(wanted, field))
+    }
+
+    /// The items as they will be, by key.
+    pub fn planned(&self, stack: &Stack) -> BTreeMap<String, View> {
+        let links = |wanted: &Wanted| wanted.links.clone().into_iter().map(|(field, keys)| (field as &str, keys));
+        stack.items.iter().map(|wanted| (wanted.key.clone(), view(self.managed(wanted), links(wanted)))).collect()
+    }
+
+    /// This tenure, without what no longer applies.
+    pub fn pruned(&self, stack: &Stack, snapshot: &Snapshot) -> Self {
+        let holdings = Holdings::of(stack, self, snapshot);
+        let held: BTreeSet<_> = holdings.all().map(fingerprint).collect();
+        let mut pruned = self.clone();
+        // While a killed run is pending, the live haproxy.conf may still have an item that it deleted.
+        pruned
+            .imported
+            .retain(|_, recorded| holdings.is_pending() || held.iter().any(|held| recorded.starts_with(held)));
+        pruned.kept.retain(|place, _| {
+            place
+                .split_once('#')
+                .is_some_and(|(key, field)| stack.get(key).is_some_and(|wanted| self.keeps(wanted, field)))
+        });
+        pruned
+    }
+
+    /// The keys of the hand-made items that are ours by import, and that `stack` has no place for.
+    pub fn dropped<'a>(&'a self, stack: &'a Stack) -> impl Iterator<Item = &'a str> {
+        let hand_made = self.imported.iter().filter(|(_, recorded)| recorded.split('/').nth(1) == Some(""));
+        hand_made.map(|(key, _)| key.as_str()).filter(|key| stack.get(key).is_none())
+    }
+
+    /// The names that the imported items had.
+    pub(crate) fn imported_names(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.imported
+            .iter()
+            .filter_map(|(key, recorded)| Some((key.split('/').next()?, recorded.splitn(3, '/').nth(2)?)))
+    }
+}
+
+/// A resource's items in one snapshot.
+pub struct Holdings<'a> {
+    pub(crate) stack: &'a Stack,
+    pub(crate) tenure: &'a Tenure,
+    pub(crate) snapshot: &'a Snapshot,
+    /// The item for each wanted key that has one.
+    pub(crate) current: BTreeMap<String, &'a Item>,
+    /// Ours, and no longer wanted; with their keys.
+    pub(crate) leftovers: Vec<(String, &'a Item)>,
+    pub(crate) markers: Vec<(Marker, &'a Item)>,
+    /// Items that someone cloned from ours, mark and all; with the keys in those marks. They are not ours.
+    pub(crate) copies: Vec<(String, &'a Item)>,
+    /// The UUIDs of the items that an item of someone else's links to, directly or not.
+    pub(crate) used_by_others: BTreeSet<&'a str>,
+    /// The owner ids on items that have our type and name, and are not ours.
+    pub rivals: BTreeSet<String>,
+}
+
+impl<'a> Holdings<'a> {
+    /// Sorts the items of a snapshot.
+    pub fn of(stack: &'a Stack, tenure: &'a Tenure, snapshot: &'a Snapshot) -> Self {
+        Self::with_owners(stack, tenure, snapshot, &BTreeSet::new())
+    }
+
+    /// As [`Holdings::of`], where the items of the `adopted` owners are ours too.
+    pub(crate) fn with_owners(
+        stack: &'a Stack,
+        tenure: &'a Tenure,
+        snapshot: &'a Snapshot,
+        adopted: &BTreeSet<String>,
+    ) -> Self {
+        let resource = crate::mark::resource_digest(stack.r#type, &stack.name);
+        let marked = snapshot
+            .items
+            .iter()
+            .filter_map(|item| Some((Mark::on(item).filter(|mark| mark.resource == resource)?, item)));
+        let marked: Vec<_> = marked.collect();
+        let recorded: HashMap<_, _> =
+            tenure.imported.iter().filter_map(|(key, was)| Some((was.split('/').next()?, (key, was)))).collect();
+        let imported_as = |item: &Item| {
+            recorded.get(&*item.uuid).filter(|(_, was)| was.starts_with(&fingerprint(item))).map(|(key, _)| *key)
+        };
+        // A create that was killed while adopting our items is in no state, so they are still ours.
+        let usurper = Some(Marker::From(tenure.owner_id.clone()));
+        let usurpers: Vec<_> = marked
+            .iter()
+            .filter(|(mark, _)| Marker::parse(&mark.key) == usurper)
+            .map(|(mark, _)| &mark.owner)
+            .collect();
+        let is_ours =
+            |owner: &String| *owner == tenure.owner_id || adopted.contains(owner) || usurpers.contains(&owner);
+
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            marked.iter().partition(|(mark, item)| is_ours(&mark.owner) || imported_as(item).is_some());
+        let (mut first, mut leftovers, mut markers, mut copies) =
+            (BTreeMap::<String, &Item>::new(), Vec::new(), Vec::new(), Vec::new());
+        for (mark, item) in ours {
+            match (Marker::parse(&mark.key), first.get(&mark.key)) {
+                (Some(marker), _) => markers.push((marker, *item)),
+                (None, None) => drop(first.insert(mark.key.clone(), item)),
+                (None, Some(original)) if is_twin(item, original) => {
+                    leftovers.push((mark.key.clone(), *item));
+                }
+                (None, Some(_)) => copies.push((mark.key.clone(), *item)),
+            }
+        }
+        // A copy keeps the owner id that its original had then.
+        let (old_copies, theirs): (Vec<_>, Vec<_>) =
+            theirs.into_iter().partition(|(mark, _)| first.contains_key(&mark.key));
+        copies.extend(old_copies.into_iter().map(|(mark, item)| (mark.key.clone(), *item)));
+        let rivals = theirs.into_iter().map(|(mark, _)| mark.owner.clone()).collect();
+        for item in snapshot.items.iter().filter(|item| !recorded.is_empty() && Mark::on(item).is_none()) {
+            match imported_as(item) {
+                Some(key) if first.contains_key(key) => leftovers.push((key.clone(), item)),
+                Some(key) => drop(first.insert(key.clone(), item)),
+                None => {}
+            }
+        }
+        let wanted: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
+        leftovers.extend(first.extract_if(.., |key, _| !wanted.contains(key)));
+        let mut holdings = Self {
+            stack,
+            tenure,
+            snapshot,
+            current: first,
+            leftovers,
+            markers,
+            copies,
+            used_by_others: BTreeSet::new(),
+            rivals,
+        };
+        holdings.find_sharing();
+        holdings.displace_misordered();
+        holdings
+    }
+
+    /// A hand-made item that others use too stays when we no longer want it.
+    fn find_sharing(&mut self) {
+        let ours: BTreeSet<_> = self.all().map(|item| &item.uuid).collect();
+        self.used_by_others.extend(self.snapshot.in_rules.iter().map(String::as_str));
+        // Backwards, so that each item comes before those that it links to.
+        for item in self.snapshot.items.iter().rev() {
+            if !ours.contains(&item.uuid) || self.used_by_others.contains(&*item.uuid) {
+                self.used_by_others.extend(item.linked());
+            }
+        }
+        self.leftovers.retain(|(_, item)| Mark::on(item).is_some() || !self.used_by_others.contains(&*item.uuid));
+    }
+
+    /// New items are appended, so an item gets back to the end only by being made again.
+    fn displace_misordered(&mut self) {
+        let position = |item: &Item| self.snapshot.items.iter().position(|other| other.uuid == item.uuid);
+        for wanted in self.stack.items.iter().filter(|wanted| wanted.last) {
+            let Some(&item) = self.current.get(&wanted.key) else { continue };
+            let mut siblings = self.stack.items.iter().filter(|other| other.kind == wanted.kind && !other.last);
+            if siblings.any(|other| self.current.get(&other.key).is_none_or(|other| position(other) > position(item))) {
+                self.leftovers.extend(self.current.remove_entry(&wanted.key));
+            }
+        }
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Item> + use<'a, '_> {
+        let others = self.leftovers.iter().map(|(_, item)| *item).chain(self.markers.iter().map(|(_, item)| *item));
+        self.current.values().copied().chain(others)
+    }
+
+    /// Whether an item without a mark looks like one of ours that is missing.
+    pub(crate) fn lost_its_mark(&self, wanted: &Wanted, item: &Item) -> bool {
+        let named = |field: &&str| item.get(field) == wanted.name.as_deref().unwrap_or(wanted.get(field));
+        let is_alike = item.kind == wanted.kind && item.kind.mark != "tag" && item.kind.identity.iter().all(named);
+        is_alike && !self.current.contains_key(&wanted.key) && !self.is_empty() && Mark::on(item).is_none()
+    }
+
+    pub(crate) fn how_to_mark(&self, wanted: &Wanted) -> String {
+        let mark = self.stack.mark(wanted.kind, &self.tenure.owner_id, &wanted.key);
+        format!(
+            "If it is this resource's and its description was overwritten, start that with {mark:?} and a space again."
+        )
+    }
+
+    /// The items that seem to have lost their mark, each with how to put that back.
+    pub fn unmarked(&self) -> impl Iterator<Item = (&Item, String)> {
+        let missing = self.stack.items.iter().filter(|wanted| !self.current.contains_key(&wanted.key));
+        missing.filter_map(|wanted| {
+            Some((self.snapshot.items.iter().find(|item| self.lost_its_mark(wanted, item))?, self.how_to_mark(wanted)))
+        })
+    }
+
+    /// Whether the resource has nothing on this firewall.
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    /// Whether edits were saved and perhaps never activated.
+    pub fn is_pending(&self) -> bool {
+        !self.markers.is_empty()
+    }
+
+    /// The items as they are, by key. They equal [`Tenure::planned`] exactly when nothing has drifted.
+    pub fn observed(&self) -> BTreeMap<String, View> {
+        let keys: HashMap<_, _> = self.current.iter().map(|(key, item)| (&*item.uuid, key)).collect();
+        let target = |uuid: &str| match (keys.get(uuid), self.snapshot.find(uuid)) {
+            (Some(key), _) => (*key).clone(),
+            (None, found) => found.map_or_else(|| uuid.to_owned(), ToString::to_string),
+        };
+        let mut views = BTreeMap::new();
+        for (wanted, item) in
+            self.stack.items.iter().filter_map(|wanted| Some((wanted, *self.current.get(&wanted.key)?)))
+        {
+            let shown = |(field, value)| {
+                (field, if has(item, field, value) { value } else { saved(item, field).unwrap_or_default() })
+            };
+            let links = wanted
+                .links
+                .keys()
+                .map(|field| (*field, Vec::from_iter(item.list(field).map(target).collect::<BTreeSet<_>>())));
+            views.insert(wanted.key.clone(), view(self.tenure.managed(wanted).map(shown), links));
+        }
+        for (key, item) in &self.leftovers {
+            let identity: Fields =
+                item.kind.identity.iter().map(|field| ((*field).to_owned(), item.get(field).to_owned())).collect();
+            views.insert(
+                format!("{key} ({})", item.uuid),
+                view(identity.iter().map(|(k, v)| (&**k, &**v)), std::iter::empty()),
+            );
+        }
+        views
+    }
+}

@@ -1,0 +1,31 @@
+//! OPNsense for a declarative tool. It knows no Terraform.
+//!
+//! A resource describes its items as a [`Stack`]. [`Holdings`] compares that with a [`Snapshot`] of the service, and
+//! [`Firewall::apply`] makes the difference in one transaction.
+
+pub mod config_xml;
+pub mod dnsmasq;
+mod error;
+pub mod haproxy;
+mod holdings;
+mod mark;
+mod model;
+mod session;
+mod settings;
+mod stack;
+mod tls;
+mod transaction;
+
+pub use error::{Aftermath, Culprit, Error, Trouble};
+pub use holdings::{Holdings, Tenure, View};
+pub use mark::{Mark, as_in_key, key, unkey};
+pub use model::{Fields, Item, Kind, Service, Snapshot};
+pub use session::{Firewall, Identity, Session};
+pub use settings::{SettingError, Settings};
+pub use stack::{Stack, Wanted};
+pub use transaction::{Applied, Change};
+
+/// In hexadecimal.
+fn sha256(data: impl AsRef<[u8]>) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, data.as_ref()))
+}

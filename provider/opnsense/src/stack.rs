@@ -1,0 +1,109 @@
+//! What one resource wants of a service. It is data: nothing here talks to a firewall.
+
+use crate::mark::{self, Mark};
+use crate::{Fields, Kind, Service};
+use std::collections::BTreeMap;
+
+/// The field with free lines for `haproxy.conf`. Others' lines in it are theirs, so a wanted field called
+/// `customOptions/<keyword>` stands for only the line that starts with that keyword.
+pub(crate) const LINES: &str = "customOptions";
+
+/// The items of one resource.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// Where they live.
+    pub service: &'static Service,
+    /// The resource's type, as the mark spells it.
+    pub r#type: &'static str,
+    /// The resource's name.
+    pub name: String,
+    /// The items. New ones are saved in this order.
+    pub items: Vec<Wanted>,
+}
+
+/// An item as it should be.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    /// Its kind.
+    pub kind: &'static Kind,
+    /// Tells it from the stack's other items, such as `server/https/web1`.
+    pub key: String,
+    /// The fields that we set. The rest are left to others.
+    pub fields: Fields,
+    /// By field, the keys of the items that it links to.
+    pub links: BTreeMap<&'static str, Vec<String>>,
+    /// The name that it gets when we create it, for a kind that has one.
+    pub(crate) name: Option<String>,
+    /// Whether it must come after the stack's other items of its kind.
+    pub(crate) last: bool,
+}
+
+impl Wanted {
+    /// An item with no fields yet.
+    pub fn new(kind: &'static Kind, path: &[&str]) -> Self {
+        Self {
+            kind,
+            key: mark::key(kind, path),
+            fields: Fields::new(),
+            links: BTreeMap::new(),
+            name: None,
+            last: false,
+        }
+    }
+
+    /// Sets a field.
+    pub fn with(mut self, field: &str, value: impl ToString) -> Self {
+        self.fields.insert(field.to_owned(), value.to_string());
+        self
+    }
+
+    /// Sets a field, or clears it.
+    pub fn with_some(self, field: &str, value: Option<impl ToString>) -> Self {
+        self.with(field, value.map(|value| value.to_string()).unwrap_or_default())
+    }
+
+    /// Sets a boolean field.
+    pub fn with_flag(self, field: &str, value: bool) -> Self {
+        self.with(field, u8::from(value))
+    }
+
+    /// Sets a list whose order means nothing.
+    pub fn with_list(self, field: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        let sorted: std::collections::BTreeSet<_> = values.into_iter().map(|value| value.to_string()).collect();
+        self.with(field, Vec::from_iter(sorted).join(","))
+    }
+
+    /// Links it to other items of the stack.
+    pub fn linking<'a>(mut self, field: &'static str, targets: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut keys: Vec<_> = targets.into_iter().map(|target| target.key.clone()).collect();
+        keys.sort();
+        self.links.insert(field, keys);
+        self
+    }
+
+    /// Keeps it after the stack's other items of its kind.
+    pub fn last(self) -> Self {
+        Self { last: true, ..self }
+    }
+
+    pub(crate) fn get(&self, field: &str) -> &str {
+        self.fields.get(field).map_or("", String::as_str)
+    }
+
+    /// The values of a field and of those that go with it.
+    pub(crate) fn signature(&self, field: &str) -> String {
+        let alone = [field];
+        let group = self.kind.groups.iter().copied().find(|group| group.contains(&field)).unwrap_or(&alone);
+        group.iter().map(|field| self.get(field)).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Stack {
+    pub(crate) fn mark(&self, kind: &Kind, owner: &str, key: &str) -> String {
+        Mark::text(kind, self.r#type, &self.name, owner, key)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Wanted> {
+        self.items.iter().find(|wanted| wanted.key == key)
+    }
+}

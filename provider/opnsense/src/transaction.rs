@@ -1,0 +1,139 @@
+//! Changes as transactions: admit, save and read back, test, reload once and confirm, or put everything back.
+//!
+//! The API has no transactions and no compare-and-swap, and `set` gives new items UUIDs that it does not tell. So each
+//! step is worked out from a fresh snapshot, which also mends a lost write, a lost answer and a killed run.
+
+mod activate;
+mod admit;
+mod edits;
+mod queue;
+mod rollback;
+mod save;
+
+pub(crate) use queue::Queue;
+
+use crate::haproxy::{self, HAPROXY};
+use crate::{Aftermath, Culprit, Fields, Identity, Service, Session, Snapshot, Stack, Tenure, Trouble};
+use admit::Job;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What is to happen to one resource.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// What it should have afterwards: nothing, for a delete.
+    pub stack: Stack,
+    /// What it has.
+    pub tenure: Tenure,
+    /// Whether it is new, and so may adopt.
+    pub creating: bool,
+    /// The firewall that it must be on, if none of its items are here.
+    pub home: Option<Identity>,
+    /// How long it may take once its turn has come.
+    pub timeout: Duration,
+}
+
+/// A change that succeeded.
+#[derive(Clone, Debug)]
+pub struct Applied {
+    /// The service afterwards.
+    pub snapshot: Arc<Snapshot>,
+    /// Whether a create took over the items of an earlier one.
+    pub adopted: bool,
+    /// The firewall-wide settings that were changed for it.
+    pub settings: Fields,
+}
+
+/// A transaction that failed.
+#[derive(Debug)]
+struct Failure {
+    trouble: Trouble,
+    /// The change that causes it, by its position in the batch, and perhaps the item.
+    blamed: Option<(usize, Option<Box<Culprit>>)>,
+    aftermath: Option<Aftermath>,
+}
+
+impl From<Trouble> for Failure {
+    fn from(trouble: Trouble) -> Self {
+        Self { trouble, blamed: None, aftermath: None }
+    }
+}
+
+impl Failure {
+    fn of(job: usize, key: &str, field: &str, trouble: Trouble) -> Self {
+        let culprit = (!key.is_empty()).then(|| Box::new(Culprit { key: key.to_owned(), field: field.to_owned() }));
+        Self { blamed: Some((job, culprit)), ..trouble.into() }
+    }
+}
+
+/// The changes of several resources to one service, which share their saves and their reload.
+struct Transaction<'a> {
+    session: &'a Session,
+    turn: &'a queue::Turn,
+    service: &'static Service,
+    jobs: Vec<Job<'a>>,
+    before: &'a Snapshot,
+    /// The latest snapshot.
+    now: Snapshot,
+    /// The firewall-wide settings that it needs.
+    settings: Fields,
+    has_saved: bool,
+    has_reloaded: bool,
+}
+
+async fn run(session: &Session, turn: &queue::Turn, changes: &[&Change]) -> Result<Vec<Applied>, Failure> {
+    let Some(service) = changes.first().map(|change| change.stack.service) else { return Ok(Vec::new()) };
+    let before = &session.load(service).await?;
+    let jobs = admit::all(changes, before, &session.firewall)?;
+    let only_deletes = changes.iter().all(|change| change.stack.items.is_empty());
+    // HAProxy is ours to turn on. dnsmasq is not: another DHCP server may be running.
+    let serves = before.is_enabled() || service == &HAPROXY && !only_deletes;
+    let settings = if serves && service == &HAPROXY { haproxy::needed_settings(before) } else { Fields::new() };
+    let mut transaction = Transaction {
+        session,
+        turn,
+        service,
+        jobs,
+        before,
+        now: before.clone(),
+        settings,
+        has_saved: false,
+        has_reloaded: false,
+    };
+
+    let is_down = async || Ok::<_, Trouble>(serves && !only_deletes && session.status(service).await? != "running");
+    if !transaction.has_work()? && !is_down().await? {
+        transaction.settings.clear();
+    } else if let Err(failure) = transaction.commit(serves).await {
+        return Err(Failure { aftermath: transaction.undo().await, ..failure });
+    }
+    let snapshot = Arc::new(transaction.now);
+    let applied = |job: &Job<'_>| Applied {
+        snapshot: snapshot.clone(),
+        adopted: !job.adopted.is_empty(),
+        settings: transaction.settings.clone(),
+    };
+    Ok(transaction.jobs.iter().map(applied).collect())
+}
+
+impl Transaction<'_> {
+    async fn commit(&mut self, serves: bool) -> Result<(), Failure> {
+        let tests = serves && self.service == &HAPROXY;
+        if tests {
+            self.refuse_pending_edits().await?;
+        }
+        self.save().await?;
+        if tests {
+            self.test().await?;
+        }
+        self.delete_leftovers().await?;
+        if serves {
+            self.activate().await?;
+        }
+        // The change is live. Should a marker stay, the next plan shows an update that removes it.
+        if let Err(trouble) = self.delete_markers().await {
+            tracing::warn!(firewall = self.session.firewall.name, "cannot remove the transaction's marker: {trouble}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Taking turns. Changes that wait together become one transaction, and so one reload.
+
+use super::{Applied, Change, Failure, run};
+use crate::{Error, Firewall, Session, Trouble};
+use std::collections::VecDeque;
+use std::fs::{File, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+/// Reloads in quick succession can leave a service stopped.
+const RELOAD_SPACING: Duration = Duration::from_millis(2500);
+/// Lets the resources that the CLI starts together arrive.
+const GATHERING: Duration = Duration::from_millis(50);
+
+type Waiting = (Change, oneshot::Sender<Result<Applied, Error>>);
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    waiting: Mutex<Vec<Waiting>>,
+    /// Held while changing the firewall, with the time of this process's last reload.
+    lock: Arc<tokio::sync::Mutex<Option<SystemTime>>>,
+}
+
+/// The right to change one firewall.
+///
+/// Provider aliases are separate processes, so it includes a lock file, whose modification time is that of the last
+/// reload. Against other machines there is only reading back.
+pub(super) struct Turn {
+    last_reload: Mutex<tokio::sync::OwnedMutexGuard<Option<SystemTime>>>,
+    file: Option<File>,
+}
+
+fn lock_file(firewall: &Firewall) -> std::io::Result<File> {
+    let path = std::env::temp_dir().join(format!("harmony-opnsense-{:.16}.lock", crate::sha256(&firewall.url)));
+    let created = File::create_new(&path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH).map(|()| file));
+    created.or_else(|_| File::options().write(true).open(&path)).or_else(|_| File::open(&path))
+}
+
+impl Turn {
+    async fn take(session: &Session, guard: tokio::sync::OwnedMutexGuard<Option<SystemTime>>) -> Result<Self, Trouble> {
+        let file = lock_file(&session.firewall)
+            .inspect_err(|error| tracing::warn!("going on without a lock file: {error}"))
+            .ok();
+        while file.as_ref().is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock))) {
+            session.pause(GATHERING).await?;
+        }
+        let turn = Self { last_reload: Mutex::new(guard), file };
+        session.pause(turn.until_reload().max(GATHERING)).await?;
+        Ok(turn)
+    }
+
+    /// How long until the next reload may start.
+    pub fn until_reload(&self) -> Duration {
+        let ours = **self.last_reload.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = ours.max(self.file.as_ref().and_then(|file| file.metadata().ok()?.modified().ok()));
+        last.map_or(Duration::ZERO, |last| RELOAD_SPACING.saturating_sub(last.elapsed().unwrap_or_default()))
+    }
+
+    pub fn note_reload(&self) {
+        let now = SystemTime::now();
+        **self.last_reload.lock().unwrap_or_else(PoisonError::into_inner) = Some(now);
+        // Another user's file cannot be touched; the time above then has to do.
+        let _ = self.file.as_ref().map(|file| file.set_modified(now));
+    }
+}
+
+impl Firewall {
+    /// Makes a change, together with any others to the same service that are waiting.
+    pub async fn apply(self: &Arc<Self>, change: Change, stop: &CancellationToken) -> Result<Applied, Error> {
+        let (service, timeout) = (change.stack.service, change.timeout);
+        let (sender, mut receiver) = oneshot::channel();
+        let waiting = || self.queue.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        waiting().push((change, sender));
+        // Whoever holds the lock ends on Ctrl-C and at its own timeout, and may be making this change too.
+        let guard = tokio::select! {
+            biased;
+            Ok(outcome) = &mut receiver => return outcome,
+            guard = self.queue.lock.clone().lock_owned() => guard,
+        };
+        let turn = Turn::take(&self.changing(stop, timeout), guard).await;
+        let batch = waiting().extract_if(.., |(change, _)| change.stack.service == service).collect();
+        match turn {
+            Ok(turn) => self.run_all(&turn, batch, stop).await,
+            Err(trouble) => self.fail(batch, trouble.into()),
+        }
+        receiver.try_recv().map_err(|_| self.error(Trouble::Interrupted))?
+    }
+
+    /// One change that fails does not fail the others, unless finding out which would stop the service again.
+    async fn run_all(self: &Arc<Self>, turn: &Turn, batch: Vec<Waiting>, stop: &CancellationToken) {
+        let mut batches = VecDeque::from([batch]);
+        while let Some(mut batch) = batches.pop_front() {
+            let changes: Vec<_> = batch.iter().map(|(change, _)| change).collect();
+            let session = self.changing(stop, changes.iter().map(|change| change.timeout).max().unwrap_or_default());
+            match run(&session, turn, &changes).await {
+                Ok(applied) => {
+                    batch.into_iter().zip(applied).for_each(|((_, sender), applied)| drop(sender.send(Ok(applied))))
+                }
+                Err(failure @ Failure { blamed: Some((position, _)), .. }) => {
+                    self.fail(vec![batch.remove(position)], failure);
+                    batches.push_back(batch);
+                }
+                Err(Failure { trouble: Trouble::Alerts(_) | Trouble::Invalid(_) | Trouble::Refused(..), .. })
+                    if batch.len() > 1 =>
+                {
+                    batches.extend(batch.into_iter().map(|waiting| vec![waiting]));
+                }
+                Err(failure) => self.fail(batch, failure),
+            }
+        }
+    }
+
+    fn fail(&self, batch: Vec<Waiting>, Failure { trouble, blamed, aftermath }: Failure) {
+        let error =
+            Error { culprit: blamed.and_then(|(_, culprit)| Some(*culprit?)), aftermath, ..self.error(trouble) };
+        batch.into_iter().for_each(|(_, sender)| drop(sender.send(Err(error.clone()))));
+    }
+}
