@@ -1,0 +1,122 @@
+//! The behaviour of every firewall resource, written once.
+//!
+//! A resource is a [`Pattern`]: pure functions from its arguments to the items of one service and back.
+//! [`OnFirewall`] gives it the lifecycle, on the transactions of `harmony_opnsense`.
+
+mod error;
+mod operations;
+mod state;
+
+pub use error::diagnose;
+
+use crate::Harmony;
+use harmony_opnsense::{Item, Mark, Service, Snapshot, Stack, Wanted};
+use state::{Common, Outputs};
+use std::marker::PhantomData;
+use tfplugin::{Context, Diagnostic, Failed, Model, Path, Plan, Resource, State, async_trait};
+
+/// The items that an import has found, with the keys that the arguments give them.
+pub type Found<'a> = Vec<(String, &'a Item)>;
+
+/// A firewall resource, implemented on the struct of its arguments. No function here does I/O.
+pub trait Pattern: Model {
+    /// Its type name in HCL.
+    const NAME: &'static str;
+    /// Its type in the marks on its items. Changing it would disown them.
+    const TYPE: &'static str;
+    /// Markdown for the reference page, after the arguments.
+    const MANUAL: &'static str;
+    /// The service that holds its items.
+    const SERVICE: &'static Service;
+
+    /// Its `name` argument.
+    fn name(&self) -> &str;
+
+    /// The items that it becomes.
+    fn render(&self) -> Vec<Wanted>;
+
+    /// The arguments that render what the firewall has under this name; `None` if it has nothing.
+    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic>;
+
+    /// The argument behind a field of the item with this kind and path. For a clash, the field is `bind=<address>`.
+    fn blame(&self, key: &[String], field: &str) -> Path;
+
+    /// What about the rest of the firewall keeps it from having its effect. It is shown after a create.
+    fn caveats(&self, _snapshot: &Snapshot) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// The items that carry its mark, whoever the owner.
+    fn marked<'a>(name: &str, snapshot: &'a Snapshot) -> Found<'a> {
+        let marks = snapshot.items.iter().filter_map(|item| Some((Mark::on(item)?, item)));
+        let mut found = Found::new();
+        for (mark, item) in marks.filter(|(mark, _)| mark.is_of(Self::TYPE, name)) {
+            // A later item with the same mark is a copy made by hand.
+            if found.iter().all(|(key, _)| *key != mark.key) {
+                found.push((mark.key, item));
+            }
+        }
+        found
+    }
+}
+
+fn stack<F: Pattern>(pattern: &F) -> Stack {
+    Stack { service: F::SERVICE, r#type: F::TYPE, name: pattern.name().to_owned(), items: pattern.render() }
+}
+
+/// Pattern `F` as a resource.
+pub struct OnFirewall<F>(PhantomData<F>);
+
+#[async_trait]
+impl<F: Pattern> Resource for OnFirewall<F> {
+    const NAME: &'static str = F::NAME;
+    const MANUAL: &'static str = F::MANUAL;
+    type Provider = Harmony;
+    type Args = (F, Common);
+    type Outputs = Outputs;
+
+    async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+        let firewall = plan.assumed.filter(|_| plan.knows("firewall")).map(|(_, common)| common.firewall.as_deref());
+        let home = plan.prior.map(|prior| (prior.args.1.firewall.as_deref(), &*prior.outputs.record.url));
+        if cx.provider.firewalls.moves(home, firewall).await? {
+            plan.replace("firewall");
+        }
+        let Some((pattern, _)) = plan.args else {
+            plan.defer("objects");
+            return Ok(());
+        };
+        if let Some(prior) = plan.prior {
+            let (stack, tenure) = (stack(pattern), prior.outputs.record.tenure());
+            let dropped = tenure.dropped(&stack).collect::<Vec<_>>().join(", ");
+            if !dropped.is_empty() {
+                let detail = format!(
+                    "These go, with whatever was set on them by hand, such as TLS, a weight or being disabled: {dropped}. An \
+                     item under a new name starts from the arguments alone."
+                );
+                cx.warn(Diagnostic::warning("Hand-made items are removed", detail));
+            }
+            plan.set("objects", &state::planned(&stack, &tenure));
+        }
+        Ok(())
+    }
+
+    async fn create(cx: &Context<Harmony>, args: &Self::Args, _: &mut Vec<u8>) -> Result<Outputs, Failed<Outputs>> {
+        Ok(operations::create(cx, args).await?)
+    }
+
+    async fn read(cx: &Context<Harmony>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
+        operations::read(cx, state).await
+    }
+
+    async fn update(cx: &Context<Harmony>, prior: &State<Self>, args: &Self::Args) -> Result<Outputs, Failed<Outputs>> {
+        Ok(operations::update(cx, &prior.outputs.record, args).await?)
+    }
+
+    async fn delete(cx: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {
+        operations::delete(cx, &prior.outputs.record, &prior.args).await
+    }
+
+    async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<Self>, Diagnostic> {
+        operations::import(cx, id).await
+    }
+}

@@ -1,0 +1,87 @@
+//! The arguments and outputs that every firewall resource has.
+
+use crate::lifecycle::Timeouts;
+use harmony_opnsense::haproxy::HAPROXY;
+use harmony_opnsense::{Firewall, Holdings, Identity, Snapshot, Stack, Tenure, View};
+use std::collections::BTreeMap;
+use tfplugin::Model;
+
+/// The key in `objects` for the service itself.
+const SERVICE: &str = "service";
+const HEALTHY: &str = "applied: true\n";
+
+#[derive(Model)]
+pub struct Common {
+    /// The name of one of the provider's `opnsense` blocks. Choosing another firewall replaces the resource.
+    pub firewall: Option<String>,
+    /// How long an operation may take, as `"90s"` or `"10m"`. Passing faults are retried until then. Default: `"10m"`.
+    #[tf(block)]
+    pub timeouts: Timeouts,
+}
+
+#[derive(Model)]
+pub struct Outputs {
+    /// Its import id.
+    #[tf(follows(firewall))]
+    pub id: String,
+    /// The YAML of the fields that it manages, for each item on the firewall.
+    pub objects: BTreeMap<String, String>,
+    /// The provider's own notes, which say whose items these are and where.
+    #[tf(follows())]
+    pub record: Record,
+}
+
+#[derive(Model)]
+pub struct Record {
+    /// Drawn at create or import. Items carry it in their description.
+    pub owner_id: String,
+    /// The URL of the firewall on which it lives.
+    pub url: String,
+    /// The SHA-256 of that firewall's certificate.
+    pub certificate: String,
+    /// Imported items that do not carry the owner id.
+    pub imported: BTreeMap<String, String>,
+    /// Fields of imported items that no argument expresses, and that are left alone.
+    pub kept: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub fn new(Tenure { owner_id, imported, kept }: Tenure, firewall: &Firewall) -> Self {
+        let Identity { url, certificate } = firewall.identity();
+        Self { owner_id, url, certificate, imported, kept }
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        Tenure { owner_id: self.owner_id.clone(), imported: self.imported.clone(), kept: self.kept.clone() }
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { url: self.url.clone(), certificate: self.certificate.clone() }
+    }
+}
+
+fn texts(views: BTreeMap<String, View>, service: String) -> BTreeMap<String, String> {
+    let text = |(key, view)| (key, crate::lifecycle::yaml(&serde_json::json!(view)));
+    views.into_iter().map(text).chain([(SERVICE.to_owned(), service)]).collect()
+}
+
+pub fn planned(stack: &Stack, tenure: &Tenure) -> BTreeMap<String, String> {
+    texts(tenure.planned(stack), HEALTHY.to_owned())
+}
+
+/// Work that is pending but changes no item shows under `service`.
+pub fn observed(
+    stack: &Stack,
+    holdings: &Holdings<'_>,
+    snapshot: &Snapshot,
+    is_running: bool,
+) -> BTreeMap<String, String> {
+    let title = stack.service.title;
+    let why = match (snapshot.is_enabled(), is_running) {
+        _ if holdings.is_pending() => Some("An apply saved its edits and did not finish.".to_owned()),
+        (true, false) => Some(format!("{title} is not running.")),
+        (false, _) if stack.service == &HAPROXY => Some(format!("{title} is turned off.")),
+        _ => None,
+    };
+    texts(holdings.observed(), why.map_or(HEALTHY.to_owned(), |why| format!("applied: false # {why}\n")))
+}

@@ -1,0 +1,95 @@
+//! The behaviour of every Kubernetes resource, written once.
+//!
+//! A resource is a [`Blueprint`]: pure functions from its arguments to objects and back. [`Managed`] turns one
+//! into a resource that plans, creates, reads, updates, deletes and imports.
+
+pub(crate) mod adoption;
+mod blueprint;
+mod claims;
+pub(crate) mod common;
+pub(crate) mod converge;
+mod error;
+pub(crate) mod layout;
+mod observe;
+mod operations;
+mod plan;
+mod prerequisite;
+pub(crate) mod record;
+mod removal;
+mod secrets;
+pub(crate) mod stamps;
+mod steps;
+pub(crate) mod text;
+
+pub use blueprint::{APPS_DOMAIN, Address, Blueprint, DOMAIN, Desired, Facts, Stage, imported};
+pub use common::Common;
+pub(crate) use common::{Timeouts, own_metadata};
+pub use converge::Run;
+pub use error::Error;
+pub use observe::Live;
+pub use prerequisite::Operator;
+pub use secrets::{SecretSource, StoredSecret};
+pub use steps::Steps;
+pub(crate) use text::yaml;
+
+use crate::Harmony;
+use common::Tracking;
+use std::marker::PhantomData;
+use tfplugin::{Context, Diagnostic, Failed, Plan, Provider, Resource, State, async_trait};
+
+/// Blueprint `B` as a resource of provider `P`.
+pub struct Managed<B, P = Harmony>(PhantomData<(B, P)>);
+
+#[async_trait]
+impl<B: Blueprint, P: Provider + AsRef<Harmony>> Resource for Managed<B, P> {
+    const NAME: &'static str = B::NAME;
+    const MANUAL: &'static str = B::MANUAL;
+    const VERSION: i64 = B::VERSION;
+    type Provider = P;
+    type Args = (B, Common);
+    type Outputs = (B::Outputs, Tracking);
+
+    fn upgrade(from: i64, state: &mut serde_json::Value) -> Result<(), Diagnostic> {
+        B::upgrade(from, state)
+    }
+
+    async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+        plan::plan(cx, plan).await
+    }
+
+    fn plan_destroy(prior: &State<Self>) -> Result<(), Diagnostic> {
+        prior.args.0.check_destroy(&prior.outputs.1.record.facts)?;
+        plan::refuse_loss(prior, "Destroying the resource", |_| true)
+    }
+
+    async fn create(
+        cx: &Context<P>,
+        args: &Self::Args,
+        private: &mut Vec<u8>,
+    ) -> Result<Self::Outputs, Failed<Self::Outputs>> {
+        *private = stamps::random();
+        operations::create(cx, args, private).await
+    }
+
+    async fn read(cx: &Context<P>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
+        operations::read(cx, state).await
+    }
+
+    async fn update(
+        cx: &Context<P>,
+        prior: &State<Self>,
+        args: &Self::Args,
+    ) -> Result<Self::Outputs, Failed<Self::Outputs>> {
+        operations::update(cx, prior, args).await
+    }
+
+    async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
+        // The plan has not asked if the instance is tainted or replaced with -replace.
+        Self::plan_destroy(prior)?;
+        operations::delete(cx, prior).await
+    }
+
+    async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
+        operations::import(cx, id).await
+    }
+}

@@ -1,0 +1,186 @@
+//! Making the cluster match a layout. Every step starts from what is live, so any run can resume a killed one.
+
+use super::layout::{Layout, Schedule};
+use super::record::fingerprint;
+use super::stamps::{self, Stamps};
+use super::{Desired, Error, Live, Steps, StoredSecret, claims, secrets, text};
+use harmony_kubernetes::wait::Condition;
+use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, fields, kinds};
+use serde_json::Value as Json;
+use std::collections::BTreeMap;
+use tfplugin::Diagnostic;
+
+/// One create, update or delete under way.
+pub struct Run<'a> {
+    /// Its connection.
+    pub session: &'a Session,
+    pub(crate) layout: &'a Layout,
+    /// The layout that was applied last; for a create or delete, the same.
+    pub(crate) before: &'a Layout,
+    /// Our objects and the shared ones, kept current through each write, also when the run fails.
+    pub live: &'a mut Live,
+    /// Whether to wait for readiness.
+    pub wait: bool,
+    pub(crate) steps: &'a dyn Steps,
+    /// Shows a warning.
+    pub warn: &'a (dyn Fn(Diagnostic) + Sync),
+}
+
+/// Waits for the kinds of a layout, so that a missing CRD is found before anything is written.
+pub async fn await_kinds(session: &Session, layout: &Layout, schedule: &Schedule) -> Result<(), Error> {
+    // The kinds of a later stage may be what an earlier one installs.
+    for object in layout.objects.iter().take(schedule.first().map_or(0, |(count, _)| *count)) {
+        session.await_kind(&object.reference).await.map_err(|error| Error::Refused(object.argument, error))?;
+    }
+    Ok(())
+}
+
+/// A route publishes what stands behind it, and holds a host that its successor may need.
+fn is_route(reference: &ObjectRef) -> bool {
+    [kinds::ROUTE, kinds::INGRESS, kinds::HTTP_ROUTE, kinds::TLS_ROUTE].into_iter().any(|kind| reference.is(kind))
+}
+
+/// OKD lets a tenant choose a Route's host but not change it, and ignores its removal. The Route is then made anew.
+fn changes_host(desired: &Desired, before: &Json, live: &Json) -> bool {
+    desired.reference.is(kinds::ROUTE)
+        && fields::overlay(live, before, &desired.body).at("/spec/host") != live.at("/spec/host")
+}
+
+impl Run<'_> {
+    /// Writes, waits and prunes under the `working` stamps, and only then gives the objects `owner_id`. So a failed
+    /// adoption leaves them with the owner that they had. Without an `owner_id` there is more to come.
+    pub(crate) async fn converge(
+        &mut self,
+        schedule: Schedule,
+        mut working: Stamps,
+        owner_id: Option<&str>,
+        creating: bool,
+    ) -> Result<(), Error> {
+        let (layout, steps) = (self.layout, self.steps);
+        text::conceal(layout, self.session);
+        steps.before_write(self).await?;
+        self.clear_the_way().await?;
+        let mut bodies = BTreeMap::new();
+        for object in &layout.objects {
+            let is_new =
+                creating || StoredSecret::of(&self.before.body(&object.reference)) != StoredSecret::of(&object.body);
+            bodies.insert(
+                &object.reference,
+                secrets::fill(object, self.live.get(&object.reference), is_new, self.session)?,
+            );
+        }
+        // An object that has only moved to another version of its API is here under both.
+        let kept: Vec<_> =
+            layout.objects.iter().map(|object| self.live.get(&object.reference).uid().to_owned()).collect();
+        self.live
+            .0
+            .retain(|reference, object| layout.get(reference).is_some() || !kept.iter().any(|uid| uid == object.uid()));
+        let strays: Vec<_> = self.live.0.keys().filter(|reference| layout.get(reference).is_none()).cloned().collect();
+        let (early, late): (Vec<_>, Vec<_>) = strays.into_iter().partition(is_route);
+        self.remove(&early).await?;
+
+        let members = layout.owned().map(|object| object.reference.clone());
+        let finished = Stamps {
+            owner_id: owner_id.unwrap_or(&working.owner_id).to_owned(),
+            unfinished: working.unfinished && owner_id.is_none(),
+            members: members.collect(),
+        };
+        working.members =
+            finished.members.iter().chain(late.iter().filter(|r| !self.before.is_shared(r))).cloned().collect();
+        let mut objects = layout.objects.iter();
+        for (count, conditions) in schedule {
+            for object in objects.by_ref().take(count) {
+                self.session
+                    .await_kind(&object.reference)
+                    .await
+                    .map_err(|error| Error::Refused(object.argument, error))?;
+                self.write(object, &bodies[&object.reference], &working).await?;
+            }
+            if self.wait {
+                self.session.wait(conditions).await?;
+            }
+        }
+        steps.after_write(self).await?;
+        self.remove(&late).await?;
+
+        for object in layout.owned().rev() {
+            if working.owner_id != finished.owner_id || layout.anchor() == Some(&object.reference) {
+                self.write(object, &bodies[&object.reference], &finished).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives one of our objects other fields than its layout has, and leaves it ours.
+    pub async fn rewrite(&mut self, object: &Desired) -> Result<(), Error> {
+        let members = self.layout.owned().map(|object| object.reference.clone()).collect();
+        let owner_id = stamps::owner(self.live.get(&object.reference)).to_owned();
+        self.write(object, &object.body, &Stamps { owner_id, unfinished: false, members }).await
+    }
+
+    /// Waits, unless `wait = false`.
+    pub async fn until(&self, condition: impl Condition + 'static) -> Result<(), Error> {
+        if self.wait {
+            self.session.wait(vec![Box::new(condition)]).await?;
+        }
+        Ok(())
+    }
+
+    /// Refuses what cannot be done to a claim before anything is written, and removes what must be made anew.
+    async fn clear_the_way(&mut self) -> Result<(), Error> {
+        let mut remade = Vec::new();
+        for object in self.layout.owned() {
+            let (live, before) = (self.live.get(&object.reference), self.before.body(&object.reference));
+            // A claim that is being deleted stays for as long as a pod mounts it.
+            let holds_on = claims::mounted_by(live).any(|claim| self.live.get(&claim).is_terminating());
+            if live.is_terminating()
+                || holds_on
+                || changes_host(object, &before, live) && object.body.at("/spec/host").is_null()
+                || claims::must_remake(object, live)?
+            {
+                remade.push(object.reference.clone());
+            }
+        }
+        self.delete(&remade, true).await
+    }
+
+    async fn write(&mut self, object: &Desired, body: &Json, stamps: &Stamps) -> Result<(), Error> {
+        let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
+        secrets::tie_pods(layout, object, self.live, &mut body);
+        if !object.shared {
+            stamps.put_on(&mut body, &layout.resource, layout.anchor() == Some(reference));
+        }
+        let before = self.before.body(reference);
+        let mut attempts = 1..CONFLICT_ATTEMPTS;
+        loop {
+            match self.session.apply(reference, &body, &before, self.live.0.get(reference)).await {
+                Ok(written) => {
+                    self.live.0.insert(reference.clone(), written);
+                    return Ok(());
+                }
+                // Someone wrote in between, or our own write succeeded and its answer was lost.
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {
+                    let found = self.session.get(reference).await?;
+                    let judged = self.live.0.remove(reference).map(|object| fingerprint(&object));
+                    if let Some(found) = found {
+                        if !(object.shared
+                            || stamps::owner(&found) == stamps.owner_id
+                            || judged == Some(fingerprint(&found)))
+                        {
+                            return Err(Error::taken(layout, reference, "Someone else took it during this apply."));
+                        }
+                        self.live.0.insert(reference.clone(), found);
+                    }
+                }
+                Err(error)
+                    if error.is_about("spec.host")
+                        && self.live.has(reference)
+                        && changes_host(object, &before, self.live.get(reference)) =>
+                {
+                    self.delete(std::slice::from_ref(reference), true).await?;
+                }
+                Err(error) => return Err(Error::Refused(object.argument, error)),
+            }
+        }
+    }
+}

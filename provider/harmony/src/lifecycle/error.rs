@@ -1,0 +1,172 @@
+//! What can go wrong in the lifecycle, and how the user is told.
+
+use super::Blueprint;
+use super::layout::Layout;
+use super::record::Target;
+use harmony_kubernetes::wait::{Cause, Ending, WaitError};
+use harmony_kubernetes::{self as kubernetes, ObjectRef, Trouble};
+use tfplugin::Diagnostic;
+
+/// A failed operation. It becomes a diagnostic at the boundary.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum Error {
+    #[error(transparent)]
+    Request(#[from] kubernetes::Error),
+    /// A request about the object that this argument stands for.
+    #[error("{1}")]
+    Refused(&'static str, kubernetes::Error),
+    #[error(transparent)]
+    Wait(#[from] WaitError),
+    #[error(
+        "{reason} Nothing of it was changed.\n\nChoose another name or, to manage what exists with this resource, \
+         import it:\n\n  import {{\n    to = {type_name}.<name>\n    id = {id:?}\n  }}"
+    )]
+    Taken { object: Box<ObjectRef>, reason: &'static str, type_name: &'static str, id: String },
+    #[error(
+        "It has the owner id {theirs}, and this resource has {ours}. Another workspace or resource has adopted or \
+         imported it.\n\nTo leave it to them, remove this resource from the state (`state rm`). To take it back, \
+         import it after that."
+    )]
+    OtherOwner { object: Box<ObjectRef>, ours: String, theirs: String },
+    #[error(
+        "It lacks the owner id, as an object made or replaced by hand does. An apply stops at it, and a destroy leaves \
+         it.\n\nRemove the resource from the state and import it or, if nothing of it is needed, delete it."
+    )]
+    Displaced(Box<ObjectRef>),
+    #[error("{}", .0.summary)]
+    Arguments(Box<Diagnostic>),
+    #[error("It runs version {found}, and {least} or newer is needed. {install}")]
+    OldOperator { title: &'static str, cluster: String, found: String, least: String, install: &'static str },
+    /// What holds data, and why it cannot become what the arguments ask for.
+    #[error("{0} is left from an earlier apply and may hold data. It was not changed.")]
+    Incompatible(Box<ObjectRef>, Box<Diagnostic>),
+    /// The recorded target, and the one that the connection leads to.
+    #[error(
+        "The resource lives on cluster {recorded}, but the provider now connects to cluster {found}, where it does \
+         not exist.\n\nCheck the kubeconfig, the context and the `kubernetes` block. If the cluster was rebuilt or \
+         the move is meant, set `allow_target_change = true` in the provider block for one run.",
+        recorded = .0[0], found = .0[1]
+    )]
+    WrongTarget(Box<[Target; 2]>),
+    #[error(
+        "{1} has to be written: it is new, its version changed, or it was changed or deleted by hand. Set `{0}`, \
+         or remove `{0}_version` to do without. A destroy plans the configuration first, so it needs the same."
+    )]
+    ValueNeeded(&'static str, Box<ObjectRef>),
+    #[error(
+        "{claim} has {from}, and Kubernetes cannot shrink it to {to}.\n\nAsk for {from} or more. To start again \
+         with an empty, smaller volume, destroy the resource while it asks for {from}, and then lower the size."
+    )]
+    Shrinking { claim: Box<ObjectRef>, argument: &'static str, from: String, to: String },
+    #[error(
+        "{claim} is bound to a volume, with {setting}, which cannot change.\n\nAsk for the same again, or delete \
+         the claim and what it holds by hand."
+    )]
+    BoundClaim { claim: Box<ObjectRef>, argument: &'static str, setting: String },
+}
+
+impl From<Diagnostic> for Error {
+    fn from(refusal: Diagnostic) -> Self {
+        Self::Arguments(Box::new(refusal))
+    }
+}
+
+impl Error {
+    pub(crate) fn taken(layout: &Layout, object: &ObjectRef, reason: &'static str) -> Self {
+        let (type_name, mut id) = layout.import.clone();
+        // A resource that any of its objects can name must be imported by the one that exists.
+        if let Some((_, address)) = layout.resource.split_once('/').filter(|_| !layout.aliases.is_empty()) {
+            id = id.replace(address, &object.key());
+        }
+        Self::Taken { object: Box::new(object.clone()), reason, type_name, id }
+    }
+
+    /// As `into`, with the blueprint's advice on a wait that failed.
+    pub(crate) fn explain(self, blueprint: &impl Blueprint) -> Diagnostic {
+        self.advised(|cause, detail| blueprint.advise(cause, detail))
+    }
+
+    pub(crate) fn advised(self, advise: impl Fn(Cause, &str) -> Option<(&'static str, String)>) -> Diagnostic {
+        let advice = match &self {
+            Self::Wait(WaitError::Unmet { ending: Ending::Interrupted, .. }) => None,
+            Self::Wait(WaitError::Unmet { report, .. }) => advise(report.cause, &report.detail),
+            Self::Refused(_, error) if matches!(*error.trouble, Trouble::NotServed { .. }) => {
+                advise(Cause::NotServed, &error.action)
+            }
+            _ => None,
+        };
+        advice
+            .into_iter()
+            .fold(Diagnostic::from(self), |diagnostic, (argument, advice)| diagnostic.at(argument).note(advice))
+    }
+}
+
+fn failed_request(error: &kubernetes::Error) -> Diagnostic {
+    let summary = format!("Cannot {} on cluster {:?}", error.action, error.cluster);
+    let diagnostic = Diagnostic::error(summary, format!("Server: {}\n{}", error.server, error.trouble));
+    match &*error.trouble {
+        Trouble::NotServed { .. } => diagnostic
+            .note("Install what provides this API, or use a kind and version that `kubectl api-resources` lists."),
+        Trouble::Refused(status) if error.is_forbidden() && status.message.contains(" cannot ") => diagnostic.note(
+            "Grant that permission, or give the provider other credentials. A tenant's namespace must exist \
+                 already; on OKD, `oc new-project` makes one.",
+        ),
+        Trouble::Refused(status) if status.message.contains("failed to create typed") => diagnostic.note(
+            "The object does not fit its kind: the field named there is misspelled, repeated or of another type.",
+        ),
+        _ => diagnostic,
+    }
+}
+
+fn failed_wait(error: &WaitError) -> Diagnostic {
+    let (ending, cluster, subject, report) = match error {
+        WaitError::Request(error) => return failed_request(error),
+        WaitError::Unmet { ending, cluster, subject, report } => (ending, cluster, subject, report),
+    };
+    let what = match (ending, report.cause) {
+        (Ending::Interrupted, _) => format!("Interrupted while waiting for {subject}"),
+        (Ending::TimedOut, _) => format!("Timed out waiting for {subject}"),
+        (_, Cause::Unschedulable) => format!("No node can run {subject}"),
+        (_, Cause::Volume) => format!("No volume for {subject}"),
+        (_, Cause::ImagePull) => format!("Cannot pull the image of {subject}"),
+        (_, Cause::Configuration) => format!("Cannot start the pods of {subject}"),
+        (_, Cause::OutOfMemory) => format!("{subject} ran out of memory"),
+        (_, Cause::Evicted) => format!("The pods of {subject} are evicted"),
+        (_, Cause::CrashLoop) => format!("{subject} is in a crash loop"),
+        (_, Cause::TooSlow) => format!("{subject} did not start in time"),
+        (_, Cause::PodsRefused) => format!("The pods of {subject} are refused"),
+        (_, Cause::RouteRefused) => format!("{subject} is refused"),
+        (_, Cause::Failed) => format!("{subject} has failed"),
+        (_, Cause::Pending | Cause::Starting | Cause::NotServed) => format!("{subject} cannot become ready"),
+    };
+    let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), &report.detail);
+    match ending {
+        Ending::TimedOut => diagnostic.note("To wait longer, raise the limit in the `timeouts` block."),
+        _ => diagnostic,
+    }
+}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        let titled = |summary: String| Self::error(summary, error.to_string());
+        match &error {
+            Error::Request(error) => failed_request(error),
+            Error::Refused(argument, error) => match *error.trouble {
+                Trouble::Refused(_) | Trouble::NotServed { .. } => failed_request(error).at(*argument),
+                _ => failed_request(error),
+            },
+            Error::Wait(error) => failed_wait(error),
+            Error::Taken { object, .. } => titled(format!("{object} already exists")),
+            Error::Arguments(refusal) => (**refusal).clone(),
+            Error::OldOperator { title, cluster, .. } => titled(format!("{title} is too old on cluster {cluster:?}")),
+            Error::Displaced(object) => titled(format!("{object} is not this resource's")),
+            Error::OtherOwner { object, .. } => titled(format!("{object} has another owner")),
+            Error::Incompatible(_, refusal) => refusal.clone().note(error.to_string()),
+            Error::WrongTarget(_) => titled("The provider points at a different cluster".to_owned()),
+            Error::ValueNeeded(argument, _) => titled(format!("Missing {argument}")).at(*argument),
+            Error::Shrinking { argument, .. } => titled("A volume cannot shrink".to_owned()).at(*argument),
+            Error::BoundClaim { argument, .. } => titled("A bound volume cannot change".to_owned()).at(*argument),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Read, update and delete: the operations that start from state.
+
+use super::{Outputs, consult, outputs, refresh, tracking};
+use crate::lifecycle::converge::{Run, await_kinds};
+use crate::lifecycle::layout::Layout;
+use crate::lifecycle::record::{Record, Target, fingerprint};
+use crate::lifecycle::stamps::{self, Stamps};
+use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, text};
+use crate::{Clusters, Harmony};
+
+use harmony_kubernetes::{Cluster, Object, ObjectRef, Session};
+use serde_json::Value as Json;
+use std::sync::Arc;
+use tfplugin::{Context, Diagnostic, Failed, Provider, Severity, State};
+
+async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    state: &State<Managed<B, P>>,
+) -> Result<Option<Arc<Cluster>>, Diagnostic> {
+    let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+    clusters.reopen(state.args.1.cluster.as_deref(), &state.outputs.1.record.target.server).await
+}
+
+/// Our objects and, apart, the objects of others that have a name which the first layout needs.
+async fn inspect<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    session: &Session,
+    state: &State<Managed<B, P>>,
+    layouts: [&Layout; 2],
+) -> Result<(Live, Vec<(ObjectRef, Json)>), Error> {
+    let (tracking, clusters): (_, &Clusters) = (&state.outputs.1, &(*cx.provider).as_ref().clusters);
+    let mut live = Live::observe(session, layouts[0], text::references(&tracking.objects)).await?;
+    live.confirm_target(session, &tracking.record, clusters.allow_target_change).await?;
+    let foreign = live.take_foreign(&layouts, &tracking.record);
+    Ok((live, foreign))
+}
+
+fn refuse_other_owner(foreign: &[(ObjectRef, Json)], record: &Record) -> Result<(), Error> {
+    foreign.iter().find(|(_, object)| !stamps::owner(object).is_empty()).map_or(Ok(()), |(reference, object)| {
+        let (ours, theirs) = (record.owner_id.clone(), stamps::owner(object).to_owned());
+        Err(Error::OtherOwner { object: Box::new(reference.clone()), ours, theirs })
+    })
+}
+
+pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    mut state: State<Managed<B, P>>,
+) -> Result<Option<State<Managed<B, P>>>, Diagnostic> {
+    let Some(cluster) = home(cx, &state).await? else {
+        let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+        cx.warn(clusters.not_refreshed(state.args.0.address()));
+        return Ok(Some(state));
+    };
+    let session = cluster.refreshing(&cx.stop, stamps::OWNER);
+    let mut record = state.outputs.1.record.clone();
+    let layout = Layout::of(&state.args, &record.facts);
+    let (live, foreign) = inspect(cx, &session, &state, [&layout; 2]).await?;
+    // Another's objects under our names do not mean that ours were deleted, unless this is another cluster.
+    let none_left = layout.anchor().is_some() && live.0.keys().all(|reference| layout.is_shared(reference));
+    let (all, steps) = (consult(&session, &state.args.0, &live).await?, state.args.0.steps());
+    let is_gone = (none_left || live.0.is_empty()) && !steps.remains(&all);
+    if is_gone && (foreign.is_empty() || !Target::of(&session).await?.is(&record.target)) {
+        return Ok(None);
+    }
+    refuse_other_owner(&foreign, &record)?;
+    for (reference, _) in &foreign {
+        cx.warn(Diagnostic { severity: Severity::Warning, ..Error::Displaced(Box::new(reference.clone())).into() });
+    }
+
+    let connection = &cluster.connection;
+    let target = &record.target;
+    if (&target.name, &target.server, &target.authority)
+        != (&connection.name, &connection.server, &connection.authority_sha256)
+    {
+        record.target = Target::of(&session).await?;
+    }
+    record
+        .imported
+        .retain(|key, recorded| key.parse().is_ok_and(|reference| fingerprint(live.get(&reference)) == *recorded));
+    if state.private.is_empty() {
+        state.private = stamps::random();
+    }
+    (*cx.provider).as_ref().clusters.note_domain(&session, &mut record.facts);
+    state.args.0.relearn(&all, &mut record.facts);
+    let layout = Layout::of(&state.args, &record.facts);
+    let mut tracking = tracking(&layout, &live, record, &state.private);
+    text::add_notes(&mut tracking.objects, &layout, &steps.drift(&all));
+    steps.concern(&all).into_iter().for_each(|warning| cx.warn(warning));
+    state.outputs = (state.args.0.outputs(&all), tracking);
+    Ok(Some(state))
+}
+
+pub async fn update<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    prior: &State<Managed<B, P>>,
+    args: &(B, Common),
+) -> Result<Outputs<B>, Failed<Outputs<B>>> {
+    let (clusters, (blueprint, common)): (&Clusters, _) = (&(*cx.provider).as_ref().clusters, args);
+    let timeout = common.timeouts.update.map_or_else(|| blueprint.timeout(), |span| span.0);
+    let session = clusters.require(common.cluster.as_deref()).await?.changing(&cx.stop, timeout);
+    let mut record = prior.outputs.1.record.clone();
+    if blueprint.lacks_facts(&record.facts) {
+        blueprint.steps().survey(&session, &mut record.facts).await.map_err(|error| error.explain(blueprint))?;
+    }
+    let (before, (layout, schedule)) = (Layout::of(&prior.args, &record.facts), Layout::scheduled(args, &record.facts));
+    let inspected = async {
+        await_kinds(&session, &layout, &schedule).await?;
+        let (live, foreign) = inspect(cx, &session, prior, [&layout, &before]).await?;
+        refuse_other_owner(&foreign, &record)?;
+        foreign.first().map_or(Ok(live), |(reference, _)| Err(Error::Displaced(Box::new(reference.clone()))))
+    };
+    let mut live = inspected.await.map_err(|error| error.explain(blueprint))?;
+
+    let working = Stamps { owner_id: record.owner_id.clone(), unfinished: false, members: Default::default() };
+    let (wait, steps, warn) = (common.wait, blueprint.steps(), &|warning| cx.warn(warning));
+    let mut run = Run { session: &session, layout: &layout, before: &before, live: &mut live, wait, steps, warn };
+    let outcome = run.converge(schedule, working, Some(&record.owner_id), false).await;
+    if common.wait {
+        refresh(&session, &mut live).await;
+    }
+    match outcome {
+        Ok(()) => Ok(outputs(&session, blueprint, (&layout, &live), record, &prior.private).await),
+        Err(error) => {
+            let outputs = outputs(&session, &prior.args.0, (&before, &live), record, &prior.private).await;
+            Err(Failed { error: error.explain(blueprint), outputs: Some(outputs) })
+        }
+    }
+}
+
+pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    prior: &State<Managed<B, P>>,
+) -> Result<(), Diagnostic> {
+    let (clusters, common): (&Clusters, _) = (&(*cx.provider).as_ref().clusters, &prior.args.1);
+    let session =
+        home(cx, prior).await?.ok_or_else(|| clusters.not_known_yet())?.changing(&cx.stop, common.timeouts.delete());
+    let (layout, schedule) = Layout::scheduled(&prior.args, &prior.outputs.1.record.facts);
+    let _turn = clusters.reserve(&session.cluster, layout.resource.clone()).await;
+    let (mut live, foreign) = inspect(cx, &session, prior, [&layout; 2]).await?;
+    // Under create_before_destroy our successor holds the objects by now, and our fields in shared ones with them.
+    if foreign.iter().any(|(_, object)| object.annotation(stamps::RESOURCE) == layout.resource) {
+        live.0.retain(|reference, _| !layout.is_shared(reference));
+    }
+    let steps = if foreign.is_empty() { prior.args.0.steps() } else { &() };
+    let (wait, warn) = (common.wait, &|warning| cx.warn(warning));
+    let mut run = Run { session: &session, layout: &layout, before: &layout, live: &mut live, wait, steps, warn };
+    run.remove_all(schedule.into_iter().map(|(size, _)| size).collect())
+        .await
+        .map_err(|error| error.explain(&prior.args.0))
+}

@@ -1,0 +1,78 @@
+//! Which objects are ours, and on which cluster.
+
+use super::{Error, Facts, stamps};
+use harmony_kubernetes::{Object, ObjectRef, Session};
+use serde_json::Value as Json;
+use std::collections::BTreeMap;
+use tfplugin::Model;
+
+#[derive(Clone, Model)]
+pub struct Record {
+    /// Drawn at create or import. Objects carry it in the label `terraform-provider-harmony/owner`.
+    pub owner_id: String,
+    /// The cluster on which it lives.
+    pub target: Target,
+    /// Imported objects that do not carry the owner id yet.
+    pub imported: BTreeMap<String, String>,
+    /// What was found at create or import, and affects its objects.
+    pub facts: Facts,
+}
+
+#[derive(Clone, Debug, Model)]
+pub struct Target {
+    /// The name of the provider's block.
+    pub name: String,
+    /// The API server's URL.
+    pub server: String,
+    /// The UID of the namespace `kube-system`, if the credentials may read it.
+    pub uid: Option<String>,
+    /// The SHA-256 of the trusted CA.
+    pub authority: Option<String>,
+}
+
+impl Target {
+    pub(crate) async fn of(session: &Session) -> Result<Self, Error> {
+        let connection = &session.cluster.connection;
+        Ok(Self {
+            name: connection.name.clone(),
+            server: connection.server.clone(),
+            uid: session.cluster_uid().await?,
+            authority: connection.authority_sha256.clone(),
+        })
+    }
+
+    /// The UID decides, since a cluster can move and an address can be reused. A tenant cannot see it.
+    pub fn is(&self, other: &Self) -> bool {
+        match (&self.uid, &other.uid) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.server == other.server && self.authority.iter().zip(&other.authority).all(|(a, b)| a == b),
+        }
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} ({}", self.name, self.server)?;
+        match (&self.uid, &self.authority) {
+            (Some(uid), _) => write!(f, ", cluster UID {uid})"),
+            (None, Some(digest)) => write!(f, ", CA {digest:.16})"),
+            (None, None) => f.write_str(")"),
+        }
+    }
+}
+
+/// What an import records of an object. With the owner, it stops matching once someone else adopts the object.
+pub fn fingerprint(object: &Json) -> String {
+    format!("{}/{}", object.uid(), stamps::owner(object))
+}
+
+impl Record {
+    pub fn new(target: Target, facts: Facts) -> Self {
+        Self { owner_id: hex::encode(stamps::random()), target, imported: BTreeMap::new(), facts }
+    }
+
+    /// Whether we may change and delete this object.
+    pub fn owns(&self, reference: &ObjectRef, object: &Json) -> bool {
+        stamps::owner(object) == self.owner_id || self.imported.get(&reference.key()) == Some(&fingerprint(object))
+    }
+}

@@ -1,0 +1,106 @@
+//! `harmony_opnsense_dhcp_hosts`: DHCP reservations and DNS names.
+
+mod spec;
+
+pub use spec::DhcpHosts;
+
+use crate::firewall::{Found, Pattern};
+use crate::lifecycle::imported;
+use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
+use harmony_opnsense::{Service, Snapshot, Wanted, as_in_key, unkey};
+use serde_json::{Value as Json, json};
+use spec::Host;
+use tfplugin::{Diagnostic, Path};
+
+impl DhcpHosts {
+    /// The host's own entry, and one for each wildcard, which an entry with a MAC cannot be.
+    fn entries(&self, host: &Host) -> Vec<Wanted> {
+        let (label, domain) = host.name_and_domain(&self.domain);
+        let identity = host.identity(&self.domain);
+        let entry = |path: &[&str], label: &str, domain: &str| {
+            Wanted::new(&HOST, path).with("host", label).with("domain", domain).with("ip", host.address)
+        };
+        let own = entry(&[&identity], label, domain)
+            .with_list("hwaddr", &host.macs)
+            .with_flag("ignore", false)
+            .with_list("aliases", host.plain_aliases(&self.domain))
+            .with_some("comments", host.description.as_ref());
+        let wildcards =
+            host.wildcard_domains(&self.domain).map(|below| entry(&[&identity, &format!("*.{below}")], "*", &below));
+        [own].into_iter().chain(wildcards).collect()
+    }
+}
+
+impl Pattern for DhcpHosts {
+    const NAME: &'static str = "harmony_opnsense_dhcp_hosts";
+    const TYPE: &'static str = "hosts";
+    const MANUAL: &'static str = include_str!("dhcp_hosts/manual.md");
+    const SERVICE: &'static Service = &DNSMASQ;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn render(&self) -> Vec<Wanted> {
+        self.host.iter().flat_map(|host| self.entries(host)).collect()
+    }
+
+    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+        let found = Self::marked(name, snapshot);
+        let hosts = || found.iter().filter(|(_, item)| item.kind == &HOST).map(|(key, item)| (unkey(key), *item));
+        let entries: Vec<_> = hosts().filter(|(path, _)| path.len() == 2).collect();
+        let Some((_, first)) = entries.first() else { return Ok(None) };
+        let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let shared =
+            some(first.get("domain")).filter(|domain| entries.iter().all(|(_, item)| item.get("domain") == domain));
+        let blocks = entries.iter().map(|(path, item)| {
+            let wildcards = hosts()
+                .filter(|(other, _)| other.len() == 3 && other[1] == path[1])
+                .map(|(_, wildcard)| format!("*.{}", wildcard.get("domain")));
+            json!({
+                "name": some(item.get("host")),
+                "domain": some(item.get("domain")).filter(|_| shared.is_none()),
+                "address": item.list("ip").next(),
+                "macs": item.list("hwaddr").collect::<Vec<_>>(),
+                "aliases": item.list("aliases").map(str::to_owned).chain(wildcards).collect::<Vec<_>>(),
+                "description": some(item.get("comments")),
+            })
+        });
+        let arguments = json!({"name": name, "domain": shared, "host": blocks.collect::<Json>()});
+        Ok(Some((imported(&arguments)?, found)))
+    }
+
+    fn blame(&self, key: &[String], field: &str) -> Path {
+        let Some(index) =
+            self.host.iter().position(|host| key.get(1) == Some(&as_in_key(&host.identity(&self.domain))))
+        else {
+            return Path::default();
+        };
+        Path::from("host").index(index).attribute(match field {
+            "ip" => "address",
+            _ if key.len() > 2 => "aliases",
+            "aliases" => "aliases",
+            "hwaddr" => "macs",
+            "comments" => "description",
+            "domain" if self.host[index].domain.is_some() => "domain",
+            "domain" if self.host[index].name.as_ref().is_none_or(|name| !name.contains('.')) => {
+                return "domain".into();
+            }
+            _ => "name",
+        })
+    }
+
+    fn caveats(&self, snapshot: &Snapshot) -> Vec<Diagnostic> {
+        let port = snapshot.setting("port").filter(|port| !matches!(*port, "" | "53"));
+        let has_names = self.host.iter().any(|host| host.name.is_some() || !host.aliases.is_empty());
+        let warning = |port| {
+            let port = if port == "0" { "0, which turns DNS off" } else { port };
+            let detail = format!(
+                "Its DNS port is {port}. Clients get these names only if it listens, and the resolver on port 53 forwards \
+                 their domain to it. For Unbound, that is under Services > Unbound DNS > Query Forwarding."
+            );
+            Diagnostic::warning("dnsmasq is not the DNS server on port 53", detail)
+        };
+        port.filter(|_| has_names).map(warning).into_iter().collect()
+    }
+}

@@ -1,0 +1,165 @@
+//! From frontends, and what they link to, back to services. What no argument can say is left at its default here; the
+//! lifecycle then keeps such a field of a hand-made item as it is.
+
+use super::rules::plain_path;
+use super::spec::Haproxy;
+use super::status::Statuses;
+use crate::firewall::Found;
+use crate::lifecycle::imported;
+use crate::types::Span;
+use harmony_opnsense::haproxy::{BACKEND, Bind, CHECK, Endpoint, FRONTEND, SERVER, tunnel_timeout};
+use harmony_opnsense::{Item, Mark, Snapshot, key, unkey};
+use serde_json::{Value as Json, json};
+use tfplugin::Diagnostic;
+
+/// `found` has the marked items. It comes back with the hand-made ones that they, or `hand_made`, lead to.
+pub fn arguments<'a>(
+    name: &str,
+    snapshot: &'a Snapshot,
+    mut found: Found<'a>,
+    hand_made: Option<&'a Item>,
+) -> Result<Option<(Haproxy, Found<'a>)>, Diagnostic> {
+    let marked =
+        found.iter().filter(|(_, item)| item.kind == &FRONTEND).map(|(key, item)| (unkey(key).swap_remove(1), *item));
+    let mut frontends: Vec<_> = marked.collect();
+    if frontends.iter().all(|(service, _)| service != name) {
+        frontends.extend(hand_made.map(|frontend| (name.to_owned(), frontend)));
+    }
+    let services = frontends.iter().map(|(service, frontend)| {
+        self::service(service, frontend, snapshot, &mut found)
+            .map_err(|why| Diagnostic::error(format!("Cannot import {frontend}"), why.to_string()))
+    });
+    let services = services.collect::<Result<Vec<_>, _>>()?;
+    let arguments = json!({"name": name, "service": services});
+    (!services.is_empty()).then(|| Ok((imported(&arguments)?, found))).transpose()
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Obstacle {
+    #[error("It has no default backend pool with servers. harmony manages a frontend together with that pool.")]
+    NoServers,
+    #[error("It listens on {0:?}. harmony manages only single TCP ports.")]
+    Bind(String),
+    #[error("Its {0} is not a plain address with a port.")]
+    Server(String),
+    #[error("Its {0} belongs to another harmony resource.")]
+    Shared(String),
+}
+
+/// A time as the plugin takes it: milliseconds, unless it has a unit.
+fn span(text: &str) -> Json {
+    let unit = if text.ends_with(char::is_numeric) { "ms" } else { "" };
+    let duration = humantime::parse_duration(&format!("{text}{unit}")).ok().map(Span);
+    duration.filter(|span| super::rules::usable("", span).is_ok()).map(|span| span.to_string()).into()
+}
+
+fn some(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn service<'a>(
+    name: &str,
+    frontend: &'a Item,
+    snapshot: &'a Snapshot,
+    found: &mut Found<'a>,
+) -> Result<Json, Obstacle> {
+    let mut take = |key: String, item: &'a Item| match Mark::on(item) {
+        Some(_) if found.iter().any(|(_, ours)| ours.uuid == item.uuid) => Ok(()),
+        Some(_) => Err(Obstacle::Shared(item.to_string())),
+        None => {
+            found.push((key, item));
+            Ok(())
+        }
+    };
+    let backend = snapshot.find(frontend.get("defaultBackend")).ok_or(Obstacle::NoServers)?;
+    let check = snapshot.find(backend.get("healthCheck"));
+    take(key(&FRONTEND, &[name]), frontend)?;
+    take(key(&BACKEND, &[name]), backend)?;
+    check.into_iter().try_for_each(|check| take(key(&CHECK, &[name]), check))?;
+
+    let (mut servers, mut drain) = (serde_json::Map::new(), Vec::new());
+    let linked: Vec<_> = backend.list("linkedServers").filter_map(|uuid| snapshot.find(uuid)).collect();
+    for server in &linked {
+        let own =
+            Mark::on(server).and_then(|mark| unkey(&mark.key).pop()).unwrap_or_else(|| server.get("name").to_owned());
+        let endpoint = server
+            .get("address")
+            .parse()
+            .ok()
+            .zip(server.get("port").parse().ok())
+            .map(|(node, port)| Endpoint { node, port });
+        let endpoint =
+            endpoint.filter(|_| !servers.contains_key(&own)).ok_or_else(|| Obstacle::Server(server.to_string()))?;
+        take(key(&SERVER, &[name, &own]), server)?;
+        drain.extend((server.get("weight") == "0").then(|| own.clone()));
+        servers.insert(own, endpoint.to_string().into());
+    }
+    let first = linked.first().ok_or(Obstacle::NoServers)?;
+    if let Some(bind) = frontend.list("bind").find(|bind| bind.parse::<Bind>().is_err()) {
+        return Err(Obstacle::Bind(bind.to_owned()));
+    }
+    drain.sort();
+
+    let is_http = frontend.get("mode") == "http";
+    let persistence = match (backend.get("persistence"), backend.get("stickiness_pattern")) {
+        ("sticktable", "sourceipv4" | "sourceipv6") => "source",
+        ("cookie", _) if is_http => "cookie",
+        _ => "none",
+    };
+    Ok(json!({
+        "name": name,
+        "bind": frontend.list("bind").collect::<Vec<_>>(),
+        "mode": if is_http { "http" } else { "tcp" },
+        "servers": servers,
+        "drain": drain,
+        "balance": some(backend.get("algorithm")).filter(|algorithm| is_http || *algorithm != "uri").map(|a| a.replace('-', "_")),
+        "persistence": persistence,
+        "proxy_protocol": some(backend.get("proxyProtocol")),
+        "forwarded_for": (is_http && backend.get("forwardFor") != "1").then_some(false),
+        "client_timeout": span(frontend.get("tuning_timeoutClient")),
+        "server_timeout": span(backend.get("tuning_timeoutServer")),
+        "connect_timeout": span(backend.get("tuning_timeoutConnect")),
+        "tunnel_timeout": span(tunnel_timeout(backend)),
+        "health_check": check.map_or(json!({"type": "none"}), |check| health_check(check, backend, first)),
+    }))
+}
+
+fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
+    let is_http = check.get("type") == "http";
+    let sni = some(check.get("sslSNI")).filter(|_| check.get("ssl") == "sslsni");
+    let tls = if sni.is_some() {
+        "sni"
+    } else if check.get("ssl").starts_with("ssl") {
+        "tls"
+    } else {
+        "none"
+    };
+    let number = |item: &Item, field| item.get(field).parse::<u16>().ok();
+    let mut block = json!({
+        "port": number(check, "checkport"),
+        "tls": tls,
+        "host": sni.or(some(check.get("http_host")).filter(|_| is_http && check.get("http_version") != "http10")).filter(|host| harmony_opnsense::dnsmasq::is_dns_name(host)),
+        "verify": tls != "none" && server.get("sslVerify") == "1",
+        "interval": span(check.get("interval")),
+        "timeout": span(backend.get("tuning_timeoutCheck")),
+        "rise": number(backend, "healthCheckRise"),
+        "fall": number(backend, "healthCheckFall"),
+    });
+    if is_http {
+        let status = match [check.get("http_expressionEnabled"), check.get("http_expression"), check.get("http_negate")]
+        {
+            ["1", "status", "0" | ""] => check.get("http_value").parse::<Statuses>().ok(),
+            ["1", ..] => None,
+            _ => Statuses::UNTOLD.parse().ok(),
+        };
+        block["type"] = "http".into();
+        block["path"] = Some(check.get("http_uri").to_owned())
+            .filter(|path| path != "/" && plain_path(&Some(path.clone())).is_ok())
+            .into();
+        block["method"] =
+            some(check.get("http_method")).filter(|method| *method != "get").map(str::to_uppercase).into();
+        block["status"] =
+            status.filter(|status| *status != Statuses::default()).map(|status| status.to_string()).into();
+    }
+    block
+}

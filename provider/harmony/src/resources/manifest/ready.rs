@@ -1,0 +1,82 @@
+//! What a manifest waits for.
+
+use super::parse::Documents;
+use harmony_kubernetes::wait::{Admitted, Condition, Fleet, HasCondition, HasValue, Rollout};
+use harmony_kubernetes::{ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+use tfplugin::{Diagnostic, Model, Parsed, Path};
+
+const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
+
+/// Something to wait for in objects of the text. It takes the place of their usual wait.
+#[derive(Model)]
+#[tf(rule = one_test(condition, field, value))]
+pub struct WaitFor {
+    /// The objects' kind.
+    kind: String,
+    /// The object's name. Default: all of that kind.
+    name: Option<String>,
+    /// The type of a status condition, such as `Ready`.
+    condition: Option<String>,
+    /// Instead of a condition: a field, such as `status.phase` or `status.ingress.0.host`.
+    field: Option<String>,
+    /// The field's value, or the condition's status, which defaults to `True`.
+    value: Option<String>,
+}
+
+fn one_test(condition: &Option<String>, field: &Option<String>, value: &Option<String>) -> Result<(), Diagnostic> {
+    match (condition, field, value) {
+        (Some(_), Some(_), _) | (None, None, _) => {
+            Diagnostic::invalid("condition", "Set either `condition` or `field`.")
+        }
+        (None, Some(field), _) if field.split('.').any(|part| part.is_empty() || part.contains(['[', '{', '$'])) => {
+            Diagnostic::invalid("field", "Give names and indexes between dots, such as \"status.ingress.0.host\".")
+        }
+        (None, Some(_), None) => Diagnostic::invalid("value", "`field` needs the `value` to wait for."),
+        _ => Ok(()),
+    }
+}
+
+impl WaitFor {
+    fn is_about(&self, object: &ObjectRef) -> bool {
+        self.kind == object.kind && self.name.as_ref().is_none_or(|name| *name == object.name)
+    }
+
+    fn condition(&self, object: ObjectRef) -> Box<dyn Condition> {
+        let value = self.value.clone().unwrap_or_else(|| "True".to_owned());
+        match &self.condition {
+            Some(kind) => Box::new(HasCondition::with_status(object, kind, &value)),
+            None => {
+                let parts = self.field.iter().flat_map(|field| field.split('.'));
+                let pointer = parts.map(|part| format!("/{}", part.replace('~', "~0").replace('/', "~1"))).collect();
+                Box::new(HasValue { object, pointer, value })
+            }
+        }
+    }
+}
+
+pub fn awaited_objects_exist(content: &Parsed<Documents>, waits: &[WaitFor]) -> Result<(), Diagnostic> {
+    match waits.iter().position(|wait| !content.all.iter().any(|document| wait.is_about(&document.reference))) {
+        Some(index) => {
+            Diagnostic::invalid(Path::from("wait_for").index(index), "No object of `content` has this kind and name.")
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn conditions(object: &ObjectRef, body: &Json, waits: &[WaitFor]) -> Vec<Box<dyn Condition>> {
+    let asked: Vec<_> =
+        waits.iter().filter(|wait| wait.is_about(object)).map(|wait| wait.condition(object.clone())).collect();
+    let (is, object) = (|kind| object.is(kind), object.clone());
+    let usual: Box<dyn Condition> = match () {
+        () if !asked.is_empty() || body["spec"]["paused"] == true || body["spec"]["suspend"] == true => return asked,
+        () if is(kinds::DEPLOYMENT) => Box::new(Rollout::new(object, body, SCHEDULING_GRACE)),
+        () if is(kinds::DAEMON_SET) || is(kinds::STATEFUL_SET) => Box::new(Fleet::new(object, body, SCHEDULING_GRACE)),
+        () if is(kinds::JOB) => Box::new(HasCondition::new(object, "Complete")),
+        () if is(kinds::CRD) => Box::new(HasCondition::new(object, "Established")),
+        () if is(kinds::ROUTE) => Box::new(Admitted(object)),
+        () => return asked,
+    };
+    vec![usual]
+}

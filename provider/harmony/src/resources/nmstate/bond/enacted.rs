@@ -1,0 +1,111 @@
+//! Waiting for the nodes. The policy's own conditions can be stale, and call a selector that matches nothing a success.
+
+use super::ENACTMENT;
+use harmony_kubernetes::wait::{Clue, Clues, Condition, Progress, explanation};
+use harmony_kubernetes::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+pub const NO_NODE: &str = "No node matches";
+/// For a handler that is only just starting.
+const HANDLER_GRACE: Duration = Duration::from_secs(60);
+/// The enactments of a deleted policy of the same name stay for a moment.
+const LEFTOVER_GRACE: Duration = Duration::from_secs(3);
+/// The end of a node's error is the whole state of its network.
+const SHOWN: usize = 1500;
+
+/// Every matching node has applied the policy's current generation.
+pub struct Enacted {
+    policy: ObjectRef,
+    pub nodes: String,
+}
+
+pub fn labels(policy: &ObjectRef) -> String {
+    format!("nmstate.io/policy={}", policy.name)
+}
+
+pub fn node_of<'a>(enactment: &'a Json, policy: &Json) -> &'a str {
+    enactment.name().strip_suffix(policy.name()).unwrap_or_default().trim_end_matches('.')
+}
+
+fn holds<'a>(enactment: &'a Json, policy: &Json, kind: &str) -> Option<&'a Json> {
+    let is_current = enactment.count("/status/policyGeneration") == policy.count("/metadata/generation");
+    Some(enactment.condition(kind)).filter(|condition| is_current && condition["status"] == "True")
+}
+
+pub fn has_succeeded(enactment: &Json, policy: &Json) -> bool {
+    holds(enactment, policy, "Available").is_some()
+}
+
+/// Between two tries a node is both failing and progressing.
+pub fn failure(enactment: &Json, policy: &Json) -> Option<String> {
+    let failing = holds(enactment, policy, "Failing").filter(|_| holds(enactment, policy, "Progressing").is_none())?;
+    Some(format!("Node {}: {:.SHOWN$}", node_of(enactment, policy), explanation(failing)))
+}
+
+/// NMState refuses a change until then.
+pub fn is_settled(policy: &Json) -> bool {
+    !matches!(policy.condition("Available").text("/reason"), "" | "ConfigurationProgressing")
+}
+
+impl Enacted {
+    pub fn new(policy: ObjectRef, selector: &Json) -> Self {
+        let labels = selector.as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", value.text("")));
+        Self { policy, nodes: labels.collect::<Vec<_>>().join(",") }
+    }
+}
+
+impl Condition for Enacted {
+    fn subject(&self) -> &ObjectRef {
+        &self.policy
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        let nodes = Clue { objects: kinds::NODE.all(""), labels: self.nodes.clone() };
+        vec![nodes, Clue { objects: ENACTMENT.all(""), labels: labels(&self.policy) }]
+    }
+
+    fn assess(&mut self, policy: Option<&Json>, clues: &Clues) -> Progress {
+        let Some(policy) = policy else { return Progress::failed("Someone deleted it.", Duration::ZERO) };
+        if clues.has_none(kinds::NODE) {
+            return Progress::failed(format!("{NO_NODE} {}.", self.nodes), Duration::ZERO);
+        }
+        let failures: Vec<_> = clues.of(ENACTMENT).filter_map(|enactment| failure(enactment, policy)).collect();
+        if !failures.is_empty() {
+            return Progress::failed(failures.join("\n\n"), LEFTOVER_GRACE);
+        }
+        let (done, pending): (Vec<_>, Vec<_>) =
+            clues.of(ENACTMENT).partition(|enactment| has_succeeded(enactment, policy));
+        let is_done = |node: &&str| done.iter().any(|enactment| node_of(enactment, policy) == *node);
+        let mut waiting: Vec<_> = clues.of(kinds::NODE).map(Object::name).filter(|node| !is_done(node)).collect();
+        waiting.extend(pending.iter().map(|enactment| node_of(enactment, policy)));
+        waiting.sort_unstable();
+        waiting.dedup();
+        match (is_settled(policy), waiting.is_empty() && !done.is_empty()) {
+            (true, true) => Progress::Ready,
+            (true, false) => {
+                let detail =
+                    format!("NMState has finished without these nodes, which are down or run no handler: {waiting:?}.");
+                Progress::failed(format!("{detail} {}", explanation(policy.condition("Available"))), HANDLER_GRACE)
+            }
+            (false, _) => Progress::pending(format!("{} nodes are done. Waiting for: {waiting:?}.", done.len())),
+        }
+    }
+}
+
+/// NMState would accept a change of the policy.
+pub struct Settled(pub ObjectRef);
+
+impl Condition for Settled {
+    fn subject(&self) -> &ObjectRef {
+        &self.0
+    }
+
+    fn assess(&mut self, policy: Option<&Json>, _: &Clues) -> Progress {
+        if policy.is_none_or(is_settled) {
+            Progress::Ready
+        } else {
+            Progress::pending("Its last change is still in progress.")
+        }
+    }
+}

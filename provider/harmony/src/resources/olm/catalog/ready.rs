@@ -1,0 +1,62 @@
+//! Waiting for a catalog.
+
+use harmony_kubernetes::wait::{Clue, Clues, Condition, Examiner, Progress};
+use harmony_kubernetes::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+/// OLM is connected to the catalog's current image.
+pub struct Serving(ObjectRef, Examiner);
+
+impl Serving {
+    pub fn new(catalog: ObjectRef) -> Self {
+        Self(catalog, Examiner::new(Duration::from_secs(120)))
+    }
+}
+
+pub fn is_connected(catalog: &Json) -> bool {
+    catalog.text("/status/connectionState/lastObservedState") == "READY"
+}
+
+impl Condition for Serving {
+    fn subject(&self) -> &ObjectRef {
+        &self.0
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        let ObjectRef { namespace, name, .. } = &self.0;
+        let pods = Clue { objects: kinds::POD.all(namespace), labels: format!("olm.catalogSource={name}") };
+        vec![pods, kinds::EVENT.all(namespace).into()]
+    }
+
+    fn assess(&mut self, catalog: Option<&Json>, clues: &Clues) -> Progress {
+        self.1.note_earlier_failures(clues);
+        let Some(catalog) = catalog else { return Progress::failed("It does not exist.", Duration::from_secs(10)) };
+        if !catalog.text("/status/reason").is_empty() {
+            let detail = format!("{}: {}", catalog.text("/status/reason"), catalog.text("/status/message"));
+            return Progress::failed(detail, Duration::from_secs(60));
+        }
+        // The status has no generation, so only the pods tell whether it is about this image.
+        let image = catalog.text("/spec/image");
+        let has_image = |pod: &&Json| {
+            ["/spec/containers", "/spec/initContainers"]
+                .iter()
+                .any(|containers| !pod.item(containers, "image", image).is_null())
+        };
+        if !clues.is_blind_to(kinds::POD) && !image.is_empty() {
+            let (current, old): (Vec<_>, Vec<_>) =
+                clues.of(kinds::POD).filter(|pod| !pod.is_terminating()).partition(has_image);
+            match self.1.worst(current, clues, false) {
+                Some(Progress::Ready) if old.is_empty() => {}
+                Some(Progress::Ready) | None => {
+                    return Progress::pending("OLM has not moved to a pod with this image yet.");
+                }
+                Some(verdict) => return verdict,
+            }
+        }
+        match catalog.text("/status/connectionState/lastObservedState") {
+            _ if is_connected(catalog) => Progress::Ready,
+            state => Progress::pending(format!("OLM is not connected to it yet. {state}")),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The ephemeral resource `harmony_postgres_credentials`.
+
+use super::failover::{parse_id, role::Role};
+use super::{Names, PORT, ca_certificate, render, service_host};
+use crate::Harmony;
+use crate::lifecycle::{Address, Error};
+use futures::stream::{FuturesUnordered, StreamExt};
+use harmony_kubernetes::{Object, Session};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value as Json;
+use std::time::Duration;
+use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
+
+/// A lost site that has returned says that it is the primary too, so the others get this long to name a later one.
+const RIVAL_PATIENCE: Duration = Duration::from_secs(3);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// How the application signs in to a `harmony_postgres_cluster` or `harmony_postgres_failover`, without putting the
+/// password in plan or state.
+#[derive(Model)]
+pub struct PostgresCredentials {
+    /// The resource's `id`. That is unknown until it exists, which makes the CLI wait for the apply.
+    id: String,
+}
+
+#[derive(Model)]
+pub struct Outputs {
+    /// The application's user.
+    user: String,
+    /// Its password.
+    #[tf(sensitive)]
+    password: String,
+    /// Its database.
+    database: String,
+    /// The host from outside if it is exposed, and otherwise within the cluster. With several sites, the primary's.
+    host: String,
+    /// The port on that host.
+    port: u16,
+    /// The CA to verify the server with, in PEM.
+    ca_certificate: String,
+    /// A libpq URI for that host, with the password.
+    #[tf(sensitive)]
+    uri: String,
+    /// The same for pods in the primary's cluster.
+    #[tf(sensitive)]
+    internal_uri: String,
+}
+
+fn outputs(address: &Address, [cluster, application, authority]: [Json; 3]) -> Option<Outputs> {
+    let text = |key| String::from_utf8(application.secret_data(key)?).ok();
+    let (user, password) = (text("username")?, text("password")?);
+    let database = super::database::Database::import(&cluster)["database"].as_str().unwrap_or("app").to_owned();
+    let uri = |host: &str, port: u16, options: &str| {
+        let [user, password, database] = [&user, &password, &database].map(|part| utf8_percent_encode(part, ESCAPED));
+        format!("postgresql://{user}:{password}@{host}:{port}/{database}?sslmode=verify-full{options}")
+    };
+    let (internal, public) = (service_host(address, "rw"), render::public_address(&cluster));
+    let (host, port) = public.unwrap_or((&internal, PORT));
+    let (uri, internal_uri) =
+        (uri(host, port, if public.is_some() { "&sslnegotiation=direct" } else { "" }), uri(&internal, PORT, ""));
+    Some(Outputs {
+        host: host.to_owned(),
+        port,
+        uri,
+        internal_uri,
+        ca_certificate: ca_certificate(&authority)?,
+        user,
+        password,
+        database,
+    })
+}
+
+/// With its epoch, if this site takes writes.
+async fn read_site(session: Session, address: &Address) -> Result<(Option<u32>, Outputs), Diagnostic> {
+    let names = Names::at(address);
+    let found =
+        tokio::try_join!(session.get(&names.cluster), session.get(&names.application), session.get(&names.authority));
+    let objects = <[_; 3]>::from(found.map_err(Error::from)?).map(Option::unwrap_or_default);
+    let is_primary =
+        objects[0].at("/spec/replica").is_null() || Role::of(&objects[0]).writes(objects[0].text("/spec/replica/self"));
+    let missing = || {
+        let detail = format!("{} or {} does not exist yet.", names.application, names.authority);
+        Diagnostic::error(format!("No credentials for {address} on cluster {:?}", session.cluster_name()), detail)
+            .at("id")
+    };
+    let epoch = (is_primary && !objects[0].is_null()).then(|| Role::of(&objects[0]).epoch);
+    Ok((epoch, outputs(address, objects).ok_or_else(missing)?))
+}
+
+#[async_trait]
+impl DataSource for PostgresCredentials {
+    const NAME: &'static str = "harmony_postgres_credentials";
+    type Provider = Harmony;
+    type Args = Self;
+    type Outputs = Outputs;
+
+    /// The password is the same at every site, so a plan can go on while the primary is out of reach.
+    async fn read(cx: &Context<Harmony>, Self { id }: Self) -> Result<Outputs, Diagnostic> {
+        let (clusters, address) = &parse_id(&id).map_err(|error| error.at("id"))?;
+        let names: Vec<_> =
+            if clusters.is_empty() { vec![None] } else { clusters.iter().map(|name| Some(&**name)).collect() };
+        let read = async |name| read_site(cx.provider.clusters.require(name).await?.reading(&cx.stop), address).await;
+        let mut answers: FuturesUnordered<_> = names.into_iter().map(read).collect();
+        let mut best: Result<(Option<u32>, Outputs), _> = Err(Diagnostic::bug("An id names at least one cluster."));
+        loop {
+            let patience = if matches!(best, Ok((Some(_), _))) { RIVAL_PATIENCE } else { Duration::MAX };
+            let Ok(Some(answer)) = tokio::time::timeout(patience, answers.next()).await else { break };
+            if best.as_ref().ok().is_none_or(|(epoch, _)| answer.as_ref().is_ok_and(|(other, _)| other > epoch)) {
+                best = answer;
+            }
+        }
+        best.map(|(_, outputs)| outputs)
+    }
+}

@@ -1,0 +1,333 @@
+//! Carrying out the decisions: look, decide, act, and look again.
+
+use super::decide::{Action, Awaited, Goal, Refusal, Seen, Site, Step, next_step};
+use super::render::{self, Hosts, Shared};
+use super::role::Role;
+use super::survey::{self, Outpost, PATIENCE};
+use super::watch::{Changed, Demoted};
+use super::{Args, report, secrets};
+use crate::Harmony;
+use crate::lifecycle::converge::Run;
+use crate::lifecycle::layout::Layout;
+use crate::lifecycle::record::Record;
+use crate::lifecycle::stamps::Stamps;
+use crate::lifecycle::{Error, text};
+use crate::resources::postgres::database::advise;
+use crate::resources::postgres::health::{Healthy, ailment};
+use crate::resources::postgres::{Names, render::route_of};
+use futures::future::join_all;
+use harmony_kubernetes::Object;
+use harmony_kubernetes::wait::{Admitted, Condition};
+use serde_json::Value as Json;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use tfplugin::{Context, Diagnostic};
+
+/// How long a site may take to become fit for a switchover, or to stream after an update.
+const GRACE: Duration = Duration::from_secs(45);
+/// For some 25 seconds after a demotion, a site's instance manager acts on nothing. Its promotion would wait that out
+/// while no site takes writes, so the switchover waits before it begins.
+const RECOVERY_SECONDS: i64 = 30;
+/// What an instance says changes no object, so it is asked again this often.
+const TICK: Duration = Duration::from_millis(500);
+
+/// One create or update.
+pub struct Drive<'a> {
+    pub cx: &'a Context<Harmony>,
+    pub args: &'a Args,
+    /// The arguments that were applied last; for a create, the same.
+    pub before: &'a Args,
+    pub goal: Goal<'a>,
+    pub hosts: Hosts,
+    pub records: BTreeMap<String, Record>,
+    /// The wanted sites, and then those that have left the configuration.
+    pub outposts: Vec<Outpost>,
+    /// Whether the objects are those of a create that has not finished.
+    pub unfinished: bool,
+    pub memory: Memory,
+}
+
+/// All that a run knows beyond what it sees. Losing it loses no safety.
+#[derive(Default)]
+pub struct Memory {
+    shared: Option<Shared>,
+    /// By site and epoch.
+    tokens: BTreeMap<(String, u32), Arc<OnceLock<String>>>,
+    /// The sites that have been written. What then still differs is a webhook's doing, and writing again is no use.
+    written: BTreeSet<String>,
+    given_up: BTreeSet<String>,
+    waiting: Option<(usize, Awaited, Instant)>,
+}
+
+pub fn refuse(refusal: &Refusal) -> Diagnostic {
+    let summary = match refusal {
+        Refusal::Unreachable(_) => "A site cannot be reached",
+        Refusal::TwoPrimaries(..) => "There are two primaries",
+        Refusal::Stale { .. } => "The primary has moved outside this configuration",
+        Refusal::NotLost(_) => "A forced failover is not needed",
+        Refusal::MissingPrimary(_) => "The primary is missing",
+        Refusal::IsPrimary(_) => "The primary's data cannot be discarded",
+        Refusal::PromotionFailed(_) | Refusal::NoPrimary(_) => "No site is writable",
+        Refusal::Fenced(_) | Refusal::NoData(_) | Refusal::Ahead { .. } => "That site cannot be the primary",
+    };
+    Diagnostic::error(summary, refusal.to_string()).at("primary")
+}
+
+impl Drive<'_> {
+    fn layout(&self, args: &Args, index: usize, role: &Role, shared: &Shared) -> Option<Layout> {
+        let outpost = &self.outposts[index];
+        Some(render::layout(args, &self.hosts, args.0.site(&outpost.name)?, (role, outpost.cluster()), shared))
+    }
+
+    fn is_lost(&self, name: &str) -> bool {
+        self.args.0.site(name).or(self.before.0.site(name)).is_some_and(|site| site.lost)
+    }
+
+    pub async fn look(&mut self) -> Result<(), Diagnostic> {
+        let address = self.args.1.address();
+        let lost: Vec<_> = self.outposts.iter().map(|outpost| self.is_lost(&outpost.name)).collect();
+        join_all(
+            self.outposts.iter_mut().zip(&lost).map(|(outpost, lost)| outpost.look(&address, lost.then_some(PATIENCE))),
+        )
+        .await;
+        if self.cx.stop.is_cancelled() {
+            return Err(Diagnostic::error("Interrupted", "The next apply goes on from here."));
+        }
+        for (outpost, is_lost) in self.outposts.iter_mut().zip(lost) {
+            if let Some(record) = self.records.get(&outpost.name) {
+                outpost.confirm(record, self.cx.provider.clusters.allow_target_change, is_lost).await?;
+            }
+        }
+        // Between a demotion and the promotion nobody can write, and no decision needs the instances.
+        let is_between = |outpost: &Outpost| Role::of(outpost.cluster()).switching_over && !self.is_lost(&outpost.name);
+        let has_claimant = self.outposts.iter().any(|outpost| Role::of(outpost.cluster()).primary == outpost.name);
+        if has_claimant || !self.outposts.iter().any(is_between) {
+            survey::probe(&mut self.outposts).await;
+        } else {
+            self.outposts.iter_mut().for_each(|outpost| (outpost.instance, outpost.flow) = (None, None));
+        }
+        Ok(())
+    }
+
+    fn site(&self, index: usize) -> Site {
+        let (outpost, memory) = (&self.outposts[index], &self.memory);
+        let wanted = self.args.0.site(&outpost.name);
+        let seen = match outpost.copy() {
+            _ if outpost.session.is_err() => Seen::Unreachable,
+            None => Seen::Absent,
+            Some(mut copy) => {
+                let layout = self.layout(self.args, index, &copy.role, &Shared::default());
+                let is_current = |layout: Layout| report::texts(&layout, &outpost.live) == text::planned(&layout, &[]);
+                copy.configured = memory.written.contains(&outpost.name) || layout.is_none_or(is_current);
+                let kept = memory.tokens.get(&(outpost.name.clone(), copy.role.epoch)).and_then(|token| token.get());
+                copy.demotion_token = copy.demotion_token.or(kept.cloned());
+                Seen::Present(copy)
+            }
+        };
+        Site {
+            name: outpost.name.clone(),
+            lost: self.is_lost(&outpost.name),
+            removed: wanted.is_none(),
+            generation: wanted.map_or(0, |site| site.generation),
+            raised: wanted
+                .zip(self.before.0.site(&outpost.name))
+                .is_some_and(|(new, old)| new.generation > old.generation),
+            given_up: memory.given_up.contains(&outpost.name),
+            seen,
+        }
+    }
+
+    pub async fn run(&mut self) -> Result<(), Diagnostic> {
+        let outcome = self.steps().await;
+        let is_down = self.outposts.iter().any(|outpost| Role::of(outpost.cluster()).switching_over)
+            && !self.outposts.iter().any(|outpost| {
+                outpost.writes() && outpost.copy().is_some_and(|copy| copy.promotion == Default::default())
+            });
+        let note = "No site is writable now. Apply again to finish the switchover, or set `primary` back to undo it.";
+        outcome.map_err(|error| if is_down { error.note(note) } else { error })
+    }
+
+    async fn steps(&mut self) -> Result<(), Diagnostic> {
+        loop {
+            self.look().await?;
+            let sites: Vec<_> = (0..self.outposts.len()).map(|index| self.site(index)).collect();
+            let step = next_step(&self.goal, &sites).map_err(|refusal| {
+                let cause = self.outposts.iter().find(|outpost| refusal == Refusal::Unreachable(outpost.name.clone()));
+                let cause = cause.and_then(|outpost| outpost.session().err());
+                cause
+                    .into_iter()
+                    .fold(refuse(&refusal), |error, cause| error.note(format!("{}. {}", cause.summary, cause.detail)))
+            })?;
+            match step {
+                Step::Done => return Ok(()),
+                Step::Await(index, awaited) => self.wait(index, awaited).await?,
+                Step::Write(index, Action::Demoting, role) => self.demote(index, role).await?,
+                Step::Write(index, action, role) => self.act(index, action, &role).await?,
+                Step::Discard(index) => self.delete(index, false).await?,
+                Step::Remove(index) => self.delete(index, true).await?,
+            }
+        }
+    }
+
+    async fn demote(&mut self, index: usize, role: Role) -> Result<(), Diagnostic> {
+        let (now, target) = (
+            jiff::Timestamp::now().as_second(),
+            self.outposts.iter().find(|outpost| outpost.name == self.goal.primary),
+        );
+        if target.is_some_and(|target| (0..RECOVERY_SECONDS).contains(&(now - Role::of(target.cluster()).demoted_at))) {
+            return self.wait(index, Awaited::Operator).await;
+        }
+        if target.is_some_and(|target| target.flow.is_none()) {
+            self.cx.warn(report::cannot_ask(
+                "The switchover went ahead without proof that the target streams. It still loses no row.",
+            ));
+        }
+        self.act(index, Action::Demoting, &Role { demoted_at: now, ..role }).await
+    }
+
+    async fn act(&mut self, index: usize, action: Action, role: &Role) -> Result<(), Diagnostic> {
+        let name = self.outposts[index].name.clone();
+        tracing::info!("{} {name}", format!("{action:?}").to_lowercase());
+        // Writing it would make it anew, and empty.
+        if self.outposts[index].cluster().is_terminating() && action != Action::Fencing {
+            return self.wait(index, Awaited::Operator).await;
+        }
+        let patience = if self.is_lost(&name) { GRACE } else { Duration::MAX };
+        let write = async {
+            match action {
+                Action::Fencing => self.outposts[index].fence(&self.args.1.address()).await,
+                _ => self.write(index, role, None).await,
+            }
+        };
+        match tokio::time::timeout(patience, write).await {
+            Ok(written) => written?,
+            Err(_) => return self.go_on_without(index),
+        }
+        self.memory.waiting = None;
+        if self.goal.wait
+            && matches!(action, Action::Initialising | Action::Cloning | Action::Configuring)
+            && !self.is_lost(&name)
+        {
+            let address = self.args.1.address();
+            self.watch(
+                index,
+                vec![Box::new(Healthy::new(Names::at(&address).cluster)), Box::new(Admitted(route_of(&address)))],
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// For a lost site whose API server answers, but whose operator does not.
+    fn go_on_without(&mut self, index: usize) -> Result<(), Diagnostic> {
+        let outpost = &mut self.outposts[index];
+        let summary = format!("The operator at the lost site {:?} does not respond", outpost.name);
+        if outpost.instance.as_ref().is_some_and(|instance| instance.written.is_some()) {
+            return Err(Diagnostic::error(
+                summary,
+                "Its PostgreSQL still takes writes, and cannot be fenced. Stop it by hand.",
+            ));
+        }
+        let error = Diagnostic::error(summary, "It counts as unreachable for this apply, and may not be fenced.");
+        (outpost.session, outpost.live) = (Err(error), Default::default());
+        Ok(())
+    }
+
+    /// Writes a site's objects. With an `owner_id`, they are then finished and that owner's.
+    pub async fn write(&mut self, index: usize, role: &Role, owner_id: Option<&str>) -> Result<(), Diagnostic> {
+        let (name, names) = (self.outposts[index].name.clone(), Names::at(&self.args.1.address()));
+        let shared = match &self.memory.shared {
+            Some(shared) => shared.clone(),
+            None => {
+                // The primary's are the ones in force.
+                let mut outposts: Vec<_> = self.outposts.iter().collect();
+                outposts.sort_by_key(|outpost| {
+                    (outpost.name != self.goal.previous || !outpost.writes(), !outpost.writes())
+                });
+                let found: Vec<_> = outposts
+                    .iter()
+                    .map(|outpost| [&names.authority, &names.application].map(|secret| outpost.live.get(secret)))
+                    .collect();
+                self.memory.shared.insert(secrets::shared(&self.args.1.address(), &self.args.1.owner, &found)?).clone()
+            }
+        };
+        let before = self.layout(self.before, index, &Role::of(self.outposts[index].cluster()), &shared);
+        // A site that is leaving has no new arguments.
+        let layout =
+            self.layout(self.args, index, role, &shared).or_else(|| self.layout(self.before, index, role, &shared));
+        let (Some(layout), Some(record)) = (layout, self.records.get(&name)) else {
+            return Err(Diagnostic::bug(format!("Site {name} has no record.")));
+        };
+        let stamps =
+            Stamps { owner_id: record.owner_id.clone(), unfinished: self.unfinished, members: Default::default() };
+        let Outpost { session, live, .. } = &mut self.outposts[index];
+        let session = session.as_ref().map_err(Clone::clone)?;
+        let before = before.as_ref().unwrap_or(&layout);
+        let mut run = Run { session, layout: &layout, before, live, wait: false, steps: &(), warn: &drop };
+        run.converge(vec![(layout.objects.len(), Vec::new())], stamps, owner_id, false)
+            .await
+            .map_err(|error| error.advised(advise))?;
+        self.memory.written.insert(name);
+        Ok(())
+    }
+
+    /// Waits until it is gone with its volumes, which a new Cluster of its name would otherwise adopt.
+    async fn delete(&mut self, index: usize, everything: bool) -> Result<(), Diagnostic> {
+        let address = self.args.1.address();
+        let doomed: Vec<_> =
+            survey::parts(&address).into_iter().rev().take(if everything { usize::MAX } else { 1 }).collect();
+        tracing::info!("deleting the data of {}", self.outposts[index].name);
+        self.memory.written.remove(&self.outposts[index].name);
+        super::operations::delete_objects(&mut self.outposts[index], self.args, &doomed, true).await
+    }
+
+    async fn watch(&self, index: usize, conditions: Vec<Box<dyn Condition>>) -> Result<(), Diagnostic> {
+        self.outposts[index].session()?.wait(conditions).await.map_err(|error| Error::from(error).advised(advise))
+    }
+
+    async fn wait(&mut self, index: usize, awaited: Awaited) -> Result<(), Diagnostic> {
+        let (outpost, reference) = (&self.outposts[index], Names::at(&self.args.1.address()).cluster);
+        let cluster: &Json = outpost.cluster();
+        let since = self
+            .memory
+            .waiting
+            .filter(|(site, what, _)| (*site, *what) == (index, awaited))
+            .map_or_else(Instant::now, |(.., since)| since);
+        self.memory.waiting = Some((index, awaited, since));
+        let why = || {
+            ailment(cluster)
+                .or(report::flow_trouble(outpost))
+                .unwrap_or_else(|| "It does not take writes yet.".to_owned())
+        };
+        match awaited {
+            _ if self.is_lost(&outpost.name) && since.elapsed() >= GRACE => return self.go_on_without(index),
+            Awaited::Token if !self.is_lost(&outpost.name) => {
+                let token =
+                    self.memory.tokens.entry((outpost.name.clone(), Role::of(cluster).epoch)).or_default().clone();
+                self.watch(index, vec![Box::new(Demoted(reference, token))]).await?;
+                tracing::info!("demoted {}", outpost.name);
+                return Ok(());
+            }
+            Awaited::Health | Awaited::Streaming if ailment(cluster).is_some() && self.goal.creating => {
+                return self.watch(index, vec![Box::new(Healthy::new(reference))]).await;
+            }
+            Awaited::Fitness | Awaited::Streaming if since.elapsed() >= GRACE => {
+                if awaited == Awaited::Streaming && !self.goal.creating {
+                    self.memory.given_up.insert(outpost.name.clone());
+                    return Ok(());
+                }
+                let detail = format!(
+                    "{}\n\nThe primary has not moved. Mend the site or, if it is gone for good, mark it `lost`.",
+                    why()
+                );
+                return Err(Diagnostic::error(format!("Site {:?} is not healthy and streaming", outpost.name), detail)
+                    .at("primary"));
+            }
+            _ => {}
+        }
+        let changed = Changed(reference, cluster.text("/metadata/resourceVersion").to_owned());
+        let outcome = tokio::time::timeout(TICK, self.watch(index, vec![Box::new(changed)])).await.unwrap_or(Ok(()));
+        outcome.map_err(|error| error.note(format!("Site {:?}: {}", outpost.name, why())))
+    }
+}

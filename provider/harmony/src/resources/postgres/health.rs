@@ -1,0 +1,106 @@
+//! When a Cluster is ready. Its status has no generation, and its `Ready` condition only mirrors the phase.
+
+use harmony_kubernetes::wait::{Cause, Clue, Clues, Condition, Examiner, Progress, Report};
+use harmony_kubernetes::{Object, ObjectRef, kinds};
+use serde_json::Value as Json;
+use std::time::{Duration, Instant};
+
+const HEALTHY: &str = "Cluster in healthy state";
+pub const UNRECOVERABLE: &str = "Cluster is unrecoverable and needs manual intervention";
+const NEEDS_A_PERSON: [&str; 4] = [
+    UNRECOVERABLE,
+    "Invalid cluster definition",
+    "Waiting for user action",
+    "Cluster has incomplete or invalid image catalog",
+];
+/// How long after a change a status may still be about the time before it.
+const SETTLING: Duration = Duration::from_secs(3);
+const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
+
+/// Why the status is not that of a healthy Cluster; `None` if it is.
+pub fn ailment(cluster: &Json) -> Option<String> {
+    let (phase, ready, wanted) =
+        (cluster.text("/status/phase"), cluster.count("/status/readyInstances"), cluster.count("/spec/instances"));
+    let image = cluster.text("/status/pgDataImageInfo/image");
+    let is_steady = cluster.at("/status/currentPrimary") == cluster.at("/status/targetPrimary");
+    match phase {
+        "" => Some(
+            "The operator has not taken it up. Is CloudNativePG running, and does it watch this namespace?".to_owned(),
+        ),
+        HEALTHY if ready == wanted && is_steady && (image.is_empty() || image == cluster.text("/spec/imageName")) => {
+            None
+        }
+        _ => Some(
+            format!("{phase}, with {ready} of {wanted} instances ready. {}", cluster.text("/status/phaseReason"))
+                .trim_end()
+                .to_owned(),
+        ),
+    }
+}
+
+/// The Cluster is healthy, and all its instances run its image.
+pub struct Healthy {
+    cluster: ObjectRef,
+    examiner: Examiner,
+    /// When we first saw it, and whether we have seen it at work since.
+    watched: Option<(Instant, bool)>,
+}
+
+impl Healthy {
+    pub fn new(cluster: ObjectRef) -> Self {
+        Self { cluster, examiner: Examiner::new(SCHEDULING_GRACE), watched: None }
+    }
+}
+
+impl Condition for Healthy {
+    fn subject(&self) -> &ObjectRef {
+        &self.cluster
+    }
+
+    fn clues(&self) -> Vec<Clue> {
+        let own = format!("cnpg.io/cluster={}", self.cluster.name);
+        let sources = [(kinds::POD, &*own), (kinds::CLAIM, &own), (kinds::EVENT, "")];
+        sources.map(|(kind, labels)| Clue { objects: kind.all(&self.cluster.namespace), labels: labels.into() }).into()
+    }
+
+    fn assess(&mut self, cluster: Option<&Json>, clues: &Clues) -> Progress {
+        self.examiner.note_earlier_failures(clues);
+        let stuck = |detail: String, grace| Progress::Stuck(Report::new(Cause::Pending, detail), grace);
+        let Some(cluster) = cluster else { return stuck("Someone deleted it.".to_owned(), Duration::ZERO) };
+        let pods =
+            || clues.of(kinds::POD).filter(|pod| !pod.is_terminating() && pod.at("/status/phase") != "Succeeded");
+        let is_old = |pod: &&Json| {
+            pod.label("cnpg.io/podRole") == "instance"
+                && pod.at("/spec/containers/0/image") != cluster.at("/spec/imageName")
+        };
+        let ailment = ailment(cluster)
+            .or_else(|| pods().find(is_old).map(|pod| format!("Pod {} still runs the old image.", pod.name())));
+        let (since, was_busy) = self.watched.get_or_insert((Instant::now(), false));
+        *was_busy |= ailment.is_some();
+        let Some(ailment) = ailment else {
+            let is_current = *was_busy || since.elapsed() >= SETTLING;
+            return if is_current {
+                Progress::Ready
+            } else {
+                Progress::pending("It is healthy, but may not have seen the change yet.")
+            };
+        };
+        if NEEDS_A_PERSON.contains(&cluster.text("/status/phase")) {
+            return stuck(ailment, 2 * SETTLING);
+        }
+        // An instance exits and starts again in its ordinary work, so only what keeps one from running at all is hopeless.
+        let is_hopeless =
+            |cause| matches!(cause, Cause::Unschedulable | Cause::Volume | Cause::ImagePull | Cause::OutOfMemory);
+        let verdicts = pods().map(|pod| self.examiner.examine(pod, clues, false));
+        let mut verdicts: Vec<_> = verdicts.filter(|verdict| *verdict != Progress::Ready).collect();
+        verdicts.sort_by_key(|verdict| !matches!(verdict, Progress::Stuck(report, _) if is_hopeless(report.cause)));
+        match verdicts.into_iter().next() {
+            Some(Progress::Stuck(report, grace)) if is_hopeless(report.cause) => Progress::Stuck(report, grace),
+            Some(Progress::Stuck(mut report, _) | Progress::Waiting(mut report)) => {
+                report.detail = format!("{ailment}\n{}", report.detail);
+                Progress::Waiting(report)
+            }
+            _ => Progress::pending(ailment),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Whether a model fits its GPUs under vLLM.
+
+pub mod budget;
+pub mod hub;
+pub mod lookups;
+pub mod shape;

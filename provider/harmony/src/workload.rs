@@ -1,0 +1,28 @@
+//! Parts for any resource that runs pods: their arguments, the JSON that they become, and the way back.
+
+pub mod certificate;
+pub mod exposure;
+pub mod pod;
+pub mod rbac;
+
+use crate::lifecycle::Facts;
+use serde_json::Value as Json;
+
+/// Served where OKD's security context constraints are. The cluster then assigns each pod's UID.
+pub const SCC_GROUP: &str = "security.openshift.io";
+
+/// Whether the cluster assigns the UID of a pod in this namespace, and so refuses one that we pick.
+pub fn assigns_user(facts: &Facts, namespace: &str) -> bool {
+    let exempt = ["default", "kube-system", "kube-public", "openshift", "openshift-infra", "openshift-node"];
+    facts.contains_key(SCC_GROUP) && !exempt.contains(&namespace)
+}
+
+/// Sets a field of a desired object, unless the value is null or empty: the field is then left to others.
+pub fn put(object: &mut Json, field: &str, value: impl serde::Serialize) {
+    match serde_json::to_value(value).unwrap_or_default() {
+        Json::Null => {}
+        Json::Array(elements) if elements.is_empty() => {}
+        Json::Object(members) if members.is_empty() => {}
+        value => object[field] = value,
+    }
+}
