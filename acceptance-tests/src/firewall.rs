@@ -1,0 +1,407 @@
+//! A stand-in for an OPNsense firewall: its API over TLS with the real one's faults, a real HAProxy and a real dnsmasq.
+//!
+//! It needs no root and stays on loopback. `docs/guides/testing.md` says how closely it follows the real API.
+
+mod api;
+mod client;
+mod config_xml;
+mod confine;
+mod dhcp;
+mod dnsmasq;
+mod dnsmasq_conf;
+mod front;
+mod haproxy;
+mod haproxy_conf;
+mod json;
+mod model;
+mod network;
+mod options;
+mod schema;
+mod settings;
+mod validation;
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
+
+use self::api::{Caller, Machine, Request};
+pub use self::client::{Client, Reply, Target};
+pub use self::dhcp::{DhcpClient, Offer};
+pub use self::front::{Call, Fault};
+use self::front::{Front, Planted};
+pub use self::json::Json;
+pub use self::model::Item;
+use self::model::Model;
+pub use self::options::{Options, Privilege, Quirks, Release, Service, Spelling};
+use crate::https::{Certificates, Server};
+use crate::process::Scratch;
+use crate::{lock, random_hex, text};
+
+/// An API key.
+#[derive(Clone, Debug, Default)]
+pub struct Key {
+    /// The user name of HTTP Basic.
+    pub key: String,
+    /// The password.
+    pub secret: String,
+}
+
+/// What the calls over TLS have cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    /// Requests.
+    pub calls: usize,
+    /// Rewrites of `config.xml`.
+    pub saves: usize,
+    /// Requests to reconfigure a service.
+    pub reloads: usize,
+}
+
+/// A firewall that runs until it is dropped.
+pub struct Firewall {
+    server: Server,
+    front: Arc<Front>,
+    options: Options,
+    admin: Key,
+    /// The authority as PEM, and the SHA-256 of the certificate that is served.
+    trust: Mutex<(String, String)>,
+    _scratch: Scratch,
+}
+
+impl Firewall {
+    /// The newest release in its factory configuration: HAProxy is disabled and empty, and dnsmasq runs.
+    pub fn start() -> Result<Self> {
+        Self::start_with(Options::default())
+    }
+
+    /// Another firewall in its factory configuration.
+    pub fn start_with(options: Options) -> Result<Self> {
+        let (scratch, release) = (Scratch::new()?, options.release);
+        let (certificates, pin) = certificates(options)?;
+        let mut machine = Machine {
+            release,
+            models: [Model::new(Service::Haproxy, release)?, Model::new(Service::Dnsmasq, release)?],
+            users: HashMap::new(),
+            quirks: Quirks::default(),
+            network: network::Network::claim()?,
+            haproxy: haproxy::Haproxy::new(scratch.path(), &certificates.authority)?,
+            dnsmasq: dnsmasq::Dnsmasq::new(scratch.path()),
+            config_xml: None,
+            reloaded: [None; 2],
+        };
+        machine.reconfigure(Service::Dnsmasq)?;
+        let log = || std::fs::read_to_string(scratch.path().join("dnsmasq.log")).unwrap_or_default();
+        ensure!(machine.running(Service::Dnsmasq), "dnsmasq does not start: {}", log());
+        let front = Arc::new(Front { machine: machine.into(), log: Mutex::default(), release: Default::default() });
+        let serving = front.clone();
+        let server = Server::start(&certificates, move |request| serving.clone().serve(request))?;
+        let trust = Mutex::new((certificates.authority, pin));
+        let mut firewall = Self { server, front, options, admin: Key::default(), trust, _scratch: scratch };
+        firewall.admin =
+            firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::Backup, Privilege::Firmware])?;
+        Ok(firewall)
+    }
+
+    fn machine(&self) -> MutexGuard<'_, Machine> {
+        lock(&self.front.machine)
+    }
+
+    /// The API's address.
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    /// A key with every privilege.
+    pub fn admin(&self) -> Key {
+        self.admin.clone()
+    }
+
+    /// A new key. Like a real one, it holds characters that a URL would have to escape.
+    pub fn key(&self, privileges: &[Privilege]) -> Result<Key> {
+        let (key, secret) = (format!("{}+/k", random_hex(16)?), format!("{}+/s", random_hex(16)?));
+        self.machine().users.insert(format!("{key}:{secret}"), privileges.to_vec());
+        Ok(Key { key, secret })
+    }
+
+    /// The certificate's SHA-256, in lowercase hexadecimal.
+    pub fn certificate_sha256(&self) -> String {
+        lock(&self.trust).1.clone()
+    }
+
+    /// As PEM: the authority, or the self-signed certificate itself.
+    pub fn ca_certificate(&self) -> String {
+        lock(&self.trust).0.clone()
+    }
+
+    /// Serves a new certificate at the same URL.
+    pub fn renew_certificate(&self) -> Result<()> {
+        let (certificates, pin) = certificates(self.options)?;
+        self.server.present(&certificates)?;
+        *lock(&self.trust) = (certificates.authority, pin);
+        Ok(())
+    }
+
+    /// A client over TLS, with the key that has every privilege.
+    pub fn client(&self) -> Client {
+        Client { url: self.url(), certificate_sha256: self.certificate_sha256(), key: Some(self.admin()) }
+    }
+
+    /// The provider's `HARMONY_OPNSENSE_*` variables.
+    pub fn env(&self) -> Vec<(&'static str, String)> {
+        self.client().env()
+    }
+
+    /// The provider's `opnsense` block, with `extra` inside it.
+    pub fn block(&self, extra: &str) -> String {
+        self.client().block(extra)
+    }
+}
+
+/// The network.
+impl Firewall {
+    /// An address in this firewall's own `127.x.y.0/24`. Wildcard binds listen on the first.
+    pub fn address(&self, host: u8) -> Ipv4Addr {
+        self.machine().network.address(host)
+    }
+
+    /// The port that really serves a configured one: those below 1024 are moved up by 20000.
+    pub fn port(&self, port: u16) -> u16 {
+        network::real_port(port)
+    }
+
+    /// Where to reach a frontend, or to listen as a node.
+    pub fn socket(&self, host: u8, port: u16) -> SocketAddr {
+        (self.address(host), self.port(port)).into()
+    }
+
+    /// Lets HAProxy resolve a host name. No other name resolves, except `localhost`.
+    pub fn resolve(&self, name: &str, address: Ipv4Addr) {
+        self.machine().network.names.insert(name.to_owned(), address);
+    }
+
+    /// The A records that the real dnsmasq has for a name.
+    pub fn lookup(&self, name: &str) -> Result<Vec<Ipv4Addr>> {
+        self.machine().dnsmasq.lookup(name)
+    }
+
+    /// What a real dnsmasq offers on the LAN, `192.168.1.1/24`. A [`Skip`](crate::Skip) where namespaces are not allowed.
+    pub fn dhcp(&self, client: &DhcpClient) -> Result<Option<Offer>> {
+        if !self.running(Service::Dnsmasq) {
+            return Ok(None);
+        }
+        let config = self.machine().dnsmasq.live_without(&["port=", "addn-hosts="]);
+        dhcp::ask(&config, client)
+    }
+}
+
+/// The calls over TLS, and their faults.
+impl Firewall {
+    /// Those that have been handled, in order.
+    pub fn calls(&self) -> Vec<Call> {
+        lock(&self.front.log).calls.clone()
+    }
+
+    /// What they have cost.
+    pub fn counts(&self) -> Counts {
+        let calls = &lock(&self.front.log).calls;
+        let reloads = calls.iter().filter(|call| call.method == "POST" && call.path.ends_with("/reconfigure")).count();
+        Counts { calls: calls.len(), saves: calls.iter().filter(|call| call.saved).count(), reloads }
+    }
+
+    /// Empties the log.
+    pub fn reset_counts(&self) {
+        lock(&self.front.log).calls.clear();
+    }
+
+    /// Spoils the `nth` call from now; 1 is the next.
+    pub fn fault_at(&self, nth: usize, fault: Fault) {
+        self.fault_on("", nth, fault);
+    }
+
+    /// Spoils the `nth` call from now whose path contains `path_part`.
+    pub fn fault_on(&self, path_part: &str, nth: usize, fault: Fault) {
+        lock(&self.front.log).planted.push(Planted { path_part: path_part.to_owned(), remaining: nth.max(1), fault });
+    }
+
+    /// Lets `plot` judge every call, in place of any other faults.
+    pub(crate) fn follow(&self, plot: Option<crate::ordeal::Plot>) {
+        self.clear_faults();
+        lock(&self.front.log).plot = plot;
+    }
+
+    /// How many have struck since they were last cleared. A call that hangs counts once its work is done.
+    pub fn faults_fired(&self) -> usize {
+        lock(&self.front.log).fired
+    }
+
+    /// Removes those that have not struck, and closes the connections that hang.
+    pub fn clear_faults(&self) {
+        let mut log = lock(&self.front.log);
+        (log.planted, log.fired) = (Vec::new(), 0);
+        self.front.release.notify_waiters();
+    }
+
+    /// Changes the quirks.
+    pub fn quirks(&self, change: impl FnOnce(&mut Quirks)) {
+        change(&mut self.machine().quirks);
+    }
+
+    /// Replaces the answer of `core/backup/download/this`.
+    pub fn serve_config_xml(&self, xml: &str) {
+        self.machine().config_xml = Some(xml.to_owned());
+    }
+}
+
+/// Work by hand: the same API without TLS, keys, faults or the log. Paths are below `/api/`.
+impl Firewall {
+    fn by_hand(&self, path: &str, post: bool, body: Value) -> Result<Value> {
+        let (route, query) = path.split_once('?').unwrap_or((path, ""));
+        let (path, query, body) = (route.to_owned(), query.to_owned(), serde_json::from_value(body)?);
+        let request = Request { caller: Caller::Hand, post, path, query, body, empty_json: false };
+        let answer = api::answer(&self.front.machine, &request)?;
+        client::accepted(route, answer.status, serde_json::to_value(answer.body)?)
+    }
+
+    /// Reads.
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.by_hand(path, false, Value::Null)
+    }
+
+    /// Posts, and fails if that is refused.
+    pub fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.by_hand(path, true, body)
+    }
+
+    /// Saves a new item of a kind such as `server` or `host`, and gives its uuid.
+    pub fn add(&self, service: Service, kind: &str, fields: Value) -> Result<String> {
+        let answer = self.post(&format!("{}/settings/add_{kind}", service.name()), json!({ kind: fields }))?;
+        Ok(text(&answer["uuid"]).to_owned())
+    }
+
+    /// Saves changes to an item.
+    pub fn set(&self, service: Service, kind: &str, uuid: &str, fields: Value) -> Result<()> {
+        self.post(&format!("{}/settings/set_{kind}/{uuid}", service.name()), json!({ kind: fields })).map(drop)
+    }
+
+    /// Deletes an item, which must exist.
+    pub fn delete(&self, service: Service, kind: &str, uuid: &str) -> Result<()> {
+        let answer = self.post(&format!("{}/settings/del_{kind}/{uuid}", service.name()), json!({}))?;
+        ensure!(answer["result"] == "deleted", "there is no {kind} {uuid}");
+        Ok(())
+    }
+
+    /// Saves a part of the whole model.
+    pub fn configure(&self, service: Service, settings: Value) -> Result<()> {
+        self.post(&format!("{}/settings/set", service.name()), json!({ service.name(): settings })).map(drop)
+    }
+
+    /// Presses Apply.
+    pub fn activate(&self, service: Service) -> Result<()> {
+        self.machine().reconfigure(service)
+    }
+
+    /// Stops a service, and leaves it enabled.
+    pub fn stop(&self, service: Service) -> Result<()> {
+        self.machine().stop(service);
+        Ok(())
+    }
+}
+
+/// Looking inside.
+impl Firewall {
+    /// The saved items of a kind, in their order.
+    pub fn items(&self, service: Service, kind: &str) -> Vec<Item> {
+        self.machine().model(service).items(kind).to_vec()
+    }
+
+    /// A saved setting, such as `general.gracefulStop`.
+    pub fn setting(&self, service: Service, path: &str) -> String {
+        self.machine().model(service).settings.get(path).to_owned()
+    }
+
+    /// All that is saved: by service, its `settings` and a list for each kind.
+    pub fn snapshot(&self) -> Value {
+        let mut snapshot = json!({});
+        for model in &self.machine().models {
+            let part = &mut snapshot[model.service.name()];
+            part["settings"] = json!(model.settings.fields);
+            for kind in &model.schema.kinds {
+                let items = model.items(kind.name).iter();
+                part[kind.name] = items.map(|item| json!({ "uuid": item.uuid, "fields": item.fields })).collect();
+            }
+        }
+        snapshot
+    }
+
+    /// Whether the real process runs.
+    pub fn running(&self, service: Service) -> bool {
+        self.machine().running(service)
+    }
+
+    /// The live configuration file, with the firewall's own paths and ports; empty if there is none.
+    pub fn live_config(&self, service: Service) -> String {
+        match service {
+            Service::Haproxy => self.machine().haproxy.live(),
+            Service::Dnsmasq => self.machine().dnsmasq.live.clone(),
+        }
+    }
+
+    /// Whether pressing Apply would change HAProxy's live file. It never would while HAProxy is disabled.
+    pub fn pending(&self) -> bool {
+        let machine = self.machine();
+        let model = machine.model(Service::Haproxy);
+        model.enabled() && haproxy_conf::render(model) != machine.haproxy.live()
+    }
+
+    /// What the real HAProxy thinks of each `backend/server`: `UP`, `DOWN`, `DRAIN`, `no check` and so on.
+    pub fn server_states(&self) -> Result<BTreeMap<String, String>> {
+        self.machine().haproxy.server_states()
+    }
+}
+
+impl Drop for Firewall {
+    /// The server's tasks may hold the machine a little longer than its folder lasts.
+    fn drop(&mut self) {
+        let mut machine = self.machine();
+        machine.stop(Service::Haproxy);
+        machine.stop(Service::Dnsmasq);
+    }
+}
+
+/// New certificates, and the SHA-256 of the one that is served.
+fn certificates(options: Options) -> Result<(Certificates, String)> {
+    let mut params = CertificateParams::new(["fw.test".into()])?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, if options.ca_signed { "an authority" } else { "fw.test" });
+    let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+    let (certificate, key, pin) = if options.ca_signed {
+        let key = KeyPair::generate()?;
+        let leaf = CertificateParams::new(["fw.test".into(), "127.0.0.1".into()])?.signed_by(&key, &issuer)?;
+        (leaf.pem(), key.serialize_pem(), sha256(leaf.der()))
+    } else {
+        (issuer.pem(), issuer.key().serialize_pem(), sha256(issuer.der()))
+    };
+    Ok((Certificates { authority: issuer.pem(), certificate, key }, pin))
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(digest(&SHA256, bytes))
+}
+
+/// Like `eventually`, for what takes milliseconds and happens in every scenario.
+fn soon<T>(what: &str, mut seen: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(found) = seen()? {
+            return Ok(found);
+        }
+        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,26 @@
+//! The harness of the acceptance tests: real CLIs, real control planes, and stand-ins for the rest.
+//!
+//! It shares no code with the provider, so one wrong belief cannot pass on both sides. `docs/guides/testing.md` shows
+//! how to add a scenario.
+
+pub mod firewall;
+pub mod https;
+pub mod hub;
+pub mod kubectl;
+pub mod lifecycle;
+pub mod node;
+pub mod ordeal;
+pub mod process;
+pub mod providers;
+pub mod proxy;
+pub mod released;
+mod run;
+mod runner;
+pub mod sandbox;
+mod support;
+mod workspace;
+
+pub use run::{Diagnostic, Run, Running};
+pub use runner::{Context, Scenario, Skip, run_scenarios, upstream_file};
+pub use support::{Lazy, Task, block_on, eventually, items, lock, random_hex, text};
+pub use workspace::{Cli, Plan, Workspace, block, quoted};

@@ -1,0 +1,135 @@
+//! A proxy in front of an API server that records requests and injects faults.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, Response};
+use kube::client::Body;
+use serde_json::json;
+
+use crate::https::{Certificates, Server, respond};
+use crate::kubectl::Kubectl;
+use crate::lock;
+use crate::sandbox::Access;
+
+/// A request that the proxy saw.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    /// `GET`, `PATCH` and so on.
+    pub method: String,
+    /// Without the query.
+    pub path: String,
+    /// Empty if there was none.
+    pub query: String,
+}
+
+impl Seen {
+    /// Whether it needs more than read permission, as a dry run also does.
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+    }
+
+    /// Whether it opens a watch.
+    pub fn is_watch(&self) -> bool {
+        self.query.contains("watch=true")
+    }
+}
+
+/// What the client gets in place of the API server's answer.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// A Kubernetes `Status` with this code and reason.
+    Status(u16, &'static str),
+    /// An HTML page with this code, as from a load balancer.
+    Html(u16),
+    /// The connection is dropped before the request is passed on.
+    Reset,
+    /// The request takes effect, and then the connection is dropped.
+    LostAnswer,
+    /// No answer, ever.
+    Hang,
+    /// The request takes effect, and is never answered.
+    HangAfter,
+}
+
+type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
+
+#[derive(Default)]
+struct State {
+    seen: Vec<Seen>,
+    rule: Option<Rule>,
+}
+
+/// Passes requests on until dropped.
+pub struct Proxy {
+    /// Reaches the cluster through the proxy, as the same user.
+    pub access: Access,
+    state: Arc<Mutex<State>>,
+    _server: Server,
+}
+
+impl Proxy {
+    /// Starts a proxy to `upstream`. It passes on the client's token and adds none.
+    pub fn start(upstream: &Access) -> Result<Self> {
+        let client = Access { token: None, ..upstream.clone() }.kubectl()?;
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        let certificates = Certificates::new()?;
+        let server = Server::start(&certificates, move |request| {
+            let (method, uri) = (request.method().to_string(), request.uri());
+            let seen = Seen { method, path: uri.path().to_owned(), query: uri.query().unwrap_or_default().to_owned() };
+            let mut state = lock(&shared);
+            let fault = state.rule.as_mut().and_then(|rule| rule(&seen));
+            state.seen.push(seen);
+            answer(client.clone(), request, fault)
+        })?;
+        let access = Access { server: server.url(), authority: certificates.authority, ..upstream.clone() };
+        Ok(Self { access, state, _server: server })
+    }
+
+    /// From now on, asks `rule` what to do with each request.
+    pub fn inject(&self, rule: impl FnMut(&Seen) -> Option<Fault> + Send + 'static) {
+        lock(&self.state).rule = Some(Box::new(rule));
+    }
+
+    /// Stops injecting faults.
+    pub fn heal(&self) {
+        lock(&self.state).rule = None;
+    }
+
+    /// The requests since the last call.
+    pub fn take(&self) -> Vec<Seen> {
+        std::mem::take(&mut lock(&self.state).seen)
+    }
+
+    /// The writes among [`Self::take`].
+    pub fn take_writes(&self) -> Vec<Seen> {
+        self.take().into_iter().filter(Seen::is_write).collect()
+    }
+}
+
+async fn answer(upstream: Kubectl, request: Request<Bytes>, fault: Option<Fault>) -> Option<Response<Body>> {
+    let forward = upstream.0.send(request.map(Body::from));
+    match fault {
+        None => forward.await.ok(),
+        Some(Fault::Status(code, reason)) => {
+            let status = json!({
+                "apiVersion": "v1", "kind": "Status", "status": "Failure",
+                "code": code, "reason": reason, "message": format!("injected {reason}"),
+            });
+            Some(respond(code, "application/json", status.to_string()))
+        }
+        Some(Fault::Html(code)) => Some(respond(code, "text/html", format!("<html><h1>Error {code}</h1></html>"))),
+        Some(Fault::Reset) => None,
+        Some(Fault::LostAnswer) => {
+            let _ = forward.await;
+            None
+        }
+        Some(Fault::HangAfter) => {
+            let _ = forward.await;
+            std::future::pending().await
+        }
+        Some(Fault::Hang) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,114 @@
+//! Plays OKD's ingress and monitoring operators, late. Their pods are the real controllers' and the kubelet stand-in's.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::APPS_DOMAIN;
+use super::crds::{self, Crd};
+use super::stand_in::{StandIn, owned_by, workload};
+use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, uid_of};
+use crate::text;
+
+const DELAY: Duration = Duration::from_millis(800);
+const PLATFORM: &str = "openshift-monitoring";
+const USER: &str = "openshift-user-workload-monitoring";
+
+const CRDS: &[Crd] = &[
+    Crd::global("config.openshift.io", "Proxy", "proxies"),
+    Crd::namespaced("operator.openshift.io", "IngressController", "ingresscontrollers"),
+    Crd::namespaced("monitoring.coreos.com", "ServiceMonitor", "servicemonitors"),
+];
+
+pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
+    crds::install(kubectl, CRDS)?;
+    let namespaces = ["openshift-config", "openshift-ingress", "openshift-ingress-operator", PLATFORM, USER];
+    namespaces.into_iter().try_for_each(|name| kubectl.namespace(name))?;
+    let spec = json!({ "trustedCA": { "name": "" } });
+    kubectl.create(&json!({ "apiVersion": "config.openshift.io/v1", "kind": "Proxy", "metadata": { "name": "cluster" }, "spec": spec }))?;
+    kubectl.apply(&json!({
+        "apiVersion": "operator.openshift.io/v1", "kind": "IngressController",
+        "metadata": { "namespace": "openshift-ingress-operator", "name": "default" },
+        "spec": { "replicas": 1 }, "status": { "domain": APPS_DOMAIN, "availableReplicas": 1, "selector": "app=router-default" },
+    }))?;
+    Ok([ingress(kubectl.clone()), ingress_to_route(kubectl.clone()), monitoring(kubectl.clone())])
+}
+
+fn ingress(kubectl: Kubectl) -> StandIn {
+    StandIn::start(kubectl.watch(kind::INGRESS_CONTROLLER), move |controller, memory, _| {
+        let secret = controller["spec"]["defaultCertificate"]["name"].clone();
+        if memory.age_of(&secret) > DELAY && memory.status != json!([secret]) {
+            let source = json!({ "secretName": secret.as_str().unwrap_or("router-certs-default"), "optional": secret.is_null() });
+            let pod = json!({ "volumes": [{ "name": "default-certificate", "secret": source }] });
+            kubectl.apply(&workload("Deployment", "openshift-ingress", "router-default", pod))?;
+            memory.status = json!([secret]);
+        }
+        Ok(())
+    })
+}
+
+/// An Ingress gets no Route, and no word of why, while its Secret is missing or if its path must match exactly.
+fn ingress_to_route(kubectl: Kubectl) -> StandIn {
+    let secrets = kubectl.watch(kind::SECRET);
+    StandIn::start(kubectl.watch(kind::INGRESS), move |ingress, memory, _| {
+        let (namespace, spec) = (namespace_of(ingress), &ingress["spec"]);
+        let (rule, tls) = (&spec["rules"][0], &spec["tls"][0]);
+        let (path, secret) = (&rule["http"]["paths"][0], tls["secretName"].as_str());
+        let has_certificate = secret.map_or(tls["hosts"].is_null(), |name| secrets.get(namespace, name).is_some());
+        let is_ours = spec["ingressClassName"].as_str().is_none_or(|class| class.starts_with("openshift-"));
+        if memory.age_of(spec) < DELAY
+            || memory.status == *spec
+            || !is_ours
+            || !has_certificate
+            || path["pathType"] == "Exact"
+        {
+            return Ok(());
+        }
+        kubectl.apply(&json!({
+            "apiVersion": "route.openshift.io/v1", "kind": "Route",
+            "metadata": { "namespace": namespace, "name": format!("{}-{:.5}", name_of(ingress), uid_of(ingress)), "ownerReferences": owned_by(ingress) },
+            "spec": { "host": rule["host"], "path": path["path"], "to": { "kind": "Service", "name": path["backend"]["service"]["name"] } },
+        }))?;
+        memory.status = spec.clone();
+        Ok(())
+    })
+}
+
+/// `None` for a text that the operator refuses, as it does any unknown key.
+fn config(maps: &Watched, namespace: &str, name: &str, known: &[&str]) -> Option<Value> {
+    let map = maps.get(namespace, name).unwrap_or_default();
+    let config: Value = serde_saphyr::from_multiple(text(&map["data"]["config.yaml"])).ok()?.pop().unwrap_or_default();
+    config.as_object().into_iter().flatten().all(|(key, _)| known.contains(&key.as_str())).then_some(config)
+}
+
+fn monitoring(kubectl: Kubectl) -> StandIn {
+    StandIn::start(kubectl.watch(kind::CONFIG_MAP), move |map, memory, maps| {
+        // Every namespace has this one, so it gives the loop something to turn on.
+        if (namespace_of(map), name_of(map)) != (PLATFORM, "kube-root-ca.crt") {
+            return Ok(());
+        }
+        let platform = config(
+            maps,
+            PLATFORM,
+            "cluster-monitoring-config",
+            &["enableUserWorkload", "alertmanagerMain", "prometheusK8s"],
+        );
+        let user = config(maps, USER, "user-workload-monitoring-config", &["alertmanager", "prometheus"]);
+        let Some((platform, user)) = platform.zip(user) else { return Ok(()) };
+        let is_on = platform["enableUserWorkload"] == true;
+        let wanted = json!({ "prometheus": is_on, "alertmanager": is_on && user["alertmanager"]["enabled"] == true });
+        if memory.age_of(&wanted) < DELAY || memory.status == wanted {
+            return Ok(());
+        }
+        for server in ["prometheus", "alertmanager"] {
+            let name = format!("{server}-user-workload");
+            match wanted[server] == true {
+                true => drop(kubectl.apply(&workload("StatefulSet", USER, &name, json!({})))?),
+                false => kubectl.delete(kind::STATEFUL_SET, USER, &name)?,
+            }
+        }
+        memory.status = wanted;
+        Ok(())
+    })
+}
