@@ -1,0 +1,60 @@
+//! The two nodes that the scenarios share, each started when it is first needed.
+
+use std::fs;
+use std::path::Path;
+
+use acceptance_tests::node::{BUSYBOX, Node};
+use acceptance_tests::{Lazy, upstream_file};
+use anyhow::{Result, ensure};
+
+use crate::scenario::retry;
+
+pub const IMAGE: &str = "localhost/vllm:1";
+pub const NEWER_IMAGE: &str = "localhost/vllm:2";
+/// The user and volume group that `okd.yaml` assigns.
+pub const OKD_USER: &str = "1000680000";
+pub const PLAIN_GPUS: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub enum Cluster {
+    /// Plain Kubernetes with a GPU for every scenario.
+    Plain,
+    /// Routes, assigned users, and a single GPU, which only the rollout scenario may ask for.
+    Okd,
+}
+
+#[derive(Default)]
+pub struct Clusters([Lazy<Node>; 2]);
+
+impl Clusters {
+    pub fn node(&self, cluster: Cluster) -> Result<&Node> {
+        self.0[cluster as usize].get(|| start(cluster))
+    }
+}
+
+fn start(cluster: Cluster) -> Result<Node> {
+    let node = Node::start()?;
+    for image in [IMAGE, NEWER_IMAGE] {
+        node.import_program(image, Path::new(env!("CARGO_BIN_EXE_fake-vllm")))?;
+    }
+    node.add_storage_class("standard", 32, true)?;
+    node.kubectl(&["run", "client", "--image", BUSYBOX, "--", "sleep", "inf"])?;
+    match cluster {
+        Cluster::Plain => node.set_gpus("nvidia.com/gpu", PLAIN_GPUS)?,
+        Cluster::Okd => {
+            node.set_gpus("nvidia.com/gpu", 1)?;
+            node.apply(include_str!("okd.yaml"))?;
+            if let Ok(routes) = upstream_file("crds/route.openshift.io_routes.yaml") {
+                node.apply(fs::read_to_string(routes)?)?;
+            }
+            retry(|| node.kubectl(&["get", "routes,securitycontextconstraints"]))?;
+            retry(|| {
+                let pod = node.kubectl(&["run", "trial", "--image", BUSYBOX, "--dry-run=server", "--output=json"])?;
+                ensure!(pod.contains(OKD_USER), "the admission policy assigns no user");
+                Ok(())
+            })?;
+        }
+    }
+    node.kubectl(&["wait", "--for=condition=Ready", "--timeout=2m", "pod/client"])?;
+    Ok(node)
+}

@@ -1,0 +1,39 @@
+//! `harmony_webapp` on a real kubelet.
+
+use acceptance_tests::node::BUSYBOX;
+use acceptance_tests::{block, quoted, text};
+use anyhow::Result;
+
+use crate::scenario::{Scenario, ensure_eq, retry};
+
+const ADDRESS: &str = "harmony_webapp.shop";
+
+pub fn answers_a_request_and_serves_on_through_a_failed_change(s: &Scenario) -> Result<()> {
+    s.kubectl(&["create", "secret", "generic", "db", "--from-literal=password=swordfish"])?;
+    let config = |script: &str| {
+        let arguments = format!(
+            r#"name = "shop";namespace = "{}";image = "{BUSYBOX}";dns = "shop.example.test";replicas = 2;health_path = "/"
+               command = ["sh", "-c", {}];env = {{ GREETING = "$(HOME) costs $$5" }};secret_env {{;name = "PASSWORD";secret = "db";key = "password";}}"#,
+            s.namespace,
+            quoted(script)
+        );
+        block(ADDRESS, &arguments)
+    };
+    s.workspace
+        .write(config(r#"echo "$(id -u) $GREETING $PASSWORD" >/tmp/index.html && exec httpd -f -p 8080 -h /tmp"#))?
+        .apply()?;
+    let url = s.workspace.resource(ADDRESS)?["internal_url"].take();
+    let answers = || {
+        retry(|| {
+            ensure_eq(
+                s.node.kubectl(&["exec", "client", "--", "timeout", "5", "wget", "-qO-", text(&url)])?,
+                "65532 $(HOME) costs $$5 swordfish\n",
+            )
+        })
+    };
+    answers()?;
+
+    let failed = s.workspace.write(config(r#"echo "cannot sign in with $PASSWORD" && exit 3"#))?.fails(&["apply"])?;
+    failed.complains(&["crash loop", "exit code 3", "cannot sign in with (masked)"])?.omits(&["swordfish"])?;
+    answers()
+}

@@ -1,0 +1,90 @@
+//! `harmony_postgres_cluster`, on one site.
+
+use std::fs;
+use std::process::Command;
+
+use acceptance_tests::node::run;
+use acceptance_tests::{Workspace, text};
+use anyhow::{Result, ensure};
+
+use crate::client::Client;
+use crate::images::{NEWER_POSTGRES, postgres_image, psql};
+use crate::sites::{Sites, retry};
+use crate::upkeep::expect_empty;
+
+const RESOURCE: &str = "harmony_postgres_cluster.app";
+
+pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Sites, namespace: &str) -> Result<()> {
+    let (site, workspace) = (&sites.east, sites.workspace()?);
+    let (address, image) = (site.node.network().address(), postgres_image(NEWER_POSTGRES));
+    let configure = |work_mem: &str, allowed: &str, more: &str| {
+        workspace.write(format!(
+            r#"resource "harmony_postgres_cluster" "app" {{
+                 cluster      = "east"
+                 name         = "app"
+                 namespace    = "{namespace}"
+                 image        = "{image}"
+                 storage_size = "1Gi"
+                 parameters   = {{ work_mem = "{work_mem}" }}
+                 expose {{
+                   allow = ["{allowed}/32"]
+                 }}
+                 {more}
+               }}"#
+        ))
+    };
+    let outside = sites.outside.address();
+    configure("8MB", &outside, "timeouts { create = \"4m\" }")?.apply()?;
+    let state = workspace.resource(RESOURCE)?;
+    let client = Client {
+        hosts: vec![(text(&state["external_host"]).to_owned(), address.clone())],
+        password: site.secret(namespace, "app-app", "password")?,
+        ca_file: workspace.file("ca.crt", text(&state["ca_certificate"]))?,
+    };
+    let work_mem_is = |expected: &str| {
+        let found = client.query("SHOW work_mem")?;
+        ensure!(found == expected, "work_mem is {found}");
+        Ok(())
+    };
+    work_mem_is("8MB")?;
+    workspace.expect_no_changes()?;
+
+    let mut by_uri = Command::new(psql()?);
+    by_uri.args(["-qAtX", "--command=SELECT current_user", &ephemeral_uri(&workspace)?]).env_clear();
+    by_uri.env("HOME", workspace.home()).env("PGHOSTADDR", &address).env("PGSSLROOTCERT", &client.ca_file);
+    ensure!(run(&mut by_uri, "")?.trim() == "app", "the URI is not the owner's");
+
+    configure("16MB", &outside, "")?.apply()?;
+    retry(|| work_mem_is("16MB"))?;
+    workspace.expect_no_changes()?;
+
+    workspace.run(&["state", "rm", RESOURCE])?;
+    workspace.run(&["import", RESOURCE, text(&state["id"])])?;
+    workspace.expect_no_changes()?;
+
+    configure("16MB", "192.0.2.1", "deletion_protection = false")?.apply()?;
+    retry(|| {
+        ensure!(client.query("SELECT 1").is_err(), "a client that is not on the allow list connects");
+        Ok(())
+    })?;
+    workspace.destroy()?;
+    expect_empty(site, namespace)
+}
+
+/// A provisioner is the one way for an ephemeral value to leave the CLI.
+fn ephemeral_uri(workspace: &Workspace) -> Result<String> {
+    let reader = r#"
+        ephemeral "harmony_postgres_credentials" "app" {
+          id = harmony_postgres_cluster.app.id
+        }
+        resource "terraform_data" "reader" {
+          provisioner "local-exec" {
+            command     = "printf %s \"$URI\" >uri"
+            environment = { URI = ephemeral.harmony_postgres_credentials.app.uri }
+          }
+        }"#;
+    let file = workspace.file("reader.tf", reader)?;
+    workspace.apply()?;
+    fs::remove_file(file)?;
+    Ok(fs::read_to_string(workspace.dir().join("uri"))?)
+}

@@ -1,0 +1,185 @@
+//! `harmony_nmstate` and `harmony_nmstate_bond`.
+
+use acceptance_tests::sandbox::Node;
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        shared_lifecycle_of_a_bond: both,
+        shared_lifecycle_of_the_instance,
+        r38_destroy_keeps_or_removes_and_never_strands,
+        a_nodes_error_and_an_empty_selector_are_named,
+        what_a_node_would_refuse_is_refused_at_validate,
+    ]
+}
+
+const ADDRESS: &str = "harmony_nmstate_bond.this";
+
+/// Adds a node that has the scenario's name, as its policy does.
+fn with_node(cx: &Context) -> Result<&Kubectl> {
+    let east = cx.east()?;
+    east.add_node(&Node { name: &cx.namespace, gpus: 0, product: None, reserved: true })?;
+    east.kubectl.until(kind::NETWORK_STATE, "", &cx.namespace, |state| state["status"].is_object())?;
+    Ok(&east.kubectl)
+}
+
+fn config(cx: &Context, arguments: &str) -> String {
+    block(ADDRESS, &format!(r#"name = "{0}";node = "{0}";{arguments}"#, cx.namespace))
+}
+
+/// An interface as the node has it, or null; and the one with the default route.
+fn on_node(kubectl: &Kubectl, node: &str, interface: &str) -> Result<(Value, Value)> {
+    let mut state = kubectl.get(kind::NETWORK_STATE, "", node)?["status"]["currentState"].take();
+    let found = items(&state["interfaces"]).find(|found| found["name"] == interface).cloned();
+    Ok((found.unwrap_or_default(), state["routes"]["running"][0]["next-hop-interface"].take()))
+}
+
+fn shared_lifecycle_of_a_bond(cx: &Context) -> Result<()> {
+    let (kubectl, node) = (with_node(cx)?, cx.namespace.as_str());
+    let updated = r#"ports = ["eno2", "eno3", "eno4"];on_destroy = "remove";mode = "802.3ad";mtu = 9000;mac_from = "eno2"
+        options = { lacp_rate = "fast", updelay = 200 };addresses = ["192.0.2.20/24", "2001:db8::20/64"];gateways = ["192.0.2.1"]
+        dns_servers = ["192.0.2.1"]"#;
+    let by_hand = json!([{ "op": "replace", "path": "/spec/desiredState/interfaces/0/link-aggregation/mode", "value": "broadcast" }]);
+    Lifecycle {
+        address: ADDRESS,
+        created: config(cx, r#"ports = ["eno2", "eno3"];on_destroy = "keep""#),
+        updated: config(cx, updated),
+        drift: &|kubectl| kubectl.patch(kind::NETWORK_POLICY, "", node, &by_hand).map(drop),
+        check_created: &|kubectl| {
+            let (bond, _) = on_node(kubectl, node, "bond0")?;
+            assert_eq!(
+                bond["link-aggregation"],
+                json!({ "mode": "active-backup", "port": ["eno2", "eno3"], "options": { "miimon": 100 } })
+            );
+            assert_eq!([&bond["ipv4"]["dhcp"], &bond["ipv6"]["enabled"]], [true, false]);
+            Ok(())
+        },
+        check_updated: &|kubectl| {
+            let (bond, _) = on_node(kubectl, node, "bond0")?;
+            assert_eq!(
+                bond["link-aggregation"]["options"],
+                json!({ "miimon": 100, "lacp_rate": "fast", "updelay": 200 })
+            );
+            assert_eq!(
+                bond["ipv4"],
+                json!({ "enabled": true, "dhcp": false, "address": [{ "ip": "192.0.2.20", "prefix-length": 24 }] })
+            );
+            assert_eq!(
+                json!([bond["mtu"], bond["copy-mac-from"], bond["ipv6"]["autoconf"]]),
+                json!([9000, "eno2", false])
+            );
+            Ok(())
+        },
+    }
+    .run(cx)?;
+    assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno1".into()));
+    Ok(())
+}
+
+fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
+    let address = "harmony_nmstate.this";
+    let handlers = |kubectl: &Kubectl| {
+        anyhow::Ok(kubectl.get(kind::DAEMON_SET, "nmstate", "nmstate-handler")?["status"]["numberReady"].take())
+    };
+    let selector = |label: &str| block(address, &format!("node_selector = {{ {label} }}"));
+    Lifecycle {
+        address,
+        created: selector(r#""nvidia.com/gpu.count" = "8""#),
+        updated: selector(r#""kubernetes.io/hostname" = "cpu-1""#),
+        drift: &|kubectl| {
+            kubectl
+                .patch(
+                    kind::NMSTATE,
+                    "",
+                    "nmstate",
+                    &json!({ "spec": { "nodeSelector": { "kubernetes.io/os": "linux" } } }),
+                )
+                .map(drop)
+        },
+        check_created: &|kubectl| {
+            assert!(handlers(kubectl)?.as_u64() >= Some(3));
+            let second = cx.workspace_on(&cx.east()?.admin)?;
+            second
+                .write(block(address, r#"name = "second""#))?
+                .fails(&["apply"])?
+                .complains(&["NMState nmstate already exists"])
+                .map(drop)
+        },
+        check_updated: &|kubectl| handlers(kubectl).map(|ready| assert_eq!(ready, 1)),
+    }
+    .run(cx)
+}
+
+fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
+    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let uplink = |more: &str| config(cx, &format!(r#"ports = ["eno1", "eno2"];{more}"#));
+    ws.write(uplink(r#"on_destroy = "keep""#))?.apply()?;
+    assert_eq!(ws.resource(ADDRESS)?["nodes"], json!([node]));
+    ws.destroy()?;
+    assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none() && on_node(kubectl, node, "bond0")?.1 == "bond0");
+
+    ws.write(uplink(r#"on_destroy = "remove""#))?.apply()?;
+    ws.fails(&["destroy", "-refresh=false"])?.complains(&["would strand a node", "default route", "fallback_port"])?;
+    let renamed = uplink(r#"on_destroy = "remove""#).replace("name = \"", "name = \"new-");
+    ws.write(renamed)?.fails(&["plan"])?.complains(&["would strand a node"])?;
+    ws.write(uplink(r#"on_destroy = "remove";fallback_port = "eno2""#))?.apply()?;
+    ws.fails(&["destroy"])?.complains(&["another lease"])?;
+    ws.write(uplink(r#"on_destroy = "remove";fallback_port = "eno2";mac_from = "eno2""#))?.apply()?;
+
+    let report = kubectl.get(kind::NETWORK_STATE, "", node)?;
+    let mut bridged = report["status"]["currentState"].clone();
+    bridged["routes"]["running"][0]["next-hop-interface"] = "br-ex".into();
+    bridged["interfaces"][0] =
+        json!({ "name": "br-ex", "type": "ovs-bridge", "bridge": { "port": [{ "name": "bond0" }] } });
+    kubectl.set_status(&report, &json!({ "currentState": bridged }))?;
+    ws.fails(&["destroy"])?.complains(&["on br-ex, which is built on the bond"])?;
+
+    kubectl.set_status(&report, &report["status"])?;
+    ws.destroy()?;
+    assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno2".into()));
+    assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none());
+    Ok(())
+}
+
+fn a_nodes_error_and_an_empty_selector_are_named(cx: &Context) -> Result<()> {
+    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let ports = |ports: &str| config(cx, &format!(r#"ports = [{ports}];on_destroy = "remove""#));
+    ws.write(ports(r#""eno2""#).replace("node = \"", "node = \"no-"))?
+        .fails(&["apply"])?
+        .complains(&["No node matches"])?;
+    let error = [&format!("Node {node}: FailedToConfigure"), "unknown port \"eno9\""];
+    ws.write(ports(r#""eno2", "eno9""#))?.fails(&["apply"])?.complains(&error)?;
+    assert!(ws.instances(ADDRESS)?.is_empty());
+    ws.write(ports(r#""eno2", "eno3""#))?.apply()?.says(&["Adopting"])?;
+
+    // For a moment the status still says that the earlier generation succeeded.
+    ws.write(ports(r#""eno2", "eno9""#))?.fails(&["apply"])?.complains(&error)?;
+    assert_eq!(on_node(kubectl, node, "bond0")?.0["link-aggregation"]["port"], json!(["eno2", "eno3"]));
+    let rival = cx.workspace_on(&cx.east()?.admin)?;
+    rival
+        .write(ports(r#""eno4""#).replace("name = \"", "name = \"rival-"))?
+        .fails(&["apply"])?
+        .complains(&["already configures bond0"])?;
+    ws.destroy().map(drop)
+}
+
+fn what_a_node_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
+    let with = |more: &str| format!(r#"name = "a";on_destroy = "keep";ports = ["eno1", "eno2"];{more}"#);
+    let on_one = |more: &str| with(&format!(r#"node = "a";{more}"#));
+    cx.workspace()?.expect_invalid(
+        "harmony_nmstate_bond",
+        &[
+            (with(""), "Set `node`"),
+            (with(r#"node_selector = { a = "b" };addresses = ["192.0.2.20/24"]"#), "same address"),
+            (on_one(r#"mode = "lacp""#), "802.3ad"),
+            (on_one("options = { miimom = 100 }"), "miimon"),
+            (on_one("options = { miimon = 100, arp_interval = 100 }"), "not both"),
+            (on_one(r#"mac_from = "eno3""#), "not one of `ports`"),
+            (on_one(r#"addresses = ["192.0.2.20"]"#), "prefix length"),
+            (on_one(r#"addresses = ["192.0.2.20/24"];gateways = ["198.51.100.1"]"#), "none of `addresses`"),
+            (on_one(r#"fallback_port = "eno1""#), "only for"),
+            (on_one(r#"interface = "eno1""#), "own name"),
+        ],
+    )
+}

@@ -1,0 +1,235 @@
+//! `harmony_postgres_cluster`, `harmony_postgres_failover` and their credentials, against the operator's stand-in.
+
+mod cluster;
+mod disaster;
+mod refusals;
+mod secrets;
+mod sites;
+mod stand_in;
+mod switchover;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
+use acceptance_tests::proxy::{Fault, Proxy};
+use acceptance_tests::sandbox::{Cluster, Operator};
+use acceptance_tests::{Context, Diagnostic, Plan, Run, Scenario, Workspace, items, scenarios, text};
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Value, json};
+
+pub fn all() -> Vec<Scenario> {
+    let parts = [
+        cluster::all(),
+        disaster::all(),
+        refusals::all(),
+        secrets::all(),
+        sites::all(),
+        stand_in::all(),
+        switchover::all(),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+const CLUSTER: &str = "harmony_postgres_cluster";
+const FAILOVER: &str = "harmony_postgres_failover";
+const ORDERS: &str = "harmony_postgres_failover.orders";
+const NAME: &str = "orders";
+const HEALTHY: &str = "Cluster in healthy state";
+const FENCE: &str = "cnpg.io/fencedInstances";
+const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
+const NEWER_IMAGE: &str = "ghcr.io/cloudnative-pg/postgresql:17.11-standard-trixie";
+
+/// A resource with these arguments, where `;` breaks a line, and whichever of the usual ones they lack.
+fn resource(of: &str, label: &str, namespace: &str, arguments: &str) -> String {
+    let top_level = arguments.split("{;").next().unwrap_or_default();
+    let mut lines = String::new();
+    for (name, value) in [("name", label), ("namespace", namespace), ("storage_size", "1Gi")] {
+        if !top_level.split(';').any(|line| line.starts_with(&format!("{name} = "))) {
+            lines += &format!("{name} = {value:?};");
+        }
+    }
+    // A wait that would never end fails its scenario soon.
+    let timeouts = r#"timeouts {;create = "90s";update = "90s";delete = "90s";}"#;
+    let timeouts = if arguments.contains("timeouts {") { "" } else { timeouts };
+    format!("resource {of:?} {label:?} {{;{lines}{arguments};{timeouts};}};").replace(';', "\n")
+}
+
+fn site(name: &str, arguments: &str) -> String {
+    format!(";site {{;name = {name:?};{arguments};}};")
+}
+
+/// Both sites, with nothing but their names.
+fn led_by(primary: &str) -> String {
+    format!("primary = {primary:?}{}{}", site("east", ""), site("west", ""))
+}
+
+fn names_itself_primary(cluster: &Value) -> bool {
+    let replica = &cluster["spec"]["replica"];
+    replica["primary"] == replica["self"] && replica["enabled"] != true
+}
+
+fn is_fenced(cluster: &Value) -> bool {
+    text(&cluster["metadata"]["annotations"][FENCE]).contains('*')
+}
+
+fn takes_writes(cluster: &Value) -> bool {
+    names_itself_primary(cluster) && !is_fenced(cluster)
+}
+
+/// Fails unless one warning of a run with `-json` has all of these words, in any case.
+fn warns(run: &Run, words: &[&str]) -> Result<()> {
+    let has_all = |d: &Diagnostic| {
+        let said = format!("{} {}", d.summary, d.detail).to_lowercase();
+        !d.is_error && words.iter().all(|word| said.contains(word))
+    };
+    ensure!(run.diagnostics().iter().any(has_all), "no warning has {words:?}: {:#?}", run.diagnostics());
+    Ok(())
+}
+
+/// The database `orders` at one site, and the provider's way there.
+struct Site<'a> {
+    cluster: &'a Cluster,
+    kubectl: &'a Kubectl,
+    ns: &'a str,
+    proxy: Proxy,
+}
+
+impl<'a> Site<'a> {
+    fn on(cx: &'a Context, cluster: &'a Cluster) -> Result<Self> {
+        Ok(Self { cluster, kubectl: &cluster.kubectl, ns: &cx.namespace, proxy: Proxy::start(&cluster.admin)? })
+    }
+
+    fn name(&self) -> &str {
+        &self.cluster.admin.name
+    }
+
+    fn host(&self) -> String {
+        format!("{NAME}.{}.{}.example.test", self.ns, self.name())
+    }
+
+    fn get(&self) -> Result<Value> {
+        self.kubectl.get(kind::POSTGRES, self.ns, NAME)
+    }
+
+    fn find(&self) -> Result<Option<Value>> {
+        self.kubectl.find(kind::POSTGRES, self.ns, NAME)
+    }
+
+    fn uid(&self) -> Result<String> {
+        Ok(uid_of(&self.get()?).to_owned())
+    }
+
+    fn until(&self, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        self.kubectl.until(kind::POSTGRES, self.ns, NAME, holds)
+    }
+
+    fn secret(&self, suffix: &str, key: &str) -> Result<String> {
+        self.kubectl.secret(self.ns, &format!("{NAME}-{suffix}"), key)
+    }
+
+    fn operator(&self, operator: Operator) -> Result<()> {
+        self.cluster.set_operator(self.ns, NAME, operator)
+    }
+
+    /// Edits `spec.replica` by hand.
+    fn set_replica(&self, replica: Value) -> Result<Value> {
+        self.kubectl.patch(kind::POSTGRES, self.ns, NAME, &json!({ "spec": { "replica": replica } }))
+    }
+
+    /// Demotes the site by hand, and returns its token.
+    fn demote_for(&self, other: &str) -> Result<Value> {
+        self.set_replica(json!({ "primary": other, "source": other, "promotionToken": null }))?;
+        self.token()
+    }
+
+    /// Waits for the end of a demotion.
+    fn token(&self) -> Result<Value> {
+        let ended = |cluster: &Value| {
+            let status = &cluster["status"];
+            status["demotionToken"].is_string() && status["switchReplicaClusterStatus"]["inProgress"] == false
+        };
+        Ok(self.until(ended)?["status"]["demotionToken"].take())
+    }
+
+    /// Promotes the site by hand, and waits until it is healthy.
+    fn promote_with(&self, token: &Value) -> Result<Value> {
+        self.set_replica(json!({ "primary": self.name(), "promotionToken": token }))?;
+        self.until(|cluster| cluster["status"]["lastPromotionToken"] == *token && cluster["status"]["phase"] == HEALTHY)
+    }
+
+    fn cut_off(&self, fault: Fault) {
+        self.proxy.inject(move |_| Some(fault));
+    }
+}
+
+/// The database `orders` at two sites, and a workspace that reaches both.
+struct Orders<'a> {
+    east: Site<'a>,
+    west: Site<'a>,
+    ws: Workspace,
+}
+
+impl<'a> Orders<'a> {
+    fn new(cx: &'a Context) -> Result<Self> {
+        let (east, west, ws) = (Site::on(cx, cx.east()?)?, Site::on(cx, cx.second_site()?)?, cx.workspace()?);
+        ws.connect(&[&east.proxy.access, &west.proxy.access])?;
+        Ok(Self { east, west, ws })
+    }
+
+    /// With east as the primary.
+    fn created(cx: &'a Context) -> Result<Self> {
+        let orders = Self::new(cx)?;
+        orders.write(&led_by("east"))?.apply().context("create")?;
+        Ok(orders)
+    }
+
+    fn write(&self, arguments: &str) -> Result<&Workspace> {
+        self.ws.write(resource(FAILOVER, NAME, self.east.ns, arguments))
+    }
+
+    /// The roles of east and west in the state.
+    fn roles(&self) -> Result<[String; 2]> {
+        let state = self.ws.resource(ORDERS)?;
+        Ok(["east", "west"].map(|site| text(&state["sites"][site]["role"]).to_owned()))
+    }
+
+    /// The sites that would take a write.
+    fn writers(&self) -> Result<Vec<&str>> {
+        let mut writers = Vec::new();
+        for site in [&self.east, &self.west] {
+            writers.extend(site.find()?.filter(takes_writes).map(|_| site.name()));
+        }
+        Ok(writers)
+    }
+
+    /// Runs `body` while watching both Clusters, and fails if there were ever two writers.
+    fn with_one_writer(&self, body: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (ns, done) = (self.east.ns, AtomicBool::new(false));
+        let (east, west) = (self.east.kubectl, self.west.kubectl);
+        let watch = || -> Result<()> {
+            let watches = [east, west].map(|kubectl| kubectl.watch(kind::POSTGRES));
+            let mut saw_a_writer = false;
+            while !done.load(Ordering::Relaxed) {
+                let writes = watches.each_ref().map(|watch| watch.get(ns, NAME).is_some_and(|c| takes_writes(&c)));
+                saw_a_writer |= writes.contains(&true);
+                if writes == [true, true] {
+                    // One watch may lag. West read between two readings of east is proof.
+                    let read = |kubectl: &Kubectl| kubectl.get(kind::POSTGRES, ns, NAME);
+                    let readings = [read(east)?, read(west)?, read(east)?];
+                    ensure!(!readings.iter().all(takes_writes), "two writers: {readings:?}");
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            ensure!(saw_a_writer, "the watches saw no primary");
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let watcher = scope.spawn(watch);
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+            done.store(true, Ordering::Relaxed);
+            let watched = watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            watched.and(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+}

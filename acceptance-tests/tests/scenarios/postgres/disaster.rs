@@ -1,0 +1,93 @@
+//! A site is lost, and returns.
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        r32_a_silent_site_warns_and_keeps_its_state,
+        r32_a_site_that_is_fine_is_not_lost,
+        r32_forced_failover_return_and_rebuild
+    ]
+}
+
+fn west_leads(east: &str, west: &str) -> String {
+    format!("primary = \"west\"{}{}", site("east", east), site("west", west))
+}
+
+fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    let before = orders.ws.resource(ORDERS)?;
+    orders.east.cut_off(Fault::Hang);
+    let run = orders.ws.run(&["plan", "-json", "-detailed-exitcode"])?;
+    warns(&run, &["east", "reach"])?;
+    // Ten seconds, and as much again for a busy machine to start the CLI.
+    assert!(run.took < Duration::from_secs(20), "{run}");
+
+    // A balancer's "not found" is not the API's.
+    orders.east.cut_off(Fault::Html(404));
+    orders.ws.run(&["apply", "-refresh-only"])?;
+    assert_eq!(orders.roles()?, ["unreachable", "replica"]);
+    let after = orders.ws.resource(ORDERS)?;
+    for kept in ["objects", "primary", "primary_host", "ca_certificate"] {
+        assert_eq!(after[kept], before[kept], "{kept}");
+    }
+    orders.east.proxy.heal();
+    orders.ws.expect_no_changes().map(drop)
+}
+
+fn r32_a_site_that_is_fine_is_not_lost(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    orders.write(&west_leads("lost = true", ""))?.fails(&["plan"])?.complains(&["lost", "east"])?;
+
+    // It may also come back between the plan and the apply.
+    orders.east.cut_off(Fault::Reset);
+    orders.ws.run(&["plan", "-out", Plan::FILE])?;
+    orders.east.proxy.heal();
+    orders.ws.fails(&["apply", Plan::FILE])?.complains(&["lost", "east"])?;
+    assert_eq!(orders.writers()?, ["east"]);
+    Ok(())
+}
+
+fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    let Orders { east, west, ws } = &orders;
+    let (uids, lost) = ([east.uid()?, west.uid()?], west_leads("lost = true", ""));
+    east.cut_off(Fault::Reset);
+    orders.write(&led_by("west"))?.fails(&["apply"])?.complains(&["lost", "east"])?;
+    assert_eq!(orders.writers()?, ["east"]);
+    warns(&orders.write(&lost)?.run(&["plan", "-json", "-out", Plan::FILE])?, &["forced", "west", "transactions"])?;
+    ws.run(&["apply", Plan::FILE]).context("forced failover")?;
+    let promoted = west.get()?;
+    assert!(takes_writes(&promoted) && promoted["spec"]["replica"]["promotionToken"].is_null(), "{promoted}");
+    assert_eq!(orders.roles()?, ["unreachable", "primary"]);
+
+    let early = west_leads("lost = true;generation = 2", "");
+    orders.write(&early)?.fails(&["plan"])?.complains(&["Raise this once it is back"])?;
+
+    east.proxy.heal();
+    warns(&orders.write(&lost)?.run(&["plan", "-json", "-out", Plan::FILE])?, &["two primaries"])?;
+    ws.run(&["apply", Plan::FILE]).context("fencing")?;
+    // Demoting it would lift the fence.
+    let returned = east.get()?;
+    assert!(is_fenced(&returned) && names_itself_primary(&returned), "{returned}");
+    assert_eq!(orders.roles()?, ["fenced", "primary"]);
+    ws.expect_no_changes()?;
+
+    orders.with_one_writer(|| {
+        // Whether this is refused or not, only `generation` may give up the data.
+        orders.write(&(led_by("west") + r#"timeouts {;update = "5s";}"#))?.attempt(&["apply"])?;
+        assert!(is_fenced(&east.get()?));
+        orders.write(&west_leads("", "generation = 2"))?.fails(&["plan"])?.complains(&["generation", "west"])?;
+        assert_eq!([east.uid()?, west.uid()?], uids);
+
+        orders.write(&west_leads("generation = 2", ""))?.apply().context("rebuild").map(drop)
+    })?;
+    let rebuilt = east.get()?;
+    assert!(uid_of(&rebuilt) != uids[0] && !is_fenced(&rebuilt) && west.uid()? == uids[1], "{rebuilt}");
+    assert_eq!(
+        [&rebuilt["spec"]["bootstrap"]["pg_basebackup"]["source"], &rebuilt["status"]["phase"]],
+        ["west", HEALTHY]
+    );
+    assert_eq!(orders.roles()?, ["replica", "primary"]);
+    ws.expect_no_changes().map(drop)
+}

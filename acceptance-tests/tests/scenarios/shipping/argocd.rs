@@ -1,0 +1,164 @@
+//! `data harmony_argocd` and `harmony_argocd_application`.
+
+use acceptance_tests::process::repository;
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        the_example_installs_argo_cd_and_instances_are_told_apart,
+        shared_lifecycle: both,
+        r39_only_status_about_the_new_revision_counts,
+        r40_a_failed_sync_stops_the_apply_and_is_tried_again,
+        a_source_that_argo_cd_would_refuse_is_refused_at_validate,
+    ]
+}
+
+const ADDRESS: &str = "harmony_argocd_application.shop";
+
+/// It has the name of the scenario's namespace, which is also its destination.
+fn config(cx: &Context, arguments: &str) -> String {
+    block(ADDRESS, &format!(r#"name = "{0}";destination_namespace = "{0}";{arguments}"#, cx.namespace))
+}
+
+fn from_git(cx: &Context, revision: &str, more: &str) -> String {
+    config(
+        cx,
+        &format!(
+            r#"repo_url = "https://git.example.test/shop.git";path = "deploy";revision = "{revision}";on_destroy = "keep";{more}"#
+        ),
+    )
+}
+
+/// The source that was last deployed, or null.
+fn deployed(kubectl: &Kubectl, name: &str) -> Result<Value> {
+    let map = kubectl.find(kind::CONFIG_MAP, name, name)?.unwrap_or_default();
+    Ok(serde_json::from_str(text(&map["data"]["source"])).unwrap_or_default())
+}
+
+fn shared_lifecycle(cx: &Context) -> Result<()> {
+    let name = cx.namespace.as_str();
+    let chart = r#"repo_url = "oci://registry.example.test/charts";chart = "shop";revision = "1.2.0";on_destroy = "remove"
+        values = yamlencode({ replicas = 2 });parameters = { "image.tag" = "7" };sync {;automated = false;prune = true;}"#;
+    Lifecycle {
+        address: ADDRESS,
+        created: from_git(cx, "v1", ""),
+        updated: config(cx, chart),
+        drift: &|kubectl| {
+            let finalizers = json!({ "metadata": { "finalizers": ["resources-finalizer.argocd.argoproj.io/background"] } });
+            kubectl.patch(kind::APPLICATION, "argocd", name, &finalizers).map(drop)
+        },
+        check_created: &|kubectl| {
+            assert!(kubectl.get(kind::APPLICATION, "argocd", name)?["metadata"]["finalizers"][0].is_null());
+            deployed(kubectl, name).map(|source| assert_eq!(source["targetRevision"], "v1"))
+        },
+        check_updated: &|kubectl| {
+            let helm = json!({ "values": "\"replicas\": 2\n", "parameters": [{ "name": "image.tag", "value": "7" }] });
+            let source = json!({ "repoURL": "registry.example.test/charts", "chart": "shop", "targetRevision": "1.2.0", "helm": helm });
+            deployed(kubectl, name).map(|found| assert_eq!(found, source))
+        },
+    }
+    .run(cx)?;
+    assert!(deployed(&cx.east()?.kubectl, name)?.is_null());
+    Ok(())
+}
+
+fn r39_only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
+    let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
+    ws.write(from_git(cx, "v1", "").replace("keep", "remove"))?.apply()?;
+    assert_eq!(ws.resource(ADDRESS)?["id"], format!("argocd/{}", cx.namespace));
+    ws.write(from_git(cx, "v2-degraded", ""))?
+        .fails(&["apply"])?
+        .complains(&["synced to v2-degraded, and Degraded", "ConfigMap"])?;
+    // That apply was also to keep the workloads.
+    ws.fails(&["destroy"])?.complains(&["unclear whether the workloads should go"])?;
+    // Naming the namespace that was found replaces nothing.
+    ws.write(from_git(cx, "v3", r#"namespace = "argocd""#))?.apply()?.says(&["0 added, 1 changed, 0 destroyed"])?;
+    assert_eq!(ws.resource(ADDRESS)?["synced_revision"], "v3");
+    ws.destroy()?;
+    assert!(kubectl.find(kind::APPLICATION, "argocd", &cx.namespace)?.is_none());
+    assert_eq!(deployed(kubectl, &cx.namespace)?["targetRevision"], "v3");
+    Ok(())
+}
+
+fn r40_a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> {
+    let (kubectl, name, ws) = (&cx.east()?.kubectl, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    ws.write(from_git(cx, "v1-refused", r#"project = "other""#))?
+        .fails(&["apply"])?
+        .complains(&["InvalidSpecError", "project other"])?;
+    let refused = ws.write(from_git(cx, "v1-refused", ""))?.fails(&["apply"])?;
+    refused
+        .complains(&["The sync failed", &format!("ConfigMap {name}/{name}: a quota forbids it")])?
+        .omits(&["Timed out"])?;
+    assert!(ws.instances(ADDRESS)?.is_empty() && kubectl.find(kind::APPLICATION, "argocd", name)?.is_some());
+
+    // Argo CD would not try the same revision again, and the earlier failure is still in the status.
+    kubectl.namespace(name)?;
+    kubectl
+        .apply_yaml(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{namespace: {name}, name: mended}}}}"))?;
+    ws.apply()?;
+    assert_eq!(ws.resource(ADDRESS)?["ready"], true);
+    ws.destroy().map(drop)
+}
+
+fn the_example_installs_argo_cd_and_instances_are_told_apart(cx: &Context) -> Result<()> {
+    let mut cluster = cx.private_cluster()?;
+    cluster.install(Flavour::Olm)?;
+    let (kubectl, [example, probe, other]) = (&cluster.kubectl, [(); 3].map(|()| cx.workspace_on(&cluster.admin)));
+    let (example, probe, other) = (example?, probe?, other?);
+    let look = |namespace: &str| -> Result<Value> {
+        probe.write(block("data.harmony_argocd.this", &format!("namespace = {namespace:?}")))?.apply()?;
+        let found = probe.resource("data.harmony_argocd.this")?;
+        Ok(json!([found["status"], found["instance_namespace"], found["version"], found["ready"]]))
+    };
+    assert_eq!(look("argocd")?, json!(["absent", null, null, false]));
+    example.file("versions.tf", "")?;
+    example
+        .write(std::fs::read_to_string(repository().join("examples/argocd/main.tf"))?)?
+        .apply()?
+        .says(&["4 added"])?;
+    assert_eq!(deployed(kubectl, "shop")?["chart"], "shop");
+    assert_eq!(look("argocd")?, json!(["in_namespace", "argocd", "v3.5.1", true]));
+
+    cluster.add_argocd("teams", &["team-*"])?;
+    assert_eq!(look("team-a")?[0], "elsewhere");
+    other
+        .write(from_git(cx, "v1", r#"namespace = "team-a""#))?
+        .fails(&["apply"])?
+        .complains(&["No Argo CD serves", "sourceNamespaces"])?;
+    other.write(from_git(cx, "v1", ""))?.fails(&["apply"])?.complains(&[r#"one of ["argocd", "teams"]"#])?;
+    kubectl.patch(
+        "argoproj.io/v1alpha1/AppProject",
+        "teams",
+        "default",
+        &json!({ "spec": { "sourceNamespaces": ["*"] } }),
+    )?;
+    assert_eq!(look("team-a")?, json!(["served_from_elsewhere", "teams", "v3.5.1", true]));
+    other.write(from_git(cx, "v1", r#"namespace = "team-a""#).replace("keep", "remove"))?.apply()?;
+
+    example.destroy()?;
+    kubectl.delete(kind::ARGOCD, "teams", "argocd")?;
+    eventually("the controllers to go", || Ok(kubectl.list(kind::STATEFUL_SET, "")?.is_empty().then_some(())))?;
+    assert!(deployed(kubectl, "shop")?.is_null());
+    assert_eq!(look("argocd")?, json!(["absent", null, null, false]), "its CRDs are still there");
+    other.fails(&["destroy"])?.complains(&["Argo CD is not running"]).map(drop)
+}
+
+fn a_source_that_argo_cd_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
+    let with = |url: &str, more: &str| {
+        format!(r#"name = "a";destination_namespace = "a";on_destroy = "keep";repo_url = "{url}";{more}"#)
+    };
+    let git = |more: &str| with("https://git.example.test/a.git", more);
+    cx.workspace()?.expect_invalid(
+        "harmony_argocd_application",
+        &[
+            (git(""), "either `path`"),
+            (git(r#"chart = "a";revision = "1""#), "named by `path`"),
+            (with("oci://example.test", r#"chart = "a""#), "needs its version"),
+            (with("https://me:token@git.example.test/a", r#"path = ".""#), "would enter the state"),
+            (git(r#"path = ".";values = "values.yaml""#), "YAML mapping"),
+            (git(r#"path = ".";values = "a: [1""#), "line 1"),
+            (git(r#"path = ".";sync {;automated = false;self_heal = true;}"#), "needs `automated`"),
+        ],
+    )
+}
