@@ -1,0 +1,82 @@
+# Every cargo command names the whole workspace, so that they all share one build of the dependencies.
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+SANDBOX := $(TARGET)/debug/sandbox
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+RELEASE := $(TARGET)/release/terraform-provider-harmony
+SCENARIOS := cargo test --locked --workspace --test scenarios --
+
+.PHONY: help demo demo-switchover test test-node test-faults test-install bench install dist sandbox sandbox-down
+.PHONY: lint docs snapshots tools build release
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
+
+demo: tools build ## Deploy examples/demo to a throwaway sandbox and show the result
+	@echo 'Starting the sandbox'
+	@$(SANDBOX) exec scripts/demo.sh
+
+demo-switchover: build ## As root: switch a real PostgreSQL between two sites under a writing client
+	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/testing.md.' >&2; exit 2; }
+	@scripts/tools.sh postgres
+	@scripts/daemons.sh
+	@cargo test --quiet --locked --workspace --test postgres -- --demo
+
+test: tools build ## Run the unit and acceptance tests
+	cargo test --locked --workspace --no-fail-fast
+
+# Without upstream's manifests the PostgreSQL scenarios are skipped, so the operator is not built.
+test-node: tools build ## As root: run the scenarios that need real pods
+	scripts/tools.sh $(if $(HARMONY_UPSTREAM_DATA),postgres,node)
+	cargo test --locked --workspace --test node
+	cargo test --locked --workspace --test postgres
+
+test-faults: tools build ## Fail every request and kill at every write, for every resource
+	HARMONY_FAULTS=all $(SCENARIOS) shared_lifecycle --skip ::terraform
+
+test-install: tools build ## Install the last commit with `cargo install --git`, and apply with that
+	AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed --target-dir $(TARGET) terraform-provider-harmony
+	HARMONY_TEST_PROVIDER=$(TARGET)/installed/bin/terraform-provider-harmony $(SCENARIOS) release::
+
+bench: tools release ## Measure the release build beside hashicorp/kubernetes
+	HARMONY_TEST_PROVIDER=$(RELEASE) cargo test --locked --workspace --test bench
+
+install: release ## Build the release binary and install it for OpenTofu and Terraform
+	@scripts/install.sh $(RELEASE) $(VERSION) $(PLATFORM)
+
+dist: release ## Write this platform's release files to dist/, signed if GPG_KEY is set
+	scripts/dist.sh dist $(PLATFORM)=$(RELEASE)
+
+sandbox: tools build ## Start the sandbox and write .sandbox/env
+	@$(SANDBOX) up .sandbox
+
+sandbox-down: ## Stop the sandbox
+	@test -x $(SANDBOX) || cargo build --locked --workspace --bin sandbox
+	@$(SANDBOX) down .sandbox
+
+# The scenario files are named because `cargo fmt` does not follow modules that a macro declares.
+lint: ## Run rustfmt, clippy, shellcheck and actionlint
+	scripts/tools.sh lint
+	cargo fmt --all --check
+	rustfmt --edition 2024 --check acceptance-tests/tests/*/*.rs
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test node --test postgres --test bench -- -D warnings
+	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
+	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
+
+docs: ## Regenerate the reference pages in docs/
+	HARMONY_UPDATE_DOCS=1 cargo test --workspace --test docs
+
+snapshots: tools build ## Add what is new to the released schema and states
+	HARMONY_RECORD=1 $(SCENARIOS) shared_lifecycle --skip ::terraform
+	HARMONY_RECORD=1 $(SCENARIOS) the_schema_only_grows
+
+tools: ## Find or install the CLIs, the control plane and the daemons
+	@scripts/tools.sh
+	@scripts/daemons.sh
+
+build: ## Build the debug binaries
+	cargo build --locked --workspace --bins --examples
+
+release: ## Build the release binary
+	cargo build --locked --release --package terraform-provider-harmony

@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# Usage: tools.sh [test|node|postgres|lint]
+# Links the tools for a job into .tools/bin: those on PATH that work and are new enough, else pinned ones.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+mkdir -p "$tools/bin"
+
+# conda-forge package, pinned version, oldest usable version, programs
+test_tools=(
+  'opentofu 1.11.5 1.11 tofu'
+  'terraform 1.15.5 1.11 terraform'
+  'etcd 3.4.16 3.4 etcd'
+  'kubernetes-helm 4.2.0 3.14 helm'
+  'kubernetes-client 1.34.3 1.34 kubectl'
+  'kubernetes-server 1.34.3 1.34 kube-apiserver kube-controller-manager kube-scheduler'
+)
+node_tools=('kubernetes-node 1.34.3 1.34 kubelet kube-proxy' 'coredns 1.8.4 1.8 coredns')
+case ${1:-test} in
+  test) wanted=("${test_tools[@]}") ;;
+  node | postgres) wanted=("${test_tools[@]}" "${node_tools[@]}") ;;
+  lint) wanted=('shellcheck 0.11.0 0.9 shellcheck' 'actionlint 1.7.12 1.7 actionlint') ;;
+  *) echo "usage: $0 [test|node|postgres|lint]" >&2 && exit 2 ;;
+esac
+
+empty=$(mktemp -d)
+trap 'rm -rf "$empty"' EXIT
+
+# usable FILE OLDEST: whether FILE runs as the tests run it, with an empty HOME, and reports at least that version.
+usable() {
+  local args=(--version) said
+  [[ -x $1 ]] || return 1
+  # Version managers put scripts on PATH, which pick or download a version by HOME and working directory.
+  [[ $(head -c 2 "$1" | tr -d '\0') != '#!' ]] || return 1
+  [[ ${1##*/} != kubectl ]] || args=(version --client)
+  [[ ${1##*/} != helm ]] || args=(version --short)
+  said=$(cd "$empty" && env -i HOME="$empty" PATH="$PATH" CHECKPOINT_DISABLE=1 "$1" "${args[@]}" 2>/dev/null </dev/null) ||
+    return 1
+  # OpenTofu is often installed under Terraform's name, which would leave Terraform untested.
+  [[ ${1##*/} != terraform || $said == Terraform* ]] || return 1
+  # The Google Cloud SDK's kubectl asks the cluster for its version and then runs another kubectl.
+  [[ $said != *dispatcher* ]] || return 1
+  [[ $said =~ ([0-9]+)\.([0-9]+)\.[0-9]+ ]] || return 1
+  ((BASH_REMATCH[1] * 1000 + BASH_REMATCH[2] >= ${2%.*} * 1000 + ${2#*.}))
+}
+
+# on_path PROGRAM: its file, not counting our own links, which the sandbox's env puts on PATH.
+on_path() {
+  type -aP "$1" | grep -vF "$tools/" | head -n 1 || true
+}
+
+install_package() {
+  local conda
+  conda=$(type -P micromamba mamba conda | head -n 1) || true
+  if [[ -z $conda ]]; then
+    echo "$1 is missing from PATH or too old, and installing it needs micromamba, mamba or conda." >&2
+    exit 1
+  fi
+  echo "Installing $1 $2 from conda-forge into .tools" >&2
+  rm -rf "$3"
+  "$conda" create --yes --quiet --prefix "$3" --override-channels --channel conda-forge "$1=$2" >&2 </dev/null
+  touch "$3/complete"
+}
+
+for line in "${wanted[@]}"; do
+  read -r package pinned oldest rest <<<"$line"
+  read -ra programs <<<"$rest"
+  prefix=$tools/$package-$pinned
+
+  # A package's programs all come from one place, so that their versions agree.
+  source=path
+  for program in "${programs[@]}"; do
+    usable "$(on_path "$program")" "$oldest" || source=pinned
+  done
+  [[ $source == path || -e $prefix/complete ]] || install_package "$package" "$pinned" "$prefix"
+  for program in "${programs[@]}"; do
+    file=$prefix/bin/$program
+    [[ $source == pinned ]] || file=$(on_path "$program")
+    [[ $(readlink "$tools/bin/$program") == "$file" ]] || ln -sf "$file" "$tools/bin/$program"
+  done
+done
+
+# pinned PACKAGE VERSION
+pinned() {
+  [[ -e $tools/$1-$2/complete ]] || install_package "$1" "$2" "$tools/$1-$2"
+}
+
+# The peer of the benchmark and the migration test. acceptance-tests/src/providers.rs names the version.
+[[ ${1:-} == lint ]] || pinned terraform-provider-kubernetes 3.1.0
+
+# Built statically, since the operator copies itself into each PostgreSQL container. From 1.21 on, Go fetches a newer
+# toolchain if the module asks for one.
+install_operator() {
+  local prefix=$tools/cloudnative-pg-$1 pinned=1.26.3 go have
+  [[ ! -x $prefix/manager ]] || return 0
+  go=$(on_path go)
+  have=$(cd "$empty" && "$go" env GOVERSION 2>/dev/null) || have=go0
+  if ! printf '%s\n' go1.21 "$have" | sort --version-sort --check=quiet; then
+    pinned go-nocgo "$pinned"
+    go=$tools/go-nocgo-$pinned/bin/go
+  fi
+  echo "Building CloudNativePG $1 into .tools, which takes a few minutes" >&2
+  GOBIN=$prefix GOTOOLCHAIN=${GOTOOLCHAIN:-auto} CGO_ENABLED=0 \
+    "$go" install "github.com/cloudnative-pg/cloudnative-pg/cmd/manager@v$1"
+}
+
+# These become images, so they are always the pinned ones. acceptance-tests/tests/postgres/images.rs names the versions.
+if [[ ${1:-} == postgres ]]; then
+  pinned postgresql 17.9
+  pinned postgresql 17.10
+  install_operator 1.30.0
+fi
