@@ -1,0 +1,6 @@
+resource "harmony_okd_route" "shop" {
+  name      = "shop"
+  namespace = "shop"
+  service   = "web"
+  host      = "shop.example.com"
+}

@@ -1,0 +1,1 @@
+resource "harmony_okd_user_workload_monitoring" "this" {}
