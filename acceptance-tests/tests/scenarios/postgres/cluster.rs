@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         shared_lifecycle: both,
         a_route_passes_tls_through_for_the_allowed,
         a_gateway_gets_a_tls_route,
+        a_tenant_runs_an_exposed_database_in_its_own_namespace,
         a_missing_or_old_operator_is_named_and_an_invisible_one_trusted,
         r34_a_failed_create_taints_nothing_and_is_adopted,
     ]
@@ -93,6 +94,18 @@ fn a_gateway_gets_a_tls_route(cx: &Context) -> Result<()> {
     assert_eq!(west.get()?["spec"]["certificates"]["serverAltDNSNames"], route["spec"]["hostnames"]);
     assert_eq!(ws.resource(ADDRESS)?["external_port"], 8443);
     ws.expect_no_changes().map(drop)
+}
+
+fn a_tenant_runs_an_exposed_database_in_its_own_namespace(cx: &Context) -> Result<()> {
+    let (east, ws) = (Site::on(cx, cx.east()?)?, cx.workspace()?);
+    ws.connect(&[&east.cluster.tenant(east.ns)?])?;
+    ws.write(config(cx, "deletion_protection = false;expose {;}"))?.apply()?;
+    let state = ws.resource(ADDRESS)?;
+    assert_eq!(json!([state["ready"], state["external_host"]]), json!([true, east.host()]));
+    ws.expect_no_changes()?;
+    ws.destroy()?;
+    assert!(east.find()?.is_none() && east.kubectl.list(kind::ROUTE, east.ns)?.is_empty());
+    Ok(())
 }
 
 fn a_missing_or_old_operator_is_named_and_an_invisible_one_trusted(cx: &Context) -> Result<()> {

@@ -11,6 +11,8 @@ pub fn all() -> Vec<Scenario> {
         an_upgrade_reaches_the_replica_first,
         a_missing_primary_is_not_initialised_anew,
         a_site_is_never_taken_for_another_or_made_anew_while_leaving,
+        what_outlasts_the_clusters_is_still_destroyed_or_used_again,
+        a_tenant_runs_a_database_in_its_own_namespace_at_both_sites,
         a_failed_create_is_adopted_at_both_sites,
     ]
 }
@@ -157,6 +159,42 @@ fn a_site_is_never_taken_for_another_or_made_anew_while_leaving(cx: &Context) ->
     let refused = ws.fails(&["apply"]);
     hold(Value::Null)?;
     refused?.complains(&["being deleted", "not initialised anew"]).map(drop)
+}
+
+fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> Result<()> {
+    let orders = Orders::new(cx)?;
+    let Orders { east, west, ws } = &orders;
+    orders.write(&(led_by("east") + "deletion_protection = false"))?.apply()?;
+    let delete_clusters = || [east, west].iter().try_for_each(|site| site.kubectl.delete(kind::POSTGRES, site.ns, NAME));
+    let password = east.secret("app", "password")?;
+
+    delete_clusters()?;
+    warns(&ws.run(&["plan", "-json", "-out", Plan::FILE])?, &["empty database", "east"])?;
+    ws.run(&["apply", Plan::FILE])?;
+    assert_eq!(orders.roles()?, ["primary", "replica"]);
+    assert!(west.secret("app", "password")? == password);
+    ws.expect_no_changes()?;
+
+    delete_clusters()?;
+    ws.destroy()?.says(&["1 destroyed"])?;
+    for site in [east, west] {
+        assert!(site.kubectl.list(kind::ROUTE, site.ns)?.is_empty() && site.secret("ca", "ca.key").is_err());
+    }
+    Ok(())
+}
+
+fn a_tenant_runs_a_database_in_its_own_namespace_at_both_sites(cx: &Context) -> Result<()> {
+    let orders = Orders::new(cx)?;
+    let Orders { east, west, ws } = &orders;
+    ws.connect(&[&east.cluster.tenant(east.ns)?, &west.cluster.tenant(west.ns)?])?;
+    for primary in ["east", "west"] {
+        orders.write(&(led_by(primary) + "deletion_protection = false"))?.apply()?;
+        assert_eq!(orders.writers()?, [primary]);
+    }
+    ws.expect_no_changes()?;
+    ws.destroy()?;
+    assert!(east.find()?.is_none() && west.find()?.is_none());
+    Ok(())
 }
 
 fn a_failed_create_is_adopted_at_both_sites(cx: &Context) -> Result<()> {

@@ -13,7 +13,7 @@ pub struct Goal<'a> {
     pub primary: &'a str,
     /// The `primary` of the last apply that succeeded.
     pub previous: &'a str,
-    /// Whether no apply has succeeded yet.
+    /// Whether the plan was to make the database: no apply has succeeded yet, or no site had it any more.
     pub creating: bool,
     /// Whether to wait for health where no step depends on it.
     pub wait: bool,

@@ -189,8 +189,8 @@ pub async fn read(
             record.target = Target::of(session).await?;
         }
     }
-    // Without any Cluster there is no data. A create then takes over what else is left.
-    if outposts.iter().all(|outpost| outpost.session.is_ok() && outpost.cluster().is_null()) {
+    // A Route or a Secret keeps it in the state, so that a destroy that was cut short can go on.
+    if outposts.iter().all(|outpost| outpost.session.is_ok() && outpost.live.0.is_empty()) {
         return Ok(None);
     }
     survey::probe(&mut outposts).await;
@@ -213,7 +213,8 @@ pub async fn update(
     enrol(cx, args, &outposts, &mut records, &owner_id).await?;
     let mut hosts = render::hosts(before, &records)?;
     hosts.extend(render::hosts(args, &records)?);
-    let goal = Goal { primary: &topology.primary, previous: &before.0.primary, creating: false, wait: topology.wait };
+    let creating = plan::has_no_database(prior);
+    let goal = Goal { primary: &topology.primary, previous: &before.0.primary, creating, wait: topology.wait };
     let mut drive =
         Drive { cx, args, before, goal, hosts, records, outposts, unfinished: false, memory: Default::default() };
     drive.run().await?;

@@ -26,6 +26,11 @@ fn standing(prior: &Prior, site: &str) -> Option<Standing> {
     prior.outputs.sites.get(site).map(|status| status.role)
 }
 
+/// Whether every site answered, and none has a Cluster.
+pub fn has_no_database(prior: &Prior) -> bool {
+    prior.outputs.sites.values().all(|status| status.role == Standing::Absent)
+}
+
 /// A `generation` that was stored but not carried out would discard the data at some later apply, with no warning.
 pub fn out_of_reach(topology: &Topology, site: &Site) -> Result<(), Diagnostic> {
     let detail =
@@ -191,6 +196,10 @@ fn check_primary(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args) -> 
                 format!("Add site {wanted:?} in one apply, and switch over in the next."),
             );
         }
+        _ if has_no_database(prior) => warn(
+            format!("An empty database will be made at {wanted:?}"),
+            "No site has a Cluster any more. If they were deleted by mistake, restore one before you apply.",
+        ),
         (Some(Standing::Unreachable), _) if wanted == previous => {}
         (_, Some(actual)) if wanted == previous && !prior.outputs.switching_over => {
             return Err(refuse(&Refusal::Stale { actual: actual.to_owned(), wanted: wanted.to_owned() }));
