@@ -1,5 +1,6 @@
 //! `harmony_nmstate` and `harmony_nmstate_bond`.
 
+use acceptance_tests::proxy::{Fault, Proxy, Seen};
 use acceptance_tests::sandbox::Node;
 
 use super::*;
@@ -10,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         shared_lifecycle_of_the_instance,
         r38_destroy_keeps_or_removes_and_never_strands,
         a_nodes_error_and_an_empty_selector_are_named,
+        unseen_enactments_end_the_wait_unless_the_permission_arrives,
         what_a_node_would_refuse_is_refused_at_validate,
     ]
 }
@@ -140,6 +142,26 @@ fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
     assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno2".into()));
     assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none());
     Ok(())
+}
+
+fn unseen_enactments_end_the_wait_unless_the_permission_arrives(cx: &Context) -> Result<()> {
+    with_node(cx)?;
+    let proxy = Proxy::start(&cx.east()?.admin)?;
+    let ws = cx.workspace_on(&proxy.access)?;
+    let refuse = |mut times: u32| {
+        proxy.inject(move |seen: &Seen| {
+            // The waiter's lists come in pages.
+            let is_waiters = seen.path.ends_with("enactments") && (seen.is_watch() || seen.query.contains("limit="));
+            times = times.checked_sub(u32::from(is_waiters))?;
+            is_waiters.then_some(Fault::Status(403, "Forbidden"))
+        })
+    };
+    refuse(u32::MAX);
+    ws.write(config(cx, r#"ports = ["eno2", "eno3"];on_destroy = "keep""#))?;
+    ws.fails(&["apply"])?.complains(&["Cannot tell whether", "NodeNetworkConfigurationEnactment", "`wait = false`"])?;
+    refuse(2);
+    ws.apply()?;
+    ws.destroy().map(drop)
 }
 
 fn a_nodes_error_and_an_empty_selector_are_named(cx: &Context) -> Result<()> {

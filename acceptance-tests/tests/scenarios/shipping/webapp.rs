@@ -100,5 +100,5 @@ fn unseen_routes_end_the_wait(cx: &Context) -> Result<()> {
     let rules = json!([{ "apiGroups": ["", "apps", "networking.k8s.io"], "resources": ["*"], "verbs": ["*"] }]);
     let ws = cx.workspace_on(&cx.east()?.user(&cx.namespace, "deployer", "Role", &rules)?)?;
     ws.write(config(cx, &format!(r#"dns = "{}.example.test""#, cx.namespace)))?;
-    ws.fails(&["apply"])?.complains(&["cannot list and watch Routes"]).map(drop)
+    ws.fails(&["apply"])?.complains(&["Cannot tell whether", "of the kind Route", "`list` and `watch`"]).map(drop)
 }

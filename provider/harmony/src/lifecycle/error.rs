@@ -138,10 +138,12 @@ fn failed_wait(error: &WaitError) -> Diagnostic {
         (_, Cause::PodsRefused) => format!("The pods of {subject} are refused"),
         (_, Cause::RouteRefused) => format!("{subject} is refused"),
         (_, Cause::Failed) => format!("{subject} has failed"),
+        (_, Cause::Unseen) => format!("Cannot tell whether {subject} is ready"),
         (_, Cause::Pending | Cause::Starting | Cause::NotServed) => format!("{subject} cannot become ready"),
     };
     let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), &report.detail);
     match ending {
+        Ending::Stuck if report.cause == Cause::Unseen => diagnostic.note("Grant `list` and `watch` on them, or set `wait = false`."),
         Ending::TimedOut => diagnostic.note("To wait longer, raise the limit in the `timeouts` block."),
         _ => diagnostic,
     }

@@ -59,7 +59,8 @@ impl Condition for Converted {
     }
 
     fn clues(&self) -> Vec<Clue> {
-        [kinds::ROUTE.all(&self.ingress.namespace)].into_iter().chain(self.secret.clone()).map(Into::into).collect()
+        let routes = Clue::from(kinds::ROUTE.all(&self.ingress.namespace)).vital();
+        [routes].into_iter().chain(self.secret.clone().map(Clue::from)).collect()
     }
 
     fn assess(&mut self, ingress: Option<&Json>, clues: &Clues) -> Progress {
@@ -72,10 +73,6 @@ impl Condition for Converted {
                 ARRIVAL_GRACE,
             ),
             (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), clues),
-            (None, _) if clues.is_blind_to(kinds::ROUTE) => Progress::failed(
-                "OKD serves it through a Route, and these credentials cannot list and watch Routes. Allow that, or set `wait = false`.",
-                ARRIVAL_GRACE,
-            ),
             (None, _) => Progress::pending("OKD has not made a Route of it yet."),
         }
     }

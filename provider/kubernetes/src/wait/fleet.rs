@@ -63,7 +63,7 @@ impl Condition for Fleet {
         let namespace = &self.workload.namespace;
         let others =
             if self.workload.is(kinds::DAEMON_SET) { kinds::NODE.all("") } else { kinds::CLAIM.all(namespace) };
-        let pods = Clue { objects: kinds::POD.all(namespace), labels: self.selector.clone() };
+        let pods = Clue::labelled(kinds::POD.all(namespace), &self.selector);
         vec![pods, kinds::EVENT.all(namespace).into(), others.into()]
     }
 

@@ -61,7 +61,7 @@ impl Condition for Rollout {
             (kinds::EVENT, ""),
         ];
         sources
-            .map(|(kind, labels)| Clue { objects: kind.all(&self.deployment.namespace), labels: labels.into() })
+            .map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels))
             .into()
     }
 

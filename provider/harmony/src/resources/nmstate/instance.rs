@@ -115,12 +115,8 @@ impl Condition for Deployed {
     }
 
     fn clues(&self) -> Vec<Clue> {
-        WORKLOADS
-            .into_iter()
-            .map(|(kind, name)| kind.named("", name))
-            .chain([kinds::NODE.all("")])
-            .map(Into::into)
-            .collect()
+        let workloads = WORKLOADS.into_iter().map(|(kind, name)| Clue::from(kind.named("", name)).vital());
+        workloads.chain([kinds::NODE.all("").into()]).collect()
     }
 
     fn assess(&mut self, instance: Option<&Json>, clues: &Clues) -> Progress {

@@ -60,7 +60,7 @@ impl Condition for Healthy {
     fn clues(&self) -> Vec<Clue> {
         let own = format!("cnpg.io/cluster={}", self.cluster.name);
         let sources = [(kinds::POD, &*own), (kinds::CLAIM, &own), (kinds::EVENT, "")];
-        sources.map(|(kind, labels)| Clue { objects: kind.all(&self.cluster.namespace), labels: labels.into() }).into()
+        sources.map(|(kind, labels)| Clue::labelled(kind.all(&self.cluster.namespace), labels)).into()
     }
 
     fn assess(&mut self, cluster: Option<&Json>, clues: &Clues) -> Progress {

@@ -61,8 +61,8 @@ impl Condition for Enacted {
     }
 
     fn clues(&self) -> Vec<Clue> {
-        let nodes = Clue { objects: kinds::NODE.all(""), labels: self.nodes.clone() };
-        vec![nodes, Clue { objects: ENACTMENT.all(""), labels: labels(&self.policy) }]
+        let nodes = Clue::labelled(kinds::NODE.all(""), &self.nodes);
+        vec![nodes, Clue::labelled(ENACTMENT.all(""), labels(&self.policy)).vital()]
     }
 
     fn assess(&mut self, policy: Option<&Json>, clues: &Clues) -> Progress {

@@ -25,7 +25,7 @@ impl Condition for Serving {
 
     fn clues(&self) -> Vec<Clue> {
         let ObjectRef { namespace, name, .. } = &self.0;
-        let pods = Clue { objects: kinds::POD.all(namespace), labels: format!("olm.catalogSource={name}") };
+        let pods = Clue::labelled(kinds::POD.all(namespace), format!("olm.catalogSource={name}"));
         vec![pods, kinds::EVENT.all(namespace).into()]
     }
 

@@ -210,12 +210,11 @@ impl Steps for Operator {
         let channel = self.channel(session, self.pin()).await?;
         let mut goal = Goal { pin: self.pin().cloned(), channel, wait: run.wait, discarded: None };
         loop {
-            let csvs = Clue { objects: CSV.all(&self.namespace), labels: NO_COPIES.to_owned() };
-            let clues = [SUBSCRIPTION, PLAN, GROUP]
-                .into_iter()
-                .map(|kind| kind.all(&self.namespace).into())
-                .chain([csvs])
-                .collect();
+            let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP].map(|kind| Clue::from(kind.all(&self.namespace)));
+            let csvs = Clue::labelled(CSV.all(&self.namespace), NO_COPIES);
+            // Only a pinned version needs its plan approved.
+            let plans = if goal.pin.is_some() { plans.vital() } else { plans };
+            let clues = vec![subscriptions, plans, groups.vital(), csvs.vital()];
             let now = goal.clone();
             let decide = move |subscription: &Json, seen: &Clues| match next_step(&now, subscription, seen) {
                 Step::Await(detail) => Err(Progress::pending(detail)),

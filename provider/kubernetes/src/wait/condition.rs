@@ -1,0 +1,163 @@
+//! What a wait is for, and how it stands.
+
+use crate::{Kind, Object, ObjectRef};
+use serde_json::Value as Json;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Something to wait for.
+pub trait Condition: Send + Sync {
+    /// The object that it is about.
+    fn subject(&self) -> &ObjectRef;
+
+    /// Further objects that explain the subject's state. Those that we may not read are left out, unless they
+    /// are [vital](Clue::vital).
+    fn clues(&self) -> Vec<Clue> {
+        Vec::new()
+    }
+
+    /// Judges the latest objects. It is first called when all have been listed.
+    fn assess(&mut self, subject: Option<&Json>, clues: &Clues) -> Progress;
+
+    /// Whether it holds for this subject, with no waiting.
+    fn holds(&mut self, subject: &Json) -> bool {
+        self.assess(Some(subject), &Clues::default()) == Progress::Ready
+    }
+}
+
+/// Objects to watch beside a condition's subject.
+#[derive(Clone)]
+pub struct Clue {
+    /// One object, or a collection.
+    pub objects: ObjectRef,
+    /// A label selector, or nothing.
+    pub labels: String,
+    pub(super) is_vital: bool,
+}
+
+impl Clue {
+    /// Those of a collection that have these labels.
+    pub fn labelled(objects: ObjectRef, labels: impl Into<String>) -> Self {
+        Self { objects, labels: labels.into(), is_vital: false }
+    }
+
+    /// The condition cannot come to hold unseen, so the wait ends if these cannot be read.
+    pub fn vital(self) -> Self {
+        Self { is_vital: true, ..self }
+    }
+}
+
+impl From<ObjectRef> for Clue {
+    fn from(objects: ObjectRef) -> Self {
+        Self::labelled(objects, "")
+    }
+}
+
+/// The objects that the clues have found.
+#[derive(Default)]
+pub struct Clues(pub(super) BTreeMap<String, BTreeMap<String, Json>>);
+
+/// For judging objects that were read without a wait. Each must say its `kind`.
+impl FromIterator<Json> for Clues {
+    fn from_iter<I: IntoIterator<Item = Json>>(objects: I) -> Self {
+        let mut clues = Self::default();
+        for object in objects {
+            clues.0.entry(object.text("/kind").to_owned()).or_default().insert(object.name().to_owned(), object);
+        }
+        clues
+    }
+}
+
+impl Clues {
+    /// Whether those of one kind could be read, and there are none.
+    pub fn has_none(&self, kind: Kind) -> bool {
+        self.0.get(kind.name).is_some_and(BTreeMap::is_empty)
+    }
+
+    /// Whether those of one kind could not be read.
+    pub fn is_blind_to(&self, kind: Kind) -> bool {
+        !self.0.contains_key(kind.name)
+    }
+
+    /// Those of one kind.
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Json> {
+        self.0.get(kind.name).into_iter().flat_map(BTreeMap::values)
+    }
+}
+
+/// How a condition stands.
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// It holds.
+    Ready,
+    /// It may yet hold.
+    Waiting(Report),
+    /// It is hopeless once the same cause has lasted this long.
+    Stuck(Report, Duration),
+}
+
+/// Why a condition does not hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// Nothing is wrong so far.
+    #[default]
+    Pending,
+    /// A container runs, but is not ready.
+    Starting,
+    /// No node fits the pod.
+    Unschedulable,
+    /// A volume is not bound, or cannot be mounted.
+    Volume,
+    /// The image cannot be pulled.
+    ImagePull,
+    /// The container cannot be set up, as when a Secret is missing.
+    Configuration,
+    /// The container exceeded its memory limit.
+    OutOfMemory,
+    /// The kubelet has thrown the pod out, as when it outgrew its disk space.
+    Evicted,
+    /// The container keeps exiting.
+    CrashLoop,
+    /// The startup probe or the progress deadline ran out.
+    TooSlow,
+    /// The API server does not admit the pods.
+    PodsRefused,
+    /// The cluster lacks the object's API.
+    NotServed,
+    /// The router or gateway does not admit the route.
+    RouteRefused,
+    /// Its controller reports a failure.
+    Failed,
+    /// A [vital](Clue::vital) clue cannot be read.
+    Unseen,
+}
+
+/// What was seen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    /// Its kind.
+    pub cause: Cause,
+    /// Sentences for the user.
+    pub detail: String,
+    /// The pod that it is about, for its logs.
+    pub(super) pod: Option<Json>,
+}
+
+impl Report {
+    /// A report about no particular pod.
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        Self { cause, detail: detail.into(), pod: None }
+    }
+}
+
+impl Progress {
+    /// Nothing is wrong so far.
+    pub fn pending(detail: impl Into<String>) -> Self {
+        Self::Waiting(Report::new(Cause::Pending, detail))
+    }
+
+    /// Its controller reports a failure, which is hopeless once it has lasted for `grace`.
+    pub fn failed(detail: impl Into<String>, grace: Duration) -> Self {
+        Self::Stuck(Report::new(Cause::Failed, detail), grace)
+    }
+}
