@@ -1,16 +1,18 @@
 //! The scenario that every resource passes.
 
+mod approach;
 mod witness;
 
 use anyhow::{Context as _, Result, ensure};
 
+use self::approach::Approach;
 use self::witness::{OnCluster, OnFirewall, OnSites, Witness};
 pub use self::witness::{firewall_items, live_objects};
-use crate::firewall::Target;
+use crate::firewall::{Firewall, Target};
 use crate::kubectl::Kubectl;
 use crate::ordeal::Ordeal;
-use crate::proxy::Proxy;
-use crate::{Cli, Context, Workspace, quoted, released, text};
+use crate::sandbox::Access;
+use crate::{Cli, Context, Plan, Workspace, quoted, released, text};
 
 /// The shared scenario of a Kubernetes resource.
 pub type Lifecycle<'a> = Shared<'a, Kubectl>;
@@ -37,46 +39,39 @@ pub struct Shared<'a, T> {
     pub check_updated: &'a dyn Fn(&T) -> Result<()>,
 }
 
+/// The importing workspace still has the resource after the other has destroyed it. Elsewhere its absence proves nothing.
+fn expect_astray(importer: &Workspace, place: &str) -> Result<()> {
+    importer.fails(&["plan"])?.complains(&[&format!("points at a different {place}")]).map(drop)
+}
+
 impl Lifecycle<'_> {
     /// Create, empty plan, drift, repair, update, import and destroy: on east, or on the user's own cluster.
     pub fn run(&self, cx: &Context) -> Result<()> {
+        let namespace = &cx.namespace;
         if let Some((kubectl, workspaces)) = cx.own_cluster()? {
-            return self.on_cluster(&kubectl, None, &workspaces);
+            return self.steps(&kubectl, &OnCluster { kubectl: &kubectl, namespace, approach: None }, &workspaces);
         }
-        let east = cx.east()?;
-        let proxy = Proxy::start(&east.admin)?;
-        let workspaces = [cx.workspace_on(&proxy.access)?, cx.workspace_on(&proxy.access)?];
-        self.on_cluster(&east.kubectl, Some(&proxy), &workspaces)?;
-
-        // The importing workspace still has the resource, and on another cluster its absence proves nothing.
-        let [_, importer] = &workspaces;
-        importer.point_at(&cx.west()?.admin)?;
-        importer.fails(&["plan"])?.complains(&["points at a different cluster"]).map(drop)
-    }
-
-    fn on_cluster(&self, kubectl: &Kubectl, proxy: Option<&Proxy>, workspaces: &[Workspace; 2]) -> Result<()> {
-        // Without a resource block, the CLIs look for the provider under the default namespace unless it is configured.
-        workspaces[1].file("provider.tf", "provider \"harmony\" {}\n")?;
-        self.steps(kubectl, &OnCluster { kubectl, proxy }, workspaces)
+        let approach = Approach::to(cx.east()?)?;
+        let workspaces = [cx.workspace_on(&approach.access)?, cx.workspace_on(&approach.access)?];
+        let kubectl = &approach.cluster.kubectl;
+        self.steps(kubectl, &OnCluster { kubectl, namespace, approach: Some(&approach) }, &workspaces)?;
+        workspaces[1].point_at(&cx.west()?.admin)?;
+        expect_astray(&workspaces[1], "cluster")
     }
 }
 
 impl SitesLifecycle<'_> {
     /// Create, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context) -> Result<()> {
-        let (east, west) = (cx.east()?, cx.second_site()?);
-        let proxies = [Proxy::start(&east.admin)?, Proxy::start(&west.admin)?];
+        let [east, west] = &[Approach::to(cx.east()?)?, Approach::to(cx.second_site()?)?];
         let workspaces = [cx.workspace()?, cx.workspace()?];
-        for workspace in &workspaces {
-            workspace.connect(&[&proxies[0].access, &proxies[1].access])?;
-        }
-        let sites = [east.kubectl.clone(), west.kubectl.clone()];
-        let on = |(kubectl, proxy)| OnCluster { kubectl, proxy: Some(proxy) };
-        self.steps(
-            &sites,
-            &OnSites(["east", "west"].into_iter().zip(sites.iter().zip(&proxies).map(on)).collect()),
-            &workspaces,
-        )
+        workspaces.iter().try_for_each(|workspace| workspace.connect(&[&east.access, &west.access]))?;
+        let sites = [("east", east), ("west", west)].map(|(name, approach)| {
+            (name, OnCluster { kubectl: &approach.cluster.kubectl, namespace: &cx.namespace, approach: Some(approach) })
+        });
+        self.steps(&[east, west].map(|site| site.cluster.kubectl.clone()), &OnSites(sites.into()), &workspaces)?;
+        workspaces[1].connect(&[&east.access, &Access { name: "west".into(), ..cx.west()?.admin.clone() }])?;
+        expect_astray(&workspaces[1], "cluster")
     }
 }
 
@@ -84,21 +79,30 @@ impl FirewallLifecycle<'_> {
     /// Create, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context, target: &Target) -> Result<()> {
         let workspaces = [cx.workspace()?, cx.workspace()?];
-        for workspace in &workspaces {
-            workspace.file("provider.tf", format!("provider \"harmony\" {{\n{}\n}}\n", target.block("")))?;
-        }
-        self.steps(target, &OnFirewall { target, before: firewall_items(target)? }, &workspaces)
+        workspaces.iter().for_each(|workspace| workspace.sign_in(&target.client));
+        self.steps(target, &OnFirewall { target, before: firewall_items(target)? }, &workspaces)?;
+        let other = Firewall::start()?;
+        workspaces[1].sign_in(&other.client());
+        expect_astray(&workspaces[1], "firewall")
     }
 }
 
 impl<T> Shared<'_, T> {
     fn steps(&self, place: &T, witness: &dyn Witness, [first, second]: &[Workspace; 2]) -> Result<()> {
-        let address = self.address;
+        let (address, own_ordeals) = (self.address, witness.own_ordeals());
+        // Without a resource block, the CLIs look for the provider under the default namespace unless it is configured.
+        if !second.dir().join("provider.tf").exists() {
+            second.file("provider.tf", "provider \"harmony\" {}\n")?;
+        }
+        first.trace(true);
 
         first.write(&self.created)?.apply().context("create")?;
         (self.check_created)(place).context("after create")?;
         witness.take_writes();
-        first.expect_no_changes().context("after create")?;
+        match own_ordeals {
+            Some(_) => witness.expect_readable(first).context("a reader's plan after create")?,
+            None => drop(first.expect_no_changes().context("after create")?),
+        }
         let by_plan = witness.take_writes();
         ensure!(by_plan.is_empty(), "an empty plan wrote: {by_plan:?}");
 
@@ -107,12 +111,16 @@ impl<T> Shared<'_, T> {
         first.plan()?.expect(address, &["update"]).context("after drift")?;
         let by_plan = witness.take_writes();
         ensure!(by_plan.is_empty(), "a plan wrote: {by_plan:?}");
-        first.run(&["apply", crate::Plan::FILE]).context("repair")?;
+        first.run(&["apply", Plan::FILE]).context("repair")?;
         (self.check_created)(place).context("after repair")?;
+        self.expect_discretion(witness, first).context("after repair")?;
         first.expect_no_changes().context("after repair")?;
 
-        first.write(&self.updated)?.apply().context("update")?.says(&["0 added, 1 changed, 0 destroyed"])?;
+        first.write(&self.updated)?.run(&["plan", "-out", Plan::FILE]).context("update")?;
+        first.run(&["apply", Plan::FILE]).context("update")?.says(&["0 added, 1 changed, 0 destroyed"])?;
         (self.check_updated)(place).context("after update")?;
+        self.expect_discretion(witness, first).context("after update")?;
+        first.trace(false);
         first.expect_no_changes().context("after update")?;
 
         released::keep(first, address, &self.updated)?;
@@ -131,21 +139,34 @@ impl<T> Shared<'_, T> {
         ensure!(first.instances(address)?.is_empty(), "{address} is still in the state");
         witness.expect_gone(&stored)?;
 
-        if first.cli() == Cli::Tofu && witness.arm(None) { self.ordeals(place, witness, first) } else { Ok(()) }
+        own_ordeals.filter(|_| first.cli() == Cli::Tofu).map_or(Ok(()), |own| self.ordeals(place, witness, first, own))
     }
 
-    fn ordeals(&self, place: &T, witness: &dyn Witness, workspace: &Workspace) -> Result<()> {
+    /// Fails if the saved plan, the state or the trace log has a secret.
+    fn expect_discretion(&self, witness: &dyn Witness, workspace: &Workspace) -> Result<()> {
+        let (secrets, records) = (witness.secrets(&workspace.resource(self.address)?)?, workspace.records()?);
+        ensure!(workspace.log()?.contains("provider.terraform-provider-harmony"), "the provider logged nothing");
+        for (secret, (place, record)) in secrets.iter().flat_map(|secret| records.iter().map(move |it| (secret, it))) {
+            // A saved plan has the `.tf` files, and the state a manifest's text.
+            let is_in_hcl = self.created.contains(secret) || self.updated.contains(secret);
+            let is_kept = *place == "the saved plan" || *place == "the state" && self.address.starts_with("harmony_manifest");
+            ensure!(!record.contains(secret) || is_in_hcl && is_kept, "{secret} is in {place}");
+        }
+        Ok(())
+    }
+
+    fn ordeals(&self, place: &T, witness: &dyn Witness, workspace: &Workspace, own: &[Ordeal]) -> Result<()> {
         let round =
             |ordeals| self.round(place, witness, workspace, ordeals).with_context(|| format!("under {ordeals:?}"));
         if !Ordeal::all_are_wanted() {
-            return round([0, 1, 2].map(|step| Ordeal::drawn((self.address.split('.').next(), step)))).map(drop);
-        }
-        for ordeal in Ordeal::FAULTS {
-            ensure!(round([ordeal; 3])?, "no request failed");
+            return round([0, 1, 2].map(|step| Ordeal::drawn((self.address.split('.').next(), step), own))).map(drop);
         }
         let mut write = 1;
         while round([Ordeal::KillAt(write); 3])? {
             write += 1;
+        }
+        for ordeal in Ordeal::FAULTS.iter().chain(own) {
+            ensure!(round([*ordeal; 3])?, "{ordeal:?} never struck");
         }
         Ok(())
     }
@@ -153,7 +174,7 @@ impl<T> Shared<'_, T> {
     /// Create, update and destroy, each under its ordeal. Tells whether any of them struck.
     fn round(&self, place: &T, witness: &dyn Witness, workspace: &Workspace, ordeals: [Ordeal; 3]) -> Result<bool> {
         let ([create, update, destroy], mut struck) = (ordeals, false);
-        let arm = |plot| _ = witness.arm(plot);
+        let arm = |plot| witness.arm(plot);
         witness.take_writes();
         for (step, ordeal, config, check) in [
             ("create", create, &self.created, self.check_created),

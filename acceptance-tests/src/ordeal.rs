@@ -1,4 +1,4 @@
-//! Applies under faults: every request fails once, or the run is killed at a write.
+//! Applies under faults: every request fails once, the run is killed at a write, its token expires or its API server restarts.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use crate::{Workspace, eventually, firewall, lock, proxy};
+use crate::{Workspace, eventually, lock};
 
 static FAULTS: AtomicUsize = AtomicUsize::new(0);
 static KILLS: AtomicUsize = AtomicUsize::new(0);
+static EXPIRIES: AtomicUsize = AtomicUsize::new(0);
+static RESTARTS: AtomicUsize = AtomicUsize::new(0);
 
 /// What happens to one request.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +25,10 @@ pub enum Blow {
     LostAnswer,
     /// It takes effect, and is never answered.
     Silence,
+    /// Its token has just expired. Only for a cluster.
+    Expiry,
+    /// The API server has just been killed, and is starting again. Only for a cluster.
+    Restart,
 }
 
 /// What happens to one apply.
@@ -32,6 +38,8 @@ pub enum Ordeal {
     Each(Blow),
     /// The provider is killed once this write, counted from 1, has taken effect; the CLI too if that is even.
     KillAt(usize),
+    /// The first write and the first watch get the blow, and that very run must succeed.
+    Midway(Blow),
 }
 
 impl Ordeal {
@@ -43,50 +51,58 @@ impl Ordeal {
         Self::Each(Blow::LostAnswer),
     ];
 
+    /// Those that only a cluster knows. The last is left out of the sample, since it costs seconds of CPU.
+    pub const OF_A_CLUSTER: [Self; 2] = [Self::Midway(Blow::Expiry), Self::Midway(Blow::Restart)];
+
     /// Whether `HARMONY_FAULTS` asks for all of them. Any other value seeds the sample.
     pub fn all_are_wanted() -> bool {
         seed() == "all"
     }
 
-    /// The sample's choice for `subject`.
-    pub fn drawn(subject: impl Hash) -> Self {
+    /// The sample's choice for `subject`, whose place also knows the ordeals in `own`.
+    pub fn drawn(subject: impl Hash, own: &[Self]) -> Self {
         let mut hasher = DefaultHasher::new();
         (seed(), subject).hash(&mut hasher);
-        let all = [&Self::FAULTS[..], &[1, 2, 3].map(Self::KillAt)].concat();
+        let all = [&Self::FAULTS[..], &[1, 2, 3].map(Self::KillAt), &own[..own.len().min(1)]].concat();
         all[hasher.finish() as usize % all.len()]
     }
 
     /// Runs `verb` until it succeeds, and tells whether any blow was struck. `arm` puts a plot in the requests' way, or
     /// with `None` takes it away.
-    pub fn endure(self, workspace: &Workspace, verb: &str, arm: impl Fn(Option<Plot>)) -> Result<bool> {
+    pub fn endure(self, workspace: &Workspace, verb: &str, arm: impl Fn(Option<Plot>) -> Result<()>) -> Result<bool> {
         let plot = Plot { ordeal: self, tally: Arc::default() };
         let blows = || lock(&plot.tally).blows;
-        arm(Some(plot.clone()));
-        if let Self::KillAt(write) = self {
-            let mut running = workspace.spawn(&[verb])?;
-            eventually("the write", || Ok((blows() > 0 || running.finished()?.is_some()).then_some(())))?;
-            if blows() > 0 {
-                if write % 2 == 0 { running.kill() } else { running.kill_providers() }?;
-                KILLS.fetch_add(1, Relaxed);
-                arm(None);
-                running = workspace.spawn(&[verb])?;
+        arm(Some(plot.clone()))?;
+        match self {
+            Self::KillAt(write) => {
+                let mut running = workspace.spawn(&[verb])?;
+                eventually("the write", || Ok((blows() > 0 || running.finished()?.is_some()).then_some(())))?;
+                if blows() > 0 {
+                    if write % 2 == 0 { running.kill() } else { running.kill_providers() }?;
+                    KILLS.fetch_add(1, Relaxed);
+                    arm(None)?;
+                    running = workspace.spawn(&[verb])?;
+                }
+                running.wait()?.succeeded()?;
             }
-            running.wait()?.succeeded()?;
-        } else {
+            Self::Midway(_) => {
+                workspace.run(&[verb])?;
+                if plot.restarts() { &RESTARTS } else { &EXPIRIES }.fetch_add(blows(), Relaxed);
+            }
             // A run may give up, as long as the next one gets further.
-            loop {
+            Self::Each(_) => loop {
                 let (before, run) = (blows(), workspace.attempt(&[verb])?);
                 if run.code == Some(0) || blows() == before {
                     run.succeeded()?;
+                    FAULTS.fetch_add(blows(), Relaxed);
                     break;
                 }
                 run.failed()?;
                 let tally = &mut *lock(&plot.tally);
                 tally.spared.extend(tally.struck.drain());
-            }
-            FAULTS.fetch_add(blows(), Relaxed);
+            },
         }
-        arm(None);
+        arm(None)?;
         Ok(blows() > 0)
     }
 }
@@ -97,8 +113,13 @@ fn seed() -> String {
 
 /// What this process has done so far, if anything.
 pub(crate) fn summary() -> Option<String> {
-    let (faults, kills) = (FAULTS.load(Relaxed), KILLS.load(Relaxed));
-    (faults + kills > 0).then(|| format!("The shared scenarios failed {faults} requests and killed {kills} runs."))
+    let [faults, kills, expiries, restarts] = [&FAULTS, &KILLS, &EXPIRIES, &RESTARTS].map(|count| count.load(Relaxed));
+    (faults + kills + expiries > 0).then(|| {
+        format!(
+            "The shared scenarios failed {faults} requests, killed {kills} runs, expired {expiries} tokens and restarted \
+             {restarts} API servers."
+        )
+    })
 }
 
 /// An ordeal in progress.
@@ -112,6 +133,7 @@ pub struct Plot {
 struct Tally {
     blows: usize,
     writes: usize,
+    watches: usize,
     /// Requests that have failed, and whose repetition has not come yet.
     owed: HashSet<String>,
     struck: HashSet<String>,
@@ -120,11 +142,18 @@ struct Tally {
 }
 
 impl Plot {
+    /// Whether it needs an API server that may be restarted.
+    pub(crate) fn restarts(&self) -> bool {
+        matches!(self.ordeal, Ordeal::Midway(Blow::Restart))
+    }
+
     /// `request` is the same text for a request and its repetition.
-    pub(crate) fn judge(&self, request: String, is_write: bool) -> Option<Blow> {
+    pub(crate) fn judge(&self, request: String, is_write: bool, is_watch: bool) -> Option<Blow> {
         let tally = &mut *lock(&self.tally);
         tally.writes += usize::from(is_write);
+        tally.watches += usize::from(is_watch);
         let blow = match self.ordeal {
+            Ordeal::Midway(blow) => (is_write && tally.writes == 1 || is_watch && tally.watches == 1).then_some(blow)?,
             Ordeal::KillAt(write) => (is_write && tally.writes >= write).then_some(Blow::Silence)?,
             Ordeal::Each(_) if tally.spared.contains(&request) || tally.owed.remove(&request) => return None,
             Ordeal::Each(blow) => blow,
@@ -133,27 +162,5 @@ impl Plot {
         tally.struck.insert(request);
         tally.blows += 1;
         Some(blow)
-    }
-}
-
-impl From<Blow> for proxy::Fault {
-    fn from(blow: Blow) -> Self {
-        match blow {
-            Blow::Reset => Self::Reset,
-            Blow::Status(code) => Self::Status(code, if code == 429 { "TooManyRequests" } else { "InternalError" }),
-            Blow::LostAnswer => Self::LostAnswer,
-            Blow::Silence => Self::HangAfter,
-        }
-    }
-}
-
-impl From<Blow> for firewall::Fault {
-    fn from(blow: Blow) -> Self {
-        match blow {
-            Blow::Reset => Self::Drop,
-            Blow::Status(code) => Self::Status(code),
-            Blow::LostAnswer => Self::LoseAnswer,
-            Blow::Silence => Self::HangAfter,
-        }
     }
 }

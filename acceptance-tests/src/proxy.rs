@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use bytes::Bytes;
-use http::{Request, Response};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, Response};
 use kube::client::Body;
 use serde_json::json;
 
@@ -61,31 +62,63 @@ struct State {
     rule: Option<Rule>,
 }
 
+/// Where a proxy sends requests, and as whom.
+#[derive(Clone)]
+pub(crate) struct Upstream(Arc<Mutex<(Kubectl, Option<[HeaderValue; 2]>)>>);
+
+impl Upstream {
+    fn client(server: &Access) -> Result<Kubectl> {
+        Access { token: None, ..server.clone() }.kubectl()
+    }
+
+    /// From now on, sends them to this server.
+    pub(crate) fn redirect(&self, server: &Access) -> Result<()> {
+        lock(&self.0).0 = Self::client(server)?;
+        Ok(())
+    }
+
+    /// From now on, those that bear `alias` go on with `token` in its place.
+    pub(crate) fn exchange(&self, alias: &str, token: &str) -> Result<()> {
+        let header = |token| HeaderValue::try_from(format!("Bearer {token}"));
+        lock(&self.0).1 = Some([header(alias)?, header(token)?]);
+        Ok(())
+    }
+
+    fn route(&self, request: &mut Request<Bytes>) -> Kubectl {
+        let (client, exchange) = lock(&self.0).clone();
+        if let Some([_, token]) = exchange.filter(|[alias, _]| request.headers().get(AUTHORIZATION) == Some(alias)) {
+            request.headers_mut().insert(AUTHORIZATION, token);
+        }
+        client
+    }
+}
+
 /// Passes requests on until dropped.
 pub struct Proxy {
     /// Reaches the cluster through the proxy, as the same user.
     pub access: Access,
+    pub(crate) upstream: Upstream,
     state: Arc<Mutex<State>>,
     _server: Server,
 }
 
 impl Proxy {
-    /// Starts a proxy to `upstream`. It passes on the client's token and adds none.
-    pub fn start(upstream: &Access) -> Result<Self> {
-        let client = Access { token: None, ..upstream.clone() }.kubectl()?;
+    /// Starts a proxy to `target`. It passes on the client's token and adds none.
+    pub fn start(target: &Access) -> Result<Self> {
+        let upstream = Upstream(Arc::new(Mutex::new((Upstream::client(target)?, None))));
         let state = Arc::<Mutex<State>>::default();
-        let shared = state.clone();
+        let (shared, routes) = (state.clone(), upstream.clone());
         let certificates = Certificates::new()?;
-        let server = Server::start(&certificates, move |request| {
+        let server = Server::start(&certificates, move |mut request| {
             let (method, uri) = (request.method().to_string(), request.uri());
             let seen = Seen { method, path: uri.path().to_owned(), query: uri.query().unwrap_or_default().to_owned() };
             let mut state = lock(&shared);
             let fault = state.rule.as_mut().and_then(|rule| rule(&seen));
             state.seen.push(seen);
-            answer(client.clone(), request, fault)
+            answer(routes.route(&mut request), request, fault)
         })?;
-        let access = Access { server: server.url(), authority: certificates.authority, ..upstream.clone() };
-        Ok(Self { access, state, _server: server })
+        let access = Access { server: server.url(), authority: certificates.authority, ..target.clone() };
+        Ok(Self { access, upstream, state, _server: server })
     }
 
     /// From now on, asks `rule` what to do with each request.

@@ -1,6 +1,7 @@
 //! Real control planes on loopback, with stand-ins for what needs root or cannot be installed.
 
 mod access;
+mod api_server;
 mod argocd;
 mod cert_manager;
 mod control_plane;
@@ -23,6 +24,8 @@ use anyhow::Result;
 use serde_json::json;
 
 pub use self::access::Access;
+pub(crate) use self::access::EXEC_API;
+pub use self::api_server::ApiServer;
 use self::control_plane::ControlPlane;
 pub use self::node::Node;
 pub use self::pods::Pods;
@@ -75,7 +78,7 @@ impl Cluster {
     pub fn start(name: &str, flavour: Flavour) -> Result<Self> {
         let mut control_plane = ControlPlane::start(name)?;
         control_plane.start_controllers()?;
-        let admin = control_plane.admin.clone();
+        let admin = control_plane.api_server.admin.clone();
         let kubectl = admin.kubectl()?;
         let (kubelet, kubelet_port) = kubelet::start(&kubectl)?;
         let stand_ins = [kubelet].into_iter().chain(storage::start(&kubectl)?).collect();
@@ -109,7 +112,7 @@ impl Cluster {
     /// Only an API server that serves Routes. Nothing acts on its objects, so nothing else takes the CPU.
     pub fn idle(name: &str) -> Result<Self> {
         let control_plane = ControlPlane::start(name)?;
-        let (admin, kubectl) = (control_plane.admin.clone(), control_plane.admin.kubectl()?);
+        let (admin, kubectl) = (control_plane.api_server.admin.clone(), control_plane.api_server.admin.kubectl()?);
         crds::install(&kubectl, &[router::ROUTE])?;
         Ok(Self { admin, kubectl, kubelet_port: 0, stand_ins: Vec::new(), control_plane })
     }
@@ -158,7 +161,13 @@ impl Cluster {
 
     /// Kills the API server and waits until a new one is ready on the same port.
     pub fn restart_api_server(&mut self) -> Result<()> {
-        self.control_plane.restart_api_server()
+        self.control_plane.api_server.restart()?;
+        self.control_plane.api_server.await_ready()
+    }
+
+    /// A second API server of this cluster, which can be restarted without any other scenario noticing.
+    pub fn spare_api_server(&self) -> Result<ApiServer> {
+        ApiServer::start(self.control_plane.dir(), &self.admin)
     }
 
     /// The folder with the control plane's logs.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::lock;
 use crate::process::{Scratch, tool};
 use crate::providers::{Providers, SOURCE};
 use crate::run::{Run, Running};
@@ -48,7 +50,7 @@ pub fn block(address: &str, body: &str) -> String {
 /// A root module with its own state, `HOME` and environment. The providers are declared and need no `init`.
 pub struct Workspace {
     cli: Cli,
-    env: BTreeMap<String, OsString>,
+    env: Mutex<BTreeMap<String, OsString>>,
     scratch: Scratch,
 }
 
@@ -62,7 +64,7 @@ impl Workspace {
             fs::create_dir(root.join(dir))?;
         }
         fs::write(root.join("cli.tfrc"), providers.offline_config())?;
-        let workspace = Self { cli, env: BTreeMap::new(), scratch }
+        let workspace = Self { cli, env: Mutex::default(), scratch }
             .env("PATH", env::var_os("PATH").unwrap_or_default())
             .env("HOME", root.join("home"))
             .env("TMPDIR", root.join("tmp"))
@@ -84,9 +86,14 @@ impl Workspace {
     }
 
     /// Sets an environment variable for every run.
-    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
-        self.env.insert(name.to_owned(), value.into());
+    pub fn env(self, name: &str, value: impl Into<OsString>) -> Self {
+        self.set_env(name, value);
         self
+    }
+
+    /// Sets an environment variable for the runs to come.
+    pub fn set_env(&self, name: &str, value: impl Into<OsString>) {
+        lock(&self.env).insert(name.to_owned(), value.into());
     }
 
     /// Has `init` install providers from these filesystem mirrors and nowhere else, as users' CLIs would.
@@ -98,8 +105,14 @@ impl Workspace {
 
     /// Records the trace log of every run, for [`Self::log`].
     pub fn traced(self) -> Self {
-        let log = self.scratch.path().join("trace.log");
-        self.env("TF_LOG", "trace").env("TF_LOG_PATH", log)
+        self.trace(true);
+        self
+    }
+
+    /// Starts or stops that recording.
+    pub fn trace(&self, on: bool) {
+        self.set_env("TF_LOG", if on { "trace" } else { "off" });
+        self.set_env("TF_LOG_PATH", self.scratch.path().join("trace.log"));
     }
 
     /// What a [`Self::traced`] workspace has logged.
@@ -172,7 +185,7 @@ impl Workspace {
         };
         let mut command = Command::new(tool(self.cli.program())?);
         command.arg(verb).args(flags).args(rest);
-        command.current_dir(self.dir()).env_clear().envs(&self.env).stdin(Stdio::null());
+        command.current_dir(self.dir()).env_clear().envs(&*lock(&self.env)).stdin(Stdio::null());
         Running::start(format!("{} {}", self.cli.program(), args.join(" ")), command)
     }
 

@@ -15,7 +15,7 @@ use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureSch
 use serde_json::Value;
 
 use super::{Firewall, Key, sha256};
-use crate::quoted;
+use crate::{Workspace, quoted};
 
 /// Where a firewall is, and how to be let in.
 #[derive(Clone)]
@@ -103,6 +103,13 @@ impl Client {
     }
 }
 
+impl Workspace {
+    /// Has the provider reach this firewall through its variables, which unlike HCL are in no saved plan.
+    pub fn sign_in(&self, client: &Client) {
+        client.env().into_iter().for_each(|(name, value)| self.set_env(name, value));
+    }
+}
+
 pub(super) fn accepted(path: &str, status: u16, answer: Value) -> Result<Value> {
     ensure!(status == 200 && answer["result"] != "failed", "{path} answers {status}: {answer}");
     Ok(answer)
@@ -141,7 +148,7 @@ impl ServerCertVerifier for Pin {
 
 /// The firewall of the shared scenario: the user's own if `HARMONY_TEST_OPNSENSE_URL` is set, and otherwise a stand-in.
 pub struct Target {
-    client: Client,
+    pub(crate) client: Client,
     address: String,
     stand_in: Option<Firewall>,
 }
@@ -161,11 +168,6 @@ impl Target {
         let key = Some(Key { key: variable("API_KEY")?, secret: variable("API_SECRET")? });
         let client = Client { url, certificate_sha256: variable("CERTIFICATE_SHA256")?, key };
         Ok(Self { client, address: variable("ADDRESS")?, stand_in: None })
-    }
-
-    /// The provider's `opnsense` block, with `extra` inside it.
-    pub fn block(&self, extra: &str) -> String {
-        self.client.block(extra)
     }
 
     /// An address that the firewall can bind.

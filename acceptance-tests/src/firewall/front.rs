@@ -14,7 +14,7 @@ use super::api::{self, Answer, Caller, Machine, Request};
 use super::json::Json;
 use crate::https::respond;
 use crate::lock;
-use crate::ordeal::Plot;
+use crate::ordeal::{Blow, Plot};
 
 /// A request that came over TLS.
 #[derive(Clone, Debug)]
@@ -117,7 +117,13 @@ impl Log {
     fn fault_for(&mut self, path: &str, is_post: bool) -> Option<Fault> {
         if let Some(plot) = &self.plot {
             // Without the item's uuid, which is another after a rollback.
-            return plot.judge(path.split('/').take(3).collect(), is_post).map(Fault::from);
+            return match plot.judge(path.split('/').take(3).collect(), is_post, false)? {
+                Blow::Reset | Blow::Restart => Some(Fault::Drop),
+                Blow::Status(code) => Some(Fault::Status(code)),
+                Blow::Expiry => Some(Fault::Status(401)),
+                Blow::LostAnswer => Some(Fault::LoseAnswer),
+                Blow::Silence => Some(Fault::HangAfter),
+            };
         }
         for planted in self.planted.iter_mut().filter(|planted| path.contains(&planted.path_part)) {
             planted.remaining -= 1;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::eventually;
-use crate::firewall::Target;
-use crate::kubectl::{Kubectl, uid_of};
-use crate::ordeal::Plot;
-use crate::proxy::Proxy;
+use super::approach::{Approach, TOKEN_MARKER};
+use crate::firewall::{Client, Key, Privilege, Target};
+use crate::kubectl::{Kubectl, kind, uid_of};
+use crate::ordeal::{Ordeal, Plot};
+use crate::{Workspace, eventually, text};
 
 /// What the steps ask of a cluster or a firewall. `stored` is the resource's state.
 pub trait Witness {
@@ -19,33 +20,64 @@ pub trait Witness {
     fn marks(&self, stored: &Value) -> Result<Value>;
     /// Fails if anything of the resource stays.
     fn expect_gone(&self, stored: &Value) -> Result<()>;
-    /// Lets a plot judge the provider's requests, or stops that. False for the user's own cluster or firewall.
-    fn arm(&self, plot: Option<Plot>) -> bool;
+    /// The provider's credentials, and the keys and passwords that the place holds for the resource.
+    fn secrets(&self, stored: &Value) -> Result<Vec<String>>;
+    /// Fails unless a plan with credentials that cannot write is empty. Only for a sandbox.
+    fn expect_readable(&self, workspace: &Workspace) -> Result<()>;
+    /// The ordeals that only this kind of place knows. `None` for the user's own cluster or firewall, which get none at all.
+    fn own_ordeals(&self) -> Option<&'static [Ordeal]>;
+    /// Lets a plot judge the provider's requests, or stops that.
+    fn arm(&self, plot: Option<Plot>) -> Result<()>;
 }
 
 pub struct OnCluster<'a> {
     pub kubectl: &'a Kubectl,
-    pub proxy: Option<&'a Proxy>,
+    /// The scenario's own.
+    pub namespace: &'a str,
+    /// Nothing on the user's own cluster.
+    pub approach: Option<&'a Approach<'a>>,
+}
+
+/// Runs a plan while the provider has only a reader's rights on each of these.
+fn expect_readable(clusters: &[&OnCluster<'_>], workspace: &Workspace) -> Result<()> {
+    let approaches = || clusters.iter().filter_map(|on| Some((on.approach?, on.namespace)));
+    approaches().try_for_each(|(approach, namespace)| approach.sign_in(&approach.cluster.reader(namespace)?))?;
+    workspace.expect_no_changes()?;
+    approaches().try_for_each(|(approach, _)| approach.sign_in(&approach.cluster.admin))
 }
 
 impl Witness for OnCluster<'_> {
-    fn arm(&self, plot: Option<Plot>) -> bool {
-        let Some(proxy) = self.proxy else { return false };
-        let server = proxy.access.server.clone();
-        proxy.inject(move |seen| {
-            let request = format!("{} {server}{} {}", seen.method, seen.path, seen.is_watch());
-            plot.as_ref()?.judge(request, seen.is_write()).map(Into::into)
-        });
-        true
+    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
+        self.approach.map(|_| &Ordeal::OF_A_CLUSTER[..])
+    }
+
+    fn arm(&self, plot: Option<Plot>) -> Result<()> {
+        self.approach.map_or(Ok(()), |approach| approach.follow(plot))
+    }
+
+    fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
+        expect_readable(&[self], workspace)
+    }
+
+    fn secrets(&self, stored: &Value) -> Result<Vec<String>> {
+        let own = live_objects(self.kubectl, stored)?.into_iter().flatten().filter(|object| object["kind"] == "Secret");
+        let mut secrets = vec![TOKEN_MARKER.to_owned()];
+        for secret in own.chain(self.kubectl.list(kind::SECRET, self.namespace)?) {
+            let is_private = |key: &str| ["key", "password", "token"].iter().any(|ending| key.ends_with(ending));
+            for (_, value) in secret["data"].as_object().into_iter().flatten().filter(|(key, _)| is_private(key)) {
+                let plain = String::from_utf8(BASE64_STANDARD.decode(text(value))?)?;
+                // However its line breaks are escaped. The first line of a key's body is mostly its algorithm.
+                let telling = plain.lines().nth(if plain.starts_with("-----") { 2 } else { 0 });
+                secrets.extend(telling.map(str::to_owned));
+                secrets.push(text(value).to_owned());
+            }
+        }
+        Ok(secrets)
     }
 
     fn take_writes(&self) -> Vec<String> {
-        self.proxy
-            .map(Proxy::take_writes)
-            .unwrap_or_default()
-            .iter()
-            .map(|write| format!("{} {}", write.method, write.path))
-            .collect()
+        let writes = self.approach.into_iter().flat_map(|approach| approach.proxy.take_writes());
+        writes.map(|write| format!("{} {}", write.method, write.path)).collect()
     }
 
     /// Leaves out what a controller's status update would change.
@@ -79,8 +111,21 @@ impl OnSites<'_> {
 }
 
 impl Witness for OnSites<'_> {
-    fn arm(&self, plot: Option<Plot>) -> bool {
-        self.0.iter().all(|(_, cluster)| cluster.arm(plot.clone()))
+    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
+        Some(&Ordeal::OF_A_CLUSTER)
+    }
+
+    fn arm(&self, plot: Option<Plot>) -> Result<()> {
+        self.0.iter().try_for_each(|(_, cluster)| cluster.arm(plot.clone()))
+    }
+
+    fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
+        expect_readable(&Vec::from_iter(self.0.iter().map(|(_, cluster)| cluster)), workspace)
+    }
+
+    fn secrets(&self, stored: &Value) -> Result<Vec<String>> {
+        let each = self.0.iter().map(|(site, cluster)| cluster.secrets(&Self::share(site, stored)));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn take_writes(&self) -> Vec<String> {
@@ -102,8 +147,26 @@ pub struct OnFirewall<'a> {
 }
 
 impl Witness for OnFirewall<'_> {
-    fn arm(&self, plot: Option<Plot>) -> bool {
-        self.target.stand_in().map(|firewall| firewall.follow(plot)).is_some()
+    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
+        self.target.stand_in().map(|_| &[][..])
+    }
+
+    fn arm(&self, plot: Option<Plot>) -> Result<()> {
+        self.target.stand_in().map(|firewall| firewall.follow(plot)).context("only a stand-in can fail")
+    }
+
+    fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
+        let firewall = self.target.stand_in().context("only a stand-in gives out keys")?;
+        let reader = firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::ReadOnly])?;
+        workspace.sign_in(&Client { key: Some(reader), ..firewall.client() });
+        workspace.expect_no_changes()?;
+        workspace.sign_in(&self.target.client);
+        Ok(())
+    }
+
+    fn secrets(&self, _: &Value) -> Result<Vec<String>> {
+        let Key { key, secret } = self.target.client.key.clone().context("the firewall has no key")?;
+        Ok(vec![BASE64_STANDARD.encode(format!("{key}:{secret}")), secret])
     }
 
     fn take_writes(&self) -> Vec<String> {

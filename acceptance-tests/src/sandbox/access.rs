@@ -1,5 +1,7 @@
 //! Credentials for a sandbox cluster, and identities with fewer rights than its administrator.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::Kubeconfig;
@@ -10,6 +12,7 @@ use crate::kubectl::{Kubectl, path};
 use crate::{eventually, quoted, text};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const EXEC_API: &str = "client.authentication.k8s.io/v1";
 
 /// One user's way into one cluster.
 #[derive(Clone)]
@@ -22,9 +25,27 @@ pub struct Access {
     pub authority: String,
     /// The bearer token.
     pub token: Option<String>,
+    /// A file that holds an `ExecCredential`. If there is one, a plugin prints it, and `token` is not used.
+    pub credential_file: Option<PathBuf>,
 }
 
 impl Access {
+    /// For a user who has a token.
+    pub fn new(name: &str, server: &str, authority: &str, token: &str) -> Self {
+        let [name, server, authority, token] = [name, server, authority, token].map(str::to_owned);
+        Self { name, server, authority, token: Some(token), credential_file: None }
+    }
+
+    fn user(&self) -> Value {
+        match (&self.credential_file, &self.token) {
+            (Some(file), _) => {
+                json!({ "exec": { "apiVersion": EXEC_API, "command": "cat", "args": [file], "interactiveMode": "Never" } })
+            }
+            (None, Some(token)) => json!({ "token": token }),
+            (None, None) => json!({}),
+        }
+    }
+
     /// A self-contained kubeconfig with a context for each; the first is current.
     pub fn kubeconfig(all: &[&Self]) -> Result<String> {
         let each = |key: &str, body: fn(&Self) -> Value| -> Value {
@@ -36,7 +57,7 @@ impl Access {
             "kind": "Config",
             "current-context": all.first().map(|access| &access.name),
             "clusters": each("cluster", cluster),
-            "users": each("user", |access| access.token.as_ref().map_or(json!({}), |token| json!({ "token": token }))),
+            "users": each("user", Self::user),
             "contexts": each("context", |access| json!({ "cluster": access.name, "user": access.name })),
         });
         Ok(serde_json::to_string_pretty(&config)?)
@@ -47,11 +68,15 @@ impl Access {
         Kubectl::connect(Kubeconfig::from_yaml(&Self::kubeconfig(&[self])?)?)
     }
 
-    /// The arguments of a provider's `kubernetes` block for this user, on three lines.
+    /// The arguments of a provider's `kubernetes` block for this user.
     pub fn hcl(&self) -> String {
         let [host, authority, token] =
             [&self.server, &self.authority, self.token.as_deref().unwrap_or_default()].map(quoted);
-        format!("host = {host}\ncluster_ca_certificate = {authority}\ntoken = {token}\n")
+        let user = match &self.credential_file {
+            Some(file) => format!("exec {{\napi_version = {EXEC_API:?}\ncommand = \"cat\"\nargs = [{file:?}]\n}}"),
+            None => format!("token = {token}"),
+        };
+        format!("host = {host}\ncluster_ca_certificate = {authority}\n{user}\n")
     }
 }
 

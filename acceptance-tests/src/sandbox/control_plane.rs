@@ -1,39 +1,20 @@
 //! The real etcd, API server, controller manager and scheduler of one cluster.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 use anyhow::Result;
 use rcgen::KeyPair;
 
-use super::Access;
+use super::{Access, ApiServer};
 use crate::https::Certificates;
 use crate::process::{Daemon, Scratch};
-use crate::{eventually, random_hex};
+use crate::random_hex;
 
 /// Unix sockets in the private folder, which etcd wants named like addresses: no port to clash on, and no way in for
 /// the machine's other users.
-const ETCD_CLIENTS: &str = "unix://localhost:2379";
+pub(super) const ETCD_CLIENTS: &str = "unix://localhost:2379";
 const ETCD_PEERS: &str = "unix://localhost:2380";
-
-const API_SERVER: &[&str] = &[
-    "--bind-address=127.0.0.1",
-    "--advertise-address=127.0.0.1",
-    "--endpoint-reconciler-type=none",
-    "--tls-cert-file=tls.crt",
-    "--tls-private-key-file=tls.key",
-    "--token-auth-file=tokens.csv",
-    "--authorization-mode=RBAC",
-    "--allow-privileged",
-    "--service-account-issuer=https://kubernetes.default.svc",
-    "--service-account-key-file=accounts.pub",
-    "--service-account-signing-key-file=accounts.key",
-    "--service-cluster-ip-range=10.96.0.0/16",
-    "--kubelet-preferred-address-types=InternalIP",
-    // With no node lifecycle controller, nothing would lift the taint of a new node.
-    "--disable-admission-plugins=TaintNodesByCondition",
-];
 
 const CONTROLLER: [&str; 5] = [
     "--kubeconfig=kubeconfig",
@@ -52,9 +33,7 @@ const CONTROLLER_MANAGER: [&str; 4] = [
 ];
 
 pub(super) struct ControlPlane {
-    pub(super) admin: Access,
-    port: u16,
-    api_server: Option<Daemon>,
+    pub(super) api_server: ApiServer,
     others: Vec<Daemon>,
     scratch: Scratch,
 }
@@ -84,26 +63,13 @@ impl ControlPlane {
             format!("--initial-cluster=default={ETCD_PEERS}"),
         ];
         let others = vec![Daemon::start("etcd", &dir, &etcd)?];
-        let admin =
-            Access { name: name.into(), server: String::new(), authority: certificates.authority, token: Some(token) };
-        let mut this = Self { admin, port: 0, api_server: None, others, scratch };
-
-        // Another process can take the port between our look and the server's bind.
-        for attempts_left in (0..3).rev() {
-            this.port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-            this.admin.server = format!("https://127.0.0.1:{}", this.port);
-            match this.restart_api_server() {
-                Ok(()) => break,
-                Err(error) if attempts_left > 0 && error.to_string().contains("address already in use") => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(this)
+        let admin = Access::new(name, "", &certificates.authority, &token);
+        Ok(Self { api_server: ApiServer::start(&dir, &admin)?, others, scratch })
     }
 
     pub(super) fn start_controllers(&mut self) -> Result<()> {
         let dir = self.scratch.path();
-        fs::write(dir.join("kubeconfig"), Access::kubeconfig(&[&self.admin])?)?;
+        fs::write(dir.join("kubeconfig"), Access::kubeconfig(&[&self.api_server.admin])?)?;
         self.others.push(Daemon::start(
             "kube-controller-manager",
             dir,
@@ -113,21 +79,9 @@ impl ControlPlane {
         Ok(())
     }
 
-    pub(super) fn restart_api_server(&mut self) -> Result<()> {
-        self.api_server = None;
-        let addresses = [format!("--secure-port={}", self.port), format!("--etcd-servers={ETCD_CLIENTS}")];
-        let args: Vec<&str> = API_SERVER.iter().copied().chain(addresses.iter().map(String::as_str)).collect();
-        self.api_server = Some(Daemon::start("kube-apiserver", self.dir(), &args)?);
-        let kubectl = self.admin.kubectl()?;
-        eventually("the API server", || {
-            self.check()?;
-            Ok(kubectl.raw("/readyz").ok().map(drop))
-        })
-    }
-
     /// Fails if any part has exited.
     pub(super) fn check(&mut self) -> Result<()> {
-        self.others.iter_mut().chain(&mut self.api_server).try_for_each(Daemon::check)
+        self.others.iter_mut().try_for_each(Daemon::check).and_then(|()| self.api_server.check())
     }
 
     pub(super) fn dir(&self) -> &Path {
