@@ -3,13 +3,15 @@
 use super::pod::{containers, last_exit};
 use super::{Cause, Report};
 use crate::verbs::{escape, path};
-use crate::{Object, Quantity, Session, kinds, used_by_pod};
+use crate::{Object, Quantity, Session, kinds};
 use http::Method;
 use serde_json::Value as Json;
+use std::collections::BTreeSet;
 
 const FETCHED_LINES: usize = 300;
 const SHOWN_LINES: usize = 20;
 const LINE_WIDTH: usize = 400;
+const TELLING_LINE: usize = 12;
 
 impl Session {
     pub(super) async fn add_evidence(&self, report: &mut Report) {
@@ -46,13 +48,16 @@ impl Session {
         let has_run = |container: &&Json| !last_exit(container).is_null() || !container.at("/state/running").is_null();
         let container = containers(pod).filter(|container| container["ready"] != true).find(has_run)?;
         // A program may print its environment. Without the means to hide the secrets in it, show nothing.
-        for secret in used_by_pod(namespace, &pod["spec"]).iter().filter(|used| used.is(kinds::SECRET)) {
-            let Ok(found) = self.get(secret).await else {
+        for name in readable_secrets(&pod["spec"]) {
+            let Ok(found) = self.get(&kinds::SECRET.named(namespace, name)).await else {
                 return Some(format!("For its log, run: kubectl logs --namespace {namespace} {}", pod.name()));
             };
             let found = found.unwrap_or_default();
             for value in found["data"].as_object().into_iter().flatten().filter_map(|(key, _)| found.secret_data(key)) {
-                self.conceal(String::from_utf8_lossy(&value).trim());
+                let text = String::from_utf8_lossy(&value);
+                self.conceal(text.trim());
+                // A file may be quoted in part. Its short lines are mostly syntax.
+                text.lines().map(str::trim).filter(|line| line.len() >= TELLING_LINE).for_each(|line| self.conceal(line));
             }
         }
         let (name, restarted) =
@@ -72,6 +77,18 @@ impl Session {
     }
 }
 
+/// The names of the Secrets that any container of a pod can read, as variables or as files.
+fn readable_secrets(spec: &Json) -> BTreeSet<&str> {
+    let containers = || spec.items("/containers").iter().chain(spec.items("/initContainers"));
+    let variables = containers().flat_map(|it| it.items("/env")).map(|it| it.text("/valueFrom/secretKeyRef/name"));
+    let whole = containers().flat_map(|it| it.items("/envFrom")).map(|it| it.text("/secretRef/name"));
+    let files = spec.items("/volumes").iter().flat_map(|volume| {
+        let projected = volume.items("/projected/sources").iter().map(|source| source.text("/secret/name"));
+        projected.chain([volume.text("/secret/secretName")])
+    });
+    variables.chain(whole).chain(files).filter(|name| !name.is_empty()).collect()
+}
+
 /// The end of a log. The root cause of a crash is often far above it, so the first earlier errors come too.
 fn excerpt(log: &str) -> Option<String> {
     // A progress bar redraws its line; only the last state was ever visible.
@@ -88,6 +105,16 @@ fn excerpt(log: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_way_of_giving_a_pod_a_secret_is_known() {
+        let spec = serde_json::json!({
+            "containers": [{"env": [{"value": "x"}, {"valueFrom": {"secretKeyRef": {"name": "a"}}}]}],
+            "initContainers": [{"envFrom": [{"secretRef": {"name": "b"}}, {"configMapRef": {"name": "x"}}]}],
+            "volumes": [{"secret": {"secretName": "c"}}, {"projected": {"sources": [{"secret": {"name": "d"}}]}}],
+        });
+        assert_eq!(Vec::from_iter(readable_secrets(&spec)), ["a", "b", "c", "d"]);
+    }
 
     #[test]
     fn an_excerpt_keeps_the_root_cause_above_a_long_traceback() {
