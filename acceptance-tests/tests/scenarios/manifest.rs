@@ -16,6 +16,7 @@ pub fn all() -> Vec<Scenario> {
         objects_made_by_hand_are_refused_and_then_imported,
         secret_data_is_masked_and_its_drift_shows,
         an_export_of_one_namespace_makes_another,
+        reordered_variables_are_written_and_a_pods_given_tolerations_ignored,
     ]
 }
 
@@ -91,6 +92,21 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         check_updated: &|kubectl| runs(kubectl, "example.test/web:2", "renamed"),
     }
     .run(cx)
+}
+
+fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(cx: &Context) -> Result<()> {
+    let (kubectl, ws) = (&cx.west()?.kubectl, cx.workspace_on(&cx.west()?.admin)?);
+    let (url, host) = ("{name: URL, value: 'http://$(HOST)'}", "{name: HOST, value: db}");
+    let pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: smoke}, spec: {containers: [{name: a, image: example.test/a:1}],
+        tolerations: [{key: nvidia.com/gpu, operator: Exists}]}}\n";
+    for order in [[url, host], [host, url]] {
+        ws.write(config(cx, &(WEB.replace("{name: EMPTY, value: ''}", &order.join(", ")) + pod), ""))?.apply()?;
+        ws.expect_no_changes()?;
+    }
+    let web = kubectl.get(kind::DEPLOYMENT, &cx.namespace, "web")?;
+    assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["env"][0]["name"], "HOST");
+    assert_eq!(kubectl.get(kind::POD, &cx.namespace, "smoke")?["spec"]["tolerations"].as_array().map(Vec::len), Some(3));
+    Ok(())
 }
 
 fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -> Result<()> {

@@ -3,71 +3,20 @@
 //! A desired object is JSON in which null means "must be absent". That is for a field which would override or
 //! contradict one of ours, such as a container's `command` beside our `args`.
 
-use crate::{Object, Quantity};
+mod place;
+
+use crate::Object;
+use place::Place;
 use serde_json::{Map, Value as Json};
+use std::borrow::Cow;
 
 /// The one field manager of all our writes.
 pub const MANAGER: &str = "harmony";
 /// The prefix of labels and annotations that are bookkeeping, and so no part of any comparison.
 pub const STAMP_PREFIX: &str = "terraform-provider-harmony/";
 
-/// The maps whose values are amounts, which the server respells.
-const AMOUNT_MAPS: [&str; 9] =
-    ["requests", "limits", "hard", "capacity", "max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 /// Stands for the field record inside a list that is one value, and is ours.
 const ALL_OURS: Json = Json::Bool(true);
-
-/// The last two field names on the way to a value, which say how to compare it.
-#[derive(Clone, Copy, Default)]
-struct Place<'a> {
-    parent: &'a str,
-    field: &'a str,
-}
-
-impl<'a> Place<'a> {
-    fn enter(self, field: &'a str) -> Self {
-        Self { parent: self.field, field }
-    }
-
-    /// For a list that the server merges, the fields of which any one identifies an element. Other lists are
-    /// one value, in which an added element is a change.
-    fn merge_keys(self) -> &'static [&'static str] {
-        match self.field {
-            "containers" | "env" | "volumes" | "imagePullSecrets" | "webhooks" => &["name"],
-            "volumeMounts" => &["mountPath"],
-            "ports" => &["name", "port", "containerPort"],
-            _ => &[],
-        }
-    }
-
-    fn merges(self, elements: &[Json]) -> bool {
-        let keys = self.merge_keys();
-        !keys.is_empty() && elements.iter().all(|element| keys.iter().any(|key| !element[key].is_null()))
-    }
-
-    fn find(self, among: &[Json], wanted: &Json) -> Option<usize> {
-        let keys = self.merge_keys().iter().filter(|key| !wanted[key].is_null());
-        // One port number can be listed for both TCP and UDP.
-        let protocol = |port: &Json| port["protocol"].as_str().unwrap_or("TCP").to_owned();
-        let fits = |key: &str, element: &Json| {
-            element[key] == wanted[key] && (key == "name" || protocol(element) == protocol(wanted))
-        };
-        keys.into_iter().find_map(|key| among.iter().position(|element| fits(key, element)))
-    }
-
-    /// Whether a map is one value: any added key changes what a selector selects.
-    fn is_whole(self) -> bool {
-        matches!(self.field, "selector" | "nodeSelector")
-    }
-
-    fn same_amount(self, a: &Json, b: &Json) -> bool {
-        let amount =
-            |value: &Json| value.as_str().map_or_else(|| value.to_string(), Into::into).parse::<Quantity>().ok();
-        let holds_amount = AMOUNT_MAPS.contains(&self.parent)
-            || matches!(self.field, "sizeLimit" | "averageValue" | "divisor" | "memoryTarget");
-        holds_amount && amount(a).is_some_and(|a| Some(a) == amount(b))
-    }
-}
 
 /// Whether the server stores this field as nothing. An empty text in a map, such as a label's, is something.
 fn is_blank(field: &str, value: &Json) -> bool {
@@ -133,7 +82,22 @@ fn forbids_default(desired: &Json, live: &Json, applied: &Json, place: Place<'_>
 /// `live`, cut down to the fields of `desired` and any more that we once applied. Equal amounts keep the
 /// desired spelling, so the result equals [`stated`]`(desired)` exactly when nothing has drifted.
 pub fn project(desired: &Json, live: &Json) -> Json {
-    view(desired, live, applied(live), Place::default())
+    view(desired, &as_submitted(live, desired), applied(live), Place::default())
+}
+
+/// `live` without the tolerations that the server gives a Pod, which it adds again at each write.
+fn as_submitted<'a>(live: &'a Json, desired: &Json) -> Cow<'a, Json> {
+    const AT: &str = "/spec/tolerations";
+    let is_given = |toleration: &Json| {
+        let key = toleration.text("/key");
+        key.starts_with("node.kubernetes.io/") && desired.item(AT, "key", key).is_null()
+    };
+    let mut live = Cow::Borrowed(live);
+    if live["kind"] == "Pod" && !desired.items(AT).is_empty() {
+        let tolerations = live.to_mut().pointer_mut(AT).and_then(Json::as_array_mut);
+        tolerations.into_iter().for_each(|all| all.retain(|toleration| !is_given(toleration)));
+    }
+    live
 }
 
 fn view(desired: &Json, live: &Json, applied: &Json, place: Place<'_>) -> Json {
@@ -163,8 +127,11 @@ fn view(desired: &Json, live: &Json, applied: &Json, place: Place<'_>) -> Json {
             wanted.iter().filter(|wanted| elements.contains(wanted)).cloned().collect()
         }
         (Json::Array(wanted), Json::Array(elements)) if place.merges(wanted) => {
-            let pairs: Vec<_> =
+            let mut pairs: Vec<_> =
                 wanted.iter().filter_map(|wanted| Some((wanted, place.find(elements, wanted)?))).collect();
+            if place.is_ordered(wanted) {
+                pairs.sort_by_key(|(_, i)| *i);
+            }
             let ours =
                 pairs.iter().map(|(wanted, i)| view(wanted, &elements[*i], entry(applied, &elements[*i]), place));
             let others = elements.iter().enumerate().filter(|(i, _)| pairs.iter().all(|(_, paired)| paired != i));
@@ -211,7 +178,9 @@ fn entry<'a>(applied: &'a Json, element: &Json) -> &'a Json {
 /// `live` as it should become: with the fields of `desired`, without those that only `before` has or that we
 /// once applied, and with everyone else's untouched.
 pub fn overlay(live: &Json, before: &Json, desired: &Json) -> Json {
-    lay(live, &project(before, live), desired, Place::default())
+    let submitted = as_submitted(live, desired);
+    let next = lay(&submitted, &project(before, live), desired, Place::default());
+    if next == *submitted { live.clone() } else { next }
 }
 
 fn lay(live: &Json, ours: &Json, desired: &Json, place: Place<'_>) -> Json {
@@ -255,7 +224,9 @@ fn lay(live: &Json, ours: &Json, desired: &Json, place: Place<'_>) -> Json {
                     None => was.is_none().then(|| element.clone()),
                 }
             });
-            kept.chain(wanted.iter().filter(|wanted| place.find(elements, wanted).is_none()).map(stated)).collect()
+            let added = wanted.iter().filter(|wanted| place.find(elements, wanted).is_none()).map(stated);
+            let next = kept.chain(added).collect();
+            Json::Array(if place.is_ordered(wanted) { in_order(next, wanted, place) } else { next })
         }
         (Json::Array(wanted), Json::Array(elements)) if wanted.len() == elements.len() => {
             let pairs = elements.iter().zip(wanted).enumerate();
@@ -268,112 +239,14 @@ fn lay(live: &Json, ours: &Json, desired: &Json, place: Place<'_>) -> Json {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use serde_json::json;
-
-    fn pod(container: Json) -> Json {
-        json!({"spec": {"containers": [container]}})
-    }
-
-    #[test]
-    fn defaults_additions_and_respelled_amounts_are_no_drift_and_cause_no_write() {
-        let desired = pod(json!({
-            "name": "app", "command": null, "resources": {"limits": {"cpu": "2000m", "memory": "8192Mi"}},
-            "env": [{"name": "EMPTY", "value": ""}],
-        }));
-        let live = json!({"status": {}, "spec": {"dnsPolicy": "ClusterFirst", "containers": [
-            {"name": "sidecar"},
-            {"name": "app", "resources": {"limits": {"cpu": "2", "memory": "8Gi"}},
-             "env": [{"name": "INJECTED", "value": "1"}, {"name": "EMPTY"}]},
-        ]}});
-        assert_eq!(project(&desired, &live), stated(&desired));
-        assert_eq!(overlay(&live, &desired, &desired), live);
-    }
-
-    #[test]
-    fn a_missing_label_is_drift_even_if_its_value_is_empty() {
-        let desired = json!({"labels": {"a": ""}, "nodeSelector": {"gpu": ""}});
-        assert_eq!(project(&desired, &json!({})), json!({}));
-        assert_eq!(overlay(&json!({}), &desired, &desired), desired);
-    }
-
-    #[test]
-    fn text_that_only_looks_like_an_amount_is_compared_as_text() {
-        let (desired, live) = (json!({"data": {"n": "1000"}}), json!({"data": {"n": "1k"}}));
-        assert_eq!(project(&desired, &live), live);
-    }
-
-    #[test]
-    fn an_added_argument_selector_key_or_forbidden_field_is_drift_and_is_removed() {
-        let desired = json!({"args": ["a"], "selector": {"app": "x"}, "command": null});
-        let live = json!({"args": ["a", "b"], "selector": {"app": "x", "tier": "y"}, "command": ["sh"]});
-        assert_eq!(project(&desired, &live), live);
-        assert_eq!(overlay(&live, &desired, &desired), stated(&desired));
-    }
-
-    #[test]
-    fn fields_left_by_a_failed_update_are_drift_but_stamps_are_not() {
-        let desired = pod(json!({"name": "app", "env": [{"name": "A", "value": "1"}]}));
-        let mut live = pod(json!({"name": "app", "env": [{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]}));
-        let shown = live.clone();
-        let variable = json!({".": {}, "f:name": {}, "f:value": {}});
-        let owner = format!("{STAMP_PREFIX}owner");
-        live["metadata"] = json!({"labels": {&owner: "1"}, "managedFields": [{"manager": MANAGER, "operation": "Apply", "fieldsV1": {
-            "f:metadata": {"f:labels": {format!("f:{owner}"): {}}},
-            "f:spec": {"f:containers": {r#"k:{"name":"app"}"#: {"f:env": {r#"k:{"name":"B"}"#: variable}}}},
-        }}]});
-        assert_eq!(project(&desired, &live), shown);
-        assert_eq!(overlay(&live, &desired, &desired)["spec"], desired["spec"]);
-    }
-
-    #[test]
-    fn what_left_the_configuration_goes_and_what_others_added_stays() {
-        let before = json!({"labels": {"ours": "1"}, "env": [{"name": "OURS", "value": "1"}], "tls": {"a": 1}});
-        let live = json!({
-            "labels": {"ours": "edited", "theirs": "1"}, "tls": {"a": 1, "default": 2},
-            "env": [{"name": "OURS", "value": "edited"}, {"name": "THEIRS"}],
-        });
-        assert_eq!(
-            overlay(&live, &before, &json!({})),
-            json!({"labels": {"theirs": "1"}, "env": [{"name": "THEIRS"}]})
-        );
-    }
-
-    #[test]
-    fn a_zero_that_the_server_dropped_is_no_drift_but_one_that_someone_removed_is() {
-        let desired =
-            json!({"spec": {"hostNetwork": false, "automount": false, "rules": [{"group": "", "verb": "get"}]}});
-        let ours = json!({"f:spec": {"f:hostNetwork": {}, "f:rules": {}}});
-        let record = json!([{"manager": MANAGER, "operation": "Apply", "fieldsV1": ours}]);
-        let live = json!({"metadata": {"managedFields": record}, "spec": {"rules": [{"verb": "get"}]}});
-        assert_eq!(
-            project(&desired, &live),
-            json!({"spec": {"hostNetwork": false, "rules": desired["spec"]["rules"]}})
-        );
-    }
-
-    #[test]
-    fn the_finalizers_of_others_are_no_drift_and_stay() {
-        let (desired, live) = (json!({"finalizers": ["a"]}), json!({"finalizers": ["b", "a"]}));
-        assert_eq!((project(&desired, &live), overlay(&live, &desired, &desired)), (desired.clone(), live.clone()));
-        assert_eq!(overlay(&live, &desired, &json!({})), json!({"finalizers": ["b"]}));
-    }
-
-    #[test]
-    fn one_port_number_can_serve_two_protocols() {
-        let desired = json!({"ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 53}]});
-        let live =
-            json!({"ports": [{"containerPort": 53, "protocol": "TCP"}, {"containerPort": 53, "protocol": "UDP"}]});
-        assert_eq!((project(&desired, &live), overlay(&live, &desired, &desired)), (desired, live));
-    }
-
-    #[test]
-    fn a_renumbered_port_is_put_back_and_not_added_twice() {
-        let desired = json!({"ports": [{"name": "http", "port": 8000}]});
-        let live = json!({"ports": [{"name": "http", "port": 9000, "protocol": "TCP"}]});
-        let repaired = json!({"ports": [{"name": "http", "port": 8000, "protocol": "TCP"}]});
-        assert_eq!(overlay(&live, &desired, &desired), repaired);
-    }
+/// Sorts those of `elements` that are `wanted` into that order, and leaves the others where they are.
+fn in_order(mut elements: Vec<Json>, wanted: &[Json], place: Place<'_>) -> Vec<Json> {
+    let slots: Vec<_> = (0..elements.len()).filter(|i| place.find(wanted, &elements[*i]).is_some()).collect();
+    let mut ours: Vec<_> = slots.iter().map(|i| elements[*i].take()).collect();
+    ours.sort_by_key(|element| place.find(wanted, element));
+    slots.into_iter().zip(ours).for_each(|(i, element)| elements[i] = element);
+    elements
 }
+
+#[cfg(test)]
+mod tests;
