@@ -77,6 +77,8 @@ struct Transaction<'a> {
     now: Snapshot,
     /// The firewall-wide settings that it needs.
     settings: Fields,
+    /// The passing fault that the latest `set` met.
+    failed_save: Option<Trouble>,
     has_saved: bool,
     has_reloaded: bool,
 }
@@ -97,6 +99,7 @@ async fn run(session: &Session, turn: &queue::Turn, changes: &[&Change]) -> Resu
         before,
         now: before.clone(),
         settings,
+        failed_save: None,
         has_saved: false,
         has_reloaded: false,
     };

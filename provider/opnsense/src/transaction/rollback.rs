@@ -49,7 +49,7 @@ impl Transaction<'_> {
                 return Ok(markers);
             }
         }
-        Err(Trouble::LostWrites)
+        Err(self.why_unsaved())
     }
 
     /// Undoes what the latest snapshot shows. Once that is nothing, it gives the markers that we made.

@@ -73,7 +73,12 @@ impl Transaction<'_> {
             }
             self.now = self.session.load(self.service).await?;
         }
-        Err(Trouble::LostWrites.into())
+        Err(self.why_unsaved().into())
+    }
+
+    /// For when the rounds are used up. If the firewall said that it saved, someone else has overwritten that.
+    pub fn why_unsaved(&mut self) -> Trouble {
+        self.failed_save.take().unwrap_or(Trouble::LostWrites)
     }
 
     /// A `set` that adds items cannot be repeated, so after a passing fault the next snapshot says what it did.
@@ -85,9 +90,12 @@ impl Transaction<'_> {
         let (module, had_saved) = (self.service.module, std::mem::replace(&mut self.has_saved, true));
         let (path, body) = (format!("{module}/settings/set"), edits::body(module, edits, settings));
         tracing::info!(firewall = self.session.firewall.name, "saving {} settings", self.service.title);
+        self.failed_save = None;
         let answer = match self.session.attempt(&path, Some(&body)).await {
             Ok(answer) => serde_json::from_slice::<Json>(&answer).unwrap_or_default(),
             Err(trouble) if trouble.is_passing() => {
+                tracing::info!(firewall = self.session.firewall.name, "will see what the save did: {trouble}");
+                self.failed_save = Some(trouble);
                 return self.session.pause(Duration::from_secs(1)).await.map(|()| None);
             }
             Err(trouble) => {
@@ -184,7 +192,7 @@ impl Transaction<'_> {
             // Another writer's stale copy of the configuration may have undone more than the deletes.
             self.save().await?;
         }
-        Err(Trouble::LostWrites.into())
+        Err(self.why_unsaved().into())
     }
 
     pub async fn delete_markers(&mut self) -> Result<(), Trouble> {
