@@ -43,7 +43,9 @@ impl Environment {
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+        // Windows ignores the case of names, and spells one of them `Path`.
+        let in_any_case = || self.variables.iter().find(|(other, _)| cfg!(windows) && other.eq_ignore_ascii_case(name));
+        self.variables.get(OsStr::new(name)).or_else(|| Some(in_any_case()?.1)).map(OsString::as_os_str)
     }
 
     /// The first of `names` that is set and not empty, with its value.

@@ -239,17 +239,21 @@ fn expiry(jwt: &str) -> Option<Timestamp> {
 struct Store {
     file: fs::File,
     text: String,
+    _lock: fs::File,
 }
 
 impl Store {
     async fn open(path: Option<&Path>) -> Option<Self> {
         let path = path.filter(|path| path.is_file())?;
         let mut file = fs::File::options().read(true).write(true).open(path).or_else(|_| fs::File::open(path)).ok()?;
-        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        // On Windows a lock on the file itself would keep kubectl from reading it.
+        let beside = cfg!(windows).then(|| fs::File::create(path.with_added_extension("harmony-lock")).ok()).flatten();
+        let lock = beside.or_else(|| file.try_clone().ok())?;
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
         let text = read(&mut file).ok()?;
-        Some(Self { file, text })
+        Some(Self { file, text, _lock: lock })
     }
 
     /// Swaps the tokens in the text, so that comments and layout survive, and returns what the file then holds.
