@@ -7,13 +7,7 @@ use http::Method;
 use serde_json::Value as Json;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep};
-
-/// How long a change waits for a kind that is not served, in case its CRD is just being installed.
-const CRD_PATIENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(crate) struct Discovered {
@@ -134,41 +128,5 @@ impl Session {
             }
         }
         Ok(None)
-    }
-
-    /// For a kind that cannot be watched: asks for an object until it is as `wanted`, and after `patience` gives it as it is.
-    pub async fn await_listed(
-        &self,
-        (reference, labels): (&ObjectRef, &str),
-        patience: Duration,
-        wanted: impl Fn(&Json) -> bool,
-    ) -> Result<Option<Json>, Error> {
-        let give_up = self.deadline.min(Instant::now() + patience);
-        loop {
-            let found = self.select(reference, labels).await?.pop();
-            if found.as_ref().is_some_and(&wanted) || Instant::now() + 2 * PAUSE >= give_up {
-                return Ok(found);
-            }
-            tracing::info!(cluster = self.cluster_name(), "waiting for {reference}");
-            self.bounded(sleep(PAUSE)).await.map_err(|trouble| self.error(&format!("find {reference}"), trouble))?;
-        }
-    }
-
-    /// Waits a bounded time for a kind to be served. Discovery cannot be watched, so this asks again.
-    pub async fn await_kind(&self, of: &ObjectRef) -> Result<(), Error> {
-        let give_up = self.deadline.min(Instant::now() + CRD_PATIENCE);
-        loop {
-            match self.plural(of).await {
-                // A group can also be listed a moment before it answers.
-                Err(error) if error.is_404() || error.is_not_served() => {
-                    if Instant::now() + 2 * PAUSE >= give_up {
-                        return Err(error);
-                    }
-                    tracing::info!(cluster = self.cluster_name(), "waiting for {} in {}", of.kind, of.api_version);
-                    self.bounded(sleep(PAUSE)).await.map_err(|trouble| self.error(&error.action, trouble))?;
-                }
-                served => return served.map(drop),
-            }
-        }
     }
 }

@@ -5,7 +5,7 @@
 //! that an object is there.
 
 use crate::session::lock;
-use crate::verbs::{escape, path};
+use crate::verbs::{escape, path, state_kind};
 use crate::{ObjectRef, Session, kinds};
 use http::Method;
 use serde::Deserialize;
@@ -86,9 +86,7 @@ impl Session {
             }
         }
         let mut object: Json = serde_json::from_str(listing.objects.get(&identity)?.get()).ok()?;
-        // Built-in kinds leave these out of a list.
-        (object["apiVersion"], object["kind"]) =
-            (reference.api_version.as_str().into(), reference.kind.as_str().into());
+        state_kind(&mut object, reference);
         Some(object)
     }
 }

@@ -209,12 +209,18 @@ pub trait Object {
     /// The same, but null if it is about an earlier generation.
     fn current_condition(&self, kind: &str) -> &Json {
         let condition = self.condition(kind);
-        let observed = condition["observedGeneration"].as_i64().or(self.at("/status/observedGeneration").as_i64());
-        if observed.is_some_and(|observed| observed < self.count("/metadata/generation")) {
-            &Json::Null
-        } else {
-            condition
-        }
+        let dated = if condition["observedGeneration"].is_null() { self.at("/status") } else { condition };
+        if self.has_outgrown(dated) { &Json::Null } else { condition }
+    }
+
+    /// Whether a status or a condition says that it is about an earlier generation.
+    fn has_outgrown(&self, report: &Json) -> bool {
+        report["observedGeneration"].as_i64().is_some_and(|observed| observed < self.count("/metadata/generation"))
+    }
+
+    /// Whether a workload's controller has seen its current generation.
+    fn is_observed(&self) -> bool {
+        self.count("/status/observedGeneration") >= self.count("/metadata/generation").max(1)
     }
 
     /// Whether `owner` is among its owners.

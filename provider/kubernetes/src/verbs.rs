@@ -31,6 +31,13 @@ pub(crate) fn path(reference: &ObjectRef, plural: &str) -> String {
     }
 }
 
+/// Built-in kinds leave their `apiVersion` and `kind` out of a list.
+pub(crate) fn state_kind(item: &mut Json, of: &ObjectRef) {
+    if item.is_object() {
+        (item["apiVersion"], item["kind"]) = (of.api_version.as_str().into(), of.kind.as_str().into());
+    }
+}
+
 impl Session {
     /// Reads an object. `None` only if the API itself says that there is none.
     pub async fn get(&self, reference: &ObjectRef) -> Result<Option<Json>, Error> {
@@ -62,11 +69,7 @@ impl Session {
         let path = path(&all, &self.plural(collection).await?) + if query.is_empty() { "" } else { "?" } + &query;
         let mut list = self.exchange(&format!("list {collection}"), (Method::GET, &path, None), "items").await?;
         let mut items: Vec<Json> = serde_json::from_value(list["items"].take()).unwrap_or_default();
-        // Built-in kinds leave these out of a list.
-        for item in items.iter_mut().filter(|item| item.is_object()) {
-            (item["apiVersion"], item["kind"]) =
-                (collection.api_version.as_str().into(), collection.kind.as_str().into());
-        }
+        items.iter_mut().for_each(|item| state_kind(item, collection));
         Ok(items)
     }
 

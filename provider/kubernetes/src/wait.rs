@@ -8,6 +8,7 @@ mod evidence;
 mod fleet;
 mod gone;
 mod pod;
+mod polling;
 mod rollout;
 mod status;
 

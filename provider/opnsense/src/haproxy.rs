@@ -109,7 +109,7 @@ const GUI_ADVICE: &str = "The web GUI listens on port 443 of all the firewall's 
 
 /// What about the firewall itself keeps `wanted` from working, and in which field.
 pub(crate) fn obstacle(wanted: &Wanted, holdings: &Holdings<'_>, firewall: &Firewall) -> Option<(String, String)> {
-    let (port, address) = (firewall.gui.0, firewall.gui.1.get().copied().flatten());
+    let (port, address) = (firewall.gui_port, firewall.gui_address.get().copied().flatten());
     if let Some(bind) =
         binds(wanted).find(|bind| bind.port == port && address.is_some_and(|address| bind.covers(address)))
     {

@@ -1,8 +1,8 @@
 //! Which saved items are a resource's, and how they differ from what it wants.
 
 use crate::mark::{Mark, Marker};
-use crate::stack::LINES;
-use crate::{Fields, Item, Snapshot, Stack, Wanted};
+use crate::stack::{LINES, value_on_line};
+use crate::{Fields, Item, Snapshot, Stack, Tenure, Wanted};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// Fields that an older firewall lacks, and does well enough without.
@@ -11,31 +11,14 @@ const OPTIONAL: [&str; 4] = ["healthCheckProxyProto", "comments", "tuning_timeou
 /// Lists in which neither order nor case means anything.
 const SETS: [&str; 3] = ["bind", "hwaddr", "aliases"];
 
-/// What a resource remembers in order to know its items.
-#[derive(Clone, Debug, Default)]
-pub struct Tenure {
-    /// The id in its marks.
-    pub owner_id: String,
-    /// By key, the items that an import found. Those made by hand never get a mark: it would replace their description.
-    pub imported: BTreeMap<String, String>,
-    /// By `<key>#<field>`: fields of hand-made items that no argument can express, with what the arguments asked of
-    /// them at the import. Each is left alone until the arguments ask for something else.
-    pub kept: BTreeMap<String, String>,
-}
-
 /// One item as a plan shows it: its fields that are set, and its links as keys.
 pub type View = BTreeMap<String, serde_json::Value>;
-
-/// `<uuid>/<owner>/<name>`. With the owner, it stops matching once someone else adopts the item.
-fn fingerprint(item: &Item) -> String {
-    format!("{}/{}/", item.uuid, Mark::on(item).map(|mark| mark.owner).unwrap_or_default())
-}
 
 /// A wanted field's saved value; `None` if this firewall has no such field.
 pub(crate) fn saved<'a>(item: &'a Item, field: &str) -> Option<&'a str> {
     let Some((LINES, keyword)) = field.split_once('/') else { return item.fields.get(field).map(String::as_str) };
     let mut lines = item.fields.get(LINES)?.lines().rev();
-    Some(lines.find_map(|line| line.trim().strip_prefix(keyword)?.strip_prefix([' ', '\t'])).unwrap_or_default().trim())
+    Some(lines.find_map(|line| value_on_line(line, keyword)).unwrap_or_default())
 }
 
 pub(crate) fn has(item: &Item, field: &str, value: &str) -> bool {
@@ -56,7 +39,7 @@ fn is_twin(item: &Item, original: &Item) -> bool {
             .all(|(field, value)| field == "id" || field == item.kind.mark || original.get(field) == value)
 }
 
-fn view<'a>(
+pub(crate) fn view<'a>(
     fields: impl Iterator<Item = (&'a str, &'a str)>,
     links: impl Iterator<Item = (&'a str, Vec<String>)>,
 ) -> View {
@@ -64,67 +47,6 @@ fn view<'a>(
     fields
         .chain(links.filter(|(_, keys)| !keys.is_empty()).map(|(field, keys)| (field.to_owned(), keys.into())))
         .collect()
-}
-
-impl Tenure {
-    /// The tenure of a resource that has imported these items, by key, and whose arguments give `stack`.
-    pub fn importing(owner_id: String, stack: &Stack, found: &[(String, &Item)]) -> Self {
-        let mut tenure = Self { owner_id, ..Self::default() };
-        for (key, item) in found {
-            tenure.imported.insert(key.clone(), fingerprint(item) + item.get("name"));
-            let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else { continue };
-            for field in wanted.fields.keys().filter(|field| !has(item, field, wanted.get(field))) {
-                tenure.kept.insert(format!("{key}#{field}"), wanted.signature(field));
-            }
-        }
-        tenure
-    }
-
-    fn keeps(&self, wanted: &Wanted, field: &str) -> bool {
-        !self.kept.is_empty() && self.kept.get(&format!("{}#{field}", wanted.key)) == Some(&wanted.signature(field))
-    }
-
-    /// The wanted fields that are ours to set.
-    pub(crate) fn managed<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let fields = wanted.fields.iter().map(|(field, value)| (field.as_str(), value.as_str()));
-        fields.filter(|(field, _)| !self.keeps(wanted, field))
-    }
-
-    /// The items as they will be, by key.
-    pub fn planned(&self, stack: &Stack) -> BTreeMap<String, View> {
-        let links = |wanted: &Wanted| wanted.links.clone().into_iter().map(|(field, keys)| (field as &str, keys));
-        stack.items.iter().map(|wanted| (wanted.key.clone(), view(self.managed(wanted), links(wanted)))).collect()
-    }
-
-    /// This tenure, without what no longer applies.
-    pub fn pruned(&self, stack: &Stack, snapshot: &Snapshot) -> Self {
-        let holdings = Holdings::of(stack, self, snapshot);
-        let held: BTreeSet<_> = holdings.all().map(fingerprint).collect();
-        let mut pruned = self.clone();
-        // While a killed run is pending, the live haproxy.conf may still have an item that it deleted.
-        pruned
-            .imported
-            .retain(|_, recorded| holdings.is_pending() || held.iter().any(|held| recorded.starts_with(held)));
-        pruned.kept.retain(|place, _| {
-            place
-                .split_once('#')
-                .is_some_and(|(key, field)| stack.get(key).is_some_and(|wanted| self.keeps(wanted, field)))
-        });
-        pruned
-    }
-
-    /// The keys of the hand-made items that are ours by import, and that `stack` has no place for.
-    pub fn dropped<'a>(&'a self, stack: &'a Stack) -> impl Iterator<Item = &'a str> {
-        let hand_made = self.imported.iter().filter(|(_, recorded)| recorded.split('/').nth(1) == Some(""));
-        hand_made.map(|(key, _)| key.as_str()).filter(|key| stack.get(key).is_none())
-    }
-
-    /// The names that the imported items had.
-    pub(crate) fn imported_names(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.imported
-            .iter()
-            .filter_map(|(key, recorded)| Some((key.split('/').next()?, recorded.splitn(3, '/').nth(2)?)))
-    }
 }
 
 /// A resource's items in one snapshot.
@@ -164,11 +86,7 @@ impl<'a> Holdings<'a> {
             .iter()
             .filter_map(|item| Some((Mark::on(item).filter(|mark| mark.resource == resource)?, item)));
         let marked: Vec<_> = marked.collect();
-        let recorded: HashMap<_, _> =
-            tenure.imported.iter().filter_map(|(key, was)| Some((was.split('/').next()?, (key, was)))).collect();
-        let imported_as = |item: &Item| {
-            recorded.get(&*item.uuid).filter(|(_, was)| was.starts_with(&fingerprint(item))).map(|(key, _)| *key)
-        };
+        let imported_as = tenure.imported_keys();
         // A create that was killed while adopting our items is in no state, so they are still ours.
         let usurper = Some(Marker::From(tenure.owner_id.clone()));
         let usurpers: Vec<_> = marked
@@ -198,7 +116,7 @@ impl<'a> Holdings<'a> {
             theirs.into_iter().partition(|(mark, _)| first.contains_key(&mark.key));
         copies.extend(old_copies.into_iter().map(|(mark, item)| (mark.key.clone(), *item)));
         let rivals = theirs.into_iter().map(|(mark, _)| mark.owner.clone()).collect();
-        for item in snapshot.items.iter().filter(|item| !recorded.is_empty() && Mark::on(item).is_none()) {
+        for item in snapshot.items.iter().filter(|item| !tenure.imported.is_empty() && Mark::on(item).is_none()) {
             match imported_as(item) {
                 Some(key) if first.contains_key(key) => leftovers.push((key.clone(), item)),
                 Some(key) => drop(first.insert(key.clone(), item)),

@@ -6,26 +6,36 @@
 pub mod config_xml;
 pub mod dnsmasq;
 mod error;
+mod firewall;
 pub mod haproxy;
 mod holdings;
 mod mark;
 mod model;
+pub mod names;
 mod session;
 mod settings;
 mod stack;
+mod tenure;
 mod tls;
 mod transaction;
 
 pub use error::{Aftermath, Culprit, Error, Trouble};
-pub use holdings::{Holdings, Tenure, View};
+pub use firewall::{Firewall, Identity};
+pub use holdings::{Holdings, View};
 pub use mark::{Mark, as_in_key, key, unkey};
 pub use model::{Fields, Item, Kind, Service, Snapshot};
-pub use session::{Firewall, Identity, Session};
+pub use session::Session;
 pub use settings::{SettingError, Settings};
 pub use stack::{Stack, Wanted};
+pub use tenure::Tenure;
 pub use transaction::{Applied, Change};
 
 /// In hexadecimal.
 fn sha256(data: impl AsRef<[u8]>) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, data.as_ref()))
+}
+
+/// No panic leaves what these guard half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

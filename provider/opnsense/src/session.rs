@@ -1,92 +1,29 @@
-//! A firewall, and one operation's requests to it.
+//! One operation's requests to a firewall.
 
-use crate::settings::{SettingError, Settings, wrong};
-use crate::tls::{Trust, Verifier};
-use crate::transaction::Queue;
-use crate::{Error, Trouble};
-use reqwest::{Client, Url, header, redirect};
-use secrecy::{ExposeSecret, SecretString};
+use crate::firewall::REQUEST_TIMEOUT;
+use crate::{Error, Firewall, Trouble};
+use reqwest::header;
+use secrecy::ExposeSecret;
 use serde_json::Value as Json;
-use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 /// How long a read, or a firewall that has never answered, is retried.
 const SHORT_PATIENCE: Duration = Duration::from_secs(10);
-/// Less than the two minutes after which the firewall gives up on a stuck reload and answers "ok".
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(100);
 
-/// A firewall, shared by all operations.
-pub struct Firewall {
-    /// Its name in the configuration.
-    pub name: String,
-    /// The origin of its web GUI.
-    pub url: String,
-    pub(crate) allow_pending_changes: bool,
-    pub(crate) queue: Queue,
-    /// The port of the web GUI and, once it has answered, its address.
-    pub(crate) gui: (u16, OnceLock<Option<IpAddr>>),
-    /// Whether its actions are spelled `del_server` only.
-    pub(crate) snake_case: AtomicBool,
-    /// Ends the sentence about a failed connection, if a proxy may be the cause.
-    proxy_hint: Option<&'static str>,
-    client: Client,
-    credentials: (SecretString, SecretString),
-    verifier: Arc<Verifier>,
-}
-
-/// What tells one firewall from another for a key that may read nothing but one service.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
-    /// Its URL.
-    pub url: String,
-    /// The SHA-256 of its certificate.
-    pub certificate: String,
-}
-
-impl Settings {
-    /// Completes the settings from the environment. Makes no request.
-    pub fn connect(&self) -> Result<Arc<Firewall>, SettingError> {
-        let settings = self.clone().completed(|name| std::env::var(name).ok());
-        settings.check()?;
-        let (url, key, secret): (Url, _, _) = settings.essentials()?;
-        let (verifier, tls) =
-            Verifier::new(Trust::from(&settings)?).map_err(|error| wrong("url", error.to_string()))?;
-        let builder = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
-        let builder = builder.connect_timeout(Duration::from_secs(5)).timeout(REQUEST_TIMEOUT);
-        let client = settings.proxy()?.into_iter().fold(builder, reqwest::ClientBuilder::proxy).build();
-        let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let proxy_hint = match settings.proxy_url {
-            Some(_) => Some(", through the proxy in `proxy_url`"),
-            None => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]
-                .into_iter()
-                .any(is_set)
-                .then_some(", through the proxy in HTTPS_PROXY or ALL_PROXY unless NO_PROXY covers the firewall"),
-        };
-        Ok(Arc::new(Firewall {
-            proxy_hint,
-            name: settings.name,
-            url: url.as_str().trim_end_matches('/').to_owned(),
-            allow_pending_changes: settings.allow_pending_changes,
-            queue: Queue::default(),
-            gui: (url.port_or_known_default().unwrap_or(443), OnceLock::new()),
-            snake_case: AtomicBool::new(false),
-            client: client.map_err(|error| wrong("url", error.to_string()))?,
-            credentials: (key, secret),
-            verifier,
-        }))
-    }
+/// One operation's access to a firewall.
+pub struct Session {
+    /// The firewall.
+    pub firewall: Arc<Firewall>,
+    pub(crate) stop: CancellationToken,
+    deadline: Instant,
+    patient: bool,
 }
 
 impl Firewall {
-    /// Who answered last.
-    pub fn identity(&self) -> Identity {
-        Identity { url: self.url.clone(), certificate: self.verifier.presented().sha256 }
-    }
-
     /// A session that gives up on passing faults after ten seconds.
     pub fn reading(self: &Arc<Self>, stop: &CancellationToken) -> Session {
         Session { patient: false, ..self.changing(stop, 2 * REQUEST_TIMEOUT) }
@@ -96,26 +33,6 @@ impl Firewall {
     pub(crate) fn changing(self: &Arc<Self>, stop: &CancellationToken, timeout: Duration) -> Session {
         Session { firewall: self.clone(), stop: stop.clone(), deadline: Instant::now() + timeout, patient: true }
     }
-
-    /// A trouble as an error of this firewall.
-    pub fn error(&self, trouble: Trouble) -> Error {
-        Error {
-            firewall: self.name.clone(),
-            url: self.url.clone(),
-            trouble: Box::new(trouble),
-            culprit: None,
-            aftermath: None,
-        }
-    }
-}
-
-/// One operation's access to a firewall.
-pub struct Session {
-    /// The firewall.
-    pub firewall: Arc<Firewall>,
-    pub(crate) stop: CancellationToken,
-    deadline: Instant,
-    patient: bool,
 }
 
 /// The privilege that a path needs, and what its absence means.
@@ -168,7 +85,7 @@ impl Session {
         };
         let exchange = async {
             let response = request.basic_auth(key.expose_secret(), Some(secret.expose_secret())).send().await?;
-            self.firewall.gui.1.get_or_init(|| response.remote_addr().map(|address| address.ip()));
+            self.firewall.gui_address.get_or_init(|| response.remote_addr().map(|address| address.ip()));
             let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok()).map(str::to_owned);
             Ok((response.status().as_u16(), location, response.bytes().await?))
         };
@@ -201,7 +118,7 @@ impl Session {
                 Err(trouble) if trouble.is_passing() => trouble,
                 settled => return settled,
             };
-            let is_patient = self.patient && self.firewall.gui.1.get().is_some();
+            let is_patient = self.patient && self.firewall.gui_address.get().is_some();
             if !is_patient && started.elapsed() >= SHORT_PATIENCE || Instant::now() + 2 * pause >= self.deadline {
                 return Err(trouble);
             }

@@ -8,6 +8,11 @@ use std::collections::BTreeMap;
 /// `customOptions/<keyword>` stands for only the line that starts with that keyword.
 pub(crate) const LINES: &str = "customOptions";
 
+/// What follows `keyword`, if this line of [`LINES`] starts with it.
+pub(crate) fn value_on_line<'a>(line: &'a str, keyword: &str) -> Option<&'a str> {
+    line.trim().strip_prefix(keyword)?.strip_prefix([' ', '\t']).map(str::trim)
+}
+
 /// The items of one resource.
 #[derive(Clone, Debug)]
 pub struct Stack {

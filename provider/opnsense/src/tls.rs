@@ -8,7 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 #[derive(Debug)]
 pub(crate) enum Trust {
@@ -94,7 +94,7 @@ impl Verifier {
     }
 
     pub fn presented(&self) -> Presented {
-        self.presented.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        crate::lock(&self.presented).clone()
     }
 
     fn explain(&self, error: &rustls::Error) -> String {
@@ -134,7 +134,7 @@ impl ServerCertVerifier for Verifier {
             }),
         };
         let refusal = verdict.as_ref().err().map(|error| self.explain(error));
-        *self.presented.lock().unwrap_or_else(PoisonError::into_inner) = Presented { sha256, refusal };
+        *crate::lock(&self.presented) = Presented { sha256, refusal };
         verdict.map(|()| ServerCertVerified::assertion())
     }
 

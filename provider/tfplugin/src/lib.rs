@@ -33,3 +33,8 @@ pub use tfplugin_derive::{Choice, Model};
 pub use tokio_util::sync::CancellationToken;
 pub use types::Type;
 pub use value::{Number, Value};
+
+/// No panic leaves what these guard half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

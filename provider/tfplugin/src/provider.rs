@@ -2,7 +2,7 @@
 
 use crate::{CancellationToken, Catalog, Diagnostic, Field, Model, Plan};
 use async_trait::async_trait;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// A configured provider.
 pub trait Provider: Sized + Send + Sync + 'static {
@@ -32,7 +32,7 @@ pub struct Context<P> {
 impl<P> Context<P> {
     /// Shows a warning, whatever becomes of the operation.
     pub fn warn(&self, warning: Diagnostic) {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning);
+        crate::lock(&self.warnings).push(warning);
     }
 }
 

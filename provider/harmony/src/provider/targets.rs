@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use tfplugin::{Diagnostic, Known, Model, Path, Value};
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 
@@ -199,7 +199,7 @@ impl<T: Target> Targets<T> {
     /// once, and the delete would take what the create adopts.
     pub(crate) async fn reserve(&self, handle: &T::Handle, resource: String) -> OwnedMutexGuard<bool> {
         let key = (T::url(handle).to_owned(), resource);
-        let turn = self.reserved.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let turn = crate::lock(&self.reserved).entry(key).or_default().clone();
         turn.lock_owned().await
     }
 

@@ -1,9 +1,10 @@
 //! The look-ups of the plan's fit check: each made once, and all within one allowance of time.
 
 use super::hub::Listing;
+use crate::lock;
 use serde_json::Value as Json;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::OnceCell;
 
@@ -25,10 +26,6 @@ struct Clock {
     spent: Duration,
     running: usize,
     since: Option<Instant>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Lookups {

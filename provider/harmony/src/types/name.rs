@@ -1,6 +1,6 @@
 //! Names on a firewall.
 
-use harmony_opnsense::dnsmasq::is_dns_name;
+use harmony_opnsense::names::is_dns_name;
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;

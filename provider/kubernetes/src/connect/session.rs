@@ -1,6 +1,6 @@
 //! Keeps credentials fresh: renews them ahead of their expiry and after a 401, once for all who are waiting.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::{
     FutureExt,
@@ -134,6 +134,6 @@ impl Sessions {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::session::lock(&self.state)
     }
 }

@@ -97,13 +97,11 @@ impl Condition for Accepted {
 
     fn assess(&mut self, route: Option<&Json>, clues: &Clues) -> Progress {
         let route = route.unwrap_or(&Json::Null);
-        let generation = route.count("/metadata/generation");
         let mut refusals = Vec::new();
         for parent in route.items("/status/parents") {
             let current =
                 ["Accepted", "ResolvedRefs"].map(|kind| parent.item("/conditions", "type", kind)).map(|condition| {
-                    let stale = condition["observedGeneration"].as_i64().is_some_and(|observed| observed < generation);
-                    if stale { &Json::Null } else { condition }
+                    if route.has_outgrown(condition) { &Json::Null } else { condition }
                 });
             match current.iter().find(|condition| condition["status"] == "False") {
                 Some(condition) if condition["reason"] == "Pending" => {}

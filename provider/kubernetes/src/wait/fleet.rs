@@ -25,10 +25,6 @@ fn counts(workload: &Json) -> [i64; 3] {
     }
 }
 
-fn is_observed(workload: &Json) -> bool {
-    workload.count("/status/observedGeneration") >= workload.count("/metadata/generation").max(1)
-}
-
 fn is_current(pod: &Json, workload: &Json) -> bool {
     match workload.annotation("deprecated.daemonset.template.generation") {
         "" => pod.label("controller-revision-hash") == workload.text("/status/updateRevision"),
@@ -50,7 +46,7 @@ impl Fleet {
             "OnDelete" => wanted,
             _ => workload.count("/spec/updateStrategy/rollingUpdate/partition"),
         };
-        is_observed(workload) && (updated + held_back).min(ready) + excused >= wanted && (ready > 0 || wanted == 0)
+        workload.is_observed() && (updated + held_back).min(ready) + excused >= wanted && (ready > 0 || wanted == 0)
     }
 }
 
@@ -70,7 +66,7 @@ impl Condition for Fleet {
     fn assess(&mut self, workload: Option<&Json>, clues: &Clues) -> Progress {
         self.examiner.note_earlier_failures(clues);
         let Some(workload) = workload else { return Progress::pending("It does not exist yet.") };
-        if !is_observed(workload) {
+        if !workload.is_observed() {
             return Progress::pending("Its controller has not seen the change yet.");
         }
         let is_down = |pod: &&Json| {

@@ -150,7 +150,7 @@ impl Examiner {
         }
     }
 
-    fn unscheduled(&self, pod: &Json, clues: &Clues) -> (Cause, String, Option<Duration>) {
+    fn unscheduled(&self, pod: &Json, clues: &Clues) -> Finding {
         let scheduled = pod.condition("PodScheduled");
         let (refused, why) = (scheduled["status"] == "False", scheduled.text("/message"));
         // The scheduler goes on about preemption, which is never what helps.
@@ -183,7 +183,7 @@ impl Examiner {
         (cause, format!("is unschedulable: {why}{}", quote(autoscaler)), grace.filter(|_| !node_coming))
     }
 
-    fn fault(&self, pod: &Json, container: &Json, clues: &Clues) -> Option<(Cause, String, Option<Duration>)> {
+    fn fault(&self, pod: &Json, container: &Json, clues: &Clues) -> Option<Finding> {
         let (name, waiting) = (container.text("/name"), container.at("/state/waiting"));
         let (reason, message) = (waiting.text("/reason"), waiting.text("/message"));
         match reason {
@@ -231,7 +231,10 @@ impl Examiner {
     }
 }
 
-fn starting(pod: &Json, clues: &Clues) -> (Cause, String, Option<Duration>) {
+/// Why a pod is not ready, the rest of a sentence about it, and how long that may last if it is hopeless.
+type Finding = (Cause, String, Option<Duration>);
+
+fn starting(pod: &Json, clues: &Clues) -> Finding {
     if containers(pod).any(|container| !container.at("/state/running").is_null()) {
         let probe = quote(latest_event(clues, pod, has_reason(&["Unhealthy"])));
         return (Cause::Starting, format!("is running, but not ready yet.{probe}"), None);

@@ -27,7 +27,7 @@ impl Rollout {
     /// Whether the Deployment's status is about its current generation, and says that the rollout is over.
     pub fn is_complete(deployment: &Json) -> bool {
         let counts = ["/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"];
-        deployment.count("/status/observedGeneration") >= deployment.count("/metadata/generation")
+        deployment.is_observed()
             && counts.iter().all(|count| deployment.count(count) == deployment.count("/spec/replicas"))
     }
 }
@@ -71,7 +71,7 @@ impl Condition for Rollout {
         let Some(deployment) = deployment.filter(|deployment| !deployment.is_terminating()) else {
             return stuck(Cause::Pending, "Someone deleted it.".to_owned(), Duration::ZERO);
         };
-        if deployment.count("/status/observedGeneration") < deployment.count("/metadata/generation") {
+        if !deployment.is_observed() {
             return Progress::pending("The Deployment controller has not seen the change yet.");
         }
         if Self::is_complete(deployment) {

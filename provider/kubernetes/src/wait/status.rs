@@ -70,8 +70,8 @@ impl Condition for HasValue {
 
     fn assess(&mut self, object: Option<&Json>, _: &Clues) -> Progress {
         let object = object.unwrap_or(&Json::Null);
-        let (found, observed) = (object.at(&self.pointer), object.at("/status/observedGeneration").as_i64());
-        if observed.is_some_and(|observed| observed < object.count("/metadata/generation")) {
+        let found = object.at(&self.pointer);
+        if object.has_outgrown(&object["status"]) {
             Progress::pending("Its controller has not seen the change yet.")
         } else if found.as_str().map_or_else(|| found.to_string(), Into::into) == self.value {
             Progress::Ready

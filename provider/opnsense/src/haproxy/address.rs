@@ -26,7 +26,7 @@ impl FromStr for Node {
             return if ip.is_unspecified() || ip.is_multicast() { Err(bad()) } else { Ok(Self::Ip(ip)) };
         }
         // A numeric last label is a mistyped address, which a resolver might read as octal.
-        let is_name = crate::dnsmasq::is_dns_name(text.strip_suffix('.').unwrap_or(text));
+        let is_name = crate::names::is_dns_name(text.strip_suffix('.').unwrap_or(text));
         is_name.then(|| Self::Name(text.to_lowercase())).ok_or_else(bad)
     }
 }

@@ -3,7 +3,7 @@
 use super::admit::Job;
 use crate::holdings::has;
 use crate::mark::{self, Mark};
-use crate::stack::LINES;
+use crate::stack::{LINES, value_on_line};
 use crate::{Fields, Holdings, Item, Kind, Wanted};
 use serde_json::{Value as Json, json};
 
@@ -37,7 +37,7 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
     };
     let existing = fields.get(LINES).map(String::as_str).or(base.map(|item| item.get(LINES))).unwrap_or_default();
     let ours = format!("{keyword} {value}");
-    let theirs = existing.lines().filter(|line| !line.trim_start().starts_with(keyword));
+    let theirs = existing.lines().filter(|line| value_on_line(line, keyword).is_none());
     let lines = theirs.chain((!value.is_empty()).then_some(&*ours)).collect::<Vec<_>>().join("\n");
     fields.insert(LINES.to_owned(), lines);
 }
@@ -160,7 +160,10 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
         wanted.links.values().flatten().filter_map(|key| holdings.stack.get(key)).filter(|target| target.kind.can_idle)
     };
     if kind.can_idle && targets().any(|target| target.links.values().any(|keys| resolve(keys, holdings).is_none())) {
-        item.is_none().then(|| fields.insert("enabled".to_owned(), "0".to_owned()))?;
+        if item.is_some() {
+            return None;
+        }
+        fields.insert("enabled".to_owned(), "0".to_owned());
     }
     (!fields.is_empty()).then(|| Edit {
         kind,

@@ -4,7 +4,7 @@ use super::{Applied, Change, Failure, run};
 use crate::{Error, Firewall, Session, Trouble};
 use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -53,14 +53,14 @@ impl Turn {
 
     /// How long until the next reload may start.
     pub fn until_reload(&self) -> Duration {
-        let ours = **self.last_reload.lock().unwrap_or_else(PoisonError::into_inner);
+        let ours = **crate::lock(&self.last_reload);
         let last = ours.max(self.file.as_ref().and_then(|file| file.metadata().ok()?.modified().ok()));
         last.map_or(Duration::ZERO, |last| RELOAD_SPACING.saturating_sub(last.elapsed().unwrap_or_default()))
     }
 
     pub fn note_reload(&self) {
         let now = SystemTime::now();
-        **self.last_reload.lock().unwrap_or_else(PoisonError::into_inner) = Some(now);
+        **crate::lock(&self.last_reload) = Some(now);
         // Another user's file cannot be touched; the time above then has to do.
         let _ = self.file.as_ref().map(|file| file.set_modified(now));
     }
@@ -71,7 +71,7 @@ impl Firewall {
     pub async fn apply(self: &Arc<Self>, change: Change, stop: &CancellationToken) -> Result<Applied, Error> {
         let (service, timeout) = (change.stack.service, change.timeout);
         let (sender, mut receiver) = oneshot::channel();
-        let waiting = || self.queue.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        let waiting = || crate::lock(&self.queue.waiting);
         waiting().push((change, sender));
         // Whoever holds the lock ends on Ctrl-C and at its own timeout, and may be making this change too.
         let guard = tokio::select! {

@@ -7,7 +7,7 @@ use crate::handler::{Instance, LookupHandler, checked};
 use crate::{CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value};
 use prost::Message;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
@@ -46,7 +46,7 @@ impl<P: Provider> Service<P> {
     }
 
     fn current_run(&self) -> Option<(Arc<P>, CancellationToken)> {
-        self.run.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        crate::lock(&self.run).clone()
     }
 
     /// Runs an operation that needs the configured provider, and gathers its warnings and its error.
@@ -62,7 +62,7 @@ impl<P: Provider> Service<P> {
         let cx = Arc::new(Context { provider, stop, warnings: Mutex::default() });
         let span = tracing::info_span!("rpc", rpc, r#type = type_name);
         let outcome = guard(operation(cx.clone())).instrument(span).await;
-        let mut diagnostics = std::mem::take(&mut *cx.warnings.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut diagnostics = std::mem::take(&mut *crate::lock(&cx.warnings));
         let result = outcome.map_err(|error| diagnostics.push(error)).ok();
         (result, diagnostics.into_iter().map(Into::into).collect())
     }
@@ -129,7 +129,7 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let configure = || {
             let config = decode(request.get_ref().config.as_ref(), &P::Config::block().ty())?;
             let provider = Arc::new(P::configure(checked(&config)?)?);
-            *self.run.lock().unwrap_or_else(PoisonError::into_inner) = Some((provider, self.stop.child_token()));
+            *crate::lock(&self.run) = Some((provider, self.stop.child_token()));
             Ok(Vec::new())
         };
         Ok(Response::new(wire::Verdict { diagnostics: verdict(configure).await }))

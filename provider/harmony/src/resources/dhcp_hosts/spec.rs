@@ -1,7 +1,7 @@
 //! The arguments and their checks.
 
 use crate::types::{DnsName, Ip, Name};
-use harmony_opnsense::dnsmasq::MacAddress;
+use harmony_opnsense::names::MacAddress;
 use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;

@@ -65,15 +65,5 @@ impl Warnings {
 
 /// A MAC with colons, dashes, dots or no separator, in lower case with colons.
 pub(super) fn mac(text: &str) -> Option<String> {
-    let groups: Vec<_> = text.split([':', '-', '.']).collect();
-    let digits = match groups.len() {
-        // ISC dhcpd, like `arp`, allows an octet without its leading zero.
-        6 if groups.iter().all(|group| matches!(group.len(), 1 | 2)) => {
-            groups.iter().map(|group| format!("{group:0>2}")).collect()
-        }
-        count @ 1..=3 if groups.iter().all(|group| group.len() * count == 12) => groups.concat(),
-        _ => return None,
-    };
-    let octets: [u8; 6] = hex::FromHex::from_hex(digits).ok()?;
-    Some(octets.map(|octet| format!("{octet:02x}")).join(":"))
+    text.parse::<crate::names::MacAddress>().ok().map(|mac| mac.to_string())
 }

@@ -1,0 +1,49 @@
+//! Waiting for what cannot be watched.
+
+use crate::{Error, ObjectRef, Session};
+use serde_json::Value as Json;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// How long a change waits for a kind that is not served, in case its CRD is just being installed.
+const CRD_PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(500);
+
+impl Session {
+    /// Repeats `ask` until its answer is `settled`, and after `patience` gives the answer as it is.
+    async fn poll<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        (what, patience): (&str, Duration),
+        ask: impl Fn() -> F,
+        settled: impl Fn(&Result<T, Error>) -> bool,
+    ) -> Result<T, Error> {
+        let give_up = self.deadline.min(Instant::now() + patience);
+        loop {
+            let answer = ask().await;
+            if settled(&answer) || Instant::now() + 2 * PAUSE >= give_up {
+                return answer;
+            }
+            tracing::info!(cluster = self.cluster_name(), "waiting for {what}");
+            self.bounded(sleep(PAUSE)).await.map_err(|trouble| self.error(&format!("find {what}"), trouble))?;
+        }
+    }
+
+    /// Asks for an object until it is as `wanted`, and after `patience` gives it as it is.
+    pub async fn await_listed(
+        &self,
+        (reference, labels): (&ObjectRef, &str),
+        patience: Duration,
+        wanted: impl Fn(&Json) -> bool,
+    ) -> Result<Option<Json>, Error> {
+        let settled = |found: &Result<Vec<Json>, _>| found.as_ref().map_or(true, |all| all.last().is_some_and(&wanted));
+        Ok(self.poll((&reference.to_string(), patience), || self.select(reference, labels), settled).await?.pop())
+    }
+
+    /// Waits a bounded time for a kind to be served.
+    pub async fn await_kind(&self, of: &ObjectRef) -> Result<(), Error> {
+        // A group can also be listed a moment before it answers.
+        let settled = |plural: &Result<_, Error>| !plural.as_ref().is_err_and(|it| it.is_404() || it.is_not_served());
+        let what = format!("{} in {}", of.kind, of.api_version);
+        self.poll((&what, CRD_PATIENCE), || self.plural(of), settled).await.map(drop)
+    }
+}

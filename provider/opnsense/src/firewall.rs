@@ -1,0 +1,97 @@
+//! A firewall, and how to reach it.
+
+use crate::settings::{SettingError, Settings, wrong};
+use crate::tls::{Trust, Verifier};
+use crate::transaction::Queue;
+use crate::{Error, Trouble};
+use reqwest::{Client, Url, redirect};
+use secrecy::SecretString;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// Less than the two minutes after which the firewall gives up on a stuck reload and answers "ok".
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(100);
+
+/// A firewall, shared by all operations.
+pub struct Firewall {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The origin of its web GUI.
+    pub url: String,
+    pub(crate) allow_pending_changes: bool,
+    pub(crate) queue: Queue,
+    pub(crate) gui_port: u16,
+    /// Set by its first answer.
+    pub(crate) gui_address: OnceLock<Option<IpAddr>>,
+    /// Whether its actions are spelled `del_server` only.
+    pub(crate) snake_case: AtomicBool,
+    /// Ends the sentence about a failed connection, if a proxy may be the cause.
+    pub(crate) proxy_hint: Option<&'static str>,
+    pub(crate) client: Client,
+    pub(crate) credentials: (SecretString, SecretString),
+    pub(crate) verifier: Arc<Verifier>,
+}
+
+/// What tells one firewall from another for a key that may read nothing but one service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    /// Its URL.
+    pub url: String,
+    /// The SHA-256 of its certificate.
+    pub certificate: String,
+}
+
+impl Settings {
+    /// Completes the settings from the environment. Makes no request.
+    pub fn connect(&self) -> Result<Arc<Firewall>, SettingError> {
+        let settings = self.clone().completed(|name| std::env::var(name).ok());
+        settings.check()?;
+        let (url, key, secret): (Url, _, _) = settings.essentials()?;
+        let (verifier, tls) =
+            Verifier::new(Trust::from(&settings)?).map_err(|error| wrong("url", error.to_string()))?;
+        let builder = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
+        let builder = builder.connect_timeout(Duration::from_secs(5)).timeout(REQUEST_TIMEOUT);
+        let client = settings.proxy()?.into_iter().fold(builder, reqwest::ClientBuilder::proxy).build();
+        let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let proxy_hint = match settings.proxy_url {
+            Some(_) => Some(", through the proxy in `proxy_url`"),
+            None => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]
+                .into_iter()
+                .any(is_set)
+                .then_some(", through the proxy in HTTPS_PROXY or ALL_PROXY unless NO_PROXY covers the firewall"),
+        };
+        Ok(Arc::new(Firewall {
+            proxy_hint,
+            name: settings.name,
+            url: url.as_str().trim_end_matches('/').to_owned(),
+            allow_pending_changes: settings.allow_pending_changes,
+            queue: Queue::default(),
+            gui_port: url.port_or_known_default().unwrap_or(443),
+            gui_address: OnceLock::new(),
+            snake_case: AtomicBool::new(false),
+            client: client.map_err(|error| wrong("url", error.to_string()))?,
+            credentials: (key, secret),
+            verifier,
+        }))
+    }
+}
+
+impl Firewall {
+    /// Who answered last.
+    pub fn identity(&self) -> Identity {
+        Identity { url: self.url.clone(), certificate: self.verifier.presented().sha256 }
+    }
+
+    /// A trouble as an error of this firewall.
+    pub fn error(&self, trouble: Trouble) -> Error {
+        Error {
+            firewall: self.name.clone(),
+            url: self.url.clone(),
+            trouble: Box::new(trouble),
+            culprit: None,
+            aftermath: None,
+        }
+    }
+}
