@@ -6,7 +6,9 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         r32_a_silent_site_warns_and_keeps_its_state,
         r32_a_site_that_is_fine_is_not_lost,
-        r32_forced_failover_return_and_rebuild
+        r32_forced_failover_return_and_rebuild,
+        a_hopeless_primary_ends_an_update_with_its_cause,
+        an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover,
     ]
 }
 
@@ -90,4 +92,28 @@ fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
     );
     assert_eq!(orders.roles()?, ["replica", "primary"]);
     ws.expect_no_changes().map(drop)
+}
+
+fn a_hopeless_primary_ends_an_update_with_its_cause(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    orders.east.operator(Operator::Paused)?;
+    orders.east.kubectl.set_status(&orders.east.get()?, &json!({ "phase": "Waiting for user action" }))?;
+    orders.write(&(led_by("east") + "deletion_protection = false"))?;
+    orders.ws.fails(&["apply"])?.complains(&["cannot become ready", "Waiting for user action"]).map(drop)
+}
+
+fn an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    let Orders { east, ws, .. } = &orders;
+    let disown = json!({ "metadata": { "labels": { "terraform-provider-harmony/owner": null } } });
+    let theirs = east.kubectl.patch(kind::ROUTE, east.ns, NAME, &disown)?;
+    warns(&ws.run(&["plan", "-json"])?, &["route", "is not this resource's"])?;
+    ws.fails(&["apply"])?.complains(&["is not this resource's"])?;
+
+    east.operator(Operator::Paused)?;
+    east.kubectl.set_status(&east.get()?, &json!({ "phase": "Waiting for user action" }))?;
+    orders.write(&west_leads("lost = true", ""))?.apply()?;
+    assert_eq!(orders.writers()?, ["west"]);
+    assert_eq!(east.kubectl.get(kind::ROUTE, east.ns, NAME)?, theirs);
+    Ok(())
 }

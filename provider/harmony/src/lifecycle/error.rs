@@ -1,11 +1,11 @@
 //! What can go wrong in the lifecycle, and how the user is told.
 
-use super::Blueprint;
+use super::{Blueprint, stamps};
 use super::layout::Layout;
-use super::record::Target;
+use super::record::{Record, Target};
 use harmony_kubernetes::wait::{Cause, Ending, WaitError};
 use harmony_kubernetes::{self as kubernetes, ObjectRef, Trouble};
-use tfplugin::Diagnostic;
+use tfplugin::{Diagnostic, Severity};
 
 /// A failed operation. It becomes a diagnostic at the boundary.
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +73,18 @@ impl From<Diagnostic> for Error {
 }
 
 impl Error {
+    /// For an object that has one of the names of `record`'s resource, and is not its own.
+    pub(crate) fn foreign(reference: &ObjectRef, object: &serde_json::Value, record: &Record) -> Self {
+        match (Box::new(reference.clone()), stamps::owner(object)) {
+            (object, "") => Self::Displaced(object),
+            (object, theirs) => Self::OtherOwner { object, ours: record.owner_id.clone(), theirs: theirs.to_owned() },
+        }
+    }
+
+    pub(crate) fn into_warning(self) -> Diagnostic {
+        Diagnostic { severity: Severity::Warning, ..self.into() }
+    }
+
     pub(crate) fn taken(layout: &Layout, object: &ObjectRef, reason: &'static str) -> Self {
         let (type_name, mut id) = layout.import.clone();
         // A resource that any of its objects can name must be imported by the one that exists.

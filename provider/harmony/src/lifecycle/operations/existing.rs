@@ -11,7 +11,7 @@ use crate::{Clusters, Harmony};
 use harmony_kubernetes::{Cluster, Object, ObjectRef, Session};
 use serde_json::Value as Json;
 use std::sync::Arc;
-use tfplugin::{Context, Diagnostic, Failed, Provider, Severity, State};
+use tfplugin::{Context, Diagnostic, Failed, Provider, State};
 
 async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
@@ -36,10 +36,8 @@ async fn inspect<B: Blueprint, P: Provider + AsRef<Harmony>>(
 }
 
 fn refuse_other_owner(foreign: &[(ObjectRef, Json)], record: &Record) -> Result<(), Error> {
-    foreign.iter().find(|(_, object)| !stamps::owner(object).is_empty()).map_or(Ok(()), |(reference, object)| {
-        let (ours, theirs) = (record.owner_id.clone(), stamps::owner(object).to_owned());
-        Err(Error::OtherOwner { object: Box::new(reference.clone()), ours, theirs })
-    })
+    let owned = foreign.iter().find(|(_, object)| !stamps::owner(object).is_empty());
+    owned.map_or(Ok(()), |(reference, object)| Err(Error::foreign(reference, object, record)))
 }
 
 pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
@@ -64,7 +62,7 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     }
     refuse_other_owner(&foreign, &record)?;
     for (reference, _) in &foreign {
-        cx.warn(Diagnostic { severity: Severity::Warning, ..Error::Displaced(Box::new(reference.clone())).into() });
+        cx.warn(Error::Displaced(Box::new(reference.clone())).into_warning());
     }
 
     let connection = &cluster.connection;

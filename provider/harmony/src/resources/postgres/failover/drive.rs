@@ -96,7 +96,10 @@ impl Drive<'_> {
         }
         for (outpost, is_lost) in self.outposts.iter_mut().zip(lost) {
             if let Some(record) = self.records.get(&outpost.name) {
-                outpost.confirm(record, self.cx.provider.clusters.allow_target_change, is_lost).await?;
+                let displaced = outpost.confirm(record, self.cx.provider.clusters.allow_target_change, is_lost).await?;
+                if let Some(error) = displaced.into_iter().find(|_| !is_lost) {
+                    return Err(Diagnostic::from(error).note(format!("It is at site {:?}.", outpost.name)));
+                }
             }
         }
         // Between a demotion and the promotion nobody can write, and no decision needs the instances.
@@ -309,7 +312,8 @@ impl Drive<'_> {
                 tracing::info!("demoted {}", outpost.name);
                 return Ok(());
             }
-            Awaited::Health | Awaited::Streaming if ailment(cluster).is_some() && self.goal.creating => {
+            // An update can do without a replica, but not without its primary.
+            Awaited::Health | Awaited::Streaming if ailment(cluster).is_some() && (self.goal.creating || awaited == Awaited::Health) => {
                 return self.watch(index, vec![Box::new(Healthy::new(reference))]).await;
             }
             Awaited::Fitness | Awaited::Streaming if since.elapsed() >= GRACE => {

@@ -4,9 +4,9 @@ use super::decide::{Promotion, SiteCopy};
 use super::replication::{Flow, Instance, judge};
 use super::role::{self, Role};
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{Address, Error, Live, stamps};
+use crate::lifecycle::{Address, Error, Live};
 use crate::resources::postgres::health::{UNRECOVERABLE, ailment};
-use crate::resources::postgres::{Names, render};
+use crate::resources::postgres::{CLUSTER, Names, render};
 use futures::future::join_all;
 use harmony_kubernetes::{Object, ObjectRef, Session};
 use serde_json::Value as Json;
@@ -45,7 +45,7 @@ impl Outpost {
 
     /// Its Cluster, or null.
     pub fn cluster(&self) -> &Json {
-        let cluster = self.live.0.iter().find(|(reference, _)| reference.is(crate::resources::postgres::CLUSTER));
+        let cluster = self.live.0.iter().find(|(reference, _)| reference.is(CLUSTER));
         cluster.map_or(&Json::Null, |(_, cluster)| cluster)
     }
 
@@ -71,21 +71,23 @@ impl Outpost {
         }
     }
 
-    /// Refuses objects of someone else's or of another site's, and absence on another cluster than the recorded one. For
-    /// a lost site, which may have been installed anew, that last only means that it is unreachable.
-    pub async fn confirm(&mut self, record: &Record, allow_target_change: bool, is_lost: bool) -> Result<(), Error> {
-        let Ok(session) = &self.session else { return Ok(()) };
+    /// Refuses objects of another owner or of another site, and absence on another cluster than the recorded one. For a lost
+    /// site, which may have been installed anew, that last only means that it is unreachable.
+    ///
+    /// A Route or a Secret that was replaced by hand holds no data, so it is only dropped from `live`, and its error returned.
+    pub async fn confirm(&mut self, record: &Record, allow_target_change: bool, is_lost: bool) -> Result<Vec<Error>, Error> {
+        let Ok(session) = &self.session else { return Ok(Vec::new()) };
         self.is_itself()?;
         match self.live.confirm_target(session, record, allow_target_change).await {
             Err(error) if is_lost => (self.session, self.live) = (Err(error.into()), Live::default()),
             confirmed => confirmed?,
         }
-        let foreign = self.live.0.iter().find(|(reference, object)| !record.owns(reference, object));
-        foreign.map_or(Ok(()), |(reference, object)| {
-            let (object, ours, theirs) =
-                (Box::new(reference.clone()), record.owner_id.clone(), stamps::owner(object).to_owned());
-            Err(if theirs.is_empty() { Error::Displaced(object) } else { Error::OtherOwner { object, ours, theirs } })
-        })
+        let foreign = self.live.0.extract_if(.., |reference, object| !record.owns(reference, object));
+        let judge = |(reference, object): (ObjectRef, Json)| match Error::foreign(&reference, &object, record) {
+            displaced @ Error::Displaced(_) if !reference.is(CLUSTER) => Ok(displaced),
+            error => Err(error),
+        };
+        foreign.map(judge).collect()
     }
 
     /// All sites have one owner, so only this tells a connection that has come to lead to another of them.
