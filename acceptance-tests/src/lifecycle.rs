@@ -1,16 +1,17 @@
 //! The scenario that every resource passes.
 
 mod approach;
+mod rounds;
 mod witness;
 
 use anyhow::{Context as _, Result, ensure};
 
 use self::approach::Approach;
+use self::rounds::{Rounds, unset_in};
 use self::witness::{OnCluster, OnFirewall, OnSites, Witness};
 pub use self::witness::{firewall_items, live_objects};
 use crate::firewall::{Firewall, Target};
 use crate::kubectl::Kubectl;
-use crate::ordeal::Ordeal;
 use crate::sandbox::Access;
 use crate::{Cli, Context, Plan, Workspace, quoted, released, text};
 
@@ -97,6 +98,7 @@ impl<T> Shared<'_, T> {
         first.trace(true);
 
         first.write(&self.created)?.apply().context("create")?;
+        let unset_at_first = unset_in(&first.resource(address)?);
         (self.check_created)(place).context("after create")?;
         witness.take_writes();
         match own_ordeals {
@@ -139,7 +141,9 @@ impl<T> Shared<'_, T> {
         ensure!(first.instances(address)?.is_empty(), "{address} is still in the state");
         witness.expect_gone(&stored)?;
 
-        own_ordeals.filter(|_| first.cli() == Cli::Tofu).map_or(Ok(()), |own| self.ordeals(place, witness, first, own))
+        let unset = [unset_at_first, unset_in(&stored)];
+        let rounds = Rounds { shared: self, place, witness, workspace: first, unset };
+        own_ordeals.filter(|_| first.cli() == Cli::Tofu).map_or(Ok(()), |own| rounds.run(own))
     }
 
     /// Fails if the saved plan, the state or the trace log has a secret.
@@ -153,43 +157,5 @@ impl<T> Shared<'_, T> {
             ensure!(!record.contains(secret) || is_in_hcl && is_kept, "{secret} is in {place}");
         }
         Ok(())
-    }
-
-    fn ordeals(&self, place: &T, witness: &dyn Witness, workspace: &Workspace, own: &[Ordeal]) -> Result<()> {
-        let round =
-            |ordeals| self.round(place, witness, workspace, ordeals).with_context(|| format!("under {ordeals:?}"));
-        if !Ordeal::all_are_wanted() {
-            return round([0, 1, 2].map(|step| Ordeal::drawn((self.address.split('.').next(), step), own))).map(drop);
-        }
-        let mut write = 1;
-        while round([Ordeal::KillAt(write); 3])? {
-            write += 1;
-        }
-        for ordeal in Ordeal::FAULTS.iter().chain(own) {
-            ensure!(round([*ordeal; 3])?, "{ordeal:?} never struck");
-        }
-        Ok(())
-    }
-
-    /// Create, update and destroy, each under its ordeal. Tells whether any of them struck.
-    fn round(&self, place: &T, witness: &dyn Witness, workspace: &Workspace, ordeals: [Ordeal; 3]) -> Result<bool> {
-        let ([create, update, destroy], mut struck) = (ordeals, false);
-        let arm = |plot| witness.arm(plot);
-        witness.take_writes();
-        for (step, ordeal, config, check) in [
-            ("create", create, &self.created, self.check_created),
-            ("update", update, &self.updated, self.check_updated),
-        ] {
-            struck |= ordeal.endure(workspace.write(config)?, "apply", arm).context(step)?;
-            check(place).and_then(|()| workspace.expect_no_changes()).with_context(|| format!("after {step}"))?;
-        }
-        let holds_data =
-            |write: &String| ["/persistentvolumeclaims", "/clusters"].iter().any(|kind| write.contains(kind));
-        let loss = witness.take_writes().into_iter().find(|write| write.starts_with("DELETE") && holds_data(write));
-        ensure!(loss.is_none(), "data was lost: {loss:?}");
-
-        let stored = workspace.resource(self.address)?;
-        struck |= destroy.endure(workspace, "destroy", arm).context("destroy")?;
-        witness.expect_gone(&stored).map(|()| struck)
     }
 }

@@ -114,6 +114,11 @@ impl Session {
         Self { patience: Some(Duration::ZERO), concealed: self.concealed.clone(), ..brief }
     }
 
+    /// As [`Session::afterwards`], with retries: for what goes into the state.
+    pub fn winding_up(&self) -> Self {
+        Self { patience: Some(READ_PATIENCE / 2), deadline: Instant::now() + READ_PATIENCE, ..self.afterwards() }
+    }
+
     /// Keeps `secret` out of this session's errors and logs, should the cluster echo it.
     pub fn conceal(&self, secret: &str) {
         let mut concealed = lock(&self.concealed);

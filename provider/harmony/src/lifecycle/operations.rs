@@ -20,8 +20,11 @@ type Outputs<B> = (<B as Blueprint>::Outputs, Tracking);
 
 /// The resource's objects, with those of others that it draws on.
 async fn consult<B: Blueprint>(session: &Session, blueprint: &B, live: &Live) -> Result<Live, Error> {
-    // An output that cannot be read is null, and no reason to fail.
-    let mut all = Live::fetch(&session.afterwards(), blueprint.consulted()).await.unwrap_or_default();
+    let mut all = match Live::fetch(session, blueprint.consulted()).await {
+        // An output that may not be read is null, and no reason to fail.
+        Err(Error::Request(error)) if error.is_forbidden() => Live::default(),
+        consulted => consulted?,
+    };
     all.0.extend(blueprint.steps().consult(session, live).await?.0);
     all.0.extend(live.0.clone());
     Ok(all)
@@ -39,7 +42,7 @@ async fn outputs<B: Blueprint>(
     record: Record,
     mask_key: &[u8],
 ) -> Outputs<B> {
-    let all = consult(&session.afterwards(), blueprint, live).await;
+    let all = consult(&session.winding_up(), blueprint, live).await;
     (blueprint.outputs(all.as_ref().unwrap_or(live)), tracking(layout, live, record, mask_key))
 }
 
@@ -64,7 +67,7 @@ async fn bearings<B: Blueprint>(clusters: &Clusters, session: &Session) -> Resul
 
 /// Reads again what a controller has filled in during a wait. If that fails, the next Read does it.
 async fn refresh(session: &Session, live: &mut Live) {
-    if let Ok(fresh) = Live::fetch(&session.afterwards(), live.0.keys().cloned().collect()).await {
+    if let Ok(fresh) = Live::fetch(&session.winding_up(), live.0.keys().cloned().collect()).await {
         *live = fresh;
     }
 }
