@@ -3,7 +3,7 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![shared_lifecycle: both, what_keeps_it_from_serving_is_named, plain_kubernetes_needs_a_domain_and_gets_a_user, unseen_routes_end_the_wait]
+    scenarios![okd_admits_root_without_a_seccomp_profile_and_a_long_host_is_refused, shared_lifecycle: both, what_keeps_it_from_serving_is_named, plain_kubernetes_needs_a_domain_and_gets_a_user, unseen_routes_end_the_wait]
 }
 
 const ADDRESS: &str = "harmony_webapp.shop";
@@ -81,6 +81,9 @@ fn plain_kubernetes_needs_a_domain_and_gets_a_user(cx: &Context) -> Result<()> {
     let ws = ws.env("HARMONY_PUBLIC_DOMAIN", "west.example.test");
     ws.apply()?;
     assert_eq!(ws.resource(ADDRESS)?["url"], format!("https://shop-{ns}.west.example.test"));
+    ws.set_env("HARMONY_PUBLIC_DOMAIN", "moved.example.test");
+    ws.apply()?;
+    assert_eq!(ws.resource(ADDRESS)?["url"], format!("https://shop-{ns}.moved.example.test"));
     let pod = west.kubectl.get(kind::DEPLOYMENT, ns, "shop")?["spec"]["template"]["spec"].take();
     assert_eq!(pod["securityContext"]["runAsUser"], 65532);
 
@@ -101,4 +104,16 @@ fn unseen_routes_end_the_wait(cx: &Context) -> Result<()> {
     let ws = cx.workspace_on(&cx.east()?.user(&cx.namespace, "deployer", "Role", &rules)?)?;
     ws.write(config(cx, &format!(r#"dns = "{}.example.test""#, cx.namespace)))?;
     ws.fails(&["apply"])?.complains(&["Cannot tell whether", "of the kind Route", "`list` and `watch`"]).map(drop)
+}
+
+fn okd_admits_root_without_a_seccomp_profile_and_a_long_host_is_refused(cx: &Context) -> Result<()> {
+    let (east, ws) = (cx.east()?, cx.workspace_on(&cx.east()?.admin)?);
+    let long = config(cx, "").replace(r#"name = "shop""#, &format!("name = {:?}", "a".repeat(50)));
+    ws.write(long)?.fails(&["plan"])?.complains(&["longer than 63 characters", "`dns`"])?;
+
+    east.set_pods(&cx.namespace, Pods::Crash)?;
+    ws.write(config(cx, "run_as_user = 0"))?.fails(&["apply"])?.complains(&[Pods::CRASH_LINE])?.omits(&["does not run as root"])?;
+    let pod = east.kubectl.get(kind::DEPLOYMENT, &cx.namespace, "shop")?["spec"]["template"]["spec"].take();
+    assert_eq!(pod["securityContext"], json!({ "runAsNonRoot": false, "runAsUser": 0 }));
+    Ok(())
 }

@@ -35,6 +35,8 @@ pub trait Blueprint: Model {
     const GROUPS: &'static [&'static str] = &[];
     /// Whether [`APPS_DOMAIN`] is among its facts, where there is one that the credentials may read.
     const DERIVES_HOST: bool = false;
+    /// Outputs that hold the host of its route, which drift or a new domain can change while the arguments stay.
+    const FOLLOW_HOST: &'static [&'static str] = &[];
     /// The operator that acts on its objects.
     const OPERATOR: Option<Operator> = None;
     /// What it exports beside `id` and `objects`.

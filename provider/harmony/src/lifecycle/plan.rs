@@ -65,6 +65,9 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
         }
         if plan.args.is_some() && !args.0.lacks_facts(&record.facts) {
             plan.set("objects", &planned);
+            if planned != *stored && layout.owned().any(|object| changes_host(object, stored)) {
+                B::FOLLOW_HOST.iter().for_each(|output| plan.defer(output));
+            }
             if args.0.located(&record.facts).to_string() != prior.args.0.located(&record.facts).to_string() {
                 plan.defer("id");
             }
@@ -99,6 +102,12 @@ pub fn refuse_loss<B: Blueprint, P: Provider + AsRef<Harmony>>(
         )),
         None => Ok(()),
     }
+}
+
+/// Whether a route of any kind will get another host.
+fn changes_host(object: &Desired, stored: &Texts) -> bool {
+    let existing = text::parse(stored, &object.reference);
+    ["/spec/host", "/spec/rules/0/host", "/spec/hostnames/0"].iter().any(|at| object.body.at(at) != existing.at(at))
 }
 
 /// Whether a Secret will be written, or a workload will read another.

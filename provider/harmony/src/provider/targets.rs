@@ -197,8 +197,8 @@ impl<T: Target> Targets<T> {
 
     /// Keeps other creates and deletes of one resource away. After a rename in the configuration the CLI runs both at
     /// once, and the delete would take what the create adopts.
-    pub(crate) async fn reserve(&self, handle: &T::Handle, resource: String) -> OwnedMutexGuard<bool> {
-        let key = (T::url(handle).to_owned(), resource);
+    pub(crate) async fn reserve(&self, handle: &T::Handle, r#type: &str, address: impl Display) -> OwnedMutexGuard<bool> {
+        let key = (T::url(handle).to_owned(), format!("{type}/{address}"));
         let turn = crate::lock(&self.reserved).entry(key).or_default().clone();
         turn.lock_owned().await
     }
@@ -210,7 +210,7 @@ impl<T: Target> Targets<T> {
         r#type: &str,
         address: impl Display,
     ) -> Result<OwnedMutexGuard<bool>, Diagnostic> {
-        let mut created = self.reserve(handle, format!("{type}/{address}")).await;
+        let mut created = self.reserve(handle, r#type, &address).await;
         if std::mem::replace(&mut *created, true) {
             let detail =
                 format!("Another {type} in this configuration has the same name and {}. Give each its own.", T::NOUN);

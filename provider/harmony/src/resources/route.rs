@@ -26,6 +26,7 @@ fn grant_of(Address { namespace, name }: &Address) -> [ObjectRef; 2] {
 impl Blueprint for Route {
     const NAME: &'static str = "harmony_okd_route";
     const MANUAL: &'static str = include_str!("route/manual.md");
+    const FOLLOW_HOST: &'static [&'static str] = &["hostname", "url"];
     type Outputs = Outputs;
 
     fn address(&self) -> Address {

@@ -41,6 +41,7 @@ impl Blueprint for Vllm {
     const MANUAL: &'static str = include_str!("vllm/manual.md");
     const NEVER_TAINTED: bool = true;
     const GROUPS: &'static [&'static str] = &[crate::workload::SCC_GROUP];
+    const FOLLOW_HOST: &'static [&'static str] = &["url"];
     type Outputs = Outputs;
 
     fn address(&self) -> Address {

@@ -85,6 +85,7 @@ impl Blueprint for Webapp {
     const MANUAL: &'static str = include_str!("webapp/manual.md");
     const GROUPS: &'static [&'static str] = &[SCC_GROUP];
     const DERIVES_HOST: bool = true;
+    const FOLLOW_HOST: &'static [&'static str] = &["url"];
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
@@ -168,7 +169,7 @@ impl Blueprint for Webapp {
                 "secret_env",
                 "Create that Secret and key in the namespace, or correct `secret_env` or `env_from_secrets`.",
             )),
-            Cause::CrashLoop => {
+            Cause::CrashLoop if self.1.run_as_user != Some(0) => {
                 Some(("image", "It does not run as root. If the image needs its own user, set `run_as_user`."))
             }
             Cause::Starting | Cause::TooSlow => {

@@ -133,7 +133,7 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let session =
         home(cx, prior).await?.ok_or_else(|| clusters.not_known_yet())?.changing(&cx.stop, common.timeouts.delete());
     let (layout, schedule) = Layout::scheduled(&prior.args, &prior.outputs.1.record.facts);
-    let _turn = clusters.reserve(&session.cluster, layout.resource.clone()).await;
+    let _turn = clusters.reserve(&session.cluster, B::NAME, prior.args.0.address()).await;
     let (mut live, foreign) = inspect(cx, &session, prior, [&layout; 2]).await?;
     // Under create_before_destroy our successor holds the objects by now, and our fields in shared ones with them.
     if foreign.iter().any(|(_, object)| object.annotation(stamps::RESOURCE) == layout.resource) {

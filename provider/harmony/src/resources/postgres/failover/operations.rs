@@ -278,7 +278,7 @@ pub async fn delete(cx: &Context<Harmony>, prior: &State<PostgresFailover>) -> R
     let mut outposts = open(cx, &Vec::from_iter(&args.0.site), records, Some(args.0.timeouts.delete())).await;
     let home = outposts.iter().min_by_key(|outpost| &outpost.name).and_then(|outpost| outpost.session.as_ref().ok());
     let _turn = futures::future::OptionFuture::from(
-        home.map(|home| cx.provider.clusters.reserve(&home.cluster, format!("{NAME}/{address}"))),
+        home.map(|home| cx.provider.clusters.reserve(&home.cluster, NAME, &address)),
     )
     .await;
     join_all(

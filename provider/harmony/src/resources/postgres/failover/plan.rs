@@ -79,6 +79,9 @@ pub async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, PostgresFailover>) 
         return Ok(());
     };
     let hosts = render::hosts(args, &prior.outputs.record)?;
+    if hosts.get(&**args.0.primary) != Some(&prior.outputs.primary_host) {
+        plan.defer("primary_host");
+    }
     let is_changed = [
         "primary",
         "site",
