@@ -97,8 +97,7 @@ impl Instance {
                 }
                 (None, None) => variable.text("/value").to_owned(),
             };
-        let tag =
-            container.text("/image").split('@').next().and_then(|image| image.rsplit('/').next()?.split_once(':'));
+        let tag = harmony_kubernetes::image_tag(container.text("/image"));
         let label = Some(controller.label("app.kubernetes.io/version")).filter(|label| !label.is_empty());
         let is_complete = if controller["kind"] == "Deployment" {
             Rollout::is_complete(controller)
@@ -107,7 +106,7 @@ impl Instance {
         };
         Ok(Self {
             namespace: namespace.to_owned(),
-            version: label.or(tag.map(|(_, tag)| tag)).map(Into::into),
+            version: label.or(tag).map(Into::into),
             is_ready: is_complete && controller.count("/spec/replicas") > 0,
             patterns: patterns
                 .split(',')

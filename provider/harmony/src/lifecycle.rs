@@ -3,12 +3,15 @@
 //! A resource is a [`Blueprint`]: pure functions from its arguments to objects and back. [`Managed`] turns one
 //! into a resource that plans, creates, reads, updates, deletes and imports.
 
+mod address;
 pub(crate) mod adoption;
 mod blueprint;
 mod claims;
 pub(crate) mod common;
 pub(crate) mod converge;
+mod desired;
 mod error;
+mod imported;
 pub(crate) mod layout;
 mod observe;
 mod operations;
@@ -21,21 +24,28 @@ pub(crate) mod stamps;
 mod steps;
 pub(crate) mod text;
 
-pub use blueprint::{APPS_DOMAIN, Address, Blueprint, DOMAIN, Desired, Facts, Stage, imported};
+pub use address::Address;
+pub use blueprint::{APPS_DOMAIN, Blueprint, DOMAIN, Facts};
 pub use common::Common;
 pub(crate) use common::{Timeouts, own_metadata};
 pub use converge::Run;
+pub use desired::{Desired, Stage};
 pub use error::Error;
+pub use imported::imported;
 pub use observe::Live;
 pub use prerequisite::Operator;
 pub use secrets::{SecretSource, StoredSecret};
 pub use steps::Steps;
 pub(crate) use text::yaml;
 
-use crate::Harmony;
+use crate::{Clusters, Harmony};
 use common::Tracking;
 use std::marker::PhantomData;
 use tfplugin::{Context, Diagnostic, Failed, Plan, Provider, Resource, State, async_trait};
+
+fn clusters_of<P: AsRef<Harmony>>(cx: &Context<P>) -> &Clusters {
+    &(*cx.provider).as_ref().clusters
+}
 
 /// Blueprint `B` as a resource of provider `P`.
 pub struct Managed<B, P = Harmony>(PhantomData<(B, P)>);

@@ -16,7 +16,7 @@ mod verbs;
 pub mod wait;
 
 pub use error::{Error, Trouble};
-pub use object::{BadKey, Kind, Object, ObjectRef, kinds, used_by_pod};
+pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 pub use session::{Cluster, Session};
 pub use verbs::CONFLICT_ATTEMPTS;

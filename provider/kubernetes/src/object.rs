@@ -85,6 +85,11 @@ pub struct ObjectRef {
 }
 
 impl ObjectRef {
+    /// Whether its API group is one of Kubernetes' own.
+    pub fn is_built_in(&self) -> bool {
+        !self.group().contains('.') || self.group().ends_with(".k8s.io")
+    }
+
     /// Whether it is of that kind.
     pub fn is(&self, kind: Kind) -> bool {
         self.kind == kind.name && self.api_version == kind.api_version
@@ -244,12 +249,22 @@ pub trait Object {
         use base64::Engine;
         base64::engine::general_purpose::STANDARD.decode(self.at("/data")[key].as_str()?).ok()
     }
+
+    /// The same, if it is text.
+    fn secret_text(&self, key: &str) -> Option<String> {
+        String::from_utf8(self.secret_data(key)?).ok()
+    }
 }
 
 impl Object for Json {
     fn at(&self, pointer: &str) -> &Json {
         self.pointer(pointer).unwrap_or(&Json::Null)
     }
+}
+
+/// The tag of an image reference, which may have a registry's port and a digest too.
+pub fn image_tag(image: &str) -> Option<&str> {
+    Some(image.split('@').next()?.rsplit('/').next()?.split_once(':')?.1)
 }
 
 /// The Secrets that a pod's environment reads, and the claims that it mounts.

@@ -103,7 +103,7 @@ pub async fn delete<F: Pattern>(cx: &Context<Harmony>, record: &Record, args: &(
     let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
     let firewall =
         firewalls.reopen(common.firewall.as_deref(), &record.url).await?.ok_or_else(|| firewalls.not_known_yet())?;
-    let _turn = firewalls.reserve(&firewall, format!("{}/{}", F::NAME, pattern.name())).await;
+    let _turn = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
     let nothing = Stack { items: Vec::new(), ..stack(pattern) };
     change(cx, &firewall, args, (nothing, Some(record)), common.timeouts.delete).await.map(drop)
 }

@@ -1,13 +1,12 @@
 //! What a Kubernetes resource says about itself.
 
-use super::{Live, Operator, SecretSource, Steps};
+use super::{Address, Live, Operator, Stage, Steps};
 use harmony_kubernetes::ObjectRef;
-use harmony_kubernetes::wait::{Cause, Condition};
+use harmony_kubernetes::wait::Cause;
 use serde_json::Value as Json;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model, Number, Value};
+use tfplugin::{Diagnostic, Model};
 
 /// What rendering needs to know beyond the arguments. It is found at create or import and kept in state, so that
 /// a plan needs no connection.
@@ -163,111 +162,5 @@ pub trait Blueprint: Model {
     /// Rewrites state of format `from` into format `from + 1`.
     fn upgrade(from: i64, _state: &mut Json) -> Result<(), Diagnostic> {
         Err(Diagnostic::bug(format!("{} has no upgrader from state format {from}.", Self::NAME)))
-    }
-}
-
-/// The arguments that an import has found, given as JSON in the shape of their HCL. What is null takes its default.
-pub fn imported<M: Model>(arguments: &Json) -> Result<M, Diagnostic> {
-    fn convert(json: &Json) -> Value {
-        match json {
-            Json::Null => Value::Null,
-            Json::Bool(value) => Value::Bool(*value),
-            Json::Number(number) => Number::parse(&number.to_string()).map_or(Value::Null, Value::Number),
-            Json::String(text) => Value::String(text.clone()),
-            Json::Array(elements) => Value::List(elements.iter().map(convert).collect()),
-            Json::Object(members) => {
-                Value::Map(members.iter().map(|(key, member)| (key.clone(), convert(member))).collect())
-            }
-        }
-    }
-    M::from_stored(&convert(arguments)).map_err(|error| {
-        Diagnostic::error("Cannot import these objects", format!("They do not fit `{}`: {}", error.path, error.detail))
-    })
-}
-
-/// The place of a resource within a cluster.
-#[derive(Clone, Debug)]
-pub struct Address {
-    /// Empty if it has none.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-}
-
-impl Address {
-    /// The resource's `id`, which is also its import id.
-    pub fn id(&self, cluster: Option<&str>) -> String {
-        cluster.map_or_else(|| self.to_string(), |cluster| format!("{cluster}/{self}"))
-    }
-
-    /// For the import of a resource that a cluster has only once: refuses any other name.
-    pub fn must_be(&self, name: &str) -> Result<(), Diagnostic> {
-        match self.name == name {
-            true => Ok(()),
-            false => Err(Diagnostic::error("Invalid id", format!("Expected [cluster/]{name}, not {:?}.", self.name))),
-        }
-    }
-
-    /// Reads an id, and gives the cluster that it names as well.
-    pub fn parse(id: &str, namespaced: bool) -> Result<(Option<String>, Self), Diagnostic> {
-        let parts: Vec<_> = id.split('/').collect();
-        let (cluster, namespace, name) = match (namespaced, &parts[..]) {
-            _ if parts.iter().any(|part| part.is_empty() || part.starts_with('.')) => (None, "", ""),
-            (true, [namespace, name]) => (None, *namespace, *name),
-            (true, [cluster, namespace, name]) => (Some(*cluster), *namespace, *name),
-            (false, [name]) => (None, "", *name),
-            (false, [cluster, name]) => (Some(*cluster), "", *name),
-            _ => (None, "", ""),
-        };
-        if name.is_empty() {
-            let form = if namespaced { "[cluster/]namespace/name" } else { "[cluster/]name" };
-            return Err(Diagnostic::error("Invalid id", format!("Expected {form}, not {id:?}.")));
-        }
-        Ok((cluster.map(Into::into), Self { namespace: namespace.into(), name: name.into() }))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
-    }
-}
-
-/// Objects that are written in order, and what must then hold before the next stage.
-#[derive(Default)]
-pub struct Stage {
-    /// The objects.
-    pub objects: Vec<Desired>,
-    /// The conditions. `wait = false` skips them.
-    pub ready: Vec<Box<dyn Condition>>,
-}
-
-/// An object as it should be.
-#[derive(Clone, Debug)]
-pub struct Desired {
-    /// Which.
-    pub reference: ObjectRef,
-    /// Its fields, in which null means "must be absent".
-    pub body: Json,
-    /// The argument to point at when it is refused.
-    pub argument: &'static str,
-    pub(super) shared: bool,
-    pub(super) secret: Option<(&'static str, SecretSource)>,
-}
-
-impl Desired {
-    /// An object that the resource owns. `body` needs no kind, name or namespace.
-    pub fn new(reference: ObjectRef, argument: &'static str, mut body: Json) -> Self {
-        let skeleton = reference.skeleton();
-        (body["apiVersion"], body["kind"]) = (skeleton["apiVersion"].clone(), skeleton["kind"].clone());
-        for (field, value) in skeleton["metadata"].as_object().into_iter().flatten() {
-            body["metadata"][field] = value.clone();
-        }
-        Self { reference, body, argument, shared: false, secret: None }
-    }
-
-    /// Makes it an object that others own too: only these fields are ours, and it is never deleted.
-    pub fn shared(self) -> Self {
-        Self { shared: true, ..self }
     }
 }

@@ -141,7 +141,7 @@ impl Run<'_> {
                 remade.push(object.reference.clone());
             }
         }
-        self.delete(&remade, true).await
+        self.live.delete(self.session, &remade, true).await
     }
 
     async fn write(&mut self, object: &Desired, body: &Json, stamps: &Stamps) -> Result<(), Error> {

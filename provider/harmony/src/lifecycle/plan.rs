@@ -1,8 +1,8 @@
 //! Planning. But for a forecast it makes no request: all that it knows of the cluster is what Read stored.
 
 use super::layout::Layout;
-use super::{Blueprint, Desired, Error, Facts, Managed, SecretSource, claims, secrets, text};
-use crate::{Clusters, Harmony};
+use super::{Blueprint, Desired, Error, Facts, Managed, SecretSource, claims, secrets, text, clusters_of};
+use crate::Harmony;
 use harmony_kubernetes::{Object, ObjectRef, fields, kinds, used_by_pod};
 use serde_json::Value as Json;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     plan: &mut Plan<'_, Managed<B, P>>,
 ) -> Result<(), Diagnostic> {
-    let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+    let clusters = clusters_of(cx);
     let cluster = plan.assumed.filter(|_| plan.knows("cluster")).map(|(_, common)| common.cluster.as_deref());
     let home = plan.prior.map(|prior| (prior.args.1.cluster.as_deref(), &*prior.outputs.1.record.target.server));
     if clusters.moves(home, cluster).await? {

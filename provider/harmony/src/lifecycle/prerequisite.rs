@@ -16,7 +16,7 @@ pub struct Operator {
 }
 
 fn version(image: &str) -> Option<[u32; 3]> {
-    let tag = image.split('@').next()?.rsplit('/').next()?.split_once(':')?.1.trim_start_matches('v');
+    let tag = harmony_kubernetes::image_tag(image)?.trim_start_matches('v');
     let numbers: Vec<_> = tag.split('-').next()?.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
     numbers.try_into().ok()
 }

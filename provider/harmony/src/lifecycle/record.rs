@@ -76,3 +76,8 @@ impl Record {
         stamps::owner(object) == self.owner_id || self.imported.get(&reference.key()) == Some(&fingerprint(object))
     }
 }
+
+/// The [`fingerprint`] of each, by key.
+pub fn fingerprints<'a>(objects: impl IntoIterator<Item = (&'a ObjectRef, &'a Json)>) -> BTreeMap<String, String> {
+    objects.into_iter().map(|(reference, object)| (reference.key(), fingerprint(object))).collect()
+}

@@ -1,9 +1,9 @@
 //! Taking objects away.
 
-use super::Error;
+use super::{Error, Live};
 use super::converge::Run;
 use harmony_kubernetes::wait::{Condition, Gone};
-use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, kinds};
+use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, kinds};
 
 impl Run<'_> {
     /// Removes everything, in the reverse of the order of creation. The anchor goes last, since it lists the rest.
@@ -39,29 +39,31 @@ impl Run<'_> {
             self.live.0.remove(reference);
         }
         // A custom object may need a controller among the others for its finalizer, and all need their namespace and API.
-        let wave = |reference: &ObjectRef| match reference.group() {
-            _ if reference.is(kinds::CRD) || reference.is(kinds::NAMESPACE) => 2,
-            group => u8::from(!group.contains('.') || group.ends_with(".k8s.io")),
+        let wave = |reference: &ObjectRef| {
+            if reference.is(kinds::CRD) || reference.is(kinds::NAMESPACE) { 2 } else { u8::from(reference.is_built_in()) }
         };
         for turn in 0..3 {
-            self.delete(&Vec::from_iter(owned.iter().filter(|reference| wave(reference) == turn).cloned()), self.wait)
-                .await?;
+            let doomed = Vec::from_iter(owned.iter().filter(|reference| wave(reference) == turn).cloned());
+            self.live.delete(self.session, &doomed, self.wait).await?;
         }
         Ok(())
     }
+}
 
-    pub(crate) async fn delete(&mut self, references: &[ObjectRef], wait: bool) -> Result<(), Error> {
+impl Live {
+    /// Deletes those of `references` that it holds, and forgets them.
+    pub(crate) async fn delete(&mut self, session: &Session, references: &[ObjectRef], wait: bool) -> Result<(), Error> {
         let mut pending: Vec<Box<dyn Condition>> = Vec::new();
-        for reference in references.iter().filter(|reference| self.live.has(reference)) {
-            let uid = self.live.get(reference).uid();
+        for reference in references.iter().filter(|reference| self.has(reference)) {
+            let uid = self.get(reference).uid();
             // A workload is gone only when its pods have let go of their GPUs and volumes.
             let dependents_first = wait && matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io");
-            if !self.session.delete(reference, uid, dependents_first).await? && wait {
+            if !session.delete(reference, uid, dependents_first).await? && wait {
                 pending.push(Box::new(Gone(reference.clone(), uid.to_owned())));
             }
         }
-        self.session.wait(pending).await?;
-        self.live.0.retain(|reference, _| !references.contains(reference));
+        session.wait(pending).await?;
+        self.0.retain(|reference, _| !references.contains(reference));
         Ok(())
     }
 }

@@ -104,12 +104,12 @@ pub fn fill(desired: &Desired, live: &Json, is_new: bool, session: &Session) -> 
         body["data"] = data.clone();
         return Ok(body);
     }
-    let stored = live.secret_data(key).filter(|_| is_intact(live)).and_then(|data| String::from_utf8(data).ok());
+    let stored = live.secret_text(key).filter(|_| is_intact(live));
     let current = stored.clone().filter(|_| StoredSecret::of(live) == StoredSecret::of(&body));
     let value = match (source, current) {
         (SecretSource::Given(Some(given)), current) if is_new || current.is_none() => given.expose().to_owned(),
         (_, Some(current)) => current,
-        (SecretSource::Generated, None) => hex::encode([stamps::random(), stamps::random()].concat()),
+        (SecretSource::Generated, None) => stamps::random_secret(),
         (_, None) => {
             return Err(Error::ValueNeeded(desired.argument, Box::new(desired.reference.clone())));
         }

@@ -57,6 +57,11 @@ pub fn random() -> Vec<u8> {
     rand::random::<[u8; 16]>().into()
 }
 
+/// A key or password of 256 bits, in hexadecimal.
+pub fn random_secret() -> String {
+    hex::encode([random(), random()].concat())
+}
+
 /// A keyed digest, in hexadecimal.
 pub fn digest(key: &[u8], text: &str) -> String {
     use aws_lc_rs::hmac;

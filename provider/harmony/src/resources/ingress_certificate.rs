@@ -106,7 +106,7 @@ impl Blueprint for IngressCertificate {
         let secret = live.needed(&secret()).map_err(|error| {
             error.note("A certificate that was set by hand needs no import: apply, and destroy will bring it back.")
         })?;
-        let text = |key| secret.secret_data(key).and_then(|data| String::from_utf8(data).ok());
+        let text = |key| secret.secret_text(key);
         imported(&json!({
             "certificate": text(CHAIN), "ca_certificate": text(AUTHORITY),
             "private_key_wo_version": StoredSecret::of(secret).map_or(1, |stored| stored.version),

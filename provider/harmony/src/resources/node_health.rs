@@ -13,7 +13,8 @@ use tfplugin::{Diagnostic, Model, async_trait};
 /// The highest that a class can have which is not the system's.
 const PRIORITY: u32 = 1_000_000_000;
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
-const CHECK: &str = "/health?check=okd_router_1936,node_ready";
+/// What a load balancer asks.
+pub const CHECK: &str = "/health?check=okd_router_1936,node_ready";
 
 /// A small server on every node that tells a load balancer whether to send traffic there.
 ///
@@ -30,7 +31,7 @@ pub struct NodeHealth {
     image: Word,
     /// Secrets with the credentials for the image's registry.
     image_pull_secrets: Vec<ObjectName>,
-    /// The port on each node.
+    /// The port on each node. `harmony_okd_loadbalancer` asks only the default.
     #[tf(default = 25001, range = 1024..=65535)]
     port: u16,
     /// Labels that a node must have. Default: every node, whatever its taints.

@@ -84,7 +84,7 @@ impl Pattern for OkdLoadBalancer {
         let ingress = || match self.ingress_check {
             IngressCheck::Router => check(Some(ROUTER_PORT), Some("/healthz/ready"), Handshake::None, 2),
             IngressCheck::NodeHealth => {
-                check(Some(NODE_HEALTH_PORT), Some("/health?check=okd_router_1936,node_ready"), Handshake::None, 2)
+                check(Some(NODE_HEALTH_PORT), Some(super::node_health::CHECK), Handshake::None, 2)
             }
             IngressCheck::Tcp => check(None, None, Handshake::None, 2),
         };

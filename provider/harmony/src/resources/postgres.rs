@@ -48,5 +48,5 @@ fn service_host(Address { namespace, name }: &Address, service: &str) -> String 
 }
 
 fn ca_certificate(secret: &serde_json::Value) -> Option<String> {
-    String::from_utf8(harmony_kubernetes::Object::secret_data(secret, "ca.crt")?).ok()
+    harmony_kubernetes::Object::secret_text(secret, "ca.crt")
 }

@@ -5,7 +5,7 @@ mod spec;
 pub use spec::Route;
 
 use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
-use crate::workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, chosen};
+use crate::workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, allow_list, allowed_by, chosen};
 use crate::workload::{put, rbac};
 use harmony_kubernetes::wait::{Admitted, Cause, Condition};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
@@ -64,9 +64,8 @@ impl Blueprint for Route {
         });
         put(&mut spec, "host", &self.host);
         let (mut annotations, mut metadata) = (json!({}), json!({}));
-        let allow: Vec<_> = self.allow.iter().map(ToString::to_string).collect();
         put(&mut annotations, HAPROXY_TIMEOUT, self.timeout.map(|timeout| timeout.to_string()));
-        put(&mut annotations, ALLOW_LIST, (!allow.is_empty()).then(|| allow.join(" ")));
+        put(&mut annotations, ALLOW_LIST, allow_list(&self.allow));
         put(&mut metadata, "annotations", annotations);
         objects.push(Desired::new(route_of(&address), "name", json!({"metadata": metadata, "spec": spec})));
         vec![Stage { objects, ready: vec![Box::new(Admitted(route_of(&address)))] }]
@@ -104,7 +103,7 @@ impl Blueprint for Route {
             "tls_secret": tls.at("/externalCertificate/name"), "destination_ca_certificate": tls["destinationCACertificate"],
             "wildcard": route.at("/spec/wildcardPolicy") == "Subdomain",
             "timeout": humantime::parse_duration(route.annotation(HAPROXY_TIMEOUT)).ok().map(|_| route.annotation(HAPROXY_TIMEOUT)),
-            "allow": route.annotation(ALLOW_LIST).split_whitespace().collect::<Vec<_>>(),
+            "allow": allowed_by(route),
         }))
     }
 

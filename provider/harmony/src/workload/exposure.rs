@@ -2,7 +2,8 @@
 
 use super::put;
 use crate::lifecycle::{Address, Desired, Live, own_metadata};
-use crate::types::{Annotations, DnsLabel, Host, ObjectName, Span};
+use tfplugin::Parsed;
+use crate::types::{Network, Annotations, DnsLabel, Host, ObjectName, Span};
 use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
@@ -130,6 +131,16 @@ pub fn host_fits(name: &str, namespace: &str, host: &Option<Host>) -> Result<(),
     }
     let detail = format!("The router's host would start with {label:?}, which is over 63 characters. Set `host`.");
     Err(Diagnostic::error("The name is too long for a generated host", detail).at("name"))
+}
+
+/// The value of a Route's [`ALLOW_LIST`]; `None` if it allows everyone.
+pub fn allow_list(networks: &[Parsed<Network>]) -> Option<String> {
+    (!networks.is_empty()).then(|| networks.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+}
+
+/// The inverse of [`allow_list`].
+pub fn allowed_by(route: &Json) -> Vec<&str> {
+    route.annotation(ALLOW_LIST).split_whitespace().collect()
 }
 
 /// For import: a field of the `spec` that the server fills in where we leave it out, or null if it did.

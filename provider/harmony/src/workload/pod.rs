@@ -1,7 +1,7 @@
 //! A pod's resources, tolerations and environment.
 
 use super::put;
-use crate::types::{DataKey, Key, LabelValue, ObjectName, Quantity};
+use crate::types::{DataKey, Key, LabelValue, Labels, ObjectName, Quantity};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::wait::Cause;
 use serde_json::{Value as Json, json};
@@ -253,4 +253,14 @@ pub fn advise(cause: Cause, detail: &str) -> Option<(&'static str, &'static str)
         Cause::OutOfMemory => ("resources", "Raise `memory_limit` in `resources`."),
         _ => return None,
     })
+}
+
+/// Says where a pod may run, as whom, and how it gets its images.
+pub fn place(pod: &mut Json, (nodes, tolerations): (&Labels, &[Toleration]), account: &Option<ObjectName>, registries: &[ObjectName]) {
+    put(pod, "nodeSelector", nodes);
+    put(pod, "tolerations", Toleration::render(tolerations));
+    put(pod, "imagePullSecrets", pull_secrets(registries));
+    // The server fills each of these two from the other, so they can only be removed together.
+    put(pod, "serviceAccountName", account);
+    put(pod, "serviceAccount", account);
 }

@@ -6,7 +6,7 @@ use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::stamps::{self, Stamps};
-use crate::lifecycle::{Blueprint, Common, Error, Live, claims};
+use crate::lifecycle::{Blueprint, Common, Error, Live, claims, clusters_of};
 use crate::{Clusters, Harmony};
 use harmony_kubernetes::wait::{Condition, Gone};
 use harmony_kubernetes::{Object, Session};
@@ -18,7 +18,7 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     args: &(B, Common),
     mask_key: &[u8],
 ) -> Result<Outputs<B>, Failed<Outputs<B>>> {
-    let (clusters, (blueprint, common)): (&Clusters, _) = (&(*cx.provider).as_ref().clusters, args);
+    let (clusters, (blueprint, common)) = (clusters_of(cx), args);
     let cluster = clusters.require(common.cluster.as_deref()).await?;
     let address = blueprint.address();
     let _turn = clusters.reserve_new(&cluster, B::NAME, &address).await?;

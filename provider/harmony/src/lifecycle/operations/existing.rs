@@ -5,8 +5,8 @@ use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::{Record, Target, fingerprint};
 use crate::lifecycle::stamps::{self, Stamps};
-use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, text};
-use crate::{Clusters, Harmony};
+use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, text, clusters_of};
+use crate::Harmony;
 
 use harmony_kubernetes::{Cluster, Object, ObjectRef, Session};
 use serde_json::Value as Json;
@@ -17,7 +17,7 @@ async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     state: &State<Managed<B, P>>,
 ) -> Result<Option<Arc<Cluster>>, Diagnostic> {
-    let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+    let clusters = clusters_of(cx);
     clusters.reopen(state.args.1.cluster.as_deref(), &state.outputs.1.record.target.server).await
 }
 
@@ -28,7 +28,7 @@ async fn inspect<B: Blueprint, P: Provider + AsRef<Harmony>>(
     state: &State<Managed<B, P>>,
     layouts: [&Layout; 2],
 ) -> Result<(Live, Vec<(ObjectRef, Json)>), Error> {
-    let (tracking, clusters): (_, &Clusters) = (&state.outputs.1, &(*cx.provider).as_ref().clusters);
+    let (tracking, clusters) = (&state.outputs.1, clusters_of(cx));
     let mut live = Live::observe(session, layouts[0], text::references(&tracking.objects)).await?;
     live.confirm_target(session, &tracking.record, clusters.allow_target_change).await?;
     let foreign = live.take_foreign(&layouts, &tracking.record);
@@ -45,7 +45,7 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     mut state: State<Managed<B, P>>,
 ) -> Result<Option<State<Managed<B, P>>>, Diagnostic> {
     let Some(cluster) = home(cx, &state).await? else {
-        let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+        let clusters = clusters_of(cx);
         cx.warn(clusters.not_refreshed(state.args.0.address()));
         return Ok(Some(state));
     };
@@ -78,7 +78,7 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     if state.private.is_empty() {
         state.private = stamps::random();
     }
-    (*cx.provider).as_ref().clusters.note_domain(&session, &mut record.facts);
+    clusters_of(cx).note_domain(&session, &mut record.facts);
     state.args.0.relearn(&all, &mut record.facts);
     let layout = Layout::of(&state.args, &record.facts);
     let mut tracking = tracking(&layout, &live, record, &state.private);
@@ -93,7 +93,7 @@ pub async fn update<B: Blueprint, P: Provider + AsRef<Harmony>>(
     prior: &State<Managed<B, P>>,
     args: &(B, Common),
 ) -> Result<Outputs<B>, Failed<Outputs<B>>> {
-    let (clusters, (blueprint, common)): (&Clusters, _) = (&(*cx.provider).as_ref().clusters, args);
+    let (clusters, (blueprint, common)) = (clusters_of(cx), args);
     let timeout = common.timeouts.update.map_or_else(|| blueprint.timeout(), |span| span.0);
     let session = clusters.require(common.cluster.as_deref()).await?.changing(&cx.stop, timeout);
     let mut record = prior.outputs.1.record.clone();
@@ -129,7 +129,7 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     prior: &State<Managed<B, P>>,
 ) -> Result<(), Diagnostic> {
-    let (clusters, common): (&Clusters, _) = (&(*cx.provider).as_ref().clusters, &prior.args.1);
+    let (clusters, common) = (clusters_of(cx), &prior.args.1);
     let session =
         home(cx, prior).await?.ok_or_else(|| clusters.not_known_yet())?.changing(&cx.stop, common.timeouts.delete());
     let (layout, schedule) = Layout::scheduled(&prior.args, &prior.outputs.1.record.facts);

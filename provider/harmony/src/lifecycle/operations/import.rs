@@ -2,9 +2,9 @@
 
 use super::{bearings, outputs};
 use crate::lifecycle::layout::Layout;
-use crate::lifecycle::record::{Record, fingerprint};
-use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, own_metadata, stamps};
-use crate::{Clusters, Harmony};
+use crate::lifecycle::record::{Record, fingerprints};
+use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, own_metadata, stamps, clusters_of};
+use crate::Harmony;
 use harmony_kubernetes::{Object, ObjectRef};
 use tfplugin::{Context, Diagnostic, Provider, State};
 
@@ -13,7 +13,7 @@ pub async fn import<B: Blueprint, P: Provider + AsRef<Harmony>>(
     id: &str,
 ) -> Result<State<Managed<B, P>>, Diagnostic> {
     let (name, address) = B::parse_id(id)?;
-    let clusters: &Clusters = &(*cx.provider).as_ref().clusters;
+    let clusters = clusters_of(cx);
     let session = clusters.require(name.as_deref()).await?.reading(&cx.stop);
     let (mut live, mut forbidden) = (Live::default(), Vec::new());
     for part in B::parts(&address) {
@@ -61,7 +61,7 @@ pub async fn import<B: Blueprint, P: Provider + AsRef<Harmony>>(
     live.0.retain(|reference, _| layout.get(reference).is_some());
     let mut record = Record::new(target, facts);
     let owned = live.0.iter().filter(|(reference, _)| !layout.is_shared(reference));
-    record.imported = owned.map(|(reference, object)| (reference.key(), fingerprint(object))).collect();
+    record.imported = fingerprints(owned);
     let private = stamps::random();
     Ok(State { outputs: outputs(&session, &args.0, (&layout, &live), record, &private).await, args, private })
 }

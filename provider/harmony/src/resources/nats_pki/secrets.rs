@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use tfplugin::async_trait;
 
 fn certificate(secret: &Json) -> Option<Certificate> {
-    Certificate::all_in(&String::from_utf8(secret.secret_data("tls.crt")?).ok()?).into_iter().next()
+    Certificate::all_in(&secret.secret_text("tls.crt")?).into_iter().next()
 }
 
 fn is_cert_managers(secret: &Json) -> bool {

@@ -2,6 +2,7 @@
 
 mod decide;
 mod group;
+mod lookup;
 mod package;
 mod spec;
 mod steps;

@@ -6,6 +6,7 @@ use super::database::{self, Database};
 use super::health::{Healthy, ailment};
 use super::{CLUSTER, Names, OPERATOR, PORT, ca_certificate, render, service_host};
 use crate::lifecycle::{Address, Blueprint, Desired, Facts, Live, Operator, Stage, imported};
+use crate::workload::exposure::allowed_by;
 use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
@@ -114,7 +115,7 @@ impl Blueprint for PostgresCluster {
         let mut arguments = Database::import(cluster);
         arguments["enable_superuser"] = cluster.at("/spec/enableSuperuserAccess").clone();
         arguments["expose"] = if route.text("/spec/to/name") == service {
-            json!({"host": route.at("/spec/host"), "port": port, "allow": render::allow_list(route)})
+            json!({"host": route.at("/spec/host"), "port": port, "allow": allowed_by(route)})
         } else if tls_route.text("/spec/rules/0/backendRefs/0/name") == service {
             json!({
                 "kind": "gateway", "host": tls_route.at("/spec/hostnames/0"), "port": port, "gateway_name": parent["name"],

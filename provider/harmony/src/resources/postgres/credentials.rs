@@ -47,8 +47,7 @@ pub struct Outputs {
 }
 
 fn outputs(address: &Address, [cluster, application, authority]: [Json; 3]) -> Option<Outputs> {
-    let text = |key| String::from_utf8(application.secret_data(key)?).ok();
-    let (user, password) = (text("username")?, text("password")?);
+    let (user, password) = (application.secret_text("username")?, application.secret_text("password")?);
     let database = super::database::Database::import(&cluster)["database"].as_str().unwrap_or("app").to_owned();
     let uri = |host: &str, port: u16, options: &str| {
         let [user, password, database] = [&user, &password, &database].map(|part| utf8_percent_encode(part, ESCAPED));

@@ -63,7 +63,10 @@ pub struct Database {
 }
 
 /// An image reference, and the major version in its tag.
-pub struct Image(String, pub u32);
+pub struct Image {
+    text: String,
+    pub major: u32,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -75,17 +78,16 @@ pub struct BadImage(String);
 impl FromStr for Image {
     type Err = BadImage;
     fn from_str(text: &str) -> Result<Self, BadImage> {
-        let tag =
-            text.split('@').next().and_then(|name| name.rsplit('/').next()?.split_once(':')).map_or("", |(_, tag)| tag);
+        let tag = harmony_kubernetes::image_tag(text).unwrap_or_default();
         let major = tag.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
         let major = major.filter(|major| (OLDEST_MAJOR..100).contains(major) && !text.contains(char::is_whitespace));
-        major.map(|major| Self(text.to_owned(), major)).ok_or_else(|| BadImage(text.to_owned()))
+        major.map(|major| Self { text: text.to_owned(), major }).ok_or_else(|| BadImage(text.to_owned()))
     }
 }
 
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
@@ -146,10 +148,10 @@ impl Database {
                 format!("It is {}, and Kubernetes cannot shrink it to {}.", self.storage_size, new.storage_size);
             return Err(Diagnostic::error("A volume cannot shrink", detail).at("storage_size"));
         }
-        if new.image.0.1 < self.image.0.1 {
+        if new.image.major < self.image.major {
             let detail = format!(
                 "The data is in the format of PostgreSQL {}, which {} cannot read.",
-                self.image.0.1, new.image.0.1
+                self.image.major, new.image.major
             );
             return Err(Diagnostic::error("PostgreSQL cannot be downgraded", detail).at("image"));
         }

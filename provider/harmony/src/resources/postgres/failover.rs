@@ -3,18 +3,21 @@
 //! Its steps depend on live state, so it is no blueprint. `decide` says what to do next and `drive` does it, with the
 //! lifecycle's own writing, ownership and comparison for each site.
 
+mod create;
 mod decide;
 mod drive;
 #[cfg(test)]
 mod exhaustive;
+mod existing;
 mod import;
-mod operations;
 mod plan;
 mod render;
 mod replication;
 mod report;
 pub(super) mod role;
 mod secrets;
+mod refusal;
+mod sites;
 mod spec;
 mod survey;
 mod watch;
@@ -61,21 +64,21 @@ impl Resource for PostgresFailover {
     }
 
     async fn create(cx: &Context<Harmony>, args: &Args, _: &mut Vec<u8>) -> Result<Outputs, Failed<Outputs>> {
-        Ok(operations::create(cx, args).await?)
+        Ok(create::create(cx, args).await?)
     }
 
     async fn read(cx: &Context<Harmony>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
-        operations::read(cx, state).await
+        existing::read(cx, state).await
     }
 
     async fn update(cx: &Context<Harmony>, prior: &State<Self>, args: &Args) -> Result<Outputs, Failed<Outputs>> {
-        Ok(operations::update(cx, prior, args).await?)
+        Ok(existing::update(cx, prior, args).await?)
     }
 
     async fn delete(cx: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {
         // The plan has not asked if the instance is tainted or replaced with -replace.
         Self::plan_destroy(prior)?;
-        operations::delete(cx, prior).await
+        existing::delete(cx, prior).await
     }
 
     async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<Self>, Diagnostic> {

@@ -4,7 +4,7 @@ use super::database::Database;
 use super::{Names, PORT};
 use crate::lifecycle::{Address, DOMAIN, Desired, Facts};
 use crate::types::{Host, Network};
-use crate::workload::exposure::ALLOW_LIST;
+use crate::workload::exposure::{ALLOW_LIST, allow_list};
 use crate::workload::put;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
@@ -66,13 +66,8 @@ pub fn route(address: &Address, host: &str, allow: &[Parsed<Network>]) -> Desire
     let to = json!({"kind": "Service", "name": format!("{}-rw", address.name)});
     let spec = json!({"host": host, "path": null, "to": to, "port": {"targetPort": PORT}, "tls": {"termination": "passthrough"}});
     let mut body = json!({"spec": spec});
-    if !allow.is_empty() {
-        body["metadata"]["annotations"][ALLOW_LIST] =
-            allow.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ").into();
+    if let Some(list) = allow_list(allow) {
+        body["metadata"]["annotations"][ALLOW_LIST] = list.into();
     }
     Desired::new(route_of(address), "name", body)
-}
-
-pub fn allow_list(route: &Json) -> Vec<&str> {
-    route.annotation(ALLOW_LIST).split_whitespace().collect()
 }

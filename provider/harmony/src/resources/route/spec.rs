@@ -6,7 +6,7 @@ use tfplugin::{Choice, Diagnostic, Model, Parsed};
 
 /// An OKD Route to an existing Service. Apply waits until a router has admitted it.
 #[derive(Model)]
-#[tf(rule = host_fits_router(name, namespace, host), rule = usable_port(target_port), rule = usable_path(termination, path))]
+#[tf(rule = host_fits(name, namespace, host), rule = usable_port(target_port), rule = usable_path(termination, path))]
 #[tf(rule = fits_termination(termination, insecure, tls_secret, destination_ca_certificate))]
 #[tf(rule = wildcard_has_host(wildcard, host))]
 pub struct Route {
@@ -79,10 +79,6 @@ pub struct Outputs {
     pub url: Option<String>,
     /// Whether a router served it at the last refresh.
     pub admitted: bool,
-}
-
-fn host_fits_router(name: &ObjectName, namespace: &DnsLabel, host: &Option<Host>) -> Result<(), Diagnostic> {
-    host_fits(name, namespace, host)
 }
 
 fn usable_port(port: &Option<String>) -> Result<(), Diagnostic> {

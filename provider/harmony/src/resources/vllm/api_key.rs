@@ -49,8 +49,7 @@ impl DataSource for VllmApiKey {
                 (kinds::SECRET.named(&address.namespace, reference.text("/name")), reference.text("/key").to_owned())
             }
         };
-        let data = session.get(&secret).await.map_err(Error::from)?.and_then(|secret| secret.secret_data(&key));
-        let api_key = data.and_then(|data| String::from_utf8(data).ok());
+        let api_key = session.get(&secret).await.map_err(Error::from)?.and_then(|secret| secret.secret_text(&key));
         api_key
             .map(|api_key| Outputs { api_key })
             .ok_or_else(|| missing(format!("There is no {secret} with text under {key:?}.")))

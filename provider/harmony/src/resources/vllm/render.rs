@@ -4,7 +4,7 @@ use super::{Vllm, flags};
 use crate::lifecycle::{Address, Blueprint, Desired, Facts, SecretSource, Stage};
 use crate::types::Token;
 use crate::workload::pod::{
-    SecretKey, Toleration, http_probe, literal, pull_secrets, secret_variable, variable, volume,
+    SecretKey, http_probe, literal, place, secret_variable, variable, volume,
 };
 use crate::workload::{SCC_GROUP, assigns_user, put};
 use harmony_kubernetes::wait::{Condition, Rollout};
@@ -197,13 +197,8 @@ fn template(vllm: &Vllm, names: &Names, facts: &Facts, serving: Json, credential
         "containers": [container],
         "volumes": [cache, volume("shm", "emptyDir", json!({"medium": "Memory", "sizeLimit": vllm.shm_size}))],
     });
-    put(&mut spec, "nodeSelector", &vllm.node_selector);
-    put(&mut spec, "tolerations", Toleration::render(&vllm.toleration));
+    place(&mut spec, (&vllm.node_selector, &vllm.toleration), &vllm.service_account_name, &vllm.image_pull_secrets);
     put(&mut spec, "runtimeClassName", &vllm.runtime_class_name);
-    // The server fills each of these two from the other, so they can only be removed together.
-    put(&mut spec, "serviceAccountName", &vllm.service_account_name);
-    put(&mut spec, "serviceAccount", &vllm.service_account_name);
-    put(&mut spec, "imagePullSecrets", pull_secrets(&vllm.image_pull_secrets));
 
     let mut metadata = json!({"labels": vllm.pod_labels});
     for (key, value) in serving.as_object().into_iter().flatten() {

@@ -5,7 +5,7 @@ pub use super::flags::{parallelism_fits, untyped_flags_only};
 use super::render::{API_KEY, HF_TOKEN, is_own_label};
 use super::spec::{AccessMode, Cache};
 use crate::types::{DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName, Span, Token, Word};
-use crate::workload::exposure::{Expose, host_can_be_generated};
+use crate::workload::exposure::Expose;
 use crate::workload::pod::{SecretKey, plausible_bytes};
 use tfplugin::{Diagnostic, Path};
 
@@ -102,10 +102,6 @@ pub fn usable_size(size: &Quantity) -> Verdict {
 
 pub fn usable_startup(timeout: &Span) -> Verdict {
     if timeout.seconds() > 0 { Ok(()) } else { Diagnostic::invalid("startup_timeout", "It must be at least \"1s\".") }
-}
-
-pub fn host_fits(name: &ServiceName, namespace: &DnsLabel, expose: &Option<Expose>) -> Verdict {
-    host_can_be_generated(name, namespace, expose)
 }
 
 pub fn selector_is_left_alone(labels: &Labels) -> Verdict {

@@ -4,7 +4,7 @@ use super::rules::*;
 use crate::types::{
     Annotations, DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName, Span, Token, Word,
 };
-use crate::workload::exposure::Expose;
+use crate::workload::exposure::{Expose, host_can_be_generated};
 use crate::workload::pod::{Resources, SecretKey, Toleration};
 use std::time::Duration;
 use tfplugin::{Choice, Diagnostic, Model};
@@ -20,7 +20,7 @@ pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
 #[tf(rule = untyped_flags_only(extra_args), rule = parallelism_fits(gpus, tensor_parallel_size, extra_args))]
 #[tf(rule = not_a_link(model), rule = no_secrets_in(env), rule = pinned(image), rule = usable_utilization(gpu_memory_utilization))]
 #[tf(rule = replicas_can_share(replicas, cache), rule = usable_shm(shm_size), rule = usable_startup(startup_timeout))]
-#[tf(rule = host_fits(name, namespace, expose), rule = selector_is_left_alone(pod_labels), rule = extended(gpu_resource))]
+#[tf(rule = host_can_be_generated(name, namespace, expose), rule = selector_is_left_alone(pod_labels), rule = extended(gpu_resource))]
 #[tf(rule = one_token(hf_token_wo, hf_token_wo_version, hf_token_secret))]
 #[tf(rule = one_key(api_key_wo, api_key_wo_version, api_key_secret, api_key_generation, require_api_key))]
 pub struct Vllm {

@@ -101,8 +101,7 @@ impl DataSource for WebappChart {
             );
         }
         let image = app.image.to_string();
-        let tag =
-            image.split('@').next().and_then(|image| image.rsplit('/').next()?.split_once(':')).map(|(_, tag)| tag);
+        let tag = harmony_kubernetes::image_tag(&image);
         let description = json!({
             "apiVersion": "v2", "type": "application", "name": app.name, "version": chart.chart_version,
             "appVersion": chart.app_version.as_deref().or(tag),

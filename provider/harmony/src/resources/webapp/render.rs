@@ -5,7 +5,7 @@ use crate::lifecycle::{Address, Desired};
 use crate::types::Host;
 use crate::workload::certificate::{CERTIFICATE, CLUSTER_ISSUER, ISSUER};
 use crate::workload::exposure::{Expose, Kind};
-use crate::workload::pod::{Toleration, http_probe, literal, pull_secrets, secret_variable, variable};
+use crate::workload::pod::{http_probe, literal, place, secret_variable, variable};
 use crate::workload::put;
 use harmony_kubernetes::{ObjectRef, kinds};
 use serde_json::{Value as Json, json};
@@ -130,11 +130,6 @@ fn pod(app: &App, site: &Site<'_>) -> Json {
         "enableServiceLinks": false, "automountServiceAccountToken": app.service_account_name.is_some(),
         "securityContext": security, "containers": [container],
     });
-    put(&mut pod, "nodeSelector", &app.node_selector);
-    put(&mut pod, "tolerations", Toleration::render(&app.toleration));
-    put(&mut pod, "imagePullSecrets", pull_secrets(&app.image_pull_secrets));
-    // The server fills each of these two from the other, so they can only be removed together.
-    put(&mut pod, "serviceAccountName", &app.service_account_name);
-    put(&mut pod, "serviceAccount", &app.service_account_name);
+    place(&mut pod, (&app.node_selector, &app.toleration), &app.service_account_name, &app.image_pull_secrets);
     pod
 }

@@ -4,59 +4,21 @@ use super::decide::{Goal, Step, installed_version, next_step};
 use super::package::Channel;
 use super::{Operator, STARTING_CSV, group};
 use crate::lifecycle::{Error, Facts, Live, Run, Steps};
-use crate::resources::olm::catalog::Serving;
-use crate::resources::olm::{CATALOG, CSV, GROUP, PACKAGE, PLAN, SUBSCRIPTION};
-use harmony_kubernetes::wait::{Clue, Clues, Condition, Gone, Progress};
+use crate::resources::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
+use harmony_kubernetes::wait::{Clue, Clues, Progress};
 use harmony_kubernetes::{Object, ObjectRef, Session};
 use semver::Version;
 use serde_json::Value as Json;
-use std::time::Duration;
 use tfplugin::{Diagnostic, async_trait};
 
 /// Annotation on a CSV: the Subscription whose destroy has begun. It outlives that, so a killed destroy can go on.
 const LEAVING: &str = "terraform-provider-harmony/uninstalling";
 /// OLM copies a CSV into every namespace that its operator watches.
 const NO_COPIES: &str = "!olm.copiedFrom";
-/// How long the package server may lag behind a catalog that is ready.
-const LISTING_PATIENCE: Duration = Duration::from_secs(15);
-/// The same, while it lists nothing at all of that catalog.
-const LOADING_PATIENCE: Duration = Duration::from_secs(300);
 
 impl Operator {
     fn pin(&self) -> Option<&Version> {
         self.version.as_ref().map(|pin| &pin.0.0)
-    }
-
-    async fn channel(&self, session: &Session, installed: Option<&Version>) -> Result<Channel, Error> {
-        let (namespace, source, package) = (&**self.source_namespace, &**self.source, self.package());
-        let catalog = CATALOG.named(namespace, source);
-        session.await_kind(&catalog).await.map_err(|error| Error::Refused("name", error))?;
-        match session.get(&catalog).await {
-            Err(error) if error.is_forbidden() => {}
-            Ok(None) => {
-                let all = session.list(&CATALOG.all(namespace)).await.unwrap_or_default();
-                let detail = format!(
-                    "The catalogs in {namespace} are: {:?}. Check `source` and `source_namespace`. To install from a catalog of this \
-                     apply, set `source` to its resource's `name`.",
-                    all.iter().map(Object::name).collect::<Vec<_>>()
-                );
-                return Err(Diagnostic::error(format!("There is no {catalog}"), detail).at("source").into());
-            }
-            found => found.map(|_| session.wait(vec![Box::new(Serving::new(catalog.clone()))]))?.await?,
-        }
-        // Several catalogs can have a package of one name, and only a list tells them apart.
-        let (manifest, labels) =
-            (PACKAGE.named(namespace, &package), format!("catalog={source},catalog-namespace={namespace}"));
-        let is_complete = |manifest: &Json| Channel::of(self, manifest, installed).is_ok();
-        let mut found = session.await_listed((&manifest, &labels), LISTING_PATIENCE, is_complete).await?;
-        if found.is_none() && session.select(&PACKAGE.all(namespace), &labels).await?.is_empty() {
-            found = session.await_listed((&manifest, &labels), LOADING_PATIENCE, is_complete).await?;
-        }
-        let manifest = found.ok_or_else(|| {
-            let detail = format!("List its packages with: kubectl get packagemanifests --namespace {namespace} --selector catalog={source}");
-            Diagnostic::error(format!("{catalog} has no package {package:?}"), detail).at(if self.package.is_some() { "package" } else { "name" })
-        })?;
-        Ok(Channel::of(self, &manifest, installed)?)
     }
 
     /// The CSVs of the package, also those that no Subscription names.
@@ -81,14 +43,8 @@ impl Operator {
     }
 
     async fn delete_csvs(&self, session: &Session, csvs: Vec<&Json>, wait: bool) -> Result<(), Error> {
-        let mut gone: Vec<Box<dyn Condition>> = Vec::new();
-        for csv in csvs {
-            let reference = CSV.named(&self.namespace, csv.name());
-            if !session.delete(&reference, csv.uid(), false).await? && wait {
-                gone.push(Box::new(Gone(reference, csv.uid().to_owned())));
-            }
-        }
-        Ok(session.wait(gone).await?)
+        let mut doomed: Live = csvs.into_iter().map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone())).collect();
+        doomed.delete(session, &Vec::from_iter(doomed.0.keys().cloned()), wait).await
     }
 
     async fn ensure_group(&self, session: &Session, channel: &Channel) -> Result<(), Error> {
@@ -166,7 +122,7 @@ impl Steps for Operator {
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let mut all = self.look(run.session).await?;
         if self.has_lost_csv(&all) {
-            run.delete(&[self.subscription()], true).await?;
+            run.live.delete(run.session, &[self.subscription()], true).await?;
             all = self.look(run.session).await?;
         }
         let (package, installed) = (self.package(), installed_version(self.installed(&all)));

@@ -1,6 +1,7 @@
 //! Carrying out the decisions: look, decide, act, and look again.
 
-use super::decide::{Action, Awaited, Goal, Refusal, Seen, Site, Step, next_step};
+use super::decide::{Action, Awaited, Goal, Seen, Site, Step, next_step};
+use super::refusal::{Refusal, refuse};
 use super::render::{self, Hosts, Shared};
 use super::role::Role;
 use super::survey::{self, Outpost, PATIENCE};
@@ -58,20 +59,6 @@ pub struct Memory {
     written: BTreeSet<String>,
     given_up: BTreeSet<String>,
     waiting: Option<(usize, Awaited, Instant)>,
-}
-
-pub fn refuse(refusal: &Refusal) -> Diagnostic {
-    let summary = match refusal {
-        Refusal::Unreachable(_) => "A site cannot be reached",
-        Refusal::TwoPrimaries(..) => "There are two primaries",
-        Refusal::Stale { .. } => "The primary has moved outside this configuration",
-        Refusal::NotLost(_) => "A forced failover is not needed",
-        Refusal::MissingPrimary(_) => "The primary is missing",
-        Refusal::IsPrimary(_) => "The primary's data cannot be discarded",
-        Refusal::PromotionFailed(_) | Refusal::NoPrimary(_) => "No site is writable",
-        Refusal::Fenced(_) | Refusal::NoData(_) | Refusal::Ahead { .. } => "That site cannot be the primary",
-    };
-    Diagnostic::error(summary, refusal.to_string()).at("primary")
 }
 
 impl Drive<'_> {
@@ -282,7 +269,7 @@ impl Drive<'_> {
             survey::parts(&address).into_iter().rev().take(if everything { usize::MAX } else { 1 }).collect();
         tracing::info!("deleting the data of {}", self.outposts[index].name);
         self.memory.written.remove(&self.outposts[index].name);
-        super::operations::delete_objects(&mut self.outposts[index], self.args, &doomed, true).await
+        self.outposts[index].delete(&doomed, true).await
     }
 
     async fn watch(&self, index: usize, conditions: Vec<Box<dyn Condition>>) -> Result<(), Diagnostic> {

@@ -1,23 +1,20 @@
 //! From the sites' objects back to arguments.
 
-use super::operations::new_record;
+use super::sites::new_record;
 use super::render::{self, Shared, default_wal_mib};
 use super::role::Role;
 use super::survey::Outpost;
 use super::{Args, NAME, PostgresFailover, parse_id, report};
 use crate::Harmony;
-use crate::lifecycle::record::{Record, fingerprint};
-use crate::lifecycle::{Live, imported, own_metadata, stamps};
+use crate::lifecycle::record::{Record, fingerprints};
+use crate::lifecycle::{imported, own_metadata, stamps};
 use crate::resources::postgres::database::Database;
-use crate::resources::postgres::render::{allow_list, drop_default_host, public_address, route_of};
+use crate::resources::postgres::render::{drop_default_host, public_address, route_of};
+use crate::workload::exposure::allowed_by;
 use harmony_kubernetes::Object;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use tfplugin::{Context, Diagnostic, State};
-
-pub fn fingerprints(live: &Live) -> BTreeMap<String, String> {
-    live.0.iter().map(|(reference, object)| (reference.key(), fingerprint(object))).collect()
-}
 
 pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFailover>, Diagnostic> {
     let (clusters, address) = parse_id(id)?;
@@ -37,7 +34,7 @@ pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFai
         let (site, (host, port)) = (cluster.text("/spec/replica/self").to_owned(), public_address(cluster).unzip());
         let role = Role::of(cluster);
         sites.push(json!({"name": site, "cluster": (*name != site).then_some(name), "host": host, "port": port, "generation": role.generation}));
-        records.insert(site.clone(), Record { imported: fingerprints(&outpost.live), ..record });
+        records.insert(site.clone(), Record { imported: fingerprints(&outpost.live.0), ..record });
         outposts.push(Outpost { name: site, ..outpost });
     }
     let writers: Vec<_> = outposts.iter().filter(|outpost| outpost.writes()).collect();
@@ -62,7 +59,7 @@ pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFai
         .filter(|size| imported(&arguments).is_ok_and(|database| *size != default_wal_mib(&database)))
         .map(|size| format!("{size}Mi"))
         .into();
-    arguments["allow"] = json!(allow_list(primary.live.get(&route_of(&address))));
+    arguments["allow"] = json!(allowed_by(primary.live.get(&route_of(&address))));
     (arguments["primary"], arguments["site"]) = (primary.name.as_str().into(), sites.into());
     let mut args: Args = imported(&arguments)?;
     for site in &mut args.0.site {

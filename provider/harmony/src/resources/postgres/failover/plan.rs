@@ -1,7 +1,6 @@
 //! Planning, from the arguments and from how Read found the sites.
 
-use super::decide::Refusal;
-use super::drive::refuse;
+use super::refusal::{Refusal, refuse};
 use super::report::{self, Texts};
 use super::spec::{Site, Standing, Topology};
 use super::{Args, PostgresFailover, render};
@@ -118,7 +117,7 @@ pub async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, PostgresFailover>) 
 
 pub fn check_database(old: &Database, new: &Database) -> Result<(), Diagnostic> {
     old.check_update(new)?;
-    if new.image.0.1 != old.image.0.1 {
+    if new.image.major != old.image.major {
         let detail = "Sites of different major versions cannot replicate. Make a new database and copy the data over.";
         return Err(Diagnostic::error("A major upgrade is not supported across sites", detail).at("image"));
     }

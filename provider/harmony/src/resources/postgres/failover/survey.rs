@@ -107,6 +107,15 @@ impl Outpost {
         Ok(self.session()?.amend(&Names::at(address).cluster, role::fence).await.map_err(Error::from)?)
     }
 
+    /// Deletes those of `doomed` that it has, one after another.
+    pub async fn delete(&mut self, doomed: &[ObjectRef], wait: bool) -> Result<(), Diagnostic> {
+        let session = self.session.as_ref().map_err(Clone::clone)?;
+        for reference in doomed {
+            self.live.delete(session, std::slice::from_ref(reference), wait).await?;
+        }
+        Ok(())
+    }
+
     async fn ask(&self) -> Option<Instance> {
         Instance::ask(self.session.as_ref().ok()?, self.cluster()).await
     }
