@@ -46,13 +46,15 @@ fn expect_astray(importer: &Workspace, place: &str) -> Result<()> {
 }
 
 impl Lifecycle<'_> {
-    /// Create, empty plan, drift, repair, update, import and destroy: on east, or on the user's own cluster.
+    /// As [`Self::run`], but on the user's own cluster if there is one. So nothing of it may lie outside its namespace.
+    pub fn run_anywhere(&self, cx: &Context) -> Result<()> {
+        let Some((kubectl, workspaces)) = cx.own_cluster()? else { return self.run(cx) };
+        self.steps(&kubectl, &OnCluster { kubectl: &kubectl, namespace: &cx.namespace, approach: None }, &workspaces)
+    }
+
+    /// Create, empty plan, drift, repair, update, import and destroy, on east.
     pub fn run(&self, cx: &Context) -> Result<()> {
-        let namespace = &cx.namespace;
-        if let Some((kubectl, workspaces)) = cx.own_cluster()? {
-            return self.steps(&kubectl, &OnCluster { kubectl: &kubectl, namespace, approach: None }, &workspaces);
-        }
-        let approach = Approach::to(cx.east()?)?;
+        let (approach, namespace) = (Approach::to(cx.east()?)?, &cx.namespace);
         let workspaces = [cx.workspace_on(&approach.access)?, cx.workspace_on(&approach.access)?];
         let kubectl = &approach.cluster.kubectl;
         self.steps(kubectl, &OnCluster { kubectl, namespace, approach: Some(&approach) }, &workspaces)?;

@@ -209,5 +209,5 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         check_created: &|kubectl| serves(kubectl, 4096),
         check_updated: &|kubectl| serves(kubectl, 2048),
     }
-    .run(cx)
+    .run_anywhere(cx)
 }
