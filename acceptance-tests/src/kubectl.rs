@@ -26,7 +26,6 @@ pub mod kind {
     pub const CSV: &str = "operators.coreos.com/v1alpha1/ClusterServiceVersion";
     pub const DAEMON_SET: &str = "apps/v1/DaemonSet";
     pub const DEPLOYMENT: &str = "apps/v1/Deployment";
-    pub const ENACTMENT: &str = "nmstate.io/v1beta1/NodeNetworkConfigurationEnactment";
     pub const GATEWAY: &str = "gateway.networking.k8s.io/v1/Gateway";
     pub const HTTP_ROUTE: &str = "gateway.networking.k8s.io/v1/HTTPRoute";
     pub const INGRESS: &str = "networking.k8s.io/v1/Ingress";

@@ -3,7 +3,9 @@
 //! It shares no code with the provider, so one wrong belief cannot pass on both sides. `docs/guides/testing.md` shows
 //! how to add a scenario.
 
+mod context;
 pub mod firewall;
+pub mod gate;
 pub mod https;
 pub mod hub;
 pub mod kubectl;
@@ -13,14 +15,18 @@ pub mod ordeal;
 pub mod process;
 pub mod providers;
 pub mod proxy;
+pub mod relay;
 pub mod released;
+mod refusals;
 mod run;
 mod runner;
 pub mod sandbox;
 mod support;
 mod workspace;
 
+pub use context::Context;
+pub use refusals::Refused;
 pub use run::{Diagnostic, Run, Running};
-pub use runner::{Context, Scenario, Skip, run_scenarios, upstream_file};
-pub use support::{Lazy, Task, block_on, eventually, items, lock, random_hex, text};
+pub use runner::{Scenario, Skip, run_scenarios, upstream_file};
+pub use support::{Lazy, Task, block_on, eventually, items, lock, random_hex, retry, text};
 pub use workspace::{Cli, Plan, Workspace, block, quoted};

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
@@ -43,6 +43,19 @@ pub fn eventually<T>(what: &str, mut seen: impl FnMut() -> Result<Option<T>>) ->
         ensure!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// Repeats `attempt` until it succeeds. Giving up shows its last error.
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut last = String::new();
+    let outcome = eventually("a success", || {
+        let failed = |error| {
+            last = format!("{error:#}");
+            std::thread::sleep(Duration::from_millis(500)); // an attempt may start a process
+        };
+        Ok(attempt().map_err(failed).ok())
+    });
+    outcome.context(last)
 }
 
 /// A value made on first use. If that fails, every user gets the error.

@@ -204,20 +204,6 @@ impl Workspace {
         self.attempt(args)?.failed()
     }
 
-    /// Fails unless one `validate` refuses each body of a resource of this type, with its phrase.
-    pub fn expect_invalid(&self, of: &str, cases: &[(impl AsRef<str>, &str)]) -> Result<()> {
-        let blocks =
-            cases.iter().enumerate().map(|(index, (body, _))| block(&format!("{of}.case{index}"), body.as_ref()));
-        let diagnostics = self.write(blocks.collect::<String>())?.fails(&["validate", "-json"])?.diagnostics();
-        for (index, (body, phrase)) in cases.iter().enumerate() {
-            let own: Vec<_> =
-                diagnostics.iter().filter(|found| found.block.ends_with(&format!("\"case{index}\""))).collect();
-            let is_named = own.iter().any(|found| format!("{} {}", found.summary, found.detail).contains(phrase));
-            ensure!(is_named, "expected {phrase:?} for {}, not {own:#?}", body.as_ref());
-        }
-        Ok(())
-    }
-
     /// A successful `validate`.
     pub fn validate(&self) -> Result<Run> {
         self.run(&["validate"])
@@ -269,6 +255,27 @@ impl Workspace {
     pub fn resource(&self, address: &str) -> Result<Value> {
         let instance = self.instances(address)?.into_iter().next();
         Ok(instance.with_context(|| format!("{address} is not in the state"))?["attributes"].take())
+    }
+
+    /// An attribute of the ephemeral resource `kind` for the resource at `address`. A provisioner is the one way for it to
+    /// leave the CLI.
+    pub fn ephemeral(&self, kind: &str, address: &str, attribute: &str) -> Result<String> {
+        let reader = format!(
+            r#"ephemeral "{kind}" "read" {{
+                 id = {address}.id
+               }}
+               resource "terraform_data" "reader" {{
+                 triggers_replace = timestamp()
+                 provisioner "local-exec" {{
+                   command     = "printf %s \"$VALUE\" >ephemeral"
+                   environment = {{ VALUE = ephemeral.{kind}.read.{attribute} }}
+                 }}
+               }}"#
+        );
+        let file = self.file("reader.tf", reader)?;
+        self.apply()?;
+        fs::remove_file(file)?;
+        Ok(fs::read_to_string(self.dir().join("ephemeral"))?)
     }
 
     /// The stored value of an output.

@@ -104,6 +104,12 @@ impl Client {
 }
 
 impl Workspace {
+    /// [Signed in](Self::sign_in) as this firewall's administrator.
+    pub fn on_firewall(self, firewall: &Firewall) -> Self {
+        self.sign_in(&firewall.client());
+        self
+    }
+
     /// Has the provider reach this firewall through its variables, which unlike HCL are in no saved plan.
     pub fn sign_in(&self, client: &Client) {
         client.env().into_iter().for_each(|(name, value)| self.set_env(name, value));

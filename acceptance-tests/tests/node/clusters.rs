@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use acceptance_tests::node::{BUSYBOX, Node};
-use acceptance_tests::{Lazy, upstream_file};
+use acceptance_tests::{retry, Lazy, upstream_file};
 use anyhow::{Result, ensure};
 
 use crate::scenario::retry;

@@ -2,12 +2,13 @@
 
 use std::thread;
 
+use acceptance_tests::retry;
 use acceptance_tests::Run;
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use crate::clusters::PLAIN_GPUS;
-use crate::scenario::{Scenario, ensure_eq, retry};
+use crate::scenario::{Scenario, ensure_eq};
 
 const TOKEN: &str = "token-9e107d9d372bb682";
 const KEY: &str = "key-e4d909c290d0fb1c";

@@ -7,11 +7,11 @@ use std::time::Duration;
 use acceptance_tests::firewall::Firewall;
 use acceptance_tests::node::{BUSYBOX, Node, run};
 use acceptance_tests::process::built;
-use acceptance_tests::{Cli, Workspace, block, items};
+use acceptance_tests::{retry, Cli, Workspace, block, items};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::scenario::{ensure_eq, retry};
+use crate::scenario::{ensure_eq};
 
 const IMAGE: &str = "localhost/node-health:1";
 const BOTH: &str = "/health?check=okd_router_1936,node_ready";
@@ -47,10 +47,7 @@ pub fn stopping_the_router_takes_the_node_out_of_the_pool() -> Result<()> {
     node.import_program(IMAGE, &built("node-health")?)?;
     let firewall = Firewall::start()?;
     start_router(&node, firewall.socket(21, 80))?;
-    let workspace = firewall
-        .env()
-        .into_iter()
-        .fold(Workspace::new(Cli::Tofu)?, |workspace, (name, value)| workspace.env(name, value));
+    let workspace = Workspace::new(Cli::Tofu)?.on_firewall(&firewall);
     let workspace = workspace.env("KUBECONFIG", node.kubeconfig());
     let balancer = format!(
         r#"name = "lab";private_address = "{}";control_plane = {{ node = "{}" }};ingress_check = "node_health"

@@ -1,10 +1,11 @@
 //! The test image is as particular as vLLM: otherwise a pod that starts would prove little.
 
+use acceptance_tests::retry;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::clusters::IMAGE;
-use crate::scenario::{MODEL, Scenario, retry};
+use crate::scenario::{MODEL, Scenario};
 
 pub fn refuses_what_vllm_refuses(s: &Scenario) -> Result<()> {
     let security = json!({

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use acceptance_tests::node::Node;
-use acceptance_tests::{Cli, Run, Workspace, eventually, items, quoted, text};
+use acceptance_tests::{retry, Cli, Run, Workspace, eventually, items, quoted, text};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
@@ -60,12 +60,9 @@ impl<'a> Scenario<'a> {
 
     /// An apply that must end before its timeout, with every phrase in its error.
     pub fn apply_fails_with(&self, phrases: &[&str]) -> Result<Run> {
-        let mut run = self.workspace.fails(&["apply"])?;
+        let run = self.workspace.fails(&["apply"])?;
         ensure!(run.took < TIMEOUT, "the wait ran to its timeout: {run}");
-        // The plan repeats the configuration, so it proves nothing.
-        let plan = std::mem::take(&mut run.stdout);
-        run.says(phrases)?;
-        run.stdout = plan;
+        run.complains(phrases)?;
         Ok(run)
     }
 
@@ -73,23 +70,9 @@ impl<'a> Scenario<'a> {
         Ok(self.workspace.resource(RESOURCE)?[name].take())
     }
 
-    /// The key as `harmony_vllm_api_key` hands it on. A provisioner is the one way for it to leave the CLI.
+    /// The key as `harmony_vllm_api_key` hands it on.
     pub fn ephemeral_api_key(&self) -> Result<String> {
-        let reader = r#"
-            ephemeral "harmony_vllm_api_key" "this" {
-              id = harmony_vllm_deployment.this.id
-            }
-            resource "terraform_data" "reader" {
-              triggers_replace = timestamp()
-              provisioner "local-exec" {
-                command     = "printf %s \"$KEY\" >key"
-                environment = { KEY = ephemeral.harmony_vllm_api_key.this.api_key }
-              }
-            }"#;
-        let file = self.workspace.file("reader.tf", reader)?;
-        self.workspace.apply()?;
-        fs::remove_file(file)?;
-        Ok(fs::read_to_string(self.workspace.dir().join("key"))?)
+        self.workspace.ephemeral("harmony_vllm_api_key", RESOURCE, "api_key")
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
@@ -143,19 +126,6 @@ impl<'a> Scenario<'a> {
             Ok(Response { status, body: output })
         })
     }
-}
-
-/// Repeats `attempt` until it succeeds. Giving up shows its last error.
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let mut last = String::new();
-    let outcome = eventually("a success", || {
-        let failed = |error| {
-            last = format!("{error:#}");
-            thread::sleep(Duration::from_millis(500)); // each attempt starts a kubectl
-        };
-        Ok(attempt().map_err(failed).ok())
-    });
-    outcome.context(last)
 }
 
 #[track_caller]

@@ -1,10 +1,11 @@
 //! Pods that start: who they run as, what they mount, and how they answer.
 
+use acceptance_tests::retry;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::clusters::{IMAGE, NEWER_IMAGE, OKD_USER};
-use crate::scenario::{MODEL, Scenario, ensure_eq, retry};
+use crate::scenario::{MODEL, Scenario, ensure_eq};
 
 pub fn the_defaults_serve_under_restricted_pod_security(s: &Scenario) -> Result<()> {
     s.configure(json!({}))?;

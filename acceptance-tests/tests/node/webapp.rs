@@ -1,10 +1,10 @@
 //! `harmony_webapp` on a real kubelet.
 
 use acceptance_tests::node::BUSYBOX;
-use acceptance_tests::{block, quoted, text};
+use acceptance_tests::{retry, block, quoted, text};
 use anyhow::Result;
 
-use crate::scenario::{Scenario, ensure_eq, retry};
+use crate::scenario::{Scenario, ensure_eq};
 
 const ADDRESS: &str = "harmony_webapp.shop";
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use acceptance_tests::{Run, Workspace, text};
+use acceptance_tests::{retry, Run, Workspace, text};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::client::{Client, Writer};
 use crate::images::{POSTGRES, postgres_image};
-use crate::sites::{Site, Sites, retry};
+use crate::sites::{Site, Sites};
 
 pub const CLUSTER: &str = "cluster/orders";
 const RESOURCE: &str = "harmony_postgres_failover.orders";

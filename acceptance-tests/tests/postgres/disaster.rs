@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use acceptance_tests::retry;
 use acceptance_tests::node::run;
 use acceptance_tests::random_hex;
 use anyhow::{Result, ensure};

@@ -4,12 +4,12 @@ use std::fs;
 use std::process::Command;
 
 use acceptance_tests::node::run;
-use acceptance_tests::{Workspace, text};
+use acceptance_tests::{retry, Workspace, text};
 use anyhow::{Result, ensure};
 
 use crate::client::Client;
 use crate::images::{NEWER_POSTGRES, postgres_image, psql};
-use crate::sites::{Sites, retry};
+use crate::sites::{Sites};
 use crate::upkeep::expect_empty;
 
 const RESOURCE: &str = "harmony_postgres_cluster.app";
@@ -50,7 +50,7 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Site
     workspace.expect_no_changes()?;
 
     let mut by_uri = Command::new(psql()?);
-    by_uri.args(["-qAtX", "--command=SELECT current_user", &ephemeral_uri(&workspace)?]).env_clear();
+    by_uri.args(["-qAtX", "--command=SELECT current_user", &workspace.ephemeral("harmony_postgres_credentials", RESOURCE, "uri")?]).env_clear();
     by_uri.env("HOME", workspace.home()).env("PGHOSTADDR", &address).env("PGSSLROOTCERT", &client.ca_file);
     ensure!(run(&mut by_uri, "")?.trim() == "app", "the URI is not the owner's");
 
@@ -67,24 +67,8 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Site
         ensure!(client.query("SELECT 1").is_err(), "a client that is not on the allow list connects");
         Ok(())
     })?;
+    configure("16MB", &outside, "deletion_protection = false")?.apply()?;
+    retry(|| work_mem_is("16MB"))?;
     workspace.destroy()?;
     expect_empty(site, namespace)
-}
-
-/// A provisioner is the one way for an ephemeral value to leave the CLI.
-fn ephemeral_uri(workspace: &Workspace) -> Result<String> {
-    let reader = r#"
-        ephemeral "harmony_postgres_credentials" "app" {
-          id = harmony_postgres_cluster.app.id
-        }
-        resource "terraform_data" "reader" {
-          provisioner "local-exec" {
-            command     = "printf %s \"$URI\" >uri"
-            environment = { URI = ephemeral.harmony_postgres_credentials.app.uri }
-          }
-        }"#;
-    let file = workspace.file("reader.tf", reader)?;
-    workspace.apply()?;
-    fs::remove_file(file)?;
-    Ok(fs::read_to_string(workspace.dir().join("uri"))?)
 }

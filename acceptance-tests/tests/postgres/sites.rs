@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use acceptance_tests::node::{Network, Node, start_router};
 use acceptance_tests::process::Group;
-use acceptance_tests::{Cli, Workspace, eventually, lock, quoted, upstream_file};
+use acceptance_tests::{retry, Cli, Workspace, eventually, lock, quoted, upstream_file};
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -166,17 +166,4 @@ impl Watch {
     pub fn first(&self, holds: impl Fn(&str) -> bool) -> Option<Instant> {
         lock(&self.seen).iter().find(|(_, fields)| holds(fields)).map(|(time, _)| *time)
     }
-}
-
-/// Repeats `attempt` until it succeeds. Giving up shows its last error.
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let mut last = String::new();
-    let outcome = eventually("a success", || {
-        let failed = |error| {
-            last = format!("{error:#}");
-            thread::sleep(Duration::from_millis(500)); // each attempt starts a process
-        };
-        Ok(attempt().map_err(failed).ok())
-    });
-    outcome.context(last)
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
+use acceptance_tests::retry;
 use acceptance_tests::Run;
 use anyhow::{Context, Result, ensure};
 

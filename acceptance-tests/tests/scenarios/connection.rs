@@ -1,23 +1,19 @@
 //! How the provider finds a cluster and stays signed in to it.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::fs;
+use std::io::Read;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
-use std::{fs, thread};
+use std::time::{Duration, SystemTime};
 
-use acceptance_tests::https::{Certificates, Server, respond};
+use acceptance_tests::gate::Gate;
+use acceptance_tests::https::Certificates;
 use acceptance_tests::kubectl::kind;
 use acceptance_tests::proxy::Proxy;
+use acceptance_tests::relay::Relay;
 use acceptance_tests::sandbox::{Access, Pods};
-use acceptance_tests::{Context, Scenario, Workspace, block_on, lock, quoted, scenarios, text};
+use acceptance_tests::{Context, Scenario, Workspace, lock, quoted, scenarios, text};
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use http::Request;
-use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
@@ -78,110 +74,6 @@ fn signed_in_as(cx: &Context, access: &Access, user: Value) -> Result<Workspace>
 
 fn plugin(script: &str) -> Value {
     json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script] } })
-}
-
-/// Stands before the API server with a certificate and a rule for tokens of its own, since the real one issues no
-/// token for less than ten minutes. It cuts watches short, so that a wait has to sign in again and again.
-struct Gate {
-    access: Access,
-    /// Each request's token, and whether it was accepted.
-    tokens: Arc<Mutex<Vec<(String, bool)>>>,
-    _server: Server,
-}
-
-impl Gate {
-    fn start(
-        admin: &Access,
-        certificates: Certificates,
-        accepts: impl Fn(&str) -> bool + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let kubeconfig = Kubeconfig::from_yaml(&Access::kubeconfig(&[admin])?)?;
-        let upstream = block_on(async {
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-            config.proxy_url = None;
-            anyhow::Ok(kube::Client::try_from(config)?)
-        })?;
-        let tokens = Arc::<Mutex<Vec<_>>>::default();
-        let record = tokens.clone();
-        let server = Server::start(&certificates, move |mut request: Request<Bytes>| {
-            let header = request.headers_mut().remove("authorization");
-            let token = header.as_ref().and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-            let accepted = token.is_some_and(&accepts);
-            lock(&record).push((token.unwrap_or_default().to_owned(), accepted));
-            let upstream = upstream.clone();
-            async move {
-                if !accepted {
-                    let status =
-                        json!({ "kind": "Status", "status": "Failure", "code": 401, "reason": "Unauthorized" });
-                    return Some(respond(401, "application/json", status.to_string()));
-                }
-                // Of a repeated parameter, the API server takes the first.
-                if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
-                    *request.uri_mut() =
-                        request.uri().to_string().replacen('?', "?timeoutSeconds=2&", 1).parse().ok()?;
-                }
-                upstream.send(request.map(Body::from)).await.ok()
-            }
-        })?;
-        let access = Access { server: server.url(), authority: certificates.authority, ..admin.clone() };
-        Ok(Self { access, tokens, _server: server })
-    }
-}
-
-/// A proxy on loopback that counts its clients.
-struct Relay {
-    port: u16,
-    clients: Arc<AtomicUsize>,
-}
-
-impl Relay {
-    fn start(serve: impl Fn(TcpStream) -> io::Result<()> + Copy + Send + 'static) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let relay = Self { port: listener.local_addr()?.port(), clients: Arc::default() };
-        let clients = relay.clients.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                clients.fetch_add(1, Ordering::SeqCst);
-                thread::spawn(move || serve(client));
-            }
-        });
-        Ok(relay)
-    }
-
-    fn take(&self) -> usize {
-        self.clients.swap(0, Ordering::SeqCst)
-    }
-}
-
-fn refuse(mut client: TcpStream) -> io::Result<()> {
-    client.read_exact(&mut [0])?;
-    client.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")?;
-    io::copy(&mut client, &mut io::sink()).map(drop)
-}
-
-/// SOCKS5 without a login, to `port` on loopback, for a client that asks for [`SITE_A`].
-fn socks(mut client: TcpStream, port: u16) -> io::Result<()> {
-    client.read_exact(&mut [0; 3])?;
-    client.write_all(&[5, 0])?;
-    let mut request = [0; 5 + SITE_A.len() + 2];
-    client.read_exact(&mut request)?;
-    if !request[5..].starts_with(SITE_A.as_bytes()) {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
-    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let copied = io::copy(&mut from, &mut to);
-        to.shutdown(Shutdown::Both).and(copied).map(drop)
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| pump(&server, &client));
-        pump(&client, &server)
-    })
-}
-
-fn port_of(access: &Access) -> Result<u16> {
-    Ok(access.server.rsplit(':').next().unwrap_or_default().parse()?)
 }
 
 fn r02_a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Result<()> {
@@ -319,17 +211,17 @@ fn r15_the_server_name_decides_which_certificate_fits(cx: &Context) -> Result<()
 fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let admin = &cx.east()?.admin;
     let port = port_of(admin)?;
-    let (refusing, socks) = (Relay::start(refuse)?, Relay::start(move |client| socks(client, port))?);
+    let (refusing, socks) = (Relay::refusing()?, Relay::socks(SITE_A, port)?);
     let via = |host: &str, extra: &str| {
         let access = Access { server: format!("https://{host}:{port}"), ..admin.clone() };
         provider(&format!("{}tls_server_name = \"localhost\"\n{extra}", access.hcl()))
     };
-    let ws = cx.workspace()?.env("HTTPS_PROXY", format!("http://127.0.0.1:{}", refusing.port));
+    let ws = cx.workspace()?.env("HTTPS_PROXY", &refusing.url);
 
     // 0.0.0.0 reaches a loopback listener but does not count as loopback, which no proxy is ever used for.
     ws.write(via("0.0.0.0", "") + READ)?.fails(&["apply"])?.says(&["\"east\"", "403", "HTTPS_PROXY"])?;
     ensure!(refusing.take() > 0, "HTTPS_PROXY was not used");
-    server_read(&ws, &via(SITE_A, &format!("proxy_url = \"socks5://127.0.0.1:{}\"", socks.port)))?;
+    server_read(&ws, &via(SITE_A, &format!("proxy_url = {:?}", socks.url)))?;
     ensure!(socks.take() > 0 && refusing.take() == 0, "proxy_url did not win");
     server_read(&ws.env("NO_PROXY", ".site-b.test, 0.0.0.0/8"), &via("0.0.0.0", ""))?;
     ensure!(refusing.take() == 0, "NO_PROXY was ignored");

@@ -78,7 +78,6 @@ fn boot(files: &str) -> String {
 struct Site {
     fw: Firewall,
     ws: Workspace,
-    cli: Cli,
 }
 
 impl Site {
@@ -87,7 +86,7 @@ impl Site {
     }
 
     fn with(cli: Cli, options: Options) -> Result<Self> {
-        let site = Self { fw: Firewall::start_with(options)?, ws: Workspace::new(cli)?, cli };
+        let site = Self { fw: Firewall::start_with(options)?, ws: Workspace::new(cli)? };
         site.provider(&site.fw.block(""))?;
         Ok(site)
     }
@@ -99,7 +98,7 @@ impl Site {
 
     /// A second workspace on the same firewall.
     fn colleague(&self) -> Result<Workspace> {
-        let ws = Workspace::new(self.cli)?;
+        let ws = Workspace::new(self.ws.cli())?;
         configure(&ws, &self.fw.block(""))?;
         Ok(ws)
     }

@@ -3,6 +3,7 @@
 mod argocd;
 mod chart;
 mod nats;
+mod nats_server;
 mod webapp;
 
 use acceptance_tests::kubectl::{Kubectl, kind, name_of};

@@ -12,7 +12,7 @@ pub fn all() -> Vec<Scenario> {
 
 fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
-    let ws = firewall.env().into_iter().fold(cx.workspace()?, |ws, (name, value)| ws.env(name, value));
+    let ws = cx.workspace()?.on_firewall(&firewall);
     let ws = ws.env("TF_VAR_firewall_network", format!("{}/24", firewall.address(0)));
     ws.file("versions.tf", "")?;
     ws.write(std::fs::read_to_string(repository().join("examples/okd-cluster/main.tf"))?)?;

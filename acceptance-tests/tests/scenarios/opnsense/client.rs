@@ -1,12 +1,9 @@
 //! Reaching a firewall: keys, trust, proxies and the differences between releases.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{fs, thread};
+use std::fs;
 
 use acceptance_tests::firewall::{Key, Privilege, Spelling};
+use acceptance_tests::relay::Relay;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
@@ -21,6 +18,7 @@ pub fn all() -> Vec<Scenario> {
         r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is,
         r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy,
         passing_faults_are_retried,
+        a_save_that_keeps_failing_is_named,
         resources_choose_among_firewalls_by_name,
         a_create_is_planned_without_a_connection,
         the_secret_from_the_environment_is_in_no_state_plan_or_log: both,
@@ -28,7 +26,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 /// An `opnsense` block without any setting for trust.
-fn block(url: &str, key: &Key, more: &str) -> String {
+fn untrusting(url: &str, key: &Key, more: &str) -> String {
     format!(
         "opnsense {{;url = {};api_key = {};api_secret = {};{more};}};",
         quoted(url),
@@ -42,7 +40,7 @@ fn pin(fw: &Firewall) -> String {
 }
 
 fn signed_in<'a>(site: &'a Site, key: &Key) -> Result<&'a Workspace> {
-    site.provider(&block(&site.fw.url(), key, &pin(&site.fw)))
+    site.provider(&untrusting(&site.fw.url(), key, &pin(&site.fw)))
 }
 
 fn r20_one_configuration_works_on_every_dialect(cx: &Context) -> Result<()> {
@@ -150,7 +148,7 @@ fn r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context
         let (site, other) = (start()?, start()?.fw);
         let fw = &site.fw;
         site.apply(&lab(&host("a", 21, "")))?;
-        let trusting = |trust: &str| site.provider(&block(&fw.url(), &fw.admin(), trust));
+        let trusting = |trust: &str| site.provider(&untrusting(&fw.url(), &fw.admin(), trust));
         let authority =
             |pem: &str, name: &str| format!("ca_certificate = {};tls_server_name = \"{name}\"", quoted(pem));
         let (ours, theirs, digest) = (fw.ca_certificate(), other.ca_certificate(), fw.certificate_sha256());
@@ -176,46 +174,25 @@ fn r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context
     })
 }
 
-/// An HTTP proxy that counts its clients. It tunnels each to a loopback port, or without one refuses it.
-fn proxy(to: Option<u16>) -> Result<(String, Arc<AtomicUsize>)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let (url, clients) = (format!("http://{}", listener.local_addr()?), Arc::<AtomicUsize>::default());
-    let counted = clients.clone();
-    let serve = move |mut client: TcpStream| -> io::Result<u64> {
-        BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-        let Some(port) = to else { return client.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").map(|()| 0) };
-        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-        let (mut from, mut back) = (server.try_clone()?, client.try_clone()?);
-        thread::spawn(move || io::copy(&mut from, &mut back));
-        io::copy(&mut client, &mut server)
-    };
-    thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            counted.fetch_add(1, Ordering::Relaxed);
-            thread::spawn(move || serve(client));
-        }
-    });
-    Ok((url, clients))
-}
-
 fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let fw = Firewall::start()?;
     let port = fw.url().rsplit(':').next().unwrap_or_default().parse()?;
-    let ((refusing, refused), (tunnel, tunnelled)) = (proxy(None)?, proxy(Some(port))?);
+    let refusing = Relay::refusing()?;
     // 0.0.0.0 reaches the stand-in's loopback listener but does not count as loopback, which may never be proxied.
-    let via = |more: &str| block(&format!("https://0.0.0.0:{port}"), &fw.admin(), &format!("{};{more}", pin(&fw)));
-    let ws = cx.workspace()?.env("HTTPS_PROXY", refusing);
+    let via = |more: &str| untrusting(&format!("https://0.0.0.0:{port}"), &fw.admin(), &format!("{};{more}", pin(&fw)));
+    let ws = cx.workspace()?.env("HTTPS_PROXY", &refusing.url);
     ws.write(lab(&host("a", 21, "")))?;
 
-    configure(&ws, &via(&format!("proxy_url = \"{tunnel}\"")))?.apply()?;
-    ensure!(tunnelled.load(Ordering::Relaxed) > 0 && refused.load(Ordering::Relaxed) == 0, "proxy_url did not win");
+    for tunnel in [Relay::http(port)?, Relay::socks("0.0.0.0", port)?] {
+        configure(&ws, &via(&format!("proxy_url = {:?}", tunnel.url)))?.apply()?;
+        ensure!(tunnel.take() > 0 && refusing.take() == 0, "{} did not win", tunnel.url);
+    }
     configure(&ws, &via(""))?.fails(&["plan"])?.complains(&["HTTPS_PROXY"])?;
-    ensure!(refused.swap(0, Ordering::Relaxed) > 0, "HTTPS_PROXY was not used");
+    ensure!(refusing.take() > 0, "HTTPS_PROXY was not used");
     let ws = ws.env("NO_PROXY", ".site-b.test, 0.0.0.0/8");
     ws.expect_no_changes()?;
     ws.env("NO_PROXY", "0.0.0.0").expect_no_changes()?;
-    ensure!(refused.load(Ordering::Relaxed) == 0, "NO_PROXY was ignored");
+    ensure!(refusing.take() == 0, "NO_PROXY was ignored");
     Ok(())
 }
 
@@ -231,6 +208,12 @@ fn passing_faults_are_retried(cx: &Context) -> Result<()> {
     site.serves(8080, &[21])?;
     site.fw.fault_at(1, Fault::Drop);
     site.ws.expect_no_changes().map(drop)
+}
+
+fn a_save_that_keeps_failing_is_named(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    (1..=12).for_each(|nth| site.fw.fault_on("settings/set", nth, Fault::Status(502)));
+    site.ws.write(lab(&host("a", 21, "")))?.fails(&["apply"])?.complains(&["502"])?.omits(&["something else"]).map(drop)
 }
 
 fn resources_choose_among_firewalls_by_name(cx: &Context) -> Result<()> {
@@ -256,7 +239,7 @@ fn a_create_is_planned_without_a_connection(cx: &Context) -> Result<()> {
 
     // The environment names another firewall, to which an unknown setting must not fall back.
     let other = Firewall::start()?;
-    let ws = other.env().into_iter().fold(cx.workspace()?, |ws, (name, value)| ws.env(name, value));
+    let ws = cx.workspace()?.on_firewall(&other);
     let late = format!("resource \"terraform_data\" \"url\" {{\ninput = \"{}\"\n}}\n", site.fw.url());
     configure(&ws, &site.fw.block("").replace(&quoted(&site.fw.url()), "terraform_data.url.output"))?;
     ws.write(late + &lab(&host("a", 21, "")))?.apply()?;
@@ -266,7 +249,7 @@ fn a_create_is_planned_without_a_connection(cx: &Context) -> Result<()> {
 
 fn the_secret_from_the_environment_is_in_no_state_plan_or_log(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
-    let ws = site.fw.env().into_iter().fold(cx.workspace()?.traced(), |ws, (name, value)| ws.env(name, value));
+    let ws = cx.workspace()?.traced().on_firewall(&site.fw);
     let plan = ws.write(site.everything(1))?.plan()?;
     let apply = ws.apply()?;
     site.fw.quirks(|quirks| quirks.login_redirect = true);

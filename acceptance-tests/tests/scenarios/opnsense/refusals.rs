@@ -134,26 +134,8 @@ fn each_wrong_argument_is_refused_and_named(cx: &Context) -> Result<()> {
         table.extend(cases.iter().map(|(arguments, phrase)| (build(arguments), *phrase)));
     }
     let site = Site::new(cx)?;
-    let mut left: Vec<_> = table.iter().enumerate().map(|(index, case)| (format!("case{index}"), case)).collect();
-    let mut faults = Vec::new();
-    // An error at `validate` stops `plan` early, so `plan` gets only the cases that are left.
-    for verb in ["validate", "plan"] {
-        site.ws.write(left.iter().map(|(label, ((kind, body), _))| resource(kind, label, body)).collect::<String>())?;
-        let run = site.ws.attempt(&[verb, "-json"])?;
-        let diagnostics = run.diagnostics();
-        left.retain(|(label, ((_, body), phrase))| {
-            let errors: Vec<_> =
-                diagnostics.iter().filter(|d| d.is_error && d.block.ends_with(&format!("{label:?}"))).collect();
-            if !errors.is_empty()
-                && !errors.iter().any(|d| [&d.code, &d.summary, &d.detail].iter().any(|text| text.contains(phrase)))
-            {
-                faults.push(format!("no {phrase:?}: {body}: {errors:?}"));
-            }
-            errors.is_empty()
-        });
-    }
-    faults.extend(left.iter().map(|(_, ((_, body), _))| format!("accepted: {body}")));
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    let table = table.into_iter().map(|(case, phrase)| (case, acceptance_tests::Refused::Saying(phrase)));
+    site.ws.expect_refused(table, |label, (kind, body)| resource(kind, label, body))?;
     assert_eq!(site.fw.counts().calls, 0);
     Ok(())
 }
@@ -181,7 +163,7 @@ fn a_wrong_provider_block_is_refused(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let (fw, good) = (&site.fw, site.fw.block(""));
     // The environment would do, so an empty setting that fell back to it would pass.
-    let ws = fw.env().into_iter().fold(cx.workspace()?, |ws, (name, value)| ws.env(name, value));
+    let ws = cx.workspace()?.on_firewall(&fw);
     ws.write(site.shop(&[21], ""))?;
     for (content, phrase) in [
         (good.replace(&fw.url(), ""), "url"),

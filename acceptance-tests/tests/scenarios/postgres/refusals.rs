@@ -63,27 +63,11 @@ fn each_wrong_argument_is_refused_where_it_stands(cx: &Context) -> Result<()> {
     let single = WRONG.iter().chain(WRONG_CLUSTER).map(|(arguments, at)| (arguments.to_string(), *at));
     let double = WRONG.iter().map(|(arguments, at)| (format!("{arguments};{}", led_by("east")), *at));
     let table = single.map(|case| (CLUSTER, case)).chain(double.chain(wrong_failover()).map(|case| (FAILOVER, case)));
-    let mut left: Vec<_> = table.enumerate().map(|(index, case)| (format!("case{index}"), case)).collect();
-    let (orders, mut faults) = (Orders::new(cx)?, Vec::new());
-    // An error at `validate` stops `plan` early, so `plan` gets only the cases that are left.
-    for verb in ["validate", "plan"] {
-        let hcl = left.iter().map(|(label, (of, (arguments, _)))| {
-            let cluster = if *of == CLUSTER { r#"cluster = "east";"# } else { "" };
-            resource(of, label, "db", &format!("{cluster}{arguments}"))
-        });
-        let diagnostics = orders.ws.write(hcl.collect::<String>())?.attempt(&[verb, "-json"])?.diagnostics();
-        left.retain(|(label, (of, (arguments, at)))| {
-            let errors = errors_of(&diagnostics, label);
-            let points = |code: &str| at.split(' ').any(|name| code.split_whitespace().next() == Some(name));
-            if !errors.is_empty() && !errors.iter().any(|error| points(&error.code)) {
-                faults.push(format!("not at {at}: {of} {arguments}: {errors:?}"));
-            }
-            errors.is_empty()
-        });
-    }
-    faults.extend(left.iter().map(|(_, (of, (arguments, _)))| format!("accepted: {of} {arguments}")));
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
-    Ok(())
+    let table = table.map(|(of, (arguments, at))| ((of, arguments), acceptance_tests::Refused::At(at)));
+    Orders::new(cx)?.ws.expect_refused(table, |label, (of, arguments)| {
+        let cluster = if *of == CLUSTER { r#"cluster = "east";"# } else { "" };
+        resource(of, label, "db", &format!("{cluster}{arguments}"))
+    })
 }
 
 /// Changes to a protected database on PostgreSQL 18, and a word of the error. Each has a database of its own.

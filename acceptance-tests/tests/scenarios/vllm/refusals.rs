@@ -125,27 +125,9 @@ fn r27_each_wrong_argument_is_refused_where_it_stands(cx: &Context) -> Result<()
     let extra = WRONG_EXTRA_ARGS
         .iter()
         .map(|args| (format!("extra_args = {}", json!(args.split(' ').collect::<Vec<_>>())), "extra_args"));
-    let table: Vec<_> = WRONG.iter().map(|(arguments, at)| (arguments.to_string(), *at)).chain(extra).collect();
-    let ws = cx.workspace()?;
-    let mut left: Vec<_> = table.iter().enumerate().map(|(index, case)| (format!("case{index}"), case)).collect();
-    let mut faults = Vec::new();
-    // An error at `validate` stops `plan` early, so `plan` gets only the cases that are left.
-    for verb in ["validate", "plan"] {
-        ws.write(left.iter().map(|(label, (arguments, _))| case(label, arguments)).collect::<String>())?;
-        let diagnostics = ws.attempt(&[verb, "-json"])?.diagnostics();
-        left.retain(|(label, (arguments, at))| {
-            let errors: Vec<_> =
-                diagnostics.iter().filter(|d| d.is_error && d.block.ends_with(&format!("{label:?}"))).collect();
-            let points = |code: &str| at.split(' ').any(|name| code.split_whitespace().next() == Some(name));
-            if !errors.is_empty() && !errors.iter().any(|error| points(&error.code)) {
-                faults.push(format!("not at {at}: {arguments}: {errors:?}"));
-            }
-            errors.is_empty()
-        });
-    }
-    faults.extend(left.iter().map(|(_, (arguments, _))| format!("accepted: {arguments}")));
-    anyhow::ensure!(faults.is_empty(), "{}", faults.join("\n"));
-    Ok(())
+    let table = WRONG.iter().map(|(arguments, at)| (arguments.to_string(), *at)).chain(extra);
+    let table = table.map(|(arguments, at)| (arguments, acceptance_tests::Refused::At(at)));
+    cx.workspace()?.expect_refused(table, |label, arguments| case(label, arguments))
 }
 
 fn near_misses_are_accepted(cx: &Context) -> Result<()> {
