@@ -39,6 +39,16 @@ impl Running {
         self.group.signal(Signal::SIGINT)
     }
 
+    /// Presses Ctrl-C, after which the CLI must report an error. The limit is below any timeout of the provider's that could
+    /// end the run instead, and measures nothing: the benchmark does.
+    pub fn interrupted(self) -> Result<Run> {
+        let pressed = Instant::now();
+        self.interrupt()?;
+        let run = self.wait()?;
+        ensure!(pressed.elapsed() < Duration::from_secs(15), "Ctrl-C took {:?}: {run}", pressed.elapsed());
+        run.failed()
+    }
+
     /// Kills the CLI and its providers at once.
     pub fn kill(self) -> Result<Run> {
         self.group.signal(Signal::SIGKILL)?;

@@ -93,7 +93,7 @@ impl Controller {
         let is_late = text(&spec["source"]["targetRevision"]).contains("degraded")
             && application["status"]["sync"]["comparedTo"]["source"] != spec["source"];
         if !self.serves(namespace)
-            || memory.age_of(&application["metadata"]["resourceVersion"]) < STEP * if is_late { 10 } else { 1 }
+            || memory.age_of(&application["metadata"]["resourceVersion"]) < STEP * if is_late { 34 } else { 1 }
         {
             return Ok(());
         }

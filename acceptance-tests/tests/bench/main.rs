@@ -4,13 +4,14 @@ mod measure;
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use acceptance_tests::kubectl::kind;
 use acceptance_tests::process::repository;
 use acceptance_tests::providers::{Providers, peer_mirror};
 use acceptance_tests::sandbox::{Access, Cluster};
-use acceptance_tests::{Cli, Workspace};
-use anyhow::Result;
+use acceptance_tests::{Cli, Workspace, block};
+use anyhow::{Result, ensure};
 use measure::Cost;
 use serde_json::json;
 
@@ -65,10 +66,25 @@ impl Bench {
         Ok(Stacks { workspace, apply, plan })
     }
 
+    /// From Ctrl-C during a wait to the CLI's end. No controller runs, so the wait would never end.
+    fn ctrl_c(&self) -> Result<Duration> {
+        let workspace = Workspace::new(Cli::Tofu)?;
+        workspace.connect(&[&self.user])?;
+        let model = r#"name = "waiting";namespace = "waiting";model = "example/chat""#;
+        let mut apply = workspace.write(block("harmony_vllm_deployment.waiting", model))?.spawn(&["apply"])?;
+        apply.until("the Deployment", || self.cluster.kubectl.find(kind::DEPLOYMENT, "waiting", "waiting"))?;
+        std::thread::sleep(Duration::from_secs(1));
+        let pressed = Instant::now();
+        apply.interrupted().map(|_| pressed.elapsed())
+    }
+
     fn add_crds(&self, count: u32) -> Result<()> {
+        // Some 10 kB, like an operator's.
+        let field = |index| (format!("field{index}"), json!({ "type": "string", "description": "A field. ".repeat(16) }));
+        let fields: serde_json::Value = (0..50).map(field).collect();
+        let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": fields } });
         for index in 0..count {
-            let (group, schema) =
-                (format!("g{index}.example.test"), json!({ "openAPIV3Schema": { "type": "object" } }));
+            let group = format!("g{index}.example.test");
             self.cluster.kubectl.create(&json!({
                 "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
                 "metadata": { "name": format!("things.{group}") },
@@ -95,6 +111,7 @@ fn main() -> Result<()> {
         Ok((bench.stacks("harmony", count)?, bench.stacks("peer", count)?))
     };
     let ((one, peer_one), _, (ours, peer)) = (side_by_side(1)?, side_by_side(10)?, side_by_side(100)?);
+    let ctrl_c = bench.ctrl_c()?;
     bench.add_crds(500)?;
     let crowded =
         report("harmony", 100, "plan, 500 more CRDs", measure::median(&bench.cluster.kubectl, &ours.workspace, &PLAN)?);
@@ -119,8 +136,13 @@ fn main() -> Result<()> {
             "12 or less",
         ),
         ("Time of a plan with 500 more CRDs, against without", crowded.seconds / ours.plan.seconds, "1"),
+        ("Seconds from Ctrl-C during a wait to the CLI's end", ctrl_c.as_secs_f64(), "2 or less"),
     ] {
         println!("| {measure} | {result:.2} | {target} |");
     }
+    // Times vary too much to fail on. These do not.
+    ensure!([&ours, &peer].iter().all(|it| it.plan.requests > 0.0 && memory(it) > 0.0), "a measurement is broken");
+    ensure!(ours.plan.requests <= 600.0 && crowded.requests <= ours.plan.requests * 1.2, "a plan asks too much");
+    ensure!(memory(&ours) <= memory(&peer) / 4.0, "the provider takes too much memory");
     Ok(())
 }

@@ -55,12 +55,16 @@ pub fn r26_the_pod_runs_as_the_user_that_okd_assigns(s: &Scenario) -> Result<()>
 }
 
 pub fn r27_two_gpus_get_tensor_parallelism_and_shared_memory(s: &Scenario) -> Result<()> {
-    s.configure(json!({"gpus": 2, "shm_size": "192Mi", "cache": {"ephemeral": true}}))?;
+    s.configure(json!({"gpus": 2, "cache": {"ephemeral": true}}))?;
     s.workspace.apply()?;
 
     ensure_eq(&s.pod()?["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"], "2")?;
     let arguments = s.process("cmdline")?;
     ensure!(arguments.iter().any(|argument| argument == "--tensor-parallel-size=2"), "{arguments:?}");
+    ensure!(shm_mib(s)? > 64, "two GPUs got no shared memory");
+
+    s.configure(json!({"gpus": 2, "shm_size": "192Mi", "cache": {"ephemeral": true}}))?;
+    s.workspace.apply()?;
     ensure_eq(shm_mib(s)?, 192)
 }
 

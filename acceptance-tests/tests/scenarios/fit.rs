@@ -163,7 +163,9 @@ fn the_check_asks_little_and_never_fails_a_plan(cx: &Context) -> Result<()> {
     assert_eq!((node_lists(), hub.take().len()), (1, 0));
     // Without the allowance these would wait for the client's own timeouts, or for ever.
     for model in ["slow", "missing", "gated"] {
+        let started = std::time::Instant::now();
         assert!(plan(&format!("model = \"acme/{model}\""))?.is_empty());
+        assert!(started.elapsed().as_secs() < 20, "the plan sat out the hub client's own timeout");
     }
     for fault in [Fault::Hang, Fault::Status(403, "Forbidden")] {
         proxy.inject(move |_| Some(fault));

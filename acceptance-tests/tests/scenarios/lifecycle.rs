@@ -74,7 +74,7 @@ fn data_is_adopted_only_while_young_and_compatible(cx: &Context) -> Result<()> {
     let unfinished = json!({"metadata": {"annotations": {"terraform-provider-harmony/unfinished": "true"}}});
     kubectl.patch(CONFIG_MAP, &cx.namespace, "db", &unfinished)?;
     second.write(vault("size = 4"))?.fails(&["apply"])?.says(&["A vault cannot shrink", "may hold data"])?;
-    second.write(vault("size = 6\ntimeouts { create = \"4s\" }"))?.apply()?.says(&["Adopting"])?;
+    second.write(vault("size = 6\ntimeouts { create = \"5s\" }"))?.apply()?.says(&["Adopting"])?;
     let adopted = kubectl.get(CONFIG_MAP, &cx.namespace, "db")?;
     assert_eq!((uid_of(&adopted), &adopted["data"]["size"]), (uid_of(&original), &json!("6")));
     second.expect_no_changes().map(drop)

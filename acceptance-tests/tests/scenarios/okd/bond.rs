@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         shared_lifecycle_of_a_bond: both,
         shared_lifecycle_of_the_instance,
         r38_destroy_keeps_or_removes_and_never_strands,
+        r38_a_renamed_bond_leaves_no_old_one_behind,
         a_nodes_error_and_an_empty_selector_are_named,
         unseen_enactments_end_the_wait_unless_the_permission_arrives,
         what_a_node_would_refuse_is_refused_at_validate,
@@ -142,6 +143,15 @@ fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
     assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno2".into()));
     assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none());
     Ok(())
+}
+
+fn r38_a_renamed_bond_leaves_no_old_one_behind(cx: &Context) -> Result<()> {
+    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let bond = |name: &str| config(cx, &format!(r#"interface = "{name}";ports = ["eno2", "eno3"];on_destroy = "remove""#));
+    ws.write(bond("bond0"))?.apply()?;
+    ws.write(bond("bond1"))?.apply()?;
+    assert!(on_node(kubectl, node, "bond0")?.0.is_null() && !on_node(kubectl, node, "bond1")?.0.is_null());
+    ws.destroy().map(drop)
 }
 
 fn unseen_enactments_end_the_wait_unless_the_permission_arrives(cx: &Context) -> Result<()> {

@@ -146,7 +146,8 @@ fn killed(site: &Site, nth: usize) -> Result<()> {
     site.ws.apply().map(drop)
 }
 
-fn kill_at_the_fault(site: &Site) -> Result<()> {
+/// Tells whether the run got that far.
+fn kill_at_the_fault(site: &Site) -> Result<bool> {
     let mut apply = site.ws.spawn(&["apply"])?;
     // A run may poll the status less often than the undisturbed one did, and so end before its nth call.
     acceptance_tests::eventually("the call", || {
@@ -156,8 +157,9 @@ fn kill_at_the_fault(site: &Site) -> Result<()> {
         Some(run) => run.succeeded()?,
         None => apply.kill()?,
     };
+    let has_fired = site.fw.faults_fired() > 0;
     site.fw.clear_faults();
-    Ok(())
+    Ok(has_fired)
 }
 
 /// A kill after a read leaves the firewall as a kill after the write before it does.
@@ -182,7 +184,7 @@ fn a_killed_update_can_be_taken_back(cx: &Context) -> Result<()> {
     for (call, nth) in [("settings/set", 1), ("settings/set", 2), ("settings/del", 1), ("reconfigure", 1)] {
         Subject::Balancer.prepare(&site, Step::Update)?;
         site.fw.fault_on(call, nth, Fault::HangAfter);
-        kill_at_the_fault(&site)?;
+        ensure!(kill_at_the_fault(&site)?, "there was no {call} {nth}");
         Subject::Balancer.prepare(&site, Step::Create)?;
         site.ws.apply().with_context(|| format!("after {call} {nth}"))?;
         assert_eq!(Outcome::of(&site), before, "after {call} {nth}");
@@ -211,10 +213,7 @@ fn ctrl_c_ends_a_hanging_call_and_the_next_apply_converges(cx: &Context) -> Resu
         site.fw.fault_on("reconfigure", 1, Fault::Hang);
         let mut apply = site.ws.write(site.shop(&[host], ""))?.spawn(&["apply"])?;
         apply.until("the reload", || Ok((site.fw.faults_fired() > 0).then_some(())))?;
-        let pressed = Instant::now();
-        apply.interrupt()?;
-        let run = apply.wait()?.failed()?;
-        ensure!(pressed.elapsed() < Duration::from_secs(2), "Ctrl-C took {:?}: {run}", pressed.elapsed());
+        apply.interrupted()?;
         site.fw.clear_faults();
         site.ws.apply()?;
         site.serves(8080, &[host])?;

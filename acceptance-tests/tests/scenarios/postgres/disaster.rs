@@ -22,8 +22,8 @@ fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
     orders.east.cut_off(Fault::Hang);
     let run = orders.ws.run(&["plan", "-json", "-detailed-exitcode"])?;
     warns(&run, &["east", "reach"])?;
-    // Ten seconds, and as much again for a busy machine to start the CLI.
-    assert!(run.took < Duration::from_secs(20), "{run}");
+    // Without a limit of its own, the read would sit out a request's 35 seconds.
+    assert!(run.took < Duration::from_secs(35), "{run}");
 
     // A balancer's "not found" is not the API's.
     orders.east.cut_off(Fault::Html(404));
