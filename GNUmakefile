@@ -6,7 +6,7 @@ PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch
 RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
-.PHONY: help demo demo-switchover test test-node test-faults test-install bench install dist sandbox sandbox-down
+.PHONY: help demo demo-switchover test test-more test-node test-faults test-install bench install dist sandbox sandbox-down
 .PHONY: lint docs snapshots tools build release
 
 help: ## List the targets
@@ -22,8 +22,12 @@ demo-switchover: build ## As root: switch a real PostgreSQL between two sites un
 	@scripts/daemons.sh
 	@cargo test --quiet --locked --workspace --test postgres -- --demo
 
-test: tools build ## Run the unit and acceptance tests
+test: tools build ## Run the unit tests, and each resource's lifecycle
 	cargo test --locked --workspace --no-fail-fast
+	$(SCENARIOS) '[quick]'
+
+test-more: tools build ## Run all other scenarios that need no root
+	$(SCENARIOS) --skip '[quick]'
 
 # Without upstream's manifests the PostgreSQL scenarios are skipped, so the operator is not built.
 test-node: tools build ## As root: run the scenarios that need real pods
@@ -60,7 +64,7 @@ lint: ## Run rustfmt, clippy, shellcheck and actionlint
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check acceptance-tests/tests/*/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test node --test postgres --test bench -- -D warnings
+	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test bench -- -D warnings
 	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
 

@@ -12,6 +12,7 @@ use self::witness::{OnCluster, OnFirewall, OnSites, Witness};
 pub use self::witness::{firewall_items, live_objects};
 use crate::firewall::{Firewall, Target};
 use crate::kubectl::Kubectl;
+use crate::ordeal::Ordeal;
 use crate::sandbox::Access;
 use crate::{Cli, Context, Plan, Workspace, quoted, released, text};
 
@@ -145,7 +146,7 @@ impl<T> Shared<'_, T> {
 
         let unset = [unset_at_first, unset_in(&stored)];
         let rounds = Rounds { shared: self, place, witness, workspace: first, unset };
-        own_ordeals.filter(|_| first.cli() == Cli::Tofu).map_or(Ok(()), |own| rounds.run(own))
+        own_ordeals.filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted()).map_or(Ok(()), |own| rounds.run(own))
     }
 
     /// Fails if the saved plan, the state or the trace log has a secret.

@@ -54,6 +54,11 @@ impl Ordeal {
     /// Those that only a cluster knows. The last is left out of the sample, since it costs seconds of CPU.
     pub const OF_A_CLUSTER: [Self; 2] = [Self::Midway(Blow::Expiry), Self::Midway(Blow::Restart)];
 
+    /// Whether `HARMONY_FAULTS` asks for any.
+    pub fn any_are_wanted() -> bool {
+        !seed().is_empty()
+    }
+
     /// Whether `HARMONY_FAULTS` asks for all of them. Any other value seeds the sample.
     pub fn all_are_wanted() -> bool {
         seed() == "all"

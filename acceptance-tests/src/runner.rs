@@ -57,8 +57,9 @@ macro_rules! scenarios {
     };
 }
 
-/// The `main` of a test binary: takes the arguments of `cargo test`.
-pub fn run_scenarios(scenarios: Vec<Scenario>) -> ExitCode {
+/// The `main` of a test binary: takes the arguments of `cargo test`. Under OpenTofu, the scenarios whose names have any of the
+/// `quick` words get the mark `[quick]`, which can be filtered by.
+pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // Scenarios mostly wait. The upper bound keeps them within the sandbox's GPUs.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -74,13 +75,15 @@ pub fn run_scenarios(scenarios: Vec<Scenario>) -> ExitCode {
         for cli in [Cli::Tofu].into_iter().chain(both_clis.then_some(Cli::Terraform)) {
             let name = if both_clis { format!("{name}::{}", cli.program()) } else { name.to_owned() };
             let clusters = clusters.clone();
-            trials.push(Trial::ignorable_test(name, move || {
+            let is_quick = cli == Cli::Tofu && quick.iter().any(|word| name.contains(word));
+            let trial = Trial::ignorable_test(name, move || {
                 match body(&Context::new(cli, clusters)?) {
                     Ok(()) => Ok(Completion::Completed),
                     Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
                     Err(error) => Err(format!("{error:#}").into()),
                 }
-            }));
+            });
+            trials.push(trial.with_kind(if is_quick { "quick" } else { "" }));
         }
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
