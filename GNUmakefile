@@ -17,7 +17,7 @@ demo: tools build ## Deploy examples/demo to a throwaway sandbox and show the re
 	@$(SANDBOX) exec scripts/demo.sh
 
 demo-switchover: build ## As root: switch a real PostgreSQL between two sites under a writing client
-	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/testing.md.' >&2; exit 2; }
+	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/verification.md.' >&2; exit 2; }
 	@scripts/tools.sh postgres
 	@scripts/daemons.sh
 	@cargo test --quiet --locked --workspace --test postgres -- --demo

@@ -1,6 +1,6 @@
 //! A stand-in for an OPNsense firewall: its API over TLS with the real one's faults, a real HAProxy and a real dnsmasq.
 //!
-//! It needs no root and stays on loopback. `docs/guides/testing.md` says how closely it follows the real API.
+//! It needs no root and stays on loopback. `docs/guides/verification.md` says how closely it follows the real API.
 
 mod api;
 mod client;

@@ -19,6 +19,7 @@ resource "harmony_vllm_deployment" "qwen" {
   reasoning_parser    = "qwen3"
   tool_call_parser    = "qwen3_coder"
   language_model_only = true
+  extra_args          = ["--max-num-seqs=16"]
   node_selector       = { "nvidia.com/gpu.product" = "NVIDIA-L40S" }
 
   expose {

@@ -4,7 +4,8 @@
 #   2. Run OKD's installer until it reports that the installation is complete.
 #   3. Point KUBECONFIG at the cluster, set `installed = true`, and apply again.
 #
-# The provider finds the firewall through the HARMONY_OPNSENSE_* variables.
+# First move the firewall's web GUI off ports 80 and 443, serve the boot files, and build the node health image from
+# provider/node-health/Containerfile. The provider finds the firewall through the HARMONY_OPNSENSE_* variables.
 
 terraform {
   required_providers {

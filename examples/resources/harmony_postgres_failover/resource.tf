@@ -1,13 +1,13 @@
 provider "harmony" {
   kubernetes {
-    name          = "east"
+    name           = "east"
     config_context = "east"
-    public_domain = "apps.east.example.com"
+    public_domain  = "apps.east.example.com"
   }
   kubernetes {
-    name          = "west"
+    name           = "west"
     config_context = "west"
-    public_domain = "apps.west.example.com"
+    public_domain  = "apps.west.example.com"
   }
 }
 

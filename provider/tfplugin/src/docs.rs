@@ -30,9 +30,10 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
         add("ephemeral-resources", "Ephemeral Resource", name, lookup.block(), lookup.manual())?;
     }
     for (name, function) in &catalog.functions {
-        let mut block = function.block().clone();
-        block.attributes.push(function.result());
-        add("functions", "Function", name, &block, "")?;
+        let result = function.result();
+        let members = result.members.as_ref().map(|object| table(object.attributes.iter()));
+        let result = members.unwrap_or_else(|| format!("A {}.", result.ty));
+        add("functions", "Function", name, function.block(), &format!("## Result\n\n{result}"))?;
     }
     Ok(pages)
 }
