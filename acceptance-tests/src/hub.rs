@@ -1,5 +1,6 @@
 //! A stand-in for the Hugging Face hub. Every model is the same 8B Llama, of 16 GB in two shards, and its name says how it is
-//! served: `gated`, `missing`, `slow`, `mirrored` (with no API) or `exotic` (another architecture).
+//! served: `gated`, `missing`, `slow`, `mirrored` (with no API), `hybrid` (with linear attention) or `exotic` (an unknown
+//! architecture).
 
 use std::sync::{Arc, Mutex};
 
@@ -91,6 +92,12 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
             )
         }
         _ if path.contains("/gated") && !has_token => refusal(401, "GatedRepo"),
+        _ if file == "config.json" && path.contains("/hybrid") => json(json!({
+            "model_type": "qwen3_5_text", "num_hidden_layers": 64, "hidden_size": 5120, "num_attention_heads": 24,
+            "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072, "linear_num_key_heads": 16,
+            "linear_num_value_heads": 48, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4,
+            "mamba_ssm_dtype": "float32",
+        })),
         _ if file == "config.json" => json(json!({
             "model_type": if path.contains("/exotic") { "jamba" } else { "llama" }, "num_hidden_layers": 32, "hidden_size": 4096,
             "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131_072, "torch_dtype": "bfloat16",

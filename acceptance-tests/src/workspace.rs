@@ -175,8 +175,8 @@ impl Workspace {
         Ok(self)
     }
 
-    /// Starts the CLI, without colour or questions.
-    pub fn spawn(&self, args: &[&str]) -> Result<Running> {
+    /// The CLI, without colour or questions.
+    pub fn command(&self, args: &[&str]) -> Result<Command> {
         let (verb, rest) = args.split_first().context("no subcommand")?;
         let flags: &[&str] = match *verb {
             "apply" | "destroy" => &["-no-color", "-auto-approve"],
@@ -186,7 +186,12 @@ impl Workspace {
         let mut command = Command::new(tool(self.cli.program())?);
         command.arg(verb).args(flags).args(rest);
         command.current_dir(self.dir()).env_clear().envs(&*lock(&self.env)).stdin(Stdio::null());
-        Running::start(format!("{} {}", self.cli.program(), args.join(" ")), command)
+        Ok(command)
+    }
+
+    /// Starts the CLI.
+    pub fn spawn(&self, args: &[&str]) -> Result<Running> {
+        Running::start(format!("{} {}", self.cli.program(), args.join(" ")), self.command(args)?)
     }
 
     /// Runs the CLI, whatever comes of it.

@@ -127,12 +127,15 @@ fn the_plan_warns_of_what_the_nodes_cannot_hold(cx: &Context) -> Result<()> {
         ("c", "gpus = 3", "32 attention heads cannot be split across 3 GPUs"),
         ("d", r#"max_model_len = 4096;cache {;size = "10Gi";}"#, "Its weights are 14.9 GiB"),
         ("e", "", "33.3 GiB: 14.9 GiB of weights, 16.0 GiB of cache"),
+        ("e2", r#"model = "acme/hybrid";max_model_len = 4096"#, "vLLM starts only with `--max-num-seqs="),
     ];
     let fitting = [
         ("f", r#"extra_args = ["--kv_cache_dtype", "fp8"]"#),
         ("g", "node_selector = {}"),
         ("h", "fit_check = false"),
         ("i", r#"model = "acme/exotic""#),
+        ("j", r#"model = "acme/hybrid";max_model_len = 4096;extra_args = ["--max-num-seqs=16"]"#),
+        ("k", r#"model = "acme/elsewhere";env = { HF_ENDPOINT = "https://mirror.example.test" }"#),
     ];
     let all = cases.iter().map(|(name, arguments, _)| (*name, *arguments)).chain(fitting);
     let found = warnings(
@@ -144,7 +147,7 @@ fn the_plan_warns_of_what_the_nodes_cannot_hold(cx: &Context) -> Result<()> {
         assert!(warning.starts_with(&quoted(name)) && warning.contains(phrase), "{warning}");
     }
     assert!(found[4].contains("`max_model_len = 98256`, or with an fp8 cache, or with `gpus = 2`"), "{}", found[4]);
-    assert_eq!(hub.take().len(), 4, "two models, with two requests each");
+    assert_eq!(hub.take().len(), 6, "three models, with two requests each");
     Ok(())
 }
 

@@ -5,8 +5,8 @@ use std::fs;
 use acceptance_tests::kubectl::{kind, uid_of};
 use acceptance_tests::process::repository;
 use acceptance_tests::providers::{Providers, peer_mirror};
-use acceptance_tests::{Context, Scenario, scenarios};
-use anyhow::Result;
+use acceptance_tests::{Context, Scenario, block, scenarios};
+use anyhow::{Context as _, Result};
 
 pub fn all() -> Vec<Scenario> {
     scenarios![objects_change_hands_and_their_pods_keep_running]
@@ -37,7 +37,12 @@ fn objects_change_hands_and_their_pods_keep_running(cx: &Context) -> Result<()> 
     ws.expect_no_changes()?;
     assert_eq!(identities()?, before);
 
-    ws.file("web.tf", fs::read_to_string(ws.dir().join("web.tf"))?.replace("web:1", "web:2"))?;
+    let mut console = ws.command(&["console"])?;
+    let printed = console.stdin(fs::File::open(ws.file("question", "harmony_manifest.web.content\n")?)?).output()?.stdout;
+    let printed = String::from_utf8(printed)?;
+    let text = printed.split("EOT\n").nth(1).context("the console printed no EOT marks")?;
+    ws.file("web.yaml", text.replace("web:1", "web:2"))?;
+    ws.file("web.tf", block("harmony_manifest.web", &format!("namespace = {ns:?};content = file(\"web.yaml\")")))?;
     ws.apply()?;
     let deployment = east.kubectl.get(kind::DEPLOYMENT, ns, "web")?;
     assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["image"], "example.com/web:2");

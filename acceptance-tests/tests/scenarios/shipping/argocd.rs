@@ -8,6 +8,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         the_example_installs_argo_cd_and_instances_are_told_apart,
         shared_lifecycle: both,
+        an_imported_values_object_becomes_text,
         r39_only_status_about_the_new_revision_counts,
         r40_a_failed_sync_stops_the_apply_and_is_tried_again,
         a_source_that_argo_cd_would_refuse_is_refused_at_validate,
@@ -61,6 +62,24 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
     .run(cx)?;
     assert!(deployed(&cx.east()?.kubectl, name)?.is_null());
     Ok(())
+}
+
+fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
+    let (kubectl, name, ws) = (&cx.east()?.kubectl, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    kubectl.namespace(name)?;
+    let helm = json!({ "valuesObject": { "replicas": 2 } });
+    let source = json!({ "repoURL": "https://charts.example.test", "chart": "shop", "targetRevision": "1.0.0", "helm": helm });
+    let destination = json!({ "server": "https://kubernetes.default.svc", "namespace": name });
+    kubectl.create(&json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": { "namespace": "argocd", "name": name },
+        "spec": { "project": "default", "source": source, "destination": destination },
+    }))?;
+    ws.write(format!("provider \"harmony\" {{}}\nimport {{\nto = {ADDRESS}\nid = \"argocd/{name}\"\n}}\n"))?;
+    ws.run(&["plan", "-generate-config-out=generated.tf"])?;
+    ws.apply()?;
+    assert_eq!(kubectl.get(kind::APPLICATION, "argocd", name)?["spec"]["source"]["helm"], json!({ "values": "replicas: 2\n" }));
+    ws.expect_no_changes()?;
+    ws.destroy().map(drop)
 }
 
 fn r39_only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {

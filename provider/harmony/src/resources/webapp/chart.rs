@@ -9,7 +9,7 @@ use crate::workload::SCC_GROUP;
 use harmony_kubernetes::{Object, fields};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
-use tfplugin::{Context, DataSource, Diagnostic, Model, Parsed, async_trait};
+use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
 
 /// The places that the chart's values fill in, by the kind of object.
 const VALUES: [(&str, &str, &str); 5] = [
@@ -27,13 +27,19 @@ const HOST: &str = concat!(
 
 /// The application of `harmony_webapp` as the files of a Helm chart, for delivery through Argo CD. It needs no connection.
 #[derive(Model)]
+#[tf(rule = semantic(chart_version))]
 pub struct WebappChart {
     /// The chart's version, such as `"1.4.0"`.
-    chart_version: Parsed<semver::Version>,
+    chart_version: String,
     /// The application's version, as Helm shows it. Default: the image's tag.
     app_version: Option<String>,
     /// The domain for the default of `dns`, such as `public_domain` of `data harmony_cluster`.
     domain: Option<Host>,
+}
+
+fn semantic(version: &str) -> Result<(), Diagnostic> {
+    let detail = format!("Helm needs three numbers, as in \"1.4.0\" or \"2.0.0-rc.1\", not {version:?}.");
+    semver::Version::parse(version).map(drop).or_else(|_| Diagnostic::invalid("chart_version", detail))
 }
 
 #[derive(Model)]
