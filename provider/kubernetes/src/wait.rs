@@ -227,5 +227,4 @@ impl Session {
         let (cluster, subject) = (self.cluster_name().to_owned(), Box::new(condition.subject().clone()));
         Err(WaitError::Unmet { ending, cluster, subject, report: Box::new(report) })
     }
-
 }

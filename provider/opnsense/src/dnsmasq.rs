@@ -90,4 +90,3 @@ pub(crate) fn clashes(wanted: &Wanted, other: &Item, is_another_resources: bool)
     }
     found
 }
-

@@ -177,7 +177,7 @@ impl Run<'_> {
                         && self.live.has(reference)
                         && changes_host(object, &before, self.live.get(reference)) =>
                 {
-                    self.delete(std::slice::from_ref(reference), true).await?;
+                    self.live.delete(self.session, std::slice::from_ref(reference), true).await?;
                 }
                 Err(error) => return Err(Error::Refused(object.argument, error)),
             }

@@ -1,8 +1,8 @@
 //! What can go wrong in the lifecycle, and how the user is told.
 
-use super::{Blueprint, stamps};
 use super::layout::Layout;
 use super::record::{Record, Target};
+use super::{Blueprint, stamps};
 use harmony_kubernetes::wait::{Cause, Ending, WaitError};
 use harmony_kubernetes::{self as kubernetes, ObjectRef, Trouble};
 use tfplugin::{Diagnostic, Severity};
@@ -155,7 +155,9 @@ fn failed_wait(error: &WaitError) -> Diagnostic {
     };
     let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), &report.detail);
     match ending {
-        Ending::Stuck if report.cause == Cause::Unseen => diagnostic.note("Grant `list` and `watch` on them, or set `wait = false`."),
+        Ending::Stuck if report.cause == Cause::Unseen => {
+            diagnostic.note("Grant `list` and `watch` on them, or set `wait = false`.")
+        }
         Ending::TimedOut => diagnostic.note("To wait longer, raise the limit in the `timeouts` block."),
         _ => diagnostic,
     }

@@ -1,7 +1,7 @@
 //! Planning. But for a forecast it makes no request: all that it knows of the cluster is what Read stored.
 
 use super::layout::Layout;
-use super::{Blueprint, Desired, Error, Facts, Managed, SecretSource, claims, secrets, text, clusters_of};
+use super::{Blueprint, Desired, Error, Facts, Managed, SecretSource, claims, clusters_of, secrets, text};
 use crate::Harmony;
 use harmony_kubernetes::{Object, ObjectRef, fields, kinds, used_by_pod};
 use serde_json::Value as Json;

@@ -1,7 +1,7 @@
 //! Taking objects away.
 
-use super::{Error, Live};
 use super::converge::Run;
+use super::{Error, Live};
 use harmony_kubernetes::wait::{Condition, Gone};
 use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, kinds};
 
@@ -40,7 +40,11 @@ impl Run<'_> {
         }
         // A custom object may need a controller among the others for its finalizer, and all need their namespace and API.
         let wave = |reference: &ObjectRef| {
-            if reference.is(kinds::CRD) || reference.is(kinds::NAMESPACE) { 2 } else { u8::from(reference.is_built_in()) }
+            if reference.is(kinds::CRD) || reference.is(kinds::NAMESPACE) {
+                2
+            } else {
+                u8::from(reference.is_built_in())
+            }
         };
         for turn in 0..3 {
             let doomed = Vec::from_iter(owned.iter().filter(|reference| wave(reference) == turn).cloned());
@@ -52,7 +56,12 @@ impl Run<'_> {
 
 impl Live {
     /// Deletes those of `references` that it holds, and forgets them.
-    pub(crate) async fn delete(&mut self, session: &Session, references: &[ObjectRef], wait: bool) -> Result<(), Error> {
+    pub(crate) async fn delete(
+        &mut self,
+        session: &Session,
+        references: &[ObjectRef],
+        wait: bool,
+    ) -> Result<(), Error> {
         let mut pending: Vec<Box<dyn Condition>> = Vec::new();
         for reference in references.iter().filter(|reference| self.has(reference)) {
             let uid = self.get(reference).uid();

@@ -197,7 +197,12 @@ impl<T: Target> Targets<T> {
 
     /// Keeps other creates and deletes of one resource away. After a rename in the configuration the CLI runs both at
     /// once, and the delete would take what the create adopts.
-    pub(crate) async fn reserve(&self, handle: &T::Handle, r#type: &str, address: impl Display) -> OwnedMutexGuard<bool> {
+    pub(crate) async fn reserve(
+        &self,
+        handle: &T::Handle,
+        r#type: &str,
+        address: impl Display,
+    ) -> OwnedMutexGuard<bool> {
         let key = (T::url(handle).to_owned(), format!("{type}/{address}"));
         let turn = crate::lock(&self.reserved).entry(key).or_default().clone();
         turn.lock_owned().await

@@ -136,7 +136,7 @@ impl Blueprint for Vllm {
                 ("service_monitor", "Install the Prometheus Operator, or remove `service_monitor`.".to_owned())
             }
             Cause::RouteRefused | Cause::NotServed => self.expose.as_ref()?.advise(cause),
-            Cause::Pending | Cause::Starting | Cause::Configuration | Cause::PodsRefused | Cause::Evicted | Cause::Failed => return None,
+            Cause::Pending | Cause::Unseen | Cause::Starting | Cause::Configuration | Cause::PodsRefused | Cause::Evicted | Cause::Failed => return None,
         };
         Some((argument, advice))
     }

@@ -2,11 +2,11 @@
 
 use super::put;
 use crate::lifecycle::{Address, Desired, Live, own_metadata};
-use tfplugin::Parsed;
-use crate::types::{Network, Annotations, DnsLabel, Host, ObjectName, Span};
+use crate::types::{Annotations, DnsLabel, Host, Network, ObjectName, Span};
 use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
+use tfplugin::Parsed;
 use tfplugin::{Choice, Diagnostic, Model};
 
 pub const HAPROXY_TIMEOUT: &str = "haproxy.router.openshift.io/timeout";

@@ -256,7 +256,12 @@ pub fn advise(cause: Cause, detail: &str) -> Option<(&'static str, &'static str)
 }
 
 /// Says where a pod may run, as whom, and how it gets its images.
-pub fn place(pod: &mut Json, (nodes, tolerations): (&Labels, &[Toleration]), account: &Option<ObjectName>, registries: &[ObjectName]) {
+pub fn place(
+    pod: &mut Json,
+    (nodes, tolerations): (&Labels, &[Toleration]),
+    account: &Option<ObjectName>,
+    registries: &[ObjectName],
+) {
     put(pod, "nodeSelector", nodes);
     put(pod, "tolerations", Toleration::render(tolerations));
     put(pod, "imagePullSecrets", pull_secrets(registries));

@@ -228,7 +228,8 @@ impl Plugin {
         // On Windows `az` and `gcloud` are `.cmd` files, beside shell scripts of the bare name.
         let endings = self.environment.get("PATHEXT").filter(|_| cfg!(windows)).and_then(|endings| endings.to_str());
         let endings = endings.into_iter().flat_map(|endings| endings.split(';')).chain([""]);
-        let names: Vec<_> = endings.map(|ending| self.command.with_added_extension(ending.trim_start_matches('.'))).collect();
+        let names: Vec<_> =
+            endings.map(|ending| self.command.with_added_extension(ending.trim_start_matches('.'))).collect();
         let folders = path.into_iter().flat_map(std::env::split_paths);
         let mut candidates = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
         candidates.find(|path| path.is_absolute() && is_executable(path)).unwrap_or_else(|| self.command.clone())

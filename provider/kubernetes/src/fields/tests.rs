@@ -63,23 +63,16 @@ fn what_left_the_configuration_goes_and_what_others_added_stays() {
         "labels": {"ours": "edited", "theirs": "1"}, "tls": {"a": 1, "default": 2},
         "env": [{"name": "OURS", "value": "edited"}, {"name": "THEIRS"}],
     });
-    assert_eq!(
-        overlay(&live, &before, &json!({})),
-        json!({"labels": {"theirs": "1"}, "env": [{"name": "THEIRS"}]})
-    );
+    assert_eq!(overlay(&live, &before, &json!({})), json!({"labels": {"theirs": "1"}, "env": [{"name": "THEIRS"}]}));
 }
 
 #[test]
 fn a_zero_that_the_server_dropped_is_no_drift_but_one_that_someone_removed_is() {
-    let desired =
-        json!({"spec": {"hostNetwork": false, "automount": false, "rules": [{"group": "", "verb": "get"}]}});
+    let desired = json!({"spec": {"hostNetwork": false, "automount": false, "rules": [{"group": "", "verb": "get"}]}});
     let ours = json!({"f:spec": {"f:hostNetwork": {}, "f:rules": {}}});
     let record = json!([{"manager": MANAGER, "operation": "Apply", "fieldsV1": ours}]);
     let live = json!({"metadata": {"managedFields": record}, "spec": {"rules": [{"verb": "get"}]}});
-    assert_eq!(
-        project(&desired, &live),
-        json!({"spec": {"hostNetwork": false, "rules": desired["spec"]["rules"]}})
-    );
+    assert_eq!(project(&desired, &live), json!({"spec": {"hostNetwork": false, "rules": desired["spec"]["rules"]}}));
 }
 
 #[test]
@@ -92,8 +85,7 @@ fn the_finalizers_of_others_are_no_drift_and_stay() {
 #[test]
 fn one_port_number_can_serve_two_protocols() {
     let desired = json!({"ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 53}]});
-    let live =
-        json!({"ports": [{"containerPort": 53, "protocol": "TCP"}, {"containerPort": 53, "protocol": "UDP"}]});
+    let live = json!({"ports": [{"containerPort": 53, "protocol": "TCP"}, {"containerPort": 53, "protocol": "UDP"}]});
     assert_eq!((project(&desired, &live), overlay(&live, &desired, &desired)), (desired, live));
 }
 

@@ -99,10 +99,9 @@ impl Condition for Accepted {
         let route = route.unwrap_or(&Json::Null);
         let mut refusals = Vec::new();
         for parent in route.items("/status/parents") {
-            let current =
-                ["Accepted", "ResolvedRefs"].map(|kind| parent.item("/conditions", "type", kind)).map(|condition| {
-                    if route.has_outgrown(condition) { &Json::Null } else { condition }
-                });
+            let current = ["Accepted", "ResolvedRefs"]
+                .map(|kind| parent.item("/conditions", "type", kind))
+                .map(|condition| if route.has_outgrown(condition) { &Json::Null } else { condition });
             match current.iter().find(|condition| condition["status"] == "False") {
                 Some(condition) if condition["reason"] == "Pending" => {}
                 Some(condition) => {

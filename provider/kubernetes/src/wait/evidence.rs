@@ -57,7 +57,10 @@ impl Session {
                 let text = String::from_utf8_lossy(&value);
                 self.conceal(text.trim());
                 // A file may be quoted in part. Its short lines are mostly syntax.
-                text.lines().map(str::trim).filter(|line| line.len() >= TELLING_LINE).for_each(|line| self.conceal(line));
+                text.lines()
+                    .map(str::trim)
+                    .filter(|line| line.len() >= TELLING_LINE)
+                    .for_each(|line| self.conceal(line));
             }
         }
         let (name, restarted) =

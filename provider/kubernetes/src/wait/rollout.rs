@@ -60,9 +60,7 @@ impl Condition for Rollout {
             (kinds::CLAIM, ""),
             (kinds::EVENT, ""),
         ];
-        sources
-            .map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels))
-            .into()
+        sources.map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels)).into()
     }
 
     fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {

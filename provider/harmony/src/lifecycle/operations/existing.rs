@@ -1,12 +1,12 @@
 //! Read, update and delete: the operations that start from state.
 
 use super::{Outputs, consult, outputs, refresh, tracking};
+use crate::Harmony;
 use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::{Record, Target, fingerprint};
 use crate::lifecycle::stamps::{self, Stamps};
-use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, text, clusters_of};
-use crate::Harmony;
+use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, clusters_of, text};
 
 use harmony_kubernetes::{Cluster, Object, ObjectRef, Session};
 use serde_json::Value as Json;

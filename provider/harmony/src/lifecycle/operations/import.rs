@@ -1,10 +1,10 @@
 //! Import. It writes nothing: the objects become ours through their UIDs, and get our id at the first update.
 
 use super::{bearings, outputs};
+use crate::Harmony;
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::{Record, fingerprints};
-use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, own_metadata, stamps, clusters_of};
-use crate::Harmony;
+use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, clusters_of, own_metadata, stamps};
 use harmony_kubernetes::{Object, ObjectRef};
 use tfplugin::{Context, Diagnostic, Provider, State};
 

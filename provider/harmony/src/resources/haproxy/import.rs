@@ -138,7 +138,7 @@ fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
     let mut block = json!({
         "port": number(check, "checkport"),
         "tls": tls,
-        "host": sni.or(some(check.get("http_host")).filter(|_| is_http && check.get("http_version") != "http10")).filter(|host| harmony_opnsense::dnsmasq::is_dns_name(host)),
+        "host": sni.or(some(check.get("http_host")).filter(|_| is_http && check.get("http_version") != "http10")).filter(|host| harmony_opnsense::names::is_dns_name(host)),
         "verify": tls != "none" && server.get("sslVerify") == "1",
         "interval": span(check.get("interval")),
         "timeout": span(backend.get("tuning_timeoutCheck")),

@@ -125,7 +125,9 @@ fn built_in(field: &str, value: &mut Json) {
 pub fn as_stored(reference: &ObjectRef, body: &mut Json) {
     whole_numbers(body);
     // The keys of data and of a schema are the user's own.
-    if reference.is_built_in() && ![kinds::CONFIG_MAP, kinds::SECRET, kinds::CRD].into_iter().any(|kind| reference.is(kind)) {
+    if reference.is_built_in()
+        && ![kinds::CONFIG_MAP, kinds::SECRET, kinds::CRD].into_iter().any(|kind| reference.is(kind))
+    {
         built_in("", body);
     }
     for (parent, field) in [("/spec", "host"), ("/spec/conversion/webhook/clientConfig", "caBundle")] {

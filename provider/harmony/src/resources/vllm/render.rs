@@ -3,9 +3,7 @@
 use super::{Vllm, flags};
 use crate::lifecycle::{Address, Blueprint, Desired, Facts, SecretSource, Stage};
 use crate::types::Token;
-use crate::workload::pod::{
-    SecretKey, http_probe, literal, place, secret_variable, variable, volume,
-};
+use crate::workload::pod::{SecretKey, http_probe, literal, place, secret_variable, variable, volume};
 use crate::workload::{SCC_GROUP, assigns_user, put};
 use harmony_kubernetes::wait::{Condition, Rollout};
 use harmony_kubernetes::{Kind, ObjectRef, kinds};

@@ -4,8 +4,7 @@ pub use super::flags::{parallelism_fits, untyped_flags_only};
 
 use super::render::{API_KEY, HF_TOKEN, is_own_label};
 use super::spec::{AccessMode, Cache};
-use crate::types::{DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName, Span, Token, Word};
-use crate::workload::exposure::Expose;
+use crate::types::{Environment, Key, Labels, ObjectName, Quantity, Span, Token, Word};
 use crate::workload::pod::{SecretKey, plausible_bytes};
 use tfplugin::{Diagnostic, Path};
 

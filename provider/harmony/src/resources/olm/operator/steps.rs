@@ -43,7 +43,8 @@ impl Operator {
     }
 
     async fn delete_csvs(&self, session: &Session, csvs: Vec<&Json>, wait: bool) -> Result<(), Error> {
-        let mut doomed: Live = csvs.into_iter().map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone())).collect();
+        let mut doomed: Live =
+            csvs.into_iter().map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone())).collect();
         doomed.delete(session, &Vec::from_iter(doomed.0.keys().cloned()), wait).await
     }
 
@@ -166,7 +167,8 @@ impl Steps for Operator {
         let channel = self.channel(session, self.pin()).await?;
         let mut goal = Goal { pin: self.pin().cloned(), channel, wait: run.wait, discarded: None };
         loop {
-            let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP].map(|kind| Clue::from(kind.all(&self.namespace)));
+            let [subscriptions, plans, groups] =
+                [SUBSCRIPTION, PLAN, GROUP].map(|kind| Clue::from(kind.all(&self.namespace)));
             let csvs = Clue::labelled(CSV.all(&self.namespace), NO_COPIES);
             // Only a pinned version needs its plan approved.
             let plans = if goal.pin.is_some() { plans.vital() } else { plans };

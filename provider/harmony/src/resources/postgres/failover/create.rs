@@ -35,8 +35,7 @@ fn adopt(
             adopted = Some((owner_id, unfinished && adopted.is_none_or(|(_, all)| all)));
         }
         if !cluster.is_null() {
-            let existing =
-                imported(&Database::import(&cluster))?;
+            let existing = imported(&Database::import(&cluster))?;
             plan::check_database(&existing, &args.1)
                 .map_err(|refusal| refusal.note("That is left from an earlier apply, and may hold data."))?;
         }

@@ -300,7 +300,9 @@ impl Drive<'_> {
                 return Ok(());
             }
             // An update can do without a replica, but not without its primary.
-            Awaited::Health | Awaited::Streaming if ailment(cluster).is_some() && (self.goal.creating || awaited == Awaited::Health) => {
+            Awaited::Health | Awaited::Streaming
+                if ailment(cluster).is_some() && (self.goal.creating || awaited == Awaited::Health) =>
+            {
                 return self.watch(index, vec![Box::new(Healthy::new(reference))]).await;
             }
             Awaited::Fitness | Awaited::Streaming if since.elapsed() >= GRACE => {

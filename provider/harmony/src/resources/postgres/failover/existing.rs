@@ -21,7 +21,9 @@ pub async fn read(
     for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
         let Some(record) = records.get_mut(&outpost.name) else { continue };
         let displaced = outpost.confirm(record, cx.provider.clusters.allow_target_change, site.lost).await?;
-        displaced.into_iter().for_each(|error| cx.warn(error.into_warning().note(format!("It is at site {:?}.", outpost.name))));
+        displaced
+            .into_iter()
+            .for_each(|error| cx.warn(error.into_warning().note(format!("It is at site {:?}.", outpost.name))));
         let Ok(session) = &outpost.session else { continue };
         cx.provider.clusters.note_domain(session, &mut record.facts);
         if record.target.server != session.cluster.connection.server || outpost.live.0.is_empty() {

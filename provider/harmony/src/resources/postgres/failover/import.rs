@@ -1,8 +1,8 @@
 //! From the sites' objects back to arguments.
 
-use super::sites::new_record;
 use super::render::{self, Shared, default_wal_mib};
 use super::role::Role;
+use super::sites::new_record;
 use super::survey::Outpost;
 use super::{Args, NAME, PostgresFailover, parse_id, report};
 use crate::Harmony;

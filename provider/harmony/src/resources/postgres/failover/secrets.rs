@@ -42,8 +42,7 @@ pub fn shared(address: &Address, owner: &str, found: &[[&Json; 2]]) -> Result<Sh
     let authority = existing(0, ["ca.crt", "ca.key"]).or_else(|| {
         new_authority(address).map(|(certificate, key)| json!({"ca.crt": encode(&certificate), "ca.key": encode(&key)}))
     });
-    let application = existing(1, ["username", "password"]).unwrap_or_else(|| {
-        json!({"username": encode(owner), "password": encode(&stamps::random_secret())})
-    });
+    let application = existing(1, ["username", "password"])
+        .unwrap_or_else(|| json!({"username": encode(owner), "password": encode(&stamps::random_secret())}));
     Ok(Shared { authority: authority.ok_or_else(|| Diagnostic::bug("Cannot generate a CA."))?, application })
 }

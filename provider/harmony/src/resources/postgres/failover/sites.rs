@@ -1,8 +1,8 @@
 //! Connecting to the sites, and recording where each one is.
 
+use super::Args;
 use super::spec::Site;
 use super::survey::{self, Outpost};
-use super::Args;
 use crate::Harmony;
 use crate::lifecycle::record::{Record, Target};
 use crate::lifecycle::{Error, Facts};
@@ -20,7 +20,12 @@ pub const TIMEOUT: Duration = Duration::from_secs(3600);
 pub type Records = BTreeMap<String, Record>;
 
 /// With a `timeout` the sessions are for changing. A site whose connection cannot even be set up is unreachable too.
-pub async fn open(cx: &Context<Harmony>, sites: &[&Site], records: &Records, timeout: Option<Duration>) -> Vec<Outpost> {
+pub async fn open(
+    cx: &Context<Harmony>,
+    sites: &[&Site],
+    records: &Records,
+    timeout: Option<Duration>,
+) -> Vec<Outpost> {
     let clusters = &cx.provider.clusters;
     let open = async |site: &&Site| {
         let server = records.get(&**site.name).map_or("", |record| &record.target.server);

@@ -75,7 +75,12 @@ impl Outpost {
     /// site, which may have been installed anew, that last only means that it is unreachable.
     ///
     /// A Route or a Secret that was replaced by hand holds no data, so it is only dropped from `live`, and its error returned.
-    pub async fn confirm(&mut self, record: &Record, allow_target_change: bool, is_lost: bool) -> Result<Vec<Error>, Error> {
+    pub async fn confirm(
+        &mut self,
+        record: &Record,
+        allow_target_change: bool,
+        is_lost: bool,
+    ) -> Result<Vec<Error>, Error> {
         let Ok(session) = &self.session else { return Ok(Vec::new()) };
         self.is_itself()?;
         match self.live.confirm_target(session, record, allow_target_change).await {
