@@ -56,7 +56,3 @@ impl Gate {
         Ok(Self { access, tokens, _server: server })
     }
 }
-
-fn port_of(access: &Access) -> Result<u16> {
-    Ok(access.server.rsplit(':').next().unwrap_or_default().parse()?)
-}

@@ -146,7 +146,9 @@ impl<T> Shared<'_, T> {
 
         let unset = [unset_at_first, unset_in(&stored)];
         let rounds = Rounds { shared: self, place, witness, workspace: first, unset };
-        own_ordeals.filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted()).map_or(Ok(()), |own| rounds.run(own))
+        own_ordeals
+            .filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted())
+            .map_or(Ok(()), |own| rounds.run(own))
     }
 
     /// Fails if the saved plan, the state or the trace log has a secret.
@@ -156,7 +158,8 @@ impl<T> Shared<'_, T> {
         for (secret, (place, record)) in secrets.iter().flat_map(|secret| records.iter().map(move |it| (secret, it))) {
             // A saved plan has the `.tf` files, and the state a manifest's text.
             let is_in_hcl = self.created.contains(secret) || self.updated.contains(secret);
-            let is_kept = *place == "the saved plan" || *place == "the state" && self.address.starts_with("harmony_manifest");
+            let is_kept =
+                *place == "the saved plan" || *place == "the state" && self.address.starts_with("harmony_manifest");
             ensure!(!record.contains(secret) || is_in_hcl && is_kept, "{secret} is in {place}");
         }
         Ok(())

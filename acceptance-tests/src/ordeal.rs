@@ -158,7 +158,9 @@ impl Plot {
         tally.writes += usize::from(is_write);
         tally.watches += usize::from(is_watch);
         let blow = match self.ordeal {
-            Ordeal::Midway(blow) => (is_write && tally.writes == 1 || is_watch && tally.watches == 1).then_some(blow)?,
+            Ordeal::Midway(blow) => {
+                (is_write && tally.writes == 1 || is_watch && tally.watches == 1).then_some(blow)?
+            }
             Ordeal::KillAt(write) => (is_write && tally.writes >= write).then_some(Blow::Silence)?,
             Ordeal::Each(_) if tally.spared.contains(&request) || tally.owed.remove(&request) => return None,
             Ordeal::Each(blow) => blow,

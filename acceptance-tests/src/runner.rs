@@ -76,12 +76,10 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
             let name = if both_clis { format!("{name}::{}", cli.program()) } else { name.to_owned() };
             let clusters = clusters.clone();
             let is_quick = cli == Cli::Tofu && quick.iter().any(|word| name.contains(word));
-            let trial = Trial::ignorable_test(name, move || {
-                match body(&Context::new(cli, clusters)?) {
-                    Ok(()) => Ok(Completion::Completed),
-                    Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-                    Err(error) => Err(format!("{error:#}").into()),
-                }
+            let trial = Trial::ignorable_test(name, move || match body(&Context::new(cli, clusters)?) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
+                Err(error) => Err(format!("{error:#}").into()),
             });
             trials.push(trial.with_kind(if is_quick { "quick" } else { "" }));
         }

@@ -20,16 +20,22 @@ pub struct Rounds<'a, T> {
 }
 
 pub fn unset_in(stored: &Value) -> BTreeSet<String> {
-    stored.as_object().into_iter().flatten().filter(|(_, value)| value.is_null()).map(|(name, _)| name.clone()).collect()
+    stored
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| value.is_null())
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 impl<T> Rounds<'_, T> {
     /// The sample, or all of them. `own` are those that only this place knows.
     pub fn run(&self, own: &[Ordeal]) -> Result<()> {
-        let round =
-            |ordeals| self.round(ordeals).with_context(|| format!("under {ordeals:?}"));
+        let round = |ordeals| self.round(ordeals).with_context(|| format!("under {ordeals:?}"));
         if !Ordeal::all_are_wanted() {
-            return round([0, 1, 2].map(|step| Ordeal::drawn((self.shared.address.split('.').next(), step), own))).map(drop);
+            return round([0, 1, 2].map(|step| Ordeal::drawn((self.shared.address.split('.').next(), step), own)))
+                .map(drop);
         }
         let mut write = 1;
         while round([Ordeal::KillAt(write); 3])? {

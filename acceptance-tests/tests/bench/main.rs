@@ -80,7 +80,8 @@ impl Bench {
 
     fn add_crds(&self, count: u32) -> Result<()> {
         // Some 10 kB, like an operator's.
-        let field = |index| (format!("field{index}"), json!({ "type": "string", "description": "A field. ".repeat(16) }));
+        let field =
+            |index| (format!("field{index}"), json!({ "type": "string", "description": "A field. ".repeat(16) }));
         let fields: serde_json::Value = (0..50).map(field).collect();
         let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": fields } });
         for index in 0..count {

@@ -4,10 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use acceptance_tests::node::{BUSYBOX, Node};
-use acceptance_tests::{retry, Lazy, upstream_file};
+use acceptance_tests::{Lazy, retry, upstream_file};
 use anyhow::{Result, ensure};
-
-use crate::scenario::retry;
 
 pub const IMAGE: &str = "localhost/vllm:1";
 pub const NEWER_IMAGE: &str = "localhost/vllm:2";

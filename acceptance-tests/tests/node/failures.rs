@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use acceptance_tests::retry;
 use acceptance_tests::Run;
+use acceptance_tests::retry;
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 

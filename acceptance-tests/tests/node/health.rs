@@ -7,11 +7,11 @@ use std::time::Duration;
 use acceptance_tests::firewall::Firewall;
 use acceptance_tests::node::{BUSYBOX, Node, run};
 use acceptance_tests::process::built;
-use acceptance_tests::{retry, Cli, Workspace, block, items};
+use acceptance_tests::{Cli, Workspace, block, items, retry};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::scenario::{ensure_eq};
+use crate::scenario::ensure_eq;
 
 const IMAGE: &str = "localhost/node-health:1";
 const BOTH: &str = "/health?check=okd_router_1936,node_ready";

@@ -2,10 +2,9 @@
 
 use std::fmt::Debug;
 use std::time::Duration;
-use std::{fs, thread};
 
 use acceptance_tests::node::Node;
-use acceptance_tests::{retry, Cli, Run, Workspace, eventually, items, quoted, text};
+use acceptance_tests::{Cli, Run, Workspace, items, quoted, retry, text};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! `harmony_webapp` on a real kubelet.
 
 use acceptance_tests::node::BUSYBOX;
-use acceptance_tests::{retry, block, quoted, text};
+use acceptance_tests::{block, quoted, retry, text};
 use anyhow::Result;
 
 use crate::scenario::{Scenario, ensure_eq};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use acceptance_tests::{retry, Run, Workspace, text};
+use acceptance_tests::{Run, Workspace, retry, text};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 

@@ -2,13 +2,12 @@
 
 use std::process::Command;
 
-use acceptance_tests::retry;
 use acceptance_tests::node::run;
 use acceptance_tests::random_hex;
+use acceptance_tests::retry;
 use anyhow::{Result, ensure};
 
 use crate::database::Database;
-use crate::sites::retry;
 
 const CLAIMS: &str = "{.items[*].metadata.uid}";
 

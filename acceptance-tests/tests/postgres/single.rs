@@ -1,15 +1,14 @@
 //! `harmony_postgres_cluster`, on one site.
 
-use std::fs;
 use std::process::Command;
 
 use acceptance_tests::node::run;
-use acceptance_tests::{retry, Workspace, text};
+use acceptance_tests::{retry, text};
 use anyhow::{Result, ensure};
 
 use crate::client::Client;
 use crate::images::{NEWER_POSTGRES, postgres_image, psql};
-use crate::sites::{Sites};
+use crate::sites::Sites;
 use crate::upkeep::expect_empty;
 
 const RESOURCE: &str = "harmony_postgres_cluster.app";
@@ -50,7 +49,13 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Site
     workspace.expect_no_changes()?;
 
     let mut by_uri = Command::new(psql()?);
-    by_uri.args(["-qAtX", "--command=SELECT current_user", &workspace.ephemeral("harmony_postgres_credentials", RESOURCE, "uri")?]).env_clear();
+    by_uri
+        .args([
+            "-qAtX",
+            "--command=SELECT current_user",
+            &workspace.ephemeral("harmony_postgres_credentials", RESOURCE, "uri")?,
+        ])
+        .env_clear();
     by_uri.env("HOME", workspace.home()).env("PGHOSTADDR", &address).env("PGSSLROOTCERT", &client.ca_file);
     ensure!(run(&mut by_uri, "")?.trim() == "app", "the URI is not the owner's");
 

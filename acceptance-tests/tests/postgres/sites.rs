@@ -3,12 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, thread};
 
 use acceptance_tests::node::{Network, Node, start_router};
 use acceptance_tests::process::Group;
-use acceptance_tests::{retry, Cli, Workspace, eventually, lock, quoted, upstream_file};
+use acceptance_tests::{Cli, Workspace, eventually, lock, quoted, retry, upstream_file};
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 

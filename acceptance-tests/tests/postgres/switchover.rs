@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
-use acceptance_tests::retry;
 use acceptance_tests::Run;
+use acceptance_tests::retry;
 use anyhow::{Context, Result, ensure};
 
 use crate::client::Writer;
 use crate::database::{CLUSTER, Database};
-use crate::sites::retry;
 
 pub fn one_apply_gives_a_streaming_replica_and_no_secret_in_state(db: &mut Database) -> Result<()> {
     let state = db.attributes()?;

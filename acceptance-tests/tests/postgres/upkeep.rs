@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use acceptance_tests::retry;
 use acceptance_tests::node::run;
+use acceptance_tests::retry;
 use anyhow::{Result, ensure};
 
 use crate::database::Database;
 use crate::images::NEWER_POSTGRES;
-use crate::sites::{Site};
+use crate::sites::Site;
 
 pub fn replication_reconnects_with_reissued_certificates(db: &mut Database) -> Result<()> {
     // Local standbys connect from their pods. The router, and so the other site, comes from the pods' gateway.

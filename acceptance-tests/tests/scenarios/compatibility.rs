@@ -108,7 +108,8 @@ fn stored_states_open_whole_and_replace_nothing(cx: &Context) -> Result<()> {
 fn opens(cx: &Context, stored: &Value) -> Result<()> {
     // Without a refresh nothing connects.
     let authority = Certificates::new()?.authority;
-    let [east, west] = [("east", 1), ("west", 2)].map(|(name, port)| Access::new(name, &format!("https://127.0.0.1:{port}"), &authority, "unused"));
+    let [east, west] = [("east", 1), ("west", 2)]
+        .map(|(name, port)| Access::new(name, &format!("https://127.0.0.1:{port}"), &authority, "unused"));
     let firewall = [("URL", "https://127.0.0.1:3"), ("API_KEY", "unused"), ("API_SECRET", "unused")];
     let ws = firewall
         .iter()

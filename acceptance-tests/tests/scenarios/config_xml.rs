@@ -36,7 +36,7 @@ fn column(list: &Value, name: &str) -> Value {
 }
 
 fn workspace_on(cx: &Context, firewall: &Firewall) -> Result<Workspace> {
-    Ok(cx.workspace()?.on_firewall(&firewall))
+    Ok(cx.workspace()?.on_firewall(firewall))
 }
 
 fn content_is_read_with_no_connection_and_never_shown(cx: &Context) -> Result<()> {

@@ -76,6 +76,10 @@ fn plugin(script: &str) -> Value {
     json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script] } })
 }
 
+fn port_of(access: &Access) -> Result<u16> {
+    Ok(access.server.rsplit(':').next().unwrap_or_default().parse()?)
+}
+
 fn r02_a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Result<()> {
     let other = Proxy::start(&cx.east()?.admin)?;
     let ws = cx

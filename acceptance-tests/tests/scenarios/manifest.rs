@@ -105,7 +105,10 @@ fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(cx: &Con
     }
     let web = kubectl.get(kind::DEPLOYMENT, &cx.namespace, "web")?;
     assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["env"][0]["name"], "HOST");
-    assert_eq!(kubectl.get(kind::POD, &cx.namespace, "smoke")?["spec"]["tolerations"].as_array().map(Vec::len), Some(3));
+    assert_eq!(
+        kubectl.get(kind::POD, &cx.namespace, "smoke")?["spec"]["tolerations"].as_array().map(Vec::len),
+        Some(3)
+    );
     Ok(())
 }
 

@@ -38,7 +38,8 @@ fn objects_change_hands_and_their_pods_keep_running(cx: &Context) -> Result<()> 
     assert_eq!(identities()?, before);
 
     let mut console = ws.command(&["console"])?;
-    let printed = console.stdin(fs::File::open(ws.file("question", "harmony_manifest.web.content\n")?)?).output()?.stdout;
+    let printed =
+        console.stdin(fs::File::open(ws.file("question", "harmony_manifest.web.content\n")?)?).output()?.stdout;
     let printed = String::from_utf8(printed)?;
     let text = printed.split("EOT\n").nth(1).context("the console printed no EOT marks")?;
     ws.file("web.yaml", text.replace("web:1", "web:2"))?;

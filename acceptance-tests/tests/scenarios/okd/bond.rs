@@ -147,7 +147,8 @@ fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
 
 fn r38_a_renamed_bond_leaves_no_old_one_behind(cx: &Context) -> Result<()> {
     let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
-    let bond = |name: &str| config(cx, &format!(r#"interface = "{name}";ports = ["eno2", "eno3"];on_destroy = "remove""#));
+    let bond =
+        |name: &str| config(cx, &format!(r#"interface = "{name}";ports = ["eno2", "eno3"];on_destroy = "remove""#));
     ws.write(bond("bond0"))?.apply()?;
     ws.write(bond("bond1"))?.apply()?;
     assert!(on_node(kubectl, node, "bond0")?.0.is_null() && !on_node(kubectl, node, "bond1")?.0.is_null());

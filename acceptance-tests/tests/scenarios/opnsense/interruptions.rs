@@ -1,7 +1,5 @@
 //! A run that is cut short anywhere ends, one apply later, where an undisturbed run ends.
 
-use std::time::{Duration, Instant};
-
 use acceptance_tests::firewall::Call;
 
 use super::nodes::Client;

@@ -163,7 +163,7 @@ fn a_wrong_provider_block_is_refused(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let (fw, good) = (&site.fw, site.fw.block(""));
     // The environment would do, so an empty setting that fell back to it would pass.
-    let ws = cx.workspace()?.on_firewall(&fw);
+    let ws = cx.workspace()?.on_firewall(fw);
     ws.write(site.shop(&[21], ""))?;
     for (content, phrase) in [
         (good.replace(&fw.url(), ""), "url"),

@@ -165,7 +165,8 @@ fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> 
     let orders = Orders::new(cx)?;
     let Orders { east, west, ws } = &orders;
     orders.write(&(led_by("east") + "deletion_protection = false"))?.apply()?;
-    let delete_clusters = || [east, west].iter().try_for_each(|site| site.kubectl.delete(kind::POSTGRES, site.ns, NAME));
+    let delete_clusters =
+        || [east, west].iter().try_for_each(|site| site.kubectl.delete(kind::POSTGRES, site.ns, NAME));
     let password = east.secret("app", "password")?;
 
     delete_clusters()?;

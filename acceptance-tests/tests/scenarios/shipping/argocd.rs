@@ -68,7 +68,8 @@ fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
     let (kubectl, name, ws) = (&cx.east()?.kubectl, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
     kubectl.namespace(name)?;
     let helm = json!({ "valuesObject": { "replicas": 2 } });
-    let source = json!({ "repoURL": "https://charts.example.test", "chart": "shop", "targetRevision": "1.0.0", "helm": helm });
+    let source =
+        json!({ "repoURL": "https://charts.example.test", "chart": "shop", "targetRevision": "1.0.0", "helm": helm });
     let destination = json!({ "server": "https://kubernetes.default.svc", "namespace": name });
     kubectl.create(&json!({
         "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": { "namespace": "argocd", "name": name },
@@ -77,7 +78,10 @@ fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
     ws.write(format!("provider \"harmony\" {{}}\nimport {{\nto = {ADDRESS}\nid = \"argocd/{name}\"\n}}\n"))?;
     ws.run(&["plan", "-generate-config-out=generated.tf"])?;
     ws.apply()?;
-    assert_eq!(kubectl.get(kind::APPLICATION, "argocd", name)?["spec"]["source"]["helm"], json!({ "values": "replicas: 2\n" }));
+    assert_eq!(
+        kubectl.get(kind::APPLICATION, "argocd", name)?["spec"]["source"]["helm"],
+        json!({ "values": "replicas: 2\n" })
+    );
     ws.expect_no_changes()?;
     ws.destroy().map(drop)
 }

@@ -21,7 +21,13 @@ pub struct Server {
 
 impl Server {
     /// `trust` is the file with the CAs for its gateway, and `peers` its routes and gateways.
-    pub fn start(ws: &Workspace, name: &str, site: &str, trust: &str, (routes, gateways): (Value, Value)) -> Result<Self> {
+    pub fn start(
+        ws: &Workspace,
+        name: &str,
+        site: &str,
+        trust: &str,
+        (routes, gateways): (Value, Value),
+    ) -> Result<Self> {
         let tls = |role: &str, authority: &str| {
             let file = |name: &str| ws.dir().join(site).join(name);
             json!({ "cert_file": file(&format!("{role}.crt")), "key_file": file(&format!("{role}.key")), "ca_file": file(authority) })

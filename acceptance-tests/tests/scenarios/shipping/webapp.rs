@@ -112,7 +112,10 @@ fn okd_admits_root_without_a_seccomp_profile_and_a_long_host_is_refused(cx: &Con
     ws.write(long)?.fails(&["plan"])?.complains(&["longer than 63 characters", "`dns`"])?;
 
     east.set_pods(&cx.namespace, Pods::Crash)?;
-    ws.write(config(cx, "run_as_user = 0"))?.fails(&["apply"])?.complains(&[Pods::CRASH_LINE])?.omits(&["does not run as root"])?;
+    ws.write(config(cx, "run_as_user = 0"))?
+        .fails(&["apply"])?
+        .complains(&[Pods::CRASH_LINE])?
+        .omits(&["does not run as root"])?;
     let pod = east.kubectl.get(kind::DEPLOYMENT, &cx.namespace, "shop")?["spec"]["template"]["spec"].take();
     assert_eq!(pod["securityContext"], json!({ "runAsNonRoot": false, "runAsUser": 0 }));
     Ok(())

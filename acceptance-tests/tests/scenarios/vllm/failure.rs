@@ -1,7 +1,6 @@
 //! Runs that fail, are interrupted or meet faults, and the runs after them.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
 
 use acceptance_tests::proxy::Fault;
 use acceptance_tests::sandbox::Flavour;
@@ -92,7 +91,7 @@ fn r08_a_timed_out_create_leaves_no_state_and_the_retry_adopts(cx: &Context) -> 
 
 fn r08_ctrl_c_ends_a_wait_and_the_retry_converges(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    interrupt(chat.stuck_create("")?)?;
+    chat.stuck_create("")?.interrupted()?;
     let cache = chat.cache_uid()?;
     chat.pods(Pods::Ready)?;
     chat.ws.apply()?.says(&["0 destroyed"])?;

@@ -153,7 +153,10 @@ fn r29_an_update_fits_on_the_only_gpu_and_warns_of_downtime(cx: &Context) -> Res
 
     let warnings =
         chat.write(&format!("{placed}image = \"example.test/vllm:2\""))?.run(&["plan", "-json"])?.diagnostics();
-    assert!(warnings.len() == 1 && warnings[0].block.contains(NAME) && warnings[0].summary.contains("downtime"), "{warnings:?}");
+    assert!(
+        warnings.len() == 1 && warnings[0].block.contains(NAME) && warnings[0].summary.contains("downtime"),
+        "{warnings:?}"
+    );
     chat.pods(Pods::Slow(2))?;
     chat.ws.apply()?;
     let pod = chat.pod()?;
