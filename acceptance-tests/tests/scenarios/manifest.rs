@@ -97,7 +97,8 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
 fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(cx: &Context) -> Result<()> {
     let (kubectl, ws) = (&cx.west()?.kubectl, cx.workspace_on(&cx.west()?.admin)?);
     let (url, host) = ("{name: URL, value: 'http://$(HOST)'}", "{name: HOST, value: db}");
-    let pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: smoke}, spec: {containers: [{name: a, image: example.test/a:1}],
+    let pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: smoke}, spec: {
+        containers: [{name: a, image: example.test/a:1, resources: {requests: {memory: 1Mi}}}],
         tolerations: [{key: nvidia.com/gpu, operator: Exists}]}}\n";
     for order in [[url, host], [host, url]] {
         ws.write(config(cx, &(WEB.replace("{name: EMPTY, value: ''}", &order.join(", ")) + pod), ""))?.apply()?;
