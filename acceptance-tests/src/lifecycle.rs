@@ -7,7 +7,7 @@ mod witness;
 use anyhow::{Context as _, Result, ensure};
 
 use self::approach::Approach;
-use self::rounds::{Rounds, unset_in};
+use self::rounds::{Rounds, deletions_in, unset_in};
 use self::witness::{OnCluster, OnFirewall, OnSites, Witness};
 pub use self::witness::{firewall_items, live_objects};
 use crate::firewall::{Firewall, Target};
@@ -141,11 +141,12 @@ impl<T> Shared<'_, T> {
         ensure!(witness.marks(&stored)? == marks, "a clean import changed an object");
 
         first.destroy()?;
+        let deletions = deletions_in(witness.take_writes());
         ensure!(first.instances(address)?.is_empty(), "{address} is still in the state");
         witness.expect_gone(&stored)?;
 
         let unset = [unset_at_first, unset_in(&stored)];
-        let rounds = Rounds { shared: self, place, witness, workspace: first, unset };
+        let rounds = Rounds { shared: self, place, witness, workspace: first, unset, deletions };
         own_ordeals
             .filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted())
             .map_or(Ok(()), |own| rounds.run(own))

@@ -17,6 +17,12 @@ pub struct Rounds<'a, T> {
     pub workspace: &'a Workspace,
     /// The attributes that are null after a create, and after an update, that met no fault.
     pub unset: [BTreeSet<String>; 2],
+    /// What a destroy that met no fault deleted, which may be more than the state lists.
+    pub deletions: BTreeSet<String>,
+}
+
+pub fn deletions_in(writes: Vec<String>) -> BTreeSet<String> {
+    writes.into_iter().filter(|write| write.starts_with("DELETE")).collect()
 }
 
 pub fn unset_in(stored: &Value) -> BTreeSet<String> {
@@ -49,7 +55,7 @@ impl<T> Rounds<'_, T> {
 
     /// Create, update and destroy, each under its ordeal. Tells whether any of them struck.
     fn round(&self, ordeals: [Ordeal; 3]) -> Result<bool> {
-        let Self { shared, place, witness, workspace, unset } = self;
+        let Self { shared, place, witness, workspace, unset, deletions } = self;
         let ([create, update, destroy], mut struck) = (ordeals, false);
         let arm = |plot| witness.arm(plot);
         witness.take_writes();
@@ -64,11 +70,13 @@ impl<T> Rounds<'_, T> {
         }
         let holds_data =
             |write: &String| ["/persistentvolumeclaims", "/clusters"].iter().any(|kind| write.contains(kind));
-        let loss = witness.take_writes().into_iter().find(|write| write.starts_with("DELETE") && holds_data(write));
+        let loss = deletions_in(witness.take_writes()).into_iter().find(holds_data);
         ensure!(loss.is_none(), "data was lost: {loss:?}");
 
         let stored = workspace.resource(shared.address)?;
         struck |= destroy.endure(workspace, "destroy", arm).context("destroy")?;
+        let forgotten = deletions - &deletions_in(witness.take_writes());
+        ensure!(forgotten.is_empty(), "the destroy left out {forgotten:?}");
         witness.expect_gone(&stored).map(|()| struck)
     }
 }

@@ -8,6 +8,7 @@ mod webapp;
 
 use acceptance_tests::kubectl::{Kubectl, kind, name_of};
 use acceptance_tests::lifecycle::Lifecycle;
+use acceptance_tests::proxy::{Fault, Proxy};
 use acceptance_tests::sandbox::{APPS_DOMAIN, Flavour, Pods};
 use acceptance_tests::{Context, Scenario, block, eventually, items, quoted, scenarios, text};
 use anyhow::Result;

@@ -169,18 +169,20 @@ fn r36_a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> R
     let (kubectl, ns, proxy) = (with_catalog(cx)?, cx.namespace.as_str(), Proxy::start(&cx.east()?.admin)?);
     let ws = cx.workspace_on(&proxy.access)?;
     ws.write(operator(cx, "gadgets", ""))?.apply()?;
-    for resume in ["apply", "destroy"] {
-        proxy.inject(|seen| {
-            (seen.method == "DELETE" && seen.path.contains("/clusterserviceversions/"))
-                .then_some(Fault::Status(403, "Forbidden"))
-        });
-        ws.fails(&["destroy"])?;
-        assert!(kubectl.list(kind::SUBSCRIPTION, ns)?.is_empty());
-        proxy.heal();
-        ws.run(&[resume])?;
-        has(kubectl, ns, if resume == "apply" { &["gadgets.v2.1.0"] } else { &[] })?;
+    for stuck in ["/clusterserviceversions/", "/operatorgroups/"] {
+        for resume in ["apply", "destroy"] {
+            proxy.inject(move |seen| {
+                (seen.method == "DELETE" && seen.path.contains(stuck)).then_some(Fault::Status(403, "Forbidden"))
+            });
+            ws.fails(&["destroy"])?;
+            assert!(kubectl.list(kind::SUBSCRIPTION, ns)?.is_empty());
+            proxy.heal();
+            ws.run(&[resume])?;
+            has(kubectl, ns, if resume == "apply" { &["gadgets.v2.1.0"] } else { &[] })?;
+        }
+        assert!(kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
+        ws.apply()?;
     }
-    ws.apply()?;
     kubectl.delete(kind::CSV, ns, "the-gadgets.v2.1.0")?;
     ws.apply()?.says(&["ClusterServiceVersion was deleted"])?;
     has(kubectl, ns, &["gadgets.v2.1.0"])?;

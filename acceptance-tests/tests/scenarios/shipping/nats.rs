@@ -9,7 +9,7 @@ use super::nats_server::Server;
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![shared_lifecycle: both, two_sites_exchange_a_message_over_mutual_tls, a_lost_ca_has_its_leaves_issued_again]
+    scenarios![shared_lifecycle: both, two_sites_exchange_a_message_over_mutual_tls, a_lost_ca_has_its_leaves_issued_again, a_destroy_that_left_keys_goes_on]
 }
 
 const ADDRESS: &str = "harmony_nats_pki.this";
@@ -86,6 +86,21 @@ fn a_lost_ca_has_its_leaves_issued_again(cx: &Context) -> Result<()> {
     }
     ws.destroy()?;
     assert_eq!(secrets(kubectl, ns)?, [""; 0]);
+    Ok(())
+}
+
+fn a_destroy_that_left_keys_goes_on(cx: &Context) -> Result<()> {
+    let (kubectl, ns, proxy) = (&cx.west()?.kubectl, cx.namespace.as_str(), Proxy::start(&cx.west()?.admin)?);
+    let ws = cx.workspace_on(&proxy.access)?;
+    ws.write(config(cx, ""))?.apply()?;
+    proxy.inject(|seen| {
+        (seen.method == "DELETE" && seen.path.contains("/secrets/")).then_some(Fault::Status(403, "Forbidden"))
+    });
+    ws.fails(&["destroy"])?;
+    assert!(kubectl.list(kind::CERTIFICATE, ns)?.is_empty());
+    proxy.heal();
+    ws.destroy()?.says(&["1 destroyed"])?;
+    assert_eq!(secrets(kubectl, ns)?, ["nats-ca"]);
     Ok(())
 }
 

@@ -26,6 +26,12 @@ impl NatsPki {
         certificate(all.get(&self.secret(role)))
     }
 
+    /// The Secrets that a destroy deletes.
+    fn doomed<'a>(&self, all: &'a Live) -> Vec<(&'a ObjectRef, &'a Json)> {
+        let is_kept = |reference: &ObjectRef| self.keep_ca && *reference == self.secret("ca");
+        all.0.iter().filter(|(reference, secret)| is_cert_managers(secret) && !is_kept(reference)).collect()
+    }
+
     /// The leaves that an earlier CA signed.
     fn orphans(&self, all: &Live) -> Vec<ObjectRef> {
         let root = self.certificate_in(all, "ca");
@@ -49,6 +55,10 @@ impl Steps for NatsPki {
             .collect()
     }
 
+    fn remains(&self, all: &Live) -> bool {
+        !self.doomed(all).is_empty()
+    }
+
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let all = self.consult(run.session, run.live).await?;
         all.0
@@ -69,10 +79,8 @@ impl Steps for NatsPki {
 
     async fn after_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let all = self.consult(run.session, run.live).await?;
-        for (reference, secret) in all.0.iter().filter(|(_, secret)| is_cert_managers(secret)) {
-            if !self.keep_ca || *reference != self.secret("ca") {
-                run.session.delete(reference, secret.uid(), false).await?;
-            }
+        for (reference, secret) in self.doomed(&all) {
+            run.session.delete(reference, secret.uid(), false).await?;
         }
         Ok(())
     }

@@ -117,7 +117,8 @@ impl Steps for Operator {
     }
 
     fn remains(&self, all: &Live) -> bool {
-        all.of(CSV).any(|csv| self.is_leaving(csv))
+        let is_group_idle = all.has(&group::ours(&self.namespace)) && all.of(CSV).all(Object::is_terminating);
+        is_group_idle || all.of(CSV).any(|csv| self.is_leaving(csv))
     }
 
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
