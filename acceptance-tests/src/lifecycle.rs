@@ -43,7 +43,11 @@ pub struct Shared<'a, T> {
 
 /// The importing workspace still has the resource after the other has destroyed it. Elsewhere its absence proves nothing.
 fn expect_astray(importer: &Workspace, place: &str) -> Result<()> {
-    importer.fails(&["plan"])?.complains(&[&format!("points at a different {place}")]).map(drop)
+    importer.fails(&["plan"])?.complains(&[&format!("points at a different {place}")])?;
+    let provider = std::fs::read_to_string(importer.dir().join("provider.tf"))?;
+    let (opening, rest) = provider.split_once('{').context("no provider block")?;
+    importer.file("provider.tf", format!("{opening}{{\nallow_target_change = true\n{rest}"))?;
+    importer.run(&["plan", "-refresh-only"])?.says(&["is left behind"]).map(drop)
 }
 
 impl Lifecycle<'_> {

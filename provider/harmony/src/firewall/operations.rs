@@ -129,6 +129,10 @@ pub async fn read<F: Pattern>(
         Some(rival) if !is_elsewhere => {
             return refuse(Trouble::OtherOwner { ours: tenure.owner_id.clone(), theirs: rival.clone() });
         }
+        _ if is_elsewhere => {
+            cx.warn(firewalls.left_behind(pattern.name(), &record.url));
+            return Ok(None);
+        }
         _ if holdings.is_empty() => return Ok(None),
         _ => warn_if_off::<F>(cx, &firewall, &snapshot),
     }

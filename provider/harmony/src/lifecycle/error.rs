@@ -43,8 +43,8 @@ pub enum Error {
     Incompatible(Box<ObjectRef>, Box<Diagnostic>),
     /// The recorded target, and the one that the connection leads to.
     #[error(
-        "The resource lives on cluster {recorded}, but the provider now connects to cluster {found}, where it does \
-         not exist.\n\nCheck the kubeconfig, the context and the `kubernetes` block. If the cluster was rebuilt or \
+        "The resource lives on cluster {recorded}, but the provider now connects to cluster {found}, which has none \
+         of its objects.\n\nCheck the kubeconfig, the context and the `kubernetes` block. If the cluster was rebuilt or \
          the move is meant, set `allow_target_change = true` in the provider block for one run.",
         recorded = .0[0], found = .0[1]
     )]

@@ -96,22 +96,22 @@ impl Live {
         foreign.filter(|(reference, _)| layouts.first().is_some_and(|layout| layout.get(reference).is_some())).collect()
     }
 
-    /// Absence proves nothing on another cluster. Unless one of our objects is here, this checks that we are on
-    /// the recorded one.
+    /// Whether none of our objects is here, and this is another cluster than the recorded one.
+    pub(crate) async fn is_elsewhere(&self, session: &Session, record: &Record) -> Result<bool, Error> {
+        let has_ours = self.0.iter().any(|(reference, object)| record.owns(reference, object));
+        Ok(!has_ours && !Target::of(session).await?.is(&record.target))
+    }
+
+    /// Absence proves nothing on another cluster.
     pub(crate) async fn confirm_target(
         &self,
         session: &Session,
         record: &Record,
         allow_change: bool,
     ) -> Result<(), Error> {
-        if allow_change || self.0.iter().any(|(reference, object)| record.owns(reference, object)) {
+        if allow_change || !self.is_elsewhere(session, record).await? {
             return Ok(());
         }
-        let found = Target::of(session).await?;
-        if found.is(&record.target) {
-            Ok(())
-        } else {
-            Err(Error::WrongTarget(Box::new([record.target.clone(), found])))
-        }
+        Err(Error::WrongTarget(Box::new([record.target.clone(), Target::of(session).await?])))
     }
 }

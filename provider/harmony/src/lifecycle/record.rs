@@ -53,11 +53,9 @@ impl Target {
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} ({}", self.name, self.server)?;
-        match (&self.uid, &self.authority) {
-            (Some(uid), _) => write!(f, ", cluster UID {uid})"),
-            (None, Some(digest)) => write!(f, ", CA {digest:.16})"),
-            (None, None) => f.write_str(")"),
-        }
+        self.authority.iter().try_for_each(|digest| write!(f, ", CA {digest:.16}"))?;
+        self.uid.iter().try_for_each(|uid| write!(f, ", cluster UID {uid}"))?;
+        f.write_str(")")
     }
 }
 

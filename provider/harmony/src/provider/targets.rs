@@ -149,6 +149,16 @@ impl<T: Target> Targets<T> {
         Diagnostic::warning(format!("{resource} was not refreshed"), detail)
     }
 
+    /// The warning of a refresh that `allow_target_change` has let through.
+    pub(crate) fn left_behind(&self, resource: impl Display, home: impl Display) -> Diagnostic {
+        let detail = format!(
+            "It was on {} {home}. `allow_target_change` is set and the connection leads elsewhere, so whatever is still there \
+             stays as it is, with its data, and is no longer managed.",
+            T::NOUN
+        );
+        Diagnostic::warning(format!("{resource} is left behind"), detail)
+    }
+
     /// The connection that a resource's argument selects, which must be known.
     pub(crate) async fn require(&self, name: Option<&str>) -> Result<Arc<T::Handle>, Diagnostic> {
         self.open(name).await?.ok_or_else(|| self.not_known_yet())

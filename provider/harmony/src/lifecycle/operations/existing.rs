@@ -53,6 +53,9 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let mut record = state.outputs.1.record.clone();
     let layout = Layout::of(&state.args, &record.facts);
     let (live, foreign) = inspect(cx, &session, &state, [&layout; 2]).await?;
+    if clusters_of(cx).allow_target_change && live.is_elsewhere(&session, &record).await? {
+        cx.warn(clusters_of(cx).left_behind(state.args.0.address(), &record.target));
+    }
     // Another's objects under our names do not mean that ours were deleted, unless this is another cluster.
     let none_left = layout.anchor().is_some() && live.0.keys().all(|reference| layout.is_shared(reference));
     let (all, steps) = (consult(&session, &state.args.0, &live).await?, state.args.0.steps());

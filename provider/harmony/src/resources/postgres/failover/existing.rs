@@ -25,6 +25,9 @@ pub async fn read(
             .into_iter()
             .for_each(|error| cx.warn(error.into_warning().note(format!("It is at site {:?}.", outpost.name))));
         let Ok(session) = &outpost.session else { continue };
+        if cx.provider.clusters.allow_target_change && outpost.live.is_elsewhere(session, record).await? {
+            cx.warn(cx.provider.clusters.left_behind(format!("Site {:?} of {address}", outpost.name), &record.target));
+        }
         cx.provider.clusters.note_domain(session, &mut record.facts);
         if record.target.server != session.cluster.connection.server || outpost.live.0.is_empty() {
             record.target = Target::of(session).await?;

@@ -114,7 +114,8 @@ pub fn outputs(
 
 pub fn cannot_ask(consequence: &str) -> Diagnostic {
     let detail = format!(
-        "The operator's status does not tell whether a site streams, and its instance gave no answer. Asking needs `get` on `pods/proxy`. {consequence}"
+        "The operator's status does not tell whether a site streams, and its instance gave no answer. Either the \
+         instance is not running, or the credentials lack `get` on `pods/proxy`. {consequence}"
     );
     Diagnostic::warning("Cannot ask the PostgreSQL instances", detail)
 }
