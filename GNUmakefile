@@ -38,8 +38,9 @@ test-node: tools build ## As root: run the scenarios that need real pods
 test-faults: tools build ## Fail every request and kill at every write, for every resource
 	HARMONY_FAULTS=all $(SCENARIOS) shared_lifecycle --skip ::terraform
 
+# It builds from nothing: in the checkout's target folder, cargo would take that build for the commit's.
 test-install: tools build ## Install the last commit with `cargo install --git`, and apply with that
-	AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed --target-dir $(TARGET) terraform-provider-harmony
+	env -u CARGO_TARGET_DIR AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed terraform-provider-harmony
 	HARMONY_TEST_PROVIDER=$(TARGET)/installed/bin/terraform-provider-harmony $(SCENARIOS) release::
 
 bench: tools release ## Measure the release build beside hashicorp/kubernetes
