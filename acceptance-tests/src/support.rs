@@ -103,3 +103,8 @@ pub fn random_hex(bytes: usize) -> Result<String> {
         .map_err(|_| anyhow!("no randomness"))?;
     Ok(buffer.iter().map(|byte| format!("{byte:02x}")).collect())
 }
+
+/// The port that `url` ends with.
+pub fn port_of(url: &str) -> Result<u16> {
+    Ok(url.rsplit(':').next().unwrap_or_default().parse()?)
+}

@@ -11,7 +11,7 @@ use acceptance_tests::kubectl::kind;
 use acceptance_tests::proxy::Proxy;
 use acceptance_tests::relay::Relay;
 use acceptance_tests::sandbox::{Access, Pods};
-use acceptance_tests::{Context, Scenario, Workspace, lock, quoted, scenarios, text};
+use acceptance_tests::{Context, Scenario, Workspace, lock, port_of, quoted, scenarios, text};
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -76,16 +76,12 @@ fn plugin(script: &str) -> Value {
     json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script] } })
 }
 
-fn port_of(access: &Access) -> Result<u16> {
-    Ok(access.server.rsplit(':').next().unwrap_or_default().parse()?)
-}
-
 fn r02_a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Result<()> {
     let other = Proxy::start(&cx.east()?.admin)?;
     let ws = cx
         .workspace()?
         .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        .env("KUBERNETES_SERVICE_PORT", port_of(&other.access)?.to_string());
+        .env("KUBERNETES_SERVICE_PORT", port_of(&other.access.server)?.to_string());
     fs::create_dir(ws.home().join(".kube"))?;
     fs::write(ws.home().join(".kube/config"), Access::kubeconfig(&[&other.access])?)?;
 
@@ -214,7 +210,7 @@ fn r15_the_server_name_decides_which_certificate_fits(cx: &Context) -> Result<()
 
 fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let admin = &cx.east()?.admin;
-    let port = port_of(admin)?;
+    let port = port_of(&admin.server)?;
     let (refusing, socks) = (Relay::refusing()?, Relay::socks(SITE_A, port)?);
     let via = |host: &str, extra: &str| {
         let access = Access { server: format!("https://{host}:{port}"), ..admin.clone() };

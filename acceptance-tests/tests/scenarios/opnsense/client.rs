@@ -3,6 +3,7 @@
 use std::fs;
 
 use acceptance_tests::firewall::{Key, Privilege, Spelling};
+use acceptance_tests::port_of;
 use acceptance_tests::relay::Relay;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -176,7 +177,7 @@ fn r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context
 
 fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let fw = Firewall::start()?;
-    let port = fw.url().rsplit(':').next().unwrap_or_default().parse()?;
+    let port = port_of(&fw.url())?;
     let refusing = Relay::refusing()?;
     // 0.0.0.0 reaches the stand-in's loopback listener but does not count as loopback, which may never be proxied.
     let via = |more: &str| untrusting(&format!("https://0.0.0.0:{port}"), &fw.admin(), &format!("{};{more}", pin(&fw)));
