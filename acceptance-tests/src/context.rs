@@ -31,7 +31,12 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn new(cli: Cli, clusters: Arc<Clusters>) -> Result<Self> {
-        Ok(Self { cli, namespace: format!("harmony-test-{}", random_hex(4)?), clusters, used: RefCell::default() })
+        Ok(Self {
+            cli,
+            namespace: format!("harmony-test-{}", random_hex(4)?),
+            clusters,
+            used: RefCell::default(),
+        })
     }
 
     /// The cluster that looks like OKD, started on first use.
@@ -55,7 +60,12 @@ impl Context {
         Cluster::start("private", Flavour::Bare)
     }
 
-    fn shared<'a>(&self, cluster: &'a Lazy<Cluster>, name: &str, flavour: Flavour) -> Result<&'a Cluster> {
+    fn shared<'a>(
+        &self,
+        cluster: &'a Lazy<Cluster>,
+        name: &str,
+        flavour: Flavour,
+    ) -> Result<&'a Cluster> {
         sandbox_only()?;
         let cluster = cluster.get(|| Cluster::start(name, flavour))?;
         self.used.borrow_mut().push(cluster.kubectl.clone());
@@ -64,16 +74,25 @@ impl Context {
 
     /// The user's own cluster, if `HARMONY_TEST_KUBECONFIG` names one, and two workspaces on it.
     pub(crate) fn own_cluster(&self) -> Result<Option<(Kubectl, [Workspace; 2])>> {
-        let Some(file) = env::var_os("HARMONY_TEST_KUBECONFIG") else { return Ok(None) };
+        let Some(file) = env::var_os("HARMONY_TEST_KUBECONFIG") else {
+            return Ok(None);
+        };
         let file = repository().join(file);
         let mut kubeconfig = kube::config::Kubeconfig::read_from(&file)?;
-        kubeconfig.current_context = env::var("HARMONY_TEST_CONTEXT").ok().or(kubeconfig.current_context);
+        kubeconfig.current_context = env::var("HARMONY_TEST_CONTEXT")
+            .ok()
+            .or(kubeconfig.current_context);
         let context = kubeconfig.current_context.clone().unwrap_or_default();
         let workspace = || -> Result<Workspace> {
             // Credential plugins need the user's own home and cloud settings.
-            let inherited = env::vars().filter(|(name, _)| !name.starts_with("TF_") && !name.starts_with("KUBE"));
-            let workspace = inherited.fold(self.workspace()?, |workspace, (name, value)| workspace.env(&name, value));
-            Ok(workspace.env("KUBECONFIG", &file).env("HARMONY_K8S_CONTEXT", &context))
+            let inherited = env::vars()
+                .filter(|(name, _)| !name.starts_with("TF_") && !name.starts_with("KUBE"));
+            let workspace = inherited.fold(self.workspace()?, |workspace, (name, value)| {
+                workspace.env(&name, value)
+            });
+            Ok(workspace
+                .env("KUBECONFIG", &file)
+                .env("HARMONY_K8S_CONTEXT", &context))
         };
         let kubectl = Kubectl::connect(kubeconfig)?;
         self.used.borrow_mut().push(kubectl.clone());

@@ -86,7 +86,10 @@ impl Firewall {
         let (certificates, pin) = certificates(options)?;
         let mut machine = Machine {
             release,
-            models: [Model::new(Service::Haproxy, release)?, Model::new(Service::Dnsmasq, release)?],
+            models: [
+                Model::new(Service::Haproxy, release)?,
+                Model::new(Service::Dnsmasq, release)?,
+            ],
             users: HashMap::new(),
             quirks: Quirks::default(),
             network: network::Network::claim()?,
@@ -96,15 +99,35 @@ impl Firewall {
             reloaded: [None; 2],
         };
         machine.reconfigure(Service::Dnsmasq)?;
-        let log = || std::fs::read_to_string(scratch.path().join("dnsmasq.log")).unwrap_or_default();
-        ensure!(machine.running(Service::Dnsmasq), "dnsmasq does not start: {}", log());
-        let front = Arc::new(Front { machine: machine.into(), log: Mutex::default(), release: Default::default() });
+        let log =
+            || std::fs::read_to_string(scratch.path().join("dnsmasq.log")).unwrap_or_default();
+        ensure!(
+            machine.running(Service::Dnsmasq),
+            "dnsmasq does not start: {}",
+            log()
+        );
+        let front = Arc::new(Front {
+            machine: machine.into(),
+            log: Mutex::default(),
+            release: Default::default(),
+        });
         let serving = front.clone();
         let server = Server::start(&certificates, move |request| serving.clone().serve(request))?;
         let trust = Mutex::new((certificates.authority, pin));
-        let mut firewall = Self { server, front, options, admin: Key::default(), trust, _scratch: scratch };
-        firewall.admin =
-            firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::Backup, Privilege::Firmware])?;
+        let mut firewall = Self {
+            server,
+            front,
+            options,
+            admin: Key::default(),
+            trust,
+            _scratch: scratch,
+        };
+        firewall.admin = firewall.key(&[
+            Privilege::Haproxy,
+            Privilege::Dnsmasq,
+            Privilege::Backup,
+            Privilege::Firmware,
+        ])?;
         Ok(firewall)
     }
 
@@ -124,8 +147,13 @@ impl Firewall {
 
     /// A new key. Like a real one, it holds characters that a URL would have to escape.
     pub fn key(&self, privileges: &[Privilege]) -> Result<Key> {
-        let (key, secret) = (format!("{}+/k", random_hex(16)?), format!("{}+/s", random_hex(16)?));
-        self.machine().users.insert(format!("{key}:{secret}"), privileges.to_vec());
+        let (key, secret) = (
+            format!("{}+/k", random_hex(16)?),
+            format!("{}+/s", random_hex(16)?),
+        );
+        self.machine()
+            .users
+            .insert(format!("{key}:{secret}"), privileges.to_vec());
         Ok(Key { key, secret })
     }
 
@@ -149,7 +177,11 @@ impl Firewall {
 
     /// A client over TLS, with the key that has every privilege.
     pub fn client(&self) -> Client {
-        Client { url: self.url(), certificate_sha256: self.certificate_sha256(), key: Some(self.admin()) }
+        Client {
+            url: self.url(),
+            certificate_sha256: self.certificate_sha256(),
+            key: Some(self.admin()),
+        }
     }
 
     /// The provider's `HARMONY_OPNSENSE_*` variables.
@@ -182,7 +214,10 @@ impl Firewall {
 
     /// Lets HAProxy resolve a host name. No other name resolves, except `localhost`.
     pub fn resolve(&self, name: &str, address: Ipv4Addr) {
-        self.machine().network.names.insert(name.to_owned(), address);
+        self.machine()
+            .network
+            .names
+            .insert(name.to_owned(), address);
     }
 
     /// The A records that the real dnsmasq has for a name.
@@ -195,7 +230,10 @@ impl Firewall {
         if !self.running(Service::Dnsmasq) {
             return Ok(None);
         }
-        let config = self.machine().dnsmasq.live_without(&["port=", "addn-hosts="]);
+        let config = self
+            .machine()
+            .dnsmasq
+            .live_without(&["port=", "addn-hosts="]);
         dhcp::ask(&config, client)
     }
 }
@@ -210,8 +248,15 @@ impl Firewall {
     /// What they have cost.
     pub fn counts(&self) -> Counts {
         let calls = &lock(&self.front.log).calls;
-        let reloads = calls.iter().filter(|call| call.method == "POST" && call.path.ends_with("/reconfigure")).count();
-        Counts { calls: calls.len(), saves: calls.iter().filter(|call| call.saved).count(), reloads }
+        let reloads = calls
+            .iter()
+            .filter(|call| call.method == "POST" && call.path.ends_with("/reconfigure"))
+            .count();
+        Counts {
+            calls: calls.len(),
+            saves: calls.iter().filter(|call| call.saved).count(),
+            reloads,
+        }
     }
 
     /// Empties the log.
@@ -226,7 +271,11 @@ impl Firewall {
 
     /// Spoils the `nth` call from now whose path contains `path_part`.
     pub fn fault_on(&self, path_part: &str, nth: usize, fault: Fault) {
-        lock(&self.front.log).planted.push(Planted { path_part: path_part.to_owned(), remaining: nth.max(1), fault });
+        lock(&self.front.log).planted.push(Planted {
+            path_part: path_part.to_owned(),
+            remaining: nth.max(1),
+            fault,
+        });
     }
 
     /// Lets `plot` judge every call, in place of any other faults.
@@ -262,8 +311,19 @@ impl Firewall {
 impl Firewall {
     fn by_hand(&self, path: &str, post: bool, body: Value) -> Result<Value> {
         let (route, query) = path.split_once('?').unwrap_or((path, ""));
-        let (path, query, body) = (route.to_owned(), query.to_owned(), serde_json::from_value(body)?);
-        let request = Request { caller: Caller::Hand, post, path, query, body, empty_json: false };
+        let (path, query, body) = (
+            route.to_owned(),
+            query.to_owned(),
+            serde_json::from_value(body)?,
+        );
+        let request = Request {
+            caller: Caller::Hand,
+            post,
+            path,
+            query,
+            body,
+            empty_json: false,
+        };
         let answer = api::answer(&self.front.machine, &request)?;
         client::accepted(route, answer.status, serde_json::to_value(answer.body)?)
     }
@@ -280,25 +340,39 @@ impl Firewall {
 
     /// Saves a new item of a kind such as `server` or `host`, and gives its uuid.
     pub fn add(&self, service: Service, kind: &str, fields: Value) -> Result<String> {
-        let answer = self.post(&format!("{}/settings/add_{kind}", service.name()), json!({ kind: fields }))?;
+        let answer = self.post(
+            &format!("{}/settings/add_{kind}", service.name()),
+            json!({ kind: fields }),
+        )?;
         Ok(text(&answer["uuid"]).to_owned())
     }
 
     /// Saves changes to an item.
     pub fn set(&self, service: Service, kind: &str, uuid: &str, fields: Value) -> Result<()> {
-        self.post(&format!("{}/settings/set_{kind}/{uuid}", service.name()), json!({ kind: fields })).map(drop)
+        self.post(
+            &format!("{}/settings/set_{kind}/{uuid}", service.name()),
+            json!({ kind: fields }),
+        )
+        .map(drop)
     }
 
     /// Deletes an item, which must exist.
     pub fn delete(&self, service: Service, kind: &str, uuid: &str) -> Result<()> {
-        let answer = self.post(&format!("{}/settings/del_{kind}/{uuid}", service.name()), json!({}))?;
+        let answer = self.post(
+            &format!("{}/settings/del_{kind}/{uuid}", service.name()),
+            json!({}),
+        )?;
         ensure!(answer["result"] == "deleted", "there is no {kind} {uuid}");
         Ok(())
     }
 
     /// Saves a part of the whole model.
     pub fn configure(&self, service: Service, settings: Value) -> Result<()> {
-        self.post(&format!("{}/settings/set", service.name()), json!({ service.name(): settings })).map(drop)
+        self.post(
+            &format!("{}/settings/set", service.name()),
+            json!({ service.name(): settings }),
+        )
+        .map(drop)
     }
 
     /// Presses Apply.
@@ -333,7 +407,9 @@ impl Firewall {
             part["settings"] = json!(model.settings.fields);
             for kind in &model.schema.kinds {
                 let items = model.items(kind.name).iter();
-                part[kind.name] = items.map(|item| json!({ "uuid": item.uuid, "fields": item.fields })).collect();
+                part[kind.name] = items
+                    .map(|item| json!({ "uuid": item.uuid, "fields": item.fields }))
+                    .collect();
             }
         }
         snapshot
@@ -378,16 +454,35 @@ impl Drop for Firewall {
 fn certificates(options: Options) -> Result<(Certificates, String)> {
     let mut params = CertificateParams::new(["fw.test".into()])?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, if options.ca_signed { "an authority" } else { "fw.test" });
+    params.distinguished_name.push(
+        DnType::CommonName,
+        if options.ca_signed {
+            "an authority"
+        } else {
+            "fw.test"
+        },
+    );
     let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     let (certificate, key, pin) = if options.ca_signed {
         let key = KeyPair::generate()?;
-        let leaf = CertificateParams::new(["fw.test".into(), "127.0.0.1".into()])?.signed_by(&key, &issuer)?;
+        let leaf = CertificateParams::new(["fw.test".into(), "127.0.0.1".into()])?
+            .signed_by(&key, &issuer)?;
         (leaf.pem(), key.serialize_pem(), sha256(leaf.der()))
     } else {
-        (issuer.pem(), issuer.key().serialize_pem(), sha256(issuer.der()))
+        (
+            issuer.pem(),
+            issuer.key().serialize_pem(),
+            sha256(issuer.der()),
+        )
     };
-    Ok((Certificates { authority: issuer.pem(), certificate, key }, pin))
+    Ok((
+        Certificates {
+            authority: issuer.pem(),
+            certificate,
+            key,
+        },
+        pin,
+    ))
 }
 
 fn sha256(bytes: &[u8]) -> String {

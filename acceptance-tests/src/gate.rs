@@ -34,25 +34,42 @@ impl Gate {
         let record = tokens.clone();
         let server = Server::start(&certificates, move |mut request: Request<Bytes>| {
             let header = request.headers_mut().remove("authorization");
-            let token = header.as_ref().and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+            let token = header
+                .as_ref()
+                .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
             let accepted = token.is_some_and(&accepts);
             lock(&record).push((token.unwrap_or_default().to_owned(), accepted));
             let upstream = upstream.clone();
             async move {
                 if !accepted {
-                    let status =
-                        json!({ "kind": "Status", "status": "Failure", "code": 401, "reason": "Unauthorized" });
+                    let status = json!({ "kind": "Status", "status": "Failure", "code": 401, "reason": "Unauthorized" });
                     return Some(respond(401, "application/json", status.to_string()));
                 }
                 // Of a repeated parameter, the API server takes the first.
-                if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
-                    *request.uri_mut() =
-                        request.uri().to_string().replacen('?', "?timeoutSeconds=2&", 1).parse().ok()?;
+                if request
+                    .uri()
+                    .query()
+                    .is_some_and(|query| query.contains("watch=true"))
+                {
+                    *request.uri_mut() = request
+                        .uri()
+                        .to_string()
+                        .replacen('?', "?timeoutSeconds=2&", 1)
+                        .parse()
+                        .ok()?;
                 }
                 upstream.send(request.map(Body::from)).await.ok()
             }
         })?;
-        let access = Access { server: server.url(), authority: certificates.authority, ..admin.clone() };
-        Ok(Self { access, tokens, _server: server })
+        let access = Access {
+            server: server.url(),
+            authority: certificates.authority,
+            ..admin.clone()
+        };
+        Ok(Self {
+            access,
+            tokens,
+            _server: server,
+        })
     }
 }

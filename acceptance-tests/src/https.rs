@@ -37,12 +37,18 @@ impl Certificates {
     pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "harmony sandbox authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "harmony sandbox authority");
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &authority)?;
-        Ok(Self { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
+        let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?
+            .signed_by(&key, &authority)?;
+        Ok(Self {
+            authority: authority.pem(),
+            certificate: certificate.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// The authority as kubeconfigs and webhook configurations hold it.
@@ -54,8 +60,11 @@ impl Certificates {
 /// A complete response.
 pub fn respond(code: u16, content_type: &'static str, body: impl Into<String>) -> Response<Body> {
     let mut response = Response::new(Body::from(body.into().into_bytes()));
-    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
+    *response.status_mut() =
+        StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response
+        .headers_mut()
+        .insert("content-type", HeaderValue::from_static(content_type));
     response
 }
 
@@ -88,7 +97,9 @@ impl Server {
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-                handler(Request::from_parts(head, body)).await.ok_or(io::Error::from(io::ErrorKind::ConnectionReset))
+                handler(Request::from_parts(head, body))
+                    .await
+                    .ok_or(io::Error::from(io::ErrorKind::ConnectionReset))
             }
         });
         let task = Task::spawn(async move {
@@ -99,11 +110,18 @@ impl Server {
                 connections.spawn(async move {
                     stream.set_nodelay(true).ok()?;
                     let stream = TokioIo::new(tls.accept(stream).await.ok()?);
-                    http1::Builder::new().serve_connection(stream, service).await.ok()
+                    http1::Builder::new()
+                        .serve_connection(stream, service)
+                        .await
+                        .ok()
                 });
             }
         });
-        Ok(Self { port, tls, _task: task })
+        Ok(Self {
+            port,
+            tls,
+            _task: task,
+        })
     }
 
     /// Serves other certificates to new connections.
@@ -119,9 +137,14 @@ impl Server {
 }
 
 fn acceptor(certificates: &Certificates) -> Result<TlsAcceptor> {
-    let chain = vec![CertificateDer::from_pem_slice(certificates.certificate.as_bytes())?];
+    let chain = vec![CertificateDer::from_pem_slice(
+        certificates.certificate.as_bytes(),
+    )?];
     let key = PrivateKeyDer::from_pem_slice(certificates.key.as_bytes())?;
     let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-    Ok(TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?)))
+    let config = rustls::ServerConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()?;
+    Ok(TlsAcceptor::from(Arc::new(
+        config.with_no_client_auth().with_single_cert(chain, key)?,
+    )))
 }

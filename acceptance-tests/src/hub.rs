@@ -13,8 +13,10 @@ use serde_json::json;
 use crate::https::{Certificates, Server, respond};
 use crate::{Workspace, lock};
 
-const SHARDS: [(&str, u64); 2] =
-    [("model-00001-of-00002.safetensors", 9_000_000_000), ("model-00002-of-00002.safetensors", 7_000_000_000)];
+const SHARDS: [(&str, u64); 2] = [
+    ("model-00001-of-00002.safetensors", 9_000_000_000),
+    ("model-00002-of-00002.safetensors", 7_000_000_000),
+];
 
 /// Serves until dropped.
 pub struct Hub {
@@ -41,7 +43,11 @@ impl Hub {
                 }
             }
         })?;
-        Ok(Self { seen, authority: certificates.authority, server })
+        Ok(Self {
+            seen,
+            authority: certificates.authority,
+            server,
+        })
     }
 
     /// Its address.
@@ -52,7 +58,10 @@ impl Hub {
     /// Makes a workspace trust it and use it, with the fit check on.
     pub fn serve(&self, workspace: Workspace) -> Result<Workspace> {
         let authority = workspace.file("hub.crt", &self.authority)?;
-        Ok(workspace.env("SSL_CERT_FILE", authority).env("HF_ENDPOINT", self.url()).env("HARMONY_FIT_CHECK", ""))
+        Ok(workspace
+            .env("SSL_CERT_FILE", authority)
+            .env("HF_ENDPOINT", self.url())
+            .env("HARMONY_FIT_CHECK", ""))
     }
 
     /// The method and path of each request since the last call, sorted.
@@ -69,18 +78,33 @@ fn with(mut response: Response<Body>, name: &'static str, value: HeaderValue) ->
 }
 
 fn answer(request: &Request<Bytes>) -> Response<Body> {
-    let (path, json) =
-        (request.uri().path(), |value: serde_json::Value| respond(200, "application/json", value.to_string()));
-    let refusal =
-        |code, reason| with(respond(code, "text/plain", reason), "x-error-code", HeaderValue::from_static(reason));
-    let has_token =
-        request.headers().get("authorization").is_some_and(|header| *header == format!("Bearer {}", Hub::TOKEN));
-    let (is_api, file) = (path.starts_with("/api/"), path.rsplit('/').next().unwrap_or_default());
+    let (path, json) = (request.uri().path(), |value: serde_json::Value| {
+        respond(200, "application/json", value.to_string())
+    });
+    let refusal = |code, reason| {
+        with(
+            respond(code, "text/plain", reason),
+            "x-error-code",
+            HeaderValue::from_static(reason),
+        )
+    };
+    let has_token = request
+        .headers()
+        .get("authorization")
+        .is_some_and(|header| *header == format!("Bearer {}", Hub::TOKEN));
+    let (is_api, file) = (
+        path.starts_with("/api/"),
+        path.rsplit('/').next().unwrap_or_default(),
+    );
     match SHARDS.iter().find(|(name, _)| *name == file) {
         // The hub does not tell a stranger whether a model exists.
         _ if path.contains("/missing") => refusal(401, "RepoNotFound"),
-        _ if !path.contains("/main") && !path.contains("/refs%2Fpr%2F1") => refusal(404, "RevisionNotFound"),
-        _ if is_api && path.contains("/mirrored") => respond(404, "text/html", "<h1>Not found</h1>"),
+        _ if !path.contains("/main") && !path.contains("/refs%2Fpr%2F1") => {
+            refusal(404, "RevisionNotFound")
+        }
+        _ if is_api && path.contains("/mirrored") => {
+            respond(404, "text/html", "<h1>Not found</h1>")
+        }
         _ if is_api => {
             let copies = [
                 ("consolidated.safetensors", 16_000_000_000),
@@ -105,9 +129,11 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
         _ if file == "model.safetensors.index.json" => json(
             json!({ "metadata": { "total_size": 1 }, "weight_map": { "a": SHARDS[0].0, "b": SHARDS[0].0, "c": SHARDS[1].0 } }),
         ),
-        Some((_, size)) if request.method() == "HEAD" => {
-            with(respond(200, "application/octet-stream", ""), "content-length", (*size).into())
-        }
+        Some((_, size)) if request.method() == "HEAD" => with(
+            respond(200, "application/octet-stream", ""),
+            "content-length",
+            (*size).into(),
+        ),
         _ => refusal(404, "EntryNotFound"),
     }
 }

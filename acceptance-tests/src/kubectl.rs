@@ -73,17 +73,28 @@ fn resource(kind: &str) -> ApiResource {
 
 /// The API path of an object. An empty namespace means none, and an empty name the collection.
 pub fn path(kind: &str, namespace: &str, name: &str) -> String {
-    let collection = DynamicObject::url_path(&resource(kind), Some(namespace).filter(|n| !n.is_empty()));
-    if name.is_empty() { collection } else { format!("{collection}/{name}") }
+    let collection =
+        DynamicObject::url_path(&resource(kind), Some(namespace).filter(|n| !n.is_empty()));
+    if name.is_empty() {
+        collection
+    } else {
+        format!("{collection}/{name}")
+    }
 }
 
 fn path_of(object: &Value, name: &str) -> String {
-    path(&format!("{}/{}", text(&object["apiVersion"]), text(&object["kind"])), namespace_of(object), name)
+    path(
+        &format!("{}/{}", text(&object["apiVersion"]), text(&object["kind"])),
+        namespace_of(object),
+        name,
+    )
 }
 
 fn absent_as_none(result: Result<Value>) -> Result<Option<Value>> {
     match result {
-        Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) => Ok(None),
+        Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) => {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
@@ -95,7 +106,9 @@ pub struct Kubectl(pub(crate) kube::Client);
 impl Kubectl {
     pub(crate) fn connect(kubeconfig: Kubeconfig) -> Result<Self> {
         block_on(async {
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                    .await?;
             config.default_retry = false;
             if config.cluster_url.host() == Some("127.0.0.1") {
                 config.proxy_url = None;
@@ -105,11 +118,25 @@ impl Kubectl {
     }
 
     /// Any request. A body that is not JSON comes back as a string.
-    pub fn request(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value> {
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body)?;
-        let answer = block_on(self.0.request_text(request)).with_context(|| format!("{method} {path}"))?;
+    pub fn request(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into_bytes()
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body)?;
+        let answer =
+            block_on(self.0.request_text(request)).with_context(|| format!("{method} {path}"))?;
         Ok(serde_json::from_str(&answer).unwrap_or(Value::String(answer)))
     }
 
@@ -129,7 +156,13 @@ impl Kubectl {
     }
 
     /// Waits until an object exists and satisfies `holds`.
-    pub fn until(&self, kind: &str, namespace: &str, name: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub fn until(
+        &self,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
         let mut last = Value::Null;
         let found = crate::eventually(&path(kind, namespace, name), || {
             last = self.find(kind, namespace, name)?.unwrap_or_default();
@@ -140,7 +173,9 @@ impl Kubectl {
 
     /// The objects of a kind.
     pub fn list(&self, kind: &str, namespace: &str) -> Result<Vec<Value>> {
-        Ok(items(&self.get(kind, namespace, "")?["items"]).cloned().collect())
+        Ok(items(&self.get(kind, namespace, "")?["items"])
+            .cloned()
+            .collect())
     }
 
     /// `kubectl create`.
@@ -155,20 +190,30 @@ impl Kubectl {
 
     /// `kubectl apply --server-side --force-conflicts`; a `status` is written too.
     pub fn apply(&self, object: &Value) -> Result<Value> {
-        let path = format!("{}?fieldManager=kubectl&force=true", path_of(object, name_of(object)));
+        let path = format!(
+            "{}?fieldManager=kubectl&force=true",
+            path_of(object, name_of(object))
+        );
         let applied = self.request("PATCH", &path, "application/apply-patch+yaml", object)?;
-        object.get("status").map_or(Ok(applied), |status| self.set_status(object, status))
+        object
+            .get("status")
+            .map_or(Ok(applied), |status| self.set_status(object, status))
     }
 
     /// Applies every document of a YAML text.
     pub fn apply_yaml(&self, yaml: &str) -> Result<()> {
-        serde_saphyr::from_multiple::<Value>(yaml)?.iter().try_for_each(|object| self.apply(object).map(drop))
+        serde_saphyr::from_multiple::<Value>(yaml)?
+            .iter()
+            .try_for_each(|object| self.apply(object).map(drop))
     }
 
     /// An edit by hand: a JSON patch if `patch` is an array, otherwise a merge patch.
     pub fn patch(&self, kind: &str, namespace: &str, name: &str, patch: &Value) -> Result<Value> {
-        let content_type =
-            if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        let content_type = if patch.is_array() {
+            "application/json-patch+json"
+        } else {
+            "application/merge-patch+json"
+        };
         self.request(
             "PATCH",
             &format!("{}?fieldManager=kubectl-edit", path(kind, namespace, name)),
@@ -183,24 +228,38 @@ impl Kubectl {
         if !uid_of(object).is_empty() {
             patch["metadata"] = json!({ "uid": uid_of(object) });
         }
-        let path = format!("{}/status?fieldManager=sandbox", path_of(object, name_of(object)));
+        let path = format!(
+            "{}/status?fieldManager=sandbox",
+            path_of(object, name_of(object))
+        );
         self.request("PATCH", &path, "application/merge-patch+json", &patch)
     }
 
     /// Deletes an object, or with an empty name all of a kind, and does not wait. An absent one is no error.
     pub fn delete(&self, kind: &str, namespace: &str, name: &str) -> Result<()> {
-        absent_as_none(self.request("DELETE", &path(kind, namespace, name), "application/json", &Value::Null)).map(drop)
+        absent_as_none(self.request(
+            "DELETE",
+            &path(kind, namespace, name),
+            "application/json",
+            &Value::Null,
+        ))
+        .map(drop)
     }
 
     /// Makes sure that a namespace exists.
     pub fn namespace(&self, name: &str) -> Result<()> {
-        self.apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } })).map(drop)
+        self.apply(
+            &json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
+        )
+        .map(drop)
     }
 
     /// The decoded value of a Secret's key.
     pub fn secret(&self, namespace: &str, name: &str, key: &str) -> Result<String> {
         let secret = self.get(kind::SECRET, namespace, name)?;
-        let encoded = secret["data"][key].as_str().with_context(|| format!("Secret {name} has no key {key}"))?;
+        let encoded = secret["data"][key]
+            .as_str()
+            .with_context(|| format!("Secret {name} has no key {key}"))?;
         Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)
     }
 
@@ -225,7 +284,9 @@ impl Kubectl {
                 (key(&object), Arc::new(value))
             };
             let mut listed = BTreeMap::new();
-            let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
+            let mut events = watcher(api, watcher::Config::default())
+                .default_backoff()
+                .boxed();
             while let Some(event) = events.next().await {
                 match event {
                     Ok(watcher::Event::Init) => listed.clear(),
@@ -237,7 +298,10 @@ impl Kubectl {
                 }
             }
         });
-        Watched { objects, _task: task }
+        Watched {
+            objects,
+            _task: task,
+        }
     }
 }
 
@@ -257,6 +321,8 @@ impl Watched {
 
     /// One object.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Value>> {
-        lock(&self.objects).get(&(namespace.to_owned(), name.to_owned())).cloned()
+        lock(&self.objects)
+            .get(&(namespace.to_owned(), name.to_owned()))
+            .cloned()
     }
 }

@@ -28,5 +28,7 @@ pub use context::Context;
 pub use refusals::Refused;
 pub use run::{Diagnostic, Run, Running};
 pub use runner::{Scenario, Skip, run_scenarios, upstream_file};
-pub use support::{Lazy, Task, block_on, eventually, items, lock, port_of, random_hex, retry, text};
+pub use support::{
+    Lazy, Task, block_on, eventually, items, lock, port_of, random_hex, retry, text,
+};
 pub use workspace::{Cli, Plan, Workspace, block, quoted};

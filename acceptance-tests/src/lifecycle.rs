@@ -43,26 +43,55 @@ pub struct Shared<'a, T> {
 
 /// The importing workspace still has the resource after the other has destroyed it. Elsewhere its absence proves nothing.
 fn expect_astray(importer: &Workspace, place: &str) -> Result<()> {
-    importer.fails(&["plan"])?.complains(&[&format!("points at a different {place}")])?;
+    importer
+        .fails(&["plan"])?
+        .complains(&[&format!("points at a different {place}")])?;
     let provider = std::fs::read_to_string(importer.dir().join("provider.tf"))?;
     let (opening, rest) = provider.split_once('{').context("no provider block")?;
-    importer.file("provider.tf", format!("{opening}{{\nallow_target_change = true\n{rest}"))?;
-    importer.run(&["plan", "-refresh-only"])?.says(&["is left behind"]).map(drop)
+    importer.file(
+        "provider.tf",
+        format!("{opening}{{\nallow_target_change = true\n{rest}"),
+    )?;
+    importer
+        .run(&["plan", "-refresh-only"])?
+        .says(&["is left behind"])
+        .map(drop)
 }
 
 impl Lifecycle<'_> {
     /// As [`Self::run`], but on the user's own cluster if there is one. So nothing of it may lie outside its namespace.
     pub fn run_anywhere(&self, cx: &Context) -> Result<()> {
-        let Some((kubectl, workspaces)) = cx.own_cluster()? else { return self.run(cx) };
-        self.steps(&kubectl, &OnCluster { kubectl: &kubectl, namespace: &cx.namespace, approach: None }, &workspaces)
+        let Some((kubectl, workspaces)) = cx.own_cluster()? else {
+            return self.run(cx);
+        };
+        self.steps(
+            &kubectl,
+            &OnCluster {
+                kubectl: &kubectl,
+                namespace: &cx.namespace,
+                approach: None,
+            },
+            &workspaces,
+        )
     }
 
     /// Create, empty plan, drift, repair, update, import and destroy, on east.
     pub fn run(&self, cx: &Context) -> Result<()> {
         let (approach, namespace) = (Approach::to(cx.east()?)?, &cx.namespace);
-        let workspaces = [cx.workspace_on(&approach.access)?, cx.workspace_on(&approach.access)?];
+        let workspaces = [
+            cx.workspace_on(&approach.access)?,
+            cx.workspace_on(&approach.access)?,
+        ];
         let kubectl = &approach.cluster.kubectl;
-        self.steps(kubectl, &OnCluster { kubectl, namespace, approach: Some(&approach) }, &workspaces)?;
+        self.steps(
+            kubectl,
+            &OnCluster {
+                kubectl,
+                namespace,
+                approach: Some(&approach),
+            },
+            &workspaces,
+        )?;
         workspaces[1].point_at(&cx.west()?.admin)?;
         expect_astray(&workspaces[1], "cluster")
     }
@@ -73,12 +102,31 @@ impl SitesLifecycle<'_> {
     pub fn run(&self, cx: &Context) -> Result<()> {
         let [east, west] = &[Approach::to(cx.east()?)?, Approach::to(cx.second_site()?)?];
         let workspaces = [cx.workspace()?, cx.workspace()?];
-        workspaces.iter().try_for_each(|workspace| workspace.connect(&[&east.access, &west.access]))?;
+        workspaces
+            .iter()
+            .try_for_each(|workspace| workspace.connect(&[&east.access, &west.access]))?;
         let sites = [("east", east), ("west", west)].map(|(name, approach)| {
-            (name, OnCluster { kubectl: &approach.cluster.kubectl, namespace: &cx.namespace, approach: Some(approach) })
+            (
+                name,
+                OnCluster {
+                    kubectl: &approach.cluster.kubectl,
+                    namespace: &cx.namespace,
+                    approach: Some(approach),
+                },
+            )
         });
-        self.steps(&[east, west].map(|site| site.cluster.kubectl.clone()), &OnSites(sites.into()), &workspaces)?;
-        workspaces[1].connect(&[&east.access, &Access { name: "west".into(), ..cx.west()?.admin.clone() }])?;
+        self.steps(
+            &[east, west].map(|site| site.cluster.kubectl.clone()),
+            &OnSites(sites.into()),
+            &workspaces,
+        )?;
+        workspaces[1].connect(&[
+            &east.access,
+            &Access {
+                name: "west".into(),
+                ..cx.west()?.admin.clone()
+            },
+        ])?;
         expect_astray(&workspaces[1], "cluster")
     }
 }
@@ -87,8 +135,17 @@ impl FirewallLifecycle<'_> {
     /// Create, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context, target: &Target) -> Result<()> {
         let workspaces = [cx.workspace()?, cx.workspace()?];
-        workspaces.iter().for_each(|workspace| workspace.sign_in(&target.client));
-        self.steps(target, &OnFirewall { target, before: firewall_items(target)? }, &workspaces)?;
+        workspaces
+            .iter()
+            .for_each(|workspace| workspace.sign_in(&target.client));
+        self.steps(
+            target,
+            &OnFirewall {
+                target,
+                before: firewall_items(target)?,
+            },
+            &workspaces,
+        )?;
         let other = Firewall::start()?;
         workspaces[1].sign_in(&other.client());
         expect_astray(&workspaces[1], "firewall")
@@ -96,7 +153,12 @@ impl FirewallLifecycle<'_> {
 }
 
 impl<T> Shared<'_, T> {
-    fn steps(&self, place: &T, witness: &dyn Witness, [first, second]: &[Workspace; 2]) -> Result<()> {
+    fn steps(
+        &self,
+        place: &T,
+        witness: &dyn Witness,
+        [first, second]: &[Workspace; 2],
+    ) -> Result<()> {
         let (address, own_ordeals) = (self.address, witness.own_ordeals());
         // Without a resource block, the CLIs look for the provider under the default namespace unless it is configured.
         if !second.dir().join("provider.tf").exists() {
@@ -109,7 +171,9 @@ impl<T> Shared<'_, T> {
         (self.check_created)(place).context("after create")?;
         witness.take_writes();
         match own_ordeals {
-            Some(_) => witness.expect_readable(first).context("a reader's plan after create")?,
+            Some(_) => witness
+                .expect_readable(first)
+                .context("a reader's plan after create")?,
             None => drop(first.expect_no_changes().context("after create")?),
         }
         let by_plan = witness.take_writes();
@@ -117,18 +181,29 @@ impl<T> Shared<'_, T> {
 
         (self.drift)(place)?;
         witness.take_writes();
-        first.plan()?.expect(address, &["update"]).context("after drift")?;
+        first
+            .plan()?
+            .expect(address, &["update"])
+            .context("after drift")?;
         let by_plan = witness.take_writes();
         ensure!(by_plan.is_empty(), "a plan wrote: {by_plan:?}");
         first.run(&["apply", Plan::FILE]).context("repair")?;
         (self.check_created)(place).context("after repair")?;
-        self.expect_discretion(witness, first).context("after repair")?;
+        self.expect_discretion(witness, first)
+            .context("after repair")?;
         first.expect_no_changes().context("after repair")?;
 
-        first.write(&self.updated)?.run(&["plan", "-out", Plan::FILE]).context("update")?;
-        first.run(&["apply", Plan::FILE]).context("update")?.says(&["0 added, 1 changed, 0 destroyed"])?;
+        first
+            .write(&self.updated)?
+            .run(&["plan", "-out", Plan::FILE])
+            .context("update")?;
+        first
+            .run(&["apply", Plan::FILE])
+            .context("update")?
+            .says(&["0 added, 1 changed, 0 destroyed"])?;
         (self.check_updated)(place).context("after update")?;
-        self.expect_discretion(witness, first).context("after update")?;
+        self.expect_discretion(witness, first)
+            .context("after update")?;
         first.trace(false);
         first.expect_no_changes().context("after update")?;
 
@@ -136,21 +211,42 @@ impl<T> Shared<'_, T> {
         let stored = first.resource(address)?;
         let marks = witness.marks(&stored)?;
         witness.take_writes();
-        second.write(format!("import {{\n  to = {address}\n  id = {}\n}}\n", quoted(text(&stored["id"]))))?;
-        second.run(&["plan", "-generate-config-out=generated.tf"]).context("import")?;
-        second.apply().context("import")?.says(&["1 imported, 0 added, 0 changed, 0 destroyed"])?;
+        second.write(format!(
+            "import {{\n  to = {address}\n  id = {}\n}}\n",
+            quoted(text(&stored["id"]))
+        ))?;
+        second
+            .run(&["plan", "-generate-config-out=generated.tf"])
+            .context("import")?;
+        second
+            .apply()
+            .context("import")?
+            .says(&["1 imported, 0 added, 0 changed, 0 destroyed"])?;
         second.expect_no_changes().context("after import")?;
         let by_import = witness.take_writes();
         ensure!(by_import.is_empty(), "a clean import wrote: {by_import:?}");
-        ensure!(witness.marks(&stored)? == marks, "a clean import changed an object");
+        ensure!(
+            witness.marks(&stored)? == marks,
+            "a clean import changed an object"
+        );
 
         first.destroy()?;
         let deletions = deletions_in(witness.take_writes());
-        ensure!(first.instances(address)?.is_empty(), "{address} is still in the state");
+        ensure!(
+            first.instances(address)?.is_empty(),
+            "{address} is still in the state"
+        );
         witness.expect_gone(&stored)?;
 
         let unset = [unset_at_first, unset_in(&stored)];
-        let rounds = Rounds { shared: self, place, witness, workspace: first, unset, deletions };
+        let rounds = Rounds {
+            shared: self,
+            place,
+            witness,
+            workspace: first,
+            unset,
+            deletions,
+        };
         own_ordeals
             .filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted())
             .map_or(Ok(()), |own| rounds.run(own))
@@ -158,14 +254,28 @@ impl<T> Shared<'_, T> {
 
     /// Fails if the saved plan, the state or the trace log has a secret.
     fn expect_discretion(&self, witness: &dyn Witness, workspace: &Workspace) -> Result<()> {
-        let (secrets, records) = (witness.secrets(&workspace.resource(self.address)?)?, workspace.records()?);
-        ensure!(workspace.log()?.contains("provider.terraform-provider-harmony"), "the provider logged nothing");
-        for (secret, (place, record)) in secrets.iter().flat_map(|secret| records.iter().map(move |it| (secret, it))) {
+        let (secrets, records) = (
+            witness.secrets(&workspace.resource(self.address)?)?,
+            workspace.records()?,
+        );
+        ensure!(
+            workspace
+                .log()?
+                .contains("provider.terraform-provider-harmony"),
+            "the provider logged nothing"
+        );
+        for (secret, (place, record)) in secrets
+            .iter()
+            .flat_map(|secret| records.iter().map(move |it| (secret, it)))
+        {
             // A saved plan has the `.tf` files, and the state a manifest's text.
             let is_in_hcl = self.created.contains(secret) || self.updated.contains(secret);
-            let is_kept =
-                *place == "the saved plan" || *place == "the state" && self.address.starts_with("harmony_manifest");
-            ensure!(!record.contains(secret) || is_in_hcl && is_kept, "{secret} is in {place}");
+            let is_kept = *place == "the saved plan"
+                || *place == "the state" && self.address.starts_with("harmony_manifest");
+            ensure!(
+                !record.contains(secret) || is_in_hcl && is_kept,
+                "{secret} is in {place}"
+            );
         }
         Ok(())
     }

@@ -40,7 +40,10 @@ impl Node {
         // Networks are private, so addresses have to differ only among the nodes of one process.
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let dir = tempfile::Builder::new().prefix("harmony-node-").tempdir()?.keep();
+        let dir = tempfile::Builder::new()
+            .prefix("harmony-node-")
+            .tempdir()?
+            .keep();
         let mut script = script("run", &dir)
             .arg(number.to_string())
             .process_group(0) // out of Ctrl-C's reach
@@ -50,12 +53,22 @@ impl Node {
             .spawn()
             .context("cannot run bash")?;
         let mut init = String::new();
-        BufReader::new(script.stdout.take().context("no pipe from node.sh")?).read_line(&mut init)?;
+        BufReader::new(script.stdout.take().context("no pipe from node.sh")?)
+            .read_line(&mut init)?;
         if init.is_empty() {
-            bail!("{}", String::from_utf8_lossy(&script.wait_with_output()?.stderr).trim());
+            bail!(
+                "{}",
+                String::from_utf8_lossy(&script.wait_with_output()?.stderr).trim()
+            );
         }
-        let network = Network::of_node(number, File::open(format!("/proc/{}/ns/net", init.trim()))?);
-        Ok(Self { number, dir, network, script })
+        let network =
+            Network::of_node(number, File::open(format!("/proc/{}/ns/net", init.trim()))?);
+        Ok(Self {
+            number,
+            dir,
+            network,
+            script,
+        })
     }
 
     /// Moves the calling thread, and whatever it starts from now on, into the node's network, which has no route out.
@@ -102,7 +115,13 @@ impl Node {
 
     /// Applies a manifest in YAML or JSON.
     pub fn apply(&self, manifest: impl ToString) -> Result<()> {
-        let apply = ["kubectl", "apply", "--server-side", "--validate=false", "--filename=-"];
+        let apply = [
+            "kubectl",
+            "apply",
+            "--server-side",
+            "--validate=false",
+            "--filename=-",
+        ];
         run(script("exec", &self.dir).args(apply), &manifest.to_string()).map(drop)
     }
 
@@ -111,22 +130,45 @@ impl Node {
         let root = tempfile::tempdir_in(&self.dir)?;
         fs::copy(program, root.path().join("entrypoint"))?;
         let libraries = run(Command::new("ldd").arg(program), "")?;
-        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
-            run(Command::new("cp").args(["--dereference", "--parents", library]).arg(root.path()), "")?;
+        for library in libraries
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
+            run(
+                Command::new("cp")
+                    .args(["--dereference", "--parents", library])
+                    .arg(root.path()),
+                "",
+            )?;
         }
         self.import_folder(image, root.path(), &["/entrypoint"])
     }
 
     /// Imports an image of busybox and the files under `root`.
     pub fn import_folder(&self, image: &str, root: &Path, entrypoint: &[&str]) -> Result<()> {
-        run(script("image", &self.dir).arg(image).arg(root).args(entrypoint), "").map(drop)
+        run(
+            script("image", &self.dir)
+                .arg(image)
+                .arg(root)
+                .args(entrypoint),
+            "",
+        )
+        .map(drop)
     }
 
     /// Advertises GPUs under a name such as `nvidia.com/gpu`, which the scheduler counts. Pods get no device.
     pub fn set_gpus(&self, resource: &str, count: u32) -> Result<()> {
         let gpus = json!({resource: count.to_string()});
         let patch = json!({"status": {"capacity": gpus, "allocatable": gpus}}).to_string();
-        self.kubectl(&["patch", "node", &self.name(), "--subresource=status", "--type=merge", "--patch", &patch])?;
+        self.kubectl(&[
+            "patch",
+            "node",
+            &self.name(),
+            "--subresource=status",
+            "--type=merge",
+            "--patch",
+            &patch,
+        ])?;
         Ok(())
     }
 
@@ -152,7 +194,8 @@ impl Node {
     /// A `local` volume, since the kubelet does not apply `fsGroup` to a `hostPath`.
     fn volume(&self, name: &str, class: &str) -> Result<Value> {
         fs::create_dir_all(self.dir.join("lib/volumes").join(name))?;
-        let this_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [self.name()]});
+        let this_node =
+            json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [self.name()]});
         Ok(json!({
             "apiVersion": "v1",
             "kind": "PersistentVolume",
@@ -183,17 +226,33 @@ fn script(action: &str, dir: &Path) -> Command {
     path.push(":");
     path.push(env::var_os("PATH").unwrap_or_default());
     let mut command = Command::new("bash");
-    command.args([SCRIPT, action]).arg(dir).env_clear().env("PATH", path);
+    command
+        .args([SCRIPT, action])
+        .arg(dir)
+        .env_clear()
+        .env("PATH", path);
     command
 }
 
 /// Runs a command, which must succeed, on `input` and returns its standard output.
 pub fn run(command: &mut Command, input: &str) -> Result<String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let written = child.stdin.take().context("no pipe to the command")?.write_all(input.as_bytes());
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let written = child
+        .stdin
+        .take()
+        .context("no pipe to the command")?
+        .write_all(input.as_bytes());
     let output = child.wait_with_output()?;
     let arguments: Vec<_> = command.get_args().collect();
-    ensure!(output.status.success(), "{arguments:?} failed:\n{}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "{arguments:?} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     written?;
     Ok(String::from_utf8(output.stdout)?)
 }

@@ -68,22 +68,41 @@ impl Ordeal {
     pub fn drawn(subject: impl Hash, own: &[Self]) -> Self {
         let mut hasher = DefaultHasher::new();
         (seed(), subject).hash(&mut hasher);
-        let all = [&Self::FAULTS[..], &[1, 2, 3].map(Self::KillAt), &own[..own.len().min(1)]].concat();
+        let all = [
+            &Self::FAULTS[..],
+            &[1, 2, 3].map(Self::KillAt),
+            &own[..own.len().min(1)],
+        ]
+        .concat();
         all[hasher.finish() as usize % all.len()]
     }
 
     /// Runs `verb` until it succeeds, and tells whether any blow was struck. `arm` puts a plot in the requests' way, or
     /// with `None` takes it away.
-    pub fn endure(self, workspace: &Workspace, verb: &str, arm: impl Fn(Option<Plot>) -> Result<()>) -> Result<bool> {
-        let plot = Plot { ordeal: self, tally: Arc::default() };
+    pub fn endure(
+        self,
+        workspace: &Workspace,
+        verb: &str,
+        arm: impl Fn(Option<Plot>) -> Result<()>,
+    ) -> Result<bool> {
+        let plot = Plot {
+            ordeal: self,
+            tally: Arc::default(),
+        };
         let blows = || lock(&plot.tally).blows;
         arm(Some(plot.clone()))?;
         match self {
             Self::KillAt(write) => {
                 let mut running = workspace.spawn(&[verb])?;
-                eventually("the write", || Ok((blows() > 0 || running.finished()?.is_some()).then_some(())))?;
+                eventually("the write", || {
+                    Ok((blows() > 0 || running.finished()?.is_some()).then_some(()))
+                })?;
                 if blows() > 0 {
-                    if write % 2 == 0 { running.kill() } else { running.kill_providers() }?;
+                    if write % 2 == 0 {
+                        running.kill()
+                    } else {
+                        running.kill_providers()
+                    }?;
                     KILLS.fetch_add(1, Relaxed);
                     arm(None)?;
                     running = workspace.spawn(&[verb])?;
@@ -92,7 +111,12 @@ impl Ordeal {
             }
             Self::Midway(_) => {
                 workspace.run(&[verb])?;
-                if plot.restarts() { &RESTARTS } else { &EXPIRIES }.fetch_add(blows(), Relaxed);
+                if plot.restarts() {
+                    &RESTARTS
+                } else {
+                    &EXPIRIES
+                }
+                .fetch_add(blows(), Relaxed);
             }
             // A run may give up, as long as the next one gets further.
             Self::Each(_) => loop {
@@ -118,7 +142,8 @@ fn seed() -> String {
 
 /// What this process has done so far, if anything.
 pub(crate) fn summary() -> Option<String> {
-    let [faults, kills, expiries, restarts] = [&FAULTS, &KILLS, &EXPIRIES, &RESTARTS].map(|count| count.load(Relaxed));
+    let [faults, kills, expiries, restarts] =
+        [&FAULTS, &KILLS, &EXPIRIES, &RESTARTS].map(|count| count.load(Relaxed));
     (faults + kills + expiries > 0).then(|| {
         format!(
             "The shared scenarios failed {faults} requests, killed {kills} runs, expired {expiries} tokens and restarted \
@@ -161,8 +186,12 @@ impl Plot {
             Ordeal::Midway(blow) => {
                 (is_write && tally.writes == 1 || is_watch && tally.watches == 1).then_some(blow)?
             }
-            Ordeal::KillAt(write) => (is_write && tally.writes >= write).then_some(Blow::Silence)?,
-            Ordeal::Each(_) if tally.spared.contains(&request) || tally.owed.remove(&request) => return None,
+            Ordeal::KillAt(write) => {
+                (is_write && tally.writes >= write).then_some(Blow::Silence)?
+            }
+            Ordeal::Each(_) if tally.spared.contains(&request) || tally.owed.remove(&request) => {
+                return None;
+            }
             Ordeal::Each(blow) => blow,
         };
         tally.owed.insert(request.clone());

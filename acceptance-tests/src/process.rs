@@ -28,23 +28,40 @@ pub fn tools_dir() -> PathBuf {
 /// Finds a tool among those that `make tools` chose, then on `PATH`, then where Debian keeps daemons.
 pub fn tool(name: &str) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let dirs = [tools_dir()].into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    let dirs = [tools_dir()]
+        .into_iter()
+        .chain(env::split_paths(&path))
+        .chain(["/usr/sbin".into()]);
     let mut candidates = dirs.map(|dir| dir.join(name));
-    candidates.find(|file| file.is_file()).with_context(|| format!("{name} is not installed: run `make tools`"))
+    candidates
+        .find(|file| file.is_file())
+        .with_context(|| format!("{name} is not installed: run `make tools`"))
 }
 
 /// Finds something that cargo built with the running program, such as `examples/probe`.
 pub fn built(name: &str) -> Result<PathBuf> {
     let program = env::current_exe()?;
-    let profile = program.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).context("no target folder")?;
+    let profile = program
+        .ancestors()
+        .skip(1)
+        .find(|dir| !dir.ends_with("deps"))
+        .context("no target folder")?;
     let file = profile.join(name);
-    ensure!(file.is_file(), "{} is not built: run `make build`", file.display());
+    ensure!(
+        file.is_file(),
+        "{} is not built: run `make build`",
+        file.display()
+    );
     Ok(file)
 }
 
 fn guard(script: &str, argument: &Path) -> Result<Child> {
     Command::new("/bin/sh")
-        .args(["-c", &format!("trap '' INT HUP TERM; read -r _; {script}"), "guard"])
+        .args([
+            "-c",
+            &format!("trap '' INT HUP TERM; read -r _; {script}"),
+            "guard",
+        ])
         .arg(argument)
         .process_group(0)
         .stdin(Stdio::piped())
@@ -101,16 +118,32 @@ impl Daemon {
         let log = dir.join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(tool(name)?);
-        command.args(args.iter().map(AsRef::as_ref)).current_dir(dir);
-        command.env_clear().env("HOME", dir).env("PATH", env::var_os("PATH").unwrap_or_default());
+        command
+            .args(args.iter().map(AsRef::as_ref))
+            .current_dir(dir);
+        command
+            .env_clear()
+            .env("HOME", dir)
+            .env("PATH", env::var_os("PATH").unwrap_or_default());
         let group = Group::new()?;
-        let child = group.spawn(command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output))?;
-        Ok(Self { child, log, _group: group })
+        let child = group.spawn(
+            command
+                .stdin(Stdio::null())
+                .stdout(output.try_clone()?)
+                .stderr(output),
+        )?;
+        Ok(Self {
+            child,
+            log,
+            _group: group,
+        })
     }
 
     /// Fails with the end of the log if the program has exited.
     pub fn check(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let Some(status) = self.child.try_wait()? else {
+            return Ok(());
+        };
         let log = std::fs::read_to_string(&self.log)?;
         let lines: Vec<_> = log.lines().collect();
         anyhow::bail!(
@@ -138,7 +171,10 @@ impl Scratch {
     /// An empty folder.
     pub fn new() -> Result<Self> {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let dir = tempfile::Builder::new().prefix("harmony-").permissions(private).tempdir()?;
+        let dir = tempfile::Builder::new()
+            .prefix("harmony-")
+            .permissions(private)
+            .tempdir()?;
         // The pause lets the groups' guards kill whatever still writes here.
         let guard = guard(r#"sleep 1; rm -rf -- "$1""#, dir.path())?;
         Ok(Self { dir, guard })

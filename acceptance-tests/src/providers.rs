@@ -13,14 +13,19 @@ pub const SOURCE: &str = "terraform.local/local";
 
 /// This machine as the CLIs name it, such as `linux_amd64`.
 pub fn platform() -> String {
-    let arch = env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let arch = env::consts::ARCH
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
     format!("{}_{arch}", env::consts::OS.replace("macos", "darwin"))
 }
 
 /// The filesystem mirror that holds hashicorp/kubernetes.
 pub fn peer_mirror() -> Result<PathBuf> {
     let mirror = repository().join(".tools/terraform-provider-kubernetes-3.1.0/plugins");
-    anyhow::ensure!(mirror.is_dir(), "hashicorp/kubernetes is not installed: run `make tools`");
+    anyhow::ensure!(
+        mirror.is_dir(),
+        "hashicorp/kubernetes is not installed: run `make tools`"
+    );
     Ok(mirror)
 }
 
@@ -50,7 +55,10 @@ impl Providers {
             fs::copy(file, &copy)?;
             installed.push((name, copy));
         }
-        Ok(Self { mirror: mirror.to_owned(), installed })
+        Ok(Self {
+            mirror: mirror.to_owned(),
+            installed,
+        })
     }
 
     /// The copies that this process's workspaces share, taken at the first call.
@@ -65,8 +73,13 @@ impl Providers {
 
     /// A CLI configuration for tests. It reaches no registry, and needs neither `init` nor a checksum at each start.
     pub fn offline_config(&self) -> String {
-        let overrides = self.installed.iter().filter_map(|(name, file)| Some((name, file.parent()?)));
-        let overrides: String = overrides.map(|(name, dir)| format!("    \"{SOURCE}/{name}\" = {dir:?}\n")).collect();
+        let overrides = self
+            .installed
+            .iter()
+            .filter_map(|(name, file)| Some((name, file.parent()?)));
+        let overrides: String = overrides
+            .map(|(name, dir)| format!("    \"{SOURCE}/{name}\" = {dir:?}\n"))
+            .collect();
         self.config(&format!("dev_overrides {{\n{overrides}  }}"))
     }
 

@@ -68,7 +68,11 @@ pub(crate) struct Upstream(Arc<Mutex<(Kubectl, Option<[HeaderValue; 2]>)>>);
 
 impl Upstream {
     fn client(server: &Access) -> Result<Kubectl> {
-        Access { token: None, ..server.clone() }.kubectl()
+        Access {
+            token: None,
+            ..server.clone()
+        }
+        .kubectl()
     }
 
     /// From now on, sends them to this server.
@@ -86,7 +90,9 @@ impl Upstream {
 
     fn route(&self, request: &mut Request<Bytes>) -> Kubectl {
         let (client, exchange) = lock(&self.0).clone();
-        if let Some([_, token]) = exchange.filter(|[alias, _]| request.headers().get(AUTHORIZATION) == Some(alias)) {
+        if let Some([_, token]) =
+            exchange.filter(|[alias, _]| request.headers().get(AUTHORIZATION) == Some(alias))
+        {
             request.headers_mut().insert(AUTHORIZATION, token);
         }
         client
@@ -111,14 +117,27 @@ impl Proxy {
         let certificates = Certificates::new()?;
         let server = Server::start(&certificates, move |mut request| {
             let (method, uri) = (request.method().to_string(), request.uri());
-            let seen = Seen { method, path: uri.path().to_owned(), query: uri.query().unwrap_or_default().to_owned() };
+            let seen = Seen {
+                method,
+                path: uri.path().to_owned(),
+                query: uri.query().unwrap_or_default().to_owned(),
+            };
             let mut state = lock(&shared);
             let fault = state.rule.as_mut().and_then(|rule| rule(&seen));
             state.seen.push(seen);
             answer(routes.route(&mut request), request, fault)
         })?;
-        let access = Access { server: server.url(), authority: certificates.authority, ..target.clone() };
-        Ok(Self { access, upstream, state, _server: server })
+        let access = Access {
+            server: server.url(),
+            authority: certificates.authority,
+            ..target.clone()
+        };
+        Ok(Self {
+            access,
+            upstream,
+            state,
+            _server: server,
+        })
     }
 
     /// From now on, asks `rule` what to do with each request.
@@ -142,7 +161,11 @@ impl Proxy {
     }
 }
 
-async fn answer(upstream: Kubectl, request: Request<Bytes>, fault: Option<Fault>) -> Option<Response<Body>> {
+async fn answer(
+    upstream: Kubectl,
+    request: Request<Bytes>,
+    fault: Option<Fault>,
+) -> Option<Response<Body>> {
     let forward = upstream.0.send(request.map(Body::from));
     match fault {
         None => forward.await.ok(),
@@ -153,7 +176,11 @@ async fn answer(upstream: Kubectl, request: Request<Bytes>, fault: Option<Fault>
             });
             Some(respond(code, "application/json", status.to_string()))
         }
-        Some(Fault::Html(code)) => Some(respond(code, "text/html", format!("<html><h1>Error {code}</h1></html>"))),
+        Some(Fault::Html(code)) => Some(respond(
+            code,
+            "text/html",
+            format!("<html><h1>Error {code}</h1></html>"),
+        )),
         Some(Fault::Reset) => None,
         Some(Fault::LostAnswer) => {
             let _ = forward.await;

@@ -52,9 +52,15 @@ impl Relay {
         })
     }
 
-    fn start(scheme: &str, serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static) -> Result<Self> {
+    fn start(
+        scheme: &str,
+        serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
+    ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let relay = Self { url: format!("{scheme}://{}", listener.local_addr()?), clients: Arc::default() };
+        let relay = Self {
+            url: format!("{scheme}://{}", listener.local_addr()?),
+            clients: Arc::default(),
+        };
         let clients = relay.clients.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -73,7 +79,10 @@ impl Relay {
 }
 
 fn skip_request(client: &TcpStream) {
-    BufReader::new(client).lines().map_while(Result::ok).find(String::is_empty);
+    BufReader::new(client)
+        .lines()
+        .map_while(Result::ok)
+        .find(String::is_empty);
 }
 
 fn tunnel(client: &TcpStream, port: u16) -> io::Result<()> {

@@ -24,13 +24,16 @@ pub(crate) fn keep(workspace: &Workspace, address: &str, config: &str) -> Result
     if !is_recording() {
         return Ok(());
     }
-    let instance = workspace.instances(address)?.pop().context("nothing to store")?;
+    let instance = workspace
+        .instances(address)?
+        .pop()
+        .context("nothing to store")?;
     let (kind, name) = address.split_once('.').context("an address is TYPE.NAME")?;
     let file = folder().join(format!("{kind}.v{}.json", instance["schema_version"]));
     // A write-only key is not needed again, and has no place in the repository.
-    let config = regex_lite::Regex::new(r#""-----BEGIN PRIVATE KEY[^"]*""#)?.replace_all(config, "null");
-    let stored: Value =
-        json!({ "type": kind, "name": name, "config": config.lines().collect::<Vec<_>>(), "instance": instance });
+    let config =
+        regex_lite::Regex::new(r#""-----BEGIN PRIVATE KEY[^"]*""#)?.replace_all(config, "null");
+    let stored: Value = json!({ "type": kind, "name": name, "config": config.lines().collect::<Vec<_>>(), "instance": instance });
     if !file.exists() {
         fs::write(file, format!("{stored:#}\n"))?;
     }

@@ -31,7 +31,14 @@ impl Running {
     pub fn start(title: String, mut command: Command) -> Result<Self> {
         let (group, stdout, stderr) = (Group::new()?, NamedTempFile::new()?, NamedTempFile::new()?);
         let child = group.spawn(command.stdout(stdout.reopen()?).stderr(stderr.reopen()?))?;
-        Ok(Self { title, child, group, stdout, stderr, started: Instant::now() })
+        Ok(Self {
+            title,
+            child,
+            group,
+            stdout,
+            stderr,
+            started: Instant::now(),
+        })
     }
 
     /// Presses Ctrl-C: the providers get the signal too.
@@ -45,7 +52,11 @@ impl Running {
         let pressed = Instant::now();
         self.interrupt()?;
         let run = self.wait()?;
-        ensure!(pressed.elapsed() < Duration::from_secs(15), "Ctrl-C took {:?}: {run}", pressed.elapsed());
+        ensure!(
+            pressed.elapsed() < Duration::from_secs(15),
+            "Ctrl-C took {:?}: {run}",
+            pressed.elapsed()
+        );
         run.failed()
     }
 
@@ -57,22 +68,35 @@ impl Running {
 
     /// The process ids of the providers that the CLI runs now.
     pub fn providers(&self) -> Vec<i32> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
-        let children: String =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-        children.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let children: String = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
+        children
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok())
+            .collect()
     }
 
     /// Kills the providers, and lets the CLI end by itself.
     pub fn kill_providers(self) -> Result<Run> {
         let providers = self.providers();
         ensure!(!providers.is_empty(), "no provider runs");
-        providers.into_iter().try_for_each(|id| kill(Pid::from_raw(id), Signal::SIGKILL))?;
+        providers
+            .into_iter()
+            .try_for_each(|id| kill(Pid::from_raw(id), Signal::SIGKILL))?;
         self.wait()
     }
 
     /// Waits until `seen` gives something. Fails with the CLI's output if that ends first.
-    pub fn until<T>(&mut self, what: &str, mut seen: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    pub fn until<T>(
+        &mut self,
+        what: &str,
+        mut seen: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
         crate::eventually(what, || match self.finished()? {
             Some(run) => bail!("ended before {what}: {run}"),
             None => seen(),
@@ -81,7 +105,10 @@ impl Running {
 
     /// The result, if the CLI has ended.
     pub fn finished(&mut self) -> Result<Option<Run>> {
-        self.child.try_wait()?.map(|status| self.result(status.code())).transpose()
+        self.child
+            .try_wait()?
+            .map(|status| self.result(status.code()))
+            .transpose()
     }
 
     /// Waits for the end.
@@ -98,7 +125,13 @@ impl Running {
     fn result(&self, code: Option<i32>) -> Result<Run> {
         let read = |file| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let (stdout, stderr) = (read(&self.stdout)?, read(&self.stderr)?);
-        Ok(Run { title: self.title.clone(), code, stdout, stderr, took: self.started.elapsed() })
+        Ok(Run {
+            title: self.title.clone(),
+            code,
+            stdout,
+            stderr,
+            took: self.started.elapsed(),
+        })
     }
 }
 
@@ -132,7 +165,9 @@ impl Run {
 
     /// Whether the output holds `phrase`, however the CLI wrapped or aligned it.
     pub fn contains(&self, phrase: &str) -> bool {
-        [&self.stdout, &self.stderr].into_iter().any(|text| flat(text).contains(&flat(phrase)))
+        [&self.stdout, &self.stderr]
+            .into_iter()
+            .any(|text| flat(text).contains(&flat(phrase)))
     }
 
     /// Fails unless the output holds every phrase.
@@ -147,7 +182,10 @@ impl Run {
     /// does not count.
     pub fn complains(&self, phrases: &[&str]) -> Result<&Self> {
         for phrase in phrases {
-            ensure!(flat(&self.stderr).contains(&flat(phrase)), "expected {phrase:?} in the errors of {self}");
+            ensure!(
+                flat(&self.stderr).contains(&flat(phrase)),
+                "expected {phrase:?} in the errors of {self}"
+            );
         }
         Ok(self)
     }
@@ -155,7 +193,10 @@ impl Run {
     /// Fails if the output holds any of the phrases.
     pub fn omits(&self, phrases: &[&str]) -> Result<&Self> {
         for phrase in phrases {
-            ensure!(!self.contains(phrase), "did not expect {phrase:?} from {self}");
+            ensure!(
+                !self.contains(phrase),
+                "did not expect {phrase:?} from {self}"
+            );
         }
         Ok(self)
     }
@@ -167,9 +208,15 @@ impl Run {
 
     /// The diagnostics of a run with `-json`, without the notice about the harness's `dev_overrides`.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let messages = serde_json::Deserializer::from_str(&self.stdout).into_iter::<Value>().map_while(Result::ok);
-        let all = messages
-            .flat_map(|m| crate::items(&m["diagnostics"]).chain(m.get("diagnostic")).cloned().collect::<Vec<_>>());
+        let messages = serde_json::Deserializer::from_str(&self.stdout)
+            .into_iter::<Value>()
+            .map_while(Result::ok);
+        let all = messages.flat_map(|m| {
+            crate::items(&m["diagnostics"])
+                .chain(m.get("diagnostic"))
+                .cloned()
+                .collect::<Vec<_>>()
+        });
         all.map(|found| Diagnostic {
             is_error: found["severity"] == "error",
             summary: crate::text(&found["summary"]).to_owned(),
@@ -188,7 +235,11 @@ fn flat(text: &str) -> String {
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` (exit code {:?}, {:.1?})\n{}{}", self.title, self.code, self.took, self.stdout, self.stderr)
+        write!(
+            f,
+            "`{}` (exit code {:?}, {:.1?})\n{}{}",
+            self.title, self.code, self.took, self.stdout, self.stderr
+        )
     }
 }
 

@@ -28,8 +28,9 @@ impl std::error::Error for Skip {}
 
 /// A file below `HARMONY_UPSTREAM_DATA`, or a [`Skip`] that names it.
 pub fn upstream_file(name: &str) -> Result<PathBuf> {
-    let file =
-        env::var_os("HARMONY_UPSTREAM_DATA").map(|dir| repository().join(dir).join(name)).filter(|file| file.exists());
+    let file = env::var_os("HARMONY_UPSTREAM_DATA")
+        .map(|dir| repository().join(dir).join(name))
+        .filter(|file| file.exists());
     Ok(file.ok_or_else(|| Skip(format!("needs {name} in HARMONY_UPSTREAM_DATA")))?)
 }
 
@@ -70,17 +71,30 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
     }
     let clusters = Arc::<Clusters>::default();
     let mut trials = Vec::new();
-    for Scenario { name, both_clis, body } in scenarios {
+    for Scenario {
+        name,
+        both_clis,
+        body,
+    } in scenarios
+    {
         let name = name.split_once("::").map_or(name, |(_binary, rest)| rest);
-        for cli in [Cli::Tofu].into_iter().chain(both_clis.then_some(Cli::Terraform)) {
-            let name = if both_clis { format!("{name}::{}", cli.program()) } else { name.to_owned() };
+        for cli in [Cli::Tofu]
+            .into_iter()
+            .chain(both_clis.then_some(Cli::Terraform))
+        {
+            let name = if both_clis {
+                format!("{name}::{}", cli.program())
+            } else {
+                name.to_owned()
+            };
             let clusters = clusters.clone();
             let is_quick = cli == Cli::Tofu && quick.iter().any(|word| name.contains(word));
-            let trial = Trial::ignorable_test(name, move || match body(&Context::new(cli, clusters)?) {
-                Ok(()) => Ok(Completion::Completed),
-                Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-                Err(error) => Err(format!("{error:#}").into()),
-            });
+            let trial =
+                Trial::ignorable_test(name, move || match body(&Context::new(cli, clusters)?) {
+                    Ok(()) => Ok(Completion::Completed),
+                    Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
+                    Err(error) => Err(format!("{error:#}").into()),
+                });
             trials.push(trial.with_kind(if is_quick { "quick" } else { "" }));
         }
     }

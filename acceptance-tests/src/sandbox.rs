@@ -81,9 +81,20 @@ impl Cluster {
         let admin = control_plane.api_server.admin.clone();
         let kubectl = admin.kubectl()?;
         let (kubelet, kubelet_port) = kubelet::start(&kubectl)?;
-        let stand_ins = [kubelet].into_iter().chain(storage::start(&kubectl)?).collect();
-        let mut cluster = Self { admin, kubectl, kubelet_port, stand_ins, control_plane };
-        node::NODES.iter().try_for_each(|node| cluster.add_node(node))?;
+        let stand_ins = [kubelet]
+            .into_iter()
+            .chain(storage::start(&kubectl)?)
+            .collect();
+        let mut cluster = Self {
+            admin,
+            kubectl,
+            kubelet_port,
+            stand_ins,
+            control_plane,
+        };
+        node::NODES
+            .iter()
+            .try_for_each(|node| cluster.add_node(node))?;
         cluster.install(flavour)?;
         let companions: &[Flavour] = match flavour {
             Flavour::Okd => &[
@@ -98,13 +109,17 @@ impl Cluster {
             Flavour::Routes => &[Flavour::Postgres],
             _ => &[],
         };
-        companions.iter().try_for_each(|companion| cluster.install(*companion))?;
+        companions
+            .iter()
+            .try_for_each(|companion| cluster.install(*companion))?;
         if flavour == Flavour::Okd {
             cluster.add_argocd("argocd", &[])?;
         }
         eventually("the controller manager", || {
             cluster.control_plane.check()?;
-            cluster.kubectl.find("v1/ServiceAccount", "default", "default")
+            cluster
+                .kubectl
+                .find("v1/ServiceAccount", "default", "default")
         })?;
         Ok(cluster)
     }
@@ -112,9 +127,18 @@ impl Cluster {
     /// Only an API server that serves Routes. Nothing acts on its objects, so nothing else takes the CPU.
     pub fn idle(name: &str) -> Result<Self> {
         let control_plane = ControlPlane::start(name)?;
-        let (admin, kubectl) = (control_plane.api_server.admin.clone(), control_plane.api_server.admin.kubectl()?);
+        let (admin, kubectl) = (
+            control_plane.api_server.admin.clone(),
+            control_plane.api_server.admin.kubectl()?,
+        );
         crds::install(&kubectl, &[router::ROUTE])?;
-        Ok(Self { admin, kubectl, kubelet_port: 0, stand_ins: Vec::new(), control_plane })
+        Ok(Self {
+            admin,
+            kubectl,
+            kubelet_port: 0,
+            stand_ins: Vec::new(),
+            control_plane,
+        })
     }
 
     /// Adds a flavour's APIs and controllers.
@@ -125,7 +149,8 @@ impl Cluster {
             Flavour::OkdOperators => self.stand_ins.extend(okd_operators::start(&self.kubectl)?),
             Flavour::Olm => self.stand_ins.extend(olm::start(&self.kubectl)?),
             Flavour::Nmstate => {
-                self.stand_ins.extend(nmstate::start_handlers(&self.kubectl)?);
+                self.stand_ins
+                    .extend(nmstate::start_handlers(&self.kubectl)?);
                 self.stand_ins.push(nmstate::start_operator(&self.kubectl)?);
             }
             Flavour::Argocd => self.stand_ins.extend(argocd::start(&self.kubectl)?),
@@ -142,21 +167,29 @@ impl Cluster {
         self.kubectl.namespace(namespace)?;
         let metadata = json!({ "namespace": namespace, "name": "argocd" });
         self.kubectl.apply(&json!({ "apiVersion": "argoproj.io/v1beta1", "kind": "ArgoCD", "metadata": metadata, "spec": { "sourceNamespaces": others } }))?;
-        let is_up =
-            |it: &serde_json::Value| it["status"]["phase"] == "Available" && it["status"]["observed"] == it["spec"];
-        self.kubectl.until(kind::ARGOCD, namespace, "argocd", is_up).map(drop)
+        let is_up = |it: &serde_json::Value| {
+            it["status"]["phase"] == "Available" && it["status"]["observed"] == it["spec"]
+        };
+        self.kubectl
+            .until(kind::ARGOCD, namespace, "argocd", is_up)
+            .map(drop)
     }
 
     /// Registers another node with the kubelet stand-in.
     pub fn add_node(&self, node: &Node) -> Result<()> {
-        self.kubectl.apply(&node.object(self.kubelet_port)).map(drop)
+        self.kubectl
+            .apply(&node.object(self.kubelet_port))
+            .map(drop)
     }
 
     /// Creates `namespace` if need be, and says what becomes of its pods that are not yet ready.
     pub fn set_pods(&self, namespace: &str, pods: Pods) -> Result<()> {
         self.kubectl.namespace(namespace)?;
-        let patch = json!({ "metadata": { "annotations": { kubelet::ANNOTATION: pods.to_string() } } });
-        self.kubectl.patch(kind::NAMESPACE, "", namespace, &patch).map(drop)
+        let patch =
+            json!({ "metadata": { "annotations": { kubelet::ANNOTATION: pods.to_string() } } });
+        self.kubectl
+            .patch(kind::NAMESPACE, "", namespace, &patch)
+            .map(drop)
     }
 
     /// Kills the API server and waits until a new one is ready on the same port.

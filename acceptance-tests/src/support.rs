@@ -8,9 +8,17 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 /// Scenarios are blocking code on threads of their own; only clients and servers run here.
-#[allow(clippy::expect_used, reason = "nothing in the harness works without it")]
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a tokio runtime"));
+#[allow(
+    clippy::expect_used,
+    reason = "nothing in the harness works without it"
+)]
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("a tokio runtime")
+});
 
 /// Runs a future to its end, from a thread that is not async.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -69,7 +77,10 @@ impl<T> Lazy<T> {
 
     /// The value, made by the first caller's `make`.
     pub fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        self.0.get_or_init(make).as_ref().map_err(|error| anyhow!("{error:#}"))
+        self.0
+            .get_or_init(make)
+            .as_ref()
+            .map_err(|error| anyhow!("{error:#}"))
     }
 }
 

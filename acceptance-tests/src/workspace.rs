@@ -38,13 +38,22 @@ impl Cli {
 
 /// Any text as an HCL string literal.
 pub fn quoted(text: &str) -> String {
-    Value::from(text).to_string().replace("${", "$${").replace("%{", "%%{")
+    Value::from(text)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 /// The resource or data source `TYPE.NAME`, with a body in which `;` breaks a line.
 pub fn block(address: &str, body: &str) -> String {
-    let (keyword, address) = address.strip_prefix("data.").map_or(("resource", address), |rest| ("data", rest));
-    format!("{keyword} \"{}\" {{\n{}\n}}\n", address.replace('.', "\" \""), body.replace(';', "\n"))
+    let (keyword, address) = address
+        .strip_prefix("data.")
+        .map_or(("resource", address), |rest| ("data", rest));
+    format!(
+        "{keyword} \"{}\" {{\n{}\n}}\n",
+        address.replace('.', "\" \""),
+        body.replace(';', "\n")
+    )
 }
 
 /// A root module with its own state, `HOME` and environment. The providers are declared and need no `init`.
@@ -64,25 +73,35 @@ impl Workspace {
             fs::create_dir(root.join(dir))?;
         }
         fs::write(root.join("cli.tfrc"), providers.offline_config())?;
-        let workspace = Self { cli, env: Mutex::default(), scratch }
-            .env("PATH", env::var_os("PATH").unwrap_or_default())
-            .env("HOME", root.join("home"))
-            .env("TMPDIR", root.join("tmp"))
-            .env("TF_CLI_CONFIG_FILE", root.join("cli.tfrc"))
-            .env("CHECKPOINT_DISABLE", "1")
-            // It would ask the real hub. Its scenarios turn it on, with a hub of their own.
-            .env("HARMONY_FIT_CHECK", "off")
-            .env("TF_IN_AUTOMATION", "1")
-            .env("TF_INPUT", "0");
+        let workspace = Self {
+            cli,
+            env: Mutex::default(),
+            scratch,
+        }
+        .env("PATH", env::var_os("PATH").unwrap_or_default())
+        .env("HOME", root.join("home"))
+        .env("TMPDIR", root.join("tmp"))
+        .env("TF_CLI_CONFIG_FILE", root.join("cli.tfrc"))
+        .env("CHECKPOINT_DISABLE", "1")
+        // It would ask the real hub. Its scenarios turn it on, with a hub of their own.
+        .env("HARMONY_FIT_CHECK", "off")
+        .env("TF_IN_AUTOMATION", "1")
+        .env("TF_INPUT", "0");
         workspace.require(&["harmony"])?;
         Ok(workspace)
     }
 
     /// Declares exactly these providers, `harmony` or `probe`, in `versions.tf`. A new workspace has `harmony`.
     pub fn require(&self, providers: &[&str]) -> Result<()> {
-        let lines: String =
-            providers.iter().map(|name| format!("    {name} = {{ source = \"{SOURCE}/{name}\" }}\n")).collect();
-        self.file("versions.tf", format!("terraform {{\n  required_providers {{\n{lines}  }}\n}}\n")).map(drop)
+        let lines: String = providers
+            .iter()
+            .map(|name| format!("    {name} = {{ source = \"{SOURCE}/{name}\" }}\n"))
+            .collect();
+        self.file(
+            "versions.tf",
+            format!("terraform {{\n  required_providers {{\n{lines}  }}\n}}\n"),
+        )
+        .map(drop)
     }
 
     /// Sets an environment variable for every run.
@@ -98,8 +117,14 @@ impl Workspace {
 
     /// Has `init` install providers from these filesystem mirrors and nowhere else, as users' CLIs would.
     pub fn with_mirrors(self, mirrors: &[PathBuf]) -> Result<Self> {
-        let mirrors: String = mirrors.iter().map(|path| format!("filesystem_mirror {{ path = {path:?} }}\n")).collect();
-        fs::write(self.scratch.path().join("cli.tfrc"), format!("provider_installation {{\n{mirrors}}}\n"))?;
+        let mirrors: String = mirrors
+            .iter()
+            .map(|path| format!("filesystem_mirror {{ path = {path:?} }}\n"))
+            .collect();
+        fs::write(
+            self.scratch.path().join("cli.tfrc"),
+            format!("provider_installation {{\n{mirrors}}}\n"),
+        )?;
         Ok(self)
     }
 
@@ -123,11 +148,17 @@ impl Workspace {
     /// Everything that a [`Self::traced`] workspace with a saved plan keeps, by where it was found.
     pub fn records(&self) -> Result<Vec<(&'static str, String)>> {
         let plan = unzipped(&fs::read(self.dir().join(Plan::FILE))?);
-        ensure!(plan.contains("required_providers"), "the saved plan was not unpacked");
+        ensure!(
+            plan.contains("required_providers"),
+            "the saved plan was not unpacked"
+        );
         let state = self.state()?;
-        let instances = crate::items(&state["resources"]).flat_map(|resource| crate::items(&resource["instances"]));
-        let private = instances.map(|instance| BASE64_STANDARD.decode(crate::text(&instance["private"])));
-        let private = String::from_utf8_lossy(&private.collect::<Result<Vec<_>, _>>()?.concat()).into_owned();
+        let instances = crate::items(&state["resources"])
+            .flat_map(|resource| crate::items(&resource["instances"]));
+        let private =
+            instances.map(|instance| BASE64_STANDARD.decode(crate::text(&instance["private"])));
+        let private =
+            String::from_utf8_lossy(&private.collect::<Result<Vec<_>, _>>()?.concat()).into_owned();
         Ok(vec![
             ("the saved plan", plan),
             ("the state", state.to_string()),
@@ -140,10 +171,17 @@ impl Workspace {
     pub fn connect(&self, clusters: &[&Access]) -> Result<()> {
         let block = |access: &&Access| {
             let name = &access.name;
-            format!("kubernetes {{\nname = \"{name}\"\npublic_domain = \"{name}.example.test\"\n{}}}\n", access.hcl())
+            format!(
+                "kubernetes {{\nname = \"{name}\"\npublic_domain = \"{name}.example.test\"\n{}}}\n",
+                access.hcl()
+            )
         };
         let blocks: String = clusters.iter().map(block).collect();
-        self.file("provider.tf", format!("provider \"harmony\" {{\n{blocks}}}\n")).map(drop)
+        self.file(
+            "provider.tf",
+            format!("provider \"harmony\" {{\n{blocks}}}\n"),
+        )
+        .map(drop)
     }
 
     /// The CLI that it runs.
@@ -180,18 +218,27 @@ impl Workspace {
         let (verb, rest) = args.split_first().context("no subcommand")?;
         let flags: &[&str] = match *verb {
             "apply" | "destroy" => &["-no-color", "-auto-approve"],
-            "import" | "init" | "output" | "plan" | "refresh" | "show" | "validate" => &["-no-color"],
+            "import" | "init" | "output" | "plan" | "refresh" | "show" | "validate" => {
+                &["-no-color"]
+            }
             _ => &[],
         };
         let mut command = Command::new(tool(self.cli.program())?);
         command.arg(verb).args(flags).args(rest);
-        command.current_dir(self.dir()).env_clear().envs(&*lock(&self.env)).stdin(Stdio::null());
+        command
+            .current_dir(self.dir())
+            .env_clear()
+            .envs(&*lock(&self.env))
+            .stdin(Stdio::null());
         Ok(command)
     }
 
     /// Starts the CLI.
     pub fn spawn(&self, args: &[&str]) -> Result<Running> {
-        Running::start(format!("{} {}", self.cli.program(), args.join(" ")), self.command(args)?)
+        Running::start(
+            format!("{} {}", self.cli.program(), args.join(" ")),
+            self.command(args)?,
+        )
     }
 
     /// Runs the CLI, whatever comes of it.
@@ -227,7 +274,10 @@ impl Workspace {
     /// A successful `plan`, saved as [`Plan::FILE`].
     pub fn plan(&self) -> Result<Plan> {
         let run = self.run(&["plan", "-out", Plan::FILE])?;
-        Ok(Plan { run, json: self.run(&["show", "-json", Plan::FILE])?.json()? })
+        Ok(Plan {
+            run,
+            json: self.run(&["show", "-json", Plan::FILE])?.json()?,
+        })
     }
 
     /// Fails unless a plan is empty.
@@ -248,18 +298,25 @@ impl Workspace {
 
     /// The stored instances of `TYPE.NAME` or `data.TYPE.NAME`, each with `attributes` and, if tainted, `status`.
     pub fn instances(&self, address: &str) -> Result<Vec<Value>> {
-        let (mode, address) = address.strip_prefix("data.").map_or(("managed", address), |rest| ("data", rest));
+        let (mode, address) = address
+            .strip_prefix("data.")
+            .map_or(("managed", address), |rest| ("data", rest));
         let (kind, name) = address.split_once('.').context("an address is TYPE.NAME")?;
         let state = self.state()?;
-        let found =
-            crate::items(&state["resources"]).find(|r| r["mode"] == mode && r["type"] == kind && r["name"] == name);
-        Ok(found.map(|resource| crate::items(&resource["instances"]).cloned().collect()).unwrap_or_default())
+        let found = crate::items(&state["resources"])
+            .find(|r| r["mode"] == mode && r["type"] == kind && r["name"] == name);
+        Ok(found
+            .map(|resource| crate::items(&resource["instances"]).cloned().collect())
+            .unwrap_or_default())
     }
 
     /// The stored attributes of a resource or data source.
     pub fn resource(&self, address: &str) -> Result<Value> {
         let instance = self.instances(address)?.into_iter().next();
-        Ok(instance.with_context(|| format!("{address} is not in the state"))?["attributes"].take())
+        Ok(
+            instance.with_context(|| format!("{address} is not in the state"))?["attributes"]
+                .take(),
+        )
     }
 
     /// An attribute of the ephemeral resource `kind` for the resource at `address`. A provisioner is the one way for it to
@@ -285,7 +342,10 @@ impl Workspace {
 
     /// The stored value of an output.
     pub fn output(&self, name: &str) -> Result<Value> {
-        Ok(self.state()?["outputs"].get(name).with_context(|| format!("no output {name}"))?["value"].clone())
+        Ok(self.state()?["outputs"]
+            .get(name)
+            .with_context(|| format!("no output {name}"))?["value"]
+            .clone())
     }
 }
 
@@ -293,10 +353,21 @@ impl Workspace {
 fn unzipped(archive: &[u8]) -> String {
     let entry = |at: usize| {
         let header = archive[at..].strip_prefix(b"PK\x03\x04")?;
-        let length = |at: usize| Some(usize::from(u16::from_le_bytes([*header.get(at)?, *header.get(at + 1)?])));
+        let length = |at: usize| {
+            Some(usize::from(u16::from_le_bytes([
+                *header.get(at)?,
+                *header.get(at + 1)?,
+            ])))
+        };
         miniz_oxide::inflate::decompress_to_vec(header.get(26 + length(22)? + length(24)?..)?).ok()
     };
-    String::from_utf8_lossy(&(0..archive.len()).filter_map(entry).flatten().collect::<Vec<_>>()).into_owned()
+    String::from_utf8_lossy(
+        &(0..archive.len())
+            .filter_map(entry)
+            .flatten()
+            .collect::<Vec<_>>(),
+    )
+    .into_owned()
 }
 
 /// A saved plan.
@@ -313,7 +384,8 @@ impl Plan {
 
     /// One resource's `change`: `actions`, `before`, `after` and `after_unknown`. Null if the plan lacks it.
     pub fn change(&self, address: &str) -> &Value {
-        let found = crate::items(&self.json["resource_changes"]).find(|change| change["address"] == address);
+        let found = crate::items(&self.json["resource_changes"])
+            .find(|change| change["address"] == address);
         found.map_or(&Value::Null, |found| &found["change"])
     }
 

@@ -22,7 +22,16 @@ use tokio::signal::unix::{SignalKind, signal};
 const USAGE: &str = "usage: sandbox up DIR | down DIR | exec PROGRAM [ARGUMENT...]";
 
 /// Everything that the sandbox writes in its folder. A user's own files there are left alone.
-const FILES: [&str; 8] = ["env", "kubeconfig", "cli.tfrc", "providers", "east", "west", "log", "pid"];
+const FILES: [&str; 8] = [
+    "env",
+    "kubeconfig",
+    "cli.tfrc",
+    "providers",
+    "east",
+    "west",
+    "log",
+    "pid",
+];
 
 /// The nodes behind the firewall that play a router, and their places in its network.
 const ROUTERS: [(&str, u8); 3] = [("wk0", 21), ("wk1", 22), ("wk2", 23)];
@@ -47,13 +56,21 @@ fn start(dir: &Path) -> Result<([Cluster; 2], Firewall)> {
             answer_with(name, TcpListener::bind(firewall.socket(host, port))?);
         }
     }
-    fs::write(dir.join("cli.tfrc"), Providers::install(&dir.join("providers"))?.user_config())?;
+    fs::write(
+        dir.join("cli.tfrc"),
+        Providers::install(&dir.join("providers"))?.user_config(),
+    )?;
     let west = thread::spawn(|| Cluster::start("west", Flavour::Gateway));
     let east = Cluster::start("east", Flavour::Okd)?;
-    let mut west = west.join().map_err(|_| anyhow!("starting west panicked"))??;
+    let mut west = west
+        .join()
+        .map_err(|_| anyhow!("starting west panicked"))??;
     // The sites of a database reach each other through Routes.
     west.install(Flavour::Routes)?;
-    fs::write(dir.join("kubeconfig"), Access::kubeconfig(&[&east.admin, &west.admin])?)?;
+    fs::write(
+        dir.join("kubeconfig"),
+        Access::kubeconfig(&[&east.admin, &west.admin])?,
+    )?;
     symlink(east.logs(), dir.join("east"))?;
     symlink(west.logs(), dir.join("west"))?;
     let quote = |path: PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
@@ -67,9 +84,17 @@ fn start(dir: &Path) -> Result<([Cluster; 2], Firewall)> {
         "# These would outrank KUBECONFIG, and could lead to a real cluster.".to_owned(),
         "unset KUBE_CONFIG_PATH HARMONY_K8S_CONTEXT".to_owned(),
     ];
-    exports.extend(firewall.env().into_iter().map(|(name, value)| format!("export {name}='{value}'")));
+    exports.extend(
+        firewall
+            .env()
+            .into_iter()
+            .map(|(name, value)| format!("export {name}='{value}'")),
+    );
     exports.push("# The firewall's part of the loopback network, for binds and nodes.".to_owned());
-    exports.push(format!("export TF_VAR_firewall_network={}/24\n", firewall.address(0)));
+    exports.push(format!(
+        "export TF_VAR_firewall_network={}/24\n",
+        firewall.address(0)
+    ));
     fs::write(dir.join("env.new"), exports.join("\n"))?;
     fs::rename(dir.join("env.new"), dir.join("env"))?;
     Ok(([east, west], firewall))
@@ -78,7 +103,11 @@ fn start(dir: &Path) -> Result<([Cluster; 2], Firewall)> {
 /// Answers every HTTP request with `name`, for as long as this process lives.
 fn answer_with(name: &'static str, listener: TcpListener) {
     let answer = move |mut stream: TcpStream| {
-        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).for_each(drop);
+        BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .for_each(drop);
         write!(stream, "HTTP/1.0 200 OK\r\n\r\n{name}\n")
     };
     thread::spawn(move || {
@@ -91,7 +120,11 @@ fn answer_with(name: &'static str, listener: TcpListener) {
 /// The server's process id. It holds a lock on the file, so a stale id is never believed.
 fn running(dir: &Path) -> Option<Pid> {
     File::open(dir.join("pid")).ok()?.try_lock_shared().err()?;
-    fs::read_to_string(dir.join("pid")).ok()?.parse().ok().map(Pid::from_raw)
+    fs::read_to_string(dir.join("pid"))
+        .ok()?
+        .parse()
+        .ok()
+        .map(Pid::from_raw)
 }
 
 fn up(dir: &Path) -> Result<()> {
@@ -100,25 +133,44 @@ fn up(dir: &Path) -> Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         let log = File::create(dir.join("log"))?;
         let mut command = Command::new(env::current_exe()?);
-        command.arg("serve").arg(dir).process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command
+            .arg("serve")
+            .arg(dir)
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
         let mut server = command.spawn()?;
         eventually("the sandbox", || match server.try_wait()? {
-            Some(_) => bail!("the sandbox did not start:\n{}", fs::read_to_string(dir.join("log"))?),
+            Some(_) => bail!(
+                "the sandbox did not start:\n{}",
+                fs::read_to_string(dir.join("log"))?
+            ),
             None => Ok(dir.join("env").exists().then_some(())),
         })?;
     }
-    println!("The sandbox is running, with the contexts east (like OKD) and west, and a firewall. To use it:\n");
+    println!(
+        "The sandbox is running, with the contexts east (like OKD) and west, and a firewall. To use it:\n"
+    );
     println!("    . {}", dir.join("env").display());
     Ok(())
 }
 
 fn serve(dir: &Path) -> Result<()> {
-    let pid = File::options().create(true).append(true).open(dir.join("pid"))?;
-    pid.try_lock().context("another sandbox runs in this folder")?;
+    let pid = File::options()
+        .create(true)
+        .append(true)
+        .open(dir.join("pid"))?;
+    pid.try_lock()
+        .context("another sandbox runs in this folder")?;
     fs::write(dir.join("pid"), std::process::id().to_string())?;
     // A handler for the hang-up lets the sandbox outlive its terminal.
-    let (mut stop, _) =
-        block_on(async { anyhow::Ok((signal(SignalKind::terminate())?, signal(SignalKind::hangup())?)) })?;
+    let (mut stop, _) = block_on(async {
+        anyhow::Ok((
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ))
+    })?;
     let _sandbox = start(dir)?;
     block_on(stop.recv());
     Ok(())
@@ -127,7 +179,9 @@ fn serve(dir: &Path) -> Result<()> {
 fn down(dir: &Path) -> Result<()> {
     if let Some(pid) = running(dir) {
         kill(pid, Signal::SIGTERM)?;
-        eventually("the sandbox to stop", || Ok(running(dir).is_none().then_some(())))?;
+        eventually("the sandbox to stop", || {
+            Ok(running(dir).is_none().then_some(()))
+        })?;
     }
     for file in FILES.map(|name| dir.join(name)) {
         match file.symlink_metadata() {
@@ -151,5 +205,9 @@ fn exec(program: &str, args: &[&str]) -> Result<ExitCode> {
         .args(["-c", r#". "$TMPDIR/env" && exec "$@""#, "sandbox", program])
         .args(args)
         .env("TMPDIR", scratch.path());
-    Ok(if command.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if command.status()?.success() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

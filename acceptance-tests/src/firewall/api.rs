@@ -39,7 +39,10 @@ pub struct Request {
 impl Request {
     pub fn parameter(&self, name: &str) -> Option<String> {
         let in_query = || form_urlencoded::parse(self.query.as_bytes()).find(|pair| pair.0 == name);
-        self.body.at(name).and_then(Json::text).or_else(|| Some(in_query()?.1.into_owned()))
+        self.body
+            .at(name)
+            .and_then(Json::text)
+            .or_else(|| Some(in_query()?.1.into_owned()))
     }
 }
 
@@ -52,7 +55,11 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(status: u16, body: impl Into<Json>) -> Self {
-        Self { status, body: body.into(), saved: false }
+        Self {
+            status,
+            body: body.into(),
+            saved: false,
+        }
     }
 
     pub fn ok(body: impl Into<Json>) -> Self {
@@ -60,7 +67,10 @@ impl Answer {
     }
 
     pub fn unexpected() -> Self {
-        Self::new(500, json!({ "errorMessage": "Unexpected error, check log for details" }))
+        Self::new(
+            500,
+            json!({ "errorMessage": "Unexpected error, check log for details" }),
+        )
     }
 
     pub fn refusal(modern: bool, title: &str, message: &str) -> Self {
@@ -137,13 +147,20 @@ impl Machine {
     pub fn reconfigure(&mut self, service: Service) -> Result<()> {
         let model = &self.models[service as usize];
         match service {
-            Service::Haproxy => self.haproxy.reconfigure(model, &self.network, self.quirks.web_gui),
-            Service::Dnsmasq => self.dnsmasq.reconfigure(model, &self.network, self.quirks.dnsmasq_stays_down),
+            Service::Haproxy => self
+                .haproxy
+                .reconfigure(model, &self.network, self.quirks.web_gui),
+            Service::Dnsmasq => {
+                self.dnsmasq
+                    .reconfigure(model, &self.network, self.quirks.dnsmasq_stays_down)
+            }
         }
     }
 
     fn route(&self, parts: &[&str], quirks: &Quirks) -> Option<Route> {
-        let [module, controller, action, arguments @ ..] = parts else { return None };
+        let [module, controller, action, arguments @ ..] = parts else {
+            return None;
+        };
         let misspelt = match quirks.spelling {
             Spelling::Both => false,
             Spelling::CamelCase => action.contains('_'),
@@ -157,22 +174,37 @@ impl Machine {
             ("dnsmasq", ..) if self.release != Release::V25_1 => Service::Dnsmasq,
             _ => return None,
         };
-        Some(match (service, *controller, action.replace('_', "").to_lowercase().as_str()) {
-            (_, "settings", name) => {
-                Route::Settings(service, Action::find(self.model(service), name, !arguments.is_empty())?)
-            }
-            (_, "service", "status") => Route::Status(service),
-            (_, "service", "reconfigure") => Route::Reconfigure(service),
-            (Service::Haproxy, "service", "configtest") => Route::Configtest,
-            (Service::Haproxy, "export", "diff") => Route::Diff,
-            (Service::Haproxy, "export", "config") => Route::Staged,
-            _ => return None,
-        })
+        Some(
+            match (
+                service,
+                *controller,
+                action.replace('_', "").to_lowercase().as_str(),
+            ) {
+                (_, "settings", name) => Route::Settings(
+                    service,
+                    Action::find(self.model(service), name, !arguments.is_empty())?,
+                ),
+                (_, "service", "status") => Route::Status(service),
+                (_, "service", "reconfigure") => Route::Reconfigure(service),
+                (Service::Haproxy, "service", "configtest") => Route::Configtest,
+                (Service::Haproxy, "export", "diff") => Route::Diff,
+                (Service::Haproxy, "export", "config") => Route::Staged,
+                _ => return None,
+            },
+        )
     }
 
     fn status(&mut self, service: Service) -> Answer {
-        let idle = if self.model(service).enabled() { "stopped" } else { "disabled" };
-        let status = if self.running(service) { "running" } else { idle };
+        let idle = if self.model(service).enabled() {
+            "stopped"
+        } else {
+            "disabled"
+        };
+        let status = if self.running(service) {
+            "running"
+        } else {
+            idle
+        };
         let widget = json!({ "caption_restart": "Restart", "caption_start": "Start", "caption_stop": "Stop" });
         Answer::ok(json!({ "status": status, "widget": widget }))
     }
@@ -181,20 +213,29 @@ impl Machine {
 /// Fails only if the stand-in itself does.
 pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
     let mut machine = lock(shared);
-    let quirks = if matches!(request.caller, Caller::Hand) { Quirks::default() } else { machine.quirks.clone() };
+    let quirks = if matches!(request.caller, Caller::Hand) {
+        Quirks::default()
+    } else {
+        machine.quirks.clone()
+    };
     if quirks.login_redirect {
         return Ok(Answer::new(302, ""));
     }
     let parts: Vec<_> = request.path.trim_end_matches('/').split('/').collect();
     let Some(route) = machine.route(&parts, &quirks) else {
-        return Ok(Answer::new(404, json!({ "errorMessage": "Endpoint not found" })));
+        return Ok(Answer::new(
+            404,
+            json!({ "errorMessage": "Endpoint not found" }),
+        ));
     };
     let read_only = match &request.caller {
         Caller::Hand => false,
         Caller::Anonymous => return Ok(Answer::new(302, "")),
         Caller::Key(key) => match machine.users.get(key) {
             None => return Ok(Answer::denied(401, "Authentication Failed")),
-            Some(held) if !held.contains(&route.privilege()) => return Ok(Answer::denied(403, "Forbidden")),
+            Some(held) if !held.contains(&route.privilege()) => {
+                return Ok(Answer::denied(403, "Forbidden"));
+            }
             Some(held) => held.contains(&Privilege::ReadOnly),
         },
     };
@@ -205,12 +246,21 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
     let output = |key: &str, text: String| Answer::ok(json!({ key: text + "\n\n" }));
     Ok(match route {
         Route::Settings(service, action) => {
-            let mut controller = Controller { model: machine.model(service).clone(), quirks: &quirks, request };
+            let mut controller = Controller {
+                model: machine.model(service).clone(),
+                quirks: &quirks,
+                request,
+            };
             let answer = controller.run(action, parts.get(3).unwrap_or(&""))?;
             if answer.saved && read_only {
                 let modern = controller.model.modern();
-                let message = "User readonly-api denied for write access (user-config-readonly set)";
-                return Ok(Answer::refusal(modern, if modern { "General access" } else { "" }, message));
+                let message =
+                    "User readonly-api denied for write access (user-config-readonly set)";
+                return Ok(Answer::refusal(
+                    modern,
+                    if modern { "General access" } else { "" },
+                    message,
+                ));
             }
             if let (true, Some(delay)) = (answer.saved, quirks.slow_writes) {
                 let read = machine.models.clone();
@@ -245,9 +295,14 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
         Route::Diff => output("response", machine.haproxy.diff()?),
         Route::Staged => output("response", machine.haproxy.staged()),
         Route::Backup if parts[3..] != ["this"] => Answer::ok(""),
-        Route::Backup => Answer::ok(machine.config_xml.clone().unwrap_or_else(|| config_xml::render(&machine.models))),
-        Route::Firmware => {
-            Answer::ok(json!({ "product_id": "opnsense", "product_version": machine.release.version() }))
-        }
+        Route::Backup => Answer::ok(
+            machine
+                .config_xml
+                .clone()
+                .unwrap_or_else(|| config_xml::render(&machine.models)),
+        ),
+        Route::Firmware => Answer::ok(
+            json!({ "product_id": "opnsense", "product_version": machine.release.version() }),
+        ),
     })
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
 use serde_json::Value;
@@ -45,50 +47,88 @@ impl Client {
         let authority = url.authority().context("the firewall's URL has no host")?;
         let host = authority.host().trim_matches(['[', ']']);
         let crypto = Arc::new(aws_lc_rs::default_provider());
-        let pin =
-            Pin(self.certificate_sha256.replace(':', "").to_lowercase(), crypto.signature_verification_algorithms);
-        let config = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-        let config = config.dangerous().with_custom_certificate_verifier(Arc::new(pin)).with_no_client_auth();
+        let pin = Pin(
+            self.certificate_sha256.replace(':', "").to_lowercase(),
+            crypto.signature_verification_algorithms,
+        );
+        let config =
+            ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+        let config = config
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(pin))
+            .with_no_client_auth();
         let tcp = TcpStream::connect((host, authority.port_u16().unwrap_or(443)))?;
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let mut stream = StreamOwned::new(ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?, tcp);
+        let mut stream = StreamOwned::new(
+            ClientConnection::new(Arc::new(config), host.to_owned().try_into()?)?,
+            tcp,
+        );
 
         // HTTP/1.0 rules out chunks, and ends the answer by closing.
         let mut request = format!("{method} {path} HTTP/1.0\r\nHost: {authority}\r\n");
         if let Some(Key { key, secret }) = &self.key {
-            request += &format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(format!("{key}:{secret}")));
+            request += &format!(
+                "Authorization: Basic {}\r\n",
+                BASE64_STANDARD.encode(format!("{key}:{secret}"))
+            );
         }
         request.extend(body.map(|_| "Content-Type: application/json\r\n"));
         let body = body.unwrap_or_default();
-        stream.write_all(format!("{request}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
+        stream.write_all(
+            format!("{request}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        )?;
         let mut answer = Vec::new();
         if let Err(error) = stream.read_to_end(&mut answer) {
             ensure!(error.kind() == std::io::ErrorKind::UnexpectedEof, error);
         }
         let answer = String::from_utf8(answer)?;
-        let (head, body) = answer.split_once("\r\n\r\n").context("the firewall closed the connection")?;
+        let (head, body) = answer
+            .split_once("\r\n\r\n")
+            .context("the firewall closed the connection")?;
         let status = head.split(' ').nth(1).context("no status")?.parse()?;
-        Ok(Reply { status, head: head.to_owned(), body: body.to_owned() })
+        Ok(Reply {
+            status,
+            head: head.to_owned(),
+            body: body.to_owned(),
+        })
     }
 
     /// A GET, or with a body a POST, to a path below `/api/`. It fails unless the firewall accepts it.
     pub fn call(&self, path: &str, body: Option<Value>) -> Result<Value> {
-        let (method, body) = (if body.is_some() { "POST" } else { "GET" }, body.map(|body| body.to_string()));
+        let (method, body) = (
+            if body.is_some() { "POST" } else { "GET" },
+            body.map(|body| body.to_string()),
+        );
         let reply = self.send(method, &format!("/api/{path}"), body.as_deref())?;
-        accepted(path, reply.status, serde_json::from_str(&reply.body).unwrap_or(Value::String(reply.body)))
+        accepted(
+            path,
+            reply.status,
+            serde_json::from_str(&reply.body).unwrap_or(Value::String(reply.body)),
+        )
     }
 
     /// The provider's `opnsense` block, with `extra` inside it.
     pub fn block(&self, extra: &str) -> String {
-        let arguments = self.settings().into_iter().map(|(name, value)| format!("  {name} = {}\n", quoted(&value)));
-        format!("opnsense {{\n{}  {extra}\n}}\n", arguments.collect::<String>())
+        let arguments = self
+            .settings()
+            .into_iter()
+            .map(|(name, value)| format!("  {name} = {}\n", quoted(&value)));
+        format!(
+            "opnsense {{\n{}  {extra}\n}}\n",
+            arguments.collect::<String>()
+        )
     }
 
     fn settings(&self) -> [(&'static str, String); 4] {
         let Key { key, secret } = self.key.clone().unwrap_or_default();
         let pin = self.certificate_sha256.clone();
-        [("url", self.url.clone()), ("api_key", key), ("api_secret", secret), ("certificate_sha256", pin)]
+        [
+            ("url", self.url.clone()),
+            ("api_key", key),
+            ("api_secret", secret),
+            ("certificate_sha256", pin),
+        ]
     }
 
     /// The same as the provider's variables.
@@ -99,7 +139,10 @@ impl Client {
             "HARMONY_OPNSENSE_API_SECRET",
             "HARMONY_OPNSENSE_CERTIFICATE_SHA256",
         ];
-        names.into_iter().zip(self.settings().map(|setting| setting.1)).collect()
+        names
+            .into_iter()
+            .zip(self.settings().map(|setting| setting.1))
+            .collect()
     }
 }
 
@@ -112,12 +155,18 @@ impl Workspace {
 
     /// Has the provider reach this firewall through its variables, which unlike HCL are in no saved plan.
     pub fn sign_in(&self, client: &Client) {
-        client.env().into_iter().for_each(|(name, value)| self.set_env(name, value));
+        client
+            .env()
+            .into_iter()
+            .for_each(|(name, value)| self.set_env(name, value));
     }
 }
 
 pub(super) fn accepted(path: &str, status: u16, answer: Value) -> Result<Value> {
-    ensure!(status == 200 && answer["result"] != "failed", "{path} answers {status}: {answer}");
+    ensure!(
+        status == 200 && answer["result"] != "failed",
+        "{path} answers {status}: {answer}"
+    );
     Ok(answer)
 }
 
@@ -136,14 +185,26 @@ impl ServerCertVerifier for Pin {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let pinned = (sha256(certificate) == self.0).then(ServerCertVerified::assertion);
-        pinned.ok_or_else(|| rustls::Error::General("the certificate is not the pinned one".to_owned()))
+        pinned.ok_or_else(|| {
+            rustls::Error::General("the certificate is not the pinned one".to_owned())
+        })
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], by: &CertificateDer, signed: &DigitallySignedStruct) -> Signed {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Signed {
         verify_tls12_signature(message, by, signed, &self.1)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], by: &CertificateDer, signed: &DigitallySignedStruct) -> Signed {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Signed {
         verify_tls13_signature(message, by, signed, &self.1)
     }
 
@@ -164,16 +225,34 @@ impl Target {
     pub fn new() -> Result<Self> {
         let variable = |name| {
             let name = format!("HARMONY_TEST_OPNSENSE_{name}");
-            env::var(&name).ok().filter(|value| !value.is_empty()).with_context(|| format!("{name} is not set"))
+            env::var(&name)
+                .ok()
+                .filter(|value| !value.is_empty())
+                .with_context(|| format!("{name} is not set"))
         };
         let Ok(url) = variable("URL") else {
             let firewall = Firewall::start()?;
             let (client, address) = (firewall.client(), firewall.address(1).to_string());
-            return Ok(Self { client, address, stand_in: Some(firewall) });
+            return Ok(Self {
+                client,
+                address,
+                stand_in: Some(firewall),
+            });
         };
-        let key = Some(Key { key: variable("API_KEY")?, secret: variable("API_SECRET")? });
-        let client = Client { url, certificate_sha256: variable("CERTIFICATE_SHA256")?, key };
-        Ok(Self { client, address: variable("ADDRESS")?, stand_in: None })
+        let key = Some(Key {
+            key: variable("API_KEY")?,
+            secret: variable("API_SECRET")?,
+        });
+        let client = Client {
+            url,
+            certificate_sha256: variable("CERTIFICATE_SHA256")?,
+            key,
+        };
+        Ok(Self {
+            client,
+            address: variable("ADDRESS")?,
+            stand_in: None,
+        })
     }
 
     /// An address that the firewall can bind.

@@ -15,8 +15,17 @@ pub fn render([haproxy, dnsmasq]: &[Model; 2]) -> String {
 fn section(model: &Model) -> String {
     let mut inner = values(&model.settings, "");
     for kind in &model.schema.kinds {
-        let (parent, name) = kind.path.split_once('.').map_or((None, kind.path), |(parent, name)| (Some(parent), name));
-        let item = |item: &Item| format!("<{name} uuid=\"{}\">{}</{name}>\n", item.uuid, values(item, ""));
+        let (parent, name) = kind
+            .path
+            .split_once('.')
+            .map_or((None, kind.path), |(parent, name)| (Some(parent), name));
+        let item = |item: &Item| {
+            format!(
+                "<{name} uuid=\"{}\">{}</{name}>\n",
+                item.uuid,
+                values(item, "")
+            )
+        };
         let items: String = model.items(kind.name).iter().map(item).collect();
         inner += &parent.map_or_else(|| items.clone(), |parent| element(parent, &items));
     }
@@ -25,11 +34,21 @@ fn section(model: &Model) -> String {
 
 /// The fields whose dotted names start with `prefix`, as nested elements.
 fn values(item: &Item, prefix: &str) -> String {
-    let names = item.fields.keys().filter_map(|name| name.strip_prefix(prefix)).filter(|name| !name.starts_with('%'));
+    let names = item
+        .fields
+        .keys()
+        .filter_map(|name| name.strip_prefix(prefix))
+        .filter(|name| !name.starts_with('%'));
     let mut children: Vec<_> = names.filter_map(|name| name.split('.').next()).collect();
     children.dedup();
     let child = |name: &str| match item.fields.get(&format!("{prefix}{name}")) {
-        Some(value) => element(name, &value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")),
+        Some(value) => element(
+            name,
+            &value
+                .replace('&', "&amp;")
+                .replace('<', "&lt;")
+                .replace('>', "&gt;"),
+        ),
         None => element(name, &values(item, &format!("{prefix}{name}."))),
     };
     children.into_iter().map(child).collect()

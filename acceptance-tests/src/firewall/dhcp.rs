@@ -12,8 +12,7 @@ use crate::Skip;
 use crate::process::{Group, Scratch, built, tool};
 
 const COOKIE: [u8; 4] = [99, 130, 83, 99];
-const LAN: &str =
-    r#""$0" link set lo name vtnet0 && "$0" address add 192.168.1.1/24 dev vtnet0 && "$0" link set vtnet0 up"#;
+const LAN: &str = r#""$0" link set lo name vtnet0 && "$0" address add 192.168.1.1/24 dev vtnet0 && "$0" link set vtnet0 up"#;
 
 /// A machine that boots on the LAN.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +40,10 @@ pub struct Offer {
 
 impl DhcpClient {
     fn discover(&self) -> Result<Vec<u8>> {
-        let mac = hex::decode(self.mac.replace(':', "")).ok().filter(|mac| mac.len() == 6).context("not a MAC")?;
+        let mac = hex::decode(self.mac.replace(':', ""))
+            .ok()
+            .filter(|mac| mac.len() == 6)
+            .context("not a MAC")?;
         // A request over Ethernet, with a transaction id and the flag that asks for a broadcast.
         let mut packet = vec![1, 1, 6, 0, 1, 2, 3, 4, 0, 0, 0x80, 0];
         packet.resize(28, 0);
@@ -53,7 +55,11 @@ impl DhcpClient {
             packet.extend([93, 2].into_iter().chain(architecture.to_be_bytes()));
         }
         if let Some(class) = &self.user_class {
-            packet.extend([77, class.len().try_into()?].into_iter().chain(class.bytes()));
+            packet.extend(
+                [77, class.len().try_into()?]
+                    .into_iter()
+                    .chain(class.bytes()),
+            );
         }
         packet.push(255);
         Ok(packet)
@@ -62,9 +68,14 @@ impl DhcpClient {
 
 impl Offer {
     fn parse(packet: &[u8]) -> Option<Self> {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes)
+                .trim_end_matches('\0')
+                .to_owned()
+        };
         let address = |at: usize| Some(Ipv4Addr::from(*packet.get(at..)?.first_chunk::<4>()?));
-        let (mut options, mut host_name) = (packet.get(236..)?.strip_prefix(&COOKIE)?, String::new());
+        let (mut options, mut host_name) =
+            (packet.get(236..)?.strip_prefix(&COOKIE)?, String::new());
         while let [code @ 1..=254, length, rest @ ..] = options {
             let (value, rest) = rest.split_at_checked((*length).into())?;
             if *code == 12 {
@@ -72,28 +83,72 @@ impl Offer {
             }
             options = rest;
         }
-        Some(Self { address: address(16)?, host_name, next_server: address(20)?, boot_file: text(&packet[108..236]) })
+        Some(Self {
+            address: address(16)?,
+            host_name,
+            next_server: address(20)?,
+            boot_file: text(&packet[108..236]),
+        })
     }
 }
 
 pub fn ask(config: &str, client: &DhcpClient) -> Result<Option<Offer>> {
-    let skip = |why: &str| Skip(format!("DHCP needs unshare, ip and user namespaces: {}", why.trim()));
+    let skip = |why: &str| {
+        Skip(format!(
+            "DHCP needs unshare, ip and user namespaces: {}",
+            why.trim()
+        ))
+    };
     let ip = tool("ip").map_err(|_| skip("ip is missing"))?;
     let in_namespace = |script: &str| {
         let mut command = Command::new("unshare");
-        command.args(["--user", "--map-root-user", "--net", "/bin/sh", "-c", script]).arg(&ip).stdin(Stdio::null());
+        command
+            .args([
+                "--user",
+                "--map-root-user",
+                "--net",
+                "/bin/sh",
+                "-c",
+                script,
+            ])
+            .arg(&ip)
+            .stdin(Stdio::null());
         command
     };
-    let trial = in_namespace(LAN).output().map_err(|error| skip(&error.to_string()))?;
-    ensure!(trial.status.success(), skip(&String::from_utf8_lossy(&trial.stderr)));
+    let trial = in_namespace(LAN)
+        .output()
+        .map_err(|error| skip(&error.to_string()))?;
+    ensure!(
+        trial.status.success(),
+        skip(&String::from_utf8_lossy(&trial.stderr))
+    );
 
     let (scratch, group) = (Scratch::new()?, Group::new()?);
     fs::write(scratch.path().join("dhcp.conf"), config)?;
     let mut command = in_namespace(&format!(r#"{LAN} && exec "$@""#));
-    command.arg(built("dhcp-probe")?).arg(hex::encode(client.discover()?)).arg(tool("dnsmasq")?).args(ISOLATED);
-    command.args(["--conf-file=dhcp.conf", "--port=0", "--no-ping", "--leasefile-ro"]).current_dir(scratch.path());
-    let output = group.spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?.wait_with_output()?;
-    ensure!(output.status.success(), "the DHCP probe failed: {}", String::from_utf8_lossy(&output.stderr));
+    command
+        .arg(built("dhcp-probe")?)
+        .arg(hex::encode(client.discover()?))
+        .arg(tool("dnsmasq")?)
+        .args(ISOLATED);
+    command
+        .args([
+            "--conf-file=dhcp.conf",
+            "--port=0",
+            "--no-ping",
+            "--leasefile-ro",
+        ])
+        .current_dir(scratch.path());
+    let output = group
+        .spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?
+        .wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "the DHCP probe failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let reply = hex::decode(output.stdout.trim_ascii())?;
-    (!reply.is_empty()).then(|| Offer::parse(&reply).context("a malformed DHCP offer")).transpose()
+    (!reply.is_empty())
+        .then(|| Offer::parse(&reply).context("a malformed DHCP offer"))
+        .transpose()
 }

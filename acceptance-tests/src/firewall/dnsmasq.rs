@@ -14,7 +14,12 @@ use super::soon;
 use crate::process::Daemon;
 
 /// Keeps dnsmasq in the foreground under the same user, and away from this machine's own files and resolvers.
-pub const ISOLATED: [&str; 4] = ["--no-daemon", "--no-resolv", "--no-hosts", "--log-facility=-"];
+pub const ISOLATED: [&str; 4] = [
+    "--no-daemon",
+    "--no-resolv",
+    "--no-hosts",
+    "--log-facility=-",
+];
 
 pub struct Dnsmasq {
     dir: PathBuf,
@@ -26,11 +31,18 @@ pub struct Dnsmasq {
 
 impl Dnsmasq {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), live: String::new(), daemon: None, dns: None }
+        Self {
+            dir: dir.to_owned(),
+            live: String::new(),
+            daemon: None,
+            dns: None,
+        }
     }
 
     pub fn running(&mut self) -> bool {
-        self.daemon.as_mut().is_some_and(|daemon| daemon.check().is_ok())
+        self.daemon
+            .as_mut()
+            .is_some_and(|daemon| daemon.check().is_ok())
     }
 
     pub fn stop(&mut self) {
@@ -39,18 +51,29 @@ impl Dnsmasq {
 
     /// The live file without the lines that start with any of `prefixes`.
     pub fn live_without(&self, prefixes: &[&str]) -> String {
-        let lines = self.live.lines().filter(|line| !prefixes.iter().any(|prefix| line.starts_with(prefix)));
+        let lines = self
+            .live
+            .lines()
+            .filter(|line| !prefixes.iter().any(|prefix| line.starts_with(prefix)));
         lines.map(|line| format!("{line}\n")).collect()
     }
 
     /// There is no configuration test: what dnsmasq refuses leaves it stopped.
-    pub fn reconfigure(&mut self, model: &Model, network: &Network, stays_down: bool) -> Result<()> {
+    pub fn reconfigure(
+        &mut self,
+        model: &Model,
+        network: &Network,
+        stays_down: bool,
+    ) -> Result<()> {
         self.stop();
         self.live = dnsmasq_conf::render(model);
         if !model.enabled() || stays_down {
             return Ok(());
         }
-        let (address, port) = (network.address(1), real_port(model.settings.get("dns_port").parse()?));
+        let (address, port) = (
+            network.address(1),
+            real_port(model.settings.get("dns_port").parse()?),
+        );
         self.dns = (port != 0).then_some((address, port).into());
         let config = self.live_without(&["port=", "interface=", "dhcp-range="]);
         let config = config.replace(HOSTS_FILE, &self.dir.join("hosts").to_string_lossy());
@@ -61,16 +84,24 @@ impl Dnsmasq {
         fs::write(self.dir.join("hosts"), dnsmasq_conf::hosts(model))?;
         let log = self.dir.join("dnsmasq.log");
         fs::write(&log, "")?;
-        self.daemon = Some(Daemon::start("dnsmasq", &self.dir, &[&ISOLATED[..], &["--conf-file=dns.conf"]].concat())?);
-        soon(
+        self.daemon = Some(Daemon::start(
             "dnsmasq",
-            || Ok((!self.running() || fs::read_to_string(&log)?.contains("started, version")).then_some(())),
-        )
+            &self.dir,
+            &[&ISOLATED[..], &["--conf-file=dns.conf"]].concat(),
+        )?);
+        soon("dnsmasq", || {
+            Ok(
+                (!self.running() || fs::read_to_string(&log)?.contains("started, version"))
+                    .then_some(()),
+            )
+        })
     }
 
     pub fn lookup(&mut self, name: &str) -> Result<Vec<Ipv4Addr>> {
         ensure!(self.running(), "dnsmasq is not running");
-        let server = self.dns.context("dnsmasq's port is 0, as in the factory configuration of 25.7, so DNS is off")?;
+        let server = self.dns.context(
+            "dnsmasq's port is 0, as in the factory configuration of 25.7, so DNS is off",
+        )?;
         let mut query = vec![0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
         for label in name.trim_end_matches('.').split('.') {
             query.push(label.len().try_into()?);
@@ -92,7 +123,9 @@ fn addresses(mut records: &[u8], count: u8) -> Option<Vec<Ipv4Addr>> {
         while let length @ 1..64 = *records.first()? {
             records = records.get(usize::from(length) + 1..)?;
         }
-        let (head, rest) = records.get(if records.first()? == &0 { 1 } else { 2 }..)?.split_at_checked(10)?;
+        let (head, rest) = records
+            .get(if records.first()? == &0 { 1 } else { 2 }..)?
+            .split_at_checked(10)?;
         let (data, rest) = rest.split_at_checked(u16::from_be_bytes([head[8], head[9]]).into())?;
         if head[..2] == [0, 1] {
             found.push(<[u8; 4]>::try_from(data).ok()?.into());

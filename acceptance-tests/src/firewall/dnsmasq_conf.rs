@@ -14,51 +14,111 @@ fn device(interface: &str) -> &str {
 
 /// A directive with those of its parts that are not empty.
 fn directive(name: &str, parts: &[&str]) -> String {
-    format!("{name}={}", parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(","))
+    format!(
+        "{name}={}",
+        parts
+            .iter()
+            .copied()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(",")
+    )
 }
 
 /// Tags are known to dnsmasq by their uuids, not their names.
 fn tags(item: &Item, field: &str, prefix: &str) -> String {
-    item.list(field).map(|tag| format!("{prefix}:{}", device(tag).replace('-', ""))).collect::<Vec<_>>().join(",")
+    item.list(field)
+        .map(|tag| format!("{prefix}:{}", device(tag).replace('-', "")))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn full_name(host: &Item) -> String {
-    format!("{}.{}", host.get("host"), host.get("domain")).trim_end_matches('.').to_owned()
+    format!("{}.{}", host.get("host"), host.get("domain"))
+        .trim_end_matches('.')
+        .to_owned()
 }
 
 pub fn render(model: &Model) -> String {
     let settings = &model.settings;
     let domain = settings.first(&["dhcp.domain", "dhcp.%domain", "dhcp.this_domain"]);
-    let mut lines = vec![format!("port={}", settings.get("dns_port")), format!("addn-hosts={HOSTS_FILE}")];
+    let mut lines = vec![
+        format!("port={}", settings.get("dns_port")),
+        format!("addn-hosts={HOSTS_FILE}"),
+    ];
     if !settings.get("interface").is_empty() {
-        lines.push(directive("interface", &settings.list("interface").map(device).collect::<Vec<_>>()));
+        lines.push(directive(
+            "interface",
+            &settings.list("interface").map(device).collect::<Vec<_>>(),
+        ));
     }
     if settings.on("dhcp.fqdn") {
-        lines.extend(["dhcp-fqdn".to_owned(), format!("domain={domain}"), format!("local=/{domain}/")]);
+        lines.extend([
+            "dhcp-fqdn".to_owned(),
+            format!("domain={domain}"),
+            format!("local=/{domain}/"),
+        ]);
     }
-    for range in model.items("range").iter().filter(|range| !range.get("start_addr").contains(':')) {
-        let [start, end, mode, mask] = ["start_addr", "end_addr", "mode", "subnet_mask"].map(|field| range.get(field));
-        let (interface, set) = (tags(range, "interface", "tag"), tags(range, "set_tag", "set"));
-        lines.push(directive("dhcp-range", &[&interface, &set, start, end, mode, mask, "86400"]));
+    for range in model
+        .items("range")
+        .iter()
+        .filter(|range| !range.get("start_addr").contains(':'))
+    {
+        let [start, end, mode, mask] =
+            ["start_addr", "end_addr", "mode", "subnet_mask"].map(|field| range.get(field));
+        let (interface, set) = (
+            tags(range, "interface", "tag"),
+            tags(range, "set_tag", "set"),
+        );
+        lines.push(directive(
+            "dhcp-range",
+            &[&interface, &set, start, end, mode, mask, "86400"],
+        ));
     }
     for host in model.items("host") {
         host_lines(host, &mut lines);
     }
-    for option in model.items("option").iter().filter(|option| option.get("option6").is_empty()) {
+    for option in model
+        .items("option")
+        .iter()
+        .filter(|option| option.get("option6").is_empty())
+    {
         let (number, value) = (option.get("option"), option.get("value"));
         lines.push(if option.get("type") == "match" {
-            directive("dhcp-match", &[&tags(option, "set_tag", "set"), number, value])
+            directive(
+                "dhcp-match",
+                &[&tags(option, "set_tag", "set"), number, value],
+            )
         } else {
-            let name = if option.on("force") { "dhcp-option-force" } else { "dhcp-option" };
-            directive(name, &[&tags(option, "tag", "tag"), &tags(option, "interface", "tag"), number, value])
+            let name = if option.on("force") {
+                "dhcp-option-force"
+            } else {
+                "dhcp-option"
+            };
+            directive(
+                name,
+                &[
+                    &tags(option, "tag", "tag"),
+                    &tags(option, "interface", "tag"),
+                    number,
+                    value,
+                ],
+            )
         });
     }
     for boot in model.items("boot") {
         // Without a server name, the address slips into its place.
-        let [file, name, address] = ["filename", "servername", "address"].map(|field| boot.get(field));
+        let [file, name, address] =
+            ["filename", "servername", "address"].map(|field| boot.get(field));
         lines.push(directive(
             "dhcp-boot",
-            &[&tags(boot, "interface", "tag"), &tags(boot, "tag", "tag"), file, name, address],
+            &[
+                &tags(boot, "interface", "tag"),
+                &tags(boot, "tag", "tag"),
+                file,
+                name,
+                address,
+            ],
         ));
     }
     lines.join("\n") + "\n"
@@ -78,12 +138,28 @@ fn host_lines(host: &Item, lines: &mut Vec<String>) {
     }
     // A MAC in any other spelling is saved, and silently left out here.
     if host.get("hwaddr").contains(':') {
-        let bracketed = |ip: &str| if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() };
+        let bracketed = |ip: &str| {
+            if ip.contains(':') {
+                format!("[{ip}]")
+            } else {
+                ip.to_owned()
+            }
+        };
         let addresses = host.list("ip").map(bracketed).collect::<Vec<_>>().join(",");
-        let (set, ignore) = (tags(host, "set_tag", "set"), if host.on("ignore") { "ignore" } else { "" });
+        let (set, ignore) = (
+            tags(host, "set_tag", "set"),
+            if host.on("ignore") { "ignore" } else { "" },
+        );
         lines.push(directive(
             "dhcp-host",
-            &[host.get("hwaddr"), &set, &addresses, name, host.get("lease_time"), ignore],
+            &[
+                host.get("hwaddr"),
+                &set,
+                &addresses,
+                name,
+                host.get("lease_time"),
+                ignore,
+            ],
         ));
     }
 }

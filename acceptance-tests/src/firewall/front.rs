@@ -76,15 +76,23 @@ impl Front {
         let login = HeaderValue::try_from(format!("/?url={}", request.uri())).ok()?;
         // On a thread of its own the work is finished even if the client goes away, as PHP's is.
         let front = self.clone();
-        let (answer, fault) = tokio::task::spawn_blocking(move || front.carry_out(&request)).await.ok()?;
+        let (answer, fault) = tokio::task::spawn_blocking(move || front.carry_out(&request))
+            .await
+            .ok()?;
         if matches!(fault, Some(Fault::Hang | Fault::HangAfter)) {
             released.await;
         }
         let Answer { status, body, .. } = answer?;
         let mut response = match body {
-            Json::Plain(Value::String(text)) if text.is_empty() => respond(status, "text/html; charset=UTF-8", text),
+            Json::Plain(Value::String(text)) if text.is_empty() => {
+                respond(status, "text/html; charset=UTF-8", text)
+            }
             Json::Plain(Value::String(text)) => respond(status, "application/octet-stream", text),
-            body => respond(status, "application/json; charset=UTF-8", serde_json::to_string(&body).ok()?),
+            body => respond(
+                status,
+                "application/json; charset=UTF-8",
+                serde_json::to_string(&body).ok()?,
+            ),
         };
         if status == 302 {
             response.headers_mut().insert("location", login);
@@ -97,17 +105,33 @@ impl Front {
         let fault = lock(&self.log).fault_for(&request.path, request.post);
         let answer = match fault {
             Some(Fault::Drop | Fault::Hang) => None,
-            Some(Fault::Status(status)) => Some(Answer { status, ..Answer::unexpected() }),
-            _ => Some(api::answer(&self.machine, &request).unwrap_or_else(|error| {
-                Answer::new(500, json!({ "errorMessage": format!("the stand-in itself failed: {error:#}") }))
-            })),
+            Some(Fault::Status(status)) => Some(Answer {
+                status,
+                ..Answer::unexpected()
+            }),
+            _ => Some(
+                api::answer(&self.machine, &request).unwrap_or_else(|error| {
+                    Answer::new(
+                        500,
+                        json!({ "errorMessage": format!("the stand-in itself failed: {error:#}") }),
+                    )
+                }),
+            ),
         };
         let saved = answer.as_ref().is_some_and(|answer| answer.saved);
-        let answer = answer.filter(|_| !matches!(fault, Some(Fault::LoseAnswer | Fault::HangAfter)));
+        let answer =
+            answer.filter(|_| !matches!(fault, Some(Fault::LoseAnswer | Fault::HangAfter)));
         let status = answer.as_ref().map_or(0, |answer| answer.status);
         let body = serde_json::from_slice(http.body()).unwrap_or_default();
         let mut log = lock(&self.log);
-        log.calls.push(Call { method: http.method().to_string(), path: request.path, body, status, saved, at });
+        log.calls.push(Call {
+            method: http.method().to_string(),
+            path: request.path,
+            body,
+            status,
+            saved,
+            at,
+        });
         log.fired += usize::from(fault.is_some());
         (answer, fault)
     }
@@ -125,27 +149,48 @@ impl Log {
                 Blow::Silence => Some(Fault::HangAfter),
             };
         }
-        for planted in self.planted.iter_mut().filter(|planted| path.contains(&planted.path_part)) {
+        for planted in self
+            .planted
+            .iter_mut()
+            .filter(|planted| path.contains(&planted.path_part))
+        {
             planted.remaining -= 1;
         }
-        let due: Vec<_> = self.planted.extract_if(.., |planted| planted.remaining == 0).collect();
+        let due: Vec<_> = self
+            .planted
+            .extract_if(.., |planted| planted.remaining == 0)
+            .collect();
         due.first().map(|planted| planted.fault)
     }
 }
 
 fn parse(http: &http::Request<Bytes>) -> Request {
-    let header = |name| http.headers().get(name).and_then(|value| value.to_str().ok());
+    let header = |name| {
+        http.headers()
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+    };
     let caller = header("authorization").map_or(Caller::Anonymous, |value| {
-        let key = BASE64_STANDARD.decode(value.trim_start_matches("Basic ")).unwrap_or_default();
+        let key = BASE64_STANDARD
+            .decode(value.trim_start_matches("Basic "))
+            .unwrap_or_default();
         Caller::Key(String::from_utf8_lossy(&key).into_owned())
     });
     let json = header("content-type").is_some_and(|value| value.starts_with("application/json"));
     Request {
         caller,
         post: http.method() == Method::POST,
-        path: http.uri().path().strip_prefix("/api/").unwrap_or_default().to_owned(),
+        path: http
+            .uri()
+            .path()
+            .strip_prefix("/api/")
+            .unwrap_or_default()
+            .to_owned(),
         query: http.uri().query().unwrap_or_default().to_owned(),
-        body: serde_json::from_slice(http.body()).ok().filter(|_| json).unwrap_or(Json::Plain(Value::Null)),
+        body: serde_json::from_slice(http.body())
+            .ok()
+            .filter(|_| json)
+            .unwrap_or(Json::Plain(Value::Null)),
         empty_json: json && http.body().is_empty(),
     }
 }

@@ -60,7 +60,14 @@ impl Haproxy {
     pub fn new(dir: &Path, authority: &str) -> Result<Self> {
         fs::write(dir.join("authorities.pem"), authority)?;
         let (program, group) = (tool("haproxy")?, Group::new()?);
-        Ok(Self { dir: dir.to_owned(), program, current: None, finishing: Vec::new(), starts: 0, group })
+        Ok(Self {
+            dir: dir.to_owned(),
+            program,
+            current: None,
+            finishing: Vec::new(),
+            starts: 0,
+            group,
+        })
     }
 
     pub fn live(&self) -> String {
@@ -72,26 +79,42 @@ impl Haproxy {
     }
 
     pub fn stage(&self, model: &Model) -> Result<()> {
-        Ok(fs::write(self.dir.join(STAGING), haproxy_conf::render(model))?)
+        Ok(fs::write(
+            self.dir.join(STAGING),
+            haproxy_conf::render(model),
+        )?)
     }
 
     /// Whether the staging file passes, and what HAProxy says about it.
     pub fn test(&self, network: &Network) -> Result<(bool, String)> {
-        fs::write(self.dir.join("tested.conf"), confine(&self.staged(), network, "tested.socket").text)?;
+        fs::write(
+            self.dir.join("tested.conf"),
+            confine(&self.staged(), network, "tested.socket").text,
+        )?;
         let output = self.command().args(["-c", "-f", "tested.conf"]).output()?;
         // The firewall's HAProxy is silent on success, and does ask a resolver.
         let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
             .replace("Configuration file is valid\n", "")
-            .replace("no method found to resolve address", "could not resolve address")
+            .replace(
+                "no method found to resolve address",
+                "could not resolve address",
+            )
             .replace("tested.conf", &format!("/usr/local/etc/{STAGING}"));
         Ok((output.status.success(), said))
     }
 
     pub fn diff(&self) -> Result<String> {
-        let output =
-            Command::new("diff").args(["-Naur", LIVE, STAGING]).current_dir(&self.dir).env("TZ", "UTC").output();
+        let output = Command::new("diff")
+            .args(["-Naur", LIVE, STAGING])
+            .current_dir(&self.dir)
+            .env("TZ", "UTC")
+            .output();
         let diff = String::from_utf8(output.context("cannot run diff")?.stdout)?;
-        Ok(diff.replacen("--- ", "--- /usr/local/etc/", 1).replacen("\n+++ ", "\n+++ /usr/local/etc/", 1))
+        Ok(diff.replacen("--- ", "--- /usr/local/etc/", 1).replacen(
+            "\n+++ ",
+            "\n+++ /usr/local/etc/",
+            1,
+        ))
     }
 
     pub fn running(&mut self) -> bool {
@@ -132,7 +155,9 @@ impl Haproxy {
             && let Some(old) = self.current.take()
         {
             kill(Pid::from_raw(old.child.id().cast_signed()), Signal::SIGUSR1)?;
-            soon("the old HAProxy to stop listening", || Ok(UnixStream::connect(&old.socket).is_err().then_some(())))?;
+            soon("the old HAProxy to stop listening", || {
+                Ok(UnixStream::connect(&old.socket).is_err().then_some(()))
+            })?;
             self.finishing.push(old);
         }
         self.current = None;
@@ -149,29 +174,55 @@ impl Haproxy {
             return Ok(None);
         }
         fs::write(self.dir.join("running.conf"), confined.text)?;
-        let log = File::options().create(true).append(true).open(self.dir.join("haproxy.log"))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.join("haproxy.log"))?;
         let mut command = self.command();
-        let child =
-            self.group.spawn(command.args(["-db", "-f", "running.conf"]).stdout(log.try_clone()?).stderr(log))?;
-        let mut process = Process { child, socket: self.dir.join(socket) };
-        ensure!(process.socket.as_os_str().len() < 104, "TMPDIR is too long for HAProxy's socket");
+        let child = self.group.spawn(
+            command
+                .args(["-db", "-f", "running.conf"])
+                .stdout(log.try_clone()?)
+                .stderr(log),
+        )?;
+        let mut process = Process {
+            child,
+            socket: self.dir.join(socket),
+        };
+        ensure!(
+            process.socket.as_os_str().len() < 104,
+            "TMPDIR is too long for HAProxy's socket"
+        );
         let started = soon("HAProxy to start", || {
-            Ok(if process.alive() { process.statistics().is_ok().then_some(true) } else { Some(false) })
+            Ok(if process.alive() {
+                process.statistics().is_ok().then_some(true)
+            } else {
+                Some(false)
+            })
         })?;
         Ok(started.then_some(process))
     }
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.current_dir(&self.dir).env_clear().stdin(Stdio::null());
+        command
+            .current_dir(&self.dir)
+            .env_clear()
+            .stdin(Stdio::null());
         command
     }
 
     pub fn server_states(&self) -> Result<BTreeMap<String, String>> {
-        let table = self.current.as_ref().context("HAProxy is not running")?.statistics()?;
+        let table = self
+            .current
+            .as_ref()
+            .context("HAProxy is not running")?
+            .statistics()?;
         let state = |line: &str| match line.split(',').collect::<Vec<_>>()[..] {
             [_, "svname" | "FRONTEND" | "BACKEND", ..] => None,
-            [backend, server, ref rest @ ..] => Some((format!("{backend}/{server}"), (*rest.get(15)?).to_owned())),
+            [backend, server, ref rest @ ..] => {
+                Some((format!("{backend}/{server}"), (*rest.get(15)?).to_owned()))
+            }
             _ => None,
         };
         Ok(table.lines().filter_map(state).collect())

@@ -11,7 +11,10 @@ use serde_json::Value;
 #[serde(untagged)]
 pub enum Json {
     /// An object.
-    Map(#[serde(serialize_with = "write_pairs", deserialize_with = "read_pairs")] Vec<(String, Json)>),
+    Map(
+        #[serde(serialize_with = "write_pairs", deserialize_with = "read_pairs")]
+        Vec<(String, Json)>,
+    ),
     /// An array.
     List(Vec<Json>),
     /// Anything that is read and is neither. In an answer, also a part whose order does not matter.
@@ -21,13 +24,20 @@ pub enum Json {
 impl Json {
     /// An associative array as PHP encodes it: `[]` when empty.
     pub fn php(pairs: Vec<(String, Json)>) -> Self {
-        if pairs.is_empty() { Self::List(Vec::new()) } else { Self::Map(pairs) }
+        if pairs.is_empty() {
+            Self::List(Vec::new())
+        } else {
+            Self::Map(pairs)
+        }
     }
 
     /// An object's members, or an array's elements under empty keys.
     pub fn entries(&self) -> Vec<(&str, &Json)> {
         match self {
-            Self::Map(pairs) => pairs.iter().map(|(key, value)| (key.as_str(), value)).collect(),
+            Self::Map(pairs) => pairs
+                .iter()
+                .map(|(key, value)| (key.as_str(), value))
+                .collect(),
             Self::List(values) => values.iter().map(|value| ("", value)).collect(),
             Self::Plain(_) => Vec::new(),
         }
@@ -44,11 +54,16 @@ impl Json {
     /// Adds a member at a dotted path.
     pub(super) fn put(&mut self, path: &str, value: Json) {
         let Self::Map(pairs) = self else { return };
-        let Some((key, rest)) = path.split_once('.') else { return pairs.push((path.to_owned(), value)) };
-        let index = pairs.iter().position(|pair| pair.0 == key).unwrap_or_else(|| {
-            pairs.push((key.to_owned(), Self::Map(Vec::new())));
-            pairs.len() - 1
-        });
+        let Some((key, rest)) = path.split_once('.') else {
+            return pairs.push((path.to_owned(), value));
+        };
+        let index = pairs
+            .iter()
+            .position(|pair| pair.0 == key)
+            .unwrap_or_else(|| {
+                pairs.push((key.to_owned(), Self::Map(Vec::new())));
+                pairs.len() - 1
+            });
         pairs[index].1.put(rest, value);
     }
 

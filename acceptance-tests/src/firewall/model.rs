@@ -28,7 +28,9 @@ impl Item {
 
     /// The elements of a list.
     pub fn list(&self, field: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.get(field).split(',').filter(|element| !element.is_empty())
+        self.get(field)
+            .split(',')
+            .filter(|element| !element.is_empty())
     }
 
     pub(super) fn on(&self, field: &str) -> bool {
@@ -37,7 +39,11 @@ impl Item {
 
     /// The first of these fields that has a value.
     pub(super) fn first(&self, fields: &[&str]) -> &str {
-        fields.iter().map(|field| self.get(field)).find(|value| !value.is_empty()).unwrap_or_default()
+        fields
+            .iter()
+            .map(|field| self.get(field))
+            .find(|value| !value.is_empty())
+            .unwrap_or_default()
     }
 
     pub(super) fn label(&self) -> &str {
@@ -46,10 +52,33 @@ impl Item {
 
     pub(super) fn with_defaults(fields: &[Field]) -> Result<Self> {
         let hex = random_hex(16)?;
-        let uuid = format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
-        let id = format!("{}.{:08}", random_hex(7)?, u32::from_str_radix(&random_hex(3)?, 16)?);
-        let value = |field: &Field| if matches!(field.rule, Rule::Id) { id.clone() } else { field.default.to_owned() };
-        Ok(Self { uuid, fields: fields.iter().map(|field| (field.name.clone(), value(field))).collect() })
+        let uuid = format!(
+            "{}-{}-4{}-a{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[13..16],
+            &hex[17..20],
+            &hex[20..]
+        );
+        let id = format!(
+            "{}.{:08}",
+            random_hex(7)?,
+            u32::from_str_radix(&random_hex(3)?, 16)?
+        );
+        let value = |field: &Field| {
+            if matches!(field.rule, Rule::Id) {
+                id.clone()
+            } else {
+                field.default.to_owned()
+            }
+        };
+        Ok(Self {
+            uuid,
+            fields: fields
+                .iter()
+                .map(|field| (field.name.clone(), value(field)))
+                .collect(),
+        })
     }
 }
 
@@ -67,14 +96,27 @@ impl Model {
     pub fn new(service: Service, release: Release) -> Result<Self> {
         let schema = Arc::new(Schema::load(service, release)?);
         let settings = Item::with_defaults(&schema.settings)?;
-        let mut model = Self { service, release, schema: schema.clone(), settings, items: BTreeMap::new() };
+        let mut model = Self {
+            service,
+            release,
+            schema: schema.clone(),
+            settings,
+            items: BTreeMap::new(),
+        };
         if let Some(kind) = schema.kind("range") {
-            let ranges = [["192.168.1.100", "192.168.1.199", "", ""], ["::1000", "::2000", "lan", "slaac"]];
+            let ranges = [
+                ["192.168.1.100", "192.168.1.199", "", ""],
+                ["::1000", "::2000", "lan", "slaac"],
+            ];
             for values in ranges.into_iter().take(if model.modern() { 2 } else { 1 }) {
                 let mut range = Item::with_defaults(&kind.fields)?;
-                let values = ["start_addr", "end_addr", "constructor", "ra_mode"].into_iter().zip(values);
+                let values = ["start_addr", "end_addr", "constructor", "ra_mode"]
+                    .into_iter()
+                    .zip(values);
                 let values = values.chain([("interface", "lan")]);
-                range.fields.extend(values.map(|(field, value)| (field.to_owned(), value.to_owned())));
+                range
+                    .fields
+                    .extend(values.map(|(field, value)| (field.to_owned(), value.to_owned())));
                 model.items_mut(kind).push(range);
             }
         }
@@ -103,7 +145,11 @@ impl Model {
 
     /// The name of its section in `config.xml`.
     pub fn section(&self) -> &'static str {
-        if self.service == Service::Haproxy { "HAProxy" } else { "dnsmasq" }
+        if self.service == Service::Haproxy {
+            "HAProxy"
+        } else {
+            "dnsmasq"
+        }
     }
 
     /// The whole model, as `get` answers.
@@ -111,7 +157,12 @@ impl Model {
         let mut view = self.item_view("", &self.schema.settings, &self.settings, quirks);
         for kind in &self.schema.kinds {
             let items = self.items(kind.name).iter();
-            let items = items.map(|item| (item.uuid.clone(), self.item_view(kind.name, &kind.fields, item, quirks)));
+            let items = items.map(|item| {
+                (
+                    item.uuid.clone(),
+                    self.item_view(kind.name, &kind.fields, item, quirks),
+                )
+            });
             view.put(kind.path, Json::php(items.collect()));
         }
         view
@@ -119,13 +170,19 @@ impl Model {
 
     pub fn item_view(&self, kind: &str, fields: &[Field], item: &Item, quirks: &Quirks) -> Json {
         let mut view = Json::Map(Vec::new());
-        for field in fields.iter().filter(|field| !quirks.lacks(kind, &field.name)) {
+        for field in fields
+            .iter()
+            .filter(|field| !quirks.lacks(kind, &field.name))
+        {
             view.put(&field.name, self.field_view(field, item.get(&field.name)));
         }
         if quirks.extra_fields {
             view.put("futureText", "x".into());
             view.put("futureNumber", 7.into());
-            view.put("futureOption", json!({ "a": { "value": "A", "selected": 1 } }).into());
+            view.put(
+                "futureOption",
+                json!({ "a": { "value": "A", "selected": 1 } }).into(),
+            );
             view.put("futureItems.item", json!([{ "nested": null }]).into());
         }
         view
@@ -134,13 +191,22 @@ impl Model {
     fn field_view(&self, field: &Field, value: &str) -> Json {
         let mut options: Vec<(&str, String)> = match &field.rule {
             // Labels differ from keys, so that a client which reads the wrong one fails.
-            Rule::Options(keys) => keys.iter().map(|key| (key.as_str(), format!("The {key} option"))).collect(),
+            Rule::Options(keys) => keys
+                .iter()
+                .map(|key| (key.as_str(), format!("The {key} option")))
+                .collect(),
             Rule::Link(kind) => {
                 let mut items: Vec<_> = self.items(kind).iter().collect();
                 items.sort_by_cached_key(|item| natural(item.label()));
-                items.into_iter().map(|item| (item.uuid.as_str(), item.label().to_owned())).collect()
+                items
+                    .into_iter()
+                    .map(|item| (item.uuid.as_str(), item.label().to_owned()))
+                    .collect()
             }
-            _ if field.many => value.split(',').map(|element| (element, element.to_owned())).collect(),
+            _ if field.many => value
+                .split(',')
+                .map(|element| (element, element.to_owned()))
+                .collect(),
             _ => return value.into(),
         };
         if !field.many && !field.required {
@@ -149,7 +215,13 @@ impl Model {
         let chosen: Vec<_> = value.split(',').collect();
         let option = |(key, label): (&str, String)| {
             let selected = u8::from(chosen.contains(&key));
-            (key.to_owned(), Json::Map(vec![("value".into(), label.into()), ("selected".into(), selected.into())]))
+            (
+                key.to_owned(),
+                Json::Map(vec![
+                    ("value".into(), label.into()),
+                    ("selected".into(), selected.into()),
+                ]),
+            )
         };
         Json::php(options.into_iter().map(option).collect())
     }
@@ -158,7 +230,16 @@ impl Model {
 /// A key that sorts as PHP's natural order does: without case, and with runs of digits as numbers.
 pub fn natural(text: &str) -> Vec<u8> {
     let text = text.to_ascii_lowercase();
-    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let padding = |run: &[u8]| if run[0].is_ascii_digit() { 20_usize.saturating_sub(run.len()) } else { 0 };
-    runs.flat_map(|run| std::iter::repeat_n(b'0', padding(run)).chain(run.iter().copied())).collect()
+    let runs = text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let padding = |run: &[u8]| {
+        if run[0].is_ascii_digit() {
+            20_usize.saturating_sub(run.len())
+        } else {
+            0
+        }
+    };
+    runs.flat_map(|run| std::iter::repeat_n(b'0', padding(run)).chain(run.iter().copied()))
+        .collect()
 }

@@ -22,10 +22,16 @@ impl Network {
             let prefix = [16 + x % 224, y];
             if let Ok(claim) = TcpListener::bind((Ipv4Addr::new(127, prefix[0], y, 254), 19999)) {
                 let names = HashMap::from([("localhost".to_owned(), Ipv4Addr::LOCALHOST)]);
-                return Ok(Self { prefix, names, _claim: claim });
+                return Ok(Self {
+                    prefix,
+                    names,
+                    _claim: claim,
+                });
             }
         }
-        bail!("cannot bind any address in 127.0.0.0/8 but the first, which the firewall stand-in needs")
+        bail!(
+            "cannot bind any address in 127.0.0.0/8 but the first, which the firewall stand-in needs"
+        )
     }
 
     pub fn address(&self, host: u8) -> Ipv4Addr {
@@ -33,11 +39,18 @@ impl Network {
     }
 
     pub fn resolve(&self, host: &str) -> Option<IpAddr> {
-        host.trim_matches(['[', ']']).parse().ok().or_else(|| self.names.get(host).copied().map(IpAddr::V4))
+        host.trim_matches(['[', ']'])
+            .parse()
+            .ok()
+            .or_else(|| self.names.get(host).copied().map(IpAddr::V4))
     }
 }
 
 /// The port that stands for `port`, which may be one that only root can bind.
 pub fn real_port(port: u16) -> u16 {
-    if (1..1024).contains(&port) { port + 20000 } else { port }
+    if (1..1024).contains(&port) {
+        port + 20000
+    } else {
+        port
+    }
 }

@@ -70,7 +70,9 @@ pub struct Quirks {
 
 impl Quirks {
     pub(super) fn lacks(&self, kind: &str, field: &str) -> bool {
-        self.missing_fields.iter().any(|missing| missing == field || missing.split_once('.') == Some((kind, field)))
+        self.missing_fields
+            .iter()
+            .any(|missing| missing == field || missing.split_once('.') == Some((kind, field)))
     }
 }
 

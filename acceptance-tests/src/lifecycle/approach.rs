@@ -26,11 +26,15 @@ struct Issuer {
 impl Issuer {
     /// The new token has the rights of `user`.
     fn issue(&self, user: &Access) -> Result<()> {
-        let (token, draft) = (format!("{TOKEN_MARKER}{}", random_hex(8)?), self.file.with_extension("new"));
+        let (token, draft) = (
+            format!("{TOKEN_MARKER}{}", random_hex(8)?),
+            self.file.with_extension("new"),
+        );
         let credential = json!({ "apiVersion": EXEC_API, "kind": "ExecCredential", "status": { "token": token } });
         fs::write(&draft, credential.to_string())?;
         fs::rename(draft, &self.file)?;
-        self.upstream.exchange(&token, user.token.as_deref().unwrap_or_default())
+        self.upstream
+            .exchange(&token, user.token.as_deref().unwrap_or_default())
     }
 }
 
@@ -47,10 +51,23 @@ pub struct Approach<'a> {
 impl<'a> Approach<'a> {
     pub fn to(cluster: &'a Cluster) -> Result<Self> {
         let (proxy, scratch) = (Proxy::start(&cluster.admin)?, Scratch::new()?);
-        let issuer = Issuer { file: scratch.path().join("credential.json"), upstream: proxy.upstream.clone() };
+        let issuer = Issuer {
+            file: scratch.path().join("credential.json"),
+            upstream: proxy.upstream.clone(),
+        };
         issuer.issue(&cluster.admin)?;
-        let access = Access { credential_file: Some(issuer.file.clone()), ..proxy.access.clone() };
-        Ok(Self { cluster, proxy, access, issuer, spare: Lazy::new(), _scratch: scratch })
+        let access = Access {
+            credential_file: Some(issuer.file.clone()),
+            ..proxy.access.clone()
+        };
+        Ok(Self {
+            cluster,
+            proxy,
+            access,
+            issuer,
+            spare: Lazy::new(),
+            _scratch: scratch,
+        })
     }
 
     /// Gives the provider the rights of `user`.
@@ -67,7 +84,13 @@ impl<'a> Approach<'a> {
         let spare = plot.restarts().then(|| self.spare()).transpose()?;
         let (issuer, admin) = (self.issuer.clone(), self.cluster.admin.clone());
         self.proxy.inject(move |seen| {
-            let request = format!("{} {}{} {}", seen.method, admin.server, seen.path, seen.is_watch());
+            let request = format!(
+                "{} {}{} {}",
+                seen.method,
+                admin.server,
+                seen.path,
+                seen.is_watch()
+            );
             let struck = match plot.judge(request, seen.is_write(), seen.is_watch())? {
                 Blow::Reset => return Some(Fault::Reset),
                 Blow::Status(429) => return Some(Fault::Status(429, "TooManyRequests")),
@@ -84,7 +107,9 @@ impl<'a> Approach<'a> {
     }
 
     fn spare(&self) -> Result<Arc<Mutex<ApiServer>>> {
-        let spare = self.spare.get(|| Ok(Arc::new(Mutex::new(self.cluster.spare_api_server()?))))?;
+        let spare = self
+            .spare
+            .get(|| Ok(Arc::new(Mutex::new(self.cluster.spare_api_server()?))))?;
         let mut server = lock(spare);
         server.await_ready()?;
         self.proxy.upstream.redirect(&server.admin)?;

@@ -40,8 +40,14 @@ pub struct OnCluster<'a> {
 
 /// Runs a plan while the provider has only a reader's rights on each of these.
 fn expect_readable(clusters: &[&OnCluster<'_>], workspace: &Workspace) -> Result<()> {
-    let approaches = || clusters.iter().filter_map(|on| Some((on.approach?, on.namespace)));
-    approaches().try_for_each(|(approach, namespace)| approach.sign_in(&approach.cluster.reader(namespace)?))?;
+    let approaches = || {
+        clusters
+            .iter()
+            .filter_map(|on| Some((on.approach?, on.namespace)))
+    };
+    approaches().try_for_each(|(approach, namespace)| {
+        approach.sign_in(&approach.cluster.reader(namespace)?)
+    })?;
     workspace.expect_no_changes()?;
     approaches().try_for_each(|(approach, _)| approach.sign_in(&approach.cluster.admin))
 }
@@ -52,7 +58,8 @@ impl Witness for OnCluster<'_> {
     }
 
     fn arm(&self, plot: Option<Plot>) -> Result<()> {
-        self.approach.map_or(Ok(()), |approach| approach.follow(plot))
+        self.approach
+            .map_or(Ok(()), |approach| approach.follow(plot))
     }
 
     fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
@@ -60,14 +67,28 @@ impl Witness for OnCluster<'_> {
     }
 
     fn secrets(&self, stored: &Value) -> Result<Vec<String>> {
-        let own = live_objects(self.kubectl, stored)?.into_iter().flatten().filter(|object| object["kind"] == "Secret");
+        let own = live_objects(self.kubectl, stored)?
+            .into_iter()
+            .flatten()
+            .filter(|object| object["kind"] == "Secret");
         let mut secrets = vec![TOKEN_MARKER.to_owned()];
         for secret in own.chain(self.kubectl.list(kind::SECRET, self.namespace)?) {
-            let is_private = |key: &str| ["key", "password", "token"].iter().any(|ending| key.ends_with(ending));
-            for (_, value) in secret["data"].as_object().into_iter().flatten().filter(|(key, _)| is_private(key)) {
+            let is_private = |key: &str| {
+                ["key", "password", "token"]
+                    .iter()
+                    .any(|ending| key.ends_with(ending))
+            };
+            for (_, value) in secret["data"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| is_private(key))
+            {
                 let plain = String::from_utf8(BASE64_STANDARD.decode(text(value))?)?;
                 // However its line breaks are escaped. The first line of a key's body is mostly its algorithm.
-                let telling = plain.lines().nth(if plain.starts_with("-----") { 2 } else { 0 });
+                let telling = plain
+                    .lines()
+                    .nth(if plain.starts_with("-----") { 2 } else { 0 });
                 secrets.extend(telling.map(str::to_owned));
                 secrets.push(text(value).to_owned());
             }
@@ -76,8 +97,13 @@ impl Witness for OnCluster<'_> {
     }
 
     fn take_writes(&self) -> Vec<String> {
-        let writes = self.approach.into_iter().flat_map(|approach| approach.proxy.take_writes());
-        writes.map(|write| format!("{} {}", write.method, write.path)).collect()
+        let writes = self
+            .approach
+            .into_iter()
+            .flat_map(|approach| approach.proxy.take_writes());
+        writes
+            .map(|write| format!("{} {}", write.method, write.path))
+            .collect()
     }
 
     /// Leaves out what a controller's status update would change.
@@ -87,13 +113,25 @@ impl Witness for OnCluster<'_> {
             !objects.is_empty() && objects.iter().all(Option::is_some),
             "`objects` lists what is not there: {stored}"
         );
-        let mark = |o: &Value| json!([uid_of(o), o["metadata"]["generation"], o["metadata"]["labels"]]);
+        let mark = |o: &Value| {
+            json!([
+                uid_of(o),
+                o["metadata"]["generation"],
+                o["metadata"]["labels"]
+            ])
+        };
         Ok(objects.iter().flatten().map(mark).collect())
     }
 
     fn expect_gone(&self, stored: &Value) -> Result<()> {
-        let left = || live_objects(self.kubectl, stored).map(|all| all.into_iter().flatten().collect::<Vec<_>>());
-        let kept: Vec<_> = left()?.into_iter().filter(|o| o["metadata"]["deletionTimestamp"].is_null()).collect();
+        let left = || {
+            live_objects(self.kubectl, stored)
+                .map(|all| all.into_iter().flatten().collect::<Vec<_>>())
+        };
+        let kept: Vec<_> = left()?
+            .into_iter()
+            .filter(|o| o["metadata"]["deletionTimestamp"].is_null())
+            .collect();
         ensure!(kept.is_empty(), "destroy left {kept:?}");
         eventually("the objects to go", || Ok(left()?.is_empty().then_some(())))
     }
@@ -105,7 +143,9 @@ pub struct OnSites<'a>(pub Vec<(&'static str, OnCluster<'a>)>);
 impl OnSites<'_> {
     fn share(site: &str, stored: &Value) -> Value {
         let objects = stored["objects"].as_object().into_iter().flatten();
-        let own = objects.filter_map(|(key, object)| Some((key.strip_prefix(site)?.strip_prefix(": ")?, object)));
+        let own = objects.filter_map(|(key, object)| {
+            Some((key.strip_prefix(site)?.strip_prefix(": ")?, object))
+        });
         json!({ "objects": own.collect::<BTreeMap<_, _>>() })
     }
 }
@@ -116,28 +156,44 @@ impl Witness for OnSites<'_> {
     }
 
     fn arm(&self, plot: Option<Plot>) -> Result<()> {
-        self.0.iter().try_for_each(|(_, cluster)| cluster.arm(plot.clone()))
+        self.0
+            .iter()
+            .try_for_each(|(_, cluster)| cluster.arm(plot.clone()))
     }
 
     fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
-        expect_readable(&Vec::from_iter(self.0.iter().map(|(_, cluster)| cluster)), workspace)
+        expect_readable(
+            &Vec::from_iter(self.0.iter().map(|(_, cluster)| cluster)),
+            workspace,
+        )
     }
 
     fn secrets(&self, stored: &Value) -> Result<Vec<String>> {
-        let each = self.0.iter().map(|(site, cluster)| cluster.secrets(&Self::share(site, stored)));
+        let each = self
+            .0
+            .iter()
+            .map(|(site, cluster)| cluster.secrets(&Self::share(site, stored)));
         Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn take_writes(&self) -> Vec<String> {
-        self.0.iter().flat_map(|(_, cluster)| cluster.take_writes()).collect()
+        self.0
+            .iter()
+            .flat_map(|(_, cluster)| cluster.take_writes())
+            .collect()
     }
 
     fn marks(&self, stored: &Value) -> Result<Value> {
-        self.0.iter().map(|(site, cluster)| cluster.marks(&Self::share(site, stored))).collect()
+        self.0
+            .iter()
+            .map(|(site, cluster)| cluster.marks(&Self::share(site, stored)))
+            .collect()
     }
 
     fn expect_gone(&self, stored: &Value) -> Result<()> {
-        self.0.iter().try_for_each(|(site, cluster)| cluster.expect_gone(&Self::share(site, stored)))
+        self.0
+            .iter()
+            .try_for_each(|(site, cluster)| cluster.expect_gone(&Self::share(site, stored)))
     }
 }
 
@@ -152,49 +208,84 @@ impl Witness for OnFirewall<'_> {
     }
 
     fn arm(&self, plot: Option<Plot>) -> Result<()> {
-        self.target.stand_in().map(|firewall| firewall.follow(plot)).context("only a stand-in can fail")
+        self.target
+            .stand_in()
+            .map(|firewall| firewall.follow(plot))
+            .context("only a stand-in can fail")
     }
 
     fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
-        let firewall = self.target.stand_in().context("only a stand-in gives out keys")?;
-        let reader = firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::ReadOnly])?;
-        workspace.sign_in(&Client { key: Some(reader), ..firewall.client() });
+        let firewall = self
+            .target
+            .stand_in()
+            .context("only a stand-in gives out keys")?;
+        let reader =
+            firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::ReadOnly])?;
+        workspace.sign_in(&Client {
+            key: Some(reader),
+            ..firewall.client()
+        });
         workspace.expect_no_changes()?;
         workspace.sign_in(&self.target.client);
         Ok(())
     }
 
     fn secrets(&self, _: &Value) -> Result<Vec<String>> {
-        let Key { key, secret } = self.target.client.key.clone().context("the firewall has no key")?;
-        Ok(vec![BASE64_STANDARD.encode(format!("{key}:{secret}")), secret])
+        let Key { key, secret } = self
+            .target
+            .client
+            .key
+            .clone()
+            .context("the firewall has no key")?;
+        Ok(vec![
+            BASE64_STANDARD.encode(format!("{key}:{secret}")),
+            secret,
+        ])
     }
 
     fn take_writes(&self) -> Vec<String> {
-        let Some(firewall) = self.target.stand_in() else { return Vec::new() };
-        let writes = firewall.calls().into_iter().filter(|call| call.saved || call.path.ends_with("reconfigure"));
+        let Some(firewall) = self.target.stand_in() else {
+            return Vec::new();
+        };
+        let writes = firewall
+            .calls()
+            .into_iter()
+            .filter(|call| call.saved || call.path.ends_with("reconfigure"));
         firewall.reset_counts();
         writes.map(|call| call.path).collect()
     }
 
     fn marks(&self, _: &Value) -> Result<Value> {
         let items = firewall_items(self.target)?;
-        ensure!(items.len() > self.before.len(), "the firewall has no new item");
+        ensure!(
+            items.len() > self.before.len(),
+            "the firewall has no new item"
+        );
         Ok(json!(items))
     }
 
     fn expect_gone(&self, _: &Value) -> Result<()> {
         let items = firewall_items(self.target)?;
-        ensure!(items == self.before, "destroy left {items:?} in place of {:?}", self.before);
+        ensure!(
+            items == self.before,
+            "destroy left {items:?} in place of {:?}",
+            self.before
+        );
         Ok(())
     }
 }
 
 /// Every HAProxy and dnsmasq item as `settings/get` shows it, by uuid.
 pub fn firewall_items(target: &Target) -> Result<BTreeMap<String, Value>> {
-    let mut open = vec![target.get("haproxy/settings/get")?, target.get("dnsmasq/settings/get")?];
+    let mut open = vec![
+        target.get("haproxy/settings/get")?,
+        target.get("dnsmasq/settings/get")?,
+    ];
     let mut items = BTreeMap::new();
     while let Some(value) = open.pop() {
-        let Value::Object(fields) = value else { continue };
+        let Value::Object(fields) = value else {
+            continue;
+        };
         for (key, value) in fields {
             // A link's choices have uuids as keys too.
             if key.len() == 36 && key.matches('-').count() == 4 && value.get("selected").is_none() {
@@ -209,12 +300,17 @@ pub fn firewall_items(target: &Target) -> Result<BTreeMap<String, Value>> {
 
 /// What the keys of a resource's `objects` name, except namespaces, which are never deleted.
 pub fn live_objects(kubectl: &Kubectl, attributes: &Value) -> Result<Vec<Option<Value>>> {
-    let keys = attributes["objects"].as_object().context("the resource has no `objects`")?.keys();
+    let keys = attributes["objects"]
+        .as_object()
+        .context("the resource has no `objects`")?
+        .keys();
     keys.filter(|key| !key.starts_with("v1/Namespace/"))
         .map(|key| {
             let parts: Vec<_> = key.split('/').collect();
-            let kind =
-                parts.iter().position(|part| part.starts_with(char::is_uppercase)).context("a key has no kind")?;
+            let kind = parts
+                .iter()
+                .position(|part| part.starts_with(char::is_uppercase))
+                .context("a key has no kind")?;
             match parts[kind + 1..] {
                 [namespace, name] => kubectl.find(&parts[..=kind].join("/"), namespace, name),
                 [name] => kubectl.find(&parts[..=kind].join("/"), "", name),

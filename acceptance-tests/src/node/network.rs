@@ -25,12 +25,19 @@ impl Network {
     /// A network outside every node, for a CLI or a client.
     pub fn outside() -> Result<Self> {
         let namespace = on_another_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET).context("cannot create a network, which needs root")?;
+            unshare(CloneFlags::CLONE_NEWNET)
+                .context("cannot create a network, which needs root")?;
             Ok(File::open("/proc/thread-self/ns/net")?)
         })?;
-        let network = Self { number: 0, namespace };
+        let network = Self {
+            number: 0,
+            namespace,
+        };
         network.run("ip", "link set lo up")?;
-        network.run("ip", &format!("address add {}/32 dev lo", network.address()))?;
+        network.run(
+            "ip",
+            &format!("address add {}/32 dev lo", network.address()),
+        )?;
         Ok(network)
     }
 
@@ -47,11 +54,22 @@ impl Network {
     /// Joins two networks directly.
     pub fn link(&self, other: &Self) -> Result<()> {
         let far = format!("/proc/{}/fd/{}", process::id(), other.namespace.as_raw_fd());
-        self.run("ip", &format!("link add to{} type veth peer name to{} netns {far}", other.number, self.number))?;
+        self.run(
+            "ip",
+            &format!(
+                "link add to{} type veth peer name to{} netns {far}",
+                other.number, self.number
+            ),
+        )?;
         for (near, far) in [(self, other), (other, self)] {
             let (number, via, source) = (far.number, far.address(), near.address());
             near.run("ip", &format!("link set to{number} up"))?;
-            near.run("ip", &format!("route add 10.{number}.0.0/16 via {via} dev to{number} onlink src {source}"))?;
+            near.run(
+                "ip",
+                &format!(
+                    "route add 10.{number}.0.0/16 via {via} dev to{number} onlink src {source}"
+                ),
+            )?;
         }
         Ok(())
     }
@@ -69,7 +87,13 @@ impl Network {
     fn filter(&self, other: &Self, action: &str) -> Result<()> {
         for (near, far) in [(self, other), (other, self)] {
             for chain in ["INPUT", "FORWARD"] {
-                near.run("iptables", &format!("--wait {action} {chain} --in-interface to{} --jump DROP", far.number))?;
+                near.run(
+                    "iptables",
+                    &format!(
+                        "--wait {action} {chain} --in-interface to{} --jump DROP",
+                        far.number
+                    ),
+                )?;
             }
         }
         Ok(())

@@ -33,7 +33,13 @@ impl Access {
     /// For a user who has a token.
     pub fn new(name: &str, server: &str, authority: &str, token: &str) -> Self {
         let [name, server, authority, token] = [name, server, authority, token].map(str::to_owned);
-        Self { name, server, authority, token: Some(token), credential_file: None }
+        Self {
+            name,
+            server,
+            authority,
+            token: Some(token),
+            credential_file: None,
+        }
     }
 
     fn user(&self) -> Value {
@@ -49,7 +55,9 @@ impl Access {
     /// A self-contained kubeconfig with a context for each; the first is current.
     pub fn kubeconfig(all: &[&Self]) -> Result<String> {
         let each = |key: &str, body: fn(&Self) -> Value| -> Value {
-            all.iter().map(|access| json!({ "name": access.name, key: body(access) })).collect()
+            all.iter()
+                .map(|access| json!({ "name": access.name, key: body(access) }))
+                .collect()
         };
         let cluster = |access: &Self| json!({ "server": access.server, "certificate-authority-data": BASE64_STANDARD.encode(&access.authority) });
         let config = json!({
@@ -70,10 +78,16 @@ impl Access {
 
     /// The arguments of a provider's `kubernetes` block for this user.
     pub fn hcl(&self) -> String {
-        let [host, authority, token] =
-            [&self.server, &self.authority, self.token.as_deref().unwrap_or_default()].map(quoted);
+        let [host, authority, token] = [
+            &self.server,
+            &self.authority,
+            self.token.as_deref().unwrap_or_default(),
+        ]
+        .map(quoted);
         let user = match &self.credential_file {
-            Some(file) => format!("exec {{\napi_version = {EXEC_API:?}\ncommand = \"cat\"\nargs = [{file:?}]\n}}"),
+            Some(file) => format!(
+                "exec {{\napi_version = {EXEC_API:?}\ncommand = \"cat\"\nargs = [{file:?}]\n}}"
+            ),
             None => format!("token = {token}"),
         };
         format!("host = {host}\ncluster_ca_certificate = {authority}\n{user}\n")
@@ -112,29 +126,51 @@ impl Cluster {
 
     /// A user who may read everything and write nothing. Its account lives in `namespace`.
     pub fn reader(&self, namespace: &str) -> Result<Access> {
-        let rules = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"] }]);
+        let rules =
+            json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"] }]);
         self.user(namespace, "reader", "ClusterRole", &rules)
     }
 
     /// A service account of `namespace` with a `Role` or `ClusterRole` of these rules, which must let it list pods.
-    pub fn user(&self, namespace: &str, name: &str, role_kind: &str, rules: &Value) -> Result<Access> {
+    pub fn user(
+        &self,
+        namespace: &str,
+        name: &str,
+        role_kind: &str,
+        rules: &Value,
+    ) -> Result<Access> {
         self.kubectl.namespace(namespace)?;
         let account = json!({ "name": name, "namespace": namespace });
-        self.kubectl.apply(&json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": account }))?;
-        let role = if role_kind == "Role" { account } else { json!({ "name": format!("{namespace}-{name}") }) };
+        self.kubectl
+            .apply(&json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": account }))?;
+        let role = if role_kind == "Role" {
+            account
+        } else {
+            json!({ "name": format!("{namespace}-{name}") })
+        };
         let version = format!("{RBAC}/v1");
-        self.kubectl.apply(&json!({ "apiVersion": version, "kind": role_kind, "metadata": role, "rules": rules }))?;
+        self.kubectl.apply(
+            &json!({ "apiVersion": version, "kind": role_kind, "metadata": role, "rules": rules }),
+        )?;
         self.kubectl.apply(&json!({
             "apiVersion": version, "kind": format!("{role_kind}Binding"), "metadata": role,
             "roleRef": { "apiGroup": RBAC, "kind": role_kind, "name": role["name"] },
             "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": namespace }],
         }))?;
-        let request = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {} });
+        let request =
+            json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {} });
         let token = format!("{}/token", path("v1/ServiceAccount", namespace, name));
-        let issued = self.kubectl.request("POST", &token, "application/json", &request)?;
-        let access = Access { token: Some(text(&issued["status"]["token"]).to_owned()), ..self.admin.clone() };
+        let issued = self
+            .kubectl
+            .request("POST", &token, "application/json", &request)?;
+        let access = Access {
+            token: Some(text(&issued["status"]["token"]).to_owned()),
+            ..self.admin.clone()
+        };
         let kubectl = access.kubectl()?;
-        eventually("the role to take effect", || Ok(kubectl.list("v1/Pod", namespace).ok()))?;
+        eventually("the role to take effect", || {
+            Ok(kubectl.list("v1/Pod", namespace).ok())
+        })?;
         Ok(access)
     }
 }

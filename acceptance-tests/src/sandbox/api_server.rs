@@ -42,12 +42,24 @@ impl ApiServer {
     pub(super) fn start(dir: &Path, admin: &Access) -> Result<Self> {
         let mut attempts = 1..3;
         loop {
-            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-            let admin = Access { server: format!("https://127.0.0.1:{port}"), ..admin.clone() };
-            let mut this = Self { admin, port, dir: dir.to_owned(), daemon: None };
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+                .local_addr()?
+                .port();
+            let admin = Access {
+                server: format!("https://127.0.0.1:{port}"),
+                ..admin.clone()
+            };
+            let mut this = Self {
+                admin,
+                port,
+                dir: dir.to_owned(),
+                daemon: None,
+            };
             match this.restart().and_then(|()| this.await_ready()) {
                 // Another process can take the port between our look and the server's bind.
-                Err(error) if error.to_string().contains("address already in use") && attempts.next().is_some() => {}
+                Err(error)
+                    if error.to_string().contains("address already in use")
+                        && attempts.next().is_some() => {}
                 started => return started.map(|()| this),
             }
         }
@@ -56,8 +68,15 @@ impl ApiServer {
     /// Kills it and starts another, without waiting for that.
     pub fn restart(&mut self) -> Result<()> {
         self.daemon = None;
-        let addresses = [format!("--secure-port={}", self.port), format!("--etcd-servers={ETCD_CLIENTS}")];
-        let args: Vec<&str> = API_SERVER.iter().copied().chain(addresses.iter().map(String::as_str)).collect();
+        let addresses = [
+            format!("--secure-port={}", self.port),
+            format!("--etcd-servers={ETCD_CLIENTS}"),
+        ];
+        let args: Vec<&str> = API_SERVER
+            .iter()
+            .copied()
+            .chain(addresses.iter().map(String::as_str))
+            .collect();
         self.daemon = Some(Daemon::start("kube-apiserver", &self.dir, &args)?);
         Ok(())
     }

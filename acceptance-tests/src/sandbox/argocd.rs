@@ -33,38 +33,59 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
     let instances = StandIn::start(kubectl.watch(kind::ARGOCD), move |instance, memory, _| {
         operate(&operator, &sets, instance, memory)
     });
-    let controller = Controller { kubectl: kubectl.clone(), sets: kubectl.watch(kind::STATEFUL_SET) };
+    let controller = Controller {
+        kubectl: kubectl.clone(),
+        sets: kubectl.watch(kind::STATEFUL_SET),
+    };
     Ok([
         instances,
-        StandIn::start(kubectl.watch(kind::APPLICATION), move |application, memory, _| {
-            controller.step(application, memory)
-        }),
+        StandIn::start(
+            kubectl.watch(kind::APPLICATION),
+            move |application, memory, _| controller.step(application, memory),
+        ),
     ])
 }
 
 fn operate(kubectl: &Kubectl, sets: &Watched, instance: &Value, memory: &mut Memory) -> Result<()> {
     let (namespace, spec) = (namespace_of(instance), &instance["spec"]);
     if memory.status["phase"].is_null() || memory.status["observed"] != *spec {
-        let labels =
-            json!({ "app.kubernetes.io/part-of": "argocd", "app.kubernetes.io/component": "application-controller" });
+        let labels = json!({ "app.kubernetes.io/part-of": "argocd", "app.kubernetes.io/component": "application-controller" });
         let metadata = |name| json!({ "namespace": namespace, "name": name, "labels": labels, "ownerReferences": owned_by(instance) });
         let mut set = workload("StatefulSet", namespace, CONTROLLER, json!({}));
-        let others = items(&spec["sourceNamespaces"]).map(text).collect::<Vec<_>>().join(",");
+        let others = items(&spec["sourceNamespaces"])
+            .map(text)
+            .collect::<Vec<_>>()
+            .join(",");
         set["metadata"] = metadata(CONTROLLER);
         set["spec"]["template"]["spec"]["containers"][0] = json!({ "name": "main", "image": "quay.io/argoproj/argocd:v3.5.1", "command": [CONTROLLER, "--application-namespaces", others] });
         kubectl.apply(&set)?;
-        kubectl.apply(&json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("argocd-cm") }))?;
+        kubectl.apply(
+            &json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("argocd-cm") }),
+        )?;
         kubectl.apply(
             &json!({ "apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": metadata("default") }),
         )?;
         memory.age_of(spec);
-        return memory.report(kubectl, instance, json!({ "phase": "Pending", "observed": spec }));
+        return memory.report(
+            kubectl,
+            instance,
+            json!({ "phase": "Pending", "observed": spec }),
+        );
     }
     let is_up = |set: &Value| {
-        set["status"]["readyReplicas"] == 1 && set["status"]["currentRevision"] == set["status"]["updateRevision"]
+        set["status"]["readyReplicas"] == 1
+            && set["status"]["currentRevision"] == set["status"]["updateRevision"]
     };
-    if memory.age_of(spec) > STEP && sets.get(namespace, CONTROLLER).is_some_and(|set| is_up(&set)) {
-        memory.report(kubectl, instance, json!({ "phase": "Available", "observed": spec }))?;
+    if memory.age_of(spec) > STEP
+        && sets
+            .get(namespace, CONTROLLER)
+            .is_some_and(|set| is_up(&set))
+    {
+        memory.report(
+            kubectl,
+            instance,
+            json!({ "phase": "Available", "observed": spec }),
+        )?;
     }
     Ok(())
 }
@@ -76,24 +97,33 @@ struct Controller {
 
 impl Controller {
     fn serves(&self, namespace: &str) -> bool {
-        self.sets.all().iter().filter(|set| name_of(set) == CONTROLLER && set["status"]["readyReplicas"] == 1).any(
-            |set| {
+        self.sets
+            .all()
+            .iter()
+            .filter(|set| name_of(set) == CONTROLLER && set["status"]["readyReplicas"] == 1)
+            .any(|set| {
                 let others = text(&set["spec"]["template"]["spec"]["containers"][0]["command"][2]);
                 let covers = |pattern: &str| {
-                    pattern.strip_suffix('*').map_or(pattern == namespace, |start| namespace.starts_with(start))
+                    pattern
+                        .strip_suffix('*')
+                        .map_or(pattern == namespace, |start| namespace.starts_with(start))
                 };
                 namespace_of(set) == namespace || others.split(',').any(covers)
-            },
-        )
+            })
     }
 
     /// One write for each step, as comparing and syncing are separate in the real one.
     fn step(&self, application: &Value, memory: &mut Memory) -> Result<()> {
-        let (namespace, name, spec) = (namespace_of(application), name_of(application), &application["spec"]);
+        let (namespace, name, spec) = (
+            namespace_of(application),
+            name_of(application),
+            &application["spec"],
+        );
         let is_late = text(&spec["source"]["targetRevision"]).contains("degraded")
             && application["status"]["sync"]["comparedTo"]["source"] != spec["source"];
         if !self.serves(namespace)
-            || memory.age_of(&application["metadata"]["resourceVersion"]) < STEP * if is_late { 34 } else { 1 }
+            || memory.age_of(&application["metadata"]["resourceVersion"])
+                < STEP * if is_late { 34 } else { 1 }
         {
             return Ok(());
         }
@@ -112,15 +142,23 @@ impl Controller {
 
     fn advance(&self, application: &mut Value) -> Result<()> {
         let (name, spec) = (name_of(application).to_owned(), application["spec"].clone());
-        let (source, target, revision) =
-            (&spec["source"], text(&spec["destination"]["namespace"]), text(&spec["source"]["targetRevision"]));
+        let (source, target, revision) = (
+            &spec["source"],
+            text(&spec["destination"]["namespace"]),
+            text(&spec["source"]["targetRevision"]),
+        );
         if application["metadata"]["deletionTimestamp"].is_string() {
             self.kubectl.delete(kind::CONFIG_MAP, target, &name)?;
-            application["metadata"]["finalizers"] =
-                items(&application["metadata"]["finalizers"]).filter(|it| *it != FINALIZER).cloned().collect();
+            application["metadata"]["finalizers"] = items(&application["metadata"]["finalizers"])
+                .filter(|it| *it != FINALIZER)
+                .cloned()
+                .collect();
             return Ok(());
         }
-        let (operation, last) = (application["operation"].clone(), application["status"]["operationState"].clone());
+        let (operation, last) = (
+            application["operation"].clone(),
+            application["status"]["operationState"].clone(),
+        );
         let object = json!({ "kind": "ConfigMap", "group": "", "version": "v1", "namespace": target, "name": name });
         if operation.is_object() && last["phase"] != "Running" {
             application["status"]["operationState"] =
@@ -128,8 +166,11 @@ impl Controller {
             return Ok(());
         }
         if operation.is_object() {
-            let is_refused =
-                revision.contains("refused") && self.kubectl.find(kind::CONFIG_MAP, target, "mended")?.is_none();
+            let is_refused = revision.contains("refused")
+                && self
+                    .kubectl
+                    .find(kind::CONFIG_MAP, target, "mended")?
+                    .is_none();
             let mut result = object;
             (result["status"], result["message"]) = if is_refused {
                 ("SyncFailed".into(), "a quota forbids it".into())
@@ -141,7 +182,9 @@ impl Controller {
                 let metadata = json!({ "namespace": target, "name": name });
                 self.kubectl.apply(&json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { "source": source.to_string() } }))?;
             }
-            application.as_object_mut().map(|fields| fields.remove("operation"));
+            application
+                .as_object_mut()
+                .map(|fields| fields.remove("operation"));
             application["status"]["operationState"] = json!({
                 "operation": operation, "startedAt": last["startedAt"], "finishedAt": now(), "phase": if is_refused { "Failed" } else { "Succeeded" },
                 "message": if is_refused { "one or more objects failed to apply" } else { "successfully synced" },
@@ -155,16 +198,32 @@ impl Controller {
     fn compare(&self, application: &mut Value, mut object: Value) -> Result<()> {
         let (spec, before) = (application["spec"].clone(), application["status"].clone());
         let (source, revision) = (&spec["source"], text(&spec["source"]["targetRevision"]));
-        application["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(REFRESH));
+        application["metadata"]["annotations"]
+            .as_object_mut()
+            .map(|annotations| annotations.remove(REFRESH));
         if spec["project"] != "default" {
-            let message = format!("Application referencing project {} which does not exist", text(&spec["project"]));
-            application["status"]["conditions"] = json!([{ "type": "InvalidSpecError", "message": message }]);
+            let message = format!(
+                "Application referencing project {} which does not exist",
+                text(&spec["project"])
+            );
+            application["status"]["conditions"] =
+                json!([{ "type": "InvalidSpecError", "message": message }]);
             return Ok(());
         }
-        let deployed =
-            self.kubectl.find(kind::CONFIG_MAP, text(&object["namespace"]), text(&object["name"]))?.unwrap_or_default();
+        let deployed = self
+            .kubectl
+            .find(
+                kind::CONFIG_MAP,
+                text(&object["namespace"]),
+                text(&object["name"]),
+            )?
+            .unwrap_or_default();
         let running = text(&deployed["data"]["source"]);
-        let sync = if serde_json::from_str(running).ok() == Some(source.clone()) { "Synced" } else { "OutOfSync" };
+        let sync = if serde_json::from_str(running).ok() == Some(source.clone()) {
+            "Synced"
+        } else {
+            "OutOfSync"
+        };
         let health = if running.is_empty() {
             "Missing"
         } else if running.contains("degraded") {
@@ -172,20 +231,23 @@ impl Controller {
         } else {
             "Healthy"
         };
-        (object["status"], object["health"]) =
-            (sync.into(), json!({ "status": health, "message": format!("the sandbox says {health}") }));
+        (object["status"], object["health"]) = (
+            sync.into(),
+            json!({ "status": health, "message": format!("the sandbox says {health}") }),
+        );
         let status = &mut application["status"];
         status["sync"] = json!({ "status": sync, "revision": revision, "comparedTo": { "source": source, "destination": spec["destination"] } });
         (status["health"], status["resources"], status["conditions"]) =
             (json!({ "status": health }), json!([object]), json!([]));
-        if *status != before || text(&status["reconciledAt"]) < text(&status["operationState"]["finishedAt"]) {
+        if *status != before
+            || text(&status["reconciledAt"]) < text(&status["operationState"]["finishedAt"])
+        {
             status["reconciledAt"] = now().into();
         } else if sync != "Synced"
             && spec["syncPolicy"]["automated"].is_object()
             && before["operationState"]["syncResult"]["source"] != *source
         {
-            application["operation"] =
-                json!({ "initiatedBy": { "automated": true }, "sync": { "revision": revision, "source": source } });
+            application["operation"] = json!({ "initiatedBy": { "automated": true }, "sync": { "revision": revision, "source": source } });
         }
         Ok(())
     }

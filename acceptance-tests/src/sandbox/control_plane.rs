@@ -43,14 +43,18 @@ impl ControlPlane {
     pub(super) fn start(name: &str) -> Result<Self> {
         let scratch = Scratch::new()?;
         let dir = scratch.path().to_owned();
-        let (certificates, accounts, token) = (Certificates::new()?, KeyPair::generate()?, random_hex(16)?);
+        let (certificates, accounts, token) =
+            (Certificates::new()?, KeyPair::generate()?, random_hex(16)?);
         for (file, content) in [
             ("ca.crt", &certificates.authority),
             ("tls.crt", &certificates.certificate),
             ("tls.key", &certificates.key),
             ("accounts.key", &accounts.serialize_pem()),
             ("accounts.pub", &accounts.public_key_pem()),
-            ("tokens.csv", &format!("{token},admin,admin,system:masters\n")),
+            (
+                "tokens.csv",
+                &format!("{token},admin,admin,system:masters\n"),
+            ),
         ] {
             fs::write(dir.join(file), content)?;
         }
@@ -64,24 +68,35 @@ impl ControlPlane {
         ];
         let others = vec![Daemon::start("etcd", &dir, &etcd)?];
         let admin = Access::new(name, "", &certificates.authority, &token);
-        Ok(Self { api_server: ApiServer::start(&dir, &admin)?, others, scratch })
+        Ok(Self {
+            api_server: ApiServer::start(&dir, &admin)?,
+            others,
+            scratch,
+        })
     }
 
     pub(super) fn start_controllers(&mut self) -> Result<()> {
         let dir = self.scratch.path();
-        fs::write(dir.join("kubeconfig"), Access::kubeconfig(&[&self.api_server.admin])?)?;
+        fs::write(
+            dir.join("kubeconfig"),
+            Access::kubeconfig(&[&self.api_server.admin])?,
+        )?;
         self.others.push(Daemon::start(
             "kube-controller-manager",
             dir,
             &[&CONTROLLER[..], &CONTROLLER_MANAGER].concat(),
         )?);
-        self.others.push(Daemon::start("kube-scheduler", dir, &CONTROLLER)?);
+        self.others
+            .push(Daemon::start("kube-scheduler", dir, &CONTROLLER)?);
         Ok(())
     }
 
     /// Fails if any part has exited.
     pub(super) fn check(&mut self) -> Result<()> {
-        self.others.iter_mut().try_for_each(Daemon::check).and_then(|()| self.api_server.check())
+        self.others
+            .iter_mut()
+            .try_for_each(Daemon::check)
+            .and_then(|()| self.api_server.check())
     }
 
     pub(super) fn dir(&self) -> &Path {

@@ -20,18 +20,24 @@ pub(super) fn install(kubectl: &Kubectl, crds: &[Crd]) -> Result<()> {
 
 pub(super) fn install_as(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Result<()> {
     for crd in crds {
-        kubectl.create(&match upstream_file(&format!("crds/{}_{}.yaml", crd.group, crd.plural)) {
-            Ok(file) => serde_saphyr::from_str(&std::fs::read_to_string(file)?)?,
-            Err(_) => crd.schemaless(version),
-        })?;
+        kubectl.create(
+            &match upstream_file(&format!("crds/{}_{}.yaml", crd.group, crd.plural)) {
+                Ok(file) => serde_saphyr::from_str(&std::fs::read_to_string(file)?)?,
+                Err(_) => crd.schemaless(version),
+            },
+        )?;
     }
     for crd in crds {
         eventually(&crd.name(), || {
             let live = kubectl.get(kind::CRD, "", &crd.name())?;
-            let established =
-                items(&live["status"]["conditions"]).any(|c| c["type"] == "Established" && c["status"] == "True");
+            let established = items(&live["status"]["conditions"])
+                .any(|c| c["type"] == "Established" && c["status"] == "True");
             Ok(established
-                .then(|| kubectl.raw(&format!("/apis/{}/{version}/{}", crd.group, crd.plural)).ok())
+                .then(|| {
+                    kubectl
+                        .raw(&format!("/apis/{}/{version}/{}", crd.group, crd.plural))
+                        .ok()
+                })
                 .flatten())
         })?;
     }
@@ -39,12 +45,30 @@ pub(super) fn install_as(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Resu
 }
 
 impl Crd {
-    pub(super) const fn namespaced(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { group, kind, plural, scope: "Namespaced" }
+    pub(super) const fn namespaced(
+        group: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self {
+            group,
+            kind,
+            plural,
+            scope: "Namespaced",
+        }
     }
 
-    pub(super) const fn global(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { group, kind, plural, scope: "Cluster" }
+    pub(super) const fn global(
+        group: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self {
+            group,
+            kind,
+            plural,
+            scope: "Cluster",
+        }
     }
 
     pub(super) fn is_installed(&self, kubectl: &Kubectl) -> Result<bool> {

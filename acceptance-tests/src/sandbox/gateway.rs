@@ -14,9 +14,24 @@ const GROUP: &str = "gateway.networking.k8s.io";
 const DELAY: Duration = Duration::from_millis(700);
 
 const CRDS: &[Crd] = &[
-    Crd { group: GROUP, kind: "Gateway", plural: "gateways", scope: "Namespaced" },
-    Crd { group: GROUP, kind: "HTTPRoute", plural: "httproutes", scope: "Namespaced" },
-    Crd { group: GROUP, kind: "TLSRoute", plural: "tlsroutes", scope: "Namespaced" },
+    Crd {
+        group: GROUP,
+        kind: "Gateway",
+        plural: "gateways",
+        scope: "Namespaced",
+    },
+    Crd {
+        group: GROUP,
+        kind: "HTTPRoute",
+        plural: "httproutes",
+        scope: "Namespaced",
+    },
+    Crd {
+        group: GROUP,
+        kind: "TLSRoute",
+        plural: "tlsroutes",
+        scope: "Namespaced",
+    },
 ];
 
 pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
@@ -26,7 +41,11 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
 }
 
 fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {
-    let (kubectl, gateways, services) = (kubectl.clone(), kubectl.watch(kind::GATEWAY), kubectl.watch(kind::SERVICE));
+    let (kubectl, gateways, services) = (
+        kubectl.clone(),
+        kubectl.watch(kind::GATEWAY),
+        kubectl.watch(kind::SERVICE),
+    );
     StandIn::start(kubectl.watch(routes), move |route, memory, _| {
         if memory.since.elapsed() < DELAY {
             return Ok(());
@@ -38,8 +57,10 @@ fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {
                 "observedGeneration": route["metadata"]["generation"], "lastTransitionTime": memory.timestamp,
             })
         };
-        let mut backends = items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
-        let resolved = backends.all(|backend| services.get(namespace, text(&backend["name"])).is_some());
+        let mut backends =
+            items(&route["spec"]["rules"]).flat_map(|rule| items(&rule["backendRefs"]));
+        let resolved =
+            backends.all(|backend| services.get(namespace, text(&backend["name"])).is_some());
         // No controller answers for a Gateway that does not exist.
         let parents = items(&route["spec"]["parentRefs"]).filter_map(|parent| {
             let gateway = gateways.get(parent["namespace"].as_str().unwrap_or(namespace), text(&parent["name"]))?;
@@ -55,7 +76,11 @@ fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {
 }
 
 fn verdict(gateway: &Value, parent: &Value, namespace: &str) -> &'static str {
-    let named = |listener: &&Value| parent.get("sectionName").is_none_or(|name| *name == listener["name"]);
+    let named = |listener: &&Value| {
+        parent
+            .get("sectionName")
+            .is_none_or(|name| *name == listener["name"])
+    };
     let listeners: Vec<_> = items(&gateway["spec"]["listeners"]).filter(named).collect();
     let open = |listener: &&Value| listener["allowedRoutes"]["namespaces"]["from"] == "All";
     if listeners.is_empty() {

@@ -32,20 +32,40 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<(StandIn, u16)> {
     let served = logs.clone();
     let server = Server::start(&Certificates::new()?, move |request| {
         std::future::ready(Some(match lock(&served).get(request.uri().path()) {
-            Some(line) => respond(200, "text/plain", format!("INFO Starting (a stand-in: nothing runs)\n{line}\n")),
+            Some(line) => respond(
+                200,
+                "text/plain",
+                format!("INFO Starting (a stand-in: nothing runs)\n{line}\n"),
+            ),
             None => respond(400, "text/plain", "container is waiting to start"),
         }))
     })?;
     let port = server.port;
     let (namespaces, secrets) = (kubectl.watch(kind::NAMESPACE), kubectl.watch(kind::SECRET));
-    let kubelet = Kubelet { kubectl: kubectl.clone(), namespaces, secrets, logs, _log_server: server };
-    Ok((StandIn::start(kubectl.watch(kind::POD), move |pod, memory, _| kubelet.step(pod, memory)), port))
+    let kubelet = Kubelet {
+        kubectl: kubectl.clone(),
+        namespaces,
+        secrets,
+        logs,
+        _log_server: server,
+    };
+    Ok((
+        StandIn::start(kubectl.watch(kind::POD), move |pod, memory, _| {
+            kubelet.step(pod, memory)
+        }),
+        port,
+    ))
 }
 
 impl Kubelet {
     fn step(&self, pod: &Value, memory: &mut Memory) -> Result<()> {
         let (namespace, name) = (namespace_of(pod), name_of(pod));
-        let log_path = |container: &Value| format!("/containerLogs/{namespace}/{name}/{}", text(&container["name"]));
+        let log_path = |container: &Value| {
+            format!(
+                "/containerLogs/{namespace}/{name}/{}",
+                text(&container["name"])
+            )
+        };
         let containers = || items(&pod["spec"]["containers"]);
         if pod["spec"]["nodeName"].is_null() {
             memory.since = std::time::Instant::now();
@@ -53,24 +73,38 @@ impl Kubelet {
         }
         if !pod["metadata"]["deletionTimestamp"].is_null() {
             containers().for_each(|container| _ = lock(&self.logs).remove(&log_path(container)));
-            let options = json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": uid_of(pod) } });
+            let options =
+                json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": uid_of(pod) } });
             return self
                 .kubectl
-                .request("DELETE", &path(kind::POD, namespace, name), "application/json", &options)
+                .request(
+                    "DELETE",
+                    &path(kind::POD, namespace, name),
+                    "application/json",
+                    &options,
+                )
                 .map(drop);
         }
         // A ready pod stays ready, so a scenario can break an update's new pods beside the old ones.
-        if items(&memory.status["conditions"]).any(|c| c["type"] == "Ready" && c["status"] == "True") {
+        if items(&memory.status["conditions"])
+            .any(|c| c["type"] == "Ready" && c["status"] == "True")
+        {
             return Ok(());
         }
         let pods = self.setting(pod)?;
         let moment = |container| {
             let started = || pods.at(container, memory.since.elapsed(), &memory.timestamp);
-            (container, self.missing_secret(pod, container).unwrap_or_else(started))
+            (
+                container,
+                self.missing_secret(pod, container).unwrap_or_else(started),
+            )
         };
         let moments: Vec<_> = containers().map(moment).collect();
-        lock(&self.logs)
-            .extend(moments.iter().filter_map(|(container, moment)| Some((log_path(container), moment.log?))));
+        lock(&self.logs).extend(
+            moments
+                .iter()
+                .filter_map(|(container, moment)| Some((log_path(container), moment.log?))),
+        );
         let status = status(&moments, &memory.timestamp);
         if status != memory.status {
             for (reason, message) in moments.iter().flat_map(|(_, moment)| &moment.events) {
@@ -81,34 +115,63 @@ impl Kubelet {
     }
 
     fn setting(&self, pod: &Value) -> Result<Pods> {
-        let namespace = self.namespaces.get("", namespace_of(pod)).unwrap_or_default();
-        let name =
-            [pod, &namespace].into_iter().find_map(|object| object["metadata"]["annotations"][ANNOTATION].as_str());
-        name.map_or(Ok(Pods::Ready), |name| Pods::parse(name).with_context(|| format!("unknown {ANNOTATION}: {name}")))
+        let namespace = self
+            .namespaces
+            .get("", namespace_of(pod))
+            .unwrap_or_default();
+        let name = [pod, &namespace]
+            .into_iter()
+            .find_map(|object| object["metadata"]["annotations"][ANNOTATION].as_str());
+        name.map_or(Ok(Pods::Ready), |name| {
+            Pods::parse(name).with_context(|| format!("unknown {ANNOTATION}: {name}"))
+        })
     }
 
     fn missing_secret(&self, pod: &Value, container: &Value) -> Option<Moment> {
         let namespace = namespace_of(pod);
         let problem = |reference: &Value, name_field: &str| {
-            let name = reference[name_field].as_str().filter(|_| reference["optional"] != true)?;
+            let name = reference[name_field]
+                .as_str()
+                .filter(|_| reference["optional"] != true)?;
             // The cache may be behind the pod's.
-            let live = || self.kubectl.find(kind::SECRET, namespace, name).ok().flatten().map(Arc::new);
+            let live = || {
+                self.kubectl
+                    .find(kind::SECRET, namespace, name)
+                    .ok()
+                    .flatten()
+                    .map(Arc::new)
+            };
             let Some(secret) = self.secrets.get(namespace, name).or_else(live) else {
                 return Some(format!("secret \"{name}\" not found"));
             };
-            let key = reference["key"].as_str().filter(|key| secret["data"][key].is_null())?;
-            Some(format!("couldn't find key {key} in Secret {namespace}/{name}"))
+            let key = reference["key"]
+                .as_str()
+                .filter(|key| secret["data"][key].is_null())?;
+            Some(format!(
+                "couldn't find key {key} in Secret {namespace}/{name}"
+            ))
         };
-        if let Some(problem) =
-            items(&pod["spec"]["volumes"]).find_map(|volume| problem(&volume["secret"], "secretName"))
+        if let Some(problem) = items(&pod["spec"]["volumes"])
+            .find_map(|volume| problem(&volume["secret"], "secretName"))
         {
-            let events = vec![("FailedMount", format!("MountVolume.SetUp failed: {problem}"))];
-            return Some(Moment { events, ..Moment::waiting("ContainerCreating", "", "") });
+            let events = vec![(
+                "FailedMount",
+                format!("MountVolume.SetUp failed: {problem}"),
+            )];
+            return Some(Moment {
+                events,
+                ..Moment::waiting("ContainerCreating", "", "")
+            });
         }
         let keys = items(&container["env"]).map(|variable| &variable["valueFrom"]["secretKeyRef"]);
-        let mut references = keys.chain(items(&container["envFrom"]).map(|source| &source["secretRef"]));
+        let mut references =
+            keys.chain(items(&container["envFrom"]).map(|source| &source["secretRef"]));
         let problem = references.find_map(|reference| problem(reference, "name"))?;
-        Some(Moment::waiting("CreateContainerConfigError", &problem, "Failed"))
+        Some(Moment::waiting(
+            "CreateContainerConfigError",
+            &problem,
+            "Failed",
+        ))
     }
 
     /// Keeps one event for each pod and reason.

@@ -16,48 +16,65 @@ use crate::{items, text};
 const STEP: Duration = Duration::from_millis(500);
 const PORTS: [&str; 4] = ["eno1", "eno2", "eno3", "eno4"];
 pub(super) const INSTANCE: Crd = Crd::global("nmstate.io", "NMState", "nmstates");
-const POLICY: Crd = Crd::global("nmstate.io", "NodeNetworkConfigurationPolicy", "nodenetworkconfigurationpolicies");
+const POLICY: Crd = Crd::global(
+    "nmstate.io",
+    "NodeNetworkConfigurationPolicy",
+    "nodenetworkconfigurationpolicies",
+);
 
 /// The instance brings the other kinds.
 pub(super) fn start_operator(kubectl: &Kubectl) -> Result<StandIn> {
     crds::install(kubectl, &[INSTANCE])?;
     let (kubectl, mut handlers) = (kubectl.clone(), Vec::new());
-    Ok(StandIn::start(kubectl.watch(kind::NMSTATE), move |instance, memory, _| {
-        let spec = json!([instance["spec"]]);
-        if memory.age_of(&spec) < STEP || memory.status == spec {
-            return Ok(());
-        }
-        if !POLICY.is_installed(&kubectl)? {
-            handlers.extend(start_handlers(&kubectl)?);
-        }
-        kubectl.namespace("nmstate")?;
-        let placement =
-            json!({ "nodeSelector": instance["spec"]["nodeSelector"], "tolerations": [{ "operator": "Exists" }] });
-        for (kind, name, pod) in
-            [("DaemonSet", "nmstate-handler", placement), ("Deployment", "nmstate-webhook", json!({}))]
-        {
-            let mut workload = workload(kind, "nmstate", name, pod);
-            workload["metadata"]["ownerReferences"] = owned_by(instance);
-            kubectl.apply(&workload)?;
-        }
-        memory.status = spec;
-        Ok(())
-    }))
+    Ok(StandIn::start(
+        kubectl.watch(kind::NMSTATE),
+        move |instance, memory, _| {
+            let spec = json!([instance["spec"]]);
+            if memory.age_of(&spec) < STEP || memory.status == spec {
+                return Ok(());
+            }
+            if !POLICY.is_installed(&kubectl)? {
+                handlers.extend(start_handlers(&kubectl)?);
+            }
+            kubectl.namespace("nmstate")?;
+            let placement = json!({ "nodeSelector": instance["spec"]["nodeSelector"], "tolerations": [{ "operator": "Exists" }] });
+            for (kind, name, pod) in [
+                ("DaemonSet", "nmstate-handler", placement),
+                ("Deployment", "nmstate-webhook", json!({})),
+            ] {
+                let mut workload = workload(kind, "nmstate", name, pod);
+                workload["metadata"]["ownerReferences"] = owned_by(instance);
+                kubectl.apply(&workload)?;
+            }
+            memory.status = spec;
+            Ok(())
+        },
+    ))
 }
 
 pub(super) fn start_handlers(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
     let reports = [
-        Crd::global("nmstate.io", "NodeNetworkConfigurationEnactment", "nodenetworkconfigurationenactments"),
+        Crd::global(
+            "nmstate.io",
+            "NodeNetworkConfigurationEnactment",
+            "nodenetworkconfigurationenactments",
+        ),
         Crd::global("nmstate.io", "NodeNetworkState", "nodenetworkstates"),
     ];
     crds::install_as(kubectl, "v1beta1", &reports)?;
     crds::install(kubectl, &[POLICY])?;
     kubectl.apply_yaml(include_str!("nmstate.yaml"))?;
-    let (reporter, handlers) =
-        (kubectl.clone(), Handlers { kubectl: kubectl.clone(), nodes: kubectl.watch(kind::NODE) });
+    let (reporter, handlers) = (
+        kubectl.clone(),
+        Handlers {
+            kubectl: kubectl.clone(),
+            nodes: kubectl.watch(kind::NODE),
+        },
+    );
     let report = move |node: &Value, memory: &mut Memory, _: &Watched| {
         if memory.status.is_null() {
-            let interfaces = PORTS.map(|name| json!({ "name": name, "type": "ethernet", "state": "up" }));
+            let interfaces =
+                PORTS.map(|name| json!({ "name": name, "type": "ethernet", "state": "up" }));
             let route = json!({ "destination": "0.0.0.0/0", "next-hop-interface": PORTS[0], "table-id": 254 });
             memory.status = reporter.apply(&json!({
                 "apiVersion": "nmstate.io/v1beta1", "kind": "NodeNetworkState",
@@ -67,8 +84,12 @@ pub(super) fn start_handlers(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
         }
         Ok(())
     };
-    let enact = move |policy: &Value, memory: &mut Memory, _: &Watched| handlers.step(policy, memory);
-    Ok([StandIn::start(kubectl.watch(kind::NODE), report), StandIn::start(kubectl.watch(kind::NETWORK_POLICY), enact)])
+    let enact =
+        move |policy: &Value, memory: &mut Memory, _: &Watched| handlers.step(policy, memory);
+    Ok([
+        StandIn::start(kubectl.watch(kind::NODE), report),
+        StandIn::start(kubectl.watch(kind::NETWORK_POLICY), enact),
+    ])
 }
 
 struct Handlers {
@@ -84,15 +105,29 @@ impl Handlers {
         if stage == 0 || memory.status == json!([generation, stage]) {
             return Ok(());
         }
-        let selector = policy["spec"]["nodeSelector"].as_object().cloned().unwrap_or_default();
+        let selector = policy["spec"]["nodeSelector"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         let mut nodes = self.nodes.all();
-        nodes.retain(|node| selector.iter().all(|(key, value)| node["metadata"]["labels"][key] == *value));
-        let (is, mut failed) =
-            (|kind, holds, reason, message: &str| condition(kind, holds, reason, message, &memory.timestamp), false);
+        nodes.retain(|node| {
+            selector
+                .iter()
+                .all(|(key, value)| node["metadata"]["labels"][key] == *value)
+        });
+        let (is, mut failed) = (
+            |kind, holds, reason, message: &str| {
+                condition(kind, holds, reason, message, &memory.timestamp)
+            },
+            false,
+        );
         for node in &nodes {
             let conditions = match stage {
                 1 => vec![is("Progressing", true, "ConfigurationProgressing", "")],
-                2 => vec![is("Progressing", true, "Retrying", ""), is("Failing", true, "Retrying", "")],
+                2 => vec![
+                    is("Progressing", true, "Retrying", ""),
+                    is("Failing", true, "Retrying", ""),
+                ],
                 _ => match self.enact(name_of(node), &policy["spec"]["desiredState"])? {
                     Some(error) => {
                         failed = true;
@@ -104,8 +139,10 @@ impl Handlers {
                     None => vec![is("Available", true, "SuccessfullyConfigured", "")],
                 },
             };
-            let (name, labels) =
-                (format!("{}.{}", name_of(node), name_of(policy)), json!({ "nmstate.io/policy": name_of(policy) }));
+            let (name, labels) = (
+                format!("{}.{}", name_of(node), name_of(policy)),
+                json!({ "nmstate.io/policy": name_of(policy) }),
+            );
             // The real ones belong to the node, and the handler deletes them.
             self.kubectl.apply(&json!({
                 "apiVersion": "nmstate.io/v1beta1", "kind": "NodeNetworkConfigurationEnactment",
@@ -114,22 +151,25 @@ impl Handlers {
             }))?;
         }
         let overall = match stage {
-            _ if nodes.is_empty() => {
-                [is("Available", true, "NoMatchingNode", ""), is("Degraded", false, "NoMatchingNode", "")]
-            }
+            _ if nodes.is_empty() => [
+                is("Available", true, "NoMatchingNode", ""),
+                is("Degraded", false, "NoMatchingNode", ""),
+            ],
             1 | 2 => [
                 is("Available", false, "ConfigurationProgressing", ""),
                 is("Degraded", stage == 2, "ConfigurationProgressing", ""),
             ],
-            _ if failed => {
-                [is("Available", false, "FailedToConfigure", ""), is("Degraded", true, "FailedToConfigure", "")]
-            }
+            _ if failed => [
+                is("Available", false, "FailedToConfigure", ""),
+                is("Degraded", true, "FailedToConfigure", ""),
+            ],
             _ => [
                 is("Available", true, "SuccessfullyConfigured", ""),
                 is("Degraded", false, "SuccessfullyConfigured", ""),
             ],
         };
-        self.kubectl.set_status(policy, &json!({ "conditions": overall }))?;
+        self.kubectl
+            .set_status(policy, &json!({ "conditions": overall }))?;
         memory.status = json!([generation, stage]);
         Ok(())
     }
@@ -151,17 +191,32 @@ impl Handlers {
             interfaces.retain(|interface| interface["name"] != wanted["name"]);
             let has_address = wanted["ipv4"]["enabled"] == true;
             if wanted["state"] == "absent" {
-                uplink = if uplink == wanted["name"] { Value::Null } else { uplink };
+                uplink = if uplink == wanted["name"] {
+                    Value::Null
+                } else {
+                    uplink
+                };
                 continue;
             } else if ports.contains(&&uplink) || uplink.is_null() {
-                uplink = if has_address { wanted["name"].clone() } else { Value::Null };
+                uplink = if has_address {
+                    wanted["name"].clone()
+                } else {
+                    Value::Null
+                };
             }
             interfaces.push(wanted.clone());
         }
         if uplink.is_null() {
-            return Ok(Some("the node lost its gateway, and has rolled back".to_owned()));
+            return Ok(Some(
+                "the node lost its gateway, and has rolled back".to_owned(),
+            ));
         }
-        (state["interfaces"], state["routes"]["running"][0]["next-hop-interface"]) = (interfaces.into(), uplink);
-        self.kubectl.set_status(&report, &json!({ "currentState": state })).map(|_| None)
+        (
+            state["interfaces"],
+            state["routes"]["running"][0]["next-hop-interface"],
+        ) = (interfaces.into(), uplink);
+        self.kubectl
+            .set_status(&report, &json!({ "currentState": state }))
+            .map(|_| None)
     }
 }

@@ -17,26 +17,48 @@ pub struct Node<'a> {
 }
 
 pub(super) const NODES: &[Node] = &[
-    Node { name: "cpu-1", gpus: 0, product: None, reserved: false },
-    Node { name: "gpu-1", gpus: 8, product: Some(("NVIDIA-GeForce-RTX-5090", 32607)), reserved: false },
-    Node { name: "gpu-2", gpus: 8, product: Some(("NVIDIA-L40S", 46068)), reserved: false },
-    Node { name: "gpu-3", gpus: 8, product: Some(("NVIDIA-H100-80GB-HBM3", 81559)), reserved: false },
+    Node {
+        name: "cpu-1",
+        gpus: 0,
+        product: None,
+        reserved: false,
+    },
+    Node {
+        name: "gpu-1",
+        gpus: 8,
+        product: Some(("NVIDIA-GeForce-RTX-5090", 32607)),
+        reserved: false,
+    },
+    Node {
+        name: "gpu-2",
+        gpus: 8,
+        product: Some(("NVIDIA-L40S", 46068)),
+        reserved: false,
+    },
+    Node {
+        name: "gpu-3",
+        gpus: 8,
+        product: Some(("NVIDIA-H100-80GB-HBM3", 81559)),
+        reserved: false,
+    },
 ];
 
 impl Node<'_> {
     pub(super) fn object(&self, kubelet_port: u16) -> Value {
-        let mut labels =
-            json!({ "kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64" });
+        let mut labels = json!({ "kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64" });
         if let Some((product, memory)) = self.product {
             labels["nvidia.com/gpu.product"] = product.into();
             labels["nvidia.com/gpu.memory"] = memory.to_string().into();
             labels["nvidia.com/gpu.count"] = self.gpus.to_string().into();
         }
-        let mut capacity = json!({ "cpu": "256", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "250" });
+        let mut capacity =
+            json!({ "cpu": "256", "memory": "2Ti", "ephemeral-storage": "8Ti", "pods": "250" });
         if self.gpus > 0 {
             capacity["nvidia.com/gpu"] = self.gpus.to_string().into();
         }
-        let taint = self.reserved.then(|| json!({ "key": "reserved", "value": self.name, "effect": "NoSchedule" }));
+        let taint = self
+            .reserved
+            .then(|| json!({ "key": "reserved", "value": self.name, "effect": "NoSchedule" }));
         json!({
             "apiVersion": "v1",
             "kind": "Node",

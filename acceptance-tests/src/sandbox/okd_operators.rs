@@ -17,14 +17,26 @@ const USER: &str = "openshift-user-workload-monitoring";
 
 const CRDS: &[Crd] = &[
     Crd::global("config.openshift.io", "Proxy", "proxies"),
-    Crd::namespaced("operator.openshift.io", "IngressController", "ingresscontrollers"),
+    Crd::namespaced(
+        "operator.openshift.io",
+        "IngressController",
+        "ingresscontrollers",
+    ),
     Crd::namespaced("monitoring.coreos.com", "ServiceMonitor", "servicemonitors"),
 ];
 
 pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
     crds::install(kubectl, CRDS)?;
-    let namespaces = ["openshift-config", "openshift-ingress", "openshift-ingress-operator", PLATFORM, USER];
-    namespaces.into_iter().try_for_each(|name| kubectl.namespace(name))?;
+    let namespaces = [
+        "openshift-config",
+        "openshift-ingress",
+        "openshift-ingress-operator",
+        PLATFORM,
+        USER,
+    ];
+    namespaces
+        .into_iter()
+        .try_for_each(|name| kubectl.namespace(name))?;
     let spec = json!({ "trustedCA": { "name": "" } });
     kubectl.create(&json!({ "apiVersion": "config.openshift.io/v1", "kind": "Proxy", "metadata": { "name": "cluster" }, "spec": spec }))?;
     kubectl.apply(&json!({
@@ -32,20 +44,33 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
         "metadata": { "namespace": "openshift-ingress-operator", "name": "default" },
         "spec": { "replicas": 1 }, "status": { "domain": APPS_DOMAIN, "availableReplicas": 1, "selector": "app=router-default" },
     }))?;
-    Ok([ingress(kubectl.clone()), ingress_to_route(kubectl.clone()), monitoring(kubectl.clone())])
+    Ok([
+        ingress(kubectl.clone()),
+        ingress_to_route(kubectl.clone()),
+        monitoring(kubectl.clone()),
+    ])
 }
 
 fn ingress(kubectl: Kubectl) -> StandIn {
-    StandIn::start(kubectl.watch(kind::INGRESS_CONTROLLER), move |controller, memory, _| {
-        let secret = controller["spec"]["defaultCertificate"]["name"].clone();
-        if memory.age_of(&secret) > DELAY && memory.status != json!([secret]) {
-            let source = json!({ "secretName": secret.as_str().unwrap_or("router-certs-default"), "optional": secret.is_null() });
-            let pod = json!({ "volumes": [{ "name": "default-certificate", "secret": source }] });
-            kubectl.apply(&workload("Deployment", "openshift-ingress", "router-default", pod))?;
-            memory.status = json!([secret]);
-        }
-        Ok(())
-    })
+    StandIn::start(
+        kubectl.watch(kind::INGRESS_CONTROLLER),
+        move |controller, memory, _| {
+            let secret = controller["spec"]["defaultCertificate"]["name"].clone();
+            if memory.age_of(&secret) > DELAY && memory.status != json!([secret]) {
+                let source = json!({ "secretName": secret.as_str().unwrap_or("router-certs-default"), "optional": secret.is_null() });
+                let pod =
+                    json!({ "volumes": [{ "name": "default-certificate", "secret": source }] });
+                kubectl.apply(&workload(
+                    "Deployment",
+                    "openshift-ingress",
+                    "router-default",
+                    pod,
+                ))?;
+                memory.status = json!([secret]);
+            }
+            Ok(())
+        },
+    )
 }
 
 /// An Ingress gets no Route, and no word of why, while its Secret is missing or if its path must match exactly.
@@ -55,8 +80,12 @@ fn ingress_to_route(kubectl: Kubectl) -> StandIn {
         let (namespace, spec) = (namespace_of(ingress), &ingress["spec"]);
         let (rule, tls) = (&spec["rules"][0], &spec["tls"][0]);
         let (path, secret) = (&rule["http"]["paths"][0], tls["secretName"].as_str());
-        let has_certificate = secret.map_or(tls["hosts"].is_null(), |name| secrets.get(namespace, name).is_some());
-        let is_ours = spec["ingressClassName"].as_str().is_none_or(|class| class.starts_with("openshift-"));
+        let has_certificate = secret.map_or(tls["hosts"].is_null(), |name| {
+            secrets.get(namespace, name).is_some()
+        });
+        let is_ours = spec["ingressClassName"]
+            .as_str()
+            .is_none_or(|class| class.starts_with("openshift-"));
         if memory.age_of(spec) < DELAY
             || memory.status == *spec
             || !is_ours
@@ -78,8 +107,16 @@ fn ingress_to_route(kubectl: Kubectl) -> StandIn {
 /// `None` for a text that the operator refuses, as it does any unknown key.
 fn config(maps: &Watched, namespace: &str, name: &str, known: &[&str]) -> Option<Value> {
     let map = maps.get(namespace, name).unwrap_or_default();
-    let config: Value = serde_saphyr::from_multiple(text(&map["data"]["config.yaml"])).ok()?.pop().unwrap_or_default();
-    config.as_object().into_iter().flatten().all(|(key, _)| known.contains(&key.as_str())).then_some(config)
+    let config: Value = serde_saphyr::from_multiple(text(&map["data"]["config.yaml"]))
+        .ok()?
+        .pop()
+        .unwrap_or_default();
+    config
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(key, _)| known.contains(&key.as_str()))
+        .then_some(config)
 }
 
 fn monitoring(kubectl: Kubectl) -> StandIn {
@@ -94,8 +131,15 @@ fn monitoring(kubectl: Kubectl) -> StandIn {
             "cluster-monitoring-config",
             &["enableUserWorkload", "alertmanagerMain", "prometheusK8s"],
         );
-        let user = config(maps, USER, "user-workload-monitoring-config", &["alertmanager", "prometheus"]);
-        let Some((platform, user)) = platform.zip(user) else { return Ok(()) };
+        let user = config(
+            maps,
+            USER,
+            "user-workload-monitoring-config",
+            &["alertmanager", "prometheus"],
+        );
+        let Some((platform, user)) = platform.zip(user) else {
+            return Ok(());
+        };
         let is_on = platform["enableUserWorkload"] == true;
         let wanted = json!({ "prometheus": is_on, "alertmanager": is_on && user["alertmanager"]["enabled"] == true });
         if memory.age_of(&wanted) < DELAY || memory.status == wanted {

@@ -26,8 +26,18 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
     ];
     crds::install_as(kubectl, "v1alpha1", &alpha)?;
     // The real package server is an aggregated API, which also lists the global catalogs in every namespace.
-    let packages = Crd::namespaced("packages.operators.coreos.com", "PackageManifest", "packagemanifests");
-    crds::install(kubectl, &[Crd::namespaced(GROUP, "OperatorGroup", "operatorgroups"), packages])?;
+    let packages = Crd::namespaced(
+        "packages.operators.coreos.com",
+        "PackageManifest",
+        "packagemanifests",
+    );
+    crds::install(
+        kubectl,
+        &[
+            Crd::namespaced(GROUP, "OperatorGroup", "operatorgroups"),
+            packages,
+        ],
+    )?;
     kubectl.namespace("openshift-marketplace")?;
     Ok([catalogs(kubectl.clone()), resolver::start(kubectl.clone())])
 }
@@ -40,15 +50,22 @@ fn catalogs(kubectl: Kubectl) -> StandIn {
             return Ok(());
         }
         let wanted = format!("{name}-{}", catalog["metadata"]["generation"]);
-        let is_its =
-            |pod: &Value| namespace_of(pod) == namespace && pod["metadata"]["labels"]["olm.catalogSource"] == name;
-        for old in pods.all().iter().filter(|pod| is_its(pod) && name_of(pod) != wanted) {
+        let is_its = |pod: &Value| {
+            namespace_of(pod) == namespace && pod["metadata"]["labels"]["olm.catalogSource"] == name
+        };
+        for old in pods
+            .all()
+            .iter()
+            .filter(|pod| is_its(pod) && name_of(pod) != wanted)
+        {
             kubectl.delete(kind::POD, namespace, name_of(old))?;
         }
-        let Some(pod) = pods.get(namespace, &wanted) else { return kubectl.create(&pod(catalog, &wanted)).map(drop) };
-        let is_ready = items(&pod["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True");
-        let status =
-            json!({ "connectionState": { "lastObservedState": if is_ready { "READY" } else { "TRANSIENT_FAILURE" } } });
+        let Some(pod) = pods.get(namespace, &wanted) else {
+            return kubectl.create(&pod(catalog, &wanted)).map(drop);
+        };
+        let is_ready = items(&pod["status"]["conditions"])
+            .any(|it| it["type"] == "Ready" && it["status"] == "True");
+        let status = json!({ "connectionState": { "lastObservedState": if is_ready { "READY" } else { "TRANSIENT_FAILURE" } } });
         let is_news = status != memory.status;
         memory.report(&kubectl, catalog, status)?;
         // The package server follows the catalog.
@@ -60,8 +77,12 @@ fn catalogs(kubectl: Kubectl) -> StandIn {
 }
 
 fn pod(catalog: &Value, name: &str) -> Value {
-    let (config, labels) = (&catalog["spec"]["grpcPodConfig"], json!({ "olm.catalogSource": name_of(catalog) }));
-    let resources = json!({ "requests": { "memory": config["memoryTarget"].as_str().unwrap_or("50Mi") } });
+    let (config, labels) = (
+        &catalog["spec"]["grpcPodConfig"],
+        json!({ "olm.catalogSource": name_of(catalog) }),
+    );
+    let resources =
+        json!({ "requests": { "memory": config["memoryTarget"].as_str().unwrap_or("50Mi") } });
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": { "namespace": namespace_of(catalog), "name": name, "labels": labels, "ownerReferences": owned_by(catalog) },

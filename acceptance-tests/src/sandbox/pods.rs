@@ -39,7 +39,10 @@ impl fmt::Display for Pods {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Slow(seconds) => write!(f, "slow-{seconds}"),
-            _ => NAMES.iter().filter(|(pods, _)| pods == self).try_for_each(|(_, name)| f.write_str(name)),
+            _ => NAMES
+                .iter()
+                .filter(|(pods, _)| pods == self)
+                .try_for_each(|(_, name)| f.write_str(name)),
         }
     }
 }
@@ -70,7 +73,14 @@ impl Moment {
 
     fn running(since: &str, log: &'static str) -> Self {
         let state = json!({ "running": { "startedAt": since } });
-        Self { state, last_state: json!({}), restarts: 0, ready: false, events: Vec::new(), log: Some(log) }
+        Self {
+            state,
+            last_state: json!({}),
+            restarts: 0,
+            ready: false,
+            events: Vec::new(),
+            log: Some(log),
+        }
     }
 }
 
@@ -83,8 +93,14 @@ impl Pods {
     pub const PROBE_EVENT: &str = "Startup probe failed: HTTP probe failed with statuscode: 503";
 
     pub(super) fn parse(name: &str) -> Option<Self> {
-        let slow = name.strip_prefix("slow-").and_then(|seconds| seconds.parse().ok()).map(Self::Slow);
-        slow.or(NAMES.iter().find(|(_, known)| *known == name).map(|(pods, _)| *pods))
+        let slow = name
+            .strip_prefix("slow-")
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Self::Slow);
+        slow.or(NAMES
+            .iter()
+            .find(|(_, known)| *known == name)
+            .map(|(pods, _)| *pods))
     }
 
     /// The state of `container` at `age`, having started at the timestamp `since`.
@@ -92,9 +108,24 @@ impl Pods {
         let probing = vec![("Unhealthy", Self::PROBE_EVENT.to_owned())];
         let loading = Moment::running(since, Self::LOADING_LINE);
         let (reason, code, log) = match self {
-            Self::Slow(seconds) if age.as_secs() < seconds => return Moment { events: probing, ..loading },
-            Self::NeverReady => return Moment { events: probing, ..loading },
-            Self::Ready | Self::Slow(_) => return Moment { ready: true, ..Moment::running(since, "INFO Ready") },
+            Self::Slow(seconds) if age.as_secs() < seconds => {
+                return Moment {
+                    events: probing,
+                    ..loading
+                };
+            }
+            Self::NeverReady => {
+                return Moment {
+                    events: probing,
+                    ..loading
+                };
+            }
+            Self::Ready | Self::Slow(_) => {
+                return Moment {
+                    ready: true,
+                    ..Moment::running(since, "INFO Ready")
+                };
+            }
             Self::ImagePull => {
                 let image = text(&container["image"]);
                 return match age.as_secs() / 2 % 2 {
@@ -103,7 +134,11 @@ impl Pods {
                         &format!("failed to pull image \"{image}\": not found"),
                         "Failed",
                     ),
-                    _ => Moment::waiting("ImagePullBackOff", &format!("Back-off pulling image \"{image}\""), "Failed"),
+                    _ => Moment::waiting(
+                        "ImagePullBackOff",
+                        &format!("Back-off pulling image \"{image}\""),
+                        "Failed",
+                    ),
                 };
             }
             Self::Crash => ("Error", 3, Self::CRASH_LINE),
@@ -111,19 +146,39 @@ impl Pods {
             Self::ProbeKilled => ("Error", 137, Self::LOADING_LINE),
         };
         // Each life is three seconds: half a second running, half a second ended, and two of back-off.
-        let ended =
-            json!({ "terminated": { "reason": reason, "exitCode": code, "startedAt": since, "finishedAt": since } });
+        let ended = json!({ "terminated": { "reason": reason, "exitCode": code, "startedAt": since, "finishedAt": since } });
         let restarts = age.as_secs() / 3;
-        let last_state = if restarts == 0 { json!({}) } else { ended.clone() };
-        let killing = format!("Container {} failed startup probe, will be restarted", text(&container["name"]));
-        let events =
-            if self == Self::ProbeKilled { [probing, vec![("Killing", killing)]].concat() } else { Vec::new() };
-        let alive = Moment { restarts, last_state, events, ..Moment::running(since, log) };
+        let last_state = if restarts == 0 {
+            json!({})
+        } else {
+            ended.clone()
+        };
+        let killing = format!(
+            "Container {} failed startup probe, will be restarted",
+            text(&container["name"])
+        );
+        let events = if self == Self::ProbeKilled {
+            [probing, vec![("Killing", killing)]].concat()
+        } else {
+            Vec::new()
+        };
+        let alive = Moment {
+            restarts,
+            last_state,
+            events,
+            ..Moment::running(since, log)
+        };
         match age.as_millis() % 3000 {
             0..500 => alive,
-            500..1000 => Moment { state: ended, ..alive },
+            500..1000 => Moment {
+                state: ended,
+                ..alive
+            },
             _ => {
-                let message = format!("back-off 10s restarting failed container={}", text(&container["name"]));
+                let message = format!(
+                    "back-off 10s restarting failed container={}",
+                    text(&container["name"])
+                );
                 let waiting = Moment::waiting("CrashLoopBackOff", &message, "BackOff");
                 Moment {
                     state: waiting.state,

@@ -22,8 +22,12 @@ const PACE: Duration = Duration::from_millis(300);
 const ANNOTATION: &str = "sandbox.harmony.test/operator";
 const FENCE: &str = "cnpg.io/fencedInstances";
 
-pub(super) const CRD: Crd =
-    Crd { group: "postgresql.cnpg.io", kind: "Cluster", plural: "clusters", scope: "Namespaced" };
+pub(super) const CRD: Crd = Crd {
+    group: "postgresql.cnpg.io",
+    kind: "Cluster",
+    plural: "clusters",
+    scope: "Namespaced",
+};
 
 /// How the operator treats one Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +54,10 @@ impl Operator {
 
     fn named(name: &str) -> Self {
         let faulty = [Self::Paused, Self::ErasesToken, Self::WithholdsToken];
-        faulty.into_iter().find(|operator| operator.name() == name).unwrap_or(Self::Working)
+        faulty
+            .into_iter()
+            .find(|operator| operator.name() == name)
+            .unwrap_or(Self::Working)
     }
 }
 
@@ -58,7 +65,9 @@ impl Cluster {
     /// Says how the operator treats an existing CloudNativePG Cluster from now on.
     pub fn set_operator(&self, namespace: &str, name: &str, operator: Operator) -> Result<()> {
         let patch = json!({ "metadata": { "annotations": { ANNOTATION: operator.name() } } });
-        self.kubectl.patch(kind::POSTGRES, namespace, name, &patch).map(drop)
+        self.kubectl
+            .patch(kind::POSTGRES, namespace, name, &patch)
+            .map(drop)
     }
 }
 
@@ -67,30 +76,42 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<StandIn> {
     crds::install(kubectl, &[CRD])?;
     let kubectl = kubectl.clone();
     let mut sites: HashMap<String, (Site, Instant)> = HashMap::new();
-    Ok(StandIn::start(kubectl.watch(kind::POSTGRES), move |cluster, _, _| {
-        let operator = Operator::named(text(&cluster["metadata"]["annotations"][ANNOTATION]));
-        if operator == Operator::Paused || !cluster["metadata"]["deletionTimestamp"].is_null() {
-            return Ok(());
-        }
-        let (site, last) = sites.entry(uid_of(cluster).to_owned()).or_insert_with(|| (Site::default(), Instant::now()));
-        if site.steps.is_empty() {
-            if site.is_running() || objects::provide(&kubectl, cluster)? {
-                site.notice(cluster, operator)?;
+    Ok(StandIn::start(
+        kubectl.watch(kind::POSTGRES),
+        move |cluster, _, _| {
+            let operator = Operator::named(text(&cluster["metadata"]["annotations"][ANNOTATION]));
+            if operator == Operator::Paused || !cluster["metadata"]["deletionTimestamp"].is_null() {
+                return Ok(());
             }
-            *last = Instant::now();
-        }
-        let Some(steps) = site.steps.front().filter(|_| last.elapsed() >= PACE) else { return Ok(()) };
-        for step in steps {
-            match step {
-                Step::Status(status) => kubectl.set_status(cluster, status)?,
-                Step::Fence(on) => {
-                    let patch = json!({ "metadata": { "annotations": { FENCE: on.then_some(r#"["*"]"#) } } });
-                    kubectl.patch(kind::POSTGRES, namespace_of(cluster), name_of(cluster), &patch)?
+            let (site, last) = sites
+                .entry(uid_of(cluster).to_owned())
+                .or_insert_with(|| (Site::default(), Instant::now()));
+            if site.steps.is_empty() {
+                if site.is_running() || objects::provide(&kubectl, cluster)? {
+                    site.notice(cluster, operator)?;
                 }
+                *last = Instant::now();
+            }
+            let Some(steps) = site.steps.front().filter(|_| last.elapsed() >= PACE) else {
+                return Ok(());
             };
-        }
-        site.steps.pop_front();
-        *last = Instant::now();
-        Ok(())
-    }))
+            for step in steps {
+                match step {
+                    Step::Status(status) => kubectl.set_status(cluster, status)?,
+                    Step::Fence(on) => {
+                        let patch = json!({ "metadata": { "annotations": { FENCE: on.then_some(r#"["*"]"#) } } });
+                        kubectl.patch(
+                            kind::POSTGRES,
+                            namespace_of(cluster),
+                            name_of(cluster),
+                            &patch,
+                        )?
+                    }
+                };
+            }
+            site.steps.pop_front();
+            *last = Instant::now();
+            Ok(())
+        },
+    ))
 }

@@ -34,11 +34,19 @@ impl Memory {
     /// For how long it has been given this same value, by which a stand-in is late.
     pub(super) fn age_of(&mut self, value: &Value) -> Duration {
         self.seen.take_if(|(seen, _)| seen != value);
-        self.seen.get_or_insert_with(|| (value.clone(), Instant::now())).1.elapsed()
+        self.seen
+            .get_or_insert_with(|| (value.clone(), Instant::now()))
+            .1
+            .elapsed()
     }
 
     /// Writes `status` unless it was the last one written.
-    pub(super) fn report(&mut self, kubectl: &Kubectl, object: &Value, status: Value) -> Result<()> {
+    pub(super) fn report(
+        &mut self,
+        kubectl: &Kubectl,
+        object: &Value,
+        status: Value,
+    ) -> Result<()> {
         if status != self.status {
             kubectl.set_status(object, &status)?;
             self.status = status;
@@ -64,7 +72,12 @@ impl StandIn {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let mut earlier = std::mem::take(&mut memories);
                 for object in watched.all() {
-                    let fresh = || Memory { since: Instant::now(), timestamp: now(), status: Value::Null, seen: None };
+                    let fresh = || Memory {
+                        since: Instant::now(),
+                        timestamp: now(),
+                        status: Value::Null,
+                        seen: None,
+                    };
                     let mut memory = earlier.remove(uid_of(&object)).unwrap_or_else(fresh);
                     if let Err(error) = step(&object, &mut memory, &watched)
                         && is_our_fault(&error)
@@ -82,7 +95,9 @@ impl StandIn {
 /// Objects vanish, namespaces terminate and API servers restart under any controller; a malformed write is a fault.
 fn is_our_fault(error: &anyhow::Error) -> bool {
     match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => matches!(status.code, 400 | 422) && !status.message.contains("metadata.uid"),
+        Some(kube::Error::Api(status)) => {
+            matches!(status.code, 400 | 422) && !status.message.contains("metadata.uid")
+        }
         Some(_) => false,
         None => true,
     }
@@ -104,7 +119,13 @@ pub(super) fn owned_by(owner: &Value) -> Value {
 }
 
 /// A status condition.
-pub(super) fn condition(kind: &str, holds: bool, reason: &str, message: &str, since: &str) -> Value {
+pub(super) fn condition(
+    kind: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+    since: &str,
+) -> Value {
     let status = if holds { "True" } else { "False" };
     json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since })
 }

@@ -19,17 +19,25 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
         "volumeBindingMode": "WaitForFirstConsumer",
     }))?;
     let (client, volumes) = (kubectl.clone(), kubectl.watch(kind::VOLUME));
-    let provisioner = StandIn::start(kubectl.watch(kind::CLAIM), move |claim, _, _| provide(&client, claim, &volumes));
+    let provisioner = StandIn::start(kubectl.watch(kind::CLAIM), move |claim, _, _| {
+        provide(&client, claim, &volumes)
+    });
     let client = kubectl.clone();
     let reclaimer = StandIn::start(kubectl.watch(kind::VOLUME), move |volume, _, _| {
-        let released = volume["status"]["phase"] == "Released" && volume["spec"]["csi"]["driver"] == DRIVER;
-        if released { client.delete(kind::VOLUME, "", name_of(volume)) } else { Ok(()) }
+        let released =
+            volume["status"]["phase"] == "Released" && volume["spec"]["csi"]["driver"] == DRIVER;
+        if released {
+            client.delete(kind::VOLUME, "", name_of(volume))
+        } else {
+            Ok(())
+        }
     });
     Ok([provisioner, reclaimer])
 }
 
 fn provide(kubectl: &Kubectl, claim: &Value, volumes: &Watched) -> Result<()> {
-    let asked = claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == DRIVER;
+    let asked =
+        claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == DRIVER;
     if !asked || !claim["metadata"]["deletionTimestamp"].is_null() {
         return Ok(());
     }
@@ -51,7 +59,12 @@ fn provide(kubectl: &Kubectl, claim: &Value, volumes: &Watched) -> Result<()> {
             },
         }))?;
     } else if claim["status"]["phase"] == "Bound" && claim["status"]["capacity"] != capacity {
-        kubectl.patch(kind::VOLUME, "", &name, &json!({ "spec": { "capacity": capacity } }))?;
+        kubectl.patch(
+            kind::VOLUME,
+            "",
+            &name,
+            &json!({ "spec": { "capacity": capacity } }),
+        )?;
         kubectl.set_status(claim, &json!({ "capacity": capacity }))?;
     }
     Ok(())

@@ -42,7 +42,13 @@ fn copy(workspace: &Workspace, from: &Path, to: &Path) -> Result<()> {
 }
 
 fn report(subject: &str, count: u32, step: &str, cost: Cost) -> Cost {
-    let Cost { seconds, cpu, provider_cpu, provider_mib, requests } = cost;
+    let Cost {
+        seconds,
+        cpu,
+        provider_cpu,
+        provider_mib,
+        requests,
+    } = cost;
     println!(
         "| {subject} | {count} | {step} | {seconds:.2} | {cpu:.2} | {provider_cpu:.2} | {provider_mib:.0} | {requests} |"
     );
@@ -51,19 +57,39 @@ fn report(subject: &str, count: u32, step: &str, cost: Cost) -> Cost {
 
 impl Bench {
     fn stacks(&self, subject: &str, count: u32) -> Result<Stacks> {
-        let workspace =
-            Workspace::new(Cli::Tofu)?.with_mirrors(&[Providers::shared()?.mirror.clone(), peer_mirror()?])?;
+        let workspace = Workspace::new(Cli::Tofu)?
+            .with_mirrors(&[Providers::shared()?.mirror.clone(), peer_mirror()?])?;
         workspace.file("versions.tf", "")?;
-        copy(&workspace, &repository().join("acceptance-tests/tests/bench").join(subject), Path::new(""))?;
+        copy(
+            &workspace,
+            &repository()
+                .join("acceptance-tests/tests/bench")
+                .join(subject),
+            Path::new(""),
+        )?;
         let kubeconfig = workspace.point_at(&self.user)?;
         let workspace = workspace
             .env("KUBECONFIG", &kubeconfig)
             .env("TF_VAR_kubeconfig", &kubeconfig)
             .env("TF_VAR_n", count.to_string());
         workspace.run(&["init"])?;
-        let apply = report(subject, count, "apply", measure::once(&self.cluster.kubectl, &workspace, &["apply"])?);
-        let plan = report(subject, count, "plan", measure::median(&self.cluster.kubectl, &workspace, &PLAN)?);
-        Ok(Stacks { workspace, apply, plan })
+        let apply = report(
+            subject,
+            count,
+            "apply",
+            measure::once(&self.cluster.kubectl, &workspace, &["apply"])?,
+        );
+        let plan = report(
+            subject,
+            count,
+            "plan",
+            measure::median(&self.cluster.kubectl, &workspace, &PLAN)?,
+        );
+        Ok(Stacks {
+            workspace,
+            apply,
+            plan,
+        })
     }
 
     /// From Ctrl-C during a wait to the CLI's end. No controller runs, so the wait would never end.
@@ -71,8 +97,14 @@ impl Bench {
         let workspace = Workspace::new(Cli::Tofu)?;
         workspace.connect(&[&self.user])?;
         let model = r#"name = "waiting";namespace = "waiting";model = "example/chat""#;
-        let mut apply = workspace.write(block("harmony_vllm_deployment.waiting", model))?.spawn(&["apply"])?;
-        apply.until("the Deployment", || self.cluster.kubectl.find(kind::DEPLOYMENT, "waiting", "waiting"))?;
+        let mut apply = workspace
+            .write(block("harmony_vllm_deployment.waiting", model))?
+            .spawn(&["apply"])?;
+        apply.until("the Deployment", || {
+            self.cluster
+                .kubectl
+                .find(kind::DEPLOYMENT, "waiting", "waiting")
+        })?;
         std::thread::sleep(Duration::from_secs(1));
         let pressed = Instant::now();
         apply.interrupted().map(|_| pressed.elapsed())
@@ -80,8 +112,12 @@ impl Bench {
 
     fn add_crds(&self, count: u32) -> Result<()> {
         // Some 10 kB, like an operator's.
-        let field =
-            |index| (format!("field{index}"), json!({ "type": "string", "description": "A field. ".repeat(16) }));
+        let field = |index| {
+            (
+                format!("field{index}"),
+                json!({ "type": "string", "description": "A field. ".repeat(16) }),
+            )
+        };
         let fields: serde_json::Value = (0..50).map(field).collect();
         let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": fields } });
         for index in 0..count {
@@ -104,28 +140,61 @@ impl Bench {
 fn main() -> Result<()> {
     let cluster = Cluster::idle("bench")?;
     let everything = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
-    let bench = Bench { user: cluster.user("default", "bench", "ClusterRole", &everything)?, cluster };
-    println!("| Provider | Stacks | Step | Wall s | CPU s | Provider's CPU s | Provider's MiB | Requests |");
+    let bench = Bench {
+        user: cluster.user("default", "bench", "ClusterRole", &everything)?,
+        cluster,
+    };
+    println!(
+        "| Provider | Stacks | Step | Wall s | CPU s | Provider's CPU s | Provider's MiB | Requests |"
+    );
     println!("|---|---|---|---|---|---|---|---|");
     let side_by_side = |count| -> Result<_> {
         bench.stacks("floor", count)?;
-        Ok((bench.stacks("harmony", count)?, bench.stacks("peer", count)?))
+        Ok((
+            bench.stacks("harmony", count)?,
+            bench.stacks("peer", count)?,
+        ))
     };
-    let ((one, peer_one), _, (ours, peer)) = (side_by_side(1)?, side_by_side(10)?, side_by_side(100)?);
+    let ((one, peer_one), _, (ours, peer)) =
+        (side_by_side(1)?, side_by_side(10)?, side_by_side(100)?);
     let ctrl_c = bench.ctrl_c()?;
     bench.add_crds(500)?;
-    let crowded =
-        report("harmony", 100, "plan, 500 more CRDs", measure::median(&bench.cluster.kubectl, &ours.workspace, &PLAN)?);
+    let crowded = report(
+        "harmony",
+        100,
+        "plan, 500 more CRDs",
+        measure::median(&bench.cluster.kubectl, &ours.workspace, &PLAN)?,
+    );
     let thousand = bench.stacks("harmony", 1000)?;
 
     let memory = |stacks: &Stacks| stacks.apply.provider_mib.max(stacks.plan.provider_mib);
     println!("\n| Measure | Result | Target |\n|---|---|---|");
     for (measure, result, target) in [
-        ("No-change plan, 100 stacks: times the peer's speed", peer.plan.seconds / ours.plan.seconds, "15 or more"),
-        ("Apply, 100 stacks: times the peer's speed", peer.apply.seconds / ours.apply.seconds, "8 or more"),
-        ("No-change plan, 1 stack: times the peer's speed", peer_one.plan.seconds / one.plan.seconds, "4 or more"),
-        ("Peak memory, 100 stacks: share of the peer's", memory(&ours) / memory(&peer), "0.25 or less"),
-        ("Requests for each object, in a plan of 100 stacks", ours.plan.requests / 600.0, "far below 1"),
+        (
+            "No-change plan, 100 stacks: times the peer's speed",
+            peer.plan.seconds / ours.plan.seconds,
+            "15 or more",
+        ),
+        (
+            "Apply, 100 stacks: times the peer's speed",
+            peer.apply.seconds / ours.apply.seconds,
+            "8 or more",
+        ),
+        (
+            "No-change plan, 1 stack: times the peer's speed",
+            peer_one.plan.seconds / one.plan.seconds,
+            "4 or more",
+        ),
+        (
+            "Peak memory, 100 stacks: share of the peer's",
+            memory(&ours) / memory(&peer),
+            "0.25 or less",
+        ),
+        (
+            "Requests for each object, in a plan of 100 stacks",
+            ours.plan.requests / 600.0,
+            "far below 1",
+        ),
         (
             "Provider's CPU in a plan: 1,000 stacks against 100",
             thousand.plan.provider_cpu / ours.plan.provider_cpu,
@@ -136,14 +205,33 @@ fn main() -> Result<()> {
             thousand.apply.provider_cpu / ours.apply.provider_cpu,
             "12 or less",
         ),
-        ("Time of a plan with 500 more CRDs, against without", crowded.seconds / ours.plan.seconds, "1"),
-        ("Seconds from Ctrl-C during a wait to the CLI's end", ctrl_c.as_secs_f64(), "2 or less"),
+        (
+            "Time of a plan with 500 more CRDs, against without",
+            crowded.seconds / ours.plan.seconds,
+            "1",
+        ),
+        (
+            "Seconds from Ctrl-C during a wait to the CLI's end",
+            ctrl_c.as_secs_f64(),
+            "2 or less",
+        ),
     ] {
         println!("| {measure} | {result:.2} | {target} |");
     }
     // Times vary too much to fail on. These do not.
-    ensure!([&ours, &peer].iter().all(|it| it.plan.requests > 0.0 && memory(it) > 0.0), "a measurement is broken");
-    ensure!(ours.plan.requests <= 600.0 && crowded.requests <= ours.plan.requests * 1.2, "a plan asks too much");
-    ensure!(memory(&ours) <= memory(&peer) / 4.0, "the provider takes too much memory");
+    ensure!(
+        [&ours, &peer]
+            .iter()
+            .all(|it| it.plan.requests > 0.0 && memory(it) > 0.0),
+        "a measurement is broken"
+    );
+    ensure!(
+        ours.plan.requests <= 600.0 && crowded.requests <= ours.plan.requests * 1.2,
+        "a plan asks too much"
+    );
+    ensure!(
+        memory(&ours) <= memory(&peer) / 4.0,
+        "the provider takes too much memory"
+    );
     Ok(())
 }

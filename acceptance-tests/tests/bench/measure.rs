@@ -25,28 +25,42 @@ pub struct Cost {
 fn cpu(process: &str, field: usize) -> Option<f64> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     let fields = stat.rsplit_once(") ")?.1.split(' ').skip(field - 3).take(2);
-    Some(fields.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
+    Some(
+        fields
+            .filter_map(|ticks| ticks.parse::<f64>().ok())
+            .sum::<f64>()
+            / TICKS_PER_SECOND,
+    )
 }
 
 fn peak_mib(process: i32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     // Until it has started the provider, a child has the CLI's name and memory.
-    let peak = status.strip_prefix("Name:\tterraform-prov")?.split_once("VmHWM:")?.1;
+    let peak = status
+        .strip_prefix("Name:\tterraform-prov")?
+        .split_once("VmHWM:")?
+        .1;
     Some(peak.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }
 
 /// What the API server has served to service accounts, of which only the benchmark has one.
 fn requests(kubectl: &Kubectl) -> Result<f64> {
     let metrics = kubectl.raw("/metrics")?;
-    let counter = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
-    let counts = text(&metrics).lines().filter(|line| line.starts_with(counter));
-    Ok(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    let counter =
+        r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
+    let counts = text(&metrics)
+        .lines()
+        .filter(|line| line.starts_with(counter));
+    Ok(counts
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+        .sum())
 }
 
 pub fn once(kubectl: &Kubectl, workspace: &Workspace, args: &[&str]) -> Result<Cost> {
     let children_cpu = || cpu("self", 16).unwrap_or_default();
     let (served, spent) = (requests(kubectl)?, children_cpu());
-    let (mut running, mut times, mut provider_mib) = (workspace.spawn(args)?, BTreeMap::new(), 0.0f64);
+    let (mut running, mut times, mut provider_mib) =
+        (workspace.spawn(args)?, BTreeMap::new(), 0.0f64);
     let run = loop {
         for provider in running.providers() {
             times.extend(cpu(&provider.to_string(), 14).map(|time| (provider, time)));

@@ -4,5 +4,11 @@ mod behaviour;
 mod replay;
 
 fn main() -> std::process::ExitCode {
-    acceptance_tests::run_scenarios([replay::all(), behaviour::all()].into_iter().flatten().collect(), &[])
+    acceptance_tests::run_scenarios(
+        [replay::all(), behaviour::all()]
+            .into_iter()
+            .flatten()
+            .collect(),
+        &[],
+    )
 }

@@ -47,12 +47,27 @@ fn start(cluster: Cluster) -> Result<Node> {
             }
             retry(|| node.kubectl(&["get", "routes,securitycontextconstraints"]))?;
             retry(|| {
-                let pod = node.kubectl(&["run", "trial", "--image", BUSYBOX, "--dry-run=server", "--output=json"])?;
-                ensure!(pod.contains(OKD_USER), "the admission policy assigns no user");
+                let pod = node.kubectl(&[
+                    "run",
+                    "trial",
+                    "--image",
+                    BUSYBOX,
+                    "--dry-run=server",
+                    "--output=json",
+                ])?;
+                ensure!(
+                    pod.contains(OKD_USER),
+                    "the admission policy assigns no user"
+                );
                 Ok(())
             })?;
         }
     }
-    node.kubectl(&["wait", "--for=condition=Ready", "--timeout=2m", "pod/client"])?;
+    node.kubectl(&[
+        "wait",
+        "--for=condition=Ready",
+        "--timeout=2m",
+        "pod/client",
+    ])?;
     Ok(node)
 }

@@ -13,7 +13,10 @@ use crate::scenario::{Scenario, ensure_eq};
 const TOKEN: &str = "token-9e107d9d372bb682";
 const KEY: &str = "key-e4d909c290d0fb1c";
 /// From the line of the crash's log that holds both secrets, and from its last line.
-const CRASH_LOG: [&str; 2] = ["by the server that expects", "RuntimeError: Engine core initialization failed."];
+const CRASH_LOG: [&str; 2] = [
+    "by the server that expects",
+    "RuntimeError: Engine core initialization failed.",
+];
 
 pub fn too_few_gpus_are_named(s: &Scenario) -> Result<()> {
     // The claim is unbound too, but only because it waits for this pod.
@@ -37,24 +40,34 @@ pub fn running_out_of_memory_shows_the_log(s: &Scenario) -> Result<()> {
         })
     };
     s.configure(with_limit("64Mi"))?;
-    s.apply_fails_with(&["OOMKilled", "memory_limit", "Loading safetensors checkpoint shards"])?;
+    s.apply_fails_with(&[
+        "OOMKilled",
+        "memory_limit",
+        "Loading safetensors checkpoint shards",
+    ])?;
     recovers(s, with_limit("2Gi"))
 }
 
 pub fn a_crash_loop_shows_the_log_without_the_given_secrets(s: &Scenario) -> Result<()> {
-    let mut arguments = json!({"hf_token_wo": TOKEN, "hf_token_wo_version": 1, "require_api_key": true});
+    let mut arguments =
+        json!({"hf_token_wo": TOKEN, "hf_token_wo_version": 1, "require_api_key": true});
     let mended = arguments.clone();
     arguments["model"] = json!("test/crashes");
     s.configure(arguments)?;
     let run = s.apply_fails_with(&CRASH_LOG)?;
 
-    let generated =
-        s.kubectl(&["get", "secret/llm-api-key", r#"--template={{index .data "api-key" | base64decode}}"#])?;
+    let generated = s.kubectl(&[
+        "get",
+        "secret/llm-api-key",
+        r#"--template={{index .data "api-key" | base64decode}}"#,
+    ])?;
     ensure_redacted(s, &run, [TOKEN, &generated])?;
     recovers(s, mended)
 }
 
-pub fn a_crash_loop_shows_the_log_without_the_values_of_existing_secrets(s: &Scenario) -> Result<()> {
+pub fn a_crash_loop_shows_the_log_without_the_values_of_existing_secrets(
+    s: &Scenario,
+) -> Result<()> {
     create_secret(s)?;
     s.configure(json!({
         "model": "test/crashes",
@@ -67,12 +80,18 @@ pub fn a_crash_loop_shows_the_log_without_the_values_of_existing_secrets(s: &Sce
 
 pub fn a_crash_loop_mended_from_outside_needs_no_new_arguments(s: &Scenario) -> Result<()> {
     create_secret(s)?;
-    let arguments = json!({"model": "test/gated", "hf_token_secret": {"name": "credentials", "key": "token"}});
+    let arguments =
+        json!({"model": "test/gated", "hf_token_secret": {"name": "credentials", "key": "token"}});
     s.configure(arguments.clone())?;
     s.apply_fails_with(&["GatedRepoError"])?;
 
     // The same pod goes on, with its crashes on record and its back-off still to sit out.
-    s.kubectl(&["patch", "secret/credentials", "--patch", r#"{"stringData": {"token": "hf_accepted"}}"#])?;
+    s.kubectl(&[
+        "patch",
+        "secret/credentials",
+        "--patch",
+        r#"{"stringData": {"token": "hf_accepted"}}"#,
+    ])?;
     recovers(s, arguments)
 }
 
@@ -105,9 +124,16 @@ pub fn a_misspelled_storage_class_can_be_corrected(s: &Scenario) -> Result<()> {
     ensure_eq(s.get("/health", None)?.status, 200)
 }
 
-pub fn r28_a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit(s: &Scenario) -> Result<()> {
+pub fn r28_a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit(
+    s: &Scenario,
+) -> Result<()> {
     s.configure(json!({"model": "test/loads-in-600s", "startup_timeout": "20s"}))?;
-    s.apply_fails_with(&["Startup probe failed", "startup_timeout", "exit", "Starting to load model"])?;
+    s.apply_fails_with(&[
+        "Startup probe failed",
+        "startup_timeout",
+        "exit",
+        "Starting to load model",
+    ])?;
     recovers(s, json!({}))
 }
 
@@ -116,17 +142,28 @@ pub fn a_refused_route_shows_the_routers_reason(s: &Scenario) -> Result<()> {
     let reason = "route shop already exposes taken.apps.test and is older";
     let refused = json!({"type": "Admitted", "status": "False", "reason": "HostAlreadyClaimed", "message": reason});
     s.configure(exposed("taken.apps.test"))?;
-    with_router(s, "taken.apps.test", &refused, || s.apply_fails_with(&["HostAlreadyClaimed", reason]).map(drop))?;
+    with_router(s, "taken.apps.test", &refused, || {
+        s.apply_fails_with(&["HostAlreadyClaimed", reason])
+            .map(drop)
+    })?;
 
     // For a moment the Route has the new host and the old host's refusal.
     let admitted = json!({"type": "Admitted", "status": "True"});
-    with_router(s, "free.apps.test", &admitted, || recovers(s, exposed("free.apps.test")))?;
+    with_router(s, "free.apps.test", &admitted, || {
+        recovers(s, exposed("free.apps.test"))
+    })?;
     ensure_eq(s.attribute("url")?, "https://free.apps.test/v1")
 }
 
 /// After a failed create, `arguments` give a pod that answers, on the volume that the failure left.
 fn recovers(s: &Scenario, arguments: Value) -> Result<()> {
-    let claim = || s.kubectl(&["get", "persistentvolumeclaim/llm-cache", "--output=jsonpath={.metadata.uid}"]);
+    let claim = || {
+        s.kubectl(&[
+            "get",
+            "persistentvolumeclaim/llm-cache",
+            "--output=jsonpath={.metadata.uid}",
+        ])
+    };
     let before = claim()?;
     s.configure(arguments)?;
     s.workspace.apply()?;
@@ -137,14 +174,21 @@ fn recovers(s: &Scenario, arguments: Value) -> Result<()> {
 }
 
 fn create_secret(s: &Scenario) -> Result<()> {
-    let [token, key] = [format!("--from-literal=token={TOKEN}"), format!("--from-literal=key={KEY}")];
-    s.kubectl(&["create", "secret", "generic", "credentials", &token, &key]).map(drop)
+    let [token, key] = [
+        format!("--from-literal=token={TOKEN}"),
+        format!("--from-literal=key={KEY}"),
+    ];
+    s.kubectl(&["create", "secret", "generic", "credentials", &token, &key])
+        .map(drop)
 }
 
 fn ensure_redacted(s: &Scenario, run: &Run, secrets: [&str; 2]) -> Result<()> {
     for secret in secrets {
         retry(|| {
-            ensure!(s.kubectl(&["logs", "deployment/llm"])?.contains(secret), "the pod did not log {secret}");
+            ensure!(
+                s.kubectl(&["logs", "deployment/llm"])?.contains(secret),
+                "the pod did not log {secret}"
+            );
             Ok(())
         })?;
     }
@@ -152,14 +196,34 @@ fn ensure_redacted(s: &Scenario, run: &Run, secrets: [&str; 2]) -> Result<()> {
 }
 
 /// Runs `action` while a router gives `condition` to the Route, once that asks for `host`.
-fn with_router(s: &Scenario, host: &str, condition: &Value, action: impl FnOnce() -> Result<()>) -> Result<()> {
+fn with_router(
+    s: &Scenario,
+    host: &str,
+    condition: &Value,
+    action: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let status = json!({"status": {"ingress": [{"host": host, "routerName": "default", "conditions": [condition]}]}});
     thread::scope(|scope| {
         let router = scope.spawn(|| {
-            retry(|| ensure_eq(s.kubectl(&["get", "route/llm", "--output=jsonpath={.spec.host}"])?, host))?;
-            s.kubectl(&["patch", "route/llm", "--subresource=status", "--type=merge", "--patch", &status.to_string()])
+            retry(|| {
+                ensure_eq(
+                    s.kubectl(&["get", "route/llm", "--output=jsonpath={.spec.host}"])?,
+                    host,
+                )
+            })?;
+            s.kubectl(&[
+                "patch",
+                "route/llm",
+                "--subresource=status",
+                "--type=merge",
+                "--patch",
+                &status.to_string(),
+            ])
         });
         action()?;
-        router.join().map_err(|_| anyhow!("the router panicked"))?.map(drop)
+        router
+            .join()
+            .map_err(|_| anyhow!("the router panicked"))?
+            .map(drop)
     })
 }

@@ -22,7 +22,10 @@ fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut answer)?;
     let (head, body) = answer.split_once("\r\n\r\n").context("no answer")?;
-    Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
+    Ok((
+        head.split(' ').nth(1).context("no status")?.parse()?,
+        body.to_owned(),
+    ))
 }
 
 /// A host-network pod that answers OKD's router check, and serves a page at `address`.
@@ -68,14 +71,22 @@ pub fn stopping_the_router_takes_the_node_out_of_the_pool() -> Result<()> {
     };
     let passed = |path| {
         health(path).map(|(status, body)| {
-            json!([status, items(&body["checks"]).map(|check| &check["passed"]).collect::<Vec<_>>()])
+            json!([
+                status,
+                items(&body["checks"])
+                    .map(|check| &check["passed"])
+                    .collect::<Vec<_>>()
+            ])
         })
     };
     let pool_is = |state: &str| {
         retry(|| {
             let states = firewall.server_states()?;
-            let ingress: Vec<_> =
-                states.iter().filter(|(name, _)| name.contains("http")).map(|(_, state)| state).collect();
+            let ingress: Vec<_> = states
+                .iter()
+                .filter(|(name, _)| name.contains("http"))
+                .map(|(_, state)| state)
+                .collect();
             ensure!(ingress == [state; 2], "{states:?}");
             Ok(())
         })
@@ -85,7 +96,12 @@ pub fn stopping_the_router_takes_the_node_out_of_the_pool() -> Result<()> {
     ensure_eq(get(firewall.socket(1, 80), "/")?.1, "router\n")?;
     ensure_eq(health("/health?check=okd_router")?.0, 400)?;
     node.kubectl(&["cordon", &node.name()])?;
-    retry(|| ensure_eq(passed("/health?check=node_schedulable,node_ready")?, json!([503, [false, true]])))?;
+    retry(|| {
+        ensure_eq(
+            passed("/health?check=node_schedulable,node_ready")?,
+            json!([503, [false, true]]),
+        )
+    })?;
     node.kubectl(&["uncordon", &node.name()])?;
 
     node.kubectl(&["delete", "pod", "router"])?;
@@ -95,13 +111,21 @@ pub fn stopping_the_router_takes_the_node_out_of_the_pool() -> Result<()> {
     pool_is("UP")?;
 
     // Neither the outage nor a restart of the server during it takes the node out.
-    let kill = |program: &str| run(node.command("busybox").args(["killall", "-KILL", program]), "");
+    let kill = |program: &str| {
+        run(
+            node.command("busybox").args(["killall", "-KILL", program]),
+            "",
+        )
+    };
     kill("kube-apiserver")?;
     ensure_eq(passed(BOTH)?, json!([200, [true, true]]))?;
     kill("entrypoint")?;
     retry(|| {
         let (status, body) = health(BOTH)?;
-        ensure!(status == 200 && body.to_string().contains("has not answered yet"), "{body}");
+        ensure!(
+            status == 200 && body.to_string().contains("has not answered yet"),
+            "{body}"
+        );
         Ok(())
     })
 }

@@ -21,18 +21,50 @@ pub fn refuses_what_vllm_refuses(s: &Scenario) -> Result<()> {
     retry(|| s.pod())?;
 
     let cases: [(&[&str], &str, &str); 6] = [
-        (&["USER=vllm", "HOME=/tmp"], "--swap-space=4", "unrecognized arguments"),
-        (&["USER=vllm", "HOME=/tmp"], "--enable-auto-tool-choice", "requires --tool-call-parser"),
-        (&["USER=vllm", "HOME=/tmp", "VLLM_PORT=tcp://10.1.2.3:8000"], "--port=8000", "VLLM_PORT"),
+        (
+            &["USER=vllm", "HOME=/tmp"],
+            "--swap-space=4",
+            "unrecognized arguments",
+        ),
+        (
+            &["USER=vllm", "HOME=/tmp"],
+            "--enable-auto-tool-choice",
+            "requires --tool-call-parser",
+        ),
+        (
+            &["USER=vllm", "HOME=/tmp", "VLLM_PORT=tcp://10.1.2.3:8000"],
+            "--port=8000",
+            "VLLM_PORT",
+        ),
         (&["HOME=/tmp"], "--port=8000", "getpwuid"),
-        (&["USER=vllm", "HOME=/", "HF_HOME=/tmp"], "--port=8000", "Permission denied"),
-        (&["USER=vllm", "HOME=/tmp", "HF_HOME=/"], "--port=8000", "Permission denied"),
+        (
+            &["USER=vllm", "HOME=/", "HF_HOME=/tmp"],
+            "--port=8000",
+            "Permission denied",
+        ),
+        (
+            &["USER=vllm", "HOME=/tmp", "HF_HOME=/"],
+            "--port=8000",
+            "Permission denied",
+        ),
     ];
     for (environment, flag, complaint) in cases {
-        let command = [&["timeout", "20", "env"], environment, &["/entrypoint", MODEL, flag]].concat();
-        let error = s.in_pod(&command).err().with_context(|| format!("{command:?} was accepted"))?.to_string();
+        let command = [
+            &["timeout", "20", "env"],
+            environment,
+            &["/entrypoint", MODEL, flag],
+        ]
+        .concat();
+        let error = s
+            .in_pod(&command)
+            .err()
+            .with_context(|| format!("{command:?} was accepted"))?
+            .to_string();
         let (_, said) = error.split_once('\n').context("no output")?;
-        ensure!(said.contains(complaint), "expected {complaint:?} from {error}");
+        ensure!(
+            said.contains(complaint),
+            "expected {complaint:?} from {error}"
+        );
     }
     Ok(())
 }

@@ -60,15 +60,23 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
     let clusters = Arc::new(Clusters::default());
-    let trials = scenarios.into_iter().enumerate().map(|(index, (name, cluster, body))| {
-        let clusters = Arc::clone(&clusters);
-        Trial::test(name, move || {
-            let run = || Scenario::run(clusters.node(cluster)?, &format!("scenario-{index}"), body);
-            run().map_err(|error| format!("{error:#}").into())
-        })
-    });
-    let health = Trial::test("health::stopping_the_router_takes_the_node_out_of_the_pool", || {
-        health::stopping_the_router_takes_the_node_out_of_the_pool().map_err(|error| format!("{error:#}").into())
-    });
+    let trials = scenarios
+        .into_iter()
+        .enumerate()
+        .map(|(index, (name, cluster, body))| {
+            let clusters = Arc::clone(&clusters);
+            Trial::test(name, move || {
+                let run =
+                    || Scenario::run(clusters.node(cluster)?, &format!("scenario-{index}"), body);
+                run().map_err(|error| format!("{error:#}").into())
+            })
+        });
+    let health = Trial::test(
+        "health::stopping_the_router_takes_the_node_out_of_the_pool",
+        || {
+            health::stopping_the_router_takes_the_node_out_of_the_pool()
+                .map_err(|error| format!("{error:#}").into())
+        },
+    );
     libtest_mimic::run(&arguments, [health].into_iter().chain(trials).collect()).exit_code()
 }

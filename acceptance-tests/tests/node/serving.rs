@@ -13,14 +13,24 @@ pub fn the_defaults_serve_under_restricted_pod_security(s: &Scenario) -> Result<
 
     ensure_eq(s.attribute("ready")?, true)?;
     ensure_eq(s.in_pod(&["id", "-u"])?.trim(), "2000")?;
-    ensure!(s.get("/v1/models", None)?.body.contains(MODEL), "the model is not listed");
+    ensure!(
+        s.get("/v1/models", None)?.body.contains(MODEL),
+        "the model is not listed"
+    );
     ensure_eq(s.post("/v1/chat/completions", None)?.status, 200)?;
     // A container's own /dev/shm has 64 MiB.
     ensure!(shm_mib(s)? > 64, "/dev/shm is not a volume");
     s.workspace.expect_no_changes()?;
 
     s.workspace.destroy()?;
-    ensure_eq(s.kubectl(&["get", "pods,deployments,services,persistentvolumeclaims", "--output=name"])?, "")
+    ensure_eq(
+        s.kubectl(&[
+            "get",
+            "pods,deployments,services,persistentvolumeclaims",
+            "--output=name",
+        ])?,
+        "",
+    )
 }
 
 pub fn the_cache_outlives_its_pod(s: &Scenario) -> Result<()> {
@@ -40,7 +50,12 @@ pub fn r25_a_deployment_may_be_named_vllm(s: &Scenario) -> Result<()> {
     s.configure(json!({"name": "vllm", "max_model_len": 4096}))?;
     s.workspace.apply()?;
 
-    ensure!(!s.process("environ")?.iter().any(|variable| variable.starts_with("VLLM_PORT")), "a service link is set");
+    ensure!(
+        !s.process("environ")?
+            .iter()
+            .any(|variable| variable.starts_with("VLLM_PORT")),
+        "a service link is set"
+    );
     ensure_eq(s.get("/v1/models", None)?.status, 200)
 }
 
@@ -58,9 +73,17 @@ pub fn r27_two_gpus_get_tensor_parallelism_and_shared_memory(s: &Scenario) -> Re
     s.configure(json!({"gpus": 2, "cache": {"ephemeral": true}}))?;
     s.workspace.apply()?;
 
-    ensure_eq(&s.pod()?["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"], "2")?;
+    ensure_eq(
+        &s.pod()?["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"],
+        "2",
+    )?;
     let arguments = s.process("cmdline")?;
-    ensure!(arguments.iter().any(|argument| argument == "--tensor-parallel-size=2"), "{arguments:?}");
+    ensure!(
+        arguments
+            .iter()
+            .any(|argument| argument == "--tensor-parallel-size=2"),
+        "{arguments:?}"
+    );
     ensure!(shm_mib(s)? > 64, "two GPUs got no shared memory");
 
     s.configure(json!({"gpus": 2, "shm_size": "192Mi", "cache": {"ephemeral": true}}))?;
@@ -73,8 +96,15 @@ pub fn r28_the_startup_probe_lets_a_slow_load_finish(s: &Scenario) -> Result<()>
     s.configure(json!({"model": "test/loads-in-45s", "startup_timeout": "2m"}))?;
     s.workspace.apply()?;
 
-    ensure!(s.kubectl(&["logs", &s.pod_name()?])?.contains("startup complete"), "the apply ended during the load");
-    ensure_eq(&s.pod()?["status"]["containerStatuses"][0]["restartCount"], &json!(0))?;
+    ensure!(
+        s.kubectl(&["logs", &s.pod_name()?])?
+            .contains("startup complete"),
+        "the apply ended during the load"
+    );
+    ensure_eq(
+        &s.pod()?["status"]["containerStatuses"][0]["restartCount"],
+        &json!(0),
+    )?;
     ensure_eq(s.get("/v1/models", None)?.status, 200)
 }
 
@@ -91,7 +121,10 @@ pub fn r29_a_change_on_the_only_gpu_is_proved_by_the_new_pod(s: &Scenario) -> Re
 
     s.configure(json!({"model": model, "image": NEWER_IMAGE}))?;
     s.workspace.apply()?;
-    ensure!(s.get("/v1/models", None)?.body.contains(model), "the change was not taken back");
+    ensure!(
+        s.get("/v1/models", None)?.body.contains(model),
+        "the change was not taken back"
+    );
     s.workspace.expect_no_changes().map(drop)
 }
 
@@ -107,19 +140,29 @@ pub fn replicas_that_hold_every_gpu_roll_one_at_a_time(s: &Scenario) -> Result<(
     for image in [IMAGE, NEWER_IMAGE] {
         configure(image, MODEL)?;
         s.workspace.apply()?;
-        ensure_eq(s.kubectl(&["get", "pods", images])?.trim(), format!("{image} {image}"))?;
+        ensure_eq(
+            s.kubectl(&["get", "pods", images])?.trim(),
+            format!("{image} {image}"),
+        )?;
     }
 
     configure(NEWER_IMAGE, "test/crashes")?;
     s.apply_fails_with(&["Engine core initialization failed"])?;
-    ensure!(s.get("/v1/models", None)?.body.contains(MODEL), "the remaining old replica does not answer");
+    ensure!(
+        s.get("/v1/models", None)?.body.contains(MODEL),
+        "the remaining old replica does not answer"
+    );
     Ok(())
 }
 
 pub fn arguments_and_environment_reach_the_process_unchanged(s: &Scenario) -> Result<()> {
     // The kubelet itself expands `$(NAME)` and collapses `$$`.
     let text = "$(HOME) $$(HOME) $$ $HOME $(unset) `id`; a|b && 'c' \"d\" \\e * # é\n- f: g";
-    let extra = [format!("--chat-template={text}"), "--response-role".to_owned(), "$(USER)".to_owned()];
+    let extra = [
+        format!("--chat-template={text}"),
+        "--response-role".to_owned(),
+        "$(USER)".to_owned(),
+    ];
     s.configure(json!({
         "served_model_name": "$(HOME)",
         "extra_args": extra,
@@ -128,12 +171,21 @@ pub fn arguments_and_environment_reach_the_process_unchanged(s: &Scenario) -> Re
     s.workspace.apply()?;
 
     let arguments = s.process("cmdline")?;
-    ensure!(arguments.windows(extra.len()).any(|window| window == extra), "{arguments:#?}");
+    ensure!(
+        arguments.windows(extra.len()).any(|window| window == extra),
+        "{arguments:#?}"
+    );
     let environment = s.process("environ")?;
     for expected in [format!("TEXT={text}"), "Z_LAST=$(A_FIRST)".to_owned()] {
-        ensure!(environment.contains(&expected), "no {expected:?} in {environment:#?}");
+        ensure!(
+            environment.contains(&expected),
+            "no {expected:?} in {environment:#?}"
+        );
     }
-    ensure!(s.get("/v1/models", None)?.body.contains(r#""$(HOME)""#), "the served name was expanded");
+    ensure!(
+        s.get("/v1/models", None)?.body.contains(r#""$(HOME)""#),
+        "the served name was expanded"
+    );
     s.workspace.expect_no_changes().map(drop)
 }
 
@@ -169,10 +221,20 @@ pub fn a_given_key_changes_with_its_version(s: &Scenario) -> Result<()> {
 
 /// The pod that put the model into the cache.
 fn downloader(s: &Scenario) -> Result<String> {
-    s.in_pod(&["cat", &format!("/cache/huggingface/hub/models--{}/weights", MODEL.replace('/', "--"))])
+    s.in_pod(&[
+        "cat",
+        &format!(
+            "/cache/huggingface/hub/models--{}/weights",
+            MODEL.replace('/', "--")
+        ),
+    ])
 }
 
 fn shm_mib(s: &Scenario) -> Result<u64> {
     let blocks_and_size = s.in_pod(&["stat", "-f", "-c", "%b %S", "/dev/shm"])?;
-    Ok(blocks_and_size.split_whitespace().map(str::parse::<u64>).product::<Result<u64, _>>()? >> 20)
+    Ok(blocks_and_size
+        .split_whitespace()
+        .map(str::parse::<u64>)
+        .product::<Result<u64, _>>()?
+        >> 20)
 }

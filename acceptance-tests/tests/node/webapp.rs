@@ -9,7 +9,13 @@ use crate::scenario::{Scenario, ensure_eq};
 const ADDRESS: &str = "harmony_webapp.shop";
 
 pub fn answers_a_request_and_serves_on_through_a_failed_change(s: &Scenario) -> Result<()> {
-    s.kubectl(&["create", "secret", "generic", "db", "--from-literal=password=swordfish"])?;
+    s.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "db",
+        "--from-literal=password=swordfish",
+    ])?;
     let config = |script: &str| {
         let arguments = format!(
             r#"name = "shop";namespace = "{}";image = "{BUSYBOX}";dns = "shop.example.test";replicas = 2;health_path = "/"
@@ -26,14 +32,28 @@ pub fn answers_a_request_and_serves_on_through_a_failed_change(s: &Scenario) -> 
     let answers = || {
         retry(|| {
             ensure_eq(
-                s.node.kubectl(&["exec", "client", "--", "timeout", "5", "wget", "-qO-", text(&url)])?,
+                s.node.kubectl(&[
+                    "exec",
+                    "client",
+                    "--",
+                    "timeout",
+                    "5",
+                    "wget",
+                    "-qO-",
+                    text(&url),
+                ])?,
                 "65532 $(HOME) costs $$5 swordfish\n",
             )
         })
     };
     answers()?;
 
-    let failed = s.workspace.write(config(r#"echo "cannot sign in with $PASSWORD" && exit 3"#))?.fails(&["apply"])?;
-    failed.complains(&["crash loop", "exit code 3", "cannot sign in with (masked)"])?.omits(&["swordfish"])?;
+    let failed = s
+        .workspace
+        .write(config(r#"echo "cannot sign in with $PASSWORD" && exit 3"#))?
+        .fails(&["apply"])?;
+    failed
+        .complains(&["crash loop", "exit code 3", "cannot sign in with (masked)"])?
+        .omits(&["swordfish"])?;
     answers()
 }

@@ -29,7 +29,9 @@ pub struct Client {
 impl Client {
     /// Runs a statement over a new connection, with no second attempt.
     pub fn query(&self, statement: &str) -> Result<String> {
-        Ok(run(self.psql("any")?.args(["--command", statement]), "")?.trim().to_owned())
+        Ok(run(self.psql("any")?.args(["--command", statement]), "")?
+            .trim()
+            .to_owned())
     }
 
     fn psql(&self, session: &str) -> Result<Command> {
@@ -42,9 +44,23 @@ impl Client {
             addresses.join(","),
         );
         let mut command = Command::new(psql()?);
-        command.args(["-qAtX", "--no-password", "--set=ON_ERROR_STOP=1", &connection]).env_clear();
-        command.env("PGPASSWORD", &self.password).env("PGSSLROOTCERT", &self.ca_file);
-        command.env("HOME", self.ca_file.parent().context("the CA's file has no folder")?);
+        command
+            .args([
+                "-qAtX",
+                "--no-password",
+                "--set=ON_ERROR_STOP=1",
+                &connection,
+            ])
+            .env_clear();
+        command
+            .env("PGPASSWORD", &self.password)
+            .env("PGSSLROOTCERT", &self.ca_file);
+        command.env(
+            "HOME",
+            self.ca_file
+                .parent()
+                .context("the CA's file has no folder")?,
+        );
         Ok(command)
     }
 }
@@ -70,7 +86,9 @@ struct Row {
 impl Writer {
     /// Returns after the first write.
     pub fn start(client: Client) -> Result<Self> {
-        let mut id = client.query("SELECT coalesce(max(id), 0) FROM writes")?.parse()?;
+        let mut id = client
+            .query("SELECT coalesce(max(id), 0) FROM writes")?
+            .parse()?;
         let shared = Arc::<Shared>::default();
         let state = Arc::clone(&shared);
         let thread = thread::spawn(move || {
@@ -80,7 +98,10 @@ impl Writer {
             }
             Ok(())
         });
-        let writer = Self { shared, thread: Some(thread) };
+        let writer = Self {
+            shared,
+            thread: Some(thread),
+        };
         writer.writes_again()?;
         Ok(writer)
     }
@@ -88,7 +109,9 @@ impl Writer {
     /// Waits for one more acknowledgement.
     pub fn writes_again(&self) -> Result<()> {
         let before = self.count();
-        eventually("an acknowledged write", || Ok((self.count() > before).then_some(())))
+        eventually("an acknowledged write", || {
+            Ok((self.count() > before).then_some(()))
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -98,26 +121,41 @@ impl Writer {
     /// The longest time between two acknowledgements, the later of them after `start`.
     pub fn pause_since(&self, start: Instant) -> Duration {
         let rows = lock(&self.shared.acknowledged);
-        let pauses = rows.windows(2).filter(|pair| pair[1].time > start).map(|pair| pair[1].time - pair[0].time);
+        let pauses = rows
+            .windows(2)
+            .filter(|pair| pair[1].time > start)
+            .map(|pair| pair[1].time - pair[0].time);
         pauses.max().unwrap_or_default()
     }
 
     /// How often a connection that had written was replaced.
     pub fn reconnections(&self) -> usize {
-        lock(&self.shared.acknowledged).windows(2).filter(|pair| pair[0].connection != pair[1].connection).count()
+        lock(&self.shared.acknowledged)
+            .windows(2)
+            .filter(|pair| pair[0].connection != pair[1].connection)
+            .count()
     }
 
     /// Stops, and returns the acknowledged rows that `client` does not find.
     pub fn finish(&mut self, client: &Client) -> Result<Vec<u64>> {
         self.stop()?;
         let stored = client.query("SELECT id FROM writes")?;
-        let stored = stored.lines().map(str::parse).collect::<Result<BTreeSet<u64>, _>>()?;
-        Ok(lock(&self.shared.acknowledged).iter().map(|row| row.id).filter(|id| !stored.contains(id)).collect())
+        let stored = stored
+            .lines()
+            .map(str::parse)
+            .collect::<Result<BTreeSet<u64>, _>>()?;
+        Ok(lock(&self.shared.acknowledged)
+            .iter()
+            .map(|row| row.id)
+            .filter(|id| !stored.contains(id))
+            .collect())
     }
 
     fn stop(&mut self) -> Result<()> {
         self.shared.stop.store(true, Ordering::Relaxed);
-        self.thread.take().map_or(Ok(()), |thread| thread.join().map_err(|_| anyhow!("the writer panicked"))?)
+        self.thread.take().map_or(Ok(()), |thread| {
+            thread.join().map_err(|_| anyhow!("the writer panicked"))?
+        })
     }
 }
 
@@ -131,7 +169,11 @@ impl Shared {
     /// Writes until the connection fails. psql ends at the first error, so it echoes only what was committed.
     fn write(&self, client: &Client, connection: u64, id: &mut u64) -> Result<()> {
         let mut command = client.psql("read-write")?;
-        let mut psql = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut psql = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
         let mut input = psql.stdin.take().context("no pipe to psql")?;
         let mut echoes = BufReader::new(psql.stdout.take().context("no pipe from psql")?).lines();
         while !self.stop.load(Ordering::Relaxed) {
@@ -140,7 +182,11 @@ impl Shared {
             if sent.is_err() || echoes.next().transpose()? != Some(id.to_string()) {
                 break;
             }
-            lock(&self.acknowledged).push(Row { id: *id, connection, time: Instant::now() });
+            lock(&self.acknowledged).push(Row {
+                id: *id,
+                connection,
+                time: Instant::now(),
+            });
             thread::sleep(BETWEEN_WRITES);
         }
         drop(input);

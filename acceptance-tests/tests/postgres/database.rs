@@ -38,8 +38,12 @@ impl<'a> Database<'a> {
             site_arguments: BTreeMap::new(),
         };
         database.apply()?;
-        database.workspace.file("ca.crt", text(&database.attributes()?["ca_certificate"]))?;
-        database.client(&[database.primary])?.query("CREATE TABLE writes (id bigint PRIMARY KEY)")?;
+        database
+            .workspace
+            .file("ca.crt", text(&database.attributes()?["ca_certificate"]))?;
+        database
+            .client(&[database.primary])?
+            .query("CREATE TABLE writes (id bigint PRIMARY KEY)")?;
         Ok(database)
     }
 
@@ -48,10 +52,18 @@ impl<'a> Database<'a> {
     }
 
     pub fn hcl(&self) -> String {
-        let Self { namespace, protected, .. } = self;
+        let Self {
+            namespace,
+            protected,
+            ..
+        } = self;
         let (primary, image) = (self.primary.name, postgres_image(self.version));
         let sites = self.sites.both().map(|Site { name, .. }| {
-            let more = self.site_arguments.get(name).map(|more| format!("    {more}\n")).unwrap_or_default();
+            let more = self
+                .site_arguments
+                .get(name)
+                .map(|more| format!("    {more}\n"))
+                .unwrap_or_default();
             format!("  site {{\n    name = \"{name}\"\n{more}  }}\n")
         });
         let sites = sites.concat();
@@ -94,8 +106,14 @@ impl<'a> Database<'a> {
     /// A client that tries these sites in turn. It always has east's password, so west must accept that too.
     pub fn client(&self, sites: &[&Site]) -> Result<Client> {
         Ok(Client {
-            hosts: sites.iter().map(|site| (self.host(site), site.node.network().address())).collect(),
-            password: self.sites.east.secret(&self.namespace, "orders-app", "password")?,
+            hosts: sites
+                .iter()
+                .map(|site| (self.host(site), site.node.network().address()))
+                .collect(),
+            password: self
+                .sites
+                .east
+                .secret(&self.namespace, "orders-app", "password")?,
             ca_file: self.workspace.dir().join("ca.crt"),
         })
     }
@@ -107,7 +125,12 @@ impl<'a> Database<'a> {
     /// Stops the writer, and fails unless the primary has every row that was acknowledged.
     pub fn expect_no_loss(&self, writer: &mut Writer) -> Result<()> {
         let lost = writer.finish(&self.client(&[self.primary])?)?;
-        ensure!(lost.is_empty(), "{} of {} acknowledged rows are lost: {lost:?}", lost.len(), writer.count());
+        ensure!(
+            lost.is_empty(),
+            "{} of {} acknowledged rows are lost: {lost:?}",
+            lost.len(),
+            writer.count()
+        );
         Ok(())
     }
 
@@ -120,23 +143,36 @@ impl<'a> Database<'a> {
     pub fn ask_instances(&self, site: &Site, query: &str) -> Result<Vec<String>> {
         let pods = site.instances(&self.namespace)?;
         ensure!(pods.len() == 2, "{} has the instances {pods:?}", site.name);
-        pods.iter().map(|pod| site.sql(&self.namespace, pod, query)).collect()
+        pods.iter()
+            .map(|pod| site.sql(&self.namespace, pod, query))
+            .collect()
     }
 
     /// Fails unless, at the first attempt, the primary takes a new connection for writing and the state names it.
     pub fn expect_primary(&self) -> Result<()> {
         let name = self.primary.name;
-        let read_only = self.client(&[self.primary])?.query("SHOW transaction_read_only")?;
+        let read_only = self
+            .client(&[self.primary])?
+            .query("SHOW transaction_read_only")?;
         ensure!(read_only == "off", "{name} is read-only");
         let state = self.attributes()?;
-        ensure!(state["primary_host"] == self.host(self.primary), "primary_host is {}", state["primary_host"]);
-        ensure!(state["sites"][name]["role"] == "primary", "the state has {}", state["sites"]);
+        ensure!(
+            state["primary_host"] == self.host(self.primary),
+            "primary_host is {}",
+            state["primary_host"]
+        );
+        ensure!(
+            state["sites"][name]["role"] == "primary",
+            "the state has {}",
+            state["sites"]
+        );
         Ok(())
     }
 
     /// Fails unless a new row reaches all four instances, their data is equal, and a plan is empty and calm.
     pub fn expect_settled(&self) -> Result<()> {
-        const DIGEST: &str = "SELECT count(*), md5(string_agg(id::text, ',' ORDER BY id)) FROM writes";
+        const DIGEST: &str =
+            "SELECT count(*), md5(string_agg(id::text, ',' ORDER BY id)) FROM writes";
         self.expect_primary()?;
         let primary = self.client(&[self.primary])?;
         primary.query("INSERT INTO writes SELECT coalesce(max(id), 0) + 1 FROM writes")?;
@@ -144,14 +180,26 @@ impl<'a> Database<'a> {
         for site in self.sites.both() {
             retry(|| {
                 let found = self.ask_instances(site, DIGEST)?;
-                ensure!(found.iter().all(|it| *it == expected), "{} has {found:?}, not {expected}", site.name);
+                ensure!(
+                    found.iter().all(|it| *it == expected),
+                    "{} has {found:?}, not {expected}",
+                    site.name
+                );
                 Ok(())
             })?;
         }
-        let recovering = self.client(&[self.replica()])?.query("SELECT pg_is_in_recovery()")?;
+        let recovering = self
+            .client(&[self.replica()])?
+            .query("SELECT pg_is_in_recovery()")?;
         ensure!(recovering == "t", "both sites are writable");
-        let plan = self.workspace.run(&["plan", "-json", "-detailed-exitcode"])?;
-        ensure!(plan.diagnostics().is_empty(), "the plan warns: {:?}", plan.diagnostics());
+        let plan = self
+            .workspace
+            .run(&["plan", "-json", "-detailed-exitcode"])?;
+        ensure!(
+            plan.diagnostics().is_empty(),
+            "the plan warns: {:?}",
+            plan.diagnostics()
+        );
         Ok(())
     }
 }

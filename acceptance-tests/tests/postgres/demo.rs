@@ -16,12 +16,17 @@ pub fn run() -> Result<()> {
     show(&db)?;
 
     let mut writer = db.writer()?;
-    println!("\nA client now writes through the routers. Changing primary to \"west\".\n\n$ tofu apply");
+    println!(
+        "\nA client now writes through the routers. Changing primary to \"west\".\n\n$ tofu apply"
+    );
     let switchover = switch(&mut db, &writer)?;
     println!("{}", switchover.apply.stdout);
     show(&db)?;
     db.expect_no_loss(&mut writer)?;
-    println!("\nSwitched {switchover}.\nAll {} acknowledged rows are at west.", writer.count());
+    println!(
+        "\nSwitched {switchover}.\nAll {} acknowledged rows are at west.",
+        writer.count()
+    );
     Ok(())
 }
 

@@ -19,7 +19,9 @@ pub fn a_silent_site_is_failed_over_then_fenced_and_rebuilt(db: &mut Database) -
 
     db.primary = survivor;
     db.site_arguments.insert(lost.name, "lost = true");
-    db.configured()?.fails(&["apply"])?.complains(&["lost", lost.name])?;
+    db.configured()?
+        .fails(&["apply"])?
+        .complains(&["lost", lost.name])?;
     db.primary = lost;
     db.site_arguments.remove(lost.name);
     db.expect_primary()?;
@@ -52,21 +54,44 @@ pub fn a_silent_site_is_failed_over_then_fenced_and_rebuilt(db: &mut Database) -
 
     let returned = db.client(&[lost])?;
     let read_only = retry(|| returned.query("SHOW transaction_read_only"))?;
-    ensure!(read_only == "off", "{} was to return as a second writer", lost.name);
+    ensure!(
+        read_only == "off",
+        "{} was to return as a second writer",
+        lost.name
+    );
     db.apply()?;
-    ensure!(returned.query("SELECT 1").is_err(), "{} still answers after the apply that fences it", lost.name);
+    ensure!(
+        returned.query("SELECT 1").is_err(),
+        "{} still answers after the apply that fences it",
+        lost.name
+    );
     let state = db.attributes()?;
-    ensure!(state["sites"][lost.name]["role"] == "fenced", "the state has {}", state["sites"]);
-    ensure!(lost.get(namespace, "persistentvolumeclaims", CLAIMS)? == claims, "fencing changed the claims");
+    ensure!(
+        state["sites"][lost.name]["role"] == "fenced",
+        "the state has {}",
+        state["sites"]
+    );
+    ensure!(
+        lost.get(namespace, "persistentvolumeclaims", CLAIMS)? == claims,
+        "fencing changed the claims"
+    );
     let volumes = lost.node.dir().join("lib/volumes");
-    run(Command::new("grep").args(["--recursive", "--quiet", &stranded]).arg(volumes), "")?;
+    run(
+        Command::new("grep")
+            .args(["--recursive", "--quiet", &stranded])
+            .arg(volumes),
+        "",
+    )?;
     db.expect_primary()?;
     db.workspace.expect_no_changes()?;
 
     db.site_arguments.insert(lost.name, "generation = 2");
     db.apply()?;
     db.expect_settled()?;
-    let kept = db.ask_instances(lost, "SELECT count(*) FROM pg_tables WHERE tablename = 'stranded'")?;
+    let kept = db.ask_instances(
+        lost,
+        "SELECT count(*) FROM pg_tables WHERE tablename = 'stranded'",
+    )?;
     ensure!(kept == ["0", "0"], "{} was not cloned anew", lost.name);
     Ok(())
 }

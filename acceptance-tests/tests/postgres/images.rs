@@ -42,25 +42,39 @@ impl Images {
         let operator = files(OPERATOR_FILES, &installed("cloudnative-pg", OPERATOR)?)?;
         let mut images = vec![(format!("localhost/cloudnative-pg:{OPERATOR}"), operator)];
         for version in [POSTGRES, NEWER_POSTGRES] {
-            images.push((postgres_image(version), files(POSTGRES_FILES, &installed("postgresql", version)?)?));
+            images.push((
+                postgres_image(version),
+                files(POSTGRES_FILES, &installed("postgresql", version)?)?,
+            ));
         }
         Ok(Self(images))
     }
 
     pub fn import(&self, node: &Node) -> Result<()> {
-        self.0.iter().try_for_each(|(image, root)| node.import_folder(image, root.path(), &[]))
+        self.0
+            .iter()
+            .try_for_each(|(image, root)| node.import_folder(image, root.path(), &[]))
     }
 }
 
 fn installed(package: &str, version: &str) -> Result<PathBuf> {
     let prefix = repository().join(format!(".tools/{package}-{version}"));
-    ensure!(prefix.is_dir(), "{package} {version} is not installed: run `scripts/tools.sh postgres`");
+    ensure!(
+        prefix.is_dir(),
+        "{package} {version} is not installed: run `scripts/tools.sh postgres`"
+    );
     Ok(prefix)
 }
 
 fn files(script: &str, prefix: &Path) -> Result<Scratch> {
     let root = Scratch::new()?;
     let script = format!("set -euo pipefail; umask 022\n{script}");
-    run(Command::new("bash").args(["-c", &script, "image"]).arg(prefix).current_dir(root.path()), "")?;
+    run(
+        Command::new("bash")
+            .args(["-c", &script, "image"])
+            .arg(prefix)
+            .current_dir(root.path()),
+        "",
+    )?;
     Ok(root)
 }

@@ -13,9 +13,15 @@ use crate::upkeep::expect_empty;
 
 const RESOURCE: &str = "harmony_postgres_cluster.app";
 
-pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Sites, namespace: &str) -> Result<()> {
+pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
+    sites: &Sites,
+    namespace: &str,
+) -> Result<()> {
     let (site, workspace) = (&sites.east, sites.workspace()?);
-    let (address, image) = (site.node.network().address(), postgres_image(NEWER_POSTGRES));
+    let (address, image) = (
+        site.node.network().address(),
+        postgres_image(NEWER_POSTGRES),
+    );
     let configure = |work_mem: &str, allowed: &str, more: &str| {
         workspace.write(format!(
             r#"resource "harmony_postgres_cluster" "app" {{
@@ -56,8 +62,14 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Site
             &workspace.ephemeral("harmony_postgres_credentials", RESOURCE, "uri")?,
         ])
         .env_clear();
-    by_uri.env("HOME", workspace.home()).env("PGHOSTADDR", &address).env("PGSSLROOTCERT", &client.ca_file);
-    ensure!(run(&mut by_uri, "")?.trim() == "app", "the URI is not the owner's");
+    by_uri
+        .env("HOME", workspace.home())
+        .env("PGHOSTADDR", &address)
+        .env("PGSSLROOTCERT", &client.ca_file);
+    ensure!(
+        run(&mut by_uri, "")?.trim() == "app",
+        "the URI is not the owner's"
+    );
 
     configure("16MB", &outside, "")?.apply()?;
     retry(|| work_mem_is("16MB"))?;
@@ -69,7 +81,10 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(sites: &Site
 
     configure("16MB", "192.0.2.1", "deletion_protection = false")?.apply()?;
     retry(|| {
-        ensure!(client.query("SELECT 1").is_err(), "a client that is not on the allow list connects");
+        ensure!(
+            client.query("SELECT 1").is_err(),
+            "a client that is not on the allow list connects"
+        );
         Ok(())
     })?;
     configure("16MB", &outside, "deletion_protection = false")?.apply()?;

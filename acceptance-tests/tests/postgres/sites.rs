@@ -31,12 +31,18 @@ pub struct Site {
 /// The upstream manifests, or a `Skip` that names the missing one.
 pub fn manifests() -> Result<[String; 2]> {
     let operator = fs::read_to_string(upstream_file(&format!("operators/cnpg-{OPERATOR}.yaml"))?)?
-        .replace("ghcr.io/cloudnative-pg/cloudnative-pg:", "localhost/cloudnative-pg:")
+        .replace(
+            "ghcr.io/cloudnative-pg/cloudnative-pg:",
+            "localhost/cloudnative-pg:",
+        )
         .replace("imagePullPolicy: Always", "imagePullPolicy: Never")
         // On a busy machine, a throttled operator misses its probes and its lease.
         .replacen("cpu: 100m", "cpu: 1000m", 1)
         .replace("- --leader-elect\n", "- --leader-elect=false\n");
-    Ok([operator, fs::read_to_string(upstream_file("crds/route.openshift.io_routes.yaml")?)?])
+    Ok([
+        operator,
+        fs::read_to_string(upstream_file("crds/route.openshift.io_routes.yaml")?)?,
+    ])
 }
 
 impl Sites {
@@ -50,7 +56,11 @@ impl Sites {
         east.node.network().link(west.node.network())?;
         outside.link(east.node.network())?;
         outside.link(west.node.network())?;
-        Ok(Self { east, west, outside })
+        Ok(Self {
+            east,
+            west,
+            outside,
+        })
     }
 
     pub fn both(&self) -> [&Site; 2] {
@@ -58,7 +68,11 @@ impl Sites {
     }
 
     pub fn other(&self, site: &Site) -> &Site {
-        if site.name == self.east.name { &self.west } else { &self.east }
+        if site.name == self.east.name {
+            &self.west
+        } else {
+            &self.east
+        }
     }
 
     /// A workspace whose provider knows both sites.
@@ -68,13 +82,19 @@ impl Sites {
             format!("kubernetes {{\nname = \"{name}\"\nconfig_path = {path}\npublic_domain = \"{domain}\"\n}}\n")
         });
         let workspace = Workspace::new(Cli::Tofu)?;
-        workspace.file("provider.tf", format!("provider \"harmony\" {{\n{}}}\n", connections.concat()))?;
+        workspace.file(
+            "provider.tf",
+            format!("provider \"harmony\" {{\n{}}}\n", connections.concat()),
+        )?;
         Ok(workspace)
     }
 
     /// Runs `body` while nothing reaches `site` or leaves it. [`Site::kubectl`] still works, since it runs inside.
     pub fn without<T>(&self, site: &Site, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (lost, others) = (site.node.network(), [self.other(site).node.network(), &self.outside]);
+        let (lost, others) = (
+            site.node.network(),
+            [self.other(site).node.network(), &self.outside],
+        );
         others.iter().try_for_each(|other| lost.cut(other))?;
         let outcome = body();
         others.iter().try_for_each(|other| lost.heal(other))?;
@@ -86,9 +106,21 @@ impl Sites {
         let mut report = format!("{error:#}\n");
         for site in self.both() {
             let objects = ["get", "clusters,pods,routes,persistentvolumeclaims"];
-            let logs = ["logs", "--selector=cnpg.io/cluster", "--tail=8", "--prefix", "--ignore-errors"];
-            for arguments in [&objects[..], &logs, &["delete", "namespace", namespace, "--wait=false"]] {
-                let seen = site.kubectl(namespace, arguments).unwrap_or_else(|error| error.to_string());
+            let logs = [
+                "logs",
+                "--selector=cnpg.io/cluster",
+                "--tail=8",
+                "--prefix",
+                "--ignore-errors",
+            ];
+            for arguments in [
+                &objects[..],
+                &logs,
+                &["delete", "namespace", namespace, "--wait=false"],
+            ] {
+                let seen = site
+                    .kubectl(namespace, arguments)
+                    .unwrap_or_else(|error| error.to_string());
                 report += &format!("\n{}: kubectl {}\n{seen}", site.name, arguments.join(" "));
             }
         }
@@ -100,41 +132,86 @@ impl Site {
     fn start(name: &'static str, images: &Images, manifests: &[String]) -> Result<Self> {
         let node = Arc::new(Node::start()?);
         images.import(&node)?;
-        manifests.iter().try_for_each(|manifest| node.apply(manifest))?;
+        manifests
+            .iter()
+            .try_for_each(|manifest| node.apply(manifest))?;
         node.add_storage_class("standard", VOLUMES, true)?;
-        node.kubectl(&["--namespace=cnpg-system", "rollout", "status", "deployment", "--timeout=3m"])?;
+        node.kubectl(&[
+            "--namespace=cnpg-system",
+            "rollout",
+            "status",
+            "deployment",
+            "--timeout=3m",
+        ])?;
         // The webhook is reachable only a moment after its pod is Ready.
         let trial = node.dir().join("trial.yaml");
         let cluster = "{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: trial}";
-        fs::write(&trial, format!("---\n{cluster}, spec: {{instances: 1, storage: {{size: 1Gi}}}}}}"))?;
-        retry(|| node.kubectl(&["create", "--dry-run=server", "--validate=false", "-f", &trial.to_string_lossy()]))?;
+        fs::write(
+            &trial,
+            format!("---\n{cluster}, spec: {{instances: 1, storage: {{size: 1Gi}}}}}}"),
+        )?;
+        retry(|| {
+            node.kubectl(&[
+                "create",
+                "--dry-run=server",
+                "--validate=false",
+                "-f",
+                &trial.to_string_lossy(),
+            ])
+        })?;
         start_router(&node)?;
         Ok(Self { name, node })
     }
 
     pub fn kubectl(&self, namespace: &str, arguments: &[&str]) -> Result<String> {
-        self.node.kubectl(&[&["--namespace", namespace], arguments].concat())
+        self.node
+            .kubectl(&[&["--namespace", namespace], arguments].concat())
     }
 
     /// Fields of `KIND/NAME`, or of every object of `KIND`, by a JSONPath template.
     pub fn get(&self, namespace: &str, object: &str, template: &str) -> Result<String> {
-        self.kubectl(namespace, &["get", object, &format!("--output=jsonpath={template}")])
+        self.kubectl(
+            namespace,
+            &["get", object, &format!("--output=jsonpath={template}")],
+        )
     }
 
     pub fn secret(&self, namespace: &str, name: &str, key: &str) -> Result<String> {
         let template = format!("{{.data.{}}}", key.replace('.', "\\."));
-        Ok(String::from_utf8(BASE64_STANDARD.decode(self.get(namespace, &format!("secret/{name}"), &template)?)?)?)
+        Ok(String::from_utf8(BASE64_STANDARD.decode(self.get(
+            namespace,
+            &format!("secret/{name}"),
+            &template,
+        )?)?)?)
     }
 
     /// The names of the namespace's PostgreSQL pods.
     pub fn instances(&self, namespace: &str) -> Result<Vec<String>> {
-        let pods = self.kubectl(namespace, &["get", "pods", "--selector=cnpg.io/podRole=instance", "--output=name"])?;
+        let pods = self.kubectl(
+            namespace,
+            &[
+                "get",
+                "pods",
+                "--selector=cnpg.io/podRole=instance",
+                "--output=name",
+            ],
+        )?;
         Ok(pods.lines().map(str::to_owned).collect())
     }
 
     /// Runs a statement inside a pod, as the superuser.
     pub fn sql(&self, namespace: &str, pod: &str, statement: &str) -> Result<String> {
-        let psql = ["exec", pod, "--container=postgres", "--", "psql", "-qAt", "--dbname=app", "-c", statement];
+        let psql = [
+            "exec",
+            pod,
+            "--container=postgres",
+            "--",
+            "psql",
+            "-qAt",
+            "--dbname=app",
+            "-c",
+            statement,
+        ];
         Ok(self.kubectl(namespace, &psql)?.trim().to_owned())
     }
 
@@ -142,13 +219,20 @@ impl Site {
     pub fn watch(&self, namespace: &str, object: &str, template: &str) -> Result<Watch> {
         let output = format!("--output=jsonpath={template}{{\"\\n\"}}");
         let mut command = self.node.command("kubectl");
-        command.args(["--namespace", namespace, "get", object, "--watch", &output]).stdout(Stdio::piped());
-        let watch = Watch { seen: Arc::default(), group: Group::new()? };
+        command
+            .args(["--namespace", namespace, "get", object, "--watch", &output])
+            .stdout(Stdio::piped());
+        let watch = Watch {
+            seen: Arc::default(),
+            group: Group::new()?,
+        };
         let mut kubectl = watch.group.spawn(&mut command)?;
         let lines = BufReader::new(kubectl.stdout.take().context("no pipe from kubectl")?).lines();
         let seen = Arc::clone(&watch.seen);
         thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|line| lock(&seen).push((Instant::now(), line)));
+            lines
+                .map_while(Result::ok)
+                .for_each(|line| lock(&seen).push((Instant::now(), line)));
             kubectl.wait().ok();
         });
         eventually("the watch to begin", || Ok(watch.first(|_| true)))?;
@@ -164,6 +248,9 @@ pub struct Watch {
 impl Watch {
     /// When the fields first satisfied `holds`.
     pub fn first(&self, holds: impl Fn(&str) -> bool) -> Option<Instant> {
-        lock(&self.seen).iter().find(|(_, fields)| holds(fields)).map(|(time, _)| *time)
+        lock(&self.seen)
+            .iter()
+            .find(|(_, fields)| holds(fields))
+            .map(|(time, _)| *time)
     }
 }

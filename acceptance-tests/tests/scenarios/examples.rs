@@ -36,7 +36,10 @@ fn every_example_validates(cx: &Context) -> Result<()> {
             if hcl.contains("required_providers") {
                 ws.file("versions.tf", "")?;
             }
-            ws.file(&format!("example-{}", file.file_name().unwrap_or_default().display()), hcl)?;
+            ws.file(
+                &format!("example-{}", file.file_name().unwrap_or_default().display()),
+                hcl,
+            )?;
         }
         ws.validate().with_context(|| format!("{files:?}"))?;
     }
@@ -51,7 +54,9 @@ fn the_demo_runs_in_a_sandbox_of_its_own(cx: &Context) -> Result<()> {
         .arg(repository().join("scripts/demo.sh"))
         .env("HOME", ws.home())
         .stdin(std::process::Stdio::null());
-    let run = Running::start("make demo".into(), demo)?.wait()?.succeeded()?;
+    let run = Running::start("make demo".into(), demo)?
+        .wait()?
+        .succeeded()?;
     run.says(&[
         "https://qwen-llm.apps.east.example.test/v1",
         "ready = true",

@@ -38,8 +38,11 @@ fn resource(cx: &Context, kind: &str, name: &str, arguments: &str) -> String {
 fn r34_protection_blocks_every_way_of_deleting(cx: &Context) -> Result<()> {
     let (ws, kubectl) = probe(cx)?;
     let vault = |name, arguments| ws.write(resource(cx, "vault", name, arguments));
-    let protected =
-        |args: &[&str]| ws.fails(args)?.says(&["protected from deletion", "deletion_protection = false"]).map(drop);
+    let protected = |args: &[&str]| {
+        ws.fails(args)?
+            .says(&["protected from deletion", "deletion_protection = false"])
+            .map(drop)
+    };
     vault("db", "copy = true")?.apply()?;
     let original = kubectl.get(CONFIG_MAP, &cx.namespace, "db")?;
 
@@ -65,18 +68,33 @@ fn data_is_adopted_only_while_young_and_compatible(cx: &Context) -> Result<()> {
     let vault = |arguments: &str| resource(cx, "vault", "db", arguments);
     first.write(vault("size = 5"))?.apply()?;
     let original = kubectl.get(CONFIG_MAP, &cx.namespace, "db")?;
-    first.write(vault("size = 4"))?.fails(&["plan"])?.says(&["A vault cannot shrink"])?;
+    first
+        .write(vault("size = 4"))?
+        .fails(&["plan"])?
+        .says(&["A vault cannot shrink"])?;
 
     std::thread::sleep(std::time::Duration::from_secs(5));
     second.write(vault("size = 5\ntimeouts { create = \"4s\" }"))?;
-    second.fails(&["apply"])?.says(&["older than the create timeout", "import {"])?;
+    second
+        .fails(&["apply"])?
+        .says(&["older than the create timeout", "import {"])?;
 
-    let unfinished = json!({"metadata": {"annotations": {"terraform-provider-harmony/unfinished": "true"}}});
+    let unfinished =
+        json!({"metadata": {"annotations": {"terraform-provider-harmony/unfinished": "true"}}});
     kubectl.patch(CONFIG_MAP, &cx.namespace, "db", &unfinished)?;
-    second.write(vault("size = 4"))?.fails(&["apply"])?.says(&["A vault cannot shrink", "may hold data"])?;
-    second.write(vault("size = 6\ntimeouts { create = \"5s\" }"))?.apply()?.says(&["Adopting"])?;
+    second
+        .write(vault("size = 4"))?
+        .fails(&["apply"])?
+        .says(&["A vault cannot shrink", "may hold data"])?;
+    second
+        .write(vault("size = 6\ntimeouts { create = \"5s\" }"))?
+        .apply()?
+        .says(&["Adopting"])?;
     let adopted = kubectl.get(CONFIG_MAP, &cx.namespace, "db")?;
-    assert_eq!((uid_of(&adopted), &adopted["data"]["size"]), (uid_of(&original), &json!("6")));
+    assert_eq!(
+        (uid_of(&adopted), &adopted["data"]["size"]),
+        (uid_of(&original), &json!("6"))
+    );
     second.expect_no_changes().map(drop)
 }
 
@@ -92,22 +110,41 @@ fn old_state_is_upgraded_and_newer_state_refused(cx: &Context) -> Result<()> {
             attributes.retain(|name, _| name != "size" && name != "copy");
             attributes.insert("capacity".into(), 5.into());
         }
-        Ok(fs::write(ws.dir().join("terraform.tfstate"), state.to_string())?)
+        Ok(fs::write(
+            ws.dir().join("terraform.tfstate"),
+            state.to_string(),
+        )?)
     };
     store(0)?;
     ws.expect_no_changes()?;
     ws.apply()?;
-    assert_eq!((&ws.instances(VAULT)?[0]["schema_version"], &ws.resource(VAULT)?["size"]), (&json!(1), &json!(5)));
+    assert_eq!(
+        (
+            &ws.instances(VAULT)?[0]["schema_version"],
+            &ws.resource(VAULT)?["size"]
+        ),
+        (&json!(1), &json!(5))
+    );
     store(2)?;
     ws.fails(&["plan"])?.says(&["newer"]).map(drop)
 }
 
 fn a_failed_create_without_a_volume_keeps_its_state(cx: &Context) -> Result<()> {
     let (ws, kubectl) = probe(cx)?;
-    ws.write(resource(cx, "note", "memo", "text = \"hello\"\nboard = \"board\"\ntimeouts { create = \"4s\" }"))?;
-    ws.fails(&["apply"])?.says(&["Timed out waiting for ConfigMap", "Nobody has signed it"])?;
+    ws.write(resource(
+        cx,
+        "note",
+        "memo",
+        "text = \"hello\"\nboard = \"board\"\ntimeouts { create = \"4s\" }",
+    ))?;
+    ws.fails(&["apply"])?
+        .says(&["Timed out waiting for ConfigMap", "Nobody has signed it"])?;
     assert_eq!(ws.instances(NOTE)?[0]["status"], "tainted");
-    assert_eq!(kubectl.find(CONFIG_MAP, &cx.namespace, "board")?, None, "the second stage must not begin");
+    assert_eq!(
+        kubectl.find(CONFIG_MAP, &cx.namespace, "board")?,
+        None,
+        "the second stage must not begin"
+    );
     ws.destroy()?;
     assert_eq!(kubectl.find(CONFIG_MAP, &cx.namespace, "memo")?, None);
     Ok(())
@@ -127,18 +164,34 @@ fn on_a_shared_object_only_our_fields_come_and_go(cx: &Context) -> Result<()> {
     ))?;
     let mut apply = ws.spawn(&["apply"])?;
     apply.until("the note exists", || kubectl.find(CONFIG_MAP, ns, "memo"))?;
-    kubectl.patch(CONFIG_MAP, ns, "memo", &json!({"metadata": {"annotations": {"signed": "yes"}}}))?;
+    kubectl.patch(
+        CONFIG_MAP,
+        ns,
+        "memo",
+        &json!({"metadata": {"annotations": {"signed": "yes"}}}),
+    )?;
     apply.wait()?.succeeded()?;
 
-    kubectl.patch(CONFIG_MAP, ns, "board", &json!({"data": {"memo": "edited", "more": "2"}}))?;
+    kubectl.patch(
+        CONFIG_MAP,
+        ns,
+        "board",
+        &json!({"data": {"memo": "edited", "more": "2"}}),
+    )?;
     ws.plan()?.expect(NOTE, &["update"])?.run.omits(&["more"])?;
     ws.apply()?;
     ws.run(&["apply", "-replace", NOTE])?;
     let board = kubectl.get(CONFIG_MAP, ns, "board")?;
-    assert_eq!(board["data"], json!({"theirs": "1", "more": "2", "memo": "hello"}));
+    assert_eq!(
+        board["data"],
+        json!({"theirs": "1", "more": "2", "memo": "hello"})
+    );
     assert_eq!(board["metadata"]["labels"], Value::Null);
 
     ws.destroy()?;
-    assert_eq!(kubectl.get(CONFIG_MAP, ns, "board")?["data"], json!({"theirs": "1", "more": "2"}));
+    assert_eq!(
+        kubectl.get(CONFIG_MAP, ns, "board")?["data"],
+        json!({"theirs": "1", "more": "2"})
+    );
     Ok(())
 }

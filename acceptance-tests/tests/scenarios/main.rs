@@ -1,7 +1,13 @@
 //! The scenarios that need no root. Each file has a `pub fn all() -> Vec<Scenario>` and a line below.
 
 /// What `make test` runs: each resource's whole lifecycle, and what needs no cluster.
-const QUICK: [&str; 5] = ["shared_lifecycle", "each_wrong_", "refused_at_validate", "near_misses", "compatibility::"];
+const QUICK: [&str; 5] = [
+    "shared_lifecycle",
+    "each_wrong_",
+    "refused_at_validate",
+    "near_misses",
+    "compatibility::",
+];
 
 macro_rules! suites {
     ($($suite:ident,)*) => {

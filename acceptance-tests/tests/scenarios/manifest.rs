@@ -66,16 +66,35 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         "---\n{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: 'web:{ns}'}},
           rules: [{{apiGroups: [''], resources: [pods], verbs: [get]}}]}}\n"
     );
-    let updated = WEB.replace("web:1", "web:2").replace("name: password", "name: renamed") + &role;
+    let updated = WEB
+        .replace("web:1", "web:2")
+        .replace("name: password", "name: renamed")
+        + &role;
     let updated = updated.replace("  selector:", "  strategy: {type: Recreate}\n  selector:");
     let probe = json!([{ "op": "replace", "path": "/spec/template/spec/containers/0/readinessProbe", "value": { "httpGet": { "port": 53 } } }]);
     let runs = |kubectl: &Kubectl, image: &str, secrets: &str| -> Result<()> {
         let web = kubectl.get(kind::DEPLOYMENT, ns, "web")?;
-        assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["image"], image);
-        assert_eq!([&web["status"]["updatedReplicas"], &web["status"]["availableReplicas"]], [1, 1]);
-        assert_eq!(kubectl.get(kind::CONFIG_MAP, ns, "settings")?["data"]["level"], "info");
         assert_eq!(
-            kubectl.list(kind::SECRET, ns)?.iter().map(|secret| text(&secret["metadata"]["name"])).collect::<String>(),
+            web["spec"]["template"]["spec"]["containers"][0]["image"],
+            image
+        );
+        assert_eq!(
+            [
+                &web["status"]["updatedReplicas"],
+                &web["status"]["availableReplicas"]
+            ],
+            [1, 1]
+        );
+        assert_eq!(
+            kubectl.get(kind::CONFIG_MAP, ns, "settings")?["data"]["level"],
+            "info"
+        );
+        assert_eq!(
+            kubectl
+                .list(kind::SECRET, ns)?
+                .iter()
+                .map(|secret| text(&secret["metadata"]["name"]))
+                .collect::<String>(),
             secrets
         );
         Ok(())
@@ -86,7 +105,14 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         updated: config(cx, &updated, ""),
         drift: &|kubectl| {
             kubectl.patch(kind::DEPLOYMENT, ns, "web", &probe)?;
-            kubectl.patch(kind::CONFIG_MAP, ns, "settings", &json!({ "data": { "level": "debug" } })).map(drop)
+            kubectl
+                .patch(
+                    kind::CONFIG_MAP,
+                    ns,
+                    "settings",
+                    &json!({ "data": { "level": "debug" } }),
+                )
+                .map(drop)
         },
         check_created: &|kubectl| runs(kubectl, "example.test/web:1", "password"),
         check_updated: &|kubectl| runs(kubectl, "example.test/web:2", "renamed"),
@@ -94,20 +120,35 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
     .run(cx)
 }
 
-fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(cx: &Context) -> Result<()> {
+fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(
+    cx: &Context,
+) -> Result<()> {
     let (kubectl, ws) = (&cx.west()?.kubectl, cx.workspace_on(&cx.west()?.admin)?);
-    let (url, host) = ("{name: URL, value: 'http://$(HOST)'}", "{name: HOST, value: db}");
+    let (url, host) = (
+        "{name: URL, value: 'http://$(HOST)'}",
+        "{name: HOST, value: db}",
+    );
     let pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: smoke}, spec: {
         containers: [{name: a, image: example.test/a:1, resources: {requests: {memory: 1Mi}}}],
         tolerations: [{key: nvidia.com/gpu, operator: Exists}]}}\n";
     for order in [[url, host], [host, url]] {
-        ws.write(config(cx, &(WEB.replace("{name: EMPTY, value: ''}", &order.join(", ")) + pod), ""))?.apply()?;
+        ws.write(config(
+            cx,
+            &(WEB.replace("{name: EMPTY, value: ''}", &order.join(", ")) + pod),
+            "",
+        ))?
+        .apply()?;
         ws.expect_no_changes()?;
     }
     let web = kubectl.get(kind::DEPLOYMENT, &cx.namespace, "web")?;
-    assert_eq!(web["spec"]["template"]["spec"]["containers"][0]["env"][0]["name"], "HOST");
     assert_eq!(
-        kubectl.get(kind::POD, &cx.namespace, "smoke")?["spec"]["tolerations"].as_array().map(Vec::len),
+        web["spec"]["template"]["spec"]["containers"][0]["env"][0]["name"],
+        "HOST"
+    );
+    assert_eq!(
+        kubectl.get(kind::POD, &cx.namespace, "smoke")?["spec"]["tolerations"]
+            .as_array()
+            .map(Vec::len),
         Some(3)
     );
     Ok(())
@@ -115,7 +156,11 @@ fn reordered_variables_are_written_and_a_pods_given_tolerations_ignored(cx: &Con
 
 fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -> Result<()> {
     let (west, ns) = (cx.west()?, cx.namespace.as_str());
-    let (kubectl, proxy, group) = (&west.kubectl, Proxy::start(&west.admin)?, format!("{ns}.example.test"));
+    let (kubectl, proxy, group) = (
+        &west.kubectl,
+        Proxy::start(&west.admin)?,
+        format!("{ns}.example.test"),
+    );
     let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     let version = |name: &str| json!({ "name": name, "served": true, "storage": name == "v1", "schema": schema, "subresources": { "status": {} } });
     let crd = json!({
@@ -123,7 +168,9 @@ fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -
         "spec": { "group": group, "scope": "Namespaced", "names": { "kind": "Widget", "plural": "widgets" }, "versions": [version("v1beta1"), version("v1")] },
     });
     let widget = |version: &str, size: u32| {
-        format!("{{apiVersion: {group}/{version}, kind: Widget, metadata: {{name: a}}, spec: {{size: {size}}}}}")
+        format!(
+            "{{apiVersion: {group}/{version}, kind: Widget, metadata: {{name: a}}, spec: {{size: {size}}}}}"
+        )
     };
     let both = |version, size| format!("{}\n---\n{crd}", widget(version, size));
     let (ws, widgets, ready) = (
@@ -135,8 +182,7 @@ fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -
     assert!(proxy.take().is_empty());
 
     let report = |widget: &serde_json::Value| {
-        let condition =
-            json!({ "type": "Ready", "status": "True", "observedGeneration": widget["metadata"]["generation"] });
+        let condition = json!({ "type": "Ready", "status": "True", "observedGeneration": widget["metadata"]["generation"] });
         kubectl.set_status(widget, &json!({ "conditions": [condition] }))
     };
     let mut apply = ws.spawn(&["apply"])?;
@@ -156,13 +202,24 @@ fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -
         "another version of its API is the same object"
     );
     ws.expect_no_changes()?;
-    ws.fails(&["destroy"])?.complains(&["protected from deletion"])?;
+    ws.fails(&["destroy"])?
+        .complains(&["protected from deletion"])?;
     ws.write(config(cx, &widget("v1", 2), ""))?
         .fails(&["plan"])?
         .complains(&["would delete CustomResourceDefinition"])?;
-    ws.write(config(cx, &both("v1", 2), "deletion_protection = false"))?.apply()?;
-    ws.write(config(cx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}", ""))?.apply()?;
-    assert!(kubectl.find(kind::CRD, "", &format!("widgets.{group}"))?.is_none());
+    ws.write(config(cx, &both("v1", 2), "deletion_protection = false"))?
+        .apply()?;
+    ws.write(config(
+        cx,
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: last}}",
+        "",
+    ))?
+    .apply()?;
+    assert!(
+        kubectl
+            .find(kind::CRD, "", &format!("widgets.{group}"))?
+            .is_none()
+    );
     ws.expect_no_changes().map(drop)
 }
 
@@ -171,25 +228,31 @@ fn a_failed_create_is_adopted_whatever_is_edited(cx: &Context) -> Result<()> {
     let ws = cx.workspace_on(&west.tenant(ns)?)?;
     let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
         spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}\n";
-    let web: String =
-        WEB.lines().filter(|line| !line.contains("ResourceQuota")).map(|line| format!("{line}\n")).collect();
+    let web: String = WEB
+        .lines()
+        .filter(|line| !line.contains("ResourceQuota"))
+        .map(|line| format!("{line}\n"))
+        .collect();
     west.set_pods(ns, Pods::Crash)?;
-    ws.write(config(cx, &(web.clone() + claim), ""))?.fails(&["apply"])?.complains(&[
-        "crash loop",
-        Pods::CRASH_LINE,
-        "next apply adopts",
-    ])?;
+    ws.write(config(cx, &(web.clone() + claim), ""))?
+        .fails(&["apply"])?
+        .complains(&["crash loop", Pods::CRASH_LINE, "next apply adopts"])?;
     assert!(ws.instances(ADDRESS)?.is_empty());
     let uid = west.kubectl.get(kind::CLAIM, ns, "data")?["metadata"]["uid"].take();
 
     west.set_pods(ns, Pods::Ready)?;
-    let mended =
-        web.replace("web:1", "web:2") + "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: first}}\n";
+    let mended = web.replace("web:1", "web:2")
+        + "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: first}}\n";
     ws.write(config(cx, &mended, ""))?
         .fails(&["apply"])?
         .complains(&["PersistentVolumeClaim", "protected from deletion"])?;
-    ws.write(config(cx, &(mended + claim), ""))?.apply()?.says(&["Adopting"])?;
-    assert_eq!(west.kubectl.get(kind::CLAIM, ns, "data")?["metadata"]["uid"], uid);
+    ws.write(config(cx, &(mended + claim), ""))?
+        .apply()?
+        .says(&["Adopting"])?;
+    assert_eq!(
+        west.kubectl.get(kind::CLAIM, ns, "data")?["metadata"]["uid"],
+        uid
+    );
     ws.expect_no_changes().map(drop)
 }
 
@@ -211,7 +274,9 @@ fn objects_made_by_hand_are_refused_and_then_imported(cx: &Context) -> Result<()
     ws.run(&["plan", "-generate-config-out=generated.tf"])?;
     ws.apply()?.says(&["1 imported, 0 added, 0 changed"])?;
     ws.expect_no_changes()?;
-    ws.fails(&["destroy"])?.complains(&["would delete Namespace"]).map(drop)
+    ws.fails(&["destroy"])?
+        .complains(&["would delete Namespace"])
+        .map(drop)
 }
 
 fn secret_data_is_masked_and_its_drift_shows(cx: &Context) -> Result<()> {
@@ -219,13 +284,25 @@ fn secret_data_is_masked_and_its_drift_shows(cx: &Context) -> Result<()> {
     let ws = cx.workspace_on(&west.admin)?;
     let secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: correct-horse}}";
     ws.write(config(cx, secret, ""))?.apply()?;
-    west.kubectl.patch(kind::SECRET, ns, "a", &json!({ "stringData": { "password": "battery-staple" } }))?;
+    west.kubectl.patch(
+        kind::SECRET,
+        ns,
+        "a",
+        &json!({ "stringData": { "password": "battery-staple" } }),
+    )?;
     let plan = ws.plan()?;
     let change = plan.expect(ADDRESS, &["update"])?.change(ADDRESS);
     let shown = json!([change["before"]["objects"], change["after"]["objects"]]).to_string();
     // With the start of each in base64.
     assert!(
-        ["correct-horse", "battery-staple", "Y29ycmVjdC1o", "YmF0dGVyeS1z"].iter().all(|it| !shown.contains(it)),
+        [
+            "correct-horse",
+            "battery-staple",
+            "Y29ycmVjdC1o",
+            "YmF0dGVyeS1z"
+        ]
+        .iter()
+        .all(|it| !shown.contains(it)),
         "{shown}"
     );
     ws.apply()?;
@@ -238,7 +315,11 @@ fn secret_data_is_masked_and_its_drift_shows(cx: &Context) -> Result<()> {
 
 fn an_export_of_one_namespace_makes_another(cx: &Context) -> Result<()> {
     let (west, ns) = (cx.west()?, cx.namespace.as_str());
-    let (kubectl, ws, copy) = (&west.kubectl, cx.workspace_on(&west.admin)?, format!("{ns}-copy"));
+    let (kubectl, ws, copy) = (
+        &west.kubectl,
+        cx.workspace_on(&west.admin)?,
+        format!("{ns}-copy"),
+    );
     kubectl.namespace(ns)?;
     kubectl.apply_yaml(&format!(
         "{{apiVersion: v1, kind: Service, metadata: {{name: web, namespace: {ns}}}, spec: {{ports: [{{port: 80}}]}}}}
@@ -248,16 +329,33 @@ fn an_export_of_one_namespace_makes_another(cx: &Context) -> Result<()> {
 {{apiVersion: batch/v1, kind: Job, metadata: {{name: once, namespace: {ns}}},
  spec: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: a, image: a, args: [--password=correct-horse]}}]}}}}}}}}"
     ))?;
-    let lists =
-        [kind::SERVICE, "v1/ServiceAccount", "batch/v1/Job", kind::CONFIG_MAP].map(|kind| kubectl.get(kind, ns, ""));
-    let export = json!([kubectl.get(kind::NAMESPACE, "", ns)?, lists.into_iter().collect::<Result<Vec<_>>>()?]);
+    let lists = [
+        kind::SERVICE,
+        "v1/ServiceAccount",
+        "batch/v1/Job",
+        kind::CONFIG_MAP,
+    ]
+    .map(|kind| kubectl.get(kind, ns, ""));
+    let export = json!([
+        kubectl.get(kind::NAMESPACE, "", ns)?,
+        lists.into_iter().collect::<Result<Vec<_>>>()?
+    ]);
     let export = export.to_string().replace(ns, &copy);
-    ws.write(config(cx, &export, "wait = false;deletion_protection = false"))?.apply()?;
+    ws.write(config(
+        cx,
+        &export,
+        "wait = false;deletion_protection = false",
+    ))?
+    .apply()?;
     assert_eq!(
         kubectl.get("v1/ServiceAccount", &copy, "default")?["imagePullSecrets"],
         json!([{ "name": "registry" }])
     );
-    assert!(!ws.resource(ADDRESS)?["objects"].to_string().contains("correct-horse"));
+    assert!(
+        !ws.resource(ADDRESS)?["objects"]
+            .to_string()
+            .contains("correct-horse")
+    );
     ws.expect_no_changes()?;
     ws.destroy().map(drop)
 }

@@ -54,7 +54,8 @@ const KINDS: [(Service, &str); 8] = [
 
 /// A resource whose label is its name. Here and in every helper that takes HCL, `;` stands for a line break.
 fn resource(kind: &str, name: &str, arguments: &str) -> String {
-    format!("resource \"{kind}\" \"{name}\" {{;name = \"{name}\";{arguments};}};").replace(';', "\n")
+    format!("resource \"{kind}\" \"{name}\" {{;name = \"{name}\";{arguments};}};")
+        .replace(';', "\n")
 }
 
 /// A `host` block whose MAC and address end in `number`.
@@ -86,7 +87,10 @@ impl Site {
     }
 
     fn with(cli: Cli, options: Options) -> Result<Self> {
-        let site = Self { fw: Firewall::start_with(options)?, ws: Workspace::new(cli)? };
+        let site = Self {
+            fw: Firewall::start_with(options)?,
+            ws: Workspace::new(cli)?,
+        };
         site.provider(&site.fw.block(""))?;
         Ok(site)
     }
@@ -111,9 +115,14 @@ impl Site {
     fn refuses(&self, hcl: &str) -> Result<Run> {
         let (before, run) = (self.facts(), self.ws.write(hcl)?.fails(&["apply"])?);
         let after = self.facts();
-        let (lost, gained): (Vec<_>, Vec<_>) =
-            (before.difference(&after).collect(), after.difference(&before).collect());
-        ensure!(before == after, "the firewall lost {lost:?}\nand gained {gained:?}\nin {run}");
+        let (lost, gained): (Vec<_>, Vec<_>) = (
+            before.difference(&after).collect(),
+            after.difference(&before).collect(),
+        );
+        ensure!(
+            before == after,
+            "the firewall lost {lost:?}\nand gained {gained:?}\nin {run}"
+        );
         Ok(run)
     }
 
@@ -121,7 +130,9 @@ impl Site {
     fn facts(&self) -> BTreeSet<String> {
         let mut facts = BTreeSet::from([format!("pending: {}", self.fw.pending())]);
         for (uuid, fields) in self.saved() {
-            let fields = fields.iter().filter(|(field, value)| *field != "id" && !value.is_empty());
+            let fields = fields
+                .iter()
+                .filter(|(field, value)| *field != "id" && !value.is_empty());
             facts.extend(fields.map(|(field, value)| format!("{uuid}.{field}: {value}")));
         }
         facts.extend(self.live());
@@ -130,14 +141,22 @@ impl Site {
 
     /// A map of nodes, each address followed by `suffix`.
     fn members(&self, hosts: impl IntoIterator<Item = u8>, suffix: &str) -> String {
-        let members = hosts.into_iter().map(|host| format!("n{host} = \"{}{suffix}\"", self.fw.address(host)));
+        let members = hosts
+            .into_iter()
+            .map(|host| format!("n{host} = \"{}{suffix}\"", self.fw.address(host)));
         format!("{{ {} }}", members.collect::<Vec<_>>().join(", "))
     }
 
     /// A `service` block that leads from `port` to port 8000 of the nodes.
     fn service(&self, name: &str, port: u16, hosts: &[u8], more: &str) -> String {
-        let (bind, servers) = (self.fw.address(1), self.members(hosts.iter().copied(), ":8000"));
-        format!(r#"service {{;name = {};bind = ["{bind}:{port}"];servers = {servers};{more};}};"#, quoted(name))
+        let (bind, servers) = (
+            self.fw.address(1),
+            self.members(hosts.iter().copied(), ":8000"),
+        );
+        format!(
+            r#"service {{;name = {};bind = ["{bind}:{port}"];servers = {servers};{more};}};"#,
+            quoted(name)
+        )
     }
 
     /// The balancer `shop`, with the service `web` on port 8080.
@@ -147,18 +166,27 @@ impl Site {
 
     /// The cluster `prod`, whose control plane is the nodes 11 to 13.
     fn cluster(&self, workers: impl IntoIterator<Item = u8>, more: &str) -> String {
-        let (address, control, workers) = (self.fw.address(1), self.members(11..=13, ""), self.members(workers, ""));
+        let (address, control, workers) = (
+            self.fw.address(1),
+            self.members(11..=13, ""),
+            self.members(workers, ""),
+        );
         resource(
             OKD,
             "prod",
-            &format!(r#"private_address = "{address}";control_plane = {control};workers = {workers};{more}"#),
+            &format!(
+                r#"private_address = "{address}";control_plane = {control};workers = {workers};{more}"#
+            ),
         )
     }
 
     /// All four resources. `size` sets the number of workers, servers and hosts.
     fn everything(&self, size: u8) -> String {
         let numbers: Vec<_> = (21..21 + size).collect();
-        let hosts: String = numbers.iter().map(|number| host(&format!("n{number}"), *number, "")).collect();
+        let hosts: String = numbers
+            .iter()
+            .map(|number| host(&format!("n{number}"), *number, ""))
+            .collect();
         let files = boot(r#"bios_file = "undionly.kpxe";ipxe_file = "boot.ipxe""#);
         self.shop(&numbers, "health_check {}") + &self.cluster(numbers, "") + &lab(&hosts) + &files
     }
@@ -174,20 +202,21 @@ impl Site {
         let pool = json!({ "name": format!("{name}_pool"), "mode": "tcp", "linkedServers": servers.join(",") });
         let pool = self.fw.add(Service::Haproxy, "backend", pool)?;
         let bind = format!("{}:{port}", self.fw.address(1));
-        let fields =
-            json!({ "name": name, "description": "by hand", "bind": bind, "mode": "tcp", "defaultBackend": pool });
+        let fields = json!({ "name": name, "description": "by hand", "bind": bind, "mode": "tcp", "defaultBackend": pool });
         self.fw.add(Service::Haproxy, "frontend", fields)
     }
 
     /// Turns HAProxy on and deploys what is saved.
     fn deploy_by_hand(&self) -> Result<()> {
-        self.fw.configure(Service::Haproxy, json!({ "general": { "enabled": "1" } }))?;
+        self.fw
+            .configure(Service::Haproxy, json!({ "general": { "enabled": "1" } }))?;
         self.fw.activate(Service::Haproxy)
     }
 
     /// The factory configuration of 25.7 has dnsmasq's DNS off.
     fn turn_dns_on(&self) -> Result<()> {
-        self.fw.configure(Service::Dnsmasq, json!({ "port": "53053" }))?;
+        self.fw
+            .configure(Service::Dnsmasq, json!({ "port": "53053" }))?;
         self.fw.activate(Service::Dnsmasq)
     }
 
@@ -200,21 +229,35 @@ impl Site {
 
     /// The uuid of the first item with this value in a field.
     fn uuid(&self, service: Service, kind: &str, field: &str, value: &str) -> Result<String> {
-        let found = self.fw.items(service, kind).into_iter().find(|item| item.get(field) == value);
-        Ok(found.with_context(|| format!("no {kind} has the {field} {value}"))?.uuid)
+        let found = self
+            .fw
+            .items(service, kind)
+            .into_iter()
+            .find(|item| item.get(field) == value);
+        Ok(found
+            .with_context(|| format!("no {kind} has the {field} {value}"))?
+            .uuid)
     }
 
     /// The fields of every saved item, by uuid.
     fn saved(&self) -> BTreeMap<String, BTreeMap<String, String>> {
-        let items = KINDS.into_iter().flat_map(|(service, kind)| self.fw.items(service, kind));
+        let items = KINDS
+            .into_iter()
+            .flat_map(|(service, kind)| self.fw.items(service, kind));
         items.map(|item| (item.uuid, item.fields)).collect()
     }
 
     /// The lines of both deployed files, in no order and without comments.
     fn live(&self) -> Vec<String> {
-        let files = self.fw.live_config(Service::Haproxy) + "\n" + &self.fw.live_config(Service::Dnsmasq);
-        let lines = files.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let mut lines: Vec<_> = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        let files =
+            self.fw.live_config(Service::Haproxy) + "\n" + &self.fw.live_config(Service::Dnsmasq);
+        let lines = files
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let mut lines: Vec<_> = lines
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
         lines.sort();
         lines
     }
@@ -231,7 +274,11 @@ impl Site {
     /// Fails if the provider has saved or reloaded since the counts were reset.
     fn expect_no_writes(&self) -> Result<()> {
         let counts = self.fw.counts();
-        ensure!((counts.saves, counts.reloads) == (0, 0), "expected no write: {:?}", self.paths());
+        ensure!(
+            (counts.saves, counts.reloads) == (0, 0),
+            "expected no write: {:?}",
+            self.paths()
+        );
         Ok(())
     }
 
@@ -241,17 +288,27 @@ impl Site {
 }
 
 fn configure<'a>(ws: &'a Workspace, content: &str) -> Result<&'a Workspace> {
-    ws.file("provider.tf", format!("provider \"harmony\" {{;{content};}};").replace(';', "\n"))?;
+    ws.file(
+        "provider.tf",
+        format!("provider \"harmony\" {{;{content};}};").replace(';', "\n"),
+    )?;
     Ok(ws)
 }
 
 /// The warnings of a run with `-json`.
 fn warnings(run: &Run) -> String {
-    run.diagnostics().iter().filter(|d| !d.is_error).map(|d| format!("{}: {}\n", d.summary, d.detail)).collect()
+    run.diagnostics()
+        .iter()
+        .filter(|d| !d.is_error)
+        .map(|d| format!("{}: {}\n", d.summary, d.detail))
+        .collect()
 }
 
 /// Runs every case, a few at once because they mostly wait, and reports all that fail.
-fn each<T: Sync + std::fmt::Debug>(cases: &[T], test: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+fn each<T: Sync + std::fmt::Debug>(
+    cases: &[T],
+    test: impl Fn(&T) -> Result<()> + Sync,
+) -> Result<()> {
     let queue = std::sync::Mutex::new(cases.iter());
     let next = || acceptance_tests::lock(&queue).next();
     let faults = std::sync::Mutex::new(Vec::new());

@@ -14,7 +14,9 @@ use std::time::Duration;
 use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::proxy::{Fault, Proxy};
 use acceptance_tests::sandbox::{Cluster, Operator};
-use acceptance_tests::{Context, Diagnostic, Plan, Run, Scenario, Workspace, items, scenarios, text};
+use acceptance_tests::{
+    Context, Diagnostic, Plan, Run, Scenario, Workspace, items, scenarios, text,
+};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
@@ -44,14 +46,25 @@ const NEWER_IMAGE: &str = "ghcr.io/cloudnative-pg/postgresql:17.11-standard-trix
 fn resource(of: &str, label: &str, namespace: &str, arguments: &str) -> String {
     let top_level = arguments.split("{;").next().unwrap_or_default();
     let mut lines = String::new();
-    for (name, value) in [("name", label), ("namespace", namespace), ("storage_size", "1Gi")] {
-        if !top_level.split(';').any(|line| line.starts_with(&format!("{name} = "))) {
+    for (name, value) in [
+        ("name", label),
+        ("namespace", namespace),
+        ("storage_size", "1Gi"),
+    ] {
+        if !top_level
+            .split(';')
+            .any(|line| line.starts_with(&format!("{name} = ")))
+        {
             lines += &format!("{name} = {value:?};");
         }
     }
     // A wait that would never end fails its scenario soon.
     let timeouts = r#"timeouts {;create = "90s";update = "90s";delete = "90s";}"#;
-    let timeouts = if arguments.contains("timeouts {") { "" } else { timeouts };
+    let timeouts = if arguments.contains("timeouts {") {
+        ""
+    } else {
+        timeouts
+    };
     format!("resource {of:?} {label:?} {{;{lines}{arguments};{timeouts};}};").replace(';', "\n")
 }
 
@@ -61,7 +74,11 @@ fn site(name: &str, arguments: &str) -> String {
 
 /// Both sites, with nothing but their names.
 fn led_by(primary: &str) -> String {
-    format!("primary = {primary:?}{}{}", site("east", ""), site("west", ""))
+    format!(
+        "primary = {primary:?}{}{}",
+        site("east", ""),
+        site("west", "")
+    )
 }
 
 fn names_itself_primary(cluster: &Value) -> bool {
@@ -83,7 +100,11 @@ fn warns(run: &Run, words: &[&str]) -> Result<()> {
         let said = format!("{} {}", d.summary, d.detail).to_lowercase();
         !d.is_error && words.iter().all(|word| said.contains(word))
     };
-    ensure!(run.diagnostics().iter().any(has_all), "no warning has {words:?}: {:#?}", run.diagnostics());
+    ensure!(
+        run.diagnostics().iter().any(has_all),
+        "no warning has {words:?}: {:#?}",
+        run.diagnostics()
+    );
     Ok(())
 }
 
@@ -97,7 +118,12 @@ struct Site<'a> {
 
 impl<'a> Site<'a> {
     fn on(cx: &'a Context, cluster: &'a Cluster) -> Result<Self> {
-        Ok(Self { cluster, kubectl: &cluster.kubectl, ns: &cx.namespace, proxy: Proxy::start(&cluster.admin)? })
+        Ok(Self {
+            cluster,
+            kubectl: &cluster.kubectl,
+            ns: &cx.namespace,
+            proxy: Proxy::start(&cluster.admin)?,
+        })
     }
 
     fn name(&self) -> &str {
@@ -125,7 +151,8 @@ impl<'a> Site<'a> {
     }
 
     fn secret(&self, suffix: &str, key: &str) -> Result<String> {
-        self.kubectl.secret(self.ns, &format!("{NAME}-{suffix}"), key)
+        self.kubectl
+            .secret(self.ns, &format!("{NAME}-{suffix}"), key)
     }
 
     fn operator(&self, operator: Operator) -> Result<()> {
@@ -134,7 +161,12 @@ impl<'a> Site<'a> {
 
     /// Edits `spec.replica` by hand.
     fn set_replica(&self, replica: Value) -> Result<Value> {
-        self.kubectl.patch(kind::POSTGRES, self.ns, NAME, &json!({ "spec": { "replica": replica } }))
+        self.kubectl.patch(
+            kind::POSTGRES,
+            self.ns,
+            NAME,
+            &json!({ "spec": { "replica": replica } }),
+        )
     }
 
     /// Demotes the site by hand, and returns its token.
@@ -147,7 +179,8 @@ impl<'a> Site<'a> {
     fn token(&self) -> Result<Value> {
         let ended = |cluster: &Value| {
             let status = &cluster["status"];
-            status["demotionToken"].is_string() && status["switchReplicaClusterStatus"]["inProgress"] == false
+            status["demotionToken"].is_string()
+                && status["switchReplicaClusterStatus"]["inProgress"] == false
         };
         Ok(self.until(ended)?["status"]["demotionToken"].take())
     }
@@ -155,7 +188,10 @@ impl<'a> Site<'a> {
     /// Promotes the site by hand, and waits until it is healthy.
     fn promote_with(&self, token: &Value) -> Result<Value> {
         self.set_replica(json!({ "primary": self.name(), "promotionToken": token }))?;
-        self.until(|cluster| cluster["status"]["lastPromotionToken"] == *token && cluster["status"]["phase"] == HEALTHY)
+        self.until(|cluster| {
+            cluster["status"]["lastPromotionToken"] == *token
+                && cluster["status"]["phase"] == HEALTHY
+        })
     }
 
     fn cut_off(&self, fault: Fault) {
@@ -172,7 +208,11 @@ struct Orders<'a> {
 
 impl<'a> Orders<'a> {
     fn new(cx: &'a Context) -> Result<Self> {
-        let (east, west, ws) = (Site::on(cx, cx.east()?)?, Site::on(cx, cx.second_site()?)?, cx.workspace()?);
+        let (east, west, ws) = (
+            Site::on(cx, cx.east()?)?,
+            Site::on(cx, cx.second_site()?)?,
+            cx.workspace()?,
+        );
         ws.connect(&[&east.proxy.access, &west.proxy.access])?;
         Ok(Self { east, west, ws })
     }
@@ -185,7 +225,8 @@ impl<'a> Orders<'a> {
     }
 
     fn write(&self, arguments: &str) -> Result<&Workspace> {
-        self.ws.write(resource(FAILOVER, NAME, self.east.ns, arguments))
+        self.ws
+            .write(resource(FAILOVER, NAME, self.east.ns, arguments))
     }
 
     /// The roles of east and west in the state.
@@ -211,13 +252,18 @@ impl<'a> Orders<'a> {
             let watches = [east, west].map(|kubectl| kubectl.watch(kind::POSTGRES));
             let mut saw_a_writer = false;
             while !done.load(Ordering::Relaxed) {
-                let writes = watches.each_ref().map(|watch| watch.get(ns, NAME).is_some_and(|c| takes_writes(&c)));
+                let writes = watches
+                    .each_ref()
+                    .map(|watch| watch.get(ns, NAME).is_some_and(|c| takes_writes(&c)));
                 saw_a_writer |= writes.contains(&true);
                 if writes == [true, true] {
                     // One watch may lag. West read between two readings of east is proof.
                     let read = |kubectl: &Kubectl| kubectl.get(kind::POSTGRES, ns, NAME);
                     let readings = [read(east)?, read(west)?, read(east)?];
-                    ensure!(!readings.iter().all(takes_writes), "two writers: {readings:?}");
+                    ensure!(
+                        !readings.iter().all(takes_writes),
+                        "two writers: {readings:?}"
+                    );
                 }
                 std::thread::sleep(Duration::from_millis(10));
             }
@@ -228,7 +274,9 @@ impl<'a> Orders<'a> {
             let watcher = scope.spawn(watch);
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
             done.store(true, Ordering::Relaxed);
-            let watched = watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let watched = watcher
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             watched.and(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     }

@@ -15,5 +15,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
-    [argocd::all(), webapp::all(), chart::all(), nats::all()].into_iter().flatten().collect()
+    [argocd::all(), webapp::all(), chart::all(), nats::all()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

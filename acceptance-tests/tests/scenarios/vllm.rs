@@ -66,7 +66,9 @@ fn container(deployment: &Value) -> &Value {
 
 /// The element of a list that has this `name`; null if there is none.
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    items(list).find(|item| item["name"] == name).unwrap_or(&Value::Null)
+    items(list)
+        .find(|item| item["name"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 fn has_arg(deployment: &Value, arg: &str) -> bool {
@@ -91,7 +93,13 @@ impl<'a> Chat<'a> {
     fn on(cx: &'a Context, cluster: &'a Cluster) -> Result<Self> {
         let proxy = Proxy::start(&cluster.admin)?;
         let ws = cx.workspace_on(&proxy.access)?;
-        Ok(Self { cluster, kubectl: &cluster.kubectl, ns: &cx.namespace, proxy, ws })
+        Ok(Self {
+            cluster,
+            kubectl: &cluster.kubectl,
+            ns: &cx.namespace,
+            proxy,
+            ws,
+        })
     }
 
     fn write(&self, arguments: &str) -> Result<&Workspace> {
@@ -111,7 +119,13 @@ impl<'a> Chat<'a> {
         self.pods(Pods::NeverReady)?;
         let mut apply = self.write(arguments)?.spawn(&["apply"])?;
         let running = |pod: &Value| pod["status"]["phase"] == "Running";
-        apply.until("a running pod", || Ok(self.kubectl.list(kind::POD, self.ns)?.into_iter().find(running)))?;
+        apply.until("a running pod", || {
+            Ok(self
+                .kubectl
+                .list(kind::POD, self.ns)?
+                .into_iter()
+                .find(running))
+        })?;
         Ok(apply)
     }
 
@@ -177,13 +191,25 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
     let serves = |kubectl: &Kubectl, length: u32| -> Result<()> {
         let deployment = kubectl.get(kind::DEPLOYMENT, ns, NAME)?;
         assert_eq!(text(&container(&deployment)["args"][0]), model);
-        assert!(has_arg(&deployment, &format!("--max-model-len={length}")), "{deployment}");
-        assert_eq!(deployment["status"]["observedGeneration"], deployment["metadata"]["generation"]);
+        assert!(
+            has_arg(&deployment, &format!("--max-model-len={length}")),
+            "{deployment}"
+        );
+        assert_eq!(
+            deployment["status"]["observedGeneration"],
+            deployment["metadata"]["generation"]
+        );
         for count in ["replicas", "updatedReplicas", "readyReplicas"] {
             assert_eq!(deployment["status"][count], 1, "{count} of {deployment}");
         }
-        assert_eq!(kubectl.get(kind::CLAIM, ns, CACHE)?["status"]["phase"], "Bound");
-        assert_eq!(kubectl.get(kind::SERVICE, ns, NAME)?["spec"]["ports"][0]["port"], 8000);
+        assert_eq!(
+            kubectl.get(kind::CLAIM, ns, CACHE)?["status"]["phase"],
+            "Bound"
+        );
+        assert_eq!(
+            kubectl.get(kind::SERVICE, ns, NAME)?["spec"]["ports"][0]["port"],
+            8000
+        );
         Ok(())
     };
     let more = r#"
@@ -205,7 +231,16 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         address: ADDRESS,
         created: config(4096, ""),
         updated: config(2048, more),
-        drift: &|kubectl| kubectl.patch(kind::DEPLOYMENT, ns, NAME, &json!({ "spec": { "replicas": 0 } })).map(drop),
+        drift: &|kubectl| {
+            kubectl
+                .patch(
+                    kind::DEPLOYMENT,
+                    ns,
+                    NAME,
+                    &json!({ "spec": { "replicas": 0 } }),
+                )
+                .map(drop)
+        },
         check_created: &|kubectl| serves(kubectl, 4096),
         check_updated: &|kubectl| serves(kubectl, 2048),
     }

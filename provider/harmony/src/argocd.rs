@@ -5,8 +5,12 @@ use harmony_kubernetes::wait::{Fleet, Rollout};
 use harmony_kubernetes::{Kind, Object, Session, kinds};
 use serde_json::Value as Json;
 
-const CONTROLLERS: &str = "app.kubernetes.io/part-of=argocd,app.kubernetes.io/component=application-controller";
-const PROJECT: Kind = Kind { api_version: "argoproj.io/v1alpha1", name: "AppProject" };
+const CONTROLLERS: &str =
+    "app.kubernetes.io/part-of=argocd,app.kubernetes.io/component=application-controller";
+const PROJECT: Kind = Kind {
+    api_version: "argoproj.io/v1alpha1",
+    name: "AppProject",
+};
 /// Where to look with credentials that may not list the whole cluster.
 const USUAL_NAMESPACES: [&str; 2] = ["argocd", "openshift-gitops"];
 const FLAG: &str = "--application-namespaces";
@@ -27,20 +31,41 @@ pub struct Found {
 }
 
 fn matches(pattern: &str, namespace: &str) -> bool {
-    let glob = || format!("^{}$", regex_lite::escape(pattern).replace("\\*", ".*").replace("\\?", "."));
-    let expression = pattern.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).map_or_else(glob, Into::into);
+    let glob = || {
+        format!(
+            "^{}$",
+            regex_lite::escape(pattern)
+                .replace("\\*", ".*")
+                .replace("\\?", ".")
+        )
+    };
+    let expression = pattern
+        .strip_prefix('/')
+        .and_then(|rest| rest.strip_suffix('/'))
+        .map_or_else(glob, Into::into);
     regex_lite::Regex::new(&expression).is_ok_and(|expression| expression.is_match(namespace))
 }
 
-async fn controllers(session: &Session, namespace: &str) -> Result<Vec<Json>, harmony_kubernetes::Error> {
-    let (sets, deployments) = (kinds::STATEFUL_SET.all(namespace), kinds::DEPLOYMENT.all(namespace));
-    let (sets, deployments) =
-        tokio::try_join!(session.select(&sets, CONTROLLERS), session.select(&deployments, CONTROLLERS))?;
+async fn controllers(
+    session: &Session,
+    namespace: &str,
+) -> Result<Vec<Json>, harmony_kubernetes::Error> {
+    let (sets, deployments) = (
+        kinds::STATEFUL_SET.all(namespace),
+        kinds::DEPLOYMENT.all(namespace),
+    );
+    let (sets, deployments) = tokio::try_join!(
+        session.select(&sets, CONTROLLERS),
+        session.select(&deployments, CONTROLLERS)
+    )?;
     Ok([sets, deployments].concat())
 }
 
 /// `Some(null)` if the credentials may not read it.
-async fn readable(session: &Session, reference: &harmony_kubernetes::ObjectRef) -> Result<Option<Json>, Error> {
+async fn readable(
+    session: &Session,
+    reference: &harmony_kubernetes::ObjectRef,
+) -> Result<Option<Json>, Error> {
     match session.get(reference).await {
         Err(error) if error.is_forbidden() => Ok(Some(Json::Null)),
         found => Ok(found?),
@@ -53,7 +78,11 @@ pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error>
         Err(error) if error.is_forbidden() => (Vec::new(), Some(error.into())),
         found => (found?, None),
     };
-    for namespace in near.into_iter().chain(USUAL_NAMESPACES).filter(|_| blind.is_some()) {
+    for namespace in near
+        .into_iter()
+        .chain(USUAL_NAMESPACES)
+        .filter(|_| blind.is_some())
+    {
         match controllers(session, namespace).await {
             Err(error) if error.is_forbidden() => {}
             found => all.extend(found?),
@@ -61,13 +90,19 @@ pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error>
     }
     // One way to install it leaves a StatefulSet without replicas beside its Deployment.
     all.sort_by_key(|controller| {
-        (controller.text("/metadata/namespace").to_owned(), -controller.count("/spec/replicas"))
+        (
+            controller.text("/metadata/namespace").to_owned(),
+            -controller.count("/spec/replicas"),
+        )
     });
     all.dedup_by_key(|controller| controller.text("/metadata/namespace").to_owned());
     let mut instances = Vec::new();
     for controller in &all {
         let namespace = controller.text("/metadata/namespace");
-        if readable(session, &kinds::CONFIG_MAP.named(namespace, "argocd-cm")).await?.is_some() {
+        if readable(session, &kinds::CONFIG_MAP.named(namespace, "argocd-cm"))
+            .await?
+            .is_some()
+        {
             instances.push(Instance::of(session, controller).await?);
         }
     }
@@ -76,8 +111,10 @@ pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error>
 
 impl Instance {
     async fn of(session: &Session, controller: &Json) -> Result<Self, Error> {
-        let (namespace, container) =
-            (controller.text("/metadata/namespace"), controller.at("/spec/template/spec/containers/0"));
+        let (namespace, container) = (
+            controller.text("/metadata/namespace"),
+            controller.at("/spec/template/spec/containers/0"),
+        );
         // The operator gives a flag, and the manifests and the chart a variable from a ConfigMap.
         let words: Vec<_> = container
             .items("/command")
@@ -86,19 +123,25 @@ impl Instance {
             .flat_map(|word| word.text("").splitn(2, '='))
             .collect();
         let variable = container.item("/env", "name", "ARGOCD_APPLICATION_NAMESPACES");
-        let patterns =
-            match (words.windows(2).find(|pair| pair[0] == FLAG), variable["valueFrom"].get("configMapKeyRef")) {
-                (Some(pair), _) => pair[1].to_owned(),
-                (None, Some(source)) => {
-                    let map = readable(session, &kinds::CONFIG_MAP.named(namespace, source.text("/name")))
-                        .await?
-                        .unwrap_or_default();
-                    map["data"][source.text("/key")].text("").to_owned()
-                }
-                (None, None) => variable.text("/value").to_owned(),
-            };
+        let patterns = match (
+            words.windows(2).find(|pair| pair[0] == FLAG),
+            variable["valueFrom"].get("configMapKeyRef"),
+        ) {
+            (Some(pair), _) => pair[1].to_owned(),
+            (None, Some(source)) => {
+                let map = readable(
+                    session,
+                    &kinds::CONFIG_MAP.named(namespace, source.text("/name")),
+                )
+                .await?
+                .unwrap_or_default();
+                map["data"][source.text("/key")].text("").to_owned()
+            }
+            (None, None) => variable.text("/value").to_owned(),
+        };
         let tag = harmony_kubernetes::image_tag(container.text("/image"));
-        let label = Some(controller.label("app.kubernetes.io/version")).filter(|label| !label.is_empty());
+        let label =
+            Some(controller.label("app.kubernetes.io/version")).filter(|label| !label.is_empty());
         let is_complete = if controller["kind"] == "Deployment" {
             Rollout::is_complete(controller)
         } else {
@@ -117,11 +160,20 @@ impl Instance {
     }
 
     /// Why it would ignore or refuse an Application of `project` in `namespace`; `None` if it would not.
-    pub async fn refusal(&self, session: &Session, namespace: &str, project: &str) -> Result<Option<String>, Error> {
+    pub async fn refusal(
+        &self,
+        session: &Session,
+        namespace: &str,
+        project: &str,
+    ) -> Result<Option<String>, Error> {
         if namespace == self.namespace {
             return Ok(None);
         }
-        if !self.patterns.iter().any(|pattern| matches(pattern, namespace)) {
+        if !self
+            .patterns
+            .iter()
+            .any(|pattern| matches(pattern, namespace))
+        {
             return Ok(Some(format!(
                 "The Argo CD in {} does not have {namespace} in its `application.namespaces`.",
                 self.namespace
@@ -130,10 +182,17 @@ impl Instance {
         let reference = PROJECT.named(&self.namespace, project);
         let allows = |project: &Json| {
             project.is_null()
-                || project.items("/spec/sourceNamespaces").iter().any(|it| matches(it.text(""), namespace))
+                || project
+                    .items("/spec/sourceNamespaces")
+                    .iter()
+                    .any(|it| matches(it.text(""), namespace))
         };
-        let is_allowed = readable(session, &reference).await?.as_ref().is_some_and(allows);
-        Ok((!is_allowed).then(|| format!("{reference} does not have {namespace} in its `sourceNamespaces`.")))
+        let is_allowed = readable(session, &reference)
+            .await?
+            .as_ref()
+            .is_some_and(allows);
+        Ok((!is_allowed)
+            .then(|| format!("{reference} does not have {namespace} in its `sourceNamespaces`.")))
     }
 }
 
@@ -145,8 +204,10 @@ impl Found {
         namespace: &str,
         project: &str,
     ) -> Result<Result<&Instance, Vec<String>>, Error> {
-        let (own, others): (Vec<_>, Vec<_>) =
-            self.instances.iter().partition(|instance| instance.namespace == namespace);
+        let (own, others): (Vec<_>, Vec<_>) = self
+            .instances
+            .iter()
+            .partition(|instance| instance.namespace == namespace);
         let mut refusals = Vec::new();
         for instance in own.into_iter().chain(others) {
             match instance.refusal(session, namespace, project).await? {
@@ -170,6 +231,8 @@ mod tests {
                 && matches("/^team-/", "team-a")
                 && matches("/am/", "team")
         );
-        assert!(!matches("team", "team-a") && !matches("team-*", "my-team-a") && !matches("a.b", "axb"));
+        assert!(
+            !matches("team", "team-a") && !matches("team-*", "my-team-a") && !matches("a.b", "axb")
+        );
     }
 }

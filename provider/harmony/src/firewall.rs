@@ -36,7 +36,10 @@ pub trait Pattern: Model {
     fn render(&self) -> Vec<Wanted>;
 
     /// The arguments that render what the firewall has under this name; `None` if it has nothing.
-    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic>;
+    fn import<'a>(
+        name: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic>;
 
     /// The argument behind a field of the item with this kind and path. For a clash, the field is `bind=<address>`.
     fn blame(&self, key: &[String], field: &str) -> Path;
@@ -48,7 +51,10 @@ pub trait Pattern: Model {
 
     /// The items that carry its mark, whoever the owner.
     fn marked<'a>(name: &str, snapshot: &'a Snapshot) -> Found<'a> {
-        let marks = snapshot.items.iter().filter_map(|item| Some((Mark::on(item)?, item)));
+        let marks = snapshot
+            .items
+            .iter()
+            .filter_map(|item| Some((Mark::on(item)?, item)));
         let mut found = Found::new();
         for (mark, item) in marks.filter(|(mark, _)| mark.is_of(Self::TYPE, name)) {
             // A later item with the same mark is a copy made by hand.
@@ -61,7 +67,12 @@ pub trait Pattern: Model {
 }
 
 fn stack<F: Pattern>(pattern: &F) -> Stack {
-    Stack { service: F::SERVICE, r#type: F::TYPE, name: pattern.name().to_owned(), items: pattern.render() }
+    Stack {
+        service: F::SERVICE,
+        r#type: F::TYPE,
+        name: pattern.name().to_owned(),
+        items: pattern.render(),
+    }
 }
 
 /// Pattern `F` as a resource.
@@ -76,8 +87,13 @@ impl<F: Pattern> Resource for OnFirewall<F> {
     type Outputs = Outputs;
 
     async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
-        let firewall = plan.assumed.filter(|_| plan.knows("firewall")).map(|(_, common)| common.firewall.as_deref());
-        let home = plan.prior.map(|prior| (prior.args.1.firewall.as_deref(), &*prior.outputs.record.url));
+        let firewall = plan
+            .assumed
+            .filter(|_| plan.knows("firewall"))
+            .map(|(_, common)| common.firewall.as_deref());
+        let home = plan
+            .prior
+            .map(|prior| (prior.args.1.firewall.as_deref(), &*prior.outputs.record.url));
         if cx.provider.firewalls.moves(home, firewall).await? {
             plan.replace("firewall");
         }
@@ -100,15 +116,26 @@ impl<F: Pattern> Resource for OnFirewall<F> {
         Ok(())
     }
 
-    async fn create(cx: &Context<Harmony>, args: &Self::Args, _: &mut Vec<u8>) -> Result<Outputs, Failed<Outputs>> {
+    async fn create(
+        cx: &Context<Harmony>,
+        args: &Self::Args,
+        _: &mut Vec<u8>,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(operations::create(cx, args).await?)
     }
 
-    async fn read(cx: &Context<Harmony>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
+    async fn read(
+        cx: &Context<Harmony>,
+        state: State<Self>,
+    ) -> Result<Option<State<Self>>, Diagnostic> {
         operations::read(cx, state).await
     }
 
-    async fn update(cx: &Context<Harmony>, prior: &State<Self>, args: &Self::Args) -> Result<Outputs, Failed<Outputs>> {
+    async fn update(
+        cx: &Context<Harmony>,
+        prior: &State<Self>,
+        args: &Self::Args,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(operations::update(cx, &prior.outputs.record, args).await?)
     }
 

@@ -10,9 +10,12 @@ use crate::lifecycle::Managed;
 use crate::resources::postgres::{PostgresCluster, PostgresCredentials, PostgresFailover};
 use crate::resources::vllm::{Vllm, VllmApiKey};
 use crate::resources::{
-    argocd_application, ingress_certificate, manifest, monitoring, nats_pki, nmstate, node_health, olm, route, webapp,
+    argocd_application, ingress_certificate, manifest, monitoring, nats_pki, nmstate, node_health,
+    olm, route, webapp,
 };
-use crate::resources::{dhcp_hosts::DhcpHosts, haproxy::Haproxy, okd_loadbalancer::OkdLoadBalancer, pxe::Pxe};
+use crate::resources::{
+    dhcp_hosts::DhcpHosts, haproxy::Haproxy, okd_loadbalancer::OkdLoadBalancer, pxe::Pxe,
+};
 use crate::sizing::{hub::Hub, lookups::Lookups};
 use kubernetes::Kubernetes;
 use opnsense::Opnsense;
@@ -61,7 +64,8 @@ impl AsRef<Self> for Harmony {
 
 impl Provider for Harmony {
     const SOURCE: &'static str = "terraform.local/local/harmony";
-    const LOG_TARGETS: &'static [&'static str] = &["harmony", "harmony_kubernetes", "harmony_opnsense"];
+    const LOG_TARGETS: &'static [&'static str] =
+        &["harmony", "harmony_kubernetes", "harmony_opnsense"];
     type Config = Config;
 
     fn catalog() -> Catalog<Self> {
@@ -96,11 +100,20 @@ impl Provider for Harmony {
     }
 
     fn configure(config: Option<Config>) -> Result<Self, Diagnostic> {
-        let allowed = config.as_ref().and_then(|config| config.allow_target_change).unwrap_or_default();
-        let hub = config
+        let allowed = config
             .as_ref()
-            .and_then(|config| if let Known::Yes(hub) = &config.huggingface { Some(hub.clone()) } else { None });
-        let (mut clusters, firewalls) = config.map(|config| (config.kubernetes, config.opnsense)).unzip();
+            .and_then(|config| config.allow_target_change)
+            .unwrap_or_default();
+        let hub = config.as_ref().and_then(|config| {
+            if let Known::Yes(hub) = &config.huggingface {
+                Some(hub.clone())
+            } else {
+                None
+            }
+        });
+        let (mut clusters, firewalls) = config
+            .map(|config| (config.kubernetes, config.opnsense))
+            .unzip();
         if let Some(blocks) = clusters.as_mut().filter(|blocks| blocks.is_empty()) {
             blocks.push(Known::Yes(Kubernetes::from_environment()?));
         }

@@ -13,7 +13,14 @@ pub const SCC_GROUP: &str = "security.openshift.io";
 
 /// Whether the cluster assigns the UID of a pod in this namespace, and so refuses one that we pick.
 pub fn assigns_user(facts: &Facts, namespace: &str) -> bool {
-    let exempt = ["default", "kube-system", "kube-public", "openshift", "openshift-infra", "openshift-node"];
+    let exempt = [
+        "default",
+        "kube-system",
+        "kube-public",
+        "openshift",
+        "openshift-infra",
+        "openshift-node",
+    ];
     facts.contains_key(SCC_GROUP) && !exempt.contains(&namespace)
 }
 

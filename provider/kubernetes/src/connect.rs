@@ -74,12 +74,16 @@ impl Settings {
 
 fn open(settings: &Settings, environment: &Environment) -> Result<Connection, ConnectError> {
     let name = &settings.name;
-    let profile = Profile::resolve(settings, environment).map_err(|problem| ConnectError::new(name, None, problem))?;
+    let profile = Profile::resolve(settings, environment)
+        .map_err(|problem| ConnectError::new(name, None, problem))?;
     let server = profile.server.to_string();
     let transport = Transport::new(profile, environment)
         .map_err(|problem| ConnectError::new(name, Some(server.clone()), problem))?;
     let transport = Arc::new(transport);
-    let proxy = transport.dialer().proxy().map(|proxy| proxy.address.to_string());
+    let proxy = transport
+        .dialer()
+        .proxy()
+        .map(|proxy| proxy.address.to_string());
     tracing::debug!(cluster = name, server, proxy, "configured a cluster");
 
     let sender = Arc::clone(&transport);
@@ -114,6 +118,9 @@ impl Connection {
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").field("name", &self.name).field("server", &self.server).finish_non_exhaustive()
+        f.debug_struct("Connection")
+            .field("name", &self.name)
+            .field("server", &self.server)
+            .finish_non_exhaustive()
     }
 }

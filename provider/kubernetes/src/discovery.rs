@@ -25,27 +25,57 @@ struct Served {
 }
 
 pub(crate) fn prefix(api_version: &str) -> String {
-    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+    format!(
+        "/{}/{api_version}",
+        if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        }
+    )
 }
 
 impl Session {
     /// The API server's version, such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, Error> {
-        let answer = self.exchange("read the version", (Method::GET, "/version", None), "gitVersion").await?;
+        let answer = self
+            .exchange(
+                "read the version",
+                (Method::GET, "/version", None),
+                "gitVersion",
+            )
+            .await?;
         Ok(answer.text("/gitVersion").to_owned())
     }
 
     /// Every group and version that is served now, such as `apps/v1`.
     pub async fn api_versions(&self) -> Result<Vec<String>, Error> {
-        let answer = self.exchange("list the API groups", (Method::GET, "/apis", None), "groups").await?;
-        let versions = answer.items("/groups").iter().flat_map(|group| group.items("/versions"));
-        Ok(["v1"].into_iter().chain(versions.map(|version| version.text("/groupVersion"))).map(Into::into).collect())
+        let answer = self
+            .exchange(
+                "list the API groups",
+                (Method::GET, "/apis", None),
+                "groups",
+            )
+            .await?;
+        let versions = answer
+            .items("/groups")
+            .iter()
+            .flat_map(|group| group.items("/versions"));
+        Ok(["v1"]
+            .into_iter()
+            .chain(versions.map(|version| version.text("/groupVersion")))
+            .map(Into::into)
+            .collect())
     }
 
     /// Whether an API group that is part of a distribution is served.
     pub async fn serves_group(&self, group: &str) -> Result<bool, Error> {
-        let versions = self.once(&self.cluster.discovered.api_versions, self.api_versions()).await?;
-        Ok(versions.iter().any(|version| version.split('/').next() == Some(group)))
+        let versions = self
+            .once(&self.cluster.discovered.api_versions, self.api_versions())
+            .await?;
+        Ok(versions
+            .iter()
+            .any(|version| version.split('/').next() == Some(group)))
     }
 
     /// The UID of `kube-system`, which lasts as long as the cluster; `None` if we may not read it.
@@ -87,7 +117,10 @@ impl Session {
     /// The reference without its namespace, if its kind is known to have none.
     pub async fn scoped(&self, reference: ObjectRef) -> Result<ObjectRef, Error> {
         match self.is_namespaced(&reference).await {
-            Ok(false) => Ok(ObjectRef { namespace: String::new(), ..reference }),
+            Ok(false) => Ok(ObjectRef {
+                namespace: String::new(),
+                ..reference
+            }),
             Err(error) if !error.is_not_served() => Err(error),
             _ => Ok(reference),
         }
@@ -95,32 +128,66 @@ impl Session {
 
     async fn served(&self, of: &ObjectRef) -> Result<Served, Error> {
         let key = format!("{}/{}", of.api_version, of.kind);
-        let cell = lock(&self.cluster.discovered.kinds).entry(key).or_default().clone();
+        let cell = lock(&self.cluster.discovered.kinds)
+            .entry(key)
+            .or_default()
+            .clone();
         self.once(&cell, self.look_up(of)).await.cloned()
     }
 
     async fn look_up(&self, of: &ObjectRef) -> Result<Served, Error> {
         let action = format!("find {of}");
-        let served = match self.exchange(&action, (Method::GET, &prefix(&of.api_version), None), "resources").await {
+        let served = match self
+            .exchange(
+                &action,
+                (Method::GET, &prefix(&of.api_version), None),
+                "resources",
+            )
+            .await
+        {
             // A proxy's 404 looks the same, so only the API's own list shows that a group is absent.
-            Err(error) if error.is_404() && !self.api_versions().await?.contains(&of.api_version) => Json::Null,
+            Err(error)
+                if error.is_404() && !self.api_versions().await?.contains(&of.api_version) =>
+            {
+                Json::Null
+            }
             answer => answer?,
         };
-        let found = served.items("/resources").iter().find(|r| r["kind"] == *of.kind && !r.text("/name").contains('/'));
-        found.map(|r| Served { plural: r.text("/name").to_owned(), namespaced: r["namespaced"] == true }).ok_or_else(
-            || self.error(&action, Trouble::NotServed { api_version: of.api_version.clone(), kind: of.kind.clone() }),
-        )
+        let found = served
+            .items("/resources")
+            .iter()
+            .find(|r| r["kind"] == *of.kind && !r.text("/name").contains('/'));
+        found
+            .map(|r| Served {
+                plural: r.text("/name").to_owned(),
+                namespaced: r["namespaced"] == true,
+            })
+            .ok_or_else(|| {
+                self.error(
+                    &action,
+                    Trouble::NotServed {
+                        api_version: of.api_version.clone(),
+                        kind: of.kind.clone(),
+                    },
+                )
+            })
     }
 
     /// An object's reference and plural in a version that is served: its own, or another once an upgrade has dropped
     /// that. `None` if no version of its group serves its kind, so that it cannot exist.
-    pub(crate) async fn locate(&self, reference: &ObjectRef) -> Result<Option<(ObjectRef, String)>, Error> {
+    pub(crate) async fn locate(
+        &self,
+        reference: &ObjectRef,
+    ) -> Result<Option<(ObjectRef, String)>, Error> {
         match self.plural(reference).await {
             Err(error) if error.is_not_served() => {}
             plural => return Ok(Some((reference.clone(), plural?))),
         }
         for api_version in self.api_versions().await? {
-            let sibling = ObjectRef { api_version, ..reference.clone() };
+            let sibling = ObjectRef {
+                api_version,
+                ..reference.clone()
+            };
             if sibling.group() == reference.group() {
                 match self.plural(&sibling).await {
                     Err(error) if error.is_not_served() => {}

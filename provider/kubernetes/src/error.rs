@@ -58,8 +58,18 @@ pub enum Trouble {
 }
 
 impl From<Fault> for Trouble {
-    fn from(Fault { cause, advice, passing }: Fault) -> Self {
-        Self::Unreachable { cause, advice, passing }
+    fn from(
+        Fault {
+            cause,
+            advice,
+            passing,
+        }: Fault,
+    ) -> Self {
+        Self::Unreachable {
+            cause,
+            advice,
+            passing,
+        }
     }
 }
 
@@ -73,7 +83,8 @@ impl Trouble {
             Self::Refused(status) if status.message.contains("failed to create typed") => false,
             Self::Refused(status) => {
                 let mut causes = status.details.iter().flat_map(|details| &details.causes);
-                matches!(status.code, 408 | 410 | 429 | 500..) || causes.any(|c| c.reason == "NamespaceTerminating")
+                matches!(status.code, 408 | 410 | 429 | 500..)
+                    || causes.any(|c| c.reason == "NamespaceTerminating")
             }
             _ => false,
         }
@@ -95,7 +106,8 @@ impl Error {
 
     /// Whether the API's refusal names this field.
     pub fn is_about(&self, field: &str) -> bool {
-        self.status().is_some_and(|status| status.message.contains(field))
+        self.status()
+            .is_some_and(|status| status.message.contains(field))
     }
 
     /// Whether the cluster lacks the kind.
@@ -110,14 +122,19 @@ impl Error {
 
     /// Whether the API itself says that it has no `plural` called `name`.
     pub(crate) fn is_missing(&self, plural: &str, name: &str) -> bool {
-        let details =
-            self.status().filter(|s| s.code == 404 && s.reason == "NotFound").and_then(|s| s.details.as_ref());
+        let details = self
+            .status()
+            .filter(|s| s.code == 404 && s.reason == "NotFound")
+            .and_then(|s| s.details.as_ref());
         // An aggregated API may give the singular.
-        details.is_some_and(|details| details.name == name && plural.starts_with(&details.kind.to_lowercase()))
+        details.is_some_and(|details| {
+            details.name == name && plural.starts_with(&details.kind.to_lowercase())
+        })
     }
 
     /// Whether anything answered 404.
     pub(crate) fn is_404(&self) -> bool {
-        matches!(*self.trouble, Trouble::NotTheApi(404)) || self.status().is_some_and(|status| status.code == 404)
+        matches!(*self.trouble, Trouble::NotTheApi(404))
+            || self.status().is_some_and(|status| status.code == 404)
     }
 }

@@ -63,26 +63,52 @@ impl Session {
     /// The object as a list showed it, if this session may list and has found it so.
     pub(crate) async fn listed(&self, reference: &ObjectRef, plural: &str) -> Option<Json> {
         let label = self.lists_by?;
-        let collection =
-            path(&ObjectRef { namespace: String::new(), name: String::new(), ..reference.clone() }, plural);
-        let listing = lock(&self.cluster.listings.0).entry(collection.clone()).or_default().clone();
+        let collection = path(
+            &ObjectRef {
+                namespace: String::new(),
+                name: String::new(),
+                ..reference.clone()
+            },
+            plural,
+        );
+        let listing = lock(&self.cluster.listings.0)
+            .entry(collection.clone())
+            .or_default()
+            .clone();
         let mut listing = listing.lock().await;
-        if listing.begun.is_some_and(|begun| begun.elapsed() > SHELF_LIFE) {
+        if listing
+            .begun
+            .is_some_and(|begun| begun.elapsed() > SHELF_LIFE)
+        {
             *listing = Listing::default();
         }
-        let identity = Identity { namespace: reference.namespace.clone(), name: reference.name.clone() };
+        let identity = Identity {
+            namespace: reference.namespace.clone(),
+            name: reference.name.clone(),
+        };
         if !listing.is_finished && !listing.objects.contains_key(&identity) {
             listing.single_reads += 1;
             if listing.single_reads > READS_PER_PAGE {
                 // Namespaces are shared, and carry no label of ours.
-                let label = if reference.is(kinds::NAMESPACE) { "" } else { label };
+                let label = if reference.is(kinds::NAMESPACE) {
+                    ""
+                } else {
+                    label
+                };
                 let query = format!(
                     "limit={PAGE_SIZE}&labelSelector={}&continue={}",
                     escape(label),
                     escape(&listing.next_page)
                 );
-                let answer = self.afterwards().send("list", Method::GET, &format!("{collection}?{query}"), None).await;
-                listing.add(answer.ok().and_then(|answer| serde_json::from_slice(&answer).ok()));
+                let answer = self
+                    .afterwards()
+                    .send("list", Method::GET, &format!("{collection}?{query}"), None)
+                    .await;
+                listing.add(
+                    answer
+                        .ok()
+                        .and_then(|answer| serde_json::from_slice(&answer).ok()),
+                );
             }
         }
         let mut object: Json = serde_json::from_str(listing.objects.get(&identity)?.get()).ok()?;
@@ -94,10 +120,19 @@ impl Session {
 impl Listing {
     /// A page that could not be read, for want of permission or any other reason, ends the listing.
     fn add(&mut self, page: Option<Page>) {
-        let (items, next_page) = page.map(|page| (page.items, page.metadata.next_page)).unwrap_or_default();
-        let identified = |item: Box<RawValue>| Some((serde_json::from_str::<Item>(item.get()).ok()?.metadata, item));
-        self.objects.extend(items.into_iter().filter_map(identified));
+        let (items, next_page) = page
+            .map(|page| (page.items, page.metadata.next_page))
+            .unwrap_or_default();
+        let identified = |item: Box<RawValue>| {
+            Some((
+                serde_json::from_str::<Item>(item.get()).ok()?.metadata,
+                item,
+            ))
+        };
+        self.objects
+            .extend(items.into_iter().filter_map(identified));
         self.begun.get_or_insert_with(Instant::now);
-        (self.is_finished, self.next_page, self.single_reads) = (next_page.is_empty(), next_page, 0);
+        (self.is_finished, self.next_page, self.single_reads) =
+            (next_page.is_empty(), next_page, 0);
     }
 }

@@ -21,7 +21,12 @@ fn shaped(text: &str, most: usize, edge: fn(&u8) -> bool, inner: &[u8]) -> bool 
 }
 
 fn is_label(text: &str, most: usize) -> bool {
-    shaped(text, most, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
+    shaped(
+        text,
+        most,
+        |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(),
+        b"-",
+    )
 }
 
 fn is_subdomain(text: &str, most_per_label: usize) -> bool {
@@ -97,21 +102,36 @@ mod tests {
     use super::*;
 
     fn sorts<T: FromStr>(good: &[&str], bad: &[&str]) {
-        good.iter().for_each(|text| assert!(text.parse::<T>().is_ok(), "{text:?} is valid"));
-        bad.iter().for_each(|text| assert!(text.parse::<T>().is_err(), "{text:?} is not valid"));
+        good.iter()
+            .for_each(|text| assert!(text.parse::<T>().is_ok(), "{text:?} is valid"));
+        bad.iter()
+            .for_each(|text| assert!(text.parse::<T>().is_err(), "{text:?} is not valid"));
     }
 
     #[test]
     fn names_follow_the_api_servers_rules() {
         let (longest, too_long) = ("a".repeat(63), "a".repeat(64));
-        sorts::<DnsLabel>(&["a", "0-a", &longest], &["", "A", "a.b", "-a", "a-", "a_b", "é", "a\n", &too_long]);
+        sorts::<DnsLabel>(
+            &["a", "0-a", &longest],
+            &["", "A", "a.b", "-a", "a-", "a_b", "é", "a\n", &too_long],
+        );
         sorts::<ServiceName>(&["q7"], &["7q", "qwen3.5"]);
         sorts::<ObjectName>(&["a.b-c", &too_long], &["a..b", "a.", "a/b"]);
         sorts::<Host>(
             &["a.example.com", "1.example"],
-            &["https://a.b", "a.b:443", "*.a.b", "a.b.", "192.0.2.1", &too_long],
+            &[
+                "https://a.b",
+                "a.b:443",
+                "*.a.b",
+                "a.b.",
+                "192.0.2.1",
+                &too_long,
+            ],
         );
-        sorts::<Key>(&["App_1", "nvidia.com/gpu.product"], &["", "/a", "a/", "a/b/c", "A.com/b", "a b"]);
+        sorts::<Key>(
+            &["App_1", "nvidia.com/gpu.product"],
+            &["", "/a", "a/", "a/b/c", "A.com/b", "a b"],
+        );
         sorts::<LabelValue>(&["", "RTX-5090"], &["RTX 5090", "-a", &too_long]);
         sorts::<DataKey>(&[".token", "tls.crt"], &["", ".", "..a", "a/b"]);
         sorts::<EnvName>(&["_A1", "a.b"], &["", "1A", "A=B", "A B"]);

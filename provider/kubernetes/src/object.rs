@@ -17,7 +17,12 @@ impl Kind {
     /// The object of this kind with that name. The namespace is empty for a cluster-scoped kind.
     pub fn named(self, namespace: &str, name: impl Into<String>) -> ObjectRef {
         let (api_version, kind) = (self.api_version.to_owned(), self.name.to_owned());
-        ObjectRef { api_version, kind, namespace: namespace.to_owned(), name: name.into() }
+        ObjectRef {
+            api_version,
+            kind,
+            namespace: namespace.to_owned(),
+            name: name.into(),
+        }
     }
 
     /// All objects of this kind, in one namespace or, if that is empty, in the cluster.
@@ -65,10 +70,22 @@ pub mod kinds {
         STATEFUL_SET = apps::v1::StatefulSet,
         VOLUME = core::v1::PersistentVolume,
     }
-    pub const GATEWAY: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "Gateway" };
-    pub const HTTP_ROUTE: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "HTTPRoute" };
-    pub const TLS_ROUTE: Kind = Kind { api_version: "gateway.networking.k8s.io/v1", name: "TLSRoute" };
-    pub const ROUTE: Kind = Kind { api_version: "route.openshift.io/v1", name: "Route" };
+    pub const GATEWAY: Kind = Kind {
+        api_version: "gateway.networking.k8s.io/v1",
+        name: "Gateway",
+    };
+    pub const HTTP_ROUTE: Kind = Kind {
+        api_version: "gateway.networking.k8s.io/v1",
+        name: "HTTPRoute",
+    };
+    pub const TLS_ROUTE: Kind = Kind {
+        api_version: "gateway.networking.k8s.io/v1",
+        name: "TLSRoute",
+    };
+    pub const ROUTE: Kind = Kind {
+        api_version: "route.openshift.io/v1",
+        name: "Route",
+    };
 }
 
 /// Names one object or, with an empty name, a collection.
@@ -97,7 +114,9 @@ impl ObjectRef {
 
     /// Its API group; empty for the core group.
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// Whether both name one object, in whatever version of its API.
@@ -108,8 +127,17 @@ impl ObjectRef {
 
     /// Text that [`str::parse`] reads back, such as `apps/v1/Deployment/llm/qwen`.
     pub fn key(&self) -> String {
-        let parts = [self.api_version.as_str(), &self.kind, &self.namespace, &self.name];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
+        let parts = [
+            self.api_version.as_str(),
+            &self.kind,
+            &self.namespace,
+            &self.name,
+        ];
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     /// The least that an object with this reference says.
@@ -143,7 +171,11 @@ impl FromStr for ObjectRef {
     fn from_str(key: &str) -> Result<Self, BadKey> {
         let parts: Vec<_> = key.split('/').collect();
         // The core group has one version, and no other group can be called `v1`: theirs have a dot or are built in.
-        let (api_version, rest) = parts.split_at(if parts[0] == "v1" { 1 } else { parts.len().min(2) });
+        let (api_version, rest) = parts.split_at(if parts[0] == "v1" {
+            1
+        } else {
+            parts.len().min(2)
+        });
         let (kind, namespace, name) = match *rest {
             [kind, name] => (kind, "", name),
             [kind, namespace, name] => (kind, namespace, name),
@@ -183,7 +215,10 @@ pub trait Object {
 
     /// The element of a list whose `field` is `value`, or null.
     fn item(&self, pointer: &str, field: &str, value: &str) -> &Json {
-        self.items(pointer).iter().find(|item| item[field] == value).unwrap_or(&Json::Null)
+        self.items(pointer)
+            .iter()
+            .find(|item| item[field] == value)
+            .unwrap_or(&Json::Null)
     }
 
     /// Its name.
@@ -198,12 +233,16 @@ pub trait Object {
 
     /// One label's value.
     fn label(&self, key: &str) -> &str {
-        self.at("/metadata/labels")[key].as_str().unwrap_or_default()
+        self.at("/metadata/labels")[key]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// One annotation's value.
     fn annotation(&self, key: &str) -> &str {
-        self.at("/metadata/annotations")[key].as_str().unwrap_or_default()
+        self.at("/metadata/annotations")[key]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// The status condition of that type, or null.
@@ -214,13 +253,23 @@ pub trait Object {
     /// The same, but null if it is about an earlier generation.
     fn current_condition(&self, kind: &str) -> &Json {
         let condition = self.condition(kind);
-        let dated = if condition["observedGeneration"].is_null() { self.at("/status") } else { condition };
-        if self.has_outgrown(dated) { &Json::Null } else { condition }
+        let dated = if condition["observedGeneration"].is_null() {
+            self.at("/status")
+        } else {
+            condition
+        };
+        if self.has_outgrown(dated) {
+            &Json::Null
+        } else {
+            condition
+        }
     }
 
     /// Whether a status or a condition says that it is about an earlier generation.
     fn has_outgrown(&self, report: &Json) -> bool {
-        report["observedGeneration"].as_i64().is_some_and(|observed| observed < self.count("/metadata/generation"))
+        report["observedGeneration"]
+            .as_i64()
+            .is_some_and(|observed| observed < self.count("/metadata/generation"))
     }
 
     /// Whether a workload's controller has seen its current generation.
@@ -230,7 +279,9 @@ pub trait Object {
 
     /// Whether `owner` is among its owners.
     fn is_owned_by(&self, owner: &Json) -> bool {
-        !self.item("/metadata/ownerReferences", "uid", owner.uid()).is_null()
+        !self
+            .item("/metadata/ownerReferences", "uid", owner.uid())
+            .is_null()
     }
 
     /// Whether its deletion has begun.
@@ -241,13 +292,20 @@ pub trait Object {
     /// How long ago it was created, by our clock.
     fn age(&self) -> Option<std::time::Duration> {
         let created: jiff::Timestamp = self.text("/metadata/creationTimestamp").parse().ok()?;
-        Some(jiff::Timestamp::now().duration_since(created).try_into().unwrap_or_default())
+        Some(
+            jiff::Timestamp::now()
+                .duration_since(created)
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 
     /// One decoded value of a Secret.
     fn secret_data(&self, key: &str) -> Option<Vec<u8>> {
         use base64::Engine;
-        base64::engine::general_purpose::STANDARD.decode(self.at("/data")[key].as_str()?).ok()
+        base64::engine::general_purpose::STANDARD
+            .decode(self.at("/data")[key].as_str()?)
+            .ok()
     }
 
     /// The same, if it is text.
@@ -264,15 +322,34 @@ impl Object for Json {
 
 /// The tag of an image reference, which may have a registry's port and a digest too.
 pub fn image_tag(image: &str) -> Option<&str> {
-    Some(image.split('@').next()?.rsplit('/').next()?.split_once(':')?.1)
+    Some(
+        image
+            .split('@')
+            .next()?
+            .rsplit('/')
+            .next()?
+            .split_once(':')?
+            .1,
+    )
 }
 
 /// The Secrets that a pod's environment reads, and the claims that it mounts.
 pub fn used_by_pod(namespace: &str, spec: &Json) -> Vec<ObjectRef> {
-    let variables = spec.items("/containers").iter().flat_map(|container| container.items("/env"));
-    let secrets = variables.map(|variable| (kinds::SECRET, variable.text("/valueFrom/secretKeyRef/name")));
-    let claims = spec.items("/volumes").iter().map(|v| (kinds::CLAIM, v.text("/persistentVolumeClaim/claimName")));
-    secrets.chain(claims).filter(|(_, name)| !name.is_empty()).map(|(kind, name)| kind.named(namespace, name)).collect()
+    let variables = spec
+        .items("/containers")
+        .iter()
+        .flat_map(|container| container.items("/env"));
+    let secrets =
+        variables.map(|variable| (kinds::SECRET, variable.text("/valueFrom/secretKeyRef/name")));
+    let claims = spec
+        .items("/volumes")
+        .iter()
+        .map(|v| (kinds::CLAIM, v.text("/persistentVolumeClaim/claimName")));
+    secrets
+        .chain(claims)
+        .filter(|(_, name)| !name.is_empty())
+        .map(|(kind, name)| kind.named(namespace, name))
+        .collect()
 }
 
 #[cfg(test)]
@@ -281,17 +358,32 @@ mod tests {
 
     #[test]
     fn keys_read_back_for_core_grouped_and_cluster_scoped_kinds() {
-        let role = Kind { api_version: "rbac.authorization.k8s.io/v1", name: "ClusterRole" };
+        let role = Kind {
+            api_version: "rbac.authorization.k8s.io/v1",
+            name: "ClusterRole",
+        };
         for (reference, key) in [
             (kinds::SERVICE.named("llm", "qwen"), "v1/Service/llm/qwen"),
             (kinds::NAMESPACE.named("", "llm"), "v1/Namespace/llm"),
-            (kinds::DEPLOYMENT.named("llm", "qwen"), "apps/v1/Deployment/llm/qwen"),
-            (role.named("", "system:x"), "rbac.authorization.k8s.io/v1/ClusterRole/system:x"),
+            (
+                kinds::DEPLOYMENT.named("llm", "qwen"),
+                "apps/v1/Deployment/llm/qwen",
+            ),
+            (
+                role.named("", "system:x"),
+                "rbac.authorization.k8s.io/v1/ClusterRole/system:x",
+            ),
         ] {
             assert_eq!(reference.key(), key);
             assert_eq!(key.parse::<ObjectRef>().unwrap(), reference);
         }
-        for broken in ["", "v1", "v1/Service", "v1/Service/llm/", "apps/v1/Deployment/a/b/c"] {
+        for broken in [
+            "",
+            "v1",
+            "v1/Service",
+            "v1/Service/llm/",
+            "apps/v1/Deployment/a/b/c",
+        ] {
             assert!(broken.parse::<ObjectRef>().is_err(), "{broken}");
         }
     }

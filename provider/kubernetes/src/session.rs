@@ -39,18 +39,30 @@ impl Cluster {
     /// Makes no request.
     pub fn new(connection: Connection) -> Arc<Self> {
         let (discovered, listings, has_answered, failing_since) = Default::default();
-        Arc::new(Self { connection, discovered, listings, has_answered, failing_since })
+        Arc::new(Self {
+            connection,
+            discovered,
+            listings,
+            has_answered,
+            failing_since,
+        })
     }
 
     /// A session that gives up on passing faults after ten seconds.
     pub fn reading(self: &Arc<Self>, stop: &CancellationToken) -> Session {
-        Session { patience: Some(READ_PATIENCE), ..self.changing(stop, Duration::from_secs(300)) }
+        Session {
+            patience: Some(READ_PATIENCE),
+            ..self.changing(stop, Duration::from_secs(300))
+        }
     }
 
     /// A [reading](Self::reading) session that, once many objects of a kind were asked for, takes those with `label` from a
     /// list up to a minute old. So nothing may be written on its word.
     pub fn refreshing(self: &Arc<Self>, stop: &CancellationToken, label: &'static str) -> Session {
-        Session { lists_by: Some(label), ..self.reading(stop) }
+        Session {
+            lists_by: Some(label),
+            ..self.reading(stop)
+        }
     }
 
     /// A session that retries passing faults until `timeout` has run out.
@@ -90,14 +102,25 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// The server reads an apply as YAML, which refuses some characters that JSON need not escape, and takes others for line breaks.
 fn encode(body: &Json) -> Vec<u8> {
-    let is_special =
-        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let is_special = |c: char| {
+        c.is_control()
+            || matches!(
+                c,
+                '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+            )
+    };
     let text = body.to_string();
     if !text.contains(is_special) {
         return text.into_bytes();
     }
     text.chars()
-        .map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .map(|c| {
+            if is_special(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
         .collect::<String>()
         .into_bytes()
 }
@@ -111,12 +134,20 @@ impl Session {
     /// A few more seconds without retries, to find out how this session ended.
     pub fn afterwards(&self) -> Self {
         let brief = self.cluster.changing(&self.stop, Duration::from_secs(5));
-        Self { patience: Some(Duration::ZERO), concealed: self.concealed.clone(), ..brief }
+        Self {
+            patience: Some(Duration::ZERO),
+            concealed: self.concealed.clone(),
+            ..brief
+        }
     }
 
     /// As [`Session::afterwards`], with retries: for what goes into the state.
     pub fn winding_up(&self) -> Self {
-        Self { patience: Some(READ_PATIENCE / 2), deadline: Instant::now() + READ_PATIENCE, ..self.afterwards() }
+        Self {
+            patience: Some(READ_PATIENCE / 2),
+            deadline: Instant::now() + READ_PATIENCE,
+            ..self.afterwards()
+        }
     }
 
     /// Keeps `secret` out of this session's errors and logs, should the cluster echo it.
@@ -124,18 +155,30 @@ impl Session {
         let mut concealed = lock(&self.concealed);
         // Hiding anything shorter would garble ordinary words, and thereby give it away.
         if secret.len() >= 4 && !concealed.iter().any(|known| known == secret) {
-            concealed.extend([secret.to_owned(), base64::engine::general_purpose::STANDARD.encode(secret)]);
+            concealed.extend([
+                secret.to_owned(),
+                base64::engine::general_purpose::STANDARD.encode(secret),
+            ]);
             concealed.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         }
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        lock(&self.concealed).iter().fold(text.to_owned(), |text, secret| text.replace(secret, "(masked)"))
+        lock(&self.concealed)
+            .iter()
+            .fold(text.to_owned(), |text, secret| {
+                text.replace(secret, "(masked)")
+            })
     }
 
     pub(crate) fn error(&self, action: &str, trouble: Trouble) -> Error {
         let Connection { name, server, .. } = &self.cluster.connection;
-        Error { cluster: name.clone(), server: server.clone(), action: action.to_owned(), trouble: Box::new(trouble) }
+        Error {
+            cluster: name.clone(),
+            server: server.clone(),
+            action: action.to_owned(),
+            trouble: Box::new(trouble),
+        }
     }
 
     /// Runs `work` unless Ctrl-C or the deadline comes first.
@@ -156,9 +199,13 @@ impl Session {
             kube::Error::Api(status) if status.reason == "Failed to parse error data" => {
                 Trouble::NotTheApi(status.code)
             }
-            kube::Error::Api(status) => {
-                Trouble::Refused(Status { message: self.redact(&status.message), ..*status }.boxed())
-            }
+            kube::Error::Api(status) => Trouble::Refused(
+                Status {
+                    message: self.redact(&status.message),
+                    ..*status
+                }
+                .boxed(),
+            ),
             kube::Error::SerdeError(_) => Trouble::NotTheApi(200),
             other => self.cluster.connection.explain(&other).into(),
         }
@@ -166,39 +213,71 @@ impl Session {
 
     async fn attempt(&self, method: &Method, path: &str, payload: Payload<'_>) -> Attempt {
         let failed = |error| (self.classify(error), Duration::ZERO);
-        let mut request =
-            http::Request::builder().method(method).uri(path).header(header::ACCEPT, "application/json, */*");
+        let mut request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, "application/json, */*");
         if let Some((media_type, _)) = payload {
             request = request.header(header::CONTENT_TYPE, media_type);
         }
         let body = payload.map(|(_, body)| encode(body)).unwrap_or_default();
-        let request = request.body(body.into()).map_err(|error| failed(kube::Error::HttpError(error)))?;
-        let (head, body) = self.cluster.connection.client.send(request).await.map_err(failed)?.into_parts();
+        let request = request
+            .body(body.into())
+            .map_err(|error| failed(kube::Error::HttpError(error)))?;
+        let (head, body) = self
+            .cluster
+            .connection
+            .client
+            .send(request)
+            .await
+            .map_err(failed)?
+            .into_parts();
         self.cluster.has_answered.store(true, Relaxed);
         let body = body.collect().await.map_err(failed)?.to_bytes();
-        tracing::debug!(cluster = self.cluster_name(), "{method} {path}: {}", head.status);
+        tracing::debug!(
+            cluster = self.cluster_name(),
+            "{method} {path}: {}",
+            head.status
+        );
         if head.status.is_success() {
             return Ok(body);
         }
         let code = head.status.as_u16();
-        let status = serde_json::from_slice::<Json>(&body).ok().filter(|answer| answer["kind"] == "Status");
-        let trouble = match status.and_then(|status| serde_json::from_value::<Status>(status).ok()) {
+        let status = serde_json::from_slice::<Json>(&body)
+            .ok()
+            .filter(|answer| answer["kind"] == "Status");
+        let trouble = match status.and_then(|status| serde_json::from_value::<Status>(status).ok())
+        {
             Some(status) => self.classify(kube::Error::Api(Box::new(Status { code, ..status }))),
-            None if code == 401 => Trouble::Unauthorized(self.cluster.connection.credentials_advice()),
+            None if code == 401 => {
+                Trouble::Unauthorized(self.cluster.connection.credentials_advice())
+            }
             None => Trouble::NotTheApi(code),
         };
-        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u8>().ok());
-        Err((trouble, Duration::from_secs(seconds.unwrap_or(0).min(10).into())))
+        let seconds = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u8>().ok());
+        Err((
+            trouble,
+            Duration::from_secs(seconds.unwrap_or(0).min(10).into()),
+        ))
     }
 
     /// Gives up on a silent server. A credential plugin, which may be waiting for a person, has its own limit.
     async fn unless_silent(&self, attempt: impl Future<Output = Attempt>) -> Attempt {
         let mut attempt = std::pin::pin!(attempt);
         loop {
-            match timeout(REQUEST_TIMEOUT, &mut attempt).await.map_err(|_| self.cluster.connection.explain_silence()) {
+            match timeout(REQUEST_TIMEOUT, &mut attempt)
+                .await
+                .map_err(|_| self.cluster.connection.explain_silence())
+            {
                 Ok(outcome) => return outcome,
                 Err(fault) if fault.passing => return Err((fault.into(), Duration::ZERO)),
-                Err(_) => tracing::info!(cluster = self.cluster_name(), "waiting for the credential plugin"),
+                Err(_) => tracing::info!(
+                    cluster = self.cluster_name(),
+                    "waiting for the credential plugin"
+                ),
             }
         }
     }
@@ -216,19 +295,31 @@ impl Session {
             let (started, mut pause) = (Instant::now(), Duration::from_millis(50));
             loop {
                 let attempted = Instant::now();
-                let (trouble, asked) = match self.unless_silent(self.attempt(&method, path, payload)).await {
+                let (trouble, asked) = match self
+                    .unless_silent(self.attempt(&method, path, payload))
+                    .await
+                {
                     Err((trouble, asked)) if trouble.is_passing() => (trouble, asked),
                     settled => {
                         *lock(&self.cluster.failing_since) = None;
                         return settled.map_err(|(trouble, _)| trouble);
                     }
                 };
-                let since = started.min(*lock(&self.cluster.failing_since).get_or_insert(attempted));
-                let stranger = (!self.cluster.has_answered.load(Relaxed)).then_some(FIRST_CONTACT_PATIENCE);
-                if self.patience.or(stranger).is_some_and(|patience| since.elapsed() >= patience) {
+                let since =
+                    started.min(*lock(&self.cluster.failing_since).get_or_insert(attempted));
+                let stranger =
+                    (!self.cluster.has_answered.load(Relaxed)).then_some(FIRST_CONTACT_PATIENCE);
+                if self
+                    .patience
+                    .or(stranger)
+                    .is_some_and(|patience| since.elapsed() >= patience)
+                {
                     return Err(trouble);
                 }
-                tracing::info!(cluster = self.cluster_name(), "will try again to {action}: {trouble}");
+                tracing::info!(
+                    cluster = self.cluster_name(),
+                    "will try again to {action}: {trouble}"
+                );
                 last = Some(trouble);
                 sleep(pause.max(asked)).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
@@ -248,7 +339,10 @@ impl Session {
         (method, path, payload): (Method, &str, Payload<'_>),
         proof: &str,
     ) -> Result<Json, Error> {
-        let answer = serde_json::from_slice::<Json>(&self.send(action, method, path, payload).await?).ok();
-        answer.filter(|answer| answer.get(proof).is_some()).ok_or_else(|| self.error(action, Trouble::NotTheApi(200)))
+        let answer =
+            serde_json::from_slice::<Json>(&self.send(action, method, path, payload).await?).ok();
+        answer
+            .filter(|answer| answer.get(proof).is_some())
+            .ok_or_else(|| self.error(action, Trouble::NotTheApi(200)))
     }
 }

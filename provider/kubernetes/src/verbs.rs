@@ -34,19 +34,25 @@ pub(crate) fn path(reference: &ObjectRef, plural: &str) -> String {
 /// Built-in kinds leave their `apiVersion` and `kind` out of a list.
 pub(crate) fn state_kind(item: &mut Json, of: &ObjectRef) {
     if item.is_object() {
-        (item["apiVersion"], item["kind"]) = (of.api_version.as_str().into(), of.kind.as_str().into());
+        (item["apiVersion"], item["kind"]) =
+            (of.api_version.as_str().into(), of.kind.as_str().into());
     }
 }
 
 impl Session {
     /// Reads an object. `None` only if the API itself says that there is none.
     pub async fn get(&self, reference: &ObjectRef) -> Result<Option<Json>, Error> {
-        let Some((served, plural)) = self.locate(reference).await? else { return Ok(None) };
+        let Some((served, plural)) = self.locate(reference).await? else {
+            return Ok(None);
+        };
         if let Some(object) = self.listed(&served, &plural).await {
             return Ok(Some(object));
         }
         let request = (Method::GET, &*path(&served, &plural), None);
-        match self.exchange(&format!("read {reference}"), request, "metadata").await {
+        match self
+            .exchange(&format!("read {reference}"), request, "metadata")
+            .await
+        {
             Err(error) if error.is_missing(&plural, &reference.name) => Ok(None),
             answer => answer.map(Some),
         }
@@ -59,28 +65,55 @@ impl Session {
 
     /// Reads the objects of a collection that have these labels, and its name if it has one.
     pub async fn select(&self, collection: &ObjectRef, labels: &str) -> Result<Vec<Json>, Error> {
-        let name =
-            if collection.name.is_empty() { String::new() } else { format!("metadata.name={}", collection.name) };
-        let selectors =
-            [("labelSelector", labels), ("fieldSelector", &name)].into_iter().filter(|(_, it)| !it.is_empty());
-        let query =
-            selectors.map(|(key, selector)| format!("{key}={}", escape(selector))).collect::<Vec<_>>().join("&");
-        let all = ObjectRef { name: String::new(), ..collection.clone() };
-        let path = path(&all, &self.plural(collection).await?) + if query.is_empty() { "" } else { "?" } + &query;
-        let mut list = self.exchange(&format!("list {collection}"), (Method::GET, &path, None), "items").await?;
+        let name = if collection.name.is_empty() {
+            String::new()
+        } else {
+            format!("metadata.name={}", collection.name)
+        };
+        let selectors = [("labelSelector", labels), ("fieldSelector", &name)]
+            .into_iter()
+            .filter(|(_, it)| !it.is_empty());
+        let query = selectors
+            .map(|(key, selector)| format!("{key}={}", escape(selector)))
+            .collect::<Vec<_>>()
+            .join("&");
+        let all = ObjectRef {
+            name: String::new(),
+            ..collection.clone()
+        };
+        let path = path(&all, &self.plural(collection).await?)
+            + if query.is_empty() { "" } else { "?" }
+            + &query;
+        let mut list = self
+            .exchange(
+                &format!("list {collection}"),
+                (Method::GET, &path, None),
+                "items",
+            )
+            .await?;
         let mut items: Vec<Json> = serde_json::from_value(list["items"].take()).unwrap_or_default();
-        items.iter_mut().for_each(|item| state_kind(item, collection));
+        items
+            .iter_mut()
+            .for_each(|item| state_kind(item, collection));
         Ok(items)
     }
 
     /// Asks a pod's own HTTPS server, through the API server. `None` if there is no such pod.
-    pub async fn ask_pod(&self, pod: &ObjectRef, port: u16, route: &str) -> Result<Option<Json>, Error> {
+    pub async fn ask_pod(
+        &self,
+        pod: &ObjectRef,
+        port: u16,
+        route: &str,
+    ) -> Result<Option<Json>, Error> {
         let path = format!(
             "{}/https:{}:{port}/proxy{route}",
             path(&kinds::POD.all(&pod.namespace), "pods"),
             escape(&pod.name)
         );
-        match self.send(&format!("ask {pod}"), Method::GET, &path, None).await {
+        match self
+            .send(&format!("ask {pod}"), Method::GET, &path, None)
+            .await
+        {
             Err(error) if error.is_missing("pods", &pod.name) => Ok(None),
             answer => Ok(Some(serde_json::from_slice(&answer?).unwrap_or_default())),
         }
@@ -107,9 +140,12 @@ impl Session {
         // Server-side apply cannot remove a default, or a field that someone else has touched, and would leave it to clash with
         // ours. One plain update makes the whole change, and the apply then only records which fields are ours.
         if fields::outlasts_apply(desired, live) {
-            next = self.write(Method::PUT, reference, "", (JSON, &next)).await?;
+            next = self
+                .write(Method::PUT, reference, "", (JSON, &next))
+                .await?;
         }
-        self.server_side_apply(reference, desired, next.text("/metadata/resourceVersion")).await
+        self.server_side_apply(reference, desired, next.text("/metadata/resourceVersion"))
+            .await
     }
 
     /// Lets `change` edit an object of someone else's, and starts again if they write in between. It gets null if
@@ -128,7 +164,10 @@ impl Session {
                 _ if next == live => return Ok(()),
                 (Json::Null, _) => self.create(reference, &next).await.map(drop),
                 (_, Json::Null) => self.delete(reference, live.uid(), false).await.map(drop),
-                _ => self.write(Method::PUT, reference, "", (JSON, &fields::stated(&next))).await.map(drop),
+                _ => self
+                    .write(Method::PUT, reference, "", (JSON, &fields::stated(&next)))
+                    .await
+                    .map(drop),
             };
             match written {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {}
@@ -138,7 +177,11 @@ impl Session {
     }
 
     /// As [`Session::edit`], for a change that cannot fail and leaves a missing object missing.
-    pub async fn amend(&self, reference: &ObjectRef, mut change: impl FnMut(&mut Json)) -> Result<(), Error> {
+    pub async fn amend(
+        &self,
+        reference: &ObjectRef,
+        mut change: impl FnMut(&mut Json),
+    ) -> Result<(), Error> {
         let edit = |object: &mut Json| {
             if !object.is_null() {
                 change(object);
@@ -149,19 +192,34 @@ impl Session {
     }
 
     async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
-        match self.server_side_apply(reference, desired, NOT_YET_STORED).await {
+        match self
+            .server_side_apply(reference, desired, NOT_YET_STORED)
+            .await
+        {
             Err(error) if error.is_missing("namespaces", &reference.namespace) => {
                 self.create_namespace(&reference.namespace).await?;
-                self.server_side_apply(reference, desired, NOT_YET_STORED).await
+                self.server_side_apply(reference, desired, NOT_YET_STORED)
+                    .await
             }
             created => created,
         }
     }
 
-    async fn server_side_apply(&self, reference: &ObjectRef, desired: &Json, version: &str) -> Result<Json, Error> {
+    async fn server_side_apply(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+        version: &str,
+    ) -> Result<Json, Error> {
         let mut body = fields::stated(desired);
         body["metadata"]["resourceVersion"] = version.into();
-        self.write(Method::PATCH, reference, "&force=true", ("application/apply-patch+yaml", &body)).await
+        self.write(
+            Method::PATCH,
+            reference,
+            "&force=true",
+            ("application/apply-patch+yaml", &body),
+        )
+        .await
     }
 
     async fn write(
@@ -171,16 +229,32 @@ impl Session {
         options: &str,
         body: (&'static str, &Json),
     ) -> Result<Json, Error> {
-        let path = format!("{}?fieldManager={MANAGER}{options}", path(to, &self.plural(to).await?));
+        let path = format!(
+            "{}?fieldManager={MANAGER}{options}",
+            path(to, &self.plural(to).await?)
+        );
         tracing::info!(cluster = self.cluster_name(), "writing {to}");
-        self.exchange(&format!("write {to}"), (method, &path, Some(body)), "metadata").await
+        self.exchange(
+            &format!("write {to}"),
+            (method, &path, Some(body)),
+            "metadata",
+        )
+        .await
     }
 
     async fn create_namespace(&self, name: &str) -> Result<(), Error> {
         let namespace = kinds::NAMESPACE.named("", name);
         let path = format!("/api/v1/namespaces?fieldManager={MANAGER}");
         let action = format!("create the missing {namespace}");
-        match self.send(&action, Method::POST, &path, Some((JSON, &namespace.skeleton()))).await {
+        match self
+            .send(
+                &action,
+                Method::POST,
+                &path,
+                Some((JSON, &namespace.skeleton())),
+            )
+            .await
+        {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
@@ -188,15 +262,35 @@ impl Session {
 
     /// Starts deleting the object with that UID, and tells whether it is gone already. With `dependents_first`,
     /// it stays until what it owns is gone.
-    pub async fn delete(&self, reference: &ObjectRef, uid: &str, dependents_first: bool) -> Result<bool, Error> {
-        let Some((served, plural)) = self.locate(reference).await? else { return Ok(true) };
-        let policy = if dependents_first { "Foreground" } else { "Background" };
+    pub async fn delete(
+        &self,
+        reference: &ObjectRef,
+        uid: &str,
+        dependents_first: bool,
+    ) -> Result<bool, Error> {
+        let Some((served, plural)) = self.locate(reference).await? else {
+            return Ok(true);
+        };
+        let policy = if dependents_first {
+            "Foreground"
+        } else {
+            "Background"
+        };
         let options = json!({"propagationPolicy": policy, "preconditions": {"uid": uid}});
         tracing::info!(cluster = self.cluster_name(), "deleting {reference}");
-        let request = (Method::DELETE, &*path(&served, &plural), Some((JSON, &options)));
-        match self.exchange(&format!("delete {reference}"), request, "kind").await {
+        let request = (
+            Method::DELETE,
+            &*path(&served, &plural),
+            Some((JSON, &options)),
+        );
+        match self
+            .exchange(&format!("delete {reference}"), request, "kind")
+            .await
+        {
             // A conflict means that the name now belongs to another object.
-            Err(error) if error.is_conflict() || error.is_missing(&plural, &reference.name) => Ok(true),
+            Err(error) if error.is_conflict() || error.is_missing(&plural, &reference.name) => {
+                Ok(true)
+            }
             answer => Ok(!answer?.is_terminating()),
         }
     }

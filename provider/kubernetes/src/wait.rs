@@ -90,17 +90,28 @@ impl Tracked {
             (Progress::Waiting(report), None) => (Some(report), None),
             (Progress::Stuck(report, grace), None) => (Some(report), Some(grace)),
         };
-        let summary =
-            |report: &Option<Report>| report.as_ref().map_or("done".to_owned(), |report| report.detail.clone());
+        let summary = |report: &Option<Report>| {
+            report
+                .as_ref()
+                .map_or("done".to_owned(), |report| report.detail.clone())
+        };
         if summary(&report) != summary(&self.report) {
             let subject = self.condition.subject();
-            tracing::info!(cluster = session.cluster_name(), "{subject}: {}", session.redact(&summary(&report)));
+            tracing::info!(
+                cluster = session.cluster_name(),
+                "{subject}: {}",
+                session.redact(&summary(&report))
+            );
         }
         let cause = grace.and(report.as_ref()).map(|report| report.cause);
-        let lasting = self.stuck_since.filter(|(earlier, _)| Some(*earlier) == cause);
+        let lasting = self
+            .stuck_since
+            .filter(|(earlier, _)| Some(*earlier) == cause);
         self.stuck_since = lasting.or(cause.map(|cause| (cause, Instant::now())));
         self.report = report;
-        self.stuck_since.zip(grace).is_some_and(|((_, since), grace)| since.elapsed() >= grace)
+        self.stuck_since
+            .zip(grace)
+            .is_some_and(|((_, since), grace)| since.elapsed() >= grace)
     }
 }
 
@@ -116,13 +127,27 @@ struct Watch {
 impl Watch {
     fn record(&mut self, event: Event<DynamicObject>, tracked: &mut Tracked) {
         let named = |object: DynamicObject| {
-            let (namespace, name) = (object.metadata.namespace.as_deref(), object.metadata.name.as_deref());
-            let key = format!("{}/{}", namespace.unwrap_or_default(), name.unwrap_or_default());
+            let (namespace, name) = (
+                object.metadata.namespace.as_deref(),
+                object.metadata.name.as_deref(),
+            );
+            let key = format!(
+                "{}/{}",
+                namespace.unwrap_or_default(),
+                name.unwrap_or_default()
+            );
             (key, serde_json::to_value(object).unwrap_or_default())
         };
         let mut own = BTreeMap::new();
-        let objects =
-            if self.is_subject { &mut own } else { tracked.clues.0.entry(self.clue.objects.kind.clone()).or_default() };
+        let objects = if self.is_subject {
+            &mut own
+        } else {
+            tracked
+                .clues
+                .0
+                .entry(self.clue.objects.kind.clone())
+                .or_default()
+        };
         match event {
             Event::Init => return self.relisting.clear(),
             Event::InitApply(object) => return self.relisting.extend([named(object)]),
@@ -144,7 +169,9 @@ impl Watch {
         let kind = &self.clue.objects.kind;
         tracked.clues.0.remove(kind);
         if self.clue.is_vital {
-            let why = format!("That shows only in objects of the kind {kind}, which cannot be watched. {trouble}");
+            let why = format!(
+                "That shows only in objects of the kind {kind}, which cannot be watched. {trouble}"
+            );
             tracked.unseen.insert(kind.clone(), why);
         }
     }
@@ -157,19 +184,32 @@ impl Session {
         for (tracked, condition) in conditions.into_iter().enumerate() {
             let mut sources = vec![Clue::from(condition.subject().clone())];
             sources.extend(condition.clues());
-            let (unlisted, report) =
-                (sources.len(), Some(Report::new(Cause::Pending, "Its state has not been read yet.")));
+            let (unlisted, report) = (
+                sources.len(),
+                Some(Report::new(
+                    Cause::Pending,
+                    "Its state has not been read yet.",
+                )),
+            );
             for (position, source) in sources.into_iter().enumerate() {
                 let index = watches.len();
                 let events = match self.watch(&source).await {
                     Err(error) if position > 0 && error.is_not_served() => {
-                        stream::iter([Err(*error.trouble)]).chain(stream::pending()).boxed()
+                        stream::iter([Err(*error.trouble)])
+                            .chain(stream::pending())
+                            .boxed()
                     }
                     events => events?,
                 };
                 streams.push(events.map(move |event| (index, event)));
                 let (clue, is_subject) = (source, position == 0);
-                watches.push(Watch { tracked, clue, is_subject, listed: false, relisting: BTreeMap::new() });
+                watches.push(Watch {
+                    tracked,
+                    clue,
+                    is_subject,
+                    listed: false,
+                    relisting: BTreeMap::new(),
+                });
             }
             all.push(Tracked {
                 condition,
@@ -189,12 +229,19 @@ impl Session {
                 break (Ending::Stuck, index);
             }
             // A known fault says more than a condition that is merely pending.
-            let unmet = all.iter().enumerate().filter_map(|(index, tracked)| Some((index, tracked.report.as_ref()?)));
-            let Some((unmet, _)) = unmet.min_by_key(|(_, report)| report.cause == Cause::Pending) else {
+            let unmet = all
+                .iter()
+                .enumerate()
+                .filter_map(|(index, tracked)| Some((index, tracked.report.as_ref()?)));
+            let Some((unmet, _)) = unmet.min_by_key(|(_, report)| report.cause == Cause::Pending)
+            else {
                 return Ok(());
             };
             // The tick lets a grace period run out while nothing happens.
-            let (index, event) = match self.bounded(tokio::time::timeout(Duration::from_secs(1), events.next())).await {
+            let (index, event) = match self
+                .bounded(tokio::time::timeout(Duration::from_secs(1), events.next()))
+                .await
+            {
                 Ok(Ok(Some(event))) => event,
                 Ok(_) => continue,
                 Err(Trouble::Interrupted) => break (Ending::Interrupted, unmet),
@@ -207,24 +254,45 @@ impl Session {
                     watch.record(event, &mut all[watch.tracked]);
                 }
                 Err(trouble) if trouble.is_passing() => {
-                    tracing::info!(cluster = self.cluster_name(), "will watch {} again: {trouble}", watch.clue.objects);
+                    tracing::info!(
+                        cluster = self.cluster_name(),
+                        "will watch {} again: {trouble}",
+                        watch.clue.objects
+                    );
                     outage = watch.is_subject.then_some(trouble).or(outage);
                 }
-                Err(trouble) if watch.is_subject => Err(self.error(&format!("watch {}", watch.clue.objects), trouble))?,
+                Err(trouble) if watch.is_subject => {
+                    Err(self.error(&format!("watch {}", watch.clue.objects), trouble))?
+                }
                 Err(trouble) => {
-                    tracing::warn!(cluster = self.cluster_name(), "cannot watch {}: {trouble}", watch.clue.objects);
+                    tracing::warn!(
+                        cluster = self.cluster_name(),
+                        "cannot watch {}: {trouble}",
+                        watch.clue.objects
+                    );
                     watch.go_blind(&trouble, &mut all[watch.tracked]);
                 }
             }
         };
 
-        let Tracked { condition, report, .. } = all.swap_remove(index);
+        let Tracked {
+            condition, report, ..
+        } = all.swap_remove(index);
         let mut report = report.unwrap_or_default();
         if let Some(trouble) = outage {
-            report.detail += &format!("\n\nThat may be out of date, because the watch was broken. {trouble}");
+            report.detail +=
+                &format!("\n\nThat may be out of date, because the watch was broken. {trouble}");
         }
         self.afterwards().add_evidence(&mut report).await;
-        let (cluster, subject) = (self.cluster_name().to_owned(), Box::new(condition.subject().clone()));
-        Err(WaitError::Unmet { ending, cluster, subject, report: Box::new(report) })
+        let (cluster, subject) = (
+            self.cluster_name().to_owned(),
+            Box::new(condition.subject().clone()),
+        );
+        Err(WaitError::Unmet {
+            ending,
+            cluster,
+            subject,
+            report: Box::new(report),
+        })
     }
 }

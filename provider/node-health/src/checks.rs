@@ -19,8 +19,11 @@ pub enum Check {
     Schedulable,
 }
 
-pub const ALL: [(&str, Check); 3] =
-    [("okd_router_1936", Check::Router), ("node_ready", Check::Ready), ("node_schedulable", Check::Schedulable)];
+pub const ALL: [(&str, Check); 3] = [
+    ("okd_router_1936", Check::Router),
+    ("node_ready", Check::Ready),
+    ("node_schedulable", Check::Schedulable),
+];
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -32,25 +35,50 @@ pub struct Outcome {
 pub async fn run((name, check): (&'static str, Check), node: &Knowledge) -> Outcome {
     let (passed, detail) = match (check, node) {
         (Check::Router, _) => match tokio::time::timeout(PATIENCE, ask_router()).await {
-            Ok(Ok(status)) => (status == http::StatusCode::OK, format!("{ROUTER} answered {status}")),
+            Ok(Ok(status)) => (
+                status == http::StatusCode::OK,
+                format!("{ROUTER} answered {status}"),
+            ),
             Ok(Err(error)) => (false, format!("{ROUTER}: {error}")),
-            Err(_) => (false, format!("{ROUTER} gave no answer within {PATIENCE:?}")),
+            Err(_) => (
+                false,
+                format!("{ROUTER} gave no answer within {PATIENCE:?}"),
+            ),
         },
         // An outage of the API server would otherwise fail every node at once.
-        (_, Knowledge::Nothing) => (true, "unknown, since the API server has not answered yet".to_owned()),
+        (_, Knowledge::Nothing) => (
+            true,
+            "unknown, since the API server has not answered yet".to_owned(),
+        ),
         (_, Knowledge::Absent) => (false, "the cluster has no such Node".to_owned()),
-        (Check::Ready, Knowledge::Seen { ready, .. }) => (ready == "True", format!("Ready is {ready}")),
-        (Check::Schedulable, Knowledge::Seen { cordoned: true, .. }) => (false, "it is cordoned".to_owned()),
+        (Check::Ready, Knowledge::Seen { ready, .. }) => {
+            (ready == "True", format!("Ready is {ready}"))
+        }
+        (Check::Schedulable, Knowledge::Seen { cordoned: true, .. }) => {
+            (false, "it is cordoned".to_owned())
+        }
         (Check::Schedulable, Knowledge::Seen { .. }) => (true, "it is not cordoned".to_owned()),
     };
-    Outcome { name, passed, detail }
+    Outcome {
+        name,
+        passed,
+        detail,
+    }
 }
 
 async fn ask_router() -> Result<http::StatusCode, Box<dyn std::error::Error + Send + Sync>> {
     let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(ROUTER).await?)).await?;
-    let request = http::Request::get("/healthz/ready").header("host", ROUTER).header("connection", "close");
+        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(ROUTER).await?))
+            .await?;
+    let request = http::Request::get("/healthz/ready")
+        .header("host", ROUTER)
+        .header("connection", "close");
     let request = request.body(Empty::<Bytes>::new())?;
-    let ask = async move { sender.send_request(request).await.map(|response| response.status()) };
+    let ask = async move {
+        sender
+            .send_request(request)
+            .await
+            .map(|response| response.status())
+    };
     Ok(tokio::join!(ask, connection).0?)
 }

@@ -21,11 +21,21 @@ enum Fatal {
 }
 
 async fn run() -> Result<(), Fatal> {
-    let name = std::env::var("NODE_NAME").ok().filter(|name| !name.is_empty()).ok_or(Fatal::NoName)?;
-    let port = std::env::var("PORT").map_or(Ok(25001), |port| port.parse()).map_err(|_| Fatal::BadPort)?;
+    let name = std::env::var("NODE_NAME")
+        .ok()
+        .filter(|name| !name.is_empty())
+        .ok_or(Fatal::NoName)?;
+    let port = std::env::var("PORT")
+        .map_or(Ok(25001), |port| port.parse())
+        .map_err(|_| Fatal::BadPort)?;
     // The first serves both families, where the node has IPv6.
-    let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
-    let listener = TcpListener::bind(&addresses[..]).await.map_err(|error| Fatal::Listen(port, error))?;
+    let addresses: [SocketAddr; 2] = [
+        (Ipv6Addr::UNSPECIFIED, port).into(),
+        (Ipv4Addr::UNSPECIFIED, port).into(),
+    ];
+    let listener = TcpListener::bind(&addresses[..])
+        .await
+        .map_err(|error| Fatal::Listen(port, error))?;
     let knowledge = node::watch(kube::Client::try_default().await?, &name);
     eprintln!("serving the health of {name} on port {port}");
     tokio::select! {
@@ -37,7 +47,9 @@ async fn run() -> Result<(), Fatal> {
 /// As a container's first process, it would otherwise ignore SIGTERM.
 async fn terminated() {
     #[cfg(unix)]
-    if let Ok(mut signal) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
+    if let Ok(mut signal) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
         signal.recv().await;
         return;
     }
@@ -46,8 +58,11 @@ async fn terminated() {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run().await.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
-        eprintln!("node-health: {error}");
-        ExitCode::FAILURE
-    })
+    run()
+        .await
+        .map(|()| ExitCode::SUCCESS)
+        .unwrap_or_else(|error| {
+            eprintln!("node-health: {error}");
+            ExitCode::FAILURE
+        })
 }

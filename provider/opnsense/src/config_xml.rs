@@ -12,7 +12,9 @@ mod interpret;
 mod stored;
 
 pub use error::{Error, Position, Problem};
-pub use facts::{Bridge, Config, DhcpServer, Endpoint, Frontend, Interface, NatRule, Server, StaticMapping, Vlan};
+pub use facts::{
+    Bridge, Config, DhcpServer, Endpoint, Frontend, Interface, NatRule, Server, StaticMapping, Vlan,
+};
 
 /// The largest input, in bytes. A backup that includes its RRD graphs has several MiB.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -46,5 +48,9 @@ impl Config {
 }
 
 fn within_size(bytes: &[u8]) -> Result<(), Error> {
-    if bytes.len() > MAX_BYTES { Err(Error::TooLarge) } else { Ok(()) }
+    if bytes.len() > MAX_BYTES {
+        Err(Error::TooLarge)
+    } else {
+        Ok(())
+    }
 }

@@ -39,7 +39,9 @@ pub enum Aftermath {
     )]
     StillDown(&'static str),
     /// With some of our edits, and why they are still there.
-    #[error("Some of our edits may be saved but not active. The next apply finishes them. They were not undone: {0}")]
+    #[error(
+        "Some of our edits may be saved but not active. The next apply finishes them. They were not undone: {0}"
+    )]
     Unfinished(Box<Trouble>),
 }
 
@@ -47,7 +49,9 @@ pub enum Aftermath {
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Trouble {
-    #[error("The request failed: {0}.\n\nCheck `url`, and that the web GUI can be reached from here.")]
+    #[error(
+        "The request failed: {0}.\n\nCheck `url`, and that the web GUI can be reached from here."
+    )]
     Unreachable(String),
     #[error("It answered HTTP {0} to {1}.")]
     Busy(u16, String),
@@ -67,7 +71,10 @@ pub enum Trouble {
     )]
     BadKey,
     #[error("The API key may not use {path} (403).\n\nGive its user the privilege {privilege}.")]
-    Forbidden { path: String, privilege: &'static str },
+    Forbidden {
+        path: String,
+        privilege: &'static str,
+    },
     #[error(
         "The API key's user is read-only.\n\nTake away its privilege \"System: Deny config write\" (user-config-readonly)."
     )]
@@ -76,7 +83,9 @@ pub enum Trouble {
     NoEndpoint { path: String, advice: &'static str },
     #[error("It is too old: its API lacks {0}.\n\nUpgrade to OPNsense 25.7 or newer.")]
     TooOld(String),
-    #[error("The answer to {0} is not one of the OPNsense API.\n\nCheck `url`, and any proxy on the way.")]
+    #[error(
+        "The answer to {0} is not one of the OPNsense API.\n\nCheck `url`, and any proxy on the way."
+    )]
     NotTheApi(String),
     #[error("It refused {0}: {1}")]
     Refused(String, String),
@@ -95,14 +104,23 @@ pub enum Trouble {
          them under Services > HAProxy, or set `allow_pending_changes = true` in the `opnsense` block.",
         .sections.join(", "), .alerts.iter().map(|alert| format!("\n  {alert}")).collect::<String>()
     )]
-    PendingEdits { sections: Vec<String>, alerts: Vec<String> },
+    PendingEdits {
+        sections: Vec<String>,
+        alerts: Vec<String>,
+    },
     #[error("HAProxy's configuration test failed, so it was not reloaded:\n  {}", .0.join("\n  "))]
     Alerts(Vec<String>),
     #[error("It reported a reload, but the live haproxy.conf is still the old one in: {}.", .0.join(", "))]
     NotDeployed(Vec<String>),
     #[error("{service} has not come back after the reload: its status is {status:?}.\n\n{advice}")]
-    NotRunning { service: &'static str, status: String, advice: String },
-    #[error("It keeps losing what we save, as when something else writes its configuration at the same time.")]
+    NotRunning {
+        service: &'static str,
+        status: String,
+        advice: String,
+    },
+    #[error(
+        "It keeps losing what we save, as when something else writes its configuration at the same time."
+    )]
     LostWrites,
     #[error("The timeout ran out.\n\nRaise it in the `timeouts` block.")]
     TimedOut,

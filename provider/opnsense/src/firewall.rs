@@ -49,11 +49,19 @@ impl Settings {
         let settings = self.clone().completed(|name| std::env::var(name).ok());
         settings.check()?;
         let (url, key, secret): (Url, _, _) = settings.essentials()?;
-        let (verifier, tls) =
-            Verifier::new(Trust::from(&settings)?).map_err(|error| wrong("url", error.to_string()))?;
-        let builder = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
-        let builder = builder.connect_timeout(Duration::from_secs(5)).timeout(REQUEST_TIMEOUT);
-        let client = settings.proxy()?.into_iter().fold(builder, reqwest::ClientBuilder::proxy).build();
+        let (verifier, tls) = Verifier::new(Trust::from(&settings)?)
+            .map_err(|error| wrong("url", error.to_string()))?;
+        let builder = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .redirect(redirect::Policy::none());
+        let builder = builder
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(REQUEST_TIMEOUT);
+        let client = settings
+            .proxy()?
+            .into_iter()
+            .fold(builder, reqwest::ClientBuilder::proxy)
+            .build();
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         let proxy_hint = match settings.proxy_url {
             Some(_) => Some(", through the proxy in `proxy_url`"),
@@ -81,7 +89,10 @@ impl Settings {
 impl Firewall {
     /// Who answered last.
     pub fn identity(&self) -> Identity {
-        Identity { url: self.url.clone(), certificate: self.verifier.presented().sha256 }
+        Identity {
+            url: self.url.clone(),
+            certificate: self.verifier.presented().sha256,
+        }
     }
 
     /// A trouble as an error of this firewall.

@@ -18,7 +18,12 @@ pub const HAPROXY: Service = Service {
 };
 
 /// A "real server".
-pub const SERVER: Kind = Kind { name: "server", route: "Server", path: &["servers", "server"], ..Kind::PLAIN };
+pub const SERVER: Kind = Kind {
+    name: "server",
+    route: "Server",
+    path: &["servers", "server"],
+    ..Kind::PLAIN
+};
 
 /// A "health monitor".
 pub const CHECK: Kind = Kind {
@@ -26,7 +31,12 @@ pub const CHECK: Kind = Kind {
     route: "Healthcheck",
     path: &["healthchecks", "healthcheck"],
     groups: &[
-        &["http_expressionEnabled", "http_expression", "http_negate", "http_value"],
+        &[
+            "http_expressionEnabled",
+            "http_expression",
+            "http_negate",
+            "http_value",
+        ],
         &["http_version", "http_host"],
     ],
     ..Kind::PLAIN
@@ -38,7 +48,11 @@ pub const BACKEND: Kind = Kind {
     route: "Backend",
     path: &["backends", "backend"],
     links: &["linkedServers", "healthCheck"],
-    groups: &[&["persistence", "stickiness_pattern", "persistence_cookiemode"]],
+    groups: &[&[
+        "persistence",
+        "stickiness_pattern",
+        "persistence_cookiemode",
+    ]],
     can_idle: true,
     ..Kind::PLAIN
 };
@@ -64,7 +78,14 @@ pub const TUNNEL_TIMEOUT: &str = "customOptions/timeout tunnel";
 pub fn item(kind: &'static Kind, owner: &str, path: &[&str]) -> Wanted {
     let name = crate::mark::item_name(&[&[owner], path].concat());
     // HAProxy is phasing out a frontend and a backend of one name. No other name has an empty word.
-    Wanted { name: Some(if kind == &BACKEND { name + "__pool" } else { name }), ..Wanted::new(kind, path) }
+    Wanted {
+        name: Some(if kind == &BACKEND {
+            name + "__pool"
+        } else {
+            name
+        }),
+        ..Wanted::new(kind, path)
+    }
 }
 
 /// A backend's tunnel timeout; empty if it has none.
@@ -78,18 +99,31 @@ pub fn tunnel_timeout(backend: &Item) -> &str {
 /// not started to give.
 pub(crate) fn needed_settings(snapshot: &Snapshot) -> Fields {
     // From the factory, a reload closes the old process's connections after a minute. Any other value is someone's choice.
-    let changes = [(HAPROXY.switch, "0", "1"), (GRACEFUL, "0", "1"), (HARD_STOP, "60s", "24h")];
-    let needed = changes.into_iter().filter(|(path, from, _)| snapshot.setting(path) == Some(from));
-    needed.map(|(path, _, to)| (path.to_owned(), to.to_owned())).collect()
+    let changes = [
+        (HAPROXY.switch, "0", "1"),
+        (GRACEFUL, "0", "1"),
+        (HARD_STOP, "60s", "24h"),
+    ];
+    let needed = changes
+        .into_iter()
+        .filter(|(path, from, _)| snapshot.setting(path) == Some(from));
+    needed
+        .map(|(path, _, to)| (path.to_owned(), to.to_owned()))
+        .collect()
 }
 
 fn binds(wanted: &Wanted) -> impl Iterator<Item = Bind> {
-    wanted.get("bind").split(',').filter_map(|bind| bind.parse().ok())
+    wanted
+        .get("bind")
+        .split(',')
+        .filter_map(|bind| bind.parse().ok())
 }
 
 /// What of `wanted` another item of its kind holds, and in which field.
 pub(crate) fn clash(wanted: &Wanted, other: &Item, is_new: bool) -> Option<(String, String)> {
-    let held = |bind: &Bind| other.get("enabled") == "1" && other.list("bind").any(|theirs| bind.overlaps_text(theirs));
+    let held = |bind: &Bind| {
+        other.get("enabled") == "1" && other.list("bind").any(|theirs| bind.overlaps_text(theirs))
+    };
     if let Some(bind) = binds(wanted).find(held) {
         return Some((
             format!("bind={bind}"),
@@ -100,7 +134,8 @@ pub(crate) fn clash(wanted: &Wanted, other: &Item, is_new: bool) -> Option<(Stri
             },
         ));
     }
-    let same_name = is_new && wanted.kind.can_idle && wanted.name.as_deref() == Some(other.get("name"));
+    let same_name =
+        is_new && wanted.kind.can_idle && wanted.name.as_deref() == Some(other.get("name"));
     same_name.then(|| ("name".to_owned(), "The generated name".to_owned()))
 }
 
@@ -108,14 +143,23 @@ const GUI_ADVICE: &str = "The web GUI listens on port 443 of all the firewall's 
     System > Settings > Administration, give it another TCP port and disable its HTTP redirect; then change `url`.";
 
 /// What about the firewall itself keeps `wanted` from working, and in which field.
-pub(crate) fn obstacle(wanted: &Wanted, holdings: &Holdings<'_>, firewall: &Firewall) -> Option<(String, String)> {
-    let (port, address) = (firewall.gui_port, firewall.gui_address.get().copied().flatten());
-    if let Some(bind) =
-        binds(wanted).find(|bind| bind.port == port && address.is_some_and(|address| bind.covers(address)))
+pub(crate) fn obstacle(
+    wanted: &Wanted,
+    holdings: &Holdings<'_>,
+    firewall: &Firewall,
+) -> Option<(String, String)> {
+    let (port, address) = (
+        firewall.gui_port,
+        firewall.gui_address.get().copied().flatten(),
+    );
+    if let Some(bind) = binds(wanted)
+        .find(|bind| bind.port == port && address.is_some_and(|address| bind.covers(address)))
     {
         return Some((
             format!("bind={bind}"),
-            format!("{bind} is where the web GUI answers, and with it the API that we use.\n\n{GUI_ADVICE}"),
+            format!(
+                "{bind} is where the web GUI answers, and with it the API that we use.\n\n{GUI_ADVICE}"
+            ),
         ));
     }
     let is_forced = holdings.snapshot.setting("general.tuning.sslServerVerify") == Some("required");
@@ -129,8 +173,16 @@ pub(crate) fn obstacle(wanted: &Wanted, holdings: &Holdings<'_>, firewall: &Fire
 /// Why HAProxy would not start with a file that passed its test.
 pub(crate) fn why_stopped<'a>(items: impl Iterator<Item = &'a Wanted>) -> String {
     let binds: Vec<_> = items.flat_map(binds).collect();
-    let listed = binds.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let gui = if binds.iter().any(|bind| matches!(bind.port, 80 | 443)) { GUI_ADVICE } else { "" };
+    let listed = binds
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
+    let gui = if binds.iter().any(|bind| matches!(bind.port, 80 | 443)) {
+        GUI_ADVICE
+    } else {
+        ""
+    };
     format!(
         "Most likely it cannot bind: the firewall lacks the address, or another program holds the port. Ours are {listed}. {gui}"
     )

@@ -34,7 +34,9 @@ impl Marker {
         match key.split_once("/!")?.1 {
             "pending" => Some(Self::Pending),
             "unfinished" => Some(Self::Unfinished),
-            other => other.strip_prefix("from").map(|owner| Self::From(owner.to_owned())),
+            other => other
+                .strip_prefix("from")
+                .map(|owner| Self::From(owner.to_owned())),
         }
     }
 }
@@ -58,16 +60,31 @@ pub(crate) fn resource_digest(r#type: &str, name: &str) -> String {
 fn escape(text: &str) -> String {
     let escape = |c: char| match c {
         _ if c.is_alphanumeric() || "._-*".contains(c) => c.to_string(),
-        _ => c.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
+        _ => c
+            .to_string()
+            .bytes()
+            .map(|byte| format!("%{byte:02X}"))
+            .collect(),
     };
     let escaped: String = text.chars().map(escape).collect();
-    if escaped.chars().count() <= LONGEST_PART { escaped } else { simplified(text) }
+    if escaped.chars().count() <= LONGEST_PART {
+        escaped
+    } else {
+        simplified(text)
+    }
 }
 
 /// Letters, digits and dashes, with a digest where that loses something. Simplifying it again changes nothing.
 fn simplified(text: &str) -> String {
-    let plain: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    if plain == text && text.len() <= LONGEST_PART { plain } else { format!("{plain:.60}-{:.8}", crate::sha256(text)) }
+    let plain: String = text
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+        .collect();
+    if plain == text && text.len() <= LONGEST_PART {
+        plain
+    } else {
+        format!("{plain:.60}-{:.8}", crate::sha256(text))
+    }
 }
 
 /// What [`unkey`] gives back for a name: itself, unless it is too long for a description.
@@ -77,17 +94,26 @@ pub fn as_in_key(name: &str) -> String {
 
 /// The key of the item of this kind at `path`, which is made of the user's names.
 pub fn key(kind: &Kind, path: &[&str]) -> String {
-    [kind.name.to_owned()].into_iter().chain(path.iter().map(|name| escape(name))).collect::<Vec<_>>().join("/")
+    [kind.name.to_owned()]
+        .into_iter()
+        .chain(path.iter().map(|name| escape(name)))
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 /// The kind's name and the path in a [`key`].
 pub fn unkey(key: &str) -> Vec<String> {
-    key.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned()).collect()
+    key.split('/')
+        .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
+        .collect()
 }
 
 /// A name that HAProxy accepts for any kind of item. Different paths give different names.
 pub fn item_name(path: &[&str]) -> String {
-    path.iter().map(|name| simplified(name)).collect::<Vec<_>>().join("_")
+    path.iter()
+        .map(|name| simplified(name))
+        .collect::<Vec<_>>()
+        .join("_")
 }
 
 impl Mark {
@@ -95,7 +121,11 @@ impl Mark {
     pub(crate) fn text(kind: &Kind, r#type: &str, name: &str, owner: &str, key: &str) -> String {
         let path = key.split_once('/').map_or("", |(_, path)| path);
         match kind.mark {
-            "tag" => format!("{}Harmony{owner}{}", path.replace('!', "X"), resource_digest(r#type, name)),
+            "tag" => format!(
+                "{}Harmony{owner}{}",
+                path.replace('!', "X"),
+                resource_digest(r#type, name)
+            ),
             _ => format!("harmony:{type}:{owner}:{}/{path}", escape(name)),
         }
     }
@@ -107,8 +137,9 @@ impl Mark {
             return Self::parse(item.kind.name, text);
         }
         let (path, digits) = text.split_once("Harmony")?;
-        let (owner, resource) =
-            digits.split_at_checked(OWNER_DIGITS).filter(|(_, rest)| rest.len() == RESOURCE_DIGITS)?;
+        let (owner, resource) = digits
+            .split_at_checked(OWNER_DIGITS)
+            .filter(|(_, rest)| rest.len() == RESOURCE_DIGITS)?;
         Some(Self {
             resource: resource.into(),
             owner: owner.into(),
@@ -118,10 +149,19 @@ impl Mark {
 
     /// Reads a description. A note may follow the mark after a space.
     pub(crate) fn parse(kind: &str, description: &str) -> Option<Self> {
-        let mut parts = description.split(' ').next()?.strip_prefix("harmony:")?.splitn(3, ':');
-        let (r#type, owner, (name, path)) = (parts.next()?, parts.next()?, parts.next()?.split_once('/')?);
+        let mut parts = description
+            .split(' ')
+            .next()?
+            .strip_prefix("harmony:")?
+            .splitn(3, ':');
+        let (r#type, owner, (name, path)) =
+            (parts.next()?, parts.next()?, parts.next()?.split_once('/')?);
         let resource = resource_digest(r#type, &percent_decode_str(name).decode_utf8_lossy());
-        Some(Self { resource, owner: owner.into(), key: format!("{kind}/{path}") })
+        Some(Self {
+            resource,
+            owner: owner.into(),
+            key: format!("{kind}/{path}"),
+        })
     }
 
     /// Whether it names the resource of this type and name.

@@ -80,7 +80,9 @@ impl Item {
 
     /// A list field's elements.
     pub fn list(&self, field: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.get(field).split(',').filter(|element| !element.is_empty())
+        self.get(field)
+            .split(',')
+            .filter(|element| !element.is_empty())
     }
 
     pub(crate) fn linked(&self) -> impl Iterator<Item = &str> {
@@ -90,7 +92,12 @@ impl Item {
 
 impl std::fmt::Display for Item {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let name = self.kind.identity.iter().map(|field| self.get(field)).find(|value| !value.is_empty());
+        let name = self
+            .kind
+            .identity
+            .iter()
+            .map(|field| self.get(field))
+            .find(|value| !value.is_empty());
         write!(f, "{} {:?}", self.kind.name, name.unwrap_or(&self.uuid))
     }
 }
@@ -125,22 +132,39 @@ impl Snapshot {
 
     /// The items of one kind.
     pub fn of(&self, kind: &'static Kind) -> impl Iterator<Item = &Item> {
-        self.items.iter().filter(move |item| item.kind.name == kind.name)
+        self.items
+            .iter()
+            .filter(move |item| item.kind.name == kind.name)
     }
 }
 
 impl Session {
     pub(crate) async fn load(&self, service: &'static Service) -> Result<Snapshot, Trouble> {
-        Snapshot::parse(service, &self.send(&format!("{}/settings/get", service.module), None).await?)
+        Snapshot::parse(
+            service,
+            &self
+                .send(&format!("{}/settings/get", service.module), None)
+                .await?,
+        )
     }
 
     pub(crate) async fn status(&self, service: &Service) -> Result<String, Trouble> {
-        self.text(&format!("{}/service/status", service.module), None, "status").await
+        self.text(
+            &format!("{}/service/status", service.module),
+            None,
+            "status",
+        )
+        .await
     }
 
     /// What a service has saved, and whether it runs. It takes two requests, however many items there are.
     pub async fn observe(&self, service: &'static Service) -> Result<(Snapshot, bool), Error> {
-        let both = async { Ok((self.load(service).await?, self.status(service).await? == "running")) };
+        let both = async {
+            Ok((
+                self.load(service).await?,
+                self.status(service).await? == "running",
+            ))
+        };
         both.await.map_err(|trouble| self.firewall.error(trouble))
     }
 }

@@ -26,8 +26,13 @@ impl FromStr for MacAddress {
             1..=3 if groups.iter().all(|group| group.len() * groups.len() == 12) => groups.concat(),
             _ => String::new(),
         };
-        let bytes = hex::decode(digits).ok().and_then(|bytes| <[u8; 6]>::try_from(bytes).ok());
-        bytes.filter(|bytes| *bytes != [0; 6] && *bytes != [0xff; 6]).map(Self).ok_or_else(|| BadMac(text.to_owned()))
+        let bytes = hex::decode(digits)
+            .ok()
+            .and_then(|bytes| <[u8; 6]>::try_from(bytes).ok());
+        bytes
+            .filter(|bytes| *bytes != [0; 6] && *bytes != [0xff; 6])
+            .map(Self)
+            .ok_or_else(|| BadMac(text.to_owned()))
     }
 }
 
@@ -40,13 +45,18 @@ impl fmt::Display for MacAddress {
 /// Whether text is one label of a DNS name.
 fn is_dns_label(text: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-    (1..=63).contains(&text.len()) && text.chars().all(is_legal) && !text.starts_with('-') && !text.ends_with('-')
+    (1..=63).contains(&text.len())
+        && text.chars().all(is_legal)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
 }
 
 /// Whether text is a DNS name, and cannot be taken for an address.
 pub fn is_dns_name(text: &str) -> bool {
     let is_number = |label: &str| label.chars().all(|c| c.is_ascii_digit());
-    text.len() <= 253 && text.split('.').all(is_dns_label) && !text.rsplit('.').next().is_some_and(is_number)
+    text.len() <= 253
+        && text.split('.').all(is_dns_label)
+        && !text.rsplit('.').next().is_some_and(is_number)
 }
 
 #[cfg(test)]
@@ -64,7 +74,11 @@ mod tests {
             "525400-0abcde",
             " 52 54 00 0a bc de\n",
         ] {
-            assert_eq!(text.parse::<MacAddress>().unwrap().to_string(), "52:54:00:0a:bc:de", "{text}");
+            assert_eq!(
+                text.parse::<MacAddress>().unwrap().to_string(),
+                "52:54:00:0a:bc:de",
+                "{text}"
+            );
         }
         for text in [
             "",

@@ -26,12 +26,24 @@ pub struct Session {
 impl Firewall {
     /// A session that gives up on passing faults after ten seconds.
     pub fn reading(self: &Arc<Self>, stop: &CancellationToken) -> Session {
-        Session { patient: false, ..self.changing(stop, 2 * REQUEST_TIMEOUT) }
+        Session {
+            patient: false,
+            ..self.changing(stop, 2 * REQUEST_TIMEOUT)
+        }
     }
 
     /// A session that retries passing faults until `timeout` has run out.
-    pub(crate) fn changing(self: &Arc<Self>, stop: &CancellationToken, timeout: Duration) -> Session {
-        Session { firewall: self.clone(), stop: stop.clone(), deadline: Instant::now() + timeout, patient: true }
+    pub(crate) fn changing(
+        self: &Arc<Self>,
+        stop: &CancellationToken,
+        timeout: Duration,
+    ) -> Session {
+        Session {
+            firewall: self.clone(),
+            stop: stop.clone(),
+            deadline: Instant::now() + timeout,
+            patient: true,
+        }
     }
 }
 
@@ -46,7 +58,10 @@ fn requirements(path: &str) -> (&'static str, &'static str) {
             "\"Services: Dnsmasq DNS/DHCP: Settings\" (page-services-dnsforwarder)",
             "The firewall is too old: upgrade to OPNsense 25.7 or newer. If it is that already, check `url`.",
         ),
-        _ => ("\"Diagnostics: Configuration History\" (page-diagnostics-configurationhistory)", "Check `url`."),
+        _ => (
+            "\"Diagnostics: Configuration History\" (page-diagnostics-configurationhistory)",
+            "Check `url`.",
+        ),
     }
 }
 
@@ -68,36 +83,79 @@ impl Session {
     fn unreachable(&self, error: &reqwest::Error) -> Trouble {
         let presented = self.firewall.verifier.presented();
         if let Some(why) = presented.refusal.filter(|_| error.is_connect()) {
-            return Trouble::Untrusted { why, sha256: presented.sha256 };
+            return Trouble::Untrusted {
+                why,
+                sha256: presented.sha256,
+            };
         }
-        let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+        let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+            error.source()
+        })
+        .last();
         let cause = root.map(ToString::to_string).unwrap_or_default();
-        Trouble::Unreachable(cause + self.firewall.proxy_hint.filter(|_| error.is_connect()).unwrap_or_default())
+        Trouble::Unreachable(
+            cause
+                + self
+                    .firewall
+                    .proxy_hint
+                    .filter(|_| error.is_connect())
+                    .unwrap_or_default(),
+        )
     }
 
     /// One attempt: a POST if there is a body, and otherwise a GET, which must not claim to carry JSON.
-    pub(crate) async fn attempt(&self, path: &str, body: Option<&Json>) -> Result<Vec<u8>, Trouble> {
-        let Firewall { client, url, credentials: (key, secret), .. } = &*self.firewall;
+    pub(crate) async fn attempt(
+        &self,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<Vec<u8>, Trouble> {
+        let Firewall {
+            client,
+            url,
+            credentials: (key, secret),
+            ..
+        } = &*self.firewall;
         let url = format!("{url}/api/{path}");
         let request = match body {
-            Some(body) => client.post(url).header(header::CONTENT_TYPE, "application/json").body(body.to_string()),
+            Some(body) => client
+                .post(url)
+                .header(header::CONTENT_TYPE, "application/json")
+                .body(body.to_string()),
             None => client.get(url),
         };
         let exchange = async {
-            let response = request.basic_auth(key.expose_secret(), Some(secret.expose_secret())).send().await?;
-            self.firewall.gui_address.get_or_init(|| response.remote_addr().map(|address| address.ip()));
-            let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok()).map(str::to_owned);
-            Ok((response.status().as_u16(), location, response.bytes().await?))
+            let response = request
+                .basic_auth(key.expose_secret(), Some(secret.expose_secret()))
+                .send()
+                .await?;
+            self.firewall
+                .gui_address
+                .get_or_init(|| response.remote_addr().map(|address| address.ip()));
+            let location = response
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|to| to.to_str().ok())
+                .map(str::to_owned);
+            Ok((
+                response.status().as_u16(),
+                location,
+                response.bytes().await?,
+            ))
         };
-        let (status, location, answer) = self.bounded(exchange).await?.map_err(|error| self.unreachable(&error))?;
+        let (status, location, answer) = self
+            .bounded(exchange)
+            .await?
+            .map_err(|error| self.unreachable(&error))?;
         tracing::debug!(firewall = self.firewall.name, "/api/{path}: {status}");
         if status == 200 {
             return Ok(answer.into());
         }
         let ((privilege, advice), path) = (requirements(path), format!("/api/{path}"));
         let complaint: Json = serde_json::from_slice(&answer).unwrap_or_default();
-        let (title, message) =
-            (complaint["errorTitle"].as_str(), complaint["errorMessage"].as_str().unwrap_or_default());
+        let (title, message) = (
+            complaint["errorTitle"].as_str(),
+            complaint["errorMessage"].as_str().unwrap_or_default(),
+        );
         Err(match (status, title) {
             (300..=399, _) => Trouble::Redirected(location.unwrap_or_default()),
             (401, _) => Trouble::BadKey,
@@ -119,19 +177,33 @@ impl Session {
                 settled => return settled,
             };
             let is_patient = self.patient && self.firewall.gui_address.get().is_some();
-            if !is_patient && started.elapsed() >= SHORT_PATIENCE || Instant::now() + 2 * pause >= self.deadline {
+            if !is_patient && started.elapsed() >= SHORT_PATIENCE
+                || Instant::now() + 2 * pause >= self.deadline
+            {
                 return Err(trouble);
             }
-            tracing::info!(firewall = self.firewall.name, "will try /api/{path} again: {trouble}");
+            tracing::info!(
+                firewall = self.firewall.name,
+                "will try /api/{path} again: {trouble}"
+            );
             self.pause(pause).await?;
             pause = Duration::from_secs(2).min(pause * 2);
         }
     }
 
     /// As [`Session::send`], for the text in one field of the answer.
-    pub(crate) async fn text(&self, path: &str, body: Option<&Json>, field: &str) -> Result<String, Trouble> {
-        let answer: Json = serde_json::from_slice(&self.send(path, body).await?).unwrap_or_default();
-        answer[field].as_str().map(str::to_owned).ok_or_else(|| Trouble::NotTheApi(format!("/api/{path}")))
+    pub(crate) async fn text(
+        &self,
+        path: &str,
+        body: Option<&Json>,
+        field: &str,
+    ) -> Result<String, Trouble> {
+        let answer: Json =
+            serde_json::from_slice(&self.send(path, body).await?).unwrap_or_default();
+        answer[field]
+            .as_str()
+            .map(str::to_owned)
+            .ok_or_else(|| Trouble::NotTheApi(format!("/api/{path}")))
     }
 
     /// Posts to an action on items, such as `del` and `Server`, in whichever spelling the firewall knows.
@@ -143,20 +215,31 @@ impl Session {
         body: &Json,
     ) -> Result<String, Trouble> {
         let post = async |snake_case: bool| {
-            let action = if snake_case { format!("{verb}_{}", noun.to_lowercase()) } else { format!("{verb}{noun}") };
-            self.text(&format!("{module}/settings/{action}/{uuids}"), Some(body), "result").await
+            let action = if snake_case {
+                format!("{verb}_{}", noun.to_lowercase())
+            } else {
+                format!("{verb}{noun}")
+            };
+            self.text(
+                &format!("{module}/settings/{action}/{uuids}"),
+                Some(body),
+                "result",
+            )
+            .await
         };
         let snake_case = self.firewall.snake_case.load(Relaxed);
         match post(snake_case).await {
-            Err(Trouble::NoEndpoint { .. }) => {
-                post(!snake_case).await.inspect(|_| self.firewall.snake_case.store(!snake_case, Relaxed))
-            }
+            Err(Trouble::NoEndpoint { .. }) => post(!snake_case)
+                .await
+                .inspect(|_| self.firewall.snake_case.store(!snake_case, Relaxed)),
             answer => answer,
         }
     }
 
     /// The newest revision of `config.xml`. It holds every secret of the firewall.
     pub async fn download_config(&self) -> Result<Vec<u8>, Error> {
-        self.send("core/backup/download/this", None).await.map_err(|trouble| self.firewall.error(trouble))
+        self.send("core/backup/download/this", None)
+            .await
+            .map_err(|trouble| self.firewall.error(trouble))
     }
 }

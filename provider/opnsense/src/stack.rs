@@ -10,7 +10,10 @@ pub(crate) const LINES: &str = "customOptions";
 
 /// What follows `keyword`, if this line of [`LINES`] starts with it.
 pub(crate) fn value_on_line<'a>(line: &'a str, keyword: &str) -> Option<&'a str> {
-    line.trim().strip_prefix(keyword)?.strip_prefix([' ', '\t']).map(str::trim)
+    line.trim()
+        .strip_prefix(keyword)?
+        .strip_prefix([' ', '\t'])
+        .map(str::trim)
 }
 
 /// The items of one resource.
@@ -64,7 +67,10 @@ impl Wanted {
 
     /// Sets a field, or clears it.
     pub fn with_some(self, field: &str, value: Option<impl ToString>) -> Self {
-        self.with(field, value.map(|value| value.to_string()).unwrap_or_default())
+        self.with(
+            field,
+            value.map(|value| value.to_string()).unwrap_or_default(),
+        )
     }
 
     /// Sets a boolean field.
@@ -74,13 +80,21 @@ impl Wanted {
 
     /// Sets a list whose order means nothing.
     pub fn with_list(self, field: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
-        let sorted: std::collections::BTreeSet<_> = values.into_iter().map(|value| value.to_string()).collect();
+        let sorted: std::collections::BTreeSet<_> =
+            values.into_iter().map(|value| value.to_string()).collect();
         self.with(field, Vec::from_iter(sorted).join(","))
     }
 
     /// Links it to other items of the stack.
-    pub fn linking<'a>(mut self, field: &'static str, targets: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut keys: Vec<_> = targets.into_iter().map(|target| target.key.clone()).collect();
+    pub fn linking<'a>(
+        mut self,
+        field: &'static str,
+        targets: impl IntoIterator<Item = &'a Self>,
+    ) -> Self {
+        let mut keys: Vec<_> = targets
+            .into_iter()
+            .map(|target| target.key.clone())
+            .collect();
         keys.sort();
         self.links.insert(field, keys);
         self
@@ -98,8 +112,18 @@ impl Wanted {
     /// The values of a field and of those that go with it.
     pub(crate) fn signature(&self, field: &str) -> String {
         let alone = [field];
-        let group = self.kind.groups.iter().copied().find(|group| group.contains(&field)).unwrap_or(&alone);
-        group.iter().map(|field| self.get(field)).collect::<Vec<_>>().join(" ")
+        let group = self
+            .kind
+            .groups
+            .iter()
+            .copied()
+            .find(|group| group.contains(&field))
+            .unwrap_or(&alone);
+        group
+            .iter()
+            .map(|field| self.get(field))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 

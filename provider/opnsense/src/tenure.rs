@@ -18,37 +18,76 @@ pub struct Tenure {
 
 /// `<uuid>/<owner>/<name>`. With the owner, it stops matching once someone else adopts the item.
 fn fingerprint(item: &Item) -> String {
-    format!("{}/{}/", item.uuid, Mark::on(item).map(|mark| mark.owner).unwrap_or_default())
+    format!(
+        "{}/{}/",
+        item.uuid,
+        Mark::on(item).map(|mark| mark.owner).unwrap_or_default()
+    )
 }
 
 impl Tenure {
     /// The tenure of a resource that has imported these items, by key, and whose arguments give `stack`.
     pub fn importing(owner_id: String, stack: &Stack, found: &[(String, &Item)]) -> Self {
-        let mut tenure = Self { owner_id, ..Self::default() };
+        let mut tenure = Self {
+            owner_id,
+            ..Self::default()
+        };
         for (key, item) in found {
-            tenure.imported.insert(key.clone(), fingerprint(item) + item.get("name"));
-            let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else { continue };
-            for field in wanted.fields.keys().filter(|field| !has(item, field, wanted.get(field))) {
-                tenure.kept.insert(format!("{key}#{field}"), wanted.signature(field));
+            tenure
+                .imported
+                .insert(key.clone(), fingerprint(item) + item.get("name"));
+            let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else {
+                continue;
+            };
+            for field in wanted
+                .fields
+                .keys()
+                .filter(|field| !has(item, field, wanted.get(field)))
+            {
+                tenure
+                    .kept
+                    .insert(format!("{key}#{field}"), wanted.signature(field));
             }
         }
         tenure
     }
 
     fn keeps(&self, wanted: &Wanted, field: &str) -> bool {
-        !self.kept.is_empty() && self.kept.get(&format!("{}#{field}", wanted.key)) == Some(&wanted.signature(field))
+        !self.kept.is_empty()
+            && self.kept.get(&format!("{}#{field}", wanted.key)) == Some(&wanted.signature(field))
     }
 
     /// The wanted fields that are ours to set.
-    pub(crate) fn managed<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let fields = wanted.fields.iter().map(|(field, value)| (field.as_str(), value.as_str()));
+    pub(crate) fn managed<'a>(
+        &'a self,
+        wanted: &'a Wanted,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let fields = wanted
+            .fields
+            .iter()
+            .map(|(field, value)| (field.as_str(), value.as_str()));
         fields.filter(|(field, _)| !self.keeps(wanted, field))
     }
 
     /// The items as they will be, by key.
     pub fn planned(&self, stack: &Stack) -> BTreeMap<String, View> {
-        let links = |wanted: &Wanted| wanted.links.clone().into_iter().map(|(field, keys)| (field as &str, keys));
-        stack.items.iter().map(|wanted| (wanted.key.clone(), view(self.managed(wanted), links(wanted)))).collect()
+        let links = |wanted: &Wanted| {
+            wanted
+                .links
+                .clone()
+                .into_iter()
+                .map(|(field, keys)| (field as &str, keys))
+        };
+        stack
+            .items
+            .iter()
+            .map(|wanted| {
+                (
+                    wanted.key.clone(),
+                    view(self.managed(wanted), links(wanted)),
+                )
+            })
+            .collect()
     }
 
     /// This tenure, without what no longer applies.
@@ -57,34 +96,49 @@ impl Tenure {
         let held: BTreeSet<_> = holdings.all().map(fingerprint).collect();
         let mut pruned = self.clone();
         // While a killed run is pending, the live haproxy.conf may still have an item that it deleted.
-        pruned
-            .imported
-            .retain(|_, recorded| holdings.is_pending() || held.iter().any(|held| recorded.starts_with(held)));
+        pruned.imported.retain(|_, recorded| {
+            holdings.is_pending() || held.iter().any(|held| recorded.starts_with(held))
+        });
         pruned.kept.retain(|place, _| {
-            place
-                .split_once('#')
-                .is_some_and(|(key, field)| stack.get(key).is_some_and(|wanted| self.keeps(wanted, field)))
+            place.split_once('#').is_some_and(|(key, field)| {
+                stack
+                    .get(key)
+                    .is_some_and(|wanted| self.keeps(wanted, field))
+            })
         });
         pruned
     }
 
     /// The keys of the hand-made items that are ours by import, and that `stack` has no place for.
     pub fn dropped<'a>(&'a self, stack: &'a Stack) -> impl Iterator<Item = &'a str> {
-        let hand_made = self.imported.iter().filter(|(_, recorded)| recorded.split('/').nth(1) == Some(""));
-        hand_made.map(|(key, _)| key.as_str()).filter(|key| stack.get(key).is_none())
+        let hand_made = self
+            .imported
+            .iter()
+            .filter(|(_, recorded)| recorded.split('/').nth(1) == Some(""));
+        hand_made
+            .map(|(key, _)| key.as_str())
+            .filter(|key| stack.get(key).is_none())
     }
 
     /// Finds the key under which an item was imported, unless someone else has adopted it since.
     pub(crate) fn imported_keys<'a>(&'a self) -> impl Fn(&Item) -> Option<&'a String> {
-        let by_uuid: HashMap<_, _> =
-            self.imported.iter().filter_map(|(key, was)| Some((was.split('/').next()?, (key, was)))).collect();
-        move |item| by_uuid.get(&*item.uuid).filter(|(_, was)| was.starts_with(&fingerprint(item))).map(|(key, _)| *key)
+        let by_uuid: HashMap<_, _> = self
+            .imported
+            .iter()
+            .filter_map(|(key, was)| Some((was.split('/').next()?, (key, was))))
+            .collect();
+        move |item| {
+            by_uuid
+                .get(&*item.uuid)
+                .filter(|(_, was)| was.starts_with(&fingerprint(item)))
+                .map(|(key, _)| *key)
+        }
     }
 
     /// The names that the imported items had.
     pub(crate) fn imported_names(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.imported
-            .iter()
-            .filter_map(|(key, recorded)| Some((key.split('/').next()?, recorded.splitn(3, '/').nth(2)?)))
+        self.imported.iter().filter_map(|(key, recorded)| {
+            Some((key.split('/').next()?, recorded.splitn(3, '/').nth(2)?))
+        })
     }
 }

@@ -7,7 +7,9 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use std::sync::{Arc, Mutex};
 
 #[derive(Debug)]
@@ -23,16 +25,27 @@ impl Trust {
     pub fn from(settings: &Settings) -> Result<Self, SettingError> {
         let by_authority = settings.ca_certificate.is_some() || settings.tls_server_name.is_some();
         match (&settings.certificate_sha256, settings.insecure) {
-            (Some(_), true) => Err(wrong("insecure", "Set either `insecure` or `certificate_sha256`.")),
+            (Some(_), true) => Err(wrong(
+                "insecure",
+                "Set either `insecure` or `certificate_sha256`.",
+            )),
             (Some(_), _) | (_, true) if by_authority => Err(wrong(
-                if settings.insecure { "insecure" } else { "certificate_sha256" },
+                if settings.insecure {
+                    "insecure"
+                } else {
+                    "certificate_sha256"
+                },
                 "`ca_certificate` and `tls_server_name` do not go with `certificate_sha256` or `insecure`.",
             )),
             (_, true) => Ok(Self::Anything),
             (Some(pin), _) => {
                 // As openssl and the browsers print it.
-                let digits =
-                    pin.rsplit('=').next().unwrap_or_default().replace([':', ' ', '\n', '\r'], "").to_lowercase();
+                let digits = pin
+                    .rsplit('=')
+                    .next()
+                    .unwrap_or_default()
+                    .replace([':', ' ', '\n', '\r'], "")
+                    .to_lowercase();
                 let is_digest = hex::decode(&digits).is_ok_and(|bytes| bytes.len() == 32);
                 is_digest.then_some(Self::Pin(digits)).ok_or_else(|| {
                     wrong(
@@ -42,10 +55,21 @@ impl Trust {
                 })
             }
             (None, false) => {
-                let name = settings.tls_server_name.clone().map(ServerName::try_from).transpose();
-                let name = name.map_err(|_| wrong("tls_server_name", "`tls_server_name` is not a host name."))?;
+                let name = settings
+                    .tls_server_name
+                    .clone()
+                    .map(ServerName::try_from)
+                    .transpose();
+                let name = name.map_err(|_| {
+                    wrong("tls_server_name", "`tls_server_name` is not a host name.")
+                })?;
                 Ok(Self::Authorities(
-                    settings.ca_certificate.as_deref().map(certificates).transpose()?.unwrap_or_default(),
+                    settings
+                        .ca_certificate
+                        .as_deref()
+                        .map(certificates)
+                        .transpose()?
+                        .unwrap_or_default(),
                     name,
                 ))
             }
@@ -55,10 +79,19 @@ impl Trust {
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, SettingError> {
     // An indented heredoc, or a file from Windows.
-    let pem: String = pem.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect();
-    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+    let pem: String = pem
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .flat_map(|line| [line.trim(), "\n"])
+        .collect();
+    let found = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok();
     found.filter(|found| !found.is_empty()).ok_or_else(|| {
-        wrong("ca_certificate", "`ca_certificate` holds no certificate. Give PEM text, such as file(\"ca.pem\").")
+        wrong(
+            "ca_certificate",
+            "`ca_certificate` holds no certificate. Give PEM text, such as file(\"ca.pem\").",
+        )
     })
 }
 
@@ -83,14 +116,28 @@ impl Verifier {
         let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &trust {
-            Trust::Authorities(given, _) if given.is_empty() => rustls_native_certs::load_native_certs().certs,
+            Trust::Authorities(given, _) if given.is_empty() => {
+                rustls_native_certs::load_native_certs().certs
+            }
             Trust::Authorities(given, _) => given.clone(),
             _ => Vec::new(),
         });
         let algorithms = crypto.signature_verification_algorithms;
-        let verifier = Arc::new(Self { trust, roots, algorithms, presented: Mutex::default() });
-        let builder = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-        Ok((verifier.clone(), builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
+        let verifier = Arc::new(Self {
+            trust,
+            roots,
+            algorithms,
+            presented: Mutex::default(),
+        });
+        let builder =
+            ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+        Ok((
+            verifier.clone(),
+            builder
+                .dangerous()
+                .with_custom_certificate_verifier(verifier)
+                .with_no_client_auth(),
+        ))
     }
 
     pub fn presented(&self) -> Presented {
@@ -123,13 +170,21 @@ impl ServerCertVerifier for Verifier {
         let sha256 = crate::sha256(leaf);
         let verdict = match &self.trust {
             Trust::Anything => Ok(()),
-            Trust::Pin(pin) => (*pin == sha256).then_some(()).ok_or(CertificateError::UnknownIssuer.into()),
+            Trust::Pin(pin) => (*pin == sha256)
+                .then_some(())
+                .ok_or(CertificateError::UnknownIssuer.into()),
             // The firewall's own certificate is as good as a pin, and may be marked as a CA, which a chain check refuses.
-            Trust::Authorities(given, name) if given.contains(leaf) => {
-                name.iter().try_for_each(|name| verify_server_name(&ParsedCertificate::try_from(leaf)?, name))
-            }
+            Trust::Authorities(given, name) if given.contains(leaf) => name
+                .iter()
+                .try_for_each(|name| verify_server_name(&ParsedCertificate::try_from(leaf)?, name)),
             Trust::Authorities(_, name) => ParsedCertificate::try_from(leaf).and_then(|leaf| {
-                verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, intermediates, now, self.algorithms.all)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &leaf,
+                    &self.roots,
+                    intermediates,
+                    now,
+                    self.algorithms.all,
+                )?;
                 verify_server_name(&leaf, name.as_ref().unwrap_or(host))
             }),
         };

@@ -13,7 +13,9 @@ mod save;
 pub(crate) use queue::Queue;
 
 use crate::haproxy::{self, HAPROXY};
-use crate::{Aftermath, Culprit, Fields, Identity, Service, Session, Snapshot, Stack, Tenure, Trouble};
+use crate::{
+    Aftermath, Culprit, Fields, Identity, Service, Session, Snapshot, Stack, Tenure, Trouble,
+};
 use admit::Job;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,14 +57,26 @@ struct Failure {
 
 impl From<Trouble> for Failure {
     fn from(trouble: Trouble) -> Self {
-        Self { trouble, blamed: None, aftermath: None }
+        Self {
+            trouble,
+            blamed: None,
+            aftermath: None,
+        }
     }
 }
 
 impl Failure {
     fn of(job: usize, key: &str, field: &str, trouble: Trouble) -> Self {
-        let culprit = (!key.is_empty()).then(|| Box::new(Culprit { key: key.to_owned(), field: field.to_owned() }));
-        Self { blamed: Some((job, culprit)), ..trouble.into() }
+        let culprit = (!key.is_empty()).then(|| {
+            Box::new(Culprit {
+                key: key.to_owned(),
+                field: field.to_owned(),
+            })
+        });
+        Self {
+            blamed: Some((job, culprit)),
+            ..trouble.into()
+        }
     }
 }
 
@@ -83,14 +97,24 @@ struct Transaction<'a> {
     has_reloaded: bool,
 }
 
-async fn run(session: &Session, turn: &queue::Turn, changes: &[&Change]) -> Result<Vec<Applied>, Failure> {
-    let Some(service) = changes.first().map(|change| change.stack.service) else { return Ok(Vec::new()) };
+async fn run(
+    session: &Session,
+    turn: &queue::Turn,
+    changes: &[&Change],
+) -> Result<Vec<Applied>, Failure> {
+    let Some(service) = changes.first().map(|change| change.stack.service) else {
+        return Ok(Vec::new());
+    };
     let before = &session.load(service).await?;
     let jobs = admit::all(changes, before, &session.firewall)?;
     let only_deletes = changes.iter().all(|change| change.stack.items.is_empty());
     // HAProxy is ours to turn on. dnsmasq is not: another DHCP server may be running.
     let serves = before.is_enabled() || service == &HAPROXY && !only_deletes;
-    let settings = if serves && service == &HAPROXY { haproxy::needed_settings(before) } else { Fields::new() };
+    let settings = if serves && service == &HAPROXY {
+        haproxy::needed_settings(before)
+    } else {
+        Fields::new()
+    };
     let mut transaction = Transaction {
         session,
         turn,
@@ -104,11 +128,16 @@ async fn run(session: &Session, turn: &queue::Turn, changes: &[&Change]) -> Resu
         has_reloaded: false,
     };
 
-    let is_down = async || Ok::<_, Trouble>(serves && !only_deletes && session.status(service).await? != "running");
+    let is_down = async || {
+        Ok::<_, Trouble>(serves && !only_deletes && session.status(service).await? != "running")
+    };
     if !transaction.has_work()? && !is_down().await? {
         transaction.settings.clear();
     } else if let Err(failure) = transaction.commit(serves).await {
-        return Err(Failure { aftermath: transaction.undo().await, ..failure });
+        return Err(Failure {
+            aftermath: transaction.undo().await,
+            ..failure
+        });
     }
     let snapshot = Arc::new(transaction.now);
     let applied = |job: &Job<'_>| Applied {
@@ -135,7 +164,10 @@ impl Transaction<'_> {
         }
         // The change is live. Should a marker stay, the next plan shows an update that removes it.
         if let Err(trouble) = self.delete_markers().await {
-            tracing::warn!(firewall = self.session.firewall.name, "cannot remove the transaction's marker: {trouble}");
+            tracing::warn!(
+                firewall = self.session.firewall.name,
+                "cannot remove the transaction's marker: {trouble}"
+            );
         }
         Ok(())
     }

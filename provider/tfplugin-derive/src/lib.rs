@@ -25,14 +25,18 @@ use syn::{DeriveInput, parse_macro_input};
 /// fields `a` and `b` are known and valid, whatever the others are.
 #[proc_macro_derive(Model, attributes(tf))]
 pub fn model(input: TokenStream) -> TokenStream {
-    model::expand(&parse_macro_input!(input as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+    model::expand(&parse_macro_input!(input as DeriveInput))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }
 
 /// Makes an enum of unit variants a string attribute. Variants are spelled in lower snake case, or as
 /// written with `#[tf(verbatim)]` on the enum.
 #[proc_macro_derive(Choice, attributes(tf))]
 pub fn choice(input: TokenStream) -> TokenStream {
-    choice::expand(&parse_macro_input!(input as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+    choice::expand(&parse_macro_input!(input as DeriveInput))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }
 
 /// Calls `option` for each option in the `#[tf(…)]` attributes.
@@ -40,7 +44,11 @@ fn options(
     attributes: &[syn::Attribute],
     mut option: impl FnMut(&str, &syn::meta::ParseNestedMeta<'_>) -> syn::Result<()>,
 ) -> syn::Result<()> {
-    attributes.iter().filter(|attribute| attribute.path().is_ident("tf")).try_for_each(|attribute| {
-        attribute.parse_nested_meta(|meta| option(&meta.path.require_ident()?.to_string(), &meta))
-    })
+    attributes
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("tf"))
+        .try_for_each(|attribute| {
+            attribute
+                .parse_nested_meta(|meta| option(&meta.path.require_ident()?.to_string(), &meta))
+        })
 }

@@ -8,15 +8,25 @@ use syn::{Data, DeriveInput, Error, Expr, ExprCall, ExprLit, Ident, Lit, Meta, T
 
 /// The doc comment as Markdown, each paragraph on one line.
 fn description(attributes: &[syn::Attribute]) -> String {
-    let lines = attributes.iter().filter(|a| a.path().is_ident("doc")).filter_map(|attribute| match &attribute.meta {
-        Meta::NameValue(pair) => match &pair.value {
-            Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) => Some(line.value().trim().to_owned()),
+    let lines = attributes
+        .iter()
+        .filter(|a| a.path().is_ident("doc"))
+        .filter_map(|attribute| match &attribute.meta {
+            Meta::NameValue(pair) => match &pair.value {
+                Expr::Lit(ExprLit {
+                    lit: Lit::Str(line),
+                    ..
+                }) => Some(line.value().trim().to_owned()),
+                _ => None,
+            },
             _ => None,
-        },
-        _ => None,
-    });
+        });
     let lines: Vec<_> = lines.collect();
-    lines.split(String::is_empty).map(|paragraph| paragraph.join(" ")).collect::<Vec<_>>().join("\n\n")
+    lines
+        .split(String::is_empty)
+        .map(|paragraph| paragraph.join(" "))
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 /// The code for one field.
@@ -31,8 +41,15 @@ struct Member {
 }
 
 fn member(field: &syn::Field) -> syn::Result<Member> {
-    let ident = field.ident.clone().ok_or_else(|| Error::new_spanned(field, "Model needs named fields"))?;
-    let (name, ty, description) = (ident.unraw().to_string(), &field.ty, description(&field.attrs));
+    let ident = field
+        .ident
+        .clone()
+        .ok_or_else(|| Error::new_spanned(field, "Model needs named fields"))?;
+    let (name, ty, description) = (
+        ident.unraw().to_string(),
+        &field.ty,
+        description(&field.attrs),
+    );
     let (mut block, mut edits, mut checks) = (false, Vec::new(), Vec::new());
     crate::options(&field.attrs, |option, meta| {
         match option {
@@ -67,7 +84,9 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
             "follows" => {
                 let list;
                 syn::parenthesized!(list in meta.input);
-                let names = Punctuated::<Ident, Token![,]>::parse_terminated(&list)?.into_iter().map(|a| a.to_string());
+                let names = Punctuated::<Ident, Token![,]>::parse_terminated(&list)?
+                    .into_iter()
+                    .map(|a| a.to_string());
                 edits.push(quote!(attribute.follows = Some(&[#(#names),*]);));
             }
             _ => return Err(meta.error("unknown option")),
@@ -77,7 +96,11 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
     if block && !edits.is_empty() {
         return Err(Error::new_spanned(field, "a block takes no other option"));
     }
-    let codec = if block { quote!(<#ty as ::tfplugin::Nested>) } else { quote!(<#ty as ::tfplugin::Field>) };
+    let codec = if block {
+        quote!(<#ty as ::tfplugin::Nested>)
+    } else {
+        quote!(<#ty as ::tfplugin::Field>)
+    };
     let schema = if block {
         quote! {
             let body = <#codec::Body as ::tfplugin::Model>::block();
@@ -96,8 +119,17 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
             block.attributes.push(attribute);
         }
     };
-    let (decode, encode) = (quote!(#(#checks)* #codec::decode(value, decoder)), quote!(#codec::encode(&self.#ident)));
-    Ok(Member { ident, name, schema, decode, encode })
+    let (decode, encode) = (
+        quote!(#(#checks)* #codec::decode(value, decoder)),
+        quote!(#codec::encode(&self.#ident)),
+    );
+    Ok(Member {
+        ident,
+        name,
+        schema,
+        decode,
+        encode,
+    })
 }
 
 /// The variable that holds a decoded field, named so that it cannot hide one of ours.
@@ -110,7 +142,13 @@ fn rule(call: &ExprCall) -> syn::Result<TokenStream> {
         Expr::Path(path) => path.path.require_ident().map(local),
         other => Err(Error::new_spanned(other, "a rule takes field names")),
     };
-    let (check, fields) = (&call.func, call.args.iter().map(field).collect::<syn::Result<Vec<_>>>()?);
+    let (check, fields) = (
+        &call.func,
+        call.args
+            .iter()
+            .map(field)
+            .collect::<syn::Result<Vec<_>>>()?,
+    );
     Ok(quote! {
         if let (#(Some(#fields),)*) = (#(&#fields,)*) {
             decoder.rule(|| #check(#(#fields),*));
@@ -119,13 +157,19 @@ fn rule(call: &ExprCall) -> syn::Result<TokenStream> {
 }
 
 pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
-    let Data::Struct(data) = &input.data else { return Err(Error::new_spanned(input, "Model needs a struct")) };
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new_spanned(input, "Model needs a struct"));
+    };
     let mut rules = Vec::new();
     crate::options(&input.attrs, |option, meta| match option {
         "rule" => rule(&meta.value()?.parse()?).map(|rule| rules.push(rule)),
         _ => Err(meta.error("unknown option")),
     })?;
-    let members = data.fields.iter().map(member).collect::<syn::Result<Vec<_>>>()?;
+    let members = data
+        .fields
+        .iter()
+        .map(member)
+        .collect::<syn::Result<Vec<_>>>()?;
     let schemas = members.iter().map(|member| &member.schema);
     let reads = members.iter().map(|Member { ident, name, decode, .. }| {
         let local = local(ident);
@@ -136,8 +180,13 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
             });
         }
     });
-    let (fields, locals): (Vec<_>, Vec<_>) = members.iter().map(|member| (&member.ident, local(&member.ident))).unzip();
-    let writes = members.iter().map(|Member { name, encode, .. }| quote!((#name.to_owned(), #encode)));
+    let (fields, locals): (Vec<_>, Vec<_>) = members
+        .iter()
+        .map(|member| (&member.ident, local(&member.ident)))
+        .unzip();
+    let writes = members
+        .iter()
+        .map(|Member { name, encode, .. }| quote!((#name.to_owned(), #encode)));
     let (ty, description) = (&input.ident, description(&input.attrs));
     Ok(quote! {
         impl ::tfplugin::Model for #ty {

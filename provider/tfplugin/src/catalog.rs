@@ -26,25 +26,29 @@ impl<P> Default for Catalog<P> {
 impl<P: Provider> Catalog<P> {
     /// Adds a managed resource.
     pub fn resource<R: Resource<Provider = P>>(mut self) -> Self {
-        self.resources.insert(R::NAME, Box::new(Typed::<R>::default()));
+        self.resources
+            .insert(R::NAME, Box::new(Typed::<R>::default()));
         self
     }
 
     /// Adds a data source.
     pub fn data_source<D: DataSource<Provider = P>>(mut self) -> Self {
-        self.data_sources.insert(D::NAME, Box::new(Typed::<D>::default()));
+        self.data_sources
+            .insert(D::NAME, Box::new(Typed::<D>::default()));
         self
     }
 
     /// Adds an ephemeral resource: a look-up whose result enters neither plan nor state.
     pub fn ephemeral<D: DataSource<Provider = P>>(mut self) -> Self {
-        self.ephemerals.insert(D::NAME, Box::new(Typed::<D>::default()));
+        self.ephemerals
+            .insert(D::NAME, Box::new(Typed::<D>::default()));
         self
     }
 
     /// Adds a function.
     pub fn function<F: Function>(mut self) -> Self {
-        self.functions.insert(F::NAME, Box::new(Typed::<F>::default()));
+        self.functions
+            .insert(F::NAME, Box::new(Typed::<F>::default()));
         self
     }
 }

@@ -22,16 +22,26 @@ pub enum Error {
 
 impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
-        Self::error("Cannot decode a value from the CLI", format!("It does not fit the schema: {error}."))
+        Self::error(
+            "Cannot decode a value from the CLI",
+            format!("It does not fit the schema: {error}."),
+        )
     }
 }
 
-fn sequence<T>(ty: &Type, items: Vec<T>, read: impl Fn(T, &Type) -> Result<Value, Error>) -> Result<Value, Error> {
+fn sequence<T>(
+    ty: &Type,
+    items: Vec<T>,
+    read: impl Fn(T, &Type) -> Result<Value, Error>,
+) -> Result<Value, Error> {
     let mismatch = || Error::Mismatch(ty.clone());
     if matches!(ty, Type::Tuple(elements) if elements.len() != items.len()) {
         return Err(mismatch());
     }
-    let elements = items.into_iter().enumerate().map(|(i, item)| read(item, ty.element(i).ok_or_else(mismatch)?));
+    let elements = items
+        .into_iter()
+        .enumerate()
+        .map(|(i, item)| read(item, ty.element(i).ok_or_else(mismatch)?));
     elements.collect::<Result<_, _>>().map(Value::List)
 }
 
@@ -43,7 +53,10 @@ fn mapping<T>(
     read: impl Fn(T, &Type) -> Result<Value, Error>,
 ) -> Result<Value, Error> {
     let mut members = match ty {
-        Type::Object(fields) => fields.keys().map(|name| (name.clone(), Value::Null)).collect(),
+        Type::Object(fields) => fields
+            .keys()
+            .map(|name| (name.clone(), Value::Null))
+            .collect(),
         _ => BTreeMap::new(),
     };
     for (key, item) in items {

@@ -27,12 +27,20 @@ pub struct Diagnostic {
 impl Diagnostic {
     /// An error about the whole block.
     pub fn error(summary: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, summary: summary.into(), detail: detail.into(), path: Path::default() }
+        Self {
+            severity: Severity::Error,
+            summary: summary.into(),
+            detail: detail.into(),
+            path: Path::default(),
+        }
     }
 
     /// A warning about the whole block.
     pub fn warning(summary: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(summary, detail) }
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(summary, detail)
+        }
     }
 
     /// The verdict of a rule that finds this argument wrong.
@@ -43,7 +51,10 @@ impl Diagnostic {
 
     /// Points at an argument.
     pub fn at(self, path: impl Into<Path>) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     /// Adds a paragraph to the detail.
@@ -54,6 +65,9 @@ impl Diagnostic {
 
     /// An error that only a fault in the provider or the CLI can cause.
     pub fn bug(detail: impl std::fmt::Display) -> Self {
-        Self::error("Internal error in the provider", format!("{detail}\n\nThis is a bug. Please report it."))
+        Self::error(
+            "Internal error in the provider",
+            format!("{detail}\n\nThis is a bug. Please report it."),
+        )
     }
 }

@@ -12,7 +12,13 @@ use std::{fs, io};
 pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<String, String>> {
     let provider = P::SOURCE.rsplit('/').next().unwrap_or_default();
     let catalog = P::catalog();
-    let index = page(provider, "Provider", &P::Config::block(), manual, &examples.join("provider"))?;
+    let index = page(
+        provider,
+        "Provider",
+        &P::Config::block(),
+        manual,
+        &examples.join("provider"),
+    )?;
     let mut pages = BTreeMap::from([("index.md".to_owned(), index)]);
     let mut add = |folder: &str, kind: &str, name: &str, block: &Block, manual: &str| {
         let file = name.strip_prefix(&format!("{provider}_")).unwrap_or(name);
@@ -21,24 +27,57 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
         io::Result::Ok(())
     };
     for (name, resource) in &catalog.resources {
-        add("resources", "Resource", name, resource.block(), resource.manual())?;
+        add(
+            "resources",
+            "Resource",
+            name,
+            resource.block(),
+            resource.manual(),
+        )?;
     }
     for (name, lookup) in &catalog.data_sources {
-        add("data-sources", "Data Source", name, lookup.block(), lookup.manual())?;
+        add(
+            "data-sources",
+            "Data Source",
+            name,
+            lookup.block(),
+            lookup.manual(),
+        )?;
     }
     for (name, lookup) in &catalog.ephemerals {
-        add("ephemeral-resources", "Ephemeral Resource", name, lookup.block(), lookup.manual())?;
+        add(
+            "ephemeral-resources",
+            "Ephemeral Resource",
+            name,
+            lookup.block(),
+            lookup.manual(),
+        )?;
     }
     for (name, function) in &catalog.functions {
         let result = function.result();
-        let members = result.members.as_ref().map(|object| table(object.attributes.iter()));
+        let members = result
+            .members
+            .as_ref()
+            .map(|object| table(object.attributes.iter()));
         let result = members.unwrap_or_else(|| format!("A {}.", result.ty));
-        add("functions", "Function", name, function.block(), &format!("## Result\n\n{result}"))?;
+        add(
+            "functions",
+            "Function",
+            name,
+            function.block(),
+            &format!("## Result\n\n{result}"),
+        )?;
     }
     Ok(pages)
 }
 
-fn page(name: &str, kind: &str, block: &Block, manual: &str, examples: &Path) -> io::Result<String> {
+fn page(
+    name: &str,
+    kind: &str,
+    block: &Block,
+    manual: &str,
+    examples: &Path,
+) -> io::Result<String> {
     let summary = serde_json::Value::from(block.description.lines().next().unwrap_or_default());
     let mut sections = vec![
         format!(
@@ -49,9 +88,15 @@ fn page(name: &str, kind: &str, block: &Block, manual: &str, examples: &Path) ->
         block.description.clone(),
         "## Example".to_owned(),
     ];
-    let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", examples.display()));
-    let mut files = fs::read_dir(examples).map_err(named)?.map(|f| Ok(f?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|e| e == "tf") && !file.ends_with("versions.tf"));
+    let named =
+        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", examples.display()));
+    let mut files = fs::read_dir(examples)
+        .map_err(named)?
+        .map(|f| Ok(f?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension().is_some_and(|e| e == "tf") && !file.ends_with("versions.tf")
+    });
     files.sort();
     for file in files {
         sections.push(format!("```terraform\n{}```", fs::read_to_string(file)?));
@@ -65,14 +110,26 @@ fn page(name: &str, kind: &str, block: &Block, manual: &str, examples: &Path) ->
     sections.retain(|section| !section.is_empty());
     let text = sections.join("\n\n") + "\n";
     // A data source may share its arguments with a resource.
-    Ok(if kind == "Resource" { text } else { text.replace(" Changing it replaces the resource.", "") })
+    Ok(if kind == "Resource" {
+        text
+    } else {
+        text.replace(" Changing it replaces the resource.", "")
+    })
 }
 
 fn arguments(block: &Block, parent: &str, sections: &mut Vec<String>) {
-    sections.push(table(block.attributes.iter().filter(|attribute| !attribute.output)));
+    sections.push(table(
+        block
+            .attributes
+            .iter()
+            .filter(|attribute| !attribute.output),
+    ));
     for nested in &block.blocks {
         let name = format!("{parent}{}", nested.name);
-        sections.push(format!("### `{name}` block{}", if nested.repeated { " (repeatable)" } else { "" }));
+        sections.push(format!(
+            "### `{name}` block{}",
+            if nested.repeated { " (repeatable)" } else { "" }
+        ));
         sections.push(nested.block.description.clone());
         arguments(&nested.block, &format!("{name}."), sections);
     }
@@ -81,8 +138,15 @@ fn arguments(block: &Block, parent: &str, sections: &mut Vec<String>) {
 fn table<'a>(attributes: impl Iterator<Item = &'a Attribute>) -> String {
     let mut attributes: Vec<_> = attributes.collect();
     attributes.sort_by_key(|attribute| !attribute.required);
-    let rows: String = attributes.into_iter().map(|attribute| rows(attribute, "")).collect();
-    if rows.is_empty() { rows } else { format!("| Name | Type | Description |\n|---|---|---|{rows}") }
+    let rows: String = attributes
+        .into_iter()
+        .map(|attribute| rows(attribute, ""))
+        .collect();
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("| Name | Type | Description |\n|---|---|---|{rows}")
+    }
 }
 
 fn rows(attribute: &Attribute, parent: &str) -> String {
@@ -91,11 +155,26 @@ fn rows(attribute: &Attribute, parent: &str) -> String {
         (attribute.write_only, ", write-only"),
         (attribute.sensitive && !attribute.write_only, ", sensitive"),
     ];
-    let marks: String = marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect();
+    let marks: String = marks
+        .iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, mark)| *mark)
+        .collect();
     let name = format!("{parent}{}", attribute.name);
     let description = attribute.description.replace('|', "\\|").replace('\n', " ");
-    let prefix =
-        if matches!(attribute.ty, crate::Type::Object(_)) { format!("{name}.") } else { format!("{name}[*].") };
-    let members: String = attribute.members.iter().flat_map(|m| &m.attributes).map(|m| rows(m, &prefix)).collect();
-    format!("\n| `{name}` | {}{marks} | {description} |{members}", attribute.ty)
+    let prefix = if matches!(attribute.ty, crate::Type::Object(_)) {
+        format!("{name}.")
+    } else {
+        format!("{name}[*].")
+    };
+    let members: String = attribute
+        .members
+        .iter()
+        .flat_map(|m| &m.attributes)
+        .map(|m| rows(m, &prefix))
+        .collect();
+    format!(
+        "\n| `{name}` | {}{marks} | {description} |{members}",
+        attribute.ty
+    )
 }

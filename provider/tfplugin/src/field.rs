@@ -112,7 +112,11 @@ impl<T: Field> Field for Option<T> {
         T::ty()
     }
     fn decode(value: &Value, decoder: &mut Decoder) -> Option<Self> {
-        if value.is_null() { Some(None) } else { T::decode(value, decoder).map(Some) }
+        if value.is_null() {
+            Some(None)
+        } else {
+            T::decode(value, decoder).map(Some)
+        }
     }
     fn encode(&self) -> Value {
         self.as_ref().map_or(Value::Null, T::encode)
@@ -160,12 +164,22 @@ impl<K: FromStr<Err: Display> + Display + Ord, T: Field> Field for BTreeMap<K, T
             other => return decoder.unexpected(other, "a map"),
         };
         let decode = |(key, member): (&String, &Value)| {
-            decoder.within(Step::Key(key.clone()), |decoder| decoder.parse(key).zip(T::decode(member, decoder)))
+            decoder.within(Step::Key(key.clone()), |decoder| {
+                decoder.parse(key).zip(T::decode(member, decoder))
+            })
         };
-        members.map(decode).collect::<Vec<_>>().into_iter().collect()
+        members
+            .map(decode)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect()
     }
     fn encode(&self) -> Value {
-        Value::Map(self.iter().map(|(key, member)| (key.to_string(), member.encode())).collect())
+        Value::Map(
+            self.iter()
+                .map(|(key, member)| (key.to_string(), member.encode()))
+                .collect(),
+        )
     }
     fn members() -> Option<Block> {
         T::members()

@@ -21,13 +21,17 @@ pub(crate) struct Typed<T> {
 
 impl<T> Default for Typed<T> {
     fn default() -> Self {
-        Self { block: OnceLock::new(), handled: PhantomData }
+        Self {
+            block: OnceLock::new(),
+            handled: PhantomData,
+        }
     }
 }
 
 impl<T> Typed<T> {
     fn block_of<Args: Model, Outputs: Model>(&self) -> &Block {
-        self.block.get_or_init(|| Args::block().with_outputs(Outputs::block()))
+        self.block
+            .get_or_init(|| Args::block().with_outputs(Outputs::block()))
     }
 }
 
@@ -35,12 +39,16 @@ impl<T> Typed<T> {
 /// first: validation has shown them.
 pub(crate) fn checked<M: Model>(config: &Value) -> Result<Option<M>, Diagnostic> {
     let (model, diagnostics) = Decoder::check(config);
-    diagnostics.into_iter().find(|diagnostic| diagnostic.severity == Severity::Error).map_or(Ok(model), Err)
+    diagnostics
+        .into_iter()
+        .find(|diagnostic| diagnostic.severity == Severity::Error)
+        .map_or(Ok(model), Err)
 }
 
 /// As [`checked`], where the CLI has promised known values.
 fn known<M: Model>(config: &Value) -> Result<M, Diagnostic> {
-    checked(config)?.ok_or_else(|| Diagnostic::bug("The CLI sent an unknown argument where all must be known."))
+    checked(config)?
+        .ok_or_else(|| Diagnostic::bug("The CLI sent an unknown argument where all must be known."))
 }
 
 /// `value`, with its outputs set to `outputs`.

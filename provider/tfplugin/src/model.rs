@@ -20,9 +20,16 @@ pub trait Model: Sized + Send + Sync + 'static {
     /// Reads what was stored or found, without the rules for new configuration: those may have become
     /// stricter since, and must not lock anyone out of their state.
     fn from_stored(value: &Value) -> Result<Self, Diagnostic> {
-        let mut decoder = Decoder { lenient: true, ..Decoder::default() };
-        Self::decode(value, &mut decoder)
-            .ok_or_else(|| decoder.diagnostics.pop().unwrap_or_else(|| Diagnostic::bug("A stored value is unknown.")))
+        let mut decoder = Decoder {
+            lenient: true,
+            ..Decoder::default()
+        };
+        Self::decode(value, &mut decoder).ok_or_else(|| {
+            decoder
+                .diagnostics
+                .pop()
+                .unwrap_or_else(|| Diagnostic::bug("A stored value is unknown."))
+        })
     }
 }
 
@@ -39,7 +46,10 @@ impl Decoder {
     pub fn check<M: Model>(value: &Value) -> (Option<M>, Vec<Diagnostic>) {
         let mut decoder = Self::default();
         let model = M::decode(value, &mut decoder);
-        let right = decoder.diagnostics.iter().all(|diagnostic| diagnostic.severity != Severity::Error);
+        let right = decoder
+            .diagnostics
+            .iter()
+            .all(|diagnostic| diagnostic.severity != Severity::Error);
         (model.filter(|_| right), decoder.diagnostics)
     }
 
@@ -54,7 +64,8 @@ impl Decoder {
     /// Reports that the current value is wrong.
     pub fn reject<T>(&mut self, why: impl Display) -> Option<T> {
         let path = Path(self.path.clone());
-        self.diagnostics.push(Diagnostic::error(format!("Invalid {path}"), why.to_string()).at(path));
+        self.diagnostics
+            .push(Diagnostic::error(format!("Invalid {path}"), why.to_string()).at(path));
         None
     }
 
@@ -73,11 +84,18 @@ impl Decoder {
     }
 
     /// Reads each element of a list. Null is empty.
-    pub fn list<T>(&mut self, value: &Value, decode: impl Fn(&Value, &mut Self) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list<T>(
+        &mut self,
+        value: &Value,
+        decode: impl Fn(&Value, &mut Self) -> Option<T>,
+    ) -> Option<Vec<T>> {
         match value {
             Value::Null => Some(Vec::new()),
             Value::List(elements) => {
-                let each = elements.iter().enumerate().map(|(i, e)| self.within(Step::Index(i), |d| decode(e, d)));
+                let each = elements
+                    .iter()
+                    .enumerate()
+                    .map(|(i, e)| self.within(Step::Index(i), |d| decode(e, d)));
                 each.collect::<Vec<_>>().into_iter().collect()
             }
             other => self.unexpected(other, "a list"),
@@ -85,11 +103,19 @@ impl Decoder {
     }
 
     /// Refuses a number outside `range`.
-    pub fn range<N: Into<f64> + Copy + Display>(&mut self, value: &Value, range: RangeInclusive<N>) -> Option<()> {
+    pub fn range<N: Into<f64> + Copy + Display>(
+        &mut self,
+        value: &Value,
+        range: RangeInclusive<N>,
+    ) -> Option<()> {
         let (least, most) = range.into_inner();
         match value {
-            Value::Number(number) if !self.lenient && !(least.into()..=most.into()).contains(&number.to_f64()) => {
-                self.reject(format!("Expected a number from {least} to {most}, not {number}."))
+            Value::Number(number)
+                if !self.lenient && !(least.into()..=most.into()).contains(&number.to_f64()) =>
+            {
+                self.reject(format!(
+                    "Expected a number from {least} to {most}, not {number}."
+                ))
             }
             _ => Some(()),
         }
@@ -132,7 +158,9 @@ impl<A: Model, B: Model> Model for (A, B) {
     }
     fn encode(&self) -> Value {
         match (self.0.encode(), self.1.encode()) {
-            (Value::Map(first), Value::Map(second)) => Value::Map(first.into_iter().chain(second).collect()),
+            (Value::Map(first), Value::Map(second)) => {
+                Value::Map(first.into_iter().chain(second).collect())
+            }
             (first, _) => first,
         }
     }
@@ -152,7 +180,9 @@ impl<M: Model> Model for Known<M> {
         M::block()
     }
     fn decode(value: &Value, decoder: &mut Decoder) -> Option<Self> {
-        M::decode(value, decoder).map(Self::Yes).or_else(|| (!value.is_known()).then(|| Self::NotYet(value.clone())))
+        M::decode(value, decoder)
+            .map(Self::Yes)
+            .or_else(|| (!value.is_known()).then(|| Self::NotYet(value.clone())))
     }
     fn encode(&self) -> Value {
         match self {
@@ -181,14 +211,20 @@ impl<M: Model> Nested for M {
         <M as Model>::decode(value, decoder)
     }
     fn encode(&self) -> Value {
-        Some(Model::encode(self)).filter(|value| !M::block().is_blank(value)).unwrap_or_default()
+        Some(Model::encode(self))
+            .filter(|value| !M::block().is_blank(value))
+            .unwrap_or_default()
     }
 }
 
 impl<M: Model> Nested for Option<M> {
     type Body = M;
     fn decode(value: &Value, decoder: &mut Decoder) -> Option<Self> {
-        if value.is_null() { Some(None) } else { <M as Model>::decode(value, decoder).map(Some) }
+        if value.is_null() {
+            Some(None)
+        } else {
+            <M as Model>::decode(value, decoder).map(Some)
+        }
     }
     fn encode(&self) -> Value {
         self.as_ref().map_or(Value::Null, Model::encode)

@@ -48,11 +48,14 @@ impl From<&str> for Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(position, step)| match step {
-            Step::Attribute(name) if position == 0 => f.write_str(name),
-            Step::Attribute(name) => write!(f, ".{name}"),
-            Step::Key(key) => write!(f, "[{key:?}]"),
-            Step::Index(index) => write!(f, "[{index}]"),
-        })
+        self.0
+            .iter()
+            .enumerate()
+            .try_for_each(|(position, step)| match step {
+                Step::Attribute(name) if position == 0 => f.write_str(name),
+                Step::Attribute(name) => write!(f, ".{name}"),
+                Step::Key(key) => write!(f, "[{key:?}]"),
+                Step::Index(index) => write!(f, "[{index}]"),
+            })
     }
 }

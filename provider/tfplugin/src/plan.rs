@@ -46,7 +46,11 @@ impl<R: Resource> Plan<'_, R> {
 
     /// Lets an argument that usually replaces the resource change in place, unless it is unknown.
     pub fn spare(&mut self, argument: &str) {
-        if argument.split('.').fold(&self.draft.planned, Value::get).is_known() {
+        if argument
+            .split('.')
+            .fold(&self.draft.planned, Value::get)
+            .is_known()
+        {
             self.draft.replace.retain(|path| *path != argument.into());
         }
     }
@@ -80,7 +84,13 @@ impl<'a> Draft<'a> {
         if !prior.is_null() {
             find_replacements(block, prior, &planned, &Path::default(), &mut replace);
         }
-        Self { block, prior, planned, outputs: BTreeMap::new(), replace }
+        Self {
+            block,
+            prior,
+            planned,
+            outputs: BTreeMap::new(),
+            replace,
+        }
     }
 
     fn changes(&self, name: &str) -> bool {
@@ -93,8 +103,14 @@ impl<'a> Draft<'a> {
             self.planned.set(name, value.clone());
         }
         if self.planned != *self.prior {
-            for output in self.block.outputs().filter(|output| !self.outputs.contains_key(output.name)) {
-                let stays = output.follows.is_some_and(|arguments| !arguments.iter().any(|name| self.changes(name)));
+            for output in self
+                .block
+                .outputs()
+                .filter(|output| !self.outputs.contains_key(output.name))
+            {
+                let stays = output
+                    .follows
+                    .is_some_and(|arguments| !arguments.iter().any(|name| self.changes(name)));
                 if !stays || self.prior.get(output.name).is_null() {
                     self.planned.set(output.name, Value::Unknown);
                 }
@@ -108,13 +124,24 @@ impl<'a> Draft<'a> {
 /// a prior value in place of a configured one only if both are set.
 fn keep_order(block: &Block, prior: &Value, config: &Value, planned: &mut Value) {
     for nested in block.blocks.iter().filter(|nested| nested.repeated) {
-        let (Value::List(before), Value::List(after)) = (prior.get(nested.name), planned.get(nested.name)) else {
+        let (Value::List(before), Value::List(after)) =
+            (prior.get(nested.name), planned.get(nested.name))
+        else {
             continue;
         };
-        let count = |list: &[Value], item: &Value| list.iter().filter(|other| *other == item).count();
-        let same = before.len() == after.len() && before.iter().all(|item| count(before, item) == count(after, item));
+        let count =
+            |list: &[Value], item: &Value| list.iter().filter(|other| *other == item).count();
+        let same = before.len() == after.len()
+            && before
+                .iter()
+                .all(|item| count(before, item) == count(after, item));
         let configured = config.get(nested.name);
-        if same && before.iter().enumerate().all(|(i, item)| may_stand_for(&nested.block, item, configured.at(i))) {
+        if same
+            && before
+                .iter()
+                .enumerate()
+                .all(|(i, item)| may_stand_for(&nested.block, item, configured.at(i)))
+        {
             planned.set(nested.name, prior.get(nested.name).clone());
         }
     }
@@ -122,20 +149,37 @@ fn keep_order(block: &Block, prior: &Value, config: &Value, planned: &mut Value)
 
 fn may_stand_for(block: &Block, prior: &Value, config: &Value) -> bool {
     let attributes = block.attributes.iter().all(|attribute| {
-        attribute.default.is_some() || prior.get(attribute.name).is_null() == config.get(attribute.name).is_null()
+        attribute.default.is_some()
+            || prior.get(attribute.name).is_null() == config.get(attribute.name).is_null()
     });
-    let blocks = block.blocks.iter().all(|nested| match (prior.get(nested.name), config.get(nested.name)) {
-        (Value::List(a), Value::List(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| may_stand_for(&nested.block, a, b))
-        }
-        (a @ Value::Map(_), b @ Value::Map(_)) => may_stand_for(&nested.block, a, b),
-        (a, b) => a == b,
-    });
+    let blocks =
+        block.blocks.iter().all(
+            |nested| match (prior.get(nested.name), config.get(nested.name)) {
+                (Value::List(a), Value::List(b)) => {
+                    a.len() == b.len()
+                        && a.iter()
+                            .zip(b)
+                            .all(|(a, b)| may_stand_for(&nested.block, a, b))
+                }
+                (a @ Value::Map(_), b @ Value::Map(_)) => may_stand_for(&nested.block, a, b),
+                (a, b) => a == b,
+            },
+        );
     attributes && blocks
 }
 
-fn find_replacements(block: &Block, prior: &Value, planned: &Value, at: &Path, found: &mut Vec<Path>) {
-    for attribute in block.attributes.iter().filter(|attribute| attribute.replace) {
+fn find_replacements(
+    block: &Block,
+    prior: &Value,
+    planned: &Value,
+    at: &Path,
+    found: &mut Vec<Path>,
+) {
+    for attribute in block
+        .attributes
+        .iter()
+        .filter(|attribute| attribute.replace)
+    {
         // An absent block stands for its defaults.
         let effective = |value: &Value| match value.get(attribute.name) {
             Value::Null => attribute.default.clone().unwrap_or_default(),
@@ -147,6 +191,12 @@ fn find_replacements(block: &Block, prior: &Value, planned: &Value, at: &Path, f
     }
     for nested in block.blocks.iter().filter(|nested| !nested.repeated) {
         let at = at.clone().attribute(nested.name);
-        find_replacements(&nested.block, prior.get(nested.name), planned.get(nested.name), &at, found);
+        find_replacements(
+            &nested.block,
+            prior.get(nested.name),
+            planned.get(nested.name),
+            &at,
+            found,
+        );
     }
 }

@@ -24,7 +24,9 @@ enum Error {
          To attach one of them to it instead, run it with --debug."
     )]
     NotAPlugin,
-    #[error("This provider speaks plugin protocol 6, but the CLI offers only {0}. Upgrade the CLI.")]
+    #[error(
+        "This provider speaks plugin protocol 6, but the CLI offers only {0}. Upgrade the CLI."
+    )]
     Protocol(String),
     #[error("Cannot set up TLS with the CLI: {0}")]
     Tls(#[from] tls::Error),
@@ -38,13 +40,18 @@ enum Error {
 ///
 /// With `--debug` it prints `TF_REATTACH_PROVIDERS` and serves one command after another until Ctrl-C.
 pub fn serve<P: Provider>() -> ExitCode {
-    let debug = env::args_os().skip(1).any(|argument| argument == "--debug" || argument == "-debug");
+    let debug = env::args_os()
+        .skip(1)
+        .any(|argument| argument == "--debug" || argument == "-debug");
     // An error only means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     logging::install(P::LOG_TARGETS, debug);
     rpc::install_panic_hook();
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run::<P>(debug));
         // Waiting for a stray blocking task would make the CLI wait two seconds for us.
@@ -66,11 +73,15 @@ fn greet() -> Result<Option<MutualTls>, Error> {
         return Err(Error::NotAPlugin);
     }
     match env::var("PLUGIN_PROTOCOL_VERSIONS") {
-        Ok(offered) if !offered.split(',').any(|major| major.trim() == "6") => return Err(Error::Protocol(offered)),
+        Ok(offered) if !offered.split(',').any(|major| major.trim() == "6") => {
+            return Err(Error::Protocol(offered));
+        }
         _ => {}
     }
     let client = env::var_os("PLUGIN_CLIENT_CERT").filter(|pem| !pem.is_empty());
-    Ok(client.map(|pem| MutualTls::for_client(pem.as_encoded_bytes())).transpose()?)
+    Ok(client
+        .map(|pem| MutualTls::for_client(pem.as_encoded_bytes()))
+        .transpose()?)
 }
 
 async fn run<P: Provider>(debug: bool) -> Result<(), Error> {
@@ -86,21 +97,38 @@ async fn run<P: Provider>(debug: bool) -> Result<(), Error> {
         }});
         format!("export TF_REATTACH_PROVIDERS='{reattach}'")
     } else {
-        format!("1|6|{network}|{address}|grpc|{}", tls.as_ref().map_or("", MutualTls::certificate))
+        format!(
+            "1|6|{network}|{address}|grpc|{}",
+            tls.as_ref().map_or("", MutualTls::certificate)
+        )
     };
     writeln!(io::stdout(), "{announcement}").and_then(|()| io::stdout().flush())?;
 
-    let routes = rpc::routes::<P>(stop, if debug { CancellationToken::new() } else { shutdown.clone() });
+    let routes = rpc::routes::<P>(
+        stop,
+        if debug {
+            CancellationToken::new()
+        } else {
+            shutdown.clone()
+        },
+    );
     let server = tonic::transport::Server::builder().add_routes(routes);
     let connections = listener.connections();
     let served = async {
         match tls {
             Some(tls) => {
                 let secured = tls.accept(connections).map(Ok::<_, io::Error>);
-                server.serve_with_incoming_shutdown(secured, shutdown.cancelled()).await
+                server
+                    .serve_with_incoming_shutdown(secured, shutdown.cancelled())
+                    .await
             }
             None => {
-                server.serve_with_incoming_shutdown(connections.map(Ok::<_, io::Error>), shutdown.cancelled()).await
+                server
+                    .serve_with_incoming_shutdown(
+                        connections.map(Ok::<_, io::Error>),
+                        shutdown.cancelled(),
+                    )
+                    .await
             }
         }
     };
@@ -124,7 +152,10 @@ async fn run<P: Provider>(debug: bool) -> Result<(), Error> {
 fn ended(debug: bool, stop: CancellationToken) -> io::Result<impl Future<Output = ()>> {
     use std::os::unix::process::parent_id;
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     let parent = parent_id();
     Ok(async move {
         let orphaned = async {

@@ -57,7 +57,10 @@ pub struct Failed<O> {
 
 impl<O> From<Diagnostic> for Failed<O> {
     fn from(error: Diagnostic) -> Self {
-        Self { error, outputs: None }
+        Self {
+            error,
+            outputs: None,
+        }
     }
 }
 
@@ -80,11 +83,17 @@ pub trait Resource: Sized + Send + Sync + 'static {
     /// Rewrites state of format `from` into format `from + 1`. Adding an optional argument or removing an
     /// attribute needs no new format.
     fn upgrade(from: i64, _state: &mut serde_json::Value) -> Result<(), Diagnostic> {
-        Err(Diagnostic::bug(format!("{} has no upgrader from state format {from}.", Self::NAME)))
+        Err(Diagnostic::bug(format!(
+            "{} has no upgrader from state format {from}.",
+            Self::NAME
+        )))
     }
 
     /// Refines or refuses a plan. It runs again during apply, and must then say the same.
-    async fn plan(_cx: &Context<Self::Provider>, _plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+    async fn plan(
+        _cx: &Context<Self::Provider>,
+        _plan: &mut Plan<'_, Self>,
+    ) -> Result<(), Diagnostic> {
         Ok(())
     }
 
@@ -101,7 +110,10 @@ pub trait Resource: Sized + Send + Sync + 'static {
     ) -> Result<Self::Outputs, Failed<Self::Outputs>>;
 
     /// Refreshes it. `None` means that it is certainly gone.
-    async fn read(cx: &Context<Self::Provider>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic>;
+    async fn read(
+        cx: &Context<Self::Provider>,
+        state: State<Self>,
+    ) -> Result<Option<State<Self>>, Diagnostic>;
 
     /// Changes it in place.
     async fn update(
@@ -132,7 +144,10 @@ pub trait DataSource: Send + Sync + 'static {
     type Outputs: Model;
 
     /// Looks.
-    async fn read(cx: &Context<Self::Provider>, args: Self::Args) -> Result<Self::Outputs, Diagnostic>;
+    async fn read(
+        cx: &Context<Self::Provider>,
+        args: Self::Args,
+    ) -> Result<Self::Outputs, Diagnostic>;
 }
 
 /// A pure function, called as `provider::<provider>::<name>(…)`.

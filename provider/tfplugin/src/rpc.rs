@@ -28,15 +28,19 @@ const MAX_MESSAGE: usize = 256 << 20;
 pub(crate) fn routes<P: Provider>(stop: CancellationToken, shutdown: CancellationToken) -> Routes {
     let provider = wire::provider_server::ProviderServer::new(service::Service::<P>::new(stop))
         .max_decoding_message_size(MAX_MESSAGE);
-    Routes::new(provider)
-        .add_service(controller::grpc_controller_server::GrpcControllerServer::new(Controller(shutdown)))
+    Routes::new(provider).add_service(
+        controller::grpc_controller_server::GrpcControllerServer::new(Controller(shutdown)),
+    )
 }
 
 struct Controller(CancellationToken);
 
 #[tonic::async_trait]
 impl controller::grpc_controller_server::GrpcController for Controller {
-    async fn shutdown(&self, _: Request<controller::Nothing>) -> Result<Response<controller::Nothing>, Status> {
+    async fn shutdown(
+        &self,
+        _: Request<controller::Nothing>,
+    ) -> Result<Response<controller::Nothing>, Status> {
         self.0.cancel();
         Ok(Response::new(controller::Nothing {}))
     }

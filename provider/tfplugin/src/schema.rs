@@ -67,12 +67,17 @@ impl Attribute {
             replace: false,
             follows: None,
         };
-        T::hint().into_iter().fold(attribute, |attribute, hint| attribute.noting(&hint))
+        T::hint()
+            .into_iter()
+            .fold(attribute, |attribute, hint| attribute.noting(&hint))
     }
 
     /// Adds a sentence to the description.
     pub fn noting(self, sentence: &str) -> Self {
-        Self { description: format!("{} {sentence}", self.description), ..self }
+        Self {
+            description: format!("{} {sentence}", self.description),
+            ..self
+        }
     }
 
     /// Makes it optional, with a default.
@@ -83,17 +88,32 @@ impl Attribute {
             Value::Bool(value) => value.to_string(),
             other => format!("{other:?}"),
         };
-        Self { required: false, default: Some(default), ..self }.noting(&format!("Default: `{shown}`."))
+        Self {
+            required: false,
+            default: Some(default),
+            ..self
+        }
+        .noting(&format!("Default: `{shown}`."))
     }
 }
 
 impl Block {
     /// The type of this block's values.
     pub fn ty(&self) -> Type {
-        let attributes = self.attributes.iter().map(|a| (a.name.to_owned(), a.ty.clone()));
+        let attributes = self
+            .attributes
+            .iter()
+            .map(|a| (a.name.to_owned(), a.ty.clone()));
         let blocks = self.blocks.iter().map(|nested| {
             let body = nested.block.ty();
-            (nested.name.to_owned(), if nested.repeated { Type::List(Box::new(body)) } else { body })
+            (
+                nested.name.to_owned(),
+                if nested.repeated {
+                    Type::List(Box::new(body))
+                } else {
+                    body
+                },
+            )
         });
         Type::Object(attributes.chain(blocks).collect())
     }
@@ -106,11 +126,12 @@ impl Block {
 
     /// These arguments, with the attributes of `outputs` as outputs.
     pub(crate) fn with_outputs(mut self, outputs: Self) -> Self {
-        self.attributes.extend(outputs.attributes.into_iter().map(|a| Attribute {
-            output: true,
-            required: false,
-            ..a
-        }));
+        self.attributes
+            .extend(outputs.attributes.into_iter().map(|a| Attribute {
+                output: true,
+                required: false,
+                ..a
+            }));
         self
     }
 
@@ -119,11 +140,20 @@ impl Block {
     }
 
     /// Calls `visit` on each attribute of `value`, in nested blocks too.
-    pub(crate) fn walk(&self, value: &mut Value, visit: &mut impl FnMut(&Attribute, &mut Value, Path)) {
+    pub(crate) fn walk(
+        &self,
+        value: &mut Value,
+        visit: &mut impl FnMut(&Attribute, &mut Value, Path),
+    ) {
         self.walk_from(&Path::default(), value, visit);
     }
 
-    fn walk_from(&self, at: &Path, value: &mut Value, visit: &mut impl FnMut(&Attribute, &mut Value, Path)) {
+    fn walk_from(
+        &self,
+        at: &Path,
+        value: &mut Value,
+        visit: &mut impl FnMut(&Attribute, &mut Value, Path),
+    ) {
         for attribute in &self.attributes {
             if let Some(member) = value.get_mut(attribute.name) {
                 visit(attribute, member, at.clone().attribute(attribute.name));
@@ -134,7 +164,9 @@ impl Block {
             match value.get_mut(nested.name) {
                 Some(Value::List(repeats)) => {
                     for (index, repeat) in repeats.iter_mut().enumerate() {
-                        nested.block.walk_from(&at.clone().index(index), repeat, visit);
+                        nested
+                            .block
+                            .walk_from(&at.clone().index(index), repeat, visit);
                     }
                 }
                 Some(single) => nested.block.walk_from(&at, single, visit),
@@ -155,7 +187,9 @@ impl Block {
         }
         for nested in &self.blocks {
             match value.get_mut(nested.name) {
-                Some(Value::List(repeats)) => repeats.iter_mut().for_each(|repeat| nested.block.settle(repeat)),
+                Some(Value::List(repeats)) => repeats
+                    .iter_mut()
+                    .for_each(|repeat| nested.block.settle(repeat)),
                 Some(absent @ Value::Null) if nested.repeated => *absent = Value::List(Vec::new()),
                 Some(single) => nested.block.settle(single),
                 None => {}
@@ -169,7 +203,11 @@ impl Block {
             let member = value.get(attribute.name);
             is_empty(member) || attribute.default.as_ref() == Some(member)
         };
-        self.attributes.iter().all(unset) && self.blocks.iter().all(|nested| is_empty(value.get(nested.name)))
+        self.attributes.iter().all(unset)
+            && self
+                .blocks
+                .iter()
+                .all(|nested| is_empty(value.get(nested.name)))
     }
 }
 

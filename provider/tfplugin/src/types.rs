@@ -31,15 +31,26 @@ impl Type {
             Self::List(element) => json!(["list", element.to_json()]),
             Self::Set(element) => json!(["set", element.to_json()]),
             Self::Map(element) => json!(["map", element.to_json()]),
-            Self::Tuple(elements) => json!(["tuple", elements.iter().map(Self::to_json).collect::<Json>()]),
-            Self::Object(fields) => json!(["object", fields.iter().map(|(k, t)| (k, t.to_json())).collect::<Json>()]),
+            Self::Tuple(elements) => json!([
+                "tuple",
+                elements.iter().map(Self::to_json).collect::<Json>()
+            ]),
+            Self::Object(fields) => json!([
+                "object",
+                fields
+                    .iter()
+                    .map(|(k, t)| (k, t.to_json()))
+                    .collect::<Json>()
+            ]),
         }
     }
 
     /// The inverse of [`Type::to_json`].
     pub fn from_json(json: &Json) -> Option<Self> {
         if let Some(name) = json.as_str() {
-            return [Self::String, Self::Number, Self::Bool, Self::Dynamic].into_iter().find(|t| t.to_json() == name);
+            return [Self::String, Self::Number, Self::Bool, Self::Dynamic]
+                .into_iter()
+                .find(|t| t.to_json() == name);
         }
         let inner = json.get(1)?;
         let element = || Self::from_json(inner).map(Box::new);
@@ -47,7 +58,13 @@ impl Type {
             "list" => Self::List(element()?),
             "set" => Self::Set(element()?),
             "map" => Self::Map(element()?),
-            "tuple" => Self::Tuple(inner.as_array()?.iter().map(Self::from_json).collect::<Option<_>>()?),
+            "tuple" => Self::Tuple(
+                inner
+                    .as_array()?
+                    .iter()
+                    .map(Self::from_json)
+                    .collect::<Option<_>>()?,
+            ),
             "object" => Self::Object(
                 inner
                     .as_object()?

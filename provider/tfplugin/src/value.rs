@@ -82,12 +82,19 @@ impl Value {
     pub(crate) fn filled_from(&self, source: &Self) -> Self {
         match self {
             Self::Unknown => source.clone(),
-            Self::List(elements) => {
-                Self::List(elements.iter().enumerate().map(|(i, e)| e.filled_from(source.at(i))).collect())
-            }
-            Self::Map(members) => {
-                Self::Map(members.iter().map(|(k, v)| (k.clone(), v.filled_from(source.get(k)))).collect())
-            }
+            Self::List(elements) => Self::List(
+                elements
+                    .iter()
+                    .enumerate()
+                    .map(|(i, e)| e.filled_from(source.at(i)))
+                    .collect(),
+            ),
+            Self::Map(members) => Self::Map(
+                members
+                    .iter()
+                    .map(|(k, v)| (k.clone(), v.filled_from(source.get(k))))
+                    .collect(),
+            ),
             Self::Dynamic(..) if !self.is_known() => source.clone(),
             _ => self.clone(),
         }
@@ -97,7 +104,11 @@ impl Value {
 /// Text is composed (NFC) as the CLI would, so that what we plan equals what it stores.
 impl From<&str> for Value {
     fn from(text: &str) -> Self {
-        Self::String(if text.is_ascii() { text.to_owned() } else { text.nfc().collect() })
+        Self::String(if text.is_ascii() {
+            text.to_owned()
+        } else {
+            text.nfc().collect()
+        })
     }
 }
 
@@ -137,7 +148,9 @@ impl Number {
         if let Ok(whole) = text.parse() {
             return Some(Self::Int(whole));
         }
-        let decimal = text.bytes().all(|b| b.is_ascii_digit() || b"+-.eE".contains(&b));
+        let decimal = text
+            .bytes()
+            .all(|b| b.is_ascii_digit() || b"+-.eE".contains(&b));
         (decimal && text.parse::<f64>().is_ok()).then(|| Self::Text(text.to_owned()))
     }
 

@@ -8,20 +8,21 @@ use tfplugin::codec::{Error, json, msgpack};
 use tfplugin::{Number, Type, Value};
 
 fn types() -> impl Strategy<Value = Type> {
-    prop_oneof![Just(Type::String), Just(Type::Number), Just(Type::Bool), Just(Type::Dynamic)].prop_recursive(
-        3,
-        12,
-        3,
-        |inner| {
-            prop_oneof![
-                inner.clone().prop_map(|ty| Type::List(Box::new(ty))),
-                inner.clone().prop_map(|ty| Type::Set(Box::new(ty))),
-                inner.clone().prop_map(|ty| Type::Map(Box::new(ty))),
-                vec(inner.clone(), 0..3).prop_map(Type::Tuple),
-                btree_map("[a-z]{1,4}", inner, 0..3).prop_map(Type::Object),
-            ]
-        },
-    )
+    prop_oneof![
+        Just(Type::String),
+        Just(Type::Number),
+        Just(Type::Bool),
+        Just(Type::Dynamic)
+    ]
+    .prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            inner.clone().prop_map(|ty| Type::List(Box::new(ty))),
+            inner.clone().prop_map(|ty| Type::Set(Box::new(ty))),
+            inner.clone().prop_map(|ty| Type::Map(Box::new(ty))),
+            vec(inner.clone(), 0..3).prop_map(Type::Tuple),
+            btree_map("[a-z]{1,4}", inner, 0..3).prop_map(Type::Object),
+        ]
+    })
 }
 
 fn values(ty: &Type, unknowns: bool) -> BoxedStrategy<Value> {
@@ -36,15 +37,26 @@ fn values(ty: &Type, unknowns: bool) -> BoxedStrategy<Value> {
         ]
         .prop_map(Value::Number)
         .boxed(),
-        Type::List(element) | Type::Set(element) => vec(of(&element), 0..4).prop_map(Value::List).boxed(),
-        Type::Map(element) => btree_map(any::<String>(), of(&element), 0..4).prop_map(Value::Map).boxed(),
-        Type::Tuple(elements) => elements.iter().map(of).collect::<Vec<_>>().prop_map(Value::List).boxed(),
+        Type::List(element) | Type::Set(element) => {
+            vec(of(&element), 0..4).prop_map(Value::List).boxed()
+        }
+        Type::Map(element) => btree_map(any::<String>(), of(&element), 0..4)
+            .prop_map(Value::Map)
+            .boxed(),
+        Type::Tuple(elements) => elements
+            .iter()
+            .map(of)
+            .collect::<Vec<_>>()
+            .prop_map(Value::List)
+            .boxed(),
         Type::Object(fields) => (fields.values().map(of).collect::<Vec<_>>())
             .prop_map(move |members| Value::Map(fields.keys().cloned().zip(members).collect()))
             .boxed(),
         Type::Dynamic => {
             let actual = Type::List(Box::new(Type::Number));
-            of(&actual).prop_map(move |inner| Value::Dynamic(actual.clone(), Box::new(inner))).boxed()
+            of(&actual)
+                .prop_map(move |inner| Value::Dynamic(actual.clone(), Box::new(inner)))
+                .boxed()
         }
     };
     prop_oneof![6 => present, 1 => Just(Value::Null), 1 => Just(if unknowns { Value::Unknown } else { Value::Null })]
@@ -62,14 +74,23 @@ fn stored(value: &Value) -> String {
         Value::Bool(value) => value.to_string(),
         Value::Number(number) => number.to_string(),
         Value::String(text) => json!(text).to_string(),
-        Value::List(elements) => format!("[{}]", elements.iter().map(stored).collect::<Vec<_>>().join(" , ")),
+        Value::List(elements) => format!(
+            "[{}]",
+            elements.iter().map(stored).collect::<Vec<_>>().join(" , ")
+        ),
         Value::Map(members) => {
             format!(
                 "{{{}}}",
-                members.iter().map(|(k, v)| format!("{}: {}", json!(k), stored(v))).collect::<Vec<_>>().join(",")
+                members
+                    .iter()
+                    .map(|(k, v)| format!("{}: {}", json!(k), stored(v)))
+                    .collect::<Vec<_>>()
+                    .join(",")
             )
         }
-        Value::Dynamic(ty, inner) => format!(r#"{{"value":{},"type":{}}}"#, stored(inner), ty.to_json()),
+        Value::Dynamic(ty, inner) => {
+            format!(r#"{{"value":{},"type":{}}}"#, stored(inner), ty.to_json())
+        }
     }
 }
 
@@ -127,28 +148,65 @@ proptest! {
 
 #[test]
 fn numbers_beyond_a_float_keep_their_digits() {
-    for text in ["0.1", "9223372036854775808", "1.00000000000000000000000000001"] {
+    for text in [
+        "0.1",
+        "9223372036854775808",
+        "1.00000000000000000000000000001",
+    ] {
         let number = json::decode(text.as_bytes(), &Type::Number).unwrap();
-        assert_eq!(msgpack::encode(&number), msgpack::encode(&Value::String(text.to_owned())));
+        assert_eq!(
+            msgpack::encode(&number),
+            msgpack::encode(&Value::String(text.to_owned()))
+        );
     }
     let largest = [[0xcf].as_slice(), &u64::MAX.to_be_bytes()].concat();
-    assert_eq!(msgpack::decode(&largest, &Type::Number), Ok(Value::Number(Number::Text(u64::MAX.to_string()))));
+    assert_eq!(
+        msgpack::decode(&largest, &Type::Number),
+        Ok(Value::Number(Number::Text(u64::MAX.to_string())))
+    );
 }
 
 #[test]
 fn huge_lengths_and_deep_nesting_are_refused() {
     let list = Type::List(Box::new(Type::Dynamic));
     for marker in [0xdd, 0xdf, 0xdb, 0xc6] {
-        assert_eq!(msgpack::decode(&[marker, 0xff, 0xff, 0xff, 0xff], &list), Err(Error::Malformed("MessagePack")));
+        assert_eq!(
+            msgpack::decode(&[marker, 0xff, 0xff, 0xff, 0xff], &list),
+            Err(Error::Malformed("MessagePack"))
+        );
     }
-    assert_eq!(msgpack::decode(&[0x91; 100_000], &list), Err(Error::Malformed("MessagePack")));
-    let deep = (0..120).fold(Json::Null, |inner, _| json!({"type": "dynamic", "value": inner}));
-    assert_eq!(json::decode(deep.to_string().as_bytes(), &Type::Dynamic), Err(Error::Malformed("JSON")));
+    assert_eq!(
+        msgpack::decode(&[0x91; 100_000], &list),
+        Err(Error::Malformed("MessagePack"))
+    );
+    let deep = (0..120).fold(
+        Json::Null,
+        |inner, _| json!({"type": "dynamic", "value": inner}),
+    );
+    assert_eq!(
+        json::decode(deep.to_string().as_bytes(), &Type::Dynamic),
+        Err(Error::Malformed("JSON"))
+    );
 }
 
 #[test]
 fn stored_objects_gain_missing_attributes_and_lose_removed_ones() {
-    let ty = Type::Object([("kept".to_owned(), Type::Bool), ("added".to_owned(), Type::String)].into());
-    let expected = Value::Map([("kept".to_owned(), true.into()), ("added".to_owned(), Value::Null)].into());
-    assert_eq!(json::decode(br#"{"kept": true, "removed": [1]}"#, &ty), Ok(expected));
+    let ty = Type::Object(
+        [
+            ("kept".to_owned(), Type::Bool),
+            ("added".to_owned(), Type::String),
+        ]
+        .into(),
+    );
+    let expected = Value::Map(
+        [
+            ("kept".to_owned(), true.into()),
+            ("added".to_owned(), Value::Null),
+        ]
+        .into(),
+    );
+    assert_eq!(
+        json::decode(br#"{"kept": true, "removed": [1]}"#, &ty),
+        Ok(expected)
+    );
 }

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-const SWITCHES: &[&str] =
-    &["--enable-auto-tool-choice", "--enforce-eager", "--language-model-only", "--trust-remote-code"];
+const SWITCHES: &[&str] = &[
+    "--enable-auto-tool-choice",
+    "--enforce-eager",
+    "--language-model-only",
+    "--trust-remote-code",
+];
 const OPTIONS: &[&str] = &[
     "--chat-template",
     "--dtype",
@@ -38,24 +42,34 @@ impl Arguments {
                 model = Some(word);
                 continue;
             }
-            let (name, attached) = word.split_once('=').map_or((&*word, None), |(name, value)| (name, Some(value)));
+            let (name, attached) = word
+                .split_once('=')
+                .map_or((&*word, None), |(name, value)| (name, Some(value)));
             let name = name.replace('_', "-");
             let value = match attached {
                 None if SWITCHES.contains(&&*name) => String::new(),
                 _ if !OPTIONS.contains(&&*name) => bail!("unrecognized arguments: {word}"),
                 Some(value) => value.to_owned(),
-                None => words.next().with_context(|| format!("argument {name}: expected one argument"))?,
+                None => words
+                    .next()
+                    .with_context(|| format!("argument {name}: expected one argument"))?,
             };
             flags.insert(name, value);
         }
         ensure!(
-            flags.contains_key("--tool-call-parser") || !flags.contains_key("--enable-auto-tool-choice"),
+            flags.contains_key("--tool-call-parser")
+                || !flags.contains_key("--enable-auto-tool-choice"),
             "--enable-auto-tool-choice requires --tool-call-parser"
         );
         let model = model.context("no model given")?;
         Ok(Self {
-            served_model_name: flags.remove("--served-model-name").unwrap_or_else(|| model.clone()),
-            port: flags.get("--port").map_or(Ok(8000), |port| port.parse()).context("argument --port: not a number")?,
+            served_model_name: flags
+                .remove("--served-model-name")
+                .unwrap_or_else(|| model.clone()),
+            port: flags
+                .get("--port")
+                .map_or(Ok(8000), |port| port.parse())
+                .context("argument --port: not a number")?,
             model,
         })
     }

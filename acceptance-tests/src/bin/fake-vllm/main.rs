@@ -49,7 +49,11 @@ fn serve(arguments: &Arguments) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, arguments.port))?;
     engine::load(&arguments.model)?;
     println!("INFO Application startup complete.");
-    server::run(&listener, &arguments.served_model_name, env::var("VLLM_API_KEY").ok().as_deref())
+    server::run(
+        &listener,
+        &arguments.served_model_name,
+        env::var("VLLM_API_KEY").ok().as_deref(),
+    )
 }
 
 /// Process 1 of a container ignores every signal that it does not ask for.

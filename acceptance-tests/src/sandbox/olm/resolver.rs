@@ -18,29 +18,34 @@ const PASS: Duration = Duration::from_millis(300);
 
 pub(super) fn start(kubectl: Kubectl) -> StandIn {
     let (mut passes, mut operators) = (HashMap::<String, Instant>::new(), Vec::new());
-    StandIn::start(kubectl.watch(kind::SUBSCRIPTION), move |subscription, _, _| {
-        let namespace = namespace_of(subscription);
-        let last = passes.entry(namespace.to_owned()).or_insert_with(Instant::now);
-        if last.elapsed() < PASS {
-            return Ok(());
-        }
-        *last = Instant::now();
-        let list = |kind| kubectl.list(kind, namespace);
-        let (subscriptions, plans) = (list(kind::SUBSCRIPTION)?, list(kind::INSTALL_PLAN)?);
-        let pass = Pass {
-            kubectl: &kubectl,
-            namespace,
-            subscriptions,
-            plans,
-            csvs: list(kind::CSV)?,
-            groups: list(kind::OPERATOR_GROUP)?,
-        };
-        pass.advance_csvs(&mut operators)?;
-        if !pass.note_installed()? && !pass.execute_plans()? {
-            pass.resolve()?;
-        }
-        Ok(())
-    })
+    StandIn::start(
+        kubectl.watch(kind::SUBSCRIPTION),
+        move |subscription, _, _| {
+            let namespace = namespace_of(subscription);
+            let last = passes
+                .entry(namespace.to_owned())
+                .or_insert_with(Instant::now);
+            if last.elapsed() < PASS {
+                return Ok(());
+            }
+            *last = Instant::now();
+            let list = |kind| kubectl.list(kind, namespace);
+            let (subscriptions, plans) = (list(kind::SUBSCRIPTION)?, list(kind::INSTALL_PLAN)?);
+            let pass = Pass {
+                kubectl: &kubectl,
+                namespace,
+                subscriptions,
+                plans,
+                csvs: list(kind::CSV)?,
+                groups: list(kind::OPERATOR_GROUP)?,
+            };
+            pass.advance_csvs(&mut operators)?;
+            if !pass.note_installed()? && !pass.execute_plans()? {
+                pass.resolve()?;
+            }
+            Ok(())
+        },
+    )
 }
 
 struct Pass<'a> {
@@ -80,10 +85,16 @@ impl Pass<'_> {
     }
 
     fn advance_csvs(&self, operators: &mut Vec<StandIn>) -> Result<()> {
-        for (csv, (package, _)) in self.csvs.iter().filter_map(|csv| Some((csv, Package::of(name_of(csv))?))) {
+        for (csv, (package, _)) in self
+            .csvs
+            .iter()
+            .filter_map(|csv| Some((csv, Package::of(name_of(csv))?)))
+        {
             let (phase, reason) = match (self.failure(package), text(&csv["status"]["phase"])) {
                 (Some(reason), _) => ("Failed", reason),
-                (None, "Installing" | "Failed") if package.name == "broken" => ("Failed", "InstallCheckFailed"),
+                (None, "Installing" | "Failed") if package.name == "broken" => {
+                    ("Failed", "InstallCheckFailed")
+                }
                 (None, "" | "Failed") => ("Pending", "RequirementsUnknown"),
                 (None, "Pending") => ("Installing", "InstallWaiting"),
                 (None, _) => ("Succeeded", "InstallSucceeded"),
@@ -105,7 +116,9 @@ impl Pass<'_> {
                     "cloudnative-pg" if !postgres::CRD.is_installed(self.kubectl)? => {
                         operators.push(postgres::start(self.kubectl)?)
                     }
-                    "kubernetes-nmstate-operator" if !nmstate::INSTANCE.is_installed(self.kubectl)? => {
+                    "kubernetes-nmstate-operator"
+                        if !nmstate::INSTANCE.is_installed(self.kubectl)? =>
+                    {
                         operators.push(nmstate::start_operator(self.kubectl)?);
                     }
                     "argocd-operator" if !argocd::INSTANCE.is_installed(self.kubectl)? => {
@@ -124,21 +137,27 @@ impl Pass<'_> {
         for subscription in &self.subscriptions {
             let status = &subscription["status"];
             let exists = |field: &&str| named(&self.csvs, &status[field]).is_some();
-            let installed =
-                ["currentCSV", "installedCSV"].into_iter().find(exists).map_or(&Value::Null, |field| &status[field]);
+            let installed = ["currentCSV", "installedCSV"]
+                .into_iter()
+                .find(exists)
+                .map_or(&Value::Null, |field| &status[field]);
             let plan = named(&self.plans, &status["installPlanRef"]["name"]);
             // Nothing is installed again while the completed plan is referred to.
             if installed.is_null() && status["installedCSV"].is_string() {
                 return Ok(true);
             }
-            let is_void = status["currentCSV"].is_string() && !exists(&"currentCSV") && plan.is_none();
+            let is_void =
+                status["currentCSV"].is_string() && !exists(&"currentCSV") && plan.is_none();
             if is_void {
                 self.report(
                     subscription,
                     json!({ "installedCSV": installed, "currentCSV": null, "installPlanRef": null, "state": null }),
                 )?;
             } else if *installed != status["installedCSV"] {
-                self.report(subscription, json!({ "installedCSV": installed, "state": "AtLatestKnown" }))?;
+                self.report(
+                    subscription,
+                    json!({ "installedCSV": installed, "state": "AtLatestKnown" }),
+                )?;
             } else {
                 continue;
             }
@@ -148,13 +167,27 @@ impl Pass<'_> {
     }
 
     fn execute_plans(&self) -> Result<bool> {
-        let is_due = |plan: &&Value| plan["spec"]["approved"] == true && plan["status"]["phase"] != "Complete";
-        let Some(plan) = self.plans.iter().find(is_due).filter(|_| self.groups.len() == 1) else { return Ok(false) };
-        for name in items(&plan["spec"]["clusterServiceVersionNames"]).filter(|name| named(&self.csvs, name).is_none())
+        let is_due = |plan: &&Value| {
+            plan["spec"]["approved"] == true && plan["status"]["phase"] != "Complete"
+        };
+        let Some(plan) = self
+            .plans
+            .iter()
+            .find(is_due)
+            .filter(|_| self.groups.len() == 1)
+        else {
+            return Ok(false);
+        };
+        for name in items(&plan["spec"]["clusterServiceVersionNames"])
+            .filter(|name| named(&self.csvs, name).is_none())
         {
-            let (package, version) = Package::of(text(name)).context("a plan names an unknown CSV")?;
+            let (package, version) =
+                Package::of(text(name)).context("a plan names an unknown CSV")?;
             let label = format!("operators.coreos.com/{}.{}", package.name, self.namespace);
-            let old = self.csvs.iter().rfind(|csv| csv["metadata"]["labels"].get(&label).is_some());
+            let old = self
+                .csvs
+                .iter()
+                .rfind(|csv| csv["metadata"]["labels"].get(&label).is_some());
             self.kubectl.create(&json!({
                 "apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion",
                 "metadata": { "namespace": self.namespace, "name": name, "labels": { label: "" } },
@@ -164,27 +197,40 @@ impl Pass<'_> {
                 },
             }))?;
         }
-        self.kubectl.set_status(plan, &json!({ "phase": "Complete", "catalogSources": [] })).map(|_| true)
+        self.kubectl
+            .set_status(plan, &json!({ "phase": "Complete", "catalogSources": [] }))
+            .map(|_| true)
     }
 
     /// The CSV that a Subscription should have next, or why it cannot be resolved.
     fn next(&self, subscription: &Value) -> Result<String, String> {
         let spec = &subscription["spec"];
         let is_it = |package: &&Package| {
-            spec["name"] == package.name && spec["channel"].as_str().is_none_or(|it| it == package.channel)
+            spec["name"] == package.name
+                && spec["channel"]
+                    .as_str()
+                    .is_none_or(|it| it == package.channel)
         };
-        let package =
-            packages::ALL.iter().find(is_it).ok_or(format!("no operators found in package {}", spec["name"]))?;
-        let mut own =
-            self.csvs.iter().filter(|csv| Package::of(name_of(csv)).is_some_and(|(its, _)| its.name == package.name));
-        match (subscription["status"]["installedCSV"].as_str(), own.next(), spec["startingCSV"].as_str()) {
+        let package = packages::ALL
+            .iter()
+            .find(is_it)
+            .ok_or(format!("no operators found in package {}", spec["name"]))?;
+        let mut own = self.csvs.iter().filter(|csv| {
+            Package::of(name_of(csv)).is_some_and(|(its, _)| its.name == package.name)
+        });
+        match (
+            subscription["status"]["installedCSV"].as_str(),
+            own.next(),
+            spec["startingCSV"].as_str(),
+        ) {
             (Some(installed), ..) => Ok(package.after(installed)),
-            (None, Some(orphan), _) => {
-                Err(format!("clusterserviceversion {} exists and is not referenced by a subscription", name_of(orphan)))
-            }
-            (None, None, Some(name)) => {
-                Package::of(name).map(|_| name.to_owned()).ok_or(format!("no operators found with name {name}"))
-            }
+            (None, Some(orphan), _) => Err(format!(
+                "clusterserviceversion {} exists and is not referenced by a subscription",
+                name_of(orphan)
+            )),
+            (None, None, Some(name)) => Package::of(name)
+                .map(|_| name.to_owned())
+                .ok_or(format!("no operators found with name {name}")),
             (None, None, None) => Ok(package.head()),
         }
     }
@@ -193,22 +239,36 @@ impl Pass<'_> {
         let mut wanted = Vec::new();
         for subscription in &self.subscriptions {
             match self.next(subscription) {
-                Ok(next) if subscription["status"]["installedCSV"] != next => wanted.push((subscription, next)),
+                Ok(next) if subscription["status"]["installedCSV"] != next => {
+                    wanted.push((subscription, next))
+                }
                 Ok(next) if subscription["status"]["currentCSV"] != next => {
                     self.report(subscription, json!({ "currentCSV": next }))?
                 }
                 Ok(_) => {}
                 Err(message) => {
-                    let failed = condition("ResolutionFailed", true, "ConstraintsNotSatisfiable", &message, &now());
+                    let failed = condition(
+                        "ResolutionFailed",
+                        true,
+                        "ConstraintsNotSatisfiable",
+                        &message,
+                        &now(),
+                    );
                     return self.report(subscription, json!({ "conditions": [failed] }));
                 }
             }
         }
-        let changed: Vec<_> =
-            wanted.iter().filter(|(subscription, next)| subscription["status"]["currentCSV"] != *next).collect();
-        let Some((owner, _)) = changed.first() else { return Ok(()) };
-        let is_manual =
-            self.subscriptions.iter().any(|subscription| subscription["spec"]["installPlanApproval"] == "Manual");
+        let changed: Vec<_> = wanted
+            .iter()
+            .filter(|(subscription, next)| subscription["status"]["currentCSV"] != *next)
+            .collect();
+        let Some((owner, _)) = changed.first() else {
+            return Ok(());
+        };
+        let is_manual = self
+            .subscriptions
+            .iter()
+            .any(|subscription| subscription["spec"]["installPlanApproval"] == "Manual");
         let name = format!("install-{}", random_hex(3)?);
         self.kubectl.create(&json!({
             "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan",

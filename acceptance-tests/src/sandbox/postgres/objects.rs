@@ -10,11 +10,20 @@ use crate::random_hex;
 /// Makes what the Cluster does not bring. False while a Secret that it names is missing or unusable.
 pub(super) fn provide(kubectl: &Kubectl, cluster: &Value) -> Result<bool> {
     let (namespace, name, spec) = (namespace_of(cluster), name_of(cluster), &cluster["spec"]);
-    let (initdb, clone) = (&spec["bootstrap"]["initdb"], &spec["bootstrap"]["pg_basebackup"]);
+    let (initdb, clone) = (
+        &spec["bootstrap"]["initdb"],
+        &spec["bootstrap"]["pg_basebackup"],
+    );
     let authority = spec["certificates"]["serverCASecret"].as_str();
-    let login = initdb["secret"]["name"].as_str().or(clone["secret"]["name"].as_str());
+    let login = initdb["secret"]["name"]
+        .as_str()
+        .or(clone["secret"]["name"].as_str());
 
-    let has_key = |secret| kubectl.secret(namespace, secret, "ca.key").is_ok_and(|key| key.contains("EC PRIVATE KEY"));
+    let has_key = |secret| {
+        kubectl
+            .secret(namespace, secret, "ca.key")
+            .is_ok_and(|key| key.contains("EC PRIVATE KEY"))
+    };
     let has_password = |secret| kubectl.secret(namespace, secret, "password").is_ok();
     if !(authority.is_none_or(has_key) && login.is_none_or(has_password)) {
         return Ok(false);
@@ -26,26 +35,42 @@ pub(super) fn provide(kubectl: &Kubectl, cluster: &Value) -> Result<bool> {
         });
         let name = format!("{name}-{suffix}");
         if kubectl.find(kind, namespace, &name)?.is_none() {
-            let metadata = json!({ "name": name, "namespace": namespace, "ownerReferences": [owner] });
+            let metadata =
+                json!({ "name": name, "namespace": namespace, "ownerReferences": [owner] });
             let kind = kind.trim_start_matches("v1/");
-            kubectl.create(&json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, field: content }))?;
+            kubectl.create(
+                &json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, field: content }),
+            )?;
         }
         Ok(())
     };
     if authority.is_none() {
         // Nothing is ever signed with it, so any key will do.
         let Certificates { authority, key, .. } = Certificates::new()?;
-        make(kind::SECRET, "ca", "stringData", json!({ "ca.crt": authority, "ca.key": key }))?;
+        make(
+            kind::SECRET,
+            "ca",
+            "stringData",
+            json!({ "ca.crt": authority, "ca.key": key }),
+        )?;
     }
     if login.is_none() && clone.is_null() {
         let database = initdb["database"].as_str().unwrap_or("app");
-        let (user, password) = (initdb["owner"].as_str().unwrap_or(database), random_hex(32)?);
+        let (user, password) = (
+            initdb["owner"].as_str().unwrap_or(database),
+            random_hex(32)?,
+        );
         let content = json!({
             "username": user, "password": password, "dbname": database, "host": format!("{name}-rw"), "port": "5432",
             "uri": format!("postgresql://{user}:{password}@{name}-rw.{namespace}:5432/{database}"),
         });
         make(kind::SECRET, "app", "stringData", content)?;
     }
-    make(kind::SERVICE, "rw", "spec", json!({ "ports": [{ "name": "postgres", "port": 5432 }] }))?;
+    make(
+        kind::SERVICE,
+        "rw",
+        "spec",
+        json!({ "ports": [{ "name": "postgres", "port": 5432 }] }),
+    )?;
     Ok(true)
 }

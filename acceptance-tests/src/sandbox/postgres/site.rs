@@ -59,8 +59,12 @@ impl Site {
         }
         self.fenced = fenced;
         let mut databases = lock(&DATABASES);
-        let database = databases.entry((namespace_of(cluster).into(), name_of(cluster).into())).or_default();
-        let rolls = ["imageName", "instances", "resources"].iter().any(|field| spec[field] != self.spec[field]);
+        let database = databases
+            .entry((namespace_of(cluster).into(), name_of(cluster).into()))
+            .or_default();
+        let rolls = ["imageName", "instances", "resources"]
+            .iter()
+            .any(|field| spec[field] != self.spec[field]);
         match (self.writable, names_itself_primary(cluster)) {
             _ if !self.is_running() => self.bootstrap(cluster, database)?,
             (true, false) => self.demote(cluster, database, operator)?,
@@ -82,7 +86,11 @@ impl Site {
     fn bootstrap(&mut self, cluster: &Value, database: &mut Database) -> Result<()> {
         if cluster["spec"]["bootstrap"]["pg_basebackup"].is_null() {
             let system_id = u64::from_str_radix(&random_hex(7)?, 16)?.to_string();
-            *database = Database { system_id, timeline: 1, token: None };
+            *database = Database {
+                system_id,
+                timeline: 1,
+                token: None,
+            };
         }
         (self.writable, self.timeline) = (names_itself_primary(cluster), database.timeline);
         self.report(phase("Setting up primary", ""));
@@ -93,7 +101,12 @@ impl Site {
     }
 
     /// The phase stays healthy throughout, and the token comes before the demotion has ended.
-    fn demote(&mut self, cluster: &Value, database: &mut Database, operator: Operator) -> Result<()> {
+    fn demote(
+        &mut self,
+        cluster: &Value,
+        database: &mut Database,
+        operator: Operator,
+    ) -> Result<()> {
         let content = json!({
             "latestCheckpointTimelineID": self.timeline.to_string(),
             "databaseSystemIdentifier": database.system_id,
@@ -106,25 +119,35 @@ impl Site {
             database.token = Some(token.clone());
         }
         (self.writable, self.fenced) = (false, false);
-        let progress = |on: bool| Step::Status(json!({ "switchReplicaClusterStatus": { "inProgress": on } }));
-        self.steps.push_back(vec![Step::Fence(true), progress(true)]);
+        let progress =
+            |on: bool| Step::Status(json!({ "switchReplicaClusterStatus": { "inProgress": on } }));
+        self.steps
+            .push_back(vec![Step::Fence(true), progress(true)]);
         if operator != Operator::WithholdsToken {
             self.report(json!({ "demotionToken": token }));
         }
         if operator == Operator::ErasesToken {
             self.report(json!({ "demotionToken": null }));
         }
-        self.steps.push_back(vec![Step::Fence(false), Step::Status(self.healthy(cluster)), progress(false)]);
+        self.steps.push_back(vec![
+            Step::Fence(false),
+            Step::Status(self.healthy(cluster)),
+            progress(false),
+        ]);
         Ok(())
     }
 
     fn promote(&mut self, cluster: &Value, database: &mut Database) {
-        let token = cluster["spec"]["replica"]["promotionToken"].as_str().filter(|token| !token.is_empty());
+        let token = cluster["spec"]["replica"]["promotionToken"]
+            .as_str()
+            .filter(|token| !token.is_empty());
         if token.is_some() {
             self.report(phase("Promoting to primary cluster", ""));
             if token != database.token.as_deref() {
-                return self
-                    .report(phase(UNRECOVERABLE, "Promotion token content is not correct for current instance"));
+                return self.report(phase(
+                    UNRECOVERABLE,
+                    "Promotion token content is not correct for current instance",
+                ));
             }
         }
         (database.timeline, database.token) = (database.timeline + 1, None);
@@ -148,24 +171,39 @@ impl Site {
     fn healthy(&self, cluster: &Value) -> Value {
         let (name, spec) = (name_of(cluster), &cluster["spec"]);
         let instances = spec["instances"].as_u64().unwrap_or(1);
-        let names: Vec<_> = (1..=instances).map(|serial| format!("{name}-{serial}")).collect();
+        let names: Vec<_> = (1..=instances)
+            .map(|serial| format!("{name}-{serial}"))
+            .collect();
         let primary = format!("{name}-1");
-        let state =
-            |pod: &String| json!({ "isPrimary": self.writable && *pod == primary, "timeLineID": self.timeline });
+        let state = |pod: &String| json!({ "isPrimary": self.writable && *pod == primary, "timeLineID": self.timeline });
         let image = spec["imageName"].as_str().unwrap_or(DEFAULT_IMAGE);
-        let tag = image.split('@').next().and_then(|image| image.rsplit(':').next()).unwrap_or_default();
-        let major: u64 = tag.split(|c: char| !c.is_ascii_digit()).next().and_then(|n| n.parse().ok()).unwrap_or(0);
+        let tag = image
+            .split('@')
+            .next()
+            .and_then(|image| image.rsplit(':').next())
+            .unwrap_or_default();
+        let major: u64 = tag
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .and_then(|n| n.parse().ok())
+            .unwrap_or(0);
         let mut status = phase(HEALTHY, "");
         for (field, value) in [
             ("instances", json!(instances)),
             ("readyInstances", json!((!self.fenced).then_some(instances))),
             ("instanceNames", json!(names)),
-            ("instancesReportedState", names.iter().map(|pod| (pod.clone(), state(pod))).collect()),
+            (
+                "instancesReportedState",
+                names.iter().map(|pod| (pod.clone(), state(pod))).collect(),
+            ),
             ("currentPrimary", json!(primary)),
             ("targetPrimary", json!(primary)),
             ("timelineID", json!(self.timeline)),
             ("image", json!(image)),
-            ("pgDataImageInfo", json!({ "image": image, "majorVersion": major })),
+            (
+                "pgDataImageInfo",
+                json!({ "image": image, "majorVersion": major }),
+            ),
             ("writeService", json!(format!("{name}-rw"))),
             ("readService", json!(format!("{name}-r"))),
         ] {
@@ -185,7 +223,11 @@ fn names_itself_primary(cluster: &Value) -> bool {
 
 /// The condition merely mirrors the phase, and nothing says which generation either is about.
 fn phase(phase: &str, reason: &str) -> Value {
-    let (status, why) = if phase == HEALTHY { ("True", "ClusterIsReady") } else { ("False", "ClusterIsNotReady") };
+    let (status, why) = if phase == HEALTHY {
+        ("True", "ClusterIsReady")
+    } else {
+        ("False", "ClusterIsNotReady")
+    };
     let ready = json!({ "type": "Ready", "status": status, "reason": why, "message": "", "lastTransitionTime": now() });
     json!({ "phase": phase, "phaseReason": Some(reason).filter(|reason| !reason.is_empty()), "conditions": [ready] })
 }

@@ -22,20 +22,36 @@ const ADDRESS: &str = "harmony_nmstate_bond.this";
 /// Adds a node that has the scenario's name, as its policy does.
 fn with_node(cx: &Context) -> Result<&Kubectl> {
     let east = cx.east()?;
-    east.add_node(&Node { name: &cx.namespace, gpus: 0, product: None, reserved: true })?;
-    east.kubectl.until(kind::NETWORK_STATE, "", &cx.namespace, |state| state["status"].is_object())?;
+    east.add_node(&Node {
+        name: &cx.namespace,
+        gpus: 0,
+        product: None,
+        reserved: true,
+    })?;
+    east.kubectl
+        .until(kind::NETWORK_STATE, "", &cx.namespace, |state| {
+            state["status"].is_object()
+        })?;
     Ok(&east.kubectl)
 }
 
 fn config(cx: &Context, arguments: &str) -> String {
-    block(ADDRESS, &format!(r#"name = "{0}";node = "{0}";{arguments}"#, cx.namespace))
+    block(
+        ADDRESS,
+        &format!(r#"name = "{0}";node = "{0}";{arguments}"#, cx.namespace),
+    )
 }
 
 /// An interface as the node has it, or null; and the one with the default route.
 fn on_node(kubectl: &Kubectl, node: &str, interface: &str) -> Result<(Value, Value)> {
     let mut state = kubectl.get(kind::NETWORK_STATE, "", node)?["status"]["currentState"].take();
-    let found = items(&state["interfaces"]).find(|found| found["name"] == interface).cloned();
-    Ok((found.unwrap_or_default(), state["routes"]["running"][0]["next-hop-interface"].take()))
+    let found = items(&state["interfaces"])
+        .find(|found| found["name"] == interface)
+        .cloned();
+    Ok((
+        found.unwrap_or_default(),
+        state["routes"]["running"][0]["next-hop-interface"].take(),
+    ))
 }
 
 fn shared_lifecycle_of_a_bond(cx: &Context) -> Result<()> {
@@ -76,14 +92,20 @@ fn shared_lifecycle_of_a_bond(cx: &Context) -> Result<()> {
         },
     }
     .run(cx)?;
-    assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno1".into()));
+    assert_eq!(
+        on_node(kubectl, node, "bond0")?,
+        (Value::Null, "eno1".into())
+    );
     Ok(())
 }
 
 fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
     let address = "harmony_nmstate.this";
     let handlers = |kubectl: &Kubectl| {
-        anyhow::Ok(kubectl.get(kind::DAEMON_SET, "nmstate", "nmstate-handler")?["status"]["numberReady"].take())
+        anyhow::Ok(
+            kubectl.get(kind::DAEMON_SET, "nmstate", "nmstate-handler")?["status"]["numberReady"]
+                .take(),
+        )
     };
     let selector = |label: &str| block(address, &format!("node_selector = {{ {label} }}"));
     Lifecycle {
@@ -115,43 +137,74 @@ fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
 }
 
 fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
-    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, node, ws) = (
+        with_node(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     let uplink = |more: &str| config(cx, &format!(r#"ports = ["eno1", "eno2"];{more}"#));
     ws.write(uplink(r#"on_destroy = "keep""#))?.apply()?;
     assert_eq!(ws.resource(ADDRESS)?["nodes"], json!([node]));
     ws.destroy()?;
-    assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none() && on_node(kubectl, node, "bond0")?.1 == "bond0");
+    assert!(
+        kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none()
+            && on_node(kubectl, node, "bond0")?.1 == "bond0"
+    );
 
     ws.write(uplink(r#"on_destroy = "remove""#))?.apply()?;
-    ws.fails(&["destroy", "-refresh=false"])?.complains(&["would strand a node", "default route", "fallback_port"])?;
+    ws.fails(&["destroy", "-refresh=false"])?.complains(&[
+        "would strand a node",
+        "default route",
+        "fallback_port",
+    ])?;
     let renamed = uplink(r#"on_destroy = "remove""#).replace("name = \"", "name = \"new-");
-    ws.write(renamed)?.fails(&["plan"])?.complains(&["would strand a node"])?;
-    ws.write(uplink(r#"on_destroy = "remove";fallback_port = "eno2""#))?.apply()?;
+    ws.write(renamed)?
+        .fails(&["plan"])?
+        .complains(&["would strand a node"])?;
+    ws.write(uplink(r#"on_destroy = "remove";fallback_port = "eno2""#))?
+        .apply()?;
     ws.fails(&["destroy"])?.complains(&["another lease"])?;
-    ws.write(uplink(r#"on_destroy = "remove";fallback_port = "eno2";mac_from = "eno2""#))?.apply()?;
+    ws.write(uplink(
+        r#"on_destroy = "remove";fallback_port = "eno2";mac_from = "eno2""#,
+    ))?
+    .apply()?;
 
     let report = kubectl.get(kind::NETWORK_STATE, "", node)?;
     let mut bridged = report["status"]["currentState"].clone();
     bridged["routes"]["running"][0]["next-hop-interface"] = "br-ex".into();
-    bridged["interfaces"][0] =
-        json!({ "name": "br-ex", "type": "ovs-bridge", "bridge": { "port": [{ "name": "bond0" }] } });
+    bridged["interfaces"][0] = json!({ "name": "br-ex", "type": "ovs-bridge", "bridge": { "port": [{ "name": "bond0" }] } });
     kubectl.set_status(&report, &json!({ "currentState": bridged }))?;
-    ws.fails(&["destroy"])?.complains(&["on br-ex, which is built on the bond"])?;
+    ws.fails(&["destroy"])?
+        .complains(&["on br-ex, which is built on the bond"])?;
 
     kubectl.set_status(&report, &report["status"])?;
     ws.destroy()?;
-    assert_eq!(on_node(kubectl, node, "bond0")?, (Value::Null, "eno2".into()));
+    assert_eq!(
+        on_node(kubectl, node, "bond0")?,
+        (Value::Null, "eno2".into())
+    );
     assert!(kubectl.find(kind::NETWORK_POLICY, "", node)?.is_none());
     Ok(())
 }
 
 fn r38_a_renamed_bond_leaves_no_old_one_behind(cx: &Context) -> Result<()> {
-    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
-    let bond =
-        |name: &str| config(cx, &format!(r#"interface = "{name}";ports = ["eno2", "eno3"];on_destroy = "remove""#));
+    let (kubectl, node, ws) = (
+        with_node(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    let bond = |name: &str| {
+        config(
+            cx,
+            &format!(r#"interface = "{name}";ports = ["eno2", "eno3"];on_destroy = "remove""#),
+        )
+    };
     ws.write(bond("bond0"))?.apply()?;
     ws.write(bond("bond1"))?.apply()?;
-    assert!(on_node(kubectl, node, "bond0")?.0.is_null() && !on_node(kubectl, node, "bond1")?.0.is_null());
+    assert!(
+        on_node(kubectl, node, "bond0")?.0.is_null()
+            && !on_node(kubectl, node, "bond1")?.0.is_null()
+    );
     ws.destroy().map(drop)
 }
 
@@ -162,33 +215,57 @@ fn unseen_enactments_end_the_wait_unless_the_permission_arrives(cx: &Context) ->
     let refuse = |mut times: u32| {
         proxy.inject(move |seen: &Seen| {
             // The waiter's lists come in pages.
-            let is_waiters = seen.path.ends_with("enactments") && (seen.is_watch() || seen.query.contains("limit="));
+            let is_waiters = seen.path.ends_with("enactments")
+                && (seen.is_watch() || seen.query.contains("limit="));
             times = times.checked_sub(u32::from(is_waiters))?;
             is_waiters.then_some(Fault::Status(403, "Forbidden"))
         })
     };
     refuse(u32::MAX);
-    ws.write(config(cx, r#"ports = ["eno2", "eno3"];on_destroy = "keep""#))?;
-    ws.fails(&["apply"])?.complains(&["Cannot tell whether", "NodeNetworkConfigurationEnactment", "`wait = false`"])?;
+    ws.write(config(
+        cx,
+        r#"ports = ["eno2", "eno3"];on_destroy = "keep""#,
+    ))?;
+    ws.fails(&["apply"])?.complains(&[
+        "Cannot tell whether",
+        "NodeNetworkConfigurationEnactment",
+        "`wait = false`",
+    ])?;
     refuse(2);
     ws.apply()?;
     ws.destroy().map(drop)
 }
 
 fn a_nodes_error_and_an_empty_selector_are_named(cx: &Context) -> Result<()> {
-    let (kubectl, node, ws) = (with_node(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, node, ws) = (
+        with_node(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     let ports = |ports: &str| config(cx, &format!(r#"ports = [{ports}];on_destroy = "remove""#));
     ws.write(ports(r#""eno2""#).replace("node = \"", "node = \"no-"))?
         .fails(&["apply"])?
         .complains(&["No node matches"])?;
-    let error = [&format!("Node {node}: FailedToConfigure"), "unknown port \"eno9\""];
-    ws.write(ports(r#""eno2", "eno9""#))?.fails(&["apply"])?.complains(&error)?;
+    let error = [
+        &format!("Node {node}: FailedToConfigure"),
+        "unknown port \"eno9\"",
+    ];
+    ws.write(ports(r#""eno2", "eno9""#))?
+        .fails(&["apply"])?
+        .complains(&error)?;
     assert!(ws.instances(ADDRESS)?.is_empty());
-    ws.write(ports(r#""eno2", "eno3""#))?.apply()?.says(&["Adopting"])?;
+    ws.write(ports(r#""eno2", "eno3""#))?
+        .apply()?
+        .says(&["Adopting"])?;
 
     // For a moment the status still says that the earlier generation succeeded.
-    ws.write(ports(r#""eno2", "eno9""#))?.fails(&["apply"])?.complains(&error)?;
-    assert_eq!(on_node(kubectl, node, "bond0")?.0["link-aggregation"]["port"], json!(["eno2", "eno3"]));
+    ws.write(ports(r#""eno2", "eno9""#))?
+        .fails(&["apply"])?
+        .complains(&error)?;
+    assert_eq!(
+        on_node(kubectl, node, "bond0")?.0["link-aggregation"]["port"],
+        json!(["eno2", "eno3"])
+    );
     let rival = cx.workspace_on(&cx.east()?.admin)?;
     rival
         .write(ports(r#""eno4""#).replace("name = \"", "name = \"rival-"))?
@@ -198,19 +275,29 @@ fn a_nodes_error_and_an_empty_selector_are_named(cx: &Context) -> Result<()> {
 }
 
 fn what_a_node_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
-    let with = |more: &str| format!(r#"name = "a";on_destroy = "keep";ports = ["eno1", "eno2"];{more}"#);
+    let with =
+        |more: &str| format!(r#"name = "a";on_destroy = "keep";ports = ["eno1", "eno2"];{more}"#);
     let on_one = |more: &str| with(&format!(r#"node = "a";{more}"#));
     cx.workspace()?.expect_invalid(
         "harmony_nmstate_bond",
         &[
             (with(""), "Set `node`"),
-            (with(r#"node_selector = { a = "b" };addresses = ["192.0.2.20/24"]"#), "same address"),
+            (
+                with(r#"node_selector = { a = "b" };addresses = ["192.0.2.20/24"]"#),
+                "same address",
+            ),
             (on_one(r#"mode = "lacp""#), "802.3ad"),
             (on_one("options = { miimom = 100 }"), "miimon"),
-            (on_one("options = { miimon = 100, arp_interval = 100 }"), "not both"),
+            (
+                on_one("options = { miimon = 100, arp_interval = 100 }"),
+                "not both",
+            ),
             (on_one(r#"mac_from = "eno3""#), "not one of `ports`"),
             (on_one(r#"addresses = ["192.0.2.20"]"#), "prefix length"),
-            (on_one(r#"addresses = ["192.0.2.20/24"];gateways = ["198.51.100.1"]"#), "none of `addresses`"),
+            (
+                on_one(r#"addresses = ["192.0.2.20/24"];gateways = ["198.51.100.1"]"#),
+                "none of `addresses`",
+            ),
             (on_one(r#"fallback_port = "eno1""#), "only for"),
             (on_one(r#"interface = "eno1""#), "own name"),
         ],

@@ -32,7 +32,10 @@ fn authority(name: &str, issuer: Option<&Authority>) -> Result<Authority> {
 
 /// A certificate that lasts until the start of a year, and its key.
 fn leaf(issuer: &Authority, name: &str, year: i32) -> Result<[String; 2]> {
-    let (mut params, key) = (CertificateParams::new([name.to_owned()])?, KeyPair::generate()?);
+    let (mut params, key) = (
+        CertificateParams::new([name.to_owned()])?,
+        KeyPair::generate()?,
+    );
     params.not_after = rcgen::date_time_ymd(year, 1, 1);
     Ok([params.signed_by(&key, issuer)?.pem(), key.serialize_pem()])
 }
@@ -51,8 +54,13 @@ fn arguments([certificate, key]: &[String; 2], version: u32, root: Option<&str>)
 
 /// The Proxy's bundle, by name and text.
 fn trust(kubectl: &Kubectl) -> Result<[String; 2]> {
-    let name = text(&kubectl.get(kind::PROXY, "", "cluster")?["spec"]["trustedCA"]["name"]).to_owned();
-    let map = if name.is_empty() { Value::Null } else { kubectl.get(kind::CONFIG_MAP, "openshift-config", &name)? };
+    let name =
+        text(&kubectl.get(kind::PROXY, "", "cluster")?["spec"]["trustedCA"]["name"]).to_owned();
+    let map = if name.is_empty() {
+        Value::Null
+    } else {
+        kubectl.get(kind::CONFIG_MAP, "openshift-config", &name)?
+    };
     Ok([name, text(&map["data"]["ca-bundle.crt"]).to_owned()])
 }
 
@@ -63,7 +71,13 @@ fn served(kubectl: &Kubectl) -> Result<String> {
     let routers = kubectl.get(kind::DEPLOYMENT, "openshift-ingress", "router-default")?;
     let mounted = text(&routers["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"]);
     assert_eq!(named.as_str().unwrap_or("router-certs-default"), mounted);
-    assert_eq!([&routers["status"]["updatedReplicas"], &routers["status"]["replicas"]], [1, 1]);
+    assert_eq!(
+        [
+            &routers["status"]["updatedReplicas"],
+            &routers["status"]["replicas"]
+        ],
+        [1, 1]
+    );
     Ok(mounted.to_owned())
 }
 
@@ -89,15 +103,29 @@ fn shared_lifecycle_restores_the_generated_certificate(cx: &Context) -> Result<(
         created: block(ADDRESS, &arguments(&first, 1, Some(&old.pem()))),
         updated: block(ADDRESS, &arguments(&second, 2, Some(&new.pem()))),
         drift: &|kubectl| {
-            kubectl.patch(kind::PROXY, "", "cluster", &json!({ "spec": { "trustedCA": { "name": "" } } })).map(drop)
+            kubectl
+                .patch(
+                    kind::PROXY,
+                    "",
+                    "cluster",
+                    &json!({ "spec": { "trustedCA": { "name": "" } } }),
+                )
+                .map(drop)
         },
         check_created: &|kubectl| serves(kubectl, &first, &old),
         check_updated: &|kubectl| serves(kubectl, &second, &new),
     }
     .run(cx)?;
     let kubectl = &cx.east()?.kubectl;
-    assert_eq!((served(kubectl)?, trust(kubectl)?), ("router-certs-default".to_owned(), Default::default()));
-    assert!(kubectl.find(kind::CONFIG_MAP, "openshift-config", "harmony-trusted-ca")?.is_none());
+    assert_eq!(
+        (served(kubectl)?, trust(kubectl)?),
+        ("router-certs-default".to_owned(), Default::default())
+    );
+    assert!(
+        kubectl
+            .find(kind::CONFIG_MAP, "openshift-config", "harmony-trusted-ca")?
+            .is_none()
+    );
     Ok(())
 }
 
@@ -105,20 +133,39 @@ fn existing_trust_stays_and_a_wrong_certificate_touches_nothing(cx: &Context) ->
     let _turn = lock(&ROUTER);
     let (kubectl, proxy) = (&cx.east()?.kubectl, Proxy::start(&cx.east()?.admin)?);
     let (root, company) = (authority("root", None)?, authority("company", None)?);
-    let theirs = ["company-ca".to_owned(), format!("# Company\r\n{}", company.pem().trim_end())];
+    let theirs = [
+        "company-ca".to_owned(),
+        format!("# Company\r\n{}", company.pem().trim_end()),
+    ];
     let object = |kind, namespace, name: &str, data| json!({ "apiVersion": "v1", "kind": kind, "metadata": { "namespace": namespace, "name": name }, "data": data });
-    kubectl.apply(&object("ConfigMap", "openshift-config", &theirs[0], json!({ "ca-bundle.crt": theirs[1] })))?;
+    kubectl.apply(&object(
+        "ConfigMap",
+        "openshift-config",
+        &theirs[0],
+        json!({ "ca-bundle.crt": theirs[1] }),
+    ))?;
     kubectl.apply(&object("Secret", "openshift-ingress", "by-hand", json!({})))?;
     let point = |bundle: &str, secret: Value| {
-        kubectl.patch(kind::PROXY, "", "cluster", &json!({ "spec": { "trustedCA": { "name": bundle } } }))?;
+        kubectl.patch(
+            kind::PROXY,
+            "",
+            "cluster",
+            &json!({ "spec": { "trustedCA": { "name": bundle } } }),
+        )?;
         kubectl
-            .patch(kind::INGRESS_CONTROLLER, OPERATOR, "default", &json!({ "spec": { "defaultCertificate": secret } }))
+            .patch(
+                kind::INGRESS_CONTROLLER,
+                OPERATOR,
+                "default",
+                &json!({ "spec": { "defaultCertificate": secret } }),
+            )
             .map(drop)
     };
     point(&theirs[0], json!({ "name": "by-hand" }))?;
 
     let (good, ws) = (wildcard(&root)?, cx.workspace_on(&proxy.access)?);
-    let config = |pair: &[String; 2], version| block(ADDRESS, &arguments(pair, version, Some(&root.pem())));
+    let config =
+        |pair: &[String; 2], version| block(ADDRESS, &arguments(pair, version, Some(&root.pem())));
     ws.write(config(&leaf(&root, &format!("*.{APPS_DOMAIN}"), 2020)?, 1))?
         .fails(&["plan"])?
         .complains(&["expired at 2020-01-01"])?;
@@ -132,18 +179,33 @@ fn existing_trust_stays_and_a_wrong_certificate_touches_nothing(cx: &Context) ->
 
     let ws = ws.traced().env("TF_VAR_key", &good[1]);
     let variable = "variable \"key\" {\nephemeral = true\n}\n";
-    ws.write(config(&good, 1).replace(&quoted(&good[1]), "var.key") + variable)?.plan()?;
+    ws.write(config(&good, 1).replace(&quoted(&good[1]), "var.key") + variable)?
+        .plan()?;
     ws.apply()?;
-    let secrets = [good[1].lines().nth(2).unwrap_or_default().to_owned(), BASE64_STANDARD.encode(&good[1])];
+    let secrets = [
+        good[1].lines().nth(2).unwrap_or_default().to_owned(),
+        BASE64_STANDARD.encode(&good[1]),
+    ];
     for (place, record) in ws.records()? {
-        assert!(!secrets.iter().any(|secret| record.contains(secret)), "{place} has the key");
+        assert!(
+            !secrets.iter().any(|secret| record.contains(secret)),
+            "{place} has the key"
+        );
     }
-    assert_eq!(trust(kubectl)?, [theirs[0].clone(), format!("{}\n{}", theirs[1], root.pem())]);
+    assert_eq!(
+        trust(kubectl)?,
+        [theirs[0].clone(), format!("{}\n{}", theirs[1], root.pem())]
+    );
     assert_eq!(ws.resource(ADDRESS)?["not_after"], "2100-01-01T00:00:00Z");
-    ws.write(config(&wildcard(&root)?, 1))?.fails(&["plan"])?.complains(&["for another key"])?;
+    ws.write(config(&wildcard(&root)?, 1))?
+        .fails(&["plan"])?
+        .complains(&["for another key"])?;
 
     ws.write(config(&good, 1))?.destroy()?;
-    assert_eq!((served(kubectl)?, trust(kubectl)?), ("by-hand".to_owned(), theirs));
+    assert_eq!(
+        (served(kubectl)?, trust(kubectl)?),
+        ("by-hand".to_owned(), theirs)
+    );
     point("", Value::Null)
 }
 
@@ -155,13 +217,34 @@ fn a_wrong_key_or_chain_is_refused_at_validate(cx: &Context) -> Result<()> {
     cx.workspace()?.expect_invalid(
         "harmony_okd_ingress_certificate",
         &[
-            (with(certificate.clone(), &wildcard(&root)?[1]), "not the key of"),
-            (with(certificate.clone(), &key.replace("PRIVATE", "ENCRYPTED PRIVATE")), "encrypted"),
-            (with(intermediate.pem() + &certificate, &key), "certificate first"),
-            (with(BASE64_STANDARD.encode(&certificate), &key), "not base64"),
-            (with(certificate.clone() + &key, &key), "would enter the state"),
+            (
+                with(certificate.clone(), &wildcard(&root)?[1]),
+                "not the key of",
+            ),
+            (
+                with(
+                    certificate.clone(),
+                    &key.replace("PRIVATE", "ENCRYPTED PRIVATE"),
+                ),
+                "encrypted",
+            ),
+            (
+                with(intermediate.pem() + &certificate, &key),
+                "certificate first",
+            ),
+            (
+                with(BASE64_STANDARD.encode(&certificate), &key),
+                "not base64",
+            ),
+            (
+                with(certificate.clone() + &key, &key),
+                "would enter the state",
+            ),
             (with(certificate[..200].to_owned(), &key), "cut short"),
-            (arguments(&[certificate, key], 1, Some(&root.pem())), "missing intermediate"),
+            (
+                arguments(&[certificate, key], 1, Some(&root.pem())),
+                "missing intermediate",
+            ),
         ],
     )
 }

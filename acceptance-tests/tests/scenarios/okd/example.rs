@@ -13,44 +13,80 @@ pub fn all() -> Vec<Scenario> {
 fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
     let ws = cx.workspace()?.on_firewall(&firewall);
-    let ws = ws.env("TF_VAR_firewall_network", format!("{}/24", firewall.address(0)));
+    let ws = ws.env(
+        "TF_VAR_firewall_network",
+        format!("{}/24", firewall.address(0)),
+    );
     ws.file("versions.tf", "")?;
-    ws.write(std::fs::read_to_string(repository().join("examples/okd-cluster/main.tf"))?)?;
+    ws.write(std::fs::read_to_string(
+        repository().join("examples/okd-cluster/main.tf"),
+    )?)?;
 
     // There is no cluster yet, and no kubeconfig.
     ws.apply()?.says(&["3 added"])?;
     let balancer = || firewall.live_config(Service::Haproxy);
     let bootstrap = format!("{}:22623", firewall.address(10));
-    assert!(balancer().contains(&bootstrap) && balancer().contains("port 1936") && !balancer().contains("25001"));
+    assert!(
+        balancer().contains(&bootstrap)
+            && balancer().contains("port 1936")
+            && !balancer().contains("25001")
+    );
     assert!(firewall.live_config(Service::Dnsmasq).contains("ipxe.efi"));
-    assert_eq!(firewall.lookup("api-int.prod.example.com")?, [firewall.address(1)]);
+    assert_eq!(
+        firewall.lookup("api-int.prod.example.com")?,
+        [firewall.address(1)]
+    );
 
     let mut cluster = cx.private_cluster()?;
-    [Flavour::Okd, Flavour::Olm].into_iter().try_for_each(|flavour| cluster.install(flavour))?;
+    [Flavour::Okd, Flavour::Olm]
+        .into_iter()
+        .try_for_each(|flavour| cluster.install(flavour))?;
     cluster.kubectl.delete(kind::NODE, "", "")?;
     let nodes = ["cp0", "cp1", "cp2"];
-    nodes.into_iter().try_for_each(|name| cluster.add_node(&Node { name, gpus: 0, product: None, reserved: false }))?;
+    nodes.into_iter().try_for_each(|name| {
+        cluster.add_node(&Node {
+            name,
+            gpus: 0,
+            product: None,
+            reserved: false,
+        })
+    })?;
     let kubeconfig = ws.point_at(&cluster.admin)?;
-    let ws = ws.env("KUBECONFIG", kubeconfig).env("TF_VAR_installed", "true");
+    let ws = ws
+        .env("KUBECONFIG", kubeconfig)
+        .env("TF_VAR_installed", "true");
 
     cluster.set_pods("harmony-node-health", Pods::Slow(3))?;
     let mut apply = ws.spawn(&["apply"])?;
-    apply.until("the final balancer", || Ok(balancer().contains("port 25001").then_some(())))?;
-    let daemons = cluster.kubectl.get(kind::DAEMON_SET, "harmony-node-health", "node-health")?;
-    assert_eq!(daemons["status"]["numberReady"], 3, "the balancer checks a port that nodes do not serve yet");
+    apply.until("the final balancer", || {
+        Ok(balancer().contains("port 25001").then_some(()))
+    })?;
+    let daemons = cluster
+        .kubectl
+        .get(kind::DAEMON_SET, "harmony-node-health", "node-health")?;
+    assert_eq!(
+        daemons["status"]["numberReady"], 3,
+        "the balancer checks a port that nodes do not serve yet"
+    );
     apply.wait()?.succeeded()?;
     assert!(!balancer().contains(&bootstrap));
     for node in nodes {
         let state = cluster.kubectl.get(kind::NETWORK_STATE, "", node)?;
         assert!(
-            items(&state["status"]["currentState"]["interfaces"]).any(|interface| interface["type"] == "bond"),
+            items(&state["status"]["currentState"]["interfaces"])
+                .any(|interface| interface["type"] == "bond"),
             "{state}"
         );
     }
     ws.expect_no_changes()?;
 
     ws.destroy()?;
-    for kind in [kind::NETWORK_POLICY, kind::NMSTATE, kind::CSV, kind::CATALOG] {
+    for kind in [
+        kind::NETWORK_POLICY,
+        kind::NMSTATE,
+        kind::CSV,
+        kind::CATALOG,
+    ] {
         assert!(cluster.kubectl.list(kind, "")?.is_empty(), "{kind}");
     }
     assert!(firewall.items(Service::Haproxy, "frontend").is_empty());

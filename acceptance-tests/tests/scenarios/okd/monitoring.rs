@@ -3,16 +3,25 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![shared_lifecycle_changes_and_restores_only_its_own_keys, vllm_is_scraped_through_its_service]
+    scenarios![
+        shared_lifecycle_changes_and_restores_only_its_own_keys,
+        vllm_is_scraped_through_its_service
+    ]
 }
 
 const ADDRESS: &str = "harmony_okd_user_workload_monitoring.this";
 const PLATFORM: [&str; 2] = ["openshift-monitoring", "cluster-monitoring-config"];
-const USER: [&str; 2] = ["openshift-user-workload-monitoring", "user-workload-monitoring-config"];
+const USER: [&str; 2] = [
+    "openshift-user-workload-monitoring",
+    "user-workload-monitoring-config",
+];
 const THEIRS: &str = "# Sized by hand.\nprometheusK8s:\n    retention: 30d # the audit\n";
 
 fn config(kubectl: &Kubectl, [namespace, name]: [&str; 2]) -> Result<Value> {
-    Ok(kubectl.find(kind::CONFIG_MAP, namespace, name)?.unwrap_or_default()["data"]["config.yaml"].clone())
+    Ok(kubectl
+        .find(kind::CONFIG_MAP, namespace, name)?
+        .unwrap_or_default()["data"]["config.yaml"]
+        .clone())
 }
 
 fn set_config(kubectl: &Kubectl, [namespace, name]: [&str; 2], text: &str) -> Result<()> {
@@ -32,7 +41,8 @@ fn shared_lifecycle_changes_and_restores_only_its_own_keys(cx: &Context) -> Resu
         .complains(&["Cannot read config.yaml", "line"])?
         .omits(&["hunter2"])?;
     ws.point_at(&cx.west()?.admin)?;
-    ws.fails(&["apply"])?.complains(&["not a full OKD cluster"])?;
+    ws.fails(&["apply"])?
+        .complains(&["not a full OKD cluster"])?;
 
     set_config(kubectl, PLATFORM, THEIRS)?;
     let later = THEIRS.replace("30d", "60d");
@@ -40,12 +50,28 @@ fn shared_lifecycle_changes_and_restores_only_its_own_keys(cx: &Context) -> Resu
         address: ADDRESS,
         created: block(ADDRESS, ""),
         updated: block(ADDRESS, "alertmanager = false"),
-        drift: &|kubectl| set_config(kubectl, PLATFORM, &format!("{later}enableUserWorkload: false\n")),
+        drift: &|kubectl| {
+            set_config(
+                kubectl,
+                PLATFORM,
+                &format!("{later}enableUserWorkload: false\n"),
+            )
+        },
         check_created: &|kubectl| {
-            assert!(text(&config(kubectl, PLATFORM)?).ends_with("0d # the audit\nenableUserWorkload: true\n"));
-            assert_eq!(config(kubectl, USER)?, "alertmanager:\n  enableAlertmanagerConfig: true\n  enabled: true\n");
+            assert!(
+                text(&config(kubectl, PLATFORM)?)
+                    .ends_with("0d # the audit\nenableUserWorkload: true\n")
+            );
+            assert_eq!(
+                config(kubectl, USER)?,
+                "alertmanager:\n  enableAlertmanagerConfig: true\n  enabled: true\n"
+            );
             for server in ["prometheus", "alertmanager"] {
-                let servers = kubectl.get(kind::STATEFUL_SET, USER[0], &format!("{server}-user-workload"))?;
+                let servers = kubectl.get(
+                    kind::STATEFUL_SET,
+                    USER[0],
+                    &format!("{server}-user-workload"),
+                )?;
                 assert_eq!(servers["status"]["readyReplicas"], 1);
             }
             Ok(())
@@ -60,7 +86,10 @@ fn shared_lifecycle_changes_and_restores_only_its_own_keys(cx: &Context) -> Resu
         },
     }
     .run(cx)?;
-    assert_eq!([config(kubectl, PLATFORM)?, config(kubectl, USER)?], [later.into(), Value::Null]);
+    assert_eq!(
+        [config(kubectl, PLATFORM)?, config(kubectl, USER)?],
+        [later.into(), Value::Null]
+    );
     Ok(())
 }
 
@@ -76,12 +105,24 @@ fn vllm_is_scraped_through_its_service(cx: &Context) -> Result<()> {
     };
     let kind = "monitoring.coreos.com/v1/ServiceMonitor";
     let scrapes = |kubectl: &Kubectl, interval: &str| -> Result<()> {
-        let (monitor, service) = (kubectl.get(kind, ns, "chat")?, kubectl.get(kind::SERVICE, ns, "chat")?);
+        let (monitor, service) = (
+            kubectl.get(kind, ns, "chat")?,
+            kubectl.get(kind::SERVICE, ns, "chat")?,
+        );
         let port = &service["spec"]["ports"][0]["name"];
-        assert_eq!(monitor["spec"]["endpoints"], json!([{ "port": port, "path": "/metrics", "interval": interval }]));
-        let selector = monitor["spec"]["selector"]["matchLabels"].as_object().cloned().unwrap_or_default();
+        assert_eq!(
+            monitor["spec"]["endpoints"],
+            json!([{ "port": port, "path": "/metrics", "interval": interval }])
+        );
+        let selector = monitor["spec"]["selector"]["matchLabels"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         assert!(
-            !selector.is_empty() && selector.iter().all(|(key, value)| service["metadata"]["labels"][key] == *value)
+            !selector.is_empty()
+                && selector
+                    .iter()
+                    .all(|(key, value)| service["metadata"]["labels"][key] == *value)
         );
         Ok(())
     };

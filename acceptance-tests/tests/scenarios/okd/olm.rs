@@ -17,7 +17,10 @@ pub fn all() -> Vec<Scenario> {
 const CATALOG: &str = "harmony_olm_catalog_source.lab";
 
 fn catalog(cx: &Context, arguments: &str) -> String {
-    block(CATALOG, &format!(r#"name = "lab";namespace = "{}";{arguments}"#, cx.namespace))
+    block(
+        CATALOG,
+        &format!(r#"name = "lab";namespace = "{}";{arguments}"#, cx.namespace),
+    )
 }
 
 /// A catalog in the scenario's namespace, made by hand.
@@ -33,7 +36,8 @@ fn with_catalog(cx: &Context) -> Result<&Kubectl> {
 
 fn operator(cx: &Context, name: &str, arguments: &str) -> String {
     let ns = &cx.namespace;
-    let place = format!(r#"name = "{name}";namespace = "{ns}";source = "lab";source_namespace = "{ns}""#);
+    let place =
+        format!(r#"name = "{name}";namespace = "{ns}";source = "lab";source_namespace = "{ns}""#);
     block(
         &format!("harmony_olm_operator.{name}"),
         &format!(r#"{place};{arguments};timeouts {{;create = "2m";update = "2m";}}"#),
@@ -43,26 +47,40 @@ fn operator(cx: &Context, name: &str, arguments: &str) -> String {
 /// Each CSV's name and phase.
 fn installed(kubectl: &Kubectl, namespace: &str) -> Result<Vec<String>> {
     let csvs = kubectl.list(kind::CSV, namespace)?;
-    Ok(csvs.iter().map(|csv| format!("{} {}", name_of(csv), text(&csv["status"]["phase"]))).collect())
+    Ok(csvs
+        .iter()
+        .map(|csv| format!("{} {}", name_of(csv), text(&csv["status"]["phase"])))
+        .collect())
 }
 
 fn has(kubectl: &Kubectl, namespace: &str, csvs: &[&str]) -> Result<()> {
     // OLM removes the one that was replaced a moment after its successor has succeeded.
     let found = installed(kubectl, namespace)?;
-    let expected: Vec<_> = csvs.iter().map(|csv| format!("the-{csv} Succeeded")).collect();
+    let expected: Vec<_> = csvs
+        .iter()
+        .map(|csv| format!("the-{csv} Succeeded"))
+        .collect();
     assert!(expected.iter().all(|csv| found.contains(csv)), "{found:?}");
-    acceptance_tests::eventually("no other CSV", || Ok((installed(kubectl, namespace)? == expected).then_some(())))
+    acceptance_tests::eventually("no other CSV", || {
+        Ok((installed(kubectl, namespace)? == expected).then_some(()))
+    })
 }
 
 fn shared_lifecycle_of_a_catalog(cx: &Context) -> Result<()> {
     let ns = cx.namespace.as_str();
     let serves = |kubectl: &Kubectl, image: &str| -> Result<Value> {
         // The status has no generation, and can still report the change of pods after the new one is ready.
-        kubectl
-            .until(kind::CATALOG, ns, "lab", |it| it["status"]["connectionState"]["lastObservedState"] == "READY")?;
+        kubectl.until(kind::CATALOG, ns, "lab", |it| {
+            it["status"]["connectionState"]["lastObservedState"] == "READY"
+        })?;
         let mut pods = kubectl.list(kind::POD, ns)?;
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        assert_eq!(pods.iter().map(|pod| &pod["spec"]["containers"][0]["image"]).collect::<Vec<_>>(), [image]);
+        assert_eq!(
+            pods.iter()
+                .map(|pod| &pod["spec"]["containers"][0]["image"])
+                .collect::<Vec<_>>(),
+            [image]
+        );
         Ok(pods[0]["spec"].take())
     };
     let updated = r#"image = "example.test/catalog:2";poll_interval = "1h";priority = -5;grpc_pod_config {;memory_target = "1024Mi"
@@ -72,14 +90,26 @@ fn shared_lifecycle_of_a_catalog(cx: &Context) -> Result<()> {
         created: catalog(cx, r#"image = "example.test/catalog:1""#),
         updated: catalog(cx, updated),
         drift: &|kubectl| {
-            kubectl.patch(kind::CATALOG, ns, "lab", &json!({ "spec": { "image": "example.test/other:1" } }))?;
-            kubectl.until(kind::POD, ns, "lab-2", |pod| pod["status"]["phase"] == "Running").map(drop)
+            kubectl.patch(
+                kind::CATALOG,
+                ns,
+                "lab",
+                &json!({ "spec": { "image": "example.test/other:1" } }),
+            )?;
+            kubectl
+                .until(kind::POD, ns, "lab-2", |pod| {
+                    pod["status"]["phase"] == "Running"
+                })
+                .map(drop)
         },
         check_created: &|kubectl| serves(kubectl, "example.test/catalog:1").map(drop),
         check_updated: &|kubectl| {
             let pod = serves(kubectl, "example.test/catalog:2")?;
             let memory = &pod["containers"][0]["resources"]["requests"]["memory"];
-            assert_eq!([&pod["nodeName"], memory, &pod["tolerations"][0]["key"]], ["cpu-1", "1Gi", "infra"]);
+            assert_eq!(
+                [&pod["nodeName"], memory, &pod["tolerations"][0]["key"]],
+                ["cpu-1", "1Gi", "infra"]
+            );
             Ok(())
         },
     }
@@ -111,7 +141,10 @@ fn shared_lifecycle_of_an_operator(cx: &Context) -> Result<()> {
         },
     }
     .run(cx)?;
-    assert!(kubectl.list(kind::CSV, ns)?.is_empty() && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
+    assert!(
+        kubectl.list(kind::CSV, ns)?.is_empty()
+            && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty()
+    );
     Ok(())
 }
 
@@ -126,59 +159,95 @@ fn r01_an_operator_and_its_database_fit_in_one_apply(cx: &Context) -> Result<()>
         &format!(r#"name = "cloudnative-pg";namespace = "cnpg";source = {CATALOG}.name"#),
     );
     let database = r#"name = "app";namespace = "db";storage_size = "1Gi";depends_on = [harmony_olm_operator.cnpg]"#;
-    ws.write(source + &operator + &block("harmony_postgres_cluster.app", database))?.plan()?;
-    assert!(proxy.take().is_empty(), "a create is planned without a connection");
+    ws.write(source + &operator + &block("harmony_postgres_cluster.app", database))?
+        .plan()?;
+    assert!(
+        proxy.take().is_empty(),
+        "a create is planned without a connection"
+    );
     ws.apply()?.says(&["3 added"])?;
     assert_eq!(ws.resource("harmony_postgres_cluster.app")?["ready"], true);
-    assert_eq!(ws.resource("harmony_olm_operator.cnpg")?["installed_version"], "1.30.0");
+    assert_eq!(
+        ws.resource("harmony_olm_operator.cnpg")?["installed_version"],
+        "1.30.0"
+    );
     // The namespace controller clears only `spec.finalizers`.
     assert!(cluster.kubectl.get(kind::NAMESPACE, "", "cnpg")?["metadata"]["finalizers"].is_null());
 
     ws.run(&["state", "rm", "harmony_postgres_cluster.app"])?;
     ws.destroy()?;
     assert!(
-        cluster.kubectl.list(kind::CSV, "")?.is_empty() && cluster.kubectl.find(kind::POSTGRES, "db", "app")?.is_some()
+        cluster.kubectl.list(kind::CSV, "")?.is_empty()
+            && cluster.kubectl.find(kind::POSTGRES, "db", "app")?.is_some()
     );
     Ok(())
 }
 
 fn r35_a_pin_approves_nothing_else(cx: &Context) -> Result<()> {
-    let (kubectl, ns, ws) = (with_catalog(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     let pinned = |version: &str| operator(cx, "widgets", &format!("version = {version:?}"));
     ws.write(pinned("1.2.0"))?.apply()?;
-    let offered =
-        kubectl.until(kind::SUBSCRIPTION, ns, "widgets", |it| it["status"]["currentCSV"] == "the-widgets.v1.2.1")?;
-    ws.write(pinned("1.1.0"))?.fails(&["plan"])?.complains(&["cannot go back"])?;
+    let offered = kubectl.until(kind::SUBSCRIPTION, ns, "widgets", |it| {
+        it["status"]["currentCSV"] == "the-widgets.v1.2.1"
+    })?;
+    ws.write(pinned("1.1.0"))?
+        .fails(&["plan"])?
+        .complains(&["cannot go back"])?;
 
     // The only plan that can install another operator here would upgrade this one too.
     let both = |version| pinned(version) + &operator(cx, "gadgets", r#"version = "2.1.0""#);
-    ws.write(both("1.2.0"))?
-        .fails(&["apply"])?
-        .complains(&["would also install the-widgets.v1.2.1", "namespace of its own"])?;
+    ws.write(both("1.2.0"))?.fails(&["apply"])?.complains(&[
+        "would also install the-widgets.v1.2.1",
+        "namespace of its own",
+    ])?;
     has(kubectl, ns, &["widgets.v1.2.0"])?;
     assert_eq!(
-        kubectl.get(kind::INSTALL_PLAN, ns, text(&offered["status"]["installPlanRef"]["name"]))?["spec"]["approved"],
+        kubectl.get(
+            kind::INSTALL_PLAN,
+            ns,
+            text(&offered["status"]["installPlanRef"]["name"])
+        )?["spec"]["approved"],
         false
     );
-    assert_eq!(ws.resource("harmony_olm_operator.widgets")?["pending_csv"], "the-widgets.v1.2.1");
+    assert_eq!(
+        ws.resource("harmony_olm_operator.widgets")?["pending_csv"],
+        "the-widgets.v1.2.1"
+    );
     ws.write(both("1.3.0"))?.apply()?;
     has(kubectl, ns, &["gadgets.v2.1.0", "widgets.v1.3.0"])
 }
 
 fn r36_a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Result<()> {
-    let (kubectl, ns, proxy) = (with_catalog(cx)?, cx.namespace.as_str(), Proxy::start(&cx.east()?.admin)?);
+    let (kubectl, ns, proxy) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        Proxy::start(&cx.east()?.admin)?,
+    );
     let ws = cx.workspace_on(&proxy.access)?;
     ws.write(operator(cx, "gadgets", ""))?.apply()?;
     for stuck in ["/clusterserviceversions/", "/operatorgroups/"] {
         for resume in ["apply", "destroy"] {
             proxy.inject(move |seen| {
-                (seen.method == "DELETE" && seen.path.contains(stuck)).then_some(Fault::Status(403, "Forbidden"))
+                (seen.method == "DELETE" && seen.path.contains(stuck))
+                    .then_some(Fault::Status(403, "Forbidden"))
             });
             ws.fails(&["destroy"])?;
             assert!(kubectl.list(kind::SUBSCRIPTION, ns)?.is_empty());
             proxy.heal();
             ws.run(&[resume])?;
-            has(kubectl, ns, if resume == "apply" { &["gadgets.v2.1.0"] } else { &[] })?;
+            has(
+                kubectl,
+                ns,
+                if resume == "apply" {
+                    &["gadgets.v2.1.0"]
+                } else {
+                    &[]
+                },
+            )?;
         }
         assert!(kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
         ws.apply()?;
@@ -189,16 +258,30 @@ fn r36_a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> R
 
     // One that we were not removing is not ours to delete.
     kubectl.delete(kind::SUBSCRIPTION, ns, "gadgets")?;
-    ws.fails(&["apply"])?.complains(&["left from an earlier installation", "kubectl delete csv"])?;
+    ws.fails(&["apply"])?
+        .complains(&["left from an earlier installation", "kubectl delete csv"])?;
     has(kubectl, ns, &["gadgets.v2.1.0"])
 }
 
 fn r37_operators_share_exactly_one_group(cx: &Context) -> Result<()> {
-    let (kubectl, ns, ws) = (with_catalog(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     let groups = || {
-        anyhow::Ok(kubectl.list(kind::OPERATOR_GROUP, ns)?.iter().map(|it| name_of(it).to_owned()).collect::<Vec<_>>())
+        anyhow::Ok(
+            kubectl
+                .list(kind::OPERATOR_GROUP, ns)?
+                .iter()
+                .map(|it| name_of(it).to_owned())
+                .collect::<Vec<_>>(),
+        )
     };
-    let (widgets, gadgets) = (operator(cx, "widgets", r#"version = "1.3.0""#), operator(cx, "gadgets", ""));
+    let (widgets, gadgets) = (
+        operator(cx, "widgets", r#"version = "1.3.0""#),
+        operator(cx, "gadgets", ""),
+    );
     ws.write(widgets.clone() + &gadgets)?.apply()?;
     has(kubectl, ns, &["gadgets.v2.1.0", "widgets.v1.3.0"])?;
     ws.write(widgets.clone() + &operator(cx, "solo", ""))?
@@ -219,7 +302,11 @@ fn r37_operators_share_exactly_one_group(cx: &Context) -> Result<()> {
 }
 
 fn what_cannot_be_installed_is_named(cx: &Context) -> Result<()> {
-    let (kubectl, ns, ws) = (with_catalog(cx)?, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     let misspelled = [
         operator(cx, "widgts", ""),
         operator(cx, "widgets", r#"version = "1.9.0""#),
@@ -234,12 +321,20 @@ fn what_cannot_be_installed_is_named(cx: &Context) -> Result<()> {
         "cannot watch these namespaces",
         "are: [\"lab\"]",
     ];
-    ws.write(misspelled.concat())?.fails(&["apply"])?.complains(&causes)?;
-    assert!(kubectl.list(kind::SUBSCRIPTION, ns)?.is_empty() && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
+    ws.write(misspelled.concat())?
+        .fails(&["apply"])?
+        .complains(&causes)?;
+    assert!(
+        kubectl.list(kind::SUBSCRIPTION, ns)?.is_empty()
+            && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty()
+    );
 
-    ws.write(operator(cx, "broken", ""))?.fails(&["apply"])?.complains(&["the-broken.v1.0.0", "InstallCheckFailed"])?;
+    ws.write(operator(cx, "broken", ""))?
+        .fails(&["apply"])?
+        .complains(&["the-broken.v1.0.0", "InstallCheckFailed"])?;
     ws.destroy()?;
-    ws.write(operator(cx, "leap", r#"version = "1.0.0""#))?.apply()?;
+    ws.write(operator(cx, "leap", r#"version = "1.0.0""#))?
+        .apply()?;
     ws.write(operator(cx, "leap", r#"version = "1.1.0""#))?
         .fails(&["apply"])?
         .complains(&["offers only the-leap.v2.0.0"])?;

@@ -9,19 +9,39 @@ pub fn all() -> Vec<Scenario> {
 fn the_number_of_calls_does_not_grow_with_the_cluster(cx: &Context) -> Result<()> {
     let cli = cx.cli;
     each(
-        &[(Release::V26_7, 10), (Release::V26_7, 100), (Release::V25_7, 10), (Release::V25_7, 100)],
+        &[
+            (Release::V26_7, 10),
+            (Release::V26_7, 100),
+            (Release::V25_7, 10),
+            (Release::V25_7, 100),
+        ],
         |&(release, workers)| {
-            let site = Site::with(cli, Options { release, ..Options::default() })?;
+            let site = Site::with(
+                cli,
+                Options {
+                    release,
+                    ..Options::default()
+                },
+            )?;
             site.apply(&site.cluster(21..21 + workers, ""))?;
             let create = site.fw.counts();
-            ensure!(create.calls <= 12 && create.saves <= 3 && create.reloads == 1, "{create:?}: {:?}", site.paths());
-            assert_eq!(site.fw.server_states()?.len(), 2 * 3 + 2 * (3 + usize::from(workers)));
+            ensure!(
+                create.calls <= 12 && create.saves <= 3 && create.reloads == 1,
+                "{create:?}: {:?}",
+                site.paths()
+            );
+            assert_eq!(
+                site.fw.server_states()?.len(),
+                2 * 3 + 2 * (3 + usize::from(workers))
+            );
 
             site.fw.reset_counts();
             site.ws.expect_no_changes()?;
             let plan = site.fw.counts();
             ensure!(plan.calls <= 3, "{:?}", site.paths());
-            println!("{release:?}, 3 + {workers} nodes: create {create:?}, no-change plan {plan:?}");
+            println!(
+                "{release:?}, 3 + {workers} nodes: create {create:?}, no-change plan {plan:?}"
+            );
             site.expect_no_writes()
         },
     )

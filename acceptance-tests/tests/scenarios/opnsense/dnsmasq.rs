@@ -24,8 +24,14 @@ pub fn all() -> Vec<Scenario> {
 /// Fails unless each name has just the LAN address that ends in its number, or with 0 none.
 fn resolves(site: &Site, names: &[(&str, u8)]) -> Result<()> {
     for &(name, number) in names {
-        let (found, expected) = (site.fw.lookup(name)?, (number > 0).then_some(Ipv4Addr::new(192, 168, 1, number)));
-        ensure!(found == expected.as_slice(), "{name} is {found:?}, not {expected:?}");
+        let (found, expected) = (
+            site.fw.lookup(name)?,
+            (number > 0).then_some(Ipv4Addr::new(192, 168, 1, number)),
+        );
+        ensure!(
+            found == expected.as_slice(),
+            "{name} is {found:?}, not {expected:?}"
+        );
     }
     Ok(())
 }
@@ -33,22 +39,51 @@ fn resolves(site: &Site, names: &[(&str, u8)]) -> Result<()> {
 fn names_aliases_and_wildcards_resolve(cx: &Context) -> Result<()> {
     let cli = cx.cli;
     each(&[Release::V25_7, Release::V26_7], |&release| {
-        let site = Site::with(cli, Options { release, ..Options::default() })?;
+        let site = Site::with(
+            cli,
+            Options {
+                release,
+                ..Options::default()
+            },
+        )?;
         site.turn_dns_on()?;
-        let api = |aliases: &str| format!(r#"host {{;name = "api";address = "192.168.1.2";aliases = [{aliases}];}};"#);
+        let api = |aliases: &str| {
+            format!(r#"host {{;name = "api";address = "192.168.1.2";aliases = [{aliases}];}};"#)
+        };
         let nodes = host("cp0", 11, r#"aliases = ["etcd-0"]"#)
             + &host("nas", 12, r#"domain = "store.test""#)
             + &host("tv.home.test", 13, "");
-        site.apply(&lab(&(api(r#""api-int", "console.other.test", "*.apps.lab.test""#) + &nodes)))?;
-        resolves(&site, &[("cp0.lab.test", 11), ("etcd-0.lab.test", 11), ("nas.store.test", 12), ("nas.lab.test", 0)])?;
+        site.apply(&lab(&(api(
+            r#""api-int", "console.other.test", "*.apps.lab.test""#,
+        ) + &nodes)))?;
+        resolves(
+            &site,
+            &[
+                ("cp0.lab.test", 11),
+                ("etcd-0.lab.test", 11),
+                ("nas.store.test", 12),
+                ("nas.lab.test", 0),
+            ],
+        )?;
         resolves(&site, &[("tv.home.test", 13)])?;
-        let names = ["api.lab.test", "api-int.lab.test", "console.other.test", "x.apps.lab.test", "y.z.apps.lab.test"];
+        let names = [
+            "api.lab.test",
+            "api-int.lab.test",
+            "console.other.test",
+            "x.apps.lab.test",
+            "y.z.apps.lab.test",
+        ];
         resolves(&site, &names.map(|name| (name, 2)))?;
         site.ws.expect_no_changes()?;
         site.apply(&lab(&api(r#""api-int""#)))?;
         resolves(
             &site,
-            &[("api-int.lab.test", 2), ("console.other.test", 0), ("x.apps.lab.test", 0), ("cp0.lab.test", 0)],
+            &[
+                ("api-int.lab.test", 2),
+                ("console.other.test", 0),
+                ("x.apps.lab.test", 0),
+                ("cp0.lab.test", 0),
+            ],
         )
     })
 }
@@ -60,9 +95,15 @@ fn every_mac_of_a_host_gets_its_address(cx: &Context) -> Result<()> {
         host {;macs = ["0200000000AC"];address = "192.168.1.22";}"#))?;
     site.ws.expect_no_changes()?;
     for (mac, number, name) in [("aa", 21, "bonded"), ("ab", 21, "bonded"), ("ac", 22, "")] {
-        let offer = site.fw.dhcp(&DhcpClient { mac: format!("02:00:00:00:00:{mac}"), ..DhcpClient::default() })?;
+        let offer = site.fw.dhcp(&DhcpClient {
+            mac: format!("02:00:00:00:00:{mac}"),
+            ..DhcpClient::default()
+        })?;
         let offer = offer.context("no offer")?;
-        assert_eq!((offer.address, offer.host_name.as_str()), (Ipv4Addr::new(192, 168, 1, number), name));
+        assert_eq!(
+            (offer.address, offer.host_name.as_str()),
+            (Ipv4Addr::new(192, 168, 1, number), name)
+        );
     }
     Ok(())
 }
@@ -70,8 +111,11 @@ fn every_mac_of_a_host_gets_its_address(cx: &Context) -> Result<()> {
 fn each_firmware_gets_its_boot_file_and_ipxe_always_wins(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let boots = |architecture: Option<u16>, ipxe: bool, file: &str| -> Result<()> {
-        let client =
-            DhcpClient { mac: "02:00:00:00:00:21".into(), architecture, user_class: ipxe.then(|| "iPXE".into()) };
+        let client = DhcpClient {
+            mac: "02:00:00:00:00:21".into(),
+            architecture,
+            user_class: ipxe.then(|| "iPXE".into()),
+        };
         let offer = site.fw.dhcp(&client)?.context("no offer")?;
         let from_server = file.is_empty() || offer.next_server == Ipv4Addr::new(192, 168, 1, 5);
         ensure!(
@@ -86,8 +130,15 @@ fn each_firmware_gets_its_boot_file_and_ipxe_always_wins(cx: &Context) -> Result
     boots(Some(0), false, "")?;
     boots(Some(7), true, script)?;
 
-    site.apply(&boot(&format!(r#"{first};bios_file = "undionly.kpxe";uefi_arm64_file = "arm64.efi""#)))?;
-    for (architecture, file) in [(0, "undionly.kpxe"), (7, "x64.efi"), (9, "x64.efi"), (11, "arm64.efi")] {
+    site.apply(&boot(&format!(
+        r#"{first};bios_file = "undionly.kpxe";uefi_arm64_file = "arm64.efi""#
+    )))?;
+    for (architecture, file) in [
+        (0, "undionly.kpxe"),
+        (7, "x64.efi"),
+        (9, "x64.efi"),
+        (11, "arm64.efi"),
+    ] {
         boots(Some(architecture), false, file)?;
         boots(Some(architecture), true, script)?;
     }
@@ -98,20 +149,32 @@ fn each_firmware_gets_its_boot_file_and_ipxe_always_wins(cx: &Context) -> Result
 /// The firewall refuses any moment at which two reservations have one address.
 fn two_hosts_can_swap_addresses_and_a_host_can_be_renamed(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
-    site.apply(&lab(&(host("a", 21, "") + &host("b", 22, "") + &host("old", 23, ""))))?;
-    site.apply(&lab(&(host("a", 22, "") + &host("b", 21, "") + &host("new", 23, ""))))?;
-    resolves(&site, &[("a.lab.test", 22), ("b.lab.test", 21), ("new.lab.test", 23), ("old.lab.test", 0)])?;
+    site.apply(&lab(&(host("a", 21, "")
+        + &host("b", 22, "")
+        + &host("old", 23, ""))))?;
+    site.apply(&lab(&(host("a", 22, "")
+        + &host("b", 21, "")
+        + &host("new", 23, ""))))?;
+    resolves(
+        &site,
+        &[
+            ("a.lab.test", 22),
+            ("b.lab.test", 21),
+            ("new.lab.test", 23),
+            ("old.lab.test", 0),
+        ],
+    )?;
     site.ws.expect_no_changes().map(drop)
 }
 
 fn a_hand_made_reservation_is_neither_shadowed_nor_touched(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
-    let printer =
-        json!({ "host": "printer", "domain": "lab.test", "ip": "192.168.1.90", "hwaddr": "02:00:00:00:00:22" });
+    let printer = json!({ "host": "printer", "domain": "lab.test", "ip": "192.168.1.90", "hwaddr": "02:00:00:00:00:22" });
     site.fw.add(Service::Dnsmasq, "host", printer)?;
     site.fw.activate(Service::Dnsmasq)?;
     let theirs = site.saved();
-    site.refuses(&lab(&host("a", 22, "")))?.complains(&["02:00:00:00:00:22", "printer"])?;
+    site.refuses(&lab(&host("a", 22, "")))?
+        .complains(&["02:00:00:00:00:22", "printer"])?;
     site.apply(&lab(&host("a", 21, "")))?;
     site.ws.destroy()?;
     assert_eq!(site.saved(), theirs);
@@ -125,7 +188,10 @@ fn r18_twenty_resources_share_a_few_reloads(cx: &Context) -> Result<()> {
         resource(
             HOSTS,
             &format!("n{number}"),
-            &format!(r#"domain = "lab.test";{}"#, host(&format!("n{number}"), number, "")),
+            &format!(
+                r#"domain = "lab.test";{}"#,
+                host(&format!("n{number}"), number, "")
+            ),
         )
     };
     site.apply(&(21..41).map(one).collect::<String>())?;
@@ -134,7 +200,9 @@ fn r18_twenty_resources_share_a_few_reloads(cx: &Context) -> Result<()> {
     site.apply(&(21..42).map(one).collect::<String>())?;
     (21..42).try_for_each(|number| resolves(&site, &[(&format!("n{number}.lab.test"), number)]))?;
     site.fw.reset_counts();
-    site.ws.apply()?.says(&["0 added, 0 changed, 0 destroyed"])?;
+    site.ws
+        .apply()?
+        .says(&["0 added, 0 changed, 0 destroyed"])?;
     site.expect_no_writes()
 }
 
@@ -142,26 +210,53 @@ fn two_sets_of_boot_files_cannot_serve_one_interface(cx: &Context) -> Result<()>
     let site = Site::new(cx)?;
     let on_lan = boot(r#"bios_file = "a.kpxe";interface = "lan""#);
     site.apply(&on_lan)?;
-    let everywhere = resource(PXE, "everywhere", r#"server = "192.168.1.6";bios_file = "b.kpxe""#);
-    site.refuses(&(on_lan + &everywhere))?.complains(&["conflict"]).map(drop)
+    let everywhere = resource(
+        PXE,
+        "everywhere",
+        r#"server = "192.168.1.6";bios_file = "b.kpxe""#,
+    );
+    site.refuses(&(on_lan + &everywhere))?
+        .complains(&["conflict"])
+        .map(drop)
 }
 
 fn names_on_a_dnsmasq_without_dns_give_a_warning(cx: &Context) -> Result<()> {
-    let site = Site::with(cx.cli, Options { release: Release::V25_7, ..Options::default() })?;
-    let said = warnings(&site.ws.write(lab(&host("a", 21, r#"aliases = ["b"]"#)))?.run(&["apply", "-json"])?);
+    let site = Site::with(
+        cx.cli,
+        Options {
+            release: Release::V25_7,
+            ..Options::default()
+        },
+    )?;
+    let said = warnings(
+        &site
+            .ws
+            .write(lab(&host("a", 21, r#"aliases = ["b"]"#)))?
+            .run(&["apply", "-json"])?,
+    );
     assert!(said.contains("DNS"), "{said}");
     Ok(())
 }
 
 fn a_dnsmasq_that_is_off_gives_a_warning(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
-    site.fw.configure(Service::Dnsmasq, json!({ "enable": "0" }))?;
+    site.fw
+        .configure(Service::Dnsmasq, json!({ "enable": "0" }))?;
     site.fw.activate(Service::Dnsmasq)?;
-    let said = warnings(&site.ws.write(lab(&host("a", 21, "")))?.run(&["apply", "-json"])?);
+    let said = warnings(
+        &site
+            .ws
+            .write(lab(&host("a", 21, "")))?
+            .run(&["apply", "-json"])?,
+    );
     assert!(said.to_lowercase().contains("dnsmasq"), "{said}");
-    assert!(!site.fw.running(Service::Dnsmasq), "a second DHCP server was started");
+    assert!(
+        !site.fw.running(Service::Dnsmasq),
+        "a second DHCP server was started"
+    );
     site.ws.expect_no_changes()?;
-    site.fw.configure(Service::Dnsmasq, json!({ "enable": "1" }))?;
+    site.fw
+        .configure(Service::Dnsmasq, json!({ "enable": "1" }))?;
     site.fw.activate(Service::Dnsmasq)?;
     resolves(&site, &[("a.lab.test", 21)])
 }
@@ -171,7 +266,10 @@ fn a_dnsmasq_that_does_not_come_back_is_an_error(cx: &Context) -> Result<()> {
     site.apply(&lab(&host("a", 21, "")))?;
     let hosts = site.fw.items(Service::Dnsmasq, "host");
     site.fw.quirks(|quirks| quirks.dnsmasq_stays_down = true);
-    site.ws.write(lab(&host("b", 22, "")))?.fails(&["apply"])?.complains(&["dnsmasq"])?;
+    site.ws
+        .write(lab(&host("b", 22, "")))?
+        .fails(&["apply"])?
+        .complains(&["dnsmasq"])?;
     assert_eq!(site.fw.items(Service::Dnsmasq, "host"), hosts);
     site.fw.quirks(|quirks| quirks.dnsmasq_stays_down = false);
     site.ws.apply()?;

@@ -40,7 +40,8 @@ impl Subject {
             (_, Step::Destroy) => String::new(),
             (_, Step::Repair) => return self.damage(site),
             (Self::Balancer, Step::Create) => {
-                let services = site.service("web", 8080, &[21, 22], "") + &site.service("old", 8081, &[21], "");
+                let services = site.service("web", 8080, &[21, 22], "")
+                    + &site.service("old", 8081, &[21], "");
                 resource(HAPROXY, "shop", &services)
             }
             (Self::Balancer, Step::Update) => {
@@ -63,11 +64,28 @@ impl Subject {
     /// Deploys an edit, so that a repair which is only saved looks complete and is not.
     fn damage(self, site: &Site) -> Result<()> {
         let (service, kind, field, from, to) = match self {
-            Self::Balancer => (Service::Haproxy, "backend", "algorithm", "leastconn", "source"),
-            Self::Hosts => (Service::Dnsmasq, "host", "ip", "192.168.1.23", "192.168.1.99"),
+            Self::Balancer => (
+                Service::Haproxy,
+                "backend",
+                "algorithm",
+                "leastconn",
+                "source",
+            ),
+            Self::Hosts => (
+                Service::Dnsmasq,
+                "host",
+                "ip",
+                "192.168.1.23",
+                "192.168.1.99",
+            ),
             Self::BootFiles => (Service::Dnsmasq, "boot", "filename", "b.kpxe", "stray.kpxe"),
         };
-        site.fw.set(service, kind, &site.uuid(service, kind, field, from)?, json!({ field: to }))?;
+        site.fw.set(
+            service,
+            kind,
+            &site.uuid(service, kind, field, from)?,
+            json!({ field: to }),
+        )?;
         site.fw.reset_counts();
         site.fw.activate(service)
     }
@@ -89,7 +107,10 @@ impl Outcome {
         let is_id = |word: &&str| word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit());
         let general = |line: &String| {
             let line = line.replace(network, "");
-            line.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_id(word)).collect::<Vec<_>>().join(" ")
+            line.split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !is_id(word))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let mut live: Vec<_> = site.live().iter().map(general).collect();
         live.sort();
@@ -114,14 +135,30 @@ fn sweep(
     for step in STEPS {
         subject.prepare(&site, step)?;
         site.ws.apply()?;
-        let calls = (1..).zip(site.fw.calls()).filter(|(_, call)| matters(step, call));
-        expected.push((step, calls.map(|(nth, call)| (nth, call.path)).collect::<Vec<_>>(), Outcome::of(&site)));
+        let calls = (1..)
+            .zip(site.fw.calls())
+            .filter(|(_, call)| matters(step, call));
+        expected.push((
+            step,
+            calls
+                .map(|(nth, call)| (nth, call.path))
+                .collect::<Vec<_>>(),
+            Outcome::of(&site),
+        ));
     }
-    let rounds: Vec<_> = (0..expected.iter().map(|(_, calls, _)| calls.len()).max().unwrap_or_default()).collect();
+    let rounds: Vec<_> = (0..expected
+        .iter()
+        .map(|(_, calls, _)| calls.len())
+        .max()
+        .unwrap_or_default())
+        .collect();
     ensure!(!rounds.is_empty(), "no call to disturb");
     each(&rounds, |&round| {
         let site = Site::with(cli, Options::default())?;
-        let last = expected.iter().rposition(|(_, calls, _)| round < calls.len()).unwrap_or_default();
+        let last = expected
+            .iter()
+            .rposition(|(_, calls, _)| round < calls.len())
+            .unwrap_or_default();
         for (step, calls, outcome) in &expected[..=last] {
             let place = || format!("{subject:?}, {step:?}, call {:?}", calls.get(round));
             subject.prepare(&site, *step)?;
@@ -131,7 +168,12 @@ fn sweep(
             }
             .with_context(place)?;
             let found = Outcome::of(&site);
-            ensure!(found == *outcome, "{}: {found:?}\nis not {outcome:?}\nafter {:?}", place(), site.paths());
+            ensure!(
+                found == *outcome,
+                "{}: {found:?}\nis not {outcome:?}\nafter {:?}",
+                place(),
+                site.paths()
+            );
         }
         Ok(())
     })
@@ -166,12 +208,19 @@ fn writes(call: &Call) -> bool {
 }
 
 fn a_balancer_killed_at_any_call_converges(cx: &Context) -> Result<()> {
-    sweep(cx.cli, Subject::Balancer, |step, call| matches!(step, Step::Create | Step::Update) || writes(call), killed)
+    sweep(
+        cx.cli,
+        Subject::Balancer,
+        |step, call| matches!(step, Step::Create | Step::Update) || writes(call),
+        killed,
+    )
 }
 
 fn hosts_and_boot_files_killed_at_any_call_converge(cx: &Context) -> Result<()> {
     let cli = cx.cli;
-    each(&[Subject::Hosts, Subject::BootFiles], |&subject| sweep(cli, subject, |_, call| writes(call), killed))
+    each(&[Subject::Hosts, Subject::BootFiles], |&subject| {
+        sweep(cli, subject, |_, call| writes(call), killed)
+    })
 }
 
 fn a_killed_update_can_be_taken_back(cx: &Context) -> Result<()> {
@@ -179,12 +228,19 @@ fn a_killed_update_can_be_taken_back(cx: &Context) -> Result<()> {
     Subject::Balancer.prepare(&site, Step::Create)?;
     site.ws.apply()?;
     let before = Outcome::of(&site);
-    for (call, nth) in [("settings/set", 1), ("settings/set", 2), ("settings/del", 1), ("reconfigure", 1)] {
+    for (call, nth) in [
+        ("settings/set", 1),
+        ("settings/set", 2),
+        ("settings/del", 1),
+        ("reconfigure", 1),
+    ] {
         Subject::Balancer.prepare(&site, Step::Update)?;
         site.fw.fault_on(call, nth, Fault::HangAfter);
         ensure!(kill_at_the_fault(&site)?, "there was no {call} {nth}");
         Subject::Balancer.prepare(&site, Step::Create)?;
-        site.ws.apply().with_context(|| format!("after {call} {nth}"))?;
+        site.ws
+            .apply()
+            .with_context(|| format!("after {call} {nth}"))?;
         assert_eq!(Outcome::of(&site), before, "after {call} {nth}");
     }
     Ok(())
@@ -200,7 +256,12 @@ fn lost_answers_leave_no_duplicates(cx: &Context) -> Result<()> {
         Ok(())
     };
     each(&[Subject::Balancer, Subject::BootFiles], |&subject| {
-        sweep(cli, subject, |step, call| matches!(step, Step::Create | Step::Update) && writes(call), unanswered)
+        sweep(
+            cli,
+            subject,
+            |step, call| matches!(step, Step::Create | Step::Update) && writes(call),
+            unanswered,
+        )
     })
 }
 
@@ -210,7 +271,9 @@ fn ctrl_c_ends_a_hanging_call_and_the_next_apply_converges(cx: &Context) -> Resu
     for host in [21, 22] {
         site.fw.fault_on("reconfigure", 1, Fault::Hang);
         let mut apply = site.ws.write(site.shop(&[host], ""))?.spawn(&["apply"])?;
-        apply.until("the reload", || Ok((site.fw.faults_fired() > 0).then_some(())))?;
+        apply.until("the reload", || {
+            Ok((site.fw.faults_fired() > 0).then_some(()))
+        })?;
         apply.interrupted()?;
         site.fw.clear_faults();
         site.ws.apply()?;
@@ -229,7 +292,10 @@ fn a_reload_that_hangs_is_rolled_back_and_drops_no_connection(cx: &Context) -> R
         json!({ "general": { "defaults": { "timeoutClient": "1h", "timeoutServer": "1h" } } }),
     )?;
     site.fw.activate(Service::Haproxy)?;
-    let (before, mut open) = (site.saved(), Client::connect(&site.fw, 200, site.fw.socket(1, 9000))?);
+    let (before, mut open) = (
+        site.saved(),
+        Client::connect(&site.fw, 200, site.fw.socket(1, 9000))?,
+    );
     open.ask()?;
     site.fw.fault_on("reconfigure", 1, Fault::HangAfter);
     site.ws.write(site.shop(&[21], ""))?.fails(&["apply"])?;

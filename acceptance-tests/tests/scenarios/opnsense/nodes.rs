@@ -27,13 +27,19 @@ struct State {
 
 impl Node {
     pub fn start(fw: &Firewall, host: u8, ports: &[u16]) -> Result<Self> {
-        let state = Arc::new(State { status: AtomicU16::new(200), heard: Mutex::default() });
+        let state = Arc::new(State {
+            status: AtomicU16::new(200),
+            heard: Mutex::default(),
+        });
         let identity = rcgen::generate_simple_self_signed(["node.test".to_owned()])?;
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
         let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+        let config = rustls::ServerConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()?;
         let tls = TlsAcceptor::from(Arc::new(
-            config.with_no_client_auth().with_single_cert(vec![identity.cert.into()], key)?,
+            config
+                .with_no_client_auth()
+                .with_single_cert(vec![identity.cert.into()], key)?,
         ));
         let listen = |&port: &u16| -> Result<Task> {
             let listener = block_on(TcpListener::bind(fw.socket(host, port)))?;
@@ -48,13 +54,19 @@ impl Node {
                             return state.talk(stream, &name, &port.to_string()).await;
                         }
                         let stream = tls.accept(stream).await?;
-                        let label = format!("{port} tls({})", stream.get_ref().1.server_name().unwrap_or_default());
+                        let label = format!(
+                            "{port} tls({})",
+                            stream.get_ref().1.server_name().unwrap_or_default()
+                        );
                         state.talk(stream, &name, &label).await
                     });
                 }
             }))
         };
-        Ok(Self { _listeners: ports.iter().map(listen).collect::<Result<_>>()?, state })
+        Ok(Self {
+            _listeners: ports.iter().map(listen).collect::<Result<_>>()?,
+            state,
+        })
     }
 
     pub fn answer_checks_with(&self, status: u16) {
@@ -65,7 +77,10 @@ impl Node {
     pub fn hears(&self, start: &str) -> Result<()> {
         soon(|| {
             let heard = lock(&self.state.heard);
-            ensure!(heard.iter().any(|line| line.starts_with(start)), "expected {start:?} among {heard:?}");
+            ensure!(
+                heard.iter().any(|line| line.starts_with(start)),
+                "expected {start:?} among {heard:?}"
+            );
             Ok(())
         })
     }
@@ -74,9 +89,18 @@ impl Node {
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl State {
-    async fn talk(&self, stream: impl AsyncRead + AsyncWrite + Unpin, name: &str, label: &str) -> io::Result<()> {
+    async fn talk(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        name: &str,
+        label: &str,
+    ) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
-        if stream.fill_buf().await?.starts_with(b"\r\n\r\n\0\r\nQUIT\n") {
+        if stream
+            .fill_buf()
+            .await?
+            .starts_with(b"\r\n\r\n\0\r\nQUIT\n")
+        {
             stream.read_exact(&mut [0; 14]).await?;
             let mut addresses = vec![0; stream.read_u16().await?.into()];
             stream.read_exact(&mut addresses).await?;
@@ -88,12 +112,16 @@ impl State {
             http |= line.contains(" HTTP/1.");
             if http && line.is_empty() {
                 let (status, length) = (self.status.load(Ordering::Relaxed), name.len());
-                let answer =
-                    format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{name}");
+                let answer = format!(
+                    "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{name}"
+                );
                 lines.get_mut().write_all(answer.as_bytes()).await?;
                 return lines.get_mut().shutdown().await;
             } else if !http && !line.starts_with("PROXY ") {
-                lines.get_mut().write_all(format!("{name}\n").as_bytes()).await?;
+                lines
+                    .get_mut()
+                    .write_all(format!("{name}\n").as_bytes())
+                    .await?;
             }
         }
         Ok(())
@@ -120,13 +148,19 @@ impl Client {
     pub fn ask(&mut self) -> Result<String> {
         self.0.get_mut().write_all(b"who\n")?;
         let mut line = String::new();
-        ensure!(self.0.read_line(&mut line)? > 0, "the connection was closed");
+        ensure!(
+            self.0.read_line(&mut line)? > 0,
+            "the connection was closed"
+        );
         Ok(line.trim_end().to_owned())
     }
 
     /// The whole answer to a GET with these header lines.
     pub fn get(mut self, headers: &str) -> Result<String> {
-        write!(self.0.get_mut(), "GET /page HTTP/1.1\r\nhost: shop.test\r\nconnection: close\r\n{headers}\r\n")?;
+        write!(
+            self.0.get_mut(),
+            "GET /page HTTP/1.1\r\nhost: shop.test\r\nconnection: close\r\n{headers}\r\n"
+        )?;
         Ok(io::read_to_string(self.0)?)
     }
 }
@@ -144,16 +178,28 @@ pub fn soon(mut check: impl FnMut() -> Result<()>) -> Result<()> {
 
 impl Site {
     /// Who answers one connection from each of these clients.
-    pub(super) fn answers(&self, to: SocketAddr, clients: impl IntoIterator<Item = u8>) -> Result<BTreeSet<String>> {
-        clients.into_iter().map(|from| Client::connect(&self.fw, from, to)?.ask()).collect()
+    pub(super) fn answers(
+        &self,
+        to: SocketAddr,
+        clients: impl IntoIterator<Item = u8>,
+    ) -> Result<BTreeSet<String>> {
+        clients
+            .into_iter()
+            .map(|from| Client::connect(&self.fw, from, to)?.ask())
+            .collect()
     }
 
     /// Waits until many clients of `to` reach exactly these nodes, on `port`.
     pub(super) fn reaches(&self, to: SocketAddr, hosts: &[u8], port: u16) -> Result<()> {
         let expected: BTreeSet<_> = hosts.iter().map(|host| format!("n{host}:{port}")).collect();
         soon(|| {
-            let found = self.answers(to, 200..250).with_context(|| format!("asking {to}"))?;
-            ensure!(found == expected, "{to} leads to {found:?}, not {expected:?}");
+            let found = self
+                .answers(to, 200..250)
+                .with_context(|| format!("asking {to}"))?;
+            ensure!(
+                found == expected,
+                "{to} leads to {found:?}, not {expected:?}"
+            );
             Ok(())
         })
     }
@@ -164,7 +210,10 @@ impl Site {
     }
 
     pub(super) fn nodes<const N: usize>(&self, hosts: [u8; N], ports: &[u16]) -> Result<[Node; N]> {
-        let nodes: Vec<_> = hosts.iter().map(|host| Node::start(&self.fw, *host, ports)).collect::<Result<_>>()?;
+        let nodes: Vec<_> = hosts
+            .iter()
+            .map(|host| Node::start(&self.fw, *host, ports))
+            .collect::<Result<_>>()?;
         nodes.try_into().ok().context("one node for each host")
     }
 

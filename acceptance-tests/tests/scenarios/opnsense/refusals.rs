@@ -46,9 +46,15 @@ const SERVICE: &[(&str, &str)] = &[
     (r#"health_check {;type = "http";path = "/a#b";}"#, "path"),
     (r#"health_check {;type = "http";path = "/a'b";}"#, "path"),
     (r#"health_check {;type = "http";path = "up";}"#, "path"),
-    (r#"health_check {;type = "http";method = "FETCH";}"#, "method"),
+    (
+        r#"health_check {;type = "http";method = "FETCH";}"#,
+        "method",
+    ),
     (r#"health_check {;type = "http";status = "ok";}"#, "status"),
-    (r#"health_check {;type = "http";status = "299-200";}"#, "status"),
+    (
+        r#"health_check {;type = "http";status = "299-200";}"#,
+        "status",
+    ),
     (r#"health_check {;type = "http";tls = "sslni";}"#, "tls"),
     (r#"health_check {;type = "http";host = "a b";}"#, "host"),
 ];
@@ -56,10 +62,16 @@ const SERVICE: &[(&str, &str)] = &[
 const CLUSTER: &[(&str, &str)] = &[
     (r#"private_address = "192.0.2.1:6443""#, "private_address"),
     (r#"public_address = "192.0.2.1""#, "public_address"),
-    (r#"private_address = "0.0.0.0";public_address = "198.51.100.7""#, "_address"),
+    (
+        r#"private_address = "0.0.0.0";public_address = "198.51.100.7""#,
+        "_address",
+    ),
     ("public_api = true", "public_api"),
     ("control_plane = {}", "control_plane"),
-    (r#"control_plane = { cp0 = "192.0.2.20:6443" }"#, "control_plane"),
+    (
+        r#"control_plane = { cp0 = "192.0.2.20:6443" }"#,
+        "control_plane",
+    ),
     (r#"workers = { cp0 = "192.0.2.30" }"#, "cp0"),
     (r#"workers = { wk0 = "192.0.2.20" }"#, "192.0.2.20"),
     (r#"bootstrap = """#, "bootstrap"),
@@ -96,13 +108,18 @@ const BOOT: &[(&str, &str)] = &[
 /// The arguments, and those of `usual` that they do not set.
 fn with(usual: &str, arguments: &str) -> String {
     let name = |line: &str| line.split(' ').next().map(str::to_owned);
-    let kept = usual.split(';').filter(|usual| !arguments.split(';').any(|line| name(line) == name(usual)));
+    let kept = usual
+        .split(';')
+        .filter(|usual| !arguments.split(';').any(|line| name(line) == name(usual)));
     kept.chain([arguments]).collect::<Vec<_>>().join(";")
 }
 
 fn service(arguments: &str) -> (&'static str, String) {
     let usual = r#"name = "web";bind = ["192.0.2.1:80"];servers = { a = "192.0.2.21:80" }"#;
-    (HAPROXY, format!("service {{;{};}};", with(usual, arguments)))
+    (
+        HAPROXY,
+        format!("service {{;{};}};", with(usual, arguments)),
+    )
 }
 
 fn two_services(second: &str) -> (&'static str, String) {
@@ -110,16 +127,32 @@ fn two_services(second: &str) -> (&'static str, String) {
 }
 
 fn cluster(arguments: &str) -> (&'static str, String) {
-    (OKD, with(r#"private_address = "192.0.2.1";control_plane = { cp0 = "192.0.2.20" }"#, arguments))
+    (
+        OKD,
+        with(
+            r#"private_address = "192.0.2.1";control_plane = { cp0 = "192.0.2.20" }"#,
+            arguments,
+        ),
+    )
 }
 
 fn second_host(arguments: &str) -> (&'static str, String) {
     let usual = r#"name = "second";macs = ["02:00:00:00:00:22"];address = "192.168.1.22""#;
-    (HOSTS, format!(r#"domain = "lab.test";{}host {{;{};}}"#, host("first", 21, ""), with(usual, arguments)))
+    (
+        HOSTS,
+        format!(
+            r#"domain = "lab.test";{}host {{;{};}}"#,
+            host("first", 21, ""),
+            with(usual, arguments)
+        ),
+    )
 }
 
 fn files(arguments: &str) -> (&'static str, String) {
-    (PXE, with(r#"server = "192.168.1.5";bios_file = "a.kpxe""#, arguments))
+    (
+        PXE,
+        with(r#"server = "192.168.1.5";bios_file = "a.kpxe""#, arguments),
+    )
 }
 
 fn each_wrong_argument_is_refused_and_named(cx: &Context) -> Result<()> {
@@ -131,11 +164,18 @@ fn each_wrong_argument_is_refused_and_named(cx: &Context) -> Result<()> {
     ];
     let builders: [fn(&str) -> _; 4] = [service, cluster, second_host, files];
     for (build, cases) in builders.into_iter().zip([SERVICE, CLUSTER, HOST, BOOT]) {
-        table.extend(cases.iter().map(|(arguments, phrase)| (build(arguments), *phrase)));
+        table.extend(
+            cases
+                .iter()
+                .map(|(arguments, phrase)| (build(arguments), *phrase)),
+        );
     }
     let site = Site::new(cx)?;
-    let table = table.into_iter().map(|(case, phrase)| (case, acceptance_tests::Refused::Saying(phrase)));
-    site.ws.expect_refused(table, |label, (kind, body)| resource(kind, label, body))?;
+    let table = table
+        .into_iter()
+        .map(|(case, phrase)| (case, acceptance_tests::Refused::Saying(phrase)));
+    site.ws
+        .expect_refused(table, |label, (kind, body)| resource(kind, label, body))?;
     assert_eq!(site.fw.counts().calls, 0);
     Ok(())
 }
@@ -155,8 +195,15 @@ fn near_misses_are_accepted(cx: &Context) -> Result<()> {
         files(r#"bios_file = null;ipxe_file = "http://192.168.1.5/boot.ipxe?mac=$${net0/mac}""#),
     ];
     let site = Site::new(cx)?;
-    let hcl = table.iter().enumerate().map(|(index, (kind, body))| resource(kind, &format!("case{index}"), body));
-    site.ws.write(hcl.collect::<String>())?.run(&["plan"])?.says(&[&format!("{} to add", table.len())]).map(drop)
+    let hcl = table
+        .iter()
+        .enumerate()
+        .map(|(index, (kind, body))| resource(kind, &format!("case{index}"), body));
+    site.ws
+        .write(hcl.collect::<String>())?
+        .run(&["plan"])?
+        .says(&[&format!("{} to add", table.len())])
+        .map(drop)
 }
 
 fn a_wrong_provider_block_is_refused(cx: &Context) -> Result<()> {
@@ -167,23 +214,44 @@ fn a_wrong_provider_block_is_refused(cx: &Context) -> Result<()> {
     ws.write(site.shop(&[21], ""))?;
     for (content, phrase) in [
         (good.replace(&fw.url(), ""), "url"),
-        (good.replace(&quoted(&fw.admin().secret), "\"\""), "api_secret"),
-        (good.replace(&fw.certificate_sha256(), "9f86d0"), "certificate_sha256"),
+        (
+            good.replace(&quoted(&fw.admin().secret), "\"\""),
+            "api_secret",
+        ),
+        (
+            good.replace(&fw.certificate_sha256(), "9f86d0"),
+            "certificate_sha256",
+        ),
         (fw.block("insecure = true"), "insecure"),
-        (format!("{good};{}", fw.block("insecure = false")), "default"),
+        (
+            format!("{good};{}", fw.block("insecure = false")),
+            "default",
+        ),
     ] {
-        configure(&ws, &content)?.fails(&["apply"])?.complains(&[phrase])?;
+        configure(&ws, &content)?
+            .fails(&["apply"])?
+            .complains(&[phrase])?;
     }
-    cx.workspace()?.write(site.shop(&[21], ""))?.fails(&["apply"])?.complains(&["opnsense", "HARMONY_OPNSENSE_URL"])?;
+    cx.workspace()?
+        .write(site.shop(&[21], ""))?
+        .fails(&["apply"])?
+        .complains(&["opnsense", "HARMONY_OPNSENSE_URL"])?;
     assert_eq!(fw.counts().calls, 0);
     Ok(())
 }
 
 fn a_wrong_value_that_is_unknown_at_plan_is_refused_before_any_write(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
-    site.ws.file("late.tf", "resource \"terraform_data\" \"late\" {\ninput = \"02-00-00-00-00-21\"\n}\n")?;
+    site.ws.file(
+        "late.tf",
+        "resource \"terraform_data\" \"late\" {\ninput = \"02-00-00-00-00-21\"\n}\n",
+    )?;
     let (kind, body) = second_host("macs = [terraform_data.late.output]");
-    site.ws.write(resource(kind, "lab", &body))?.run(&["plan"])?;
-    site.ws.fails(&["apply"])?.complains(&["02:00:00:00:00:21"])?;
+    site.ws
+        .write(resource(kind, "lab", &body))?
+        .run(&["plan"])?;
+    site.ws
+        .fails(&["apply"])?
+        .complains(&["02:00:00:00:00:21"])?;
     site.expect_no_writes()
 }

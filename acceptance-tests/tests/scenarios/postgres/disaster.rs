@@ -13,7 +13,11 @@ pub fn all() -> Vec<Scenario> {
 }
 
 fn west_leads(east: &str, west: &str) -> String {
-    format!("primary = \"west\"{}{}", site("east", east), site("west", west))
+    format!(
+        "primary = \"west\"{}{}",
+        site("east", east),
+        site("west", west)
+    )
 }
 
 fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
@@ -39,13 +43,19 @@ fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
 
 fn r32_a_site_that_is_fine_is_not_lost(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
-    orders.write(&west_leads("lost = true", ""))?.fails(&["plan"])?.complains(&["lost", "east"])?;
+    orders
+        .write(&west_leads("lost = true", ""))?
+        .fails(&["plan"])?
+        .complains(&["lost", "east"])?;
 
     // It may also come back between the plan and the apply.
     orders.east.cut_off(Fault::Reset);
     orders.ws.run(&["plan", "-out", Plan::FILE])?;
     orders.east.proxy.heal();
-    orders.ws.fails(&["apply", Plan::FILE])?.complains(&["lost", "east"])?;
+    orders
+        .ws
+        .fails(&["apply", Plan::FILE])?
+        .complains(&["lost", "east"])?;
     assert_eq!(orders.writers()?, ["east"]);
     Ok(())
 }
@@ -55,39 +65,76 @@ fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
     let Orders { east, west, ws } = &orders;
     let (uids, lost) = ([east.uid()?, west.uid()?], west_leads("lost = true", ""));
     east.cut_off(Fault::Reset);
-    orders.write(&led_by("west"))?.fails(&["apply"])?.complains(&["lost", "east"])?;
+    orders
+        .write(&led_by("west"))?
+        .fails(&["apply"])?
+        .complains(&["lost", "east"])?;
     assert_eq!(orders.writers()?, ["east"]);
-    warns(&orders.write(&lost)?.run(&["plan", "-json", "-out", Plan::FILE])?, &["forced", "west", "transactions"])?;
+    warns(
+        &orders
+            .write(&lost)?
+            .run(&["plan", "-json", "-out", Plan::FILE])?,
+        &["forced", "west", "transactions"],
+    )?;
     ws.run(&["apply", Plan::FILE]).context("forced failover")?;
     let promoted = west.get()?;
-    assert!(takes_writes(&promoted) && promoted["spec"]["replica"]["promotionToken"].is_null(), "{promoted}");
+    assert!(
+        takes_writes(&promoted) && promoted["spec"]["replica"]["promotionToken"].is_null(),
+        "{promoted}"
+    );
     assert_eq!(orders.roles()?, ["unreachable", "primary"]);
 
     let early = west_leads("lost = true;generation = 2", "");
-    orders.write(&early)?.fails(&["plan"])?.complains(&["Raise this once it is back"])?;
+    orders
+        .write(&early)?
+        .fails(&["plan"])?
+        .complains(&["Raise this once it is back"])?;
 
     east.proxy.heal();
-    warns(&orders.write(&lost)?.run(&["plan", "-json", "-out", Plan::FILE])?, &["two primaries"])?;
+    warns(
+        &orders
+            .write(&lost)?
+            .run(&["plan", "-json", "-out", Plan::FILE])?,
+        &["two primaries"],
+    )?;
     ws.run(&["apply", Plan::FILE]).context("fencing")?;
     // Demoting it would lift the fence.
     let returned = east.get()?;
-    assert!(is_fenced(&returned) && names_itself_primary(&returned), "{returned}");
+    assert!(
+        is_fenced(&returned) && names_itself_primary(&returned),
+        "{returned}"
+    );
     assert_eq!(orders.roles()?, ["fenced", "primary"]);
     ws.expect_no_changes()?;
 
     orders.with_one_writer(|| {
         // Whether this is refused or not, only `generation` may give up the data.
-        orders.write(&(led_by("west") + r#"timeouts {;update = "5s";}"#))?.attempt(&["apply"])?;
+        orders
+            .write(&(led_by("west") + r#"timeouts {;update = "5s";}"#))?
+            .attempt(&["apply"])?;
         assert!(is_fenced(&east.get()?));
-        orders.write(&west_leads("", "generation = 2"))?.fails(&["plan"])?.complains(&["generation", "west"])?;
+        orders
+            .write(&west_leads("", "generation = 2"))?
+            .fails(&["plan"])?
+            .complains(&["generation", "west"])?;
         assert_eq!([east.uid()?, west.uid()?], uids);
 
-        orders.write(&west_leads("generation = 2", ""))?.apply().context("rebuild").map(drop)
+        orders
+            .write(&west_leads("generation = 2", ""))?
+            .apply()
+            .context("rebuild")
+            .map(drop)
     })?;
     let rebuilt = east.get()?;
-    assert!(uid_of(&rebuilt) != uids[0] && !is_fenced(&rebuilt) && west.uid()? == uids[1], "{rebuilt}");
+    assert!(
+        uid_of(&rebuilt) != uids[0] && !is_fenced(&rebuilt) && west.uid()? == uids[1],
+        "{rebuilt}"
+    );
     assert_eq!(
-        [&rebuilt["spec"]["bootstrap"]["pg_basebackup"]["source"], &rebuilt["status"]["phase"]],
+        [
+            &rebuilt["spec"]["bootstrap"]["pg_basebackup"]["source"],
+            &rebuilt["status"]["phase"]
+        ],
         ["west", HEALTHY]
     );
     assert_eq!(orders.roles()?, ["replica", "primary"]);
@@ -97,9 +144,16 @@ fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
 fn a_hopeless_primary_ends_an_update_with_its_cause(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.east.operator(Operator::Paused)?;
-    orders.east.kubectl.set_status(&orders.east.get()?, &json!({ "phase": "Waiting for user action" }))?;
+    orders.east.kubectl.set_status(
+        &orders.east.get()?,
+        &json!({ "phase": "Waiting for user action" }),
+    )?;
     orders.write(&(led_by("east") + "deletion_protection = false"))?;
-    orders.ws.fails(&["apply"])?.complains(&["cannot become ready", "Waiting for user action"]).map(drop)
+    orders
+        .ws
+        .fails(&["apply"])?
+        .complains(&["cannot become ready", "Waiting for user action"])
+        .map(drop)
 }
 
 fn an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover(cx: &Context) -> Result<()> {
@@ -107,11 +161,16 @@ fn an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover(cx: &Contex
     let Orders { east, ws, .. } = &orders;
     let disown = json!({ "metadata": { "labels": { "terraform-provider-harmony/owner": null } } });
     let theirs = east.kubectl.patch(kind::ROUTE, east.ns, NAME, &disown)?;
-    warns(&ws.run(&["plan", "-json"])?, &["route", "is not this resource's"])?;
-    ws.fails(&["apply"])?.complains(&["is not this resource's"])?;
+    warns(
+        &ws.run(&["plan", "-json"])?,
+        &["route", "is not this resource's"],
+    )?;
+    ws.fails(&["apply"])?
+        .complains(&["is not this resource's"])?;
 
     east.operator(Operator::Paused)?;
-    east.kubectl.set_status(&east.get()?, &json!({ "phase": "Waiting for user action" }))?;
+    east.kubectl
+        .set_status(&east.get()?, &json!({ "phase": "Waiting for user action" }))?;
     orders.write(&west_leads("lost = true", ""))?.apply()?;
     assert_eq!(orders.writers()?, ["west"]);
     assert_eq!(east.kubectl.get(kind::ROUTE, east.ns, NAME)?, theirs);

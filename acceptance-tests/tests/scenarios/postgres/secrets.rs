@@ -32,39 +32,86 @@ fn credentials_are_handed_on_and_recorded_nowhere(cx: &Context) -> Result<()> {
     orders.ws = orders.ws.traced();
     let (Orders { east, west, ws }, ns) = (&orders, cx.namespace.as_str());
     let secret = |name: &str, key: &str| east.kubectl.secret(ns, name, key);
-    let single = resource(CLUSTER, "single", ns, r#"cluster = "east";database = "shop";owner = "clerk""#);
+    let single = resource(
+        CLUSTER,
+        "single",
+        ns,
+        r#"cluster = "east";database = "shop";owner = "clerk""#,
+    );
     let mut records = Vec::new();
 
     for (version, primary) in [(1, east), (2, west)] {
-        ws.file("more.tf", single.clone() + &copy(CLUSTER, "single", ns, 1) + &copy(FAILOVER, NAME, ns, version))?;
-        let plan = orders.write(&led_by(primary.name()))?.run(&["plan", "-out", Plan::FILE])?;
-        records.push(("the output", format!("{plan}{}", ws.run(&["apply", Plan::FILE])?)));
+        ws.file(
+            "more.tf",
+            single.clone() + &copy(CLUSTER, "single", ns, 1) + &copy(FAILOVER, NAME, ns, version),
+        )?;
+        let plan = orders
+            .write(&led_by(primary.name()))?
+            .run(&["plan", "-out", Plan::FILE])?;
+        records.push((
+            "the output",
+            format!("{plan}{}", ws.run(&["apply", Plan::FILE])?),
+        ));
         records.extend(ws.records()?);
 
         let inside = format!("single-rw.{ns}");
-        for (name, user, database, host) in [(NAME, "app", "app", primary.host()), ("single", "clerk", "shop", inside)]
-        {
+        for (name, user, database, host) in [
+            (NAME, "app", "app", primary.host()),
+            ("single", "clerk", "shop", inside),
+        ] {
             let handed = BASE64_STANDARD.decode(secret(&format!("{name}-api-key"), "api-key")?)?;
             let handed: Value = serde_json::from_slice(&handed)?;
             let password = secret(&format!("{name}-app"), "password")?;
-            assert_eq!([&handed["user"], &handed["database"], &handed["password"]], [user, database, &password]);
-            assert_eq!(handed["ca_certificate"], secret(&format!("{name}-ca"), "ca.crt")?);
+            assert_eq!(
+                [&handed["user"], &handed["database"], &handed["password"]],
+                [user, database, &password]
+            );
+            assert_eq!(
+                handed["ca_certificate"],
+                secret(&format!("{name}-ca"), "ca.crt")?
+            );
             let uri = text(&handed["uri"]);
-            assert!(uri.starts_with(&format!("postgresql://{user}:{password}@{host}")), "{uri}");
-            assert!(uri.contains(&format!("/{database}?")) && uri.contains("sslmode=verify-full"), "{uri}");
-            assert!(name != NAME || uri.contains("sslnegotiation=direct"), "{uri}");
-            assert!(text(&handed["internal_uri"]).contains(&format!("@{name}-rw.{ns}")), "{handed}");
+            assert!(
+                uri.starts_with(&format!("postgresql://{user}:{password}@{host}")),
+                "{uri}"
+            );
+            assert!(
+                uri.contains(&format!("/{database}?")) && uri.contains("sslmode=verify-full"),
+                "{uri}"
+            );
+            assert!(
+                name != NAME || uri.contains("sslnegotiation=direct"),
+                "{uri}"
+            );
+            assert!(
+                text(&handed["internal_uri"]).contains(&format!("@{name}-rw.{ns}")),
+                "{handed}"
+            );
         }
     }
 
-    assert!(ws.log()?.contains("promoting west"), "the provider logged nothing");
+    assert!(
+        ws.log()?.contains("promoting west"),
+        "the provider logged nothing"
+    );
     for name in [NAME, "single"] {
-        let (password, key) = (secret(&format!("{name}-app"), "password")?, secret(&format!("{name}-ca"), "ca.key")?);
+        let (password, key) = (
+            secret(&format!("{name}-app"), "password")?,
+            secret(&format!("{name}-ca"), "ca.key")?,
+        );
         let line = key.lines().nth(1).context("an empty key")?.to_owned();
         assert!(password.len() >= 24);
-        for hidden in [BASE64_STANDARD.encode(&password), BASE64_STANDARD.encode(&key), password, line] {
+        for hidden in [
+            BASE64_STANDARD.encode(&password),
+            BASE64_STANDARD.encode(&key),
+            password,
+            line,
+        ] {
             for (place, record) in &records {
-                assert!(!record.contains(&hidden), "{hidden} of {name} is in {place}");
+                assert!(
+                    !record.contains(&hidden),
+                    "{hidden} of {name} is in {place}"
+                );
             }
         }
     }

@@ -23,44 +23,84 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         for (kubectl, name) in sites.iter().zip(["east", "west"]) {
             let live = kubectl.get(kind::POSTGRES, ns, NAME)?;
             let spec = &live["spec"];
-            assert_eq!([&live["status"]["phase"], &spec["storage"]["size"]], [HEALTHY, size]);
-            assert_eq!([&spec["replica"]["self"], &spec["replica"]["primary"]], [name, "east"]);
-            assert!(wal.contains(&text(&spec["postgresql"]["parameters"]["wal_keep_size"])), "{spec}");
+            assert_eq!(
+                [&live["status"]["phase"], &spec["storage"]["size"]],
+                [HEALTHY, size]
+            );
+            assert_eq!(
+                [&spec["replica"]["self"], &spec["replica"]["primary"]],
+                [name, "east"]
+            );
+            assert!(
+                wal.contains(&text(&spec["postgresql"]["parameters"]["wal_keep_size"])),
+                "{spec}"
+            );
             assert_eq!(spec["smartShutdownTimeout"], 0);
-            let bootstrap = if name == "east" { "initdb" } else { "pg_basebackup" };
+            let bootstrap = if name == "east" {
+                "initdb"
+            } else {
+                "pg_basebackup"
+            };
             assert_eq!(spec["bootstrap"][bootstrap]["secret"]["name"], "orders-app");
 
             let host = |site: &str| format!("{NAME}.{ns}.{site}.example.test");
-            assert_eq!(kubectl.get(kind::ROUTE, ns, NAME)?["status"]["ingress"][0]["host"], host(name));
-            assert!(items(&spec["certificates"]["serverAltDNSNames"]).any(|found| *found == host(name)), "{spec}");
             assert_eq!(
-                [&spec["certificates"]["serverCASecret"], &spec["certificates"]["clientCASecret"]],
+                kubectl.get(kind::ROUTE, ns, NAME)?["status"]["ingress"][0]["host"],
+                host(name)
+            );
+            assert!(
+                items(&spec["certificates"]["serverAltDNSNames"]).any(|found| *found == host(name)),
+                "{spec}"
+            );
+            assert_eq!(
+                [
+                    &spec["certificates"]["serverCASecret"],
+                    &spec["certificates"]["clientCASecret"]
+                ],
                 ["orders-ca"; 2]
             );
             assert_eq!(items(&spec["externalClusters"]).count(), 2);
             for peer in items(&spec["externalClusters"]) {
                 let to = &peer["connectionParameters"];
                 assert_eq!(to["host"], host(text(&peer["name"])));
-                assert_eq!([&to["port"], &to["sslmode"], &to["sslnegotiation"]], ["443", "verify-full", "direct"]);
+                assert_eq!(
+                    [&to["port"], &to["sslmode"], &to["sslnegotiation"]],
+                    ["443", "verify-full", "direct"]
+                );
                 // The local operator renews this one; a copy would expire.
                 assert_eq!(peer["sslCert"]["name"], "orders-replication");
             }
         }
-        for (secret, key) in [("orders-app", "password"), ("orders-ca", "ca.crt"), ("orders-ca", "ca.key")] {
-            assert!(sites[0].secret(ns, secret, key)? == sites[1].secret(ns, secret, key)?, "{key} differs");
+        for (secret, key) in [
+            ("orders-app", "password"),
+            ("orders-ca", "ca.crt"),
+            ("orders-ca", "ca.key"),
+        ] {
+            assert!(
+                sites[0].secret(ns, secret, key)? == sites[1].secret(ns, secret, key)?,
+                "{key} differs"
+            );
         }
         Ok(())
     };
     let updated = r#"storage_size = "40Gi";wal_keep_size = "8Gi";allow = ["192.0.2.0/24"];deletion_protection = false"#;
     SitesLifecycle {
         address: ORDERS,
-        created: resource(FAILOVER, NAME, ns, &format!("storage_size = \"20Gi\";{}", led_by("east"))),
+        created: resource(
+            FAILOVER,
+            NAME,
+            ns,
+            &format!("storage_size = \"20Gi\";{}", led_by("east")),
+        ),
         updated: resource(FAILOVER, NAME, ns, &format!("{updated};{}", led_by("east"))),
         drift: &|[_, west]| west.delete(kind::ROUTE, ns, NAME),
         check_created: &|sites| runs(sites, "20Gi", &["5GB", "5120MB"]),
         check_updated: &|sites| {
             for kubectl in sites {
-                assert_eq!(kubectl.get(kind::ROUTE, ns, NAME)?["metadata"]["annotations"][ALLOW_LIST], "192.0.2.0/24");
+                assert_eq!(
+                    kubectl.get(kind::ROUTE, ns, NAME)?["metadata"]["annotations"][ALLOW_LIST],
+                    "192.0.2.0/24"
+                );
             }
             runs(sites, "40Gi", &["8GB", "8192MB"])
         },
@@ -79,24 +119,47 @@ fn a_site_is_added_in_place_and_removed_only_unprotected(cx: &Context) -> Result
     let uids = [east.uid()?, west.uid()?];
 
     let three = led_by("east") + &site("north", "");
-    orders.write(&(led_by("north") + &site("north", "")))?.fails(&["plan"])?.complains(&["switch over in the next"])?;
-    orders.write(&three)?.apply()?.says(&["0 added, 1 changed, 0 destroyed"])?;
+    orders
+        .write(&(led_by("north") + &site("north", "")))?
+        .fails(&["plan"])?
+        .complains(&["switch over in the next"])?;
+    orders
+        .write(&three)?
+        .apply()?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
     let added = north.get()?;
-    assert_eq!([&added["spec"]["bootstrap"]["pg_basebackup"]["source"], &added["status"]["phase"]], ["east", HEALTHY]);
+    assert_eq!(
+        [
+            &added["spec"]["bootstrap"]["pg_basebackup"]["source"],
+            &added["status"]["phase"]
+        ],
+        ["east", HEALTHY]
+    );
     assert!(north.secret("app", "password")? == east.secret("app", "password")?);
     assert!(north.secret("ca", "ca.key")? == east.secret("ca", "ca.key")?);
     assert_eq!(items(&west.get()?["spec"]["externalClusters"]).count(), 3);
 
     let renamed = led_by("east") + &site("arctic", r#"cluster = "north""#);
-    for refused in [led_by("east"), renamed.clone(), led_by("east") + "deletion_protection = false"] {
-        orders.write(&refused)?.fails(&["plan"])?.complains(&["deletion_protection", "north"])?;
+    for refused in [
+        led_by("east"),
+        renamed.clone(),
+        led_by("east") + "deletion_protection = false",
+    ] {
+        orders
+            .write(&refused)?
+            .fails(&["plan"])?
+            .complains(&["deletion_protection", "north"])?;
     }
-    orders.write(&(three + "deletion_protection = false"))?.apply()?;
+    orders
+        .write(&(three + "deletion_protection = false"))?
+        .apply()?;
     orders
         .write(&(renamed + "deletion_protection = false"))?
         .fails(&["plan"])?
         .complains(&["Remove it in one apply"])?;
-    orders.write(&(led_by("east") + "deletion_protection = false"))?.apply()?;
+    orders
+        .write(&(led_by("east") + "deletion_protection = false"))?
+        .apply()?;
     assert!(north.find()?.is_none() && north.secret("ca", "ca.key").is_err());
     assert!(north.kubectl.list(kind::ROUTE, north.ns)?.is_empty());
     assert_eq!([east.uid()?, west.uid()?], uids);
@@ -107,14 +170,20 @@ fn an_upgrade_reaches_the_replica_first(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.west.operator(Operator::Paused)?;
     let upgrade = format!("image = {NEWER_IMAGE:?};{}", led_by("east"));
-    orders.write(&format!("{upgrade};timeouts {{;update = \"8s\";}}"))?.fails(&["apply"])?.complains(&["west"])?;
+    orders
+        .write(&format!("{upgrade};timeouts {{;update = \"8s\";}}"))?
+        .fails(&["apply"])?
+        .complains(&["west"])?;
     assert_eq!(orders.west.get()?["spec"]["imageName"], NEWER_IMAGE);
     assert_ne!(orders.east.get()?["spec"]["imageName"], NEWER_IMAGE);
 
     orders.west.operator(Operator::Working)?;
     orders.write(&upgrade)?.apply()?;
     for site in [&orders.east, &orders.west] {
-        assert_eq!(site.get()?["status"]["pgDataImageInfo"]["image"], NEWER_IMAGE);
+        assert_eq!(
+            site.get()?["status"]["pgDataImageInfo"]["image"],
+            NEWER_IMAGE
+        );
     }
     Ok(())
 }
@@ -124,7 +193,8 @@ fn a_missing_primary_is_not_initialised_anew(cx: &Context) -> Result<()> {
     let Orders { east, west, ws } = &orders;
     let uid = west.uid()?;
     east.kubectl.delete(kind::POSTGRES, east.ns, NAME)?;
-    ws.fails(&["apply"])?.complains(&["east", "not initialised anew"])?;
+    ws.fails(&["apply"])?
+        .complains(&["east", "not initialised anew"])?;
     assert!(east.find()?.is_none());
 
     // A site that does not answer may hold data too.
@@ -145,32 +215,51 @@ fn a_site_is_never_taken_for_another_or_made_anew_while_leaving(cx: &Context) ->
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
     warns(&ws.run(&["plan", "-json"])?, &["cannot ask", "pods/proxy"])?;
-    let astray = acceptance_tests::sandbox::Access { name: "west".into(), ..east.proxy.access.clone() };
+    let astray = acceptance_tests::sandbox::Access {
+        name: "west".into(),
+        ..east.proxy.access.clone()
+    };
     ws.connect(&[&east.proxy.access, &astray])?;
-    ws.fails(&["apply"])?.complains(&["site \"west\" leads to another site"])?;
+    ws.fails(&["apply"])?
+        .complains(&["site \"west\" leads to another site"])?;
     assert_eq!(orders.writers()?, ["east"]);
 
     ws.connect(&[&east.proxy.access, &west.proxy.access])?;
     let hold = |finalizers: Value| {
-        east.kubectl.patch(kind::POSTGRES, east.ns, NAME, &json!({ "metadata": { "finalizers": finalizers } }))
+        east.kubectl.patch(
+            kind::POSTGRES,
+            east.ns,
+            NAME,
+            &json!({ "metadata": { "finalizers": finalizers } }),
+        )
     };
     hold(json!(["example.test/hold"]))?;
     east.kubectl.delete(kind::POSTGRES, east.ns, NAME)?;
     let refused = ws.fails(&["apply"]);
     hold(Value::Null)?;
-    refused?.complains(&["being deleted", "not initialised anew"]).map(drop)
+    refused?
+        .complains(&["being deleted", "not initialised anew"])
+        .map(drop)
 }
 
 fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> Result<()> {
     let orders = Orders::new(cx)?;
     let Orders { east, west, ws } = &orders;
-    orders.write(&(led_by("east") + "deletion_protection = false"))?.apply()?;
-    let delete_clusters =
-        || [east, west].iter().try_for_each(|site| site.kubectl.delete(kind::POSTGRES, site.ns, NAME));
+    orders
+        .write(&(led_by("east") + "deletion_protection = false"))?
+        .apply()?;
+    let delete_clusters = || {
+        [east, west]
+            .iter()
+            .try_for_each(|site| site.kubectl.delete(kind::POSTGRES, site.ns, NAME))
+    };
     let password = east.secret("app", "password")?;
 
     delete_clusters()?;
-    warns(&ws.run(&["plan", "-json", "-out", Plan::FILE])?, &["empty database", "east"])?;
+    warns(
+        &ws.run(&["plan", "-json", "-out", Plan::FILE])?,
+        &["empty database", "east"],
+    )?;
     ws.run(&["apply", Plan::FILE])?;
     assert_eq!(orders.roles()?, ["primary", "replica"]);
     assert!(west.secret("app", "password")? == password);
@@ -179,7 +268,10 @@ fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> 
     delete_clusters()?;
     ws.destroy()?.says(&["1 destroyed"])?;
     for site in [east, west] {
-        assert!(site.kubectl.list(kind::ROUTE, site.ns)?.is_empty() && site.secret("ca", "ca.key").is_err());
+        assert!(
+            site.kubectl.list(kind::ROUTE, site.ns)?.is_empty()
+                && site.secret("ca", "ca.key").is_err()
+        );
     }
     Ok(())
 }
@@ -187,9 +279,14 @@ fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> 
 fn a_tenant_runs_a_database_in_its_own_namespace_at_both_sites(cx: &Context) -> Result<()> {
     let orders = Orders::new(cx)?;
     let Orders { east, west, ws } = &orders;
-    ws.connect(&[&east.cluster.tenant(east.ns)?, &west.cluster.tenant(west.ns)?])?;
+    ws.connect(&[
+        &east.cluster.tenant(east.ns)?,
+        &west.cluster.tenant(west.ns)?,
+    ])?;
     for primary in ["east", "west"] {
-        orders.write(&(led_by(primary) + "deletion_protection = false"))?.apply()?;
+        orders
+            .write(&(led_by(primary) + "deletion_protection = false"))?
+            .apply()?;
         assert_eq!(orders.writers()?, [primary]);
     }
     ws.expect_no_changes()?;
@@ -200,10 +297,17 @@ fn a_tenant_runs_a_database_in_its_own_namespace_at_both_sites(cx: &Context) -> 
 
 fn a_failed_create_is_adopted_at_both_sites(cx: &Context) -> Result<()> {
     let orders = Orders::new(cx)?;
-    let is_clone = |seen: &acceptance_tests::proxy::Seen| seen.is_write() && seen.path.contains("/clusters/");
-    orders.west.proxy.inject(move |seen| is_clone(seen).then_some(Fault::Status(403, "Forbidden")));
+    let is_clone =
+        |seen: &acceptance_tests::proxy::Seen| seen.is_write() && seen.path.contains("/clusters/");
+    orders
+        .west
+        .proxy
+        .inject(move |seen| is_clone(seen).then_some(Fault::Status(403, "Forbidden")));
     let arguments = led_by("east") + "deletion_protection = false";
-    orders.write(&arguments)?.fails(&["apply"])?.complains(&["The next apply adopts them"])?;
+    orders
+        .write(&arguments)?
+        .fails(&["apply"])?
+        .complains(&["The next apply adopts them"])?;
     let (uid, password) = (orders.east.uid()?, orders.east.secret("app", "password")?);
     orders.west.proxy.heal();
     orders.ws.apply()?.says(&["Adopting"])?;

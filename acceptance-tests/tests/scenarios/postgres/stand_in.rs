@@ -8,7 +8,10 @@ pub fn all() -> Vec<Scenario> {
 
 fn only_the_fresh_token_promotes_and_no_replica_keeps_one(cx: &Context) -> Result<()> {
     let Orders { east, west, .. } = Orders::new(cx)?;
-    let (initdb, clone) = (json!({ "initdb": {} }), json!({ "pg_basebackup": { "source": "east" } }));
+    let (initdb, clone) = (
+        json!({ "initdb": {} }),
+        json!({ "pg_basebackup": { "source": "east" } }),
+    );
     for (site, source, bootstrap) in [(&east, "west", initdb), (&west, "east", clone)] {
         site.kubectl.namespace(site.ns)?;
         site.kubectl.create(&json!({
@@ -26,8 +29,14 @@ fn only_the_fresh_token_promotes_and_no_replica_keeps_one(cx: &Context) -> Resul
     let first = east.demote_for("west")?;
     assert_eq!(west.promote_with(&first)?["status"]["timelineID"], 2);
     assert_eq!(east.get()?["status"]["demotionToken"], first);
-    let refusal = west.set_replica(json!({ "primary": "east" })).err().context("a replica kept its token")?;
-    assert!(format!("{refusal:#}").contains("only allowed for primary clusters"), "{refusal:#}");
+    let refusal = west
+        .set_replica(json!({ "primary": "east" }))
+        .err()
+        .context("a replica kept its token")?;
+    assert!(
+        format!("{refusal:#}").contains("only allowed for primary clusters"),
+        "{refusal:#}"
+    );
 
     let second = west.demote_for("east")?;
     east.set_replica(json!({ "primary": "east", "promotionToken": first }))?;

@@ -16,8 +16,14 @@ pub fn all() -> Vec<Scenario> {
 
 /// Fails unless `to` is the one writer, healthy, and promoted with the token that `from` shows. Returns that token.
 fn switched(orders: &Orders, from: &Site, to: &Site) -> Result<Value> {
-    let (token, status) = (from.get()?["status"]["demotionToken"].take(), to.get()?["status"].take());
-    assert!(token.is_string() && status["lastPromotionToken"] == token, "{token} and {status}");
+    let (token, status) = (
+        from.get()?["status"]["demotionToken"].take(),
+        to.get()?["status"].take(),
+    );
+    assert!(
+        token.is_string() && status["lastPromotionToken"] == token,
+        "{token} and {status}"
+    );
     assert_eq!(status["phase"], HEALTHY);
     assert_eq!(orders.writers()?, [to.name()]);
     assert_eq!(orders.ws.resource(ORDERS)?["primary_host"], to.host());
@@ -32,7 +38,10 @@ fn r30_there_and_back_and_there_with_fresh_tokens(cx: &Context) -> Result<()> {
     orders.with_one_writer(|| {
         let mut tokens = Vec::new();
         for (from, to) in [(east, west), (west, east), (east, west)] {
-            let plan = orders.write(&led_by(to.name()))?.run(&["plan", "-json", "-out", Plan::FILE])?;
+            let plan =
+                orders
+                    .write(&led_by(to.name()))?
+                    .run(&["plan", "-json", "-out", Plan::FILE])?;
             warns(&plan, &["switch", "east", "west"])?;
             ws.run(&["apply", Plan::FILE])?;
             let token = switched(&orders, from, to)?;
@@ -52,7 +61,10 @@ fn r31_a_token_shown_once_is_kept(cx: &Context) -> Result<()> {
     orders.with_one_writer(|| orders.write(&led_by("west"))?.apply().map(drop))?;
     assert!(orders.east.get()?["status"]["demotionToken"].is_null());
     let status = orders.west.get()?["status"].take();
-    assert!(status["lastPromotionToken"].is_string() && status["phase"] == HEALTHY, "{status}");
+    assert!(
+        status["lastPromotionToken"].is_string() && status["phase"] == HEALTHY,
+        "{status}"
+    );
     assert_eq!(orders.writers()?, ["west"]);
     Ok(())
 }
@@ -62,7 +74,10 @@ fn r31_no_token_means_no_promotion(cx: &Context) -> Result<()> {
     orders.east.operator(Operator::WithholdsToken)?;
     orders.write(&(led_by("west") + r#"timeouts {;update = "8s";}"#))?;
     for _attempt in 0..2 {
-        orders.ws.fails(&["apply"])?.complains(&["o site is writable"])?;
+        orders
+            .ws
+            .fails(&["apply"])?
+            .complains(&["o site is writable"])?;
         assert!(orders.writers()?.is_empty());
     }
     Ok(())
@@ -72,7 +87,9 @@ fn r31_no_token_means_no_promotion(cx: &Context) -> Result<()> {
 fn killed_midway(orders: &Orders) -> Result<Value> {
     orders.east.operator(Operator::Paused)?;
     let mut apply = orders.write(&led_by("west"))?.spawn(&["apply"])?;
-    apply.until("the demotion", || Ok(orders.writers()?.is_empty().then_some(())))?;
+    apply.until("the demotion", || {
+        Ok(orders.writers()?.is_empty().then_some(()))
+    })?;
     apply.kill()?;
     orders.east.operator(Operator::Working)?;
     orders.east.token()
@@ -104,9 +121,13 @@ fn an_unhealthy_target_costs_no_demotion(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
     west.operator(Operator::Paused)?;
-    let sick = json!({ "phase": "Waiting for the instances to become active", "readyInstances": null });
+    let sick =
+        json!({ "phase": "Waiting for the instances to become active", "readyInstances": null });
     west.kubectl.set_status(&west.get()?, &sick)?;
-    orders.write(&(led_by("west") + r#"timeouts {;update = "4s";}"#))?.fails(&["apply"])?.complains(&["west"])?;
+    orders
+        .write(&(led_by("west") + r#"timeouts {;update = "4s";}"#))?
+        .fails(&["apply"])?
+        .complains(&["west"])?;
     west.cut_off(Fault::Reset);
     ws.fails(&["apply"])?.complains(&["west"])?;
     assert_eq!(orders.writers()?, ["east"]);
@@ -117,13 +138,18 @@ fn an_unhealthy_target_costs_no_demotion(cx: &Context) -> Result<()> {
 fn a_stale_configuration_does_not_move_the_primary_back(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
-    orders.write(&format!("instances = 2;{}", led_by("east")))?.run(&["plan", "-out", Plan::FILE])?;
+    orders
+        .write(&format!("instances = 2;{}", led_by("east")))?
+        .run(&["plan", "-out", Plan::FILE])?;
     let token = east.demote_for("west")?;
     west.promote_with(&token)?;
 
     // Neither does a plan from before the switchover, or a refresh that has put the news in the state.
     ws.fails(&["apply", Plan::FILE])?.complains(&["west"])?;
-    orders.write(&led_by("east"))?.fails(&["plan"])?.complains(&["primary", "west"])?;
+    orders
+        .write(&led_by("east"))?
+        .fails(&["plan"])?
+        .complains(&["primary", "west"])?;
     ws.run(&["apply", "-refresh-only"])?;
     ws.fails(&["apply"])?.complains(&["primary", "west"])?;
 

@@ -19,7 +19,13 @@ const ADDRESS: &str = "harmony_argocd_application.shop";
 
 /// It has the name of the scenario's namespace, which is also its destination.
 fn config(cx: &Context, arguments: &str) -> String {
-    block(ADDRESS, &format!(r#"name = "{0}";destination_namespace = "{0}";{arguments}"#, cx.namespace))
+    block(
+        ADDRESS,
+        &format!(
+            r#"name = "{0}";destination_namespace = "{0}";{arguments}"#,
+            cx.namespace
+        ),
+    )
 }
 
 fn from_git(cx: &Context, revision: &str, more: &str) -> String {
@@ -33,7 +39,9 @@ fn from_git(cx: &Context, revision: &str, more: &str) -> String {
 
 /// The source that was last deployed, or null.
 fn deployed(kubectl: &Kubectl, name: &str) -> Result<Value> {
-    let map = kubectl.find(kind::CONFIG_MAP, name, name)?.unwrap_or_default();
+    let map = kubectl
+        .find(kind::CONFIG_MAP, name, name)?
+        .unwrap_or_default();
     Ok(serde_json::from_str(text(&map["data"]["source"])).unwrap_or_default())
 }
 
@@ -65,17 +73,22 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
 }
 
 fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
-    let (kubectl, name, ws) = (&cx.east()?.kubectl, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, name, ws) = (
+        &cx.east()?.kubectl,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     kubectl.namespace(name)?;
     let helm = json!({ "valuesObject": { "replicas": 2 } });
-    let source =
-        json!({ "repoURL": "https://charts.example.test", "chart": "shop", "targetRevision": "1.0.0", "helm": helm });
+    let source = json!({ "repoURL": "https://charts.example.test", "chart": "shop", "targetRevision": "1.0.0", "helm": helm });
     let destination = json!({ "server": "https://kubernetes.default.svc", "namespace": name });
     kubectl.create(&json!({
         "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": { "namespace": "argocd", "name": name },
         "spec": { "project": "default", "source": source, "destination": destination },
     }))?;
-    ws.write(format!("provider \"harmony\" {{}}\nimport {{\nto = {ADDRESS}\nid = \"argocd/{name}\"\n}}\n"))?;
+    ws.write(format!(
+        "provider \"harmony\" {{}}\nimport {{\nto = {ADDRESS}\nid = \"argocd/{name}\"\n}}\n"
+    ))?;
     ws.run(&["plan", "-generate-config-out=generated.tf"])?;
     ws.apply()?;
     assert_eq!(
@@ -88,37 +101,61 @@ fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
 
 fn r39_only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
     let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
-    ws.write(from_git(cx, "v1", "").replace("keep", "remove"))?.apply()?;
-    assert_eq!(ws.resource(ADDRESS)?["id"], format!("argocd/{}", cx.namespace));
+    ws.write(from_git(cx, "v1", "").replace("keep", "remove"))?
+        .apply()?;
+    assert_eq!(
+        ws.resource(ADDRESS)?["id"],
+        format!("argocd/{}", cx.namespace)
+    );
     ws.write(from_git(cx, "v2-degraded", ""))?
         .fails(&["apply"])?
         .complains(&["synced to v2-degraded, and Degraded", "ConfigMap"])?;
     // That apply was also to keep the workloads.
-    ws.fails(&["destroy"])?.complains(&["unclear whether the workloads should go"])?;
+    ws.fails(&["destroy"])?
+        .complains(&["unclear whether the workloads should go"])?;
     // Naming the namespace that was found replaces nothing.
-    ws.write(from_git(cx, "v3", r#"namespace = "argocd""#))?.apply()?.says(&["0 added, 1 changed, 0 destroyed"])?;
+    ws.write(from_git(cx, "v3", r#"namespace = "argocd""#))?
+        .apply()?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
     assert_eq!(ws.resource(ADDRESS)?["synced_revision"], "v3");
     ws.destroy()?;
-    assert!(kubectl.find(kind::APPLICATION, "argocd", &cx.namespace)?.is_none());
+    assert!(
+        kubectl
+            .find(kind::APPLICATION, "argocd", &cx.namespace)?
+            .is_none()
+    );
     assert_eq!(deployed(kubectl, &cx.namespace)?["targetRevision"], "v3");
     Ok(())
 }
 
 fn r40_a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> {
-    let (kubectl, name, ws) = (&cx.east()?.kubectl, cx.namespace.as_str(), cx.workspace_on(&cx.east()?.admin)?);
+    let (kubectl, name, ws) = (
+        &cx.east()?.kubectl,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
     ws.write(from_git(cx, "v1-refused", r#"project = "other""#))?
         .fails(&["apply"])?
         .complains(&["InvalidSpecError", "project other"])?;
-    let refused = ws.write(from_git(cx, "v1-refused", ""))?.fails(&["apply"])?;
+    let refused = ws
+        .write(from_git(cx, "v1-refused", ""))?
+        .fails(&["apply"])?;
     refused
-        .complains(&["The sync failed", &format!("ConfigMap {name}/{name}: a quota forbids it")])?
+        .complains(&[
+            "The sync failed",
+            &format!("ConfigMap {name}/{name}: a quota forbids it"),
+        ])?
         .omits(&["Timed out"])?;
-    assert!(ws.instances(ADDRESS)?.is_empty() && kubectl.find(kind::APPLICATION, "argocd", name)?.is_some());
+    assert!(
+        ws.instances(ADDRESS)?.is_empty()
+            && kubectl.find(kind::APPLICATION, "argocd", name)?.is_some()
+    );
 
     // Argo CD would not try the same revision again, and the earlier failure is still in the status.
     kubectl.namespace(name)?;
-    kubectl
-        .apply_yaml(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{namespace: {name}, name: mended}}}}"))?;
+    kubectl.apply_yaml(&format!(
+        "{{apiVersion: v1, kind: ConfigMap, metadata: {{namespace: {name}, name: mended}}}}"
+    ))?;
     ws.apply()?;
     assert_eq!(ws.resource(ADDRESS)?["ready"], true);
     ws.destroy().map(drop)
@@ -127,21 +164,39 @@ fn r40_a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<
 fn the_example_installs_argo_cd_and_instances_are_told_apart(cx: &Context) -> Result<()> {
     let mut cluster = cx.private_cluster()?;
     cluster.install(Flavour::Olm)?;
-    let (kubectl, [example, probe, other]) = (&cluster.kubectl, [(); 3].map(|()| cx.workspace_on(&cluster.admin)));
+    let (kubectl, [example, probe, other]) = (
+        &cluster.kubectl,
+        [(); 3].map(|()| cx.workspace_on(&cluster.admin)),
+    );
     let (example, probe, other) = (example?, probe?, other?);
     let look = |namespace: &str| -> Result<Value> {
-        probe.write(block("data.harmony_argocd.this", &format!("namespace = {namespace:?}")))?.apply()?;
+        probe
+            .write(block(
+                "data.harmony_argocd.this",
+                &format!("namespace = {namespace:?}"),
+            ))?
+            .apply()?;
         let found = probe.resource("data.harmony_argocd.this")?;
-        Ok(json!([found["status"], found["instance_namespace"], found["version"], found["ready"]]))
+        Ok(json!([
+            found["status"],
+            found["instance_namespace"],
+            found["version"],
+            found["ready"]
+        ]))
     };
     assert_eq!(look("argocd")?, json!(["absent", null, null, false]));
     example.file("versions.tf", "")?;
     example
-        .write(std::fs::read_to_string(repository().join("examples/argocd/main.tf"))?)?
+        .write(std::fs::read_to_string(
+            repository().join("examples/argocd/main.tf"),
+        )?)?
         .apply()?
         .says(&["4 added"])?;
     assert_eq!(deployed(kubectl, "shop")?["chart"], "shop");
-    assert_eq!(look("argocd")?, json!(["in_namespace", "argocd", "v3.5.1", true]));
+    assert_eq!(
+        look("argocd")?,
+        json!(["in_namespace", "argocd", "v3.5.1", true])
+    );
 
     cluster.add_argocd("teams", &["team-*"])?;
     assert_eq!(look("team-a")?[0], "elsewhere");
@@ -149,27 +204,49 @@ fn the_example_installs_argo_cd_and_instances_are_told_apart(cx: &Context) -> Re
         .write(from_git(cx, "v1", r#"namespace = "team-a""#))?
         .fails(&["apply"])?
         .complains(&["No Argo CD serves", "sourceNamespaces"])?;
-    other.write(from_git(cx, "v1", ""))?.fails(&["apply"])?.complains(&[r#"one of ["argocd", "teams"]"#])?;
+    other
+        .write(from_git(cx, "v1", ""))?
+        .fails(&["apply"])?
+        .complains(&[r#"one of ["argocd", "teams"]"#])?;
     kubectl.patch(
         "argoproj.io/v1alpha1/AppProject",
         "teams",
         "default",
         &json!({ "spec": { "sourceNamespaces": ["*"] } }),
     )?;
-    assert_eq!(look("team-a")?, json!(["served_from_elsewhere", "teams", "v3.5.1", true]));
-    other.write(from_git(cx, "v1", r#"namespace = "team-a""#).replace("keep", "remove"))?.apply()?;
+    assert_eq!(
+        look("team-a")?,
+        json!(["served_from_elsewhere", "teams", "v3.5.1", true])
+    );
+    other
+        .write(from_git(cx, "v1", r#"namespace = "team-a""#).replace("keep", "remove"))?
+        .apply()?;
 
     example.destroy()?;
     kubectl.delete(kind::ARGOCD, "teams", "argocd")?;
-    eventually("the controllers to go", || Ok(kubectl.list(kind::STATEFUL_SET, "")?.is_empty().then_some(())))?;
+    eventually("the controllers to go", || {
+        Ok(kubectl
+            .list(kind::STATEFUL_SET, "")?
+            .is_empty()
+            .then_some(()))
+    })?;
     assert!(deployed(kubectl, "shop")?.is_null());
-    assert_eq!(look("argocd")?, json!(["absent", null, null, false]), "its CRDs are still there");
-    other.fails(&["destroy"])?.complains(&["Argo CD is not running"]).map(drop)
+    assert_eq!(
+        look("argocd")?,
+        json!(["absent", null, null, false]),
+        "its CRDs are still there"
+    );
+    other
+        .fails(&["destroy"])?
+        .complains(&["Argo CD is not running"])
+        .map(drop)
 }
 
 fn a_source_that_argo_cd_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
     let with = |url: &str, more: &str| {
-        format!(r#"name = "a";destination_namespace = "a";on_destroy = "keep";repo_url = "{url}";{more}"#)
+        format!(
+            r#"name = "a";destination_namespace = "a";on_destroy = "keep";repo_url = "{url}";{more}"#
+        )
     };
     let git = |more: &str| with("https://git.example.test/a.git", more);
     cx.workspace()?.expect_invalid(
@@ -177,11 +254,20 @@ fn a_source_that_argo_cd_would_refuse_is_refused_at_validate(cx: &Context) -> Re
         &[
             (git(""), "either `path`"),
             (git(r#"chart = "a";revision = "1""#), "named by `path`"),
-            (with("oci://example.test", r#"chart = "a""#), "needs its version"),
-            (with("https://me:token@git.example.test/a", r#"path = ".""#), "would enter the state"),
+            (
+                with("oci://example.test", r#"chart = "a""#),
+                "needs its version",
+            ),
+            (
+                with("https://me:token@git.example.test/a", r#"path = ".""#),
+                "would enter the state",
+            ),
             (git(r#"path = ".";values = "values.yaml""#), "YAML mapping"),
             (git(r#"path = ".";values = "a: [1""#), "line 1"),
-            (git(r#"path = ".";sync {;automated = false;self_heal = true;}"#), "needs `automated`"),
+            (
+                git(r#"path = ".";sync {;automated = false;self_heal = true;}"#),
+                "needs `automated`",
+            ),
         ],
     )
 }

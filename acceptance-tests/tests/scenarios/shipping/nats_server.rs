@@ -39,12 +39,21 @@ impl Server {
             "gateway": { "name": site, "listen": "127.0.0.1:-1", "tls": tls("gateway", trust), "gateways": gateways },
         });
         ws.file(&format!("{name}/nats.conf"), format!("{config:#}"))?;
-        let mut daemon = Daemon::start("nats-server", &ws.dir().join(name), &["--config", "nats.conf"])?;
+        let mut daemon = Daemon::start(
+            "nats-server",
+            &ws.dir().join(name),
+            &["--config", "nats.conf"],
+        )?;
         eventually("nats-server", || {
             daemon.check()?;
-            Ok(std::fs::read_to_string(&log).ok().filter(|log| log.contains("Server is ready")))
+            Ok(std::fs::read_to_string(&log)
+                .ok()
+                .filter(|log| log.contains("Server is ready")))
         })?;
-        Ok(Self { log, _daemon: daemon })
+        Ok(Self {
+            log,
+            _daemon: daemon,
+        })
     }
 
     /// The rest of the first line of its log that has these words.
@@ -57,10 +66,16 @@ impl Server {
     }
 
     pub fn url(&self, connections: &str) -> Result<String> {
-        Ok(format!("tls://{}", self.logged(&format!("Listening for {connections} connections on"))?))
+        Ok(format!(
+            "tls://{}",
+            self.logged(&format!("Listening for {connections} connections on"))?
+        ))
     }
 
-    pub fn connect(&self, authority: &str) -> Result<BufReader<StreamOwned<ClientConnection, TcpStream>>> {
+    pub fn connect(
+        &self,
+        authority: &str,
+    ) -> Result<BufReader<StreamOwned<ClientConnection, TcpStream>>> {
         let stream = TcpStream::connect(self.logged("Listening for client connections on")?)?;
         let mut greeting = String::new();
         BufReader::new(&stream).read_line(&mut greeting)?;
@@ -68,14 +83,19 @@ impl Server {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
         let config = Arc::new(
-            ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots)
-                .with_no_client_auth(),
+            ClientConfig::builder_with_provider(
+                rustls::crypto::aws_lc_rs::default_provider().into(),
+            )
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth(),
         );
-        let mut stream = StreamOwned::new(ClientConnection::new(config, "nats".try_into()?)?, stream);
+        let mut stream =
+            StreamOwned::new(ClientConnection::new(config, "nats".try_into()?)?, stream);
         stream.write_all(b"CONNECT {\"verbose\":false}\r\n")?;
-        stream.sock.set_read_timeout(Some(Duration::from_millis(200)))?;
+        stream
+            .sock
+            .set_read_timeout(Some(Duration::from_millis(200)))?;
         Ok(BufReader::new(stream))
     }
 }

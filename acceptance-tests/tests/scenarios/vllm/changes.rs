@@ -20,29 +20,44 @@ fn renaming_the_resource_without_a_moved_block_converges_in_one_apply(cx: &Conte
     chat.apply("expose {}")?;
     let renamed = resource(NAME, chat.ns, "expose {}").replacen("\"chat\"", "\"renamed\"", 1);
     chat.ws.write(renamed)?.apply()?;
-    assert!(chat.has(kind::DEPLOYMENT, NAME)? && chat.has(kind::ROUTE, NAME)? && chat.has(kind::CLAIM, CACHE)?);
+    assert!(
+        chat.has(kind::DEPLOYMENT, NAME)?
+            && chat.has(kind::ROUTE, NAME)?
+            && chat.has(kind::CLAIM, CACHE)?
+    );
     chat.ws.expect_no_changes().map(drop)
 }
 
 fn naming_what_is_already_in_use_replaces_nothing(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
-    let (cache, class) =
-        (chat.cache_uid()?, chat.kubectl.get(kind::CLAIM, chat.ns, CACHE)?["spec"]["storageClassName"].take());
-    chat.ws.file("late.tf", "resource \"terraform_data\" \"late\" { input = \"default\" }")?;
-    for arguments in
-        [format!("cluster = terraform_data.late.output\ncache {{ storage_class = {class} }}"), String::new()]
-    {
+    let (cache, class) = (
+        chat.cache_uid()?,
+        chat.kubectl.get(kind::CLAIM, chat.ns, CACHE)?["spec"]["storageClassName"].take(),
+    );
+    chat.ws.file(
+        "late.tf",
+        "resource \"terraform_data\" \"late\" { input = \"default\" }",
+    )?;
+    for arguments in [
+        format!("cluster = terraform_data.late.output\ncache {{ storage_class = {class} }}"),
+        String::new(),
+    ] {
         chat.apply(&arguments)?;
         chat.ws.expect_no_changes()?;
         assert_eq!(chat.cache_uid()?, cache);
     }
-    chat.write("cache { storage_class = \"other\" }")?.plan()?.expect(ADDRESS, &["delete", "create"]).map(drop)
+    chat.write("cache { storage_class = \"other\" }")?
+        .plan()?
+        .expect(ADDRESS, &["delete", "create"])
+        .map(drop)
 }
 
 fn a_value_corrected_after_a_failed_update_is_written(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    let key = |value: &str, version: u32| format!("api_key_wo = \"{value}\"\napi_key_wo_version = {version}");
+    let key = |value: &str, version: u32| {
+        format!("api_key_wo = \"{value}\"\napi_key_wo_version = {version}")
+    };
     chat.apply(&key("first-key", 1))?;
     chat.pods(Pods::OutOfMemory)?;
     chat.apply_fails(&key("mistyped-key", 2))?;
@@ -59,11 +74,23 @@ fn the_ephemeral_key_waits_for_an_existing_secret_to_be_used(cx: &Context) -> Re
     chat.kubectl.create(
         &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"a": "their-key"}}),
     )?;
-    let twin =
-        resource("twin", chat.ns, "api_key_wo = ephemeral.harmony_vllm_api_key.it.api_key\napi_key_wo_version = 1");
-    chat.ws.file("twin.tf", format!("ephemeral \"harmony_vllm_api_key\" \"it\" {{ id = {ADDRESS}.id }}\n{twin}"))?;
-    chat.apply(&block("api_key_secret", &["name = \"keys\"", "key = \"a\""]))?;
-    assert_eq!(chat.kubectl.secret(chat.ns, "twin-api-key", "api-key")?, "their-key");
+    let twin = resource(
+        "twin",
+        chat.ns,
+        "api_key_wo = ephemeral.harmony_vllm_api_key.it.api_key\napi_key_wo_version = 1",
+    );
+    chat.ws.file(
+        "twin.tf",
+        format!("ephemeral \"harmony_vllm_api_key\" \"it\" {{ id = {ADDRESS}.id }}\n{twin}"),
+    )?;
+    chat.apply(&block(
+        "api_key_secret",
+        &["name = \"keys\"", "key = \"a\""],
+    ))?;
+    assert_eq!(
+        chat.kubectl.secret(chat.ns, "twin-api-key", "api-key")?,
+        "their-key"
+    );
     Ok(())
 }
 
@@ -72,12 +99,16 @@ fn a_claim_deleted_by_hand_is_made_again_in_one_apply(cx: &Context) -> Result<()
     chat.apply("")?;
     let cache = chat.cache_uid()?;
     chat.kubectl.delete(kind::CLAIM, chat.ns, CACHE)?;
-    chat.ws.apply()?.says(&["Someone is deleting this", "downtime"])?;
+    chat.ws
+        .apply()?
+        .says(&["Someone is deleting this", "downtime"])?;
     assert_ne!(chat.cache_uid()?, cache);
     chat.ws.expect_no_changes().map(drop)
 }
 
-fn a_new_host_makes_a_new_route_and_okd_gets_an_ingress_that_it_can_serve(cx: &Context) -> Result<()> {
+fn a_new_host_makes_a_new_route_and_okd_gets_an_ingress_that_it_can_serve(
+    cx: &Context,
+) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     let host = format!("host = \"{}.example.test\"", chat.ns);
     chat.apply(&block("expose", &[&host]))?;
@@ -93,15 +124,32 @@ fn a_new_host_makes_a_new_route_and_okd_gets_an_ingress_that_it_can_serve(cx: &C
 
 fn a_missing_gateway_is_named(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    let expose = block("expose", &["kind = \"gateway\"", "host = \"chat.example.test\"", "gateway_name = \"absent\""]);
+    let expose = block(
+        "expose",
+        &[
+            "kind = \"gateway\"",
+            "host = \"chat.example.test\"",
+            "gateway_name = \"absent\"",
+        ],
+    );
     let run = chat.apply_fails(&expose)?;
-    run.says(&[&format!("There is no Gateway {}/absent", chat.ns), "gateway_namespace"]).map(drop)
+    run.says(&[
+        &format!("There is no Gateway {}/absent", chat.ns),
+        "gateway_namespace",
+    ])
+    .map(drop)
 }
 
 fn an_import_refuses_a_service_port_that_would_be_displaced(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("wait = false")?;
     chat.ws.run(&["state", "rm", ADDRESS])?;
-    chat.edit(kind::SERVICE, &json!({"spec": {"ports": [{"port": 80, "targetPort": 8000}]}}))?;
-    chat.ws.fails(&["import", ADDRESS, &format!("{}/chat", chat.ns)])?.says(&["Give it another name"]).map(drop)
+    chat.edit(
+        kind::SERVICE,
+        &json!({"spec": {"ports": [{"port": 80, "targetPort": 8000}]}}),
+    )?;
+    chat.ws
+        .fails(&["import", ADDRESS, &format!("{}/chat", chat.ns)])?
+        .says(&["Give it another name"])
+        .map(drop)
 }

@@ -33,8 +33,11 @@ fn r09_a_failed_refresh_is_an_error_and_keeps_the_state(cx: &Context) -> Result<
     ];
     for fault in faults {
         // Only the model's own objects, so that the cluster is still recognised as the same one.
-        chat.proxy.inject(move |seen| seen.path.contains("/chat").then_some(fault));
-        chat.ws.fails(&["apply", "-refresh-only"]).with_context(|| format!("{fault:?}"))?;
+        chat.proxy
+            .inject(move |seen| seen.path.contains("/chat").then_some(fault));
+        chat.ws
+            .fails(&["apply", "-refresh-only"])
+            .with_context(|| format!("{fault:?}"))?;
         assert_eq!(chat.state()?, before, "{fault:?}");
     }
     chat.proxy.heal();
@@ -49,19 +52,48 @@ fn an_edit_shows_as_a_line_diff_with_free_text_masked(cx: &Context) -> Result<()
            extra_args = [sensitive("--otlp-traces-endpoint=marker-in-args")]"#,
     )?;
     let objects = chat.state()?["objects"].to_string();
-    assert!(objects.contains("DATABASE") && !objects.contains("marker-in"), "{objects}");
-    assert!(!objects.contains(text(&chat.deployment()?["metadata"]["labels"][OWNER])), "{objects}");
+    assert!(
+        objects.contains("DATABASE") && !objects.contains("marker-in"),
+        "{objects}"
+    );
+    assert!(
+        !objects.contains(text(&chat.deployment()?["metadata"]["labels"][OWNER])),
+        "{objects}"
+    );
 
-    chat.edit(kind::DEPLOYMENT, &set_in_container("image", "example.test/vllm:2"))?;
+    chat.edit(
+        kind::DEPLOYMENT,
+        &set_in_container("image", "example.test/vllm:2"),
+    )?;
     let plan = chat.ws.plan()?;
-    plan.expect(ADDRESS, &["update"])?.run.omits(&["marker-in"])?;
-    let changed = plan.run.stdout.lines().map(str::trim).filter(|line| line.contains("image: example.test"));
-    let changed: Vec<_> = changed.map(|line| (line.chars().next(), line.chars().last())).collect();
-    assert_eq!(changed, [(Some('-'), Some('2')), (Some('+'), Some('1'))], "{}", plan.run);
+    plan.expect(ADDRESS, &["update"])?
+        .run
+        .omits(&["marker-in"])?;
+    let changed = plan
+        .run
+        .stdout
+        .lines()
+        .map(str::trim)
+        .filter(|line| line.contains("image: example.test"));
+    let changed: Vec<_> = changed
+        .map(|line| (line.chars().next(), line.chars().last()))
+        .collect();
+    assert_eq!(
+        changed,
+        [(Some('-'), Some('2')), (Some('+'), Some('1'))],
+        "{}",
+        plan.run
+    );
 
     chat.ws.run(&["apply", Plan::FILE])?;
-    assert_eq!(container(&chat.deployment()?)["image"], "example.test/vllm:1");
-    assert_eq!(chat.state()?["objects"], plan.change(ADDRESS)["after"]["objects"]);
+    assert_eq!(
+        container(&chat.deployment()?)["image"],
+        "example.test/vllm:1"
+    );
+    assert_eq!(
+        chat.state()?["objects"],
+        plan.change(ADDRESS)["after"]["objects"]
+    );
     Ok(())
 }
 
@@ -69,24 +101,43 @@ fn an_edit_of_a_masked_value_alone_is_drift(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply(r#"env = { DATABASE = "ours" }"#)?;
     let deployment = chat.deployment()?;
-    let index = items(&container(&deployment)["env"]).position(|variable| variable["name"] == "DATABASE");
+    let index =
+        items(&container(&deployment)["env"]).position(|variable| variable["name"] == "DATABASE");
     chat.edit(
         kind::DEPLOYMENT,
-        &set_in_container(&format!("env/{}/value", index.context("not set")?), "marker-by-hand"),
+        &set_in_container(
+            &format!("env/{}/value", index.context("not set")?),
+            "marker-by-hand",
+        ),
     )?;
-    chat.ws.apply()?.says(&["1 changed"])?.omits(&["marker-by-hand"])?;
-    assert_eq!(named(&container(&chat.deployment()?)["env"], "DATABASE")["value"], "ours");
+    chat.ws
+        .apply()?
+        .says(&["1 changed"])?
+        .omits(&["marker-by-hand"])?;
+    assert_eq!(
+        named(&container(&chat.deployment()?)["env"], "DATABASE")["value"],
+        "ours"
+    );
     chat.ws.expect_no_changes().map(drop)
 }
 
 fn r03_quantities_compare_by_value_and_keep_their_spelling(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    let resources =
-        block("resources", &[r#"cpu_request = "2000m""#, r#"cpu_limit = "2.5""#, r#"memory_request = "8192Mi""#]);
+    let resources = block(
+        "resources",
+        &[
+            r#"cpu_request = "2000m""#,
+            r#"cpu_limit = "2.5""#,
+            r#"memory_request = "8192Mi""#,
+        ],
+    );
     chat.apply(&(resources + &block("cache", &[r#"size = "1024Mi""#]) + r#"shm_size = "0.5Gi""#))?;
     let deployment = chat.deployment()?;
     let requests = &container(&deployment)["resources"]["requests"];
-    assert_eq!((text(&requests["cpu"]), text(&requests["memory"])), ("2", "8Gi"));
+    assert_eq!(
+        (text(&requests["cpu"]), text(&requests["memory"])),
+        ("2", "8Gi")
+    );
     chat.ws.expect_no_changes()?;
     assert!(chat.state()?["resources"].to_string().contains("8192Mi"));
     Ok(())
@@ -97,7 +148,8 @@ fn r03_a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<
     let certificates = Certificates::new()?;
     let webhook = Server::start(&certificates, |request| async move {
         let mut review: Value = serde_json::from_slice(request.body()).ok()?;
-        let patch = set_in_container("resources", json!({ "requests": { "cpu": "1" } })).to_string();
+        let patch =
+            set_in_container("resources", json!({ "requests": { "cpu": "1" } })).to_string();
         review["response"] = json!({
             "uid": review["request"].take()["uid"], "allowed": true,
             "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch),
@@ -123,10 +175,17 @@ fn r03_a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<
             "template": { "metadata": { "labels": { "a": "b" } }, "spec": { "containers": [{ "name": "a", "image": "a" }] } },
         },
     });
-    let dry_run = format!("/apis/apps/v1/namespaces/{}/deployments?dryRun=All", chat.ns);
+    let dry_run = format!(
+        "/apis/apps/v1/namespaces/{}/deployments?dryRun=All",
+        chat.ns
+    );
     let lowered = |deployment: &Value| container(deployment)["resources"]["requests"]["cpu"] == "1";
     eventually("the webhook", || {
-        Ok(Some(chat.kubectl.request("POST", &dry_run, "application/json", &trial)?).filter(lowered))
+        Ok(Some(
+            chat.kubectl
+                .request("POST", &dry_run, "application/json", &trial)?,
+        )
+        .filter(lowered))
     })?;
 
     chat.apply(&block("resources", &[r#"cpu_request = "2000m""#]))?;
@@ -147,8 +206,14 @@ fn r04_what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Resul
         "default",
         &json!({ "imagePullSecrets": [{ "name": "injected" }] }),
     )?;
-    chat.edit(kind::SERVICE, &json!({ "metadata": { "labels": { "theirs": "yes" } } }))?;
-    chat.edit(kind::DEPLOYMENT, &set_in_container("env/0", json!({ "name": "INJECTED", "value": "yes" })))?;
+    chat.edit(
+        kind::SERVICE,
+        &json!({ "metadata": { "labels": { "theirs": "yes" } } }),
+    )?;
+    chat.edit(
+        kind::DEPLOYMENT,
+        &set_in_container("env/0", json!({ "name": "INJECTED", "value": "yes" })),
+    )?;
     let sidecar = json!({ "name": "sidecar", "image": "example.test/sidecar:1" });
     chat.edit(
         kind::DEPLOYMENT,
@@ -156,10 +221,15 @@ fn r04_what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Resul
     )?;
     chat.ws.expect_no_changes()?;
 
-    chat.apply(&format!("{expose}labels = {{ ours = \"yes\" }}\nmax_model_len = 512"))?;
+    chat.apply(&format!(
+        "{expose}labels = {{ ours = \"yes\" }}\nmax_model_len = 512"
+    ))?;
     let containers = chat.deployment()?["spec"]["template"]["spec"]["containers"].take();
     assert_eq!(named(&containers, "sidecar")["image"], sidecar["image"]);
-    assert_eq!(named(&named(&containers, "vllm")["env"], "INJECTED")["value"], "yes");
+    assert_eq!(
+        named(&named(&containers, "vllm")["env"], "INJECTED")["value"],
+        "yes"
+    );
     let labels = chat.get(kind::SERVICE)?["metadata"]["labels"].take();
     assert_eq!([&labels["theirs"], &labels["ours"]], ["yes", "yes"]);
     assert_eq!(chat.get(kind::ROUTE)?["spec"]["host"], host);
@@ -169,15 +239,25 @@ fn r04_what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Resul
     );
     chat.ws.expect_no_changes()?;
 
-    chat.edit(kind::SERVICE, &json!({ "metadata": { "labels": { "ours": null } } }))?;
-    chat.ws.run(&["plan"])?.says(&["1 to change", "+ ours:"]).map(drop)
+    chat.edit(
+        kind::SERVICE,
+        &json!({ "metadata": { "labels": { "ours": null } } }),
+    )?;
+    chat.ws
+        .run(&["plan"])?
+        .says(&["1 to change", "+ ours:"])
+        .map(drop)
 }
 
 fn a_deleted_object_comes_back_and_the_cache_stays(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("require_api_key = true")?;
     let cache = chat.cache_uid()?;
-    for (kind, name) in [(kind::SERVICE, NAME), (kind::SECRET, "chat-api-key"), (kind::DEPLOYMENT, NAME)] {
+    for (kind, name) in [
+        (kind::SERVICE, NAME),
+        (kind::SECRET, "chat-api-key"),
+        (kind::DEPLOYMENT, NAME),
+    ] {
         chat.kubectl.delete(kind, chat.ns, name)?;
         chat.ws.apply()?.says(&["0 destroyed"])?;
         assert!(chat.has(kind, name)?, "{kind}");
@@ -190,8 +270,16 @@ fn a_model_deleted_by_hand_is_created_again(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
     chat.kubectl.delete(kind::NAMESPACE, "", chat.ns)?;
-    eventually("the namespace to go", || Ok(chat.kubectl.find(kind::NAMESPACE, "", chat.ns)?.is_none().then_some(())))?;
-    chat.ws.apply()?.says(&["1 added, 0 changed, 0 destroyed"])?;
+    eventually("the namespace to go", || {
+        Ok(chat
+            .kubectl
+            .find(kind::NAMESPACE, "", chat.ns)?
+            .is_none()
+            .then_some(()))
+    })?;
+    chat.ws
+        .apply()?
+        .says(&["1 added, 0 changed, 0 destroyed"])?;
     assert_eq!(chat.deployment()?["status"]["readyReplicas"], 1);
     Ok(())
 }

@@ -20,10 +20,19 @@ fn route(more: &str) -> String {
 }
 
 fn gateway(listener: &str) -> String {
-    let gateway = [r#"gateway_name = "public""#, r#"gateway_namespace = "gateways""#].join("\n");
+    let gateway = [
+        r#"gateway_name = "public""#,
+        r#"gateway_namespace = "gateways""#,
+    ]
+    .join("\n");
     block(
         "expose",
-        &[r#"kind = "gateway""#, r#"host = "gw.example.test""#, &gateway, &format!("gateway_listener = {listener:?}")],
+        &[
+            r#"kind = "gateway""#,
+            r#"host = "gw.example.test""#,
+            &gateway,
+            &format!("gateway_listener = {listener:?}"),
+        ],
     )
 }
 
@@ -35,24 +44,46 @@ fn a_route_publishes_only_v1_over_tls_behind_a_key(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     chat.apply(&route(""))?;
     let live = chat.get(kind::ROUTE)?;
-    assert_eq!(live["status"]["ingress"][0]["conditions"][0]["status"], "True");
     assert_eq!(
-        [&live["spec"]["path"], &live["spec"]["to"]["name"], &live["spec"]["port"]["targetPort"]],
+        live["status"]["ingress"][0]["conditions"][0]["status"],
+        "True"
+    );
+    assert_eq!(
+        [
+            &live["spec"]["path"],
+            &live["spec"]["to"]["name"],
+            &live["spec"]["port"]["targetPort"]
+        ],
         ["/v1", NAME, "http"]
     );
-    assert_eq!(live["spec"]["tls"], json!({ "termination": "edge", "insecureEdgeTerminationPolicy": "Redirect" }));
+    assert_eq!(
+        live["spec"]["tls"],
+        json!({ "termination": "edge", "insecureEdgeTerminationPolicy": "Redirect" })
+    );
     let timeout = text(&live["metadata"]["annotations"]["haproxy.router.openshift.io/timeout"]);
     assert!(["10m", "600s"].contains(&timeout), "{timeout}");
-    assert_eq!(chat.state()?["url"], format!("https://{NAME}-{}.{APPS_DOMAIN}/v1", chat.ns));
+    assert_eq!(
+        chat.state()?["url"],
+        format!("https://{NAME}-{}.{APPS_DOMAIN}/v1", chat.ns)
+    );
     assert!(chat.api_key()?.len() >= 32);
-    assert_eq!(key_variable(&chat)?["valueFrom"]["secretKeyRef"], json!({ "name": "chat-api-key", "key": "api-key" }));
+    assert_eq!(
+        key_variable(&chat)?["valueFrom"]["secretKeyRef"],
+        json!({ "name": "chat-api-key", "key": "api-key" })
+    );
 
     let (host, key) = (format!("{}.example.test", chat.ns), chat.api_key()?);
     chat.apply(&route(&format!("host = {host:?}")))?;
     assert_eq!(chat.get(kind::ROUTE)?["status"]["ingress"][0]["host"], host);
-    assert_eq!((chat.state()?["url"].take(), chat.api_key()?), (format!("https://{host}/v1").into(), key));
+    assert_eq!(
+        (chat.state()?["url"].take(), chat.api_key()?),
+        (format!("https://{host}/v1").into(), key)
+    );
 
-    chat.apply(&block("expose", &[r#"kind = "ingress""#, &format!("host = {host:?}")]))?;
+    chat.apply(&block(
+        "expose",
+        &[r#"kind = "ingress""#, &format!("host = {host:?}")],
+    ))?;
     assert!(chat.has(kind::INGRESS, NAME)? && !chat.has(kind::ROUTE, NAME)?);
     chat.ws.expect_no_changes().map(drop)
 }
@@ -88,23 +119,48 @@ fn an_ingress_then_a_gateway_then_nothing(cx: &Context) -> Result<()> {
     chat.apply(&block("expose", &ingress))?;
     let (spec, key) = (chat.get(kind::INGRESS)?["spec"].take(), chat.api_key()?);
     let paths = &spec["rules"][0]["http"]["paths"];
-    assert_eq!([&spec["ingressClassName"], &spec["rules"][0]["host"]], ["nginx", "in.example.test"]);
     assert_eq!(
-        [&paths[0]["path"], &paths[0]["pathType"], &paths[0]["backend"]["service"]["name"]],
+        [&spec["ingressClassName"], &spec["rules"][0]["host"]],
+        ["nginx", "in.example.test"]
+    );
+    assert_eq!(
+        [
+            &paths[0]["path"],
+            &paths[0]["pathType"],
+            &paths[0]["backend"]["service"]["name"]
+        ],
         ["/v1", "Prefix", NAME]
     );
-    assert!(paths[1].is_null() && spec["defaultBackend"].is_null(), "{spec}");
-    assert_eq!(spec["tls"], json!([{ "hosts": ["in.example.test"], "secretName": "certificate" }]));
+    assert!(
+        paths[1].is_null() && spec["defaultBackend"].is_null(),
+        "{spec}"
+    );
+    assert_eq!(
+        spec["tls"],
+        json!([{ "hosts": ["in.example.test"], "secretName": "certificate" }])
+    );
     assert_eq!(chat.state()?["url"], "https://in.example.test/v1");
     chat.ws.expect_no_changes()?;
 
     chat.apply(&gateway("https"))?;
     let live = chat.get(kind::HTTP_ROUTE)?;
     let rules = &live["spec"]["rules"];
-    assert_eq!(live["status"]["parents"][0]["conditions"][0]["reason"], "Accepted");
-    assert_eq!(rules[0]["matches"], json!([{ "path": { "type": "PathPrefix", "value": "/v1" } }]));
-    assert!(rules[1].is_null() && rules[0]["backendRefs"][0]["port"] == 8000, "{rules}");
-    assert_eq!((chat.state()?["url"].take(), chat.api_key()?), ("https://gw.example.test/v1".into(), key));
+    assert_eq!(
+        live["status"]["parents"][0]["conditions"][0]["reason"],
+        "Accepted"
+    );
+    assert_eq!(
+        rules[0]["matches"],
+        json!([{ "path": { "type": "PathPrefix", "value": "/v1" } }])
+    );
+    assert!(
+        rules[1].is_null() && rules[0]["backendRefs"][0]["port"] == 8000,
+        "{rules}"
+    );
+    assert_eq!(
+        (chat.state()?["url"].take(), chat.api_key()?),
+        ("https://gw.example.test/v1".into(), key)
+    );
     assert!(!chat.has(kind::INGRESS, NAME)?);
     chat.ws.expect_no_changes()?;
 
@@ -116,14 +172,16 @@ fn an_ingress_then_a_gateway_then_nothing(cx: &Context) -> Result<()> {
 
 fn a_gateway_that_refuses_ends_the_wait_with_its_reason(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    let run = chat.apply_fails(&(gateway("internal") + &block("timeouts", &[r#"create = "2m""#])))?;
+    let run =
+        chat.apply_fails(&(gateway("internal") + &block("timeouts", &[r#"create = "2m""#])))?;
     assert!(run.took.as_secs() < 120, "{run}");
     run.complains(&["NotAllowedByListeners"]).map(drop)
 }
 
 fn a_route_on_a_cluster_without_routes_names_the_api(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    chat.apply_fails(&(route("") + &block("timeouts", &[r#"create = "8s""#])))?.complains(&["route.openshift.io"])?;
+    chat.apply_fails(&(route("") + &block("timeouts", &[r#"create = "8s""#])))?
+        .complains(&["route.openshift.io"])?;
     assert!(!chat.has_state()?);
     Ok(())
 }

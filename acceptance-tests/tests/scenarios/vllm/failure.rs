@@ -33,9 +33,14 @@ fn r01_a_late_api_and_a_restarting_server_are_waited_out(cx: &Context) -> Result
         r#"gateway_name = "public""#,
         r#"gateway_namespace = "gateways""#,
     ];
-    let mut apply = ws.write(resource(NAME, ns, &block("expose", &expose)))?.spawn(&["apply"])?;
+    let mut apply = ws
+        .write(resource(NAME, ns, &block("expose", &expose)))?
+        .spawn(&["apply"])?;
     apply.until("a look for the API", || {
-        Ok(proxy.take().into_iter().find(|seen| seen.path.contains("gateway.networking")))
+        Ok(proxy
+            .take()
+            .into_iter()
+            .find(|seen| seen.path.contains("gateway.networking")))
     })?;
     cluster.install(Flavour::Gateway)?;
 
@@ -61,7 +66,8 @@ fn passing_faults_are_retried(cx: &Context) -> Result<()> {
         let mut met = HashSet::new();
         chat.proxy.inject(move |seen| {
             let turn = met.len() % faults.len();
-            met.insert((seen.method.clone(), seen.path.clone(), seen.is_watch())).then_some(faults[turn])
+            met.insert((seen.method.clone(), seen.path.clone(), seen.is_watch()))
+                .then_some(faults[turn])
         });
     };
     flaky();
@@ -78,13 +84,18 @@ fn passing_faults_are_retried(cx: &Context) -> Result<()> {
 fn r08_a_timed_out_create_leaves_no_state_and_the_retry_adopts(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.pods(Pods::NeverReady)?;
-    chat.apply_fails(&block("timeouts", &[r#"create = "8s""#]))?.complains(&["Timed out", CACHE])?;
-    assert!(!chat.has_state()?, "a tainted resource would be destroyed with its volume");
+    chat.apply_fails(&block("timeouts", &[r#"create = "8s""#]))?
+        .complains(&["Timed out", CACHE])?;
+    assert!(
+        !chat.has_state()?,
+        "a tainted resource would be destroyed with its volume"
+    );
     let cache = chat.cache_uid()?;
 
     // The retry may well have corrected an argument.
     chat.pods(Pods::Ready)?;
-    chat.apply("max_model_len = 512")?.says(&["1 added, 0 changed, 0 destroyed"])?;
+    chat.apply("max_model_len = 512")?
+        .says(&["1 added, 0 changed, 0 destroyed"])?;
     assert_eq!(chat.cache_uid()?, cache);
     chat.ws.expect_no_changes().map(drop)
 }
@@ -95,13 +106,17 @@ fn r08_ctrl_c_ends_a_wait_and_the_retry_converges(cx: &Context) -> Result<()> {
     let cache = chat.cache_uid()?;
     chat.pods(Pods::Ready)?;
     chat.ws.apply()?.says(&["0 destroyed"])?;
-    assert_eq!((chat.cache_uid()?, chat.state()?["ready"].take()), (cache, true.into()));
+    assert_eq!(
+        (chat.cache_uid()?, chat.state()?["ready"].take()),
+        (cache, true.into())
+    );
     Ok(())
 }
 
 fn ctrl_c_ends_a_request_that_hangs(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    chat.proxy.inject(|seen| seen.is_write().then_some(Fault::Hang));
+    chat.proxy
+        .inject(|seen| seen.is_write().then_some(Fault::Hang));
     let mut apply = chat.write("")?.spawn(&["apply"])?;
     apply.until("a write", || Ok(chat.proxy.take_writes().pop()))?;
     apply.interrupted()?;
@@ -116,7 +131,11 @@ fn a_killed_run_converges_on_the_next_apply(cx: &Context) -> Result<()> {
     chat.pods(Pods::Ready)?;
     chat.ws.apply()?.says(&["1 added"])?;
     assert_eq!((chat.cache_uid()?, chat.api_key()?), (cache, key));
-    assert_eq!(uid_of(&chat.pod()?), uid_of(&pod), "the download was started again");
+    assert_eq!(
+        uid_of(&chat.pod()?),
+        uid_of(&pod),
+        "the download was started again"
+    );
     chat.ws.expect_no_changes().map(drop)
 }
 
@@ -124,13 +143,20 @@ fn an_update_whose_pods_fail_is_retried_by_the_next_plan(cx: &Context) -> Result
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
     chat.pods(Pods::OutOfMemory)?;
-    chat.apply_fails("max_model_len = 512")?.complains(&["OOMKilled"])?;
+    chat.apply_fails("max_model_len = 512")?
+        .complains(&["OOMKilled"])?;
     assert_eq!(chat.state()?["ready"], false);
     chat.ws.plan()?.expect(ADDRESS, &["update"])?;
     chat.pods(Pods::Ready)?;
-    chat.kubectl.until(kind::DEPLOYMENT, chat.ns, NAME, |deployment| deployment["status"]["readyReplicas"] == 1)?;
+    chat.kubectl
+        .until(kind::DEPLOYMENT, chat.ns, NAME, |deployment| {
+            deployment["status"]["readyReplicas"] == 1
+        })?;
     chat.ws.apply()?;
-    assert_eq!([&chat.state()?["ready"], &chat.state()?["max_model_len"]], [&json!(true), &json!(512)]);
+    assert_eq!(
+        [&chat.state()?["ready"], &chat.state()?["max_model_len"]],
+        [&json!(true), &json!(512)]
+    );
     chat.ws.expect_no_changes().map(drop)
 }
 
@@ -138,16 +164,21 @@ fn an_update_that_is_half_written_is_finished_by_the_next_apply(cx: &Context) ->
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
     chat.proxy.inject(|seen| {
-        (seen.is_write() && seen.path.contains("/deployments/")).then_some(Fault::Status(403, "Forbidden"))
+        (seen.is_write() && seen.path.contains("/deployments/"))
+            .then_some(Fault::Status(403, "Forbidden"))
     });
     chat.apply_fails("max_model_len = 512\nrequire_api_key = true")?
         .complains(&["Deployment", "injected Forbidden"])?;
     assert!(
-        !chat.state()?["objects"].to_string().contains("--max-model-len=512"),
+        !chat.state()?["objects"]
+            .to_string()
+            .contains("--max-model-len=512"),
         "the state claims what was not written"
     );
     chat.proxy.heal();
-    chat.ws.run(&["apply", "-refresh=false"])?.says(&["1 changed"])?;
+    chat.ws
+        .run(&["apply", "-refresh=false"])?
+        .says(&["1 changed"])?;
     assert!(has_arg(&chat.deployment()?, "--max-model-len=512") && !chat.api_key()?.is_empty());
     chat.ws.expect_no_changes().map(drop)
 }
@@ -156,20 +187,32 @@ fn an_update_that_times_out_is_retried_by_the_next_plan(cx: &Context) -> Result<
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
     chat.pods(Pods::NeverReady)?;
-    chat.apply_fails(&(block("timeouts", &[r#"update = "5s""#]) + "max_model_len = 512"))?.complains(&["Timed out"])?;
-    chat.ws.run(&["plan"])?.says(&["0 to add, 1 to change, 0 to destroy"]).map(drop)
+    chat.apply_fails(&(block("timeouts", &[r#"update = "5s""#]) + "max_model_len = 512"))?
+        .complains(&["Timed out"])?;
+    chat.ws
+        .run(&["plan"])?
+        .says(&["0 to add, 1 to change, 0 to destroy"])
+        .map(drop)
 }
 
 fn a_delete_that_times_out_keeps_the_state(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply(&block("timeouts", &[r#"delete = "5s""#]))?;
-    chat.edit(kind::DEPLOYMENT, &json!({ "metadata": { "finalizers": ["example.test/hold"] } }))?;
+    chat.edit(
+        kind::DEPLOYMENT,
+        &json!({ "metadata": { "finalizers": ["example.test/hold"] } }),
+    )?;
     let refused = chat.ws.fails(&["destroy"]);
-    chat.edit(kind::DEPLOYMENT, &json!({ "metadata": { "finalizers": null } }))?;
+    chat.edit(
+        kind::DEPLOYMENT,
+        &json!({ "metadata": { "finalizers": null } }),
+    )?;
     refused?.complains(&["Deployment", "example.test/hold"])?;
     assert!(chat.has_state()?);
     // The short timeout stays in the state, and a busy machine may need more than one go.
     acceptance_tests::eventually("a destroy", || Ok(chat.ws.destroy().ok()))?;
-    assert!(!chat.has_state()? && !chat.has(kind::CLAIM, CACHE)? && !chat.has(kind::SERVICE, NAME)?);
+    assert!(
+        !chat.has_state()? && !chat.has(kind::CLAIM, CACHE)? && !chat.has(kind::SERVICE, NAME)?
+    );
     Ok(())
 }

@@ -19,17 +19,28 @@ pub fn all() -> Vec<Scenario> {
 
 /// Arguments that put the pod on the reserved node `name`.
 pub fn on_reserved_node(name: &str) -> String {
-    let toleration =
-        block("toleration", &[r#"key = "reserved""#, &format!("value = {name:?}"), r#"effect = "NoSchedule""#]);
+    let toleration = block(
+        "toleration",
+        &[
+            r#"key = "reserved""#,
+            &format!("value = {name:?}"),
+            r#"effect = "NoSchedule""#,
+        ],
+    );
     format!("{toleration}node_selector = {{ \"kubernetes.io/hostname\" = {name:?} }}\n")
 }
 
 /// The volume that holds `path` in the container.
 fn volume_at<'a>(pod: &'a Value, path: &str) -> &'a Value {
     let mut mounts = items(&pod["containers"][0]["volumeMounts"]);
-    let mount = mounts
-        .find(|mount| std::path::Path::new(path).starts_with(text(&mount["mountPath"])) && mount["readOnly"] != true);
-    named(&pod["volumes"], mount.map_or("", |mount| text(&mount["name"])))
+    let mount = mounts.find(|mount| {
+        std::path::Path::new(path).starts_with(text(&mount["mountPath"]))
+            && mount["readOnly"] != true
+    });
+    named(
+        &pod["volumes"],
+        mount.map_or("", |mount| text(&mount["name"])),
+    )
 }
 
 /// Seconds for which the startup probe may fail, and the Deployment's progress deadline.
@@ -50,30 +61,64 @@ fn r25_three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Conte
     )?;
     chat.ws.write(resource("vllm", chat.ns, ""))?.apply()?;
 
-    let (deployment, pod) = (chat.kubectl.get(kind::DEPLOYMENT, chat.ns, "vllm")?, chat.pod()?["spec"].take());
+    let (deployment, pod) = (
+        chat.kubectl.get(kind::DEPLOYMENT, chat.ns, "vllm")?,
+        chat.pod()?["spec"].take(),
+    );
     let vllm = container(&deployment);
     assert_eq!(pod["enableServiceLinks"], false);
-    assert!(vllm["command"].is_null() && vllm["args"][0] == MODEL && has_arg(&deployment, "--port=8000"), "{vllm}");
-    assert!(!vllm["args"].to_string().contains("gpu-memory-utilization"), "{vllm}");
-    assert!(text(&vllm["image"]).starts_with("vllm/vllm-openai:v0."), "{vllm}");
+    assert!(
+        vllm["command"].is_null()
+            && vllm["args"][0] == MODEL
+            && has_arg(&deployment, "--port=8000"),
+        "{vllm}"
+    );
+    assert!(
+        !vllm["args"].to_string().contains("gpu-memory-utilization"),
+        "{vllm}"
+    );
+    assert!(
+        text(&vllm["image"]).starts_with("vllm/vllm-openai:v0."),
+        "{vllm}"
+    );
     assert_eq!(vllm["resources"]["limits"]["nvidia.com/gpu"], "1");
-    assert_eq!([&pod["securityContext"]["runAsUser"], &pod["securityContext"]["runAsGroup"]], [2000, 0]);
+    assert_eq!(
+        [
+            &pod["securityContext"]["runAsUser"],
+            &pod["securityContext"]["runAsGroup"]
+        ],
+        [2000, 0]
+    );
     assert!(pod["securityContext"]["fsGroup"].is_number(), "{pod}");
     let shm = &volume_at(&pod, "/dev/shm")["emptyDir"];
-    assert!(shm["medium"] == "Memory" && shm["sizeLimit"].is_string(), "{pod}");
+    assert!(
+        shm["medium"] == "Memory" && shm["sizeLimit"].is_string(),
+        "{pod}"
+    );
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
         assert_eq!(vllm[probe]["httpGet"]["path"], "/health", "{probe}");
     }
     let (startup, progress) = patience(&deployment);
-    assert!(startup >= 1800 && progress > startup, "{startup} s to start, {progress} s to progress");
+    assert!(
+        startup >= 1800 && progress > startup,
+        "{startup} s to start, {progress} s to progress"
+    );
 
     let service = chat.kubectl.get(kind::SERVICE, chat.ns, "vllm")?;
-    let selector = service["spec"]["selector"].as_object().context("no selector")?;
-    assert!(selector.iter().all(|(key, value)| deployment["spec"]["template"]["metadata"]["labels"][key] == *value));
+    let selector = service["spec"]["selector"]
+        .as_object()
+        .context("no selector")?;
+    assert!(
+        selector.iter().all(
+            |(key, value)| deployment["spec"]["template"]["metadata"]["labels"][key] == *value
+        )
+    );
     let state = chat.ws.resource("harmony_vllm_deployment.vllm")?;
     let url = text(&state["internal_url"]);
     assert!(
-        url.starts_with(&format!("http://vllm.{}.svc", chat.ns)) && url.ends_with(":8000/v1") && state["url"] == url,
+        url.starts_with(&format!("http://vllm.{}.svc", chat.ns))
+            && url.ends_with(":8000/v1")
+            && state["url"] == url,
         "{state}"
     );
     Ok(())
@@ -94,7 +139,10 @@ fn r26_on_okd_the_pod_leaves_its_user_to_the_cluster(cx: &Context) -> Result<()>
     assert!(named(&vllm["env"], "USER")["value"].is_string(), "{vllm}");
     for variable in ["HOME", "HF_HOME"] {
         let volume = volume_at(&pod, text(&named(&vllm["env"], variable)["value"]));
-        assert_eq!(volume["persistentVolumeClaim"]["claimName"], CACHE, "{variable} in {pod}");
+        assert_eq!(
+            volume["persistentVolumeClaim"]["claimName"], CACHE,
+            "{variable} in {pod}"
+        );
     }
     Ok(())
 }
@@ -124,37 +172,81 @@ fn r27_typed_arguments_reach_the_container(cx: &Context) -> Result<()> {
         "--tool-call-parser=qwen3_coder",
         "--language-model-only",
     ] {
-        assert!(has_arg(&deployment, arg), "{arg} in {}", container(&deployment));
+        assert!(
+            has_arg(&deployment, arg),
+            "{arg} in {}",
+            container(&deployment)
+        );
     }
-    assert!(container(&deployment)["args"].to_string().contains(r#""--kv-cache-dtype","fp8""#));
-    assert_eq!(container(&deployment)["resources"]["limits"]["nvidia.com/gpu"], "2");
-    assert_eq!(volume_at(&pod, "/dev/shm")["emptyDir"], json!({ "medium": "Memory", "sizeLimit": "3Gi" }));
-    assert_eq!([&pod["nodeName"], &pod["imagePullSecrets"][0]["name"]], ["gpu-3", "registry"]);
+    assert!(
+        container(&deployment)["args"]
+            .to_string()
+            .contains(r#""--kv-cache-dtype","fp8""#)
+    );
+    assert_eq!(
+        container(&deployment)["resources"]["limits"]["nvidia.com/gpu"],
+        "2"
+    );
+    assert_eq!(
+        volume_at(&pod, "/dev/shm")["emptyDir"],
+        json!({ "medium": "Memory", "sizeLimit": "3Gi" })
+    );
+    assert_eq!(
+        [&pod["nodeName"], &pod["imagePullSecrets"][0]["name"]],
+        ["gpu-3", "registry"]
+    );
     let (startup, progress) = patience(&deployment);
-    assert!((900..960).contains(&startup) && progress > startup, "R28: {startup} s to start, {progress} s to progress");
+    assert!(
+        (900..960).contains(&startup) && progress > startup,
+        "R28: {startup} s to start, {progress} s to progress"
+    );
     chat.ws.expect_no_changes()?;
 
     // Removing an argument restores its default.
     chat.apply("")?;
     let deployment = chat.deployment()?;
-    assert!(!container(&deployment)["args"].to_string().contains("tool"), "{deployment}");
-    assert_eq!(container(&deployment)["resources"]["limits"]["nvidia.com/gpu"], "1");
-    assert_eq!(deployment["spec"]["template"]["spec"]["nodeSelector"], Value::Null);
+    assert!(
+        !container(&deployment)["args"].to_string().contains("tool"),
+        "{deployment}"
+    );
+    assert_eq!(
+        container(&deployment)["resources"]["limits"]["nvidia.com/gpu"],
+        "1"
+    );
+    assert_eq!(
+        deployment["spec"]["template"]["spec"]["nodeSelector"],
+        Value::Null
+    );
     Ok(())
 }
 
 fn r29_an_update_fits_on_the_only_gpu_and_warns_of_downtime(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    chat.cluster.add_node(&Node { name: chat.ns, gpus: 1, product: None, reserved: true })?;
+    chat.cluster.add_node(&Node {
+        name: chat.ns,
+        gpus: 1,
+        product: None,
+        reserved: true,
+    })?;
     let placed = on_reserved_node(chat.ns);
     chat.apply(&placed)?;
-    let quiet = chat.write(&format!("{placed}wait = false"))?.run(&["plan", "-json"])?.diagnostics();
-    assert!(quiet.is_empty(), "a change that restarts nothing warned: {quiet:?}");
-
-    let warnings =
-        chat.write(&format!("{placed}image = \"example.test/vllm:2\""))?.run(&["plan", "-json"])?.diagnostics();
+    let quiet = chat
+        .write(&format!("{placed}wait = false"))?
+        .run(&["plan", "-json"])?
+        .diagnostics();
     assert!(
-        warnings.len() == 1 && warnings[0].block.contains(NAME) && warnings[0].summary.contains("downtime"),
+        quiet.is_empty(),
+        "a change that restarts nothing warned: {quiet:?}"
+    );
+
+    let warnings = chat
+        .write(&format!("{placed}image = \"example.test/vllm:2\""))?
+        .run(&["plan", "-json"])?
+        .diagnostics();
+    assert!(
+        warnings.len() == 1
+            && warnings[0].block.contains(NAME)
+            && warnings[0].summary.contains("downtime"),
         "{warnings:?}"
     );
     chat.pods(Pods::Slow(2))?;
@@ -179,17 +271,40 @@ fn text_stays_text(cx: &Context) -> Result<()> {
     ))?;
     let deployment = chat.deployment()?;
     // The kubelet expands $(NAME) and turns $$ into $.
-    let received = |value: &Value| text(value).replace("$$", "\0").replace("$(HOME)", "/cache").replace('\0', "$");
+    let received = |value: &Value| {
+        text(value)
+            .replace("$$", "\0")
+            .replace("$(HOME)", "/cache")
+            .replace('\0', "$")
+    };
     let variable = |name| received(&named(&container(&deployment)["env"], name)["value"]);
-    assert_eq!(["AWKWARD", "NUMBER", "EMPTY", "REFERENCE"].map(variable), [awkward, "010", "", "$(HOME) costs $$5"]);
-    assert!(items(&container(&deployment)["args"]).any(|arg| received(arg) == awkward), "{deployment}");
+    assert_eq!(
+        ["AWKWARD", "NUMBER", "EMPTY", "REFERENCE"].map(variable),
+        [awkward, "010", "", "$(HOME) costs $$5"]
+    );
+    assert!(
+        items(&container(&deployment)["args"]).any(|arg| received(arg) == awkward),
+        "{deployment}"
+    );
     assert_eq!(deployment["metadata"]["annotations"]["note"], awkward);
-    assert_eq!(["a", "b", "c"].map(|key| text(&deployment["metadata"]["labels"][key])), ["no", "1e3", "null"]);
-    assert_eq!(chat.kubectl.secret(chat.ns, "chat-hf-token", "token")?, "a\"b'c:#d");
+    assert_eq!(
+        ["a", "b", "c"].map(|key| text(&deployment["metadata"]["labels"][key])),
+        ["no", "1e3", "null"]
+    );
+    assert_eq!(
+        chat.kubectl.secret(chat.ns, "chat-hf-token", "token")?,
+        "a\"b'c:#d"
+    );
 
     let shown = chat.state()?["objects"][format!("apps/v1/Deployment/{}/{NAME}", chat.ns)].take();
     let shown: Value = serde_saphyr::from_str(text(&shown))?;
-    assert_eq!([&shown["metadata"]["annotations"]["note"], &shown["metadata"]["labels"]["b"]], [awkward, "1e3"]);
+    assert_eq!(
+        [
+            &shown["metadata"]["annotations"]["note"],
+            &shown["metadata"]["labels"]["b"]
+        ],
+        [awkward, "1e3"]
+    );
     chat.ws.expect_no_changes().map(drop)
 }
 
@@ -198,12 +313,19 @@ fn a_cache_grows_in_place_and_never_shrinks(cx: &Context) -> Result<()> {
     let sized = |size: &str| block("cache", &[&format!("size = {size:?}")]);
     chat.apply(&sized("60Gi"))?;
     let cache = chat.cache_uid()?;
-    chat.write(&sized("59Gi"))?.fails(&["plan"])?.complains(&[r#": size = "59Gi""#, "60Gi"])?;
+    chat.write(&sized("59Gi"))?
+        .fails(&["plan"])?
+        .complains(&[r#": size = "59Gi""#, "60Gi"])?;
     // The default is smaller too.
     chat.write("")?.fails(&["plan"])?.complains(&["60Gi"])?;
-    chat.write(&sized("61440Mi"))?.run(&["plan"])?.omits(&["must be replaced"])?;
-    chat.apply(&sized("70Gi"))?.says(&["0 added, 1 changed, 0 destroyed"])?;
-    chat.kubectl.until(kind::CLAIM, chat.ns, CACHE, |claim| claim["status"]["capacity"]["storage"] == "70Gi")?;
+    chat.write(&sized("61440Mi"))?
+        .run(&["plan"])?
+        .omits(&["must be replaced"])?;
+    chat.apply(&sized("70Gi"))?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
+    chat.kubectl.until(kind::CLAIM, chat.ns, CACHE, |claim| {
+        claim["status"]["capacity"]["storage"] == "70Gi"
+    })?;
     assert_eq!(chat.cache_uid()?, cache);
     Ok(())
 }
@@ -216,7 +338,10 @@ fn an_existing_claim_is_used_and_left_alone(cx: &Context) -> Result<()> {
         "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } },
     }))?;
     chat.apply(&block("cache", &[r#"claim_name = "models""#]))?;
-    assert_eq!(volume_at(&chat.pod()?["spec"], "/cache")["persistentVolumeClaim"]["claimName"], "models");
+    assert_eq!(
+        volume_at(&chat.pod()?["spec"], "/cache")["persistentVolumeClaim"]["claimName"],
+        "models"
+    );
     chat.apply(&block("cache", &["ephemeral = true"]))?;
     assert!(volume_at(&chat.pod()?["spec"], "/cache")["emptyDir"].is_object());
     assert!(!chat.has(kind::CLAIM, CACHE)?);

@@ -25,7 +25,10 @@ pub fn all() -> Vec<Scenario> {
 
 fn hopeless(chat: &Chat, arguments: &str) -> Result<Run> {
     let run = chat.apply_fails(&(block("timeouts", &[r#"create = "2m""#]) + arguments))?;
-    assert!(run.took < Duration::from_secs(120), "the wait ran to its timeout: {run}");
+    assert!(
+        run.took < Duration::from_secs(120),
+        "the wait ran to its timeout: {run}"
+    );
     assert!(!chat.has_state()?);
     Ok(run)
 }
@@ -37,18 +40,34 @@ fn with_pods(cx: &Context, pods: Pods) -> Result<Chat<'_>> {
 }
 
 fn an_image_that_cannot_be_pulled_ends_the_wait(cx: &Context) -> Result<()> {
-    let run = hopeless(&with_pods(cx, Pods::ImagePull)?, r#"image = "example.test/absent:1""#)?;
-    assert!(["failed to pull image", "Back-off pulling image"].iter().any(|cause| run.contains(cause)), "{run}");
-    run.complains(&[r#"image "example.test/absent:1""#]).map(drop)
+    let run = hopeless(
+        &with_pods(cx, Pods::ImagePull)?,
+        r#"image = "example.test/absent:1""#,
+    )?;
+    assert!(
+        ["failed to pull image", "Back-off pulling image"]
+            .iter()
+            .any(|cause| run.contains(cause)),
+        "{run}"
+    );
+    run.complains(&[r#"image "example.test/absent:1""#])
+        .map(drop)
 }
 
 fn a_missing_secret_ends_the_wait(cx: &Context) -> Result<()> {
-    let reference = block("hf_token_secret", &[r#"name = "absent""#, r#"key = "token""#]);
-    hopeless(&with_pods(cx, Pods::Ready)?, &reference)?.complains(&[r#"secret "absent" not found"#]).map(drop)
+    let reference = block(
+        "hf_token_secret",
+        &[r#"name = "absent""#, r#"key = "token""#],
+    );
+    hopeless(&with_pods(cx, Pods::Ready)?, &reference)?
+        .complains(&[r#"secret "absent" not found"#])
+        .map(drop)
 }
 
 fn a_crash_loop_ends_the_wait_with_the_log(cx: &Context) -> Result<()> {
-    hopeless(&with_pods(cx, Pods::Crash)?, "")?.complains(&["code 3", Pods::CRASH_LINE]).map(drop)
+    hopeless(&with_pods(cx, Pods::Crash)?, "")?
+        .complains(&["code 3", Pods::CRASH_LINE])
+        .map(drop)
 }
 
 fn running_out_of_memory_ends_the_wait(cx: &Context) -> Result<()> {
@@ -59,23 +78,44 @@ fn running_out_of_memory_ends_the_wait(cx: &Context) -> Result<()> {
 }
 
 fn too_many_gpus_end_the_wait_after_the_grace(cx: &Context) -> Result<()> {
-    let run = hopeless(&with_pods(cx, Pods::Ready)?, "gpus = 16\nscheduling_grace = \"3s\"")?;
-    assert!(run.took > Duration::from_secs(3), "no grace was given: {run}");
-    run.complains(&["Insufficient nvidia.com/gpu", ": gpus = 16"]).map(drop)
+    let run = hopeless(
+        &with_pods(cx, Pods::Ready)?,
+        "gpus = 16\nscheduling_grace = \"3s\"",
+    )?;
+    assert!(
+        run.took > Duration::from_secs(3),
+        "no grace was given: {run}"
+    );
+    run.complains(&["Insufficient nvidia.com/gpu", ": gpus = 16"])
+        .map(drop)
 }
 
 fn an_unbound_volume_ends_the_wait_after_the_grace(cx: &Context) -> Result<()> {
     let arguments = block("cache", &[r#"storage_class = "absent""#]) + r#"scheduling_grace = "3s""#;
-    hopeless(&with_pods(cx, Pods::Ready)?, &arguments)?.complains(&[CACHE, r#""absent" not found"#]).map(drop)
+    hopeless(&with_pods(cx, Pods::Ready)?, &arguments)?
+        .complains(&[CACHE, r#""absent" not found"#])
+        .map(drop)
 }
 
 fn a_node_that_arrives_within_the_grace_saves_the_create(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    let mut apply = chat.write(&pod::on_reserved_node(chat.ns))?.spawn(&["apply"])?;
+    let mut apply = chat
+        .write(&pod::on_reserved_node(chat.ns))?
+        .spawn(&["apply"])?;
     let unschedulable = |pod: &Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
-    apply
-        .until("an unschedulable pod", || Ok(chat.kubectl.list(kind::POD, chat.ns)?.into_iter().find(unschedulable)))?;
-    chat.cluster.add_node(&Node { name: chat.ns, gpus: 1, product: None, reserved: true })?;
+    apply.until("an unschedulable pod", || {
+        Ok(chat
+            .kubectl
+            .list(kind::POD, chat.ns)?
+            .into_iter()
+            .find(unschedulable))
+    })?;
+    chat.cluster.add_node(&Node {
+        name: chat.ns,
+        gpus: 1,
+        product: None,
+        reserved: true,
+    })?;
     apply.wait()?.succeeded()?;
     assert_eq!(chat.pod()?["spec"]["nodeName"], chat.ns);
     Ok(())
@@ -92,7 +132,8 @@ fn r28_a_timeout_shows_the_probe_event_and_the_log(cx: &Context) -> Result<()> {
     // The pod runs before the clock starts, however busy the machine is.
     chat.stuck_create("")?.kill()?;
     let run = chat.apply_fails(&block("timeouts", &[r#"create = "8s""#]))?;
-    run.complains(&["Timed out", Pods::PROBE_EVENT, Pods::LOADING_LINE]).map(drop)
+    run.complains(&["Timed out", Pods::PROBE_EVENT, Pods::LOADING_LINE])
+        .map(drop)
 }
 
 fn r29_an_old_ready_pod_does_not_prove_an_update(cx: &Context) -> Result<()> {
@@ -100,8 +141,13 @@ fn r29_an_old_ready_pod_does_not_prove_an_update(cx: &Context) -> Result<()> {
     let shared = block("cache", &[r#"access_mode = "ReadWriteMany""#]) + "replicas = 2\n";
     chat.apply(&shared)?;
     chat.pods(Pods::Crash)?;
-    chat.apply_fails(&format!("{shared}image = \"example.test/vllm:2\""))?.complains(&[Pods::CRASH_LINE])?;
-    assert_eq!(chat.deployment()?["status"]["readyReplicas"], 1, "one old replica should still serve");
+    chat.apply_fails(&format!("{shared}image = \"example.test/vllm:2\""))?
+        .complains(&[Pods::CRASH_LINE])?;
+    assert_eq!(
+        chat.deployment()?["status"]["readyReplicas"],
+        1,
+        "one old replica should still serve"
+    );
 
     // Going back must not be stopped by the pod that is still crashing.
     chat.pods(Pods::Ready)?;
@@ -115,16 +161,30 @@ fn a_slow_pod_is_watched_and_its_progress_logged(cx: &Context) -> Result<()> {
     chat.ws = chat.ws.traced();
     chat.apply("")?;
     assert_eq!(
-        (chat.state()?["ready"].take(), chat.deployment()?["status"]["readyReplicas"].take()),
+        (
+            chat.state()?["ready"].take(),
+            chat.deployment()?["status"]["readyReplicas"].take()
+        ),
         (true.into(), 1.into())
     );
     let seen = chat.proxy.take();
-    let about_pods: Vec<_> = seen.iter().filter(|seen| seen.path.ends_with("/pods")).collect();
-    assert!(about_pods.iter().any(|seen| seen.is_watch()) && about_pods.len() < 8, "not a watch: {about_pods:?}");
+    let about_pods: Vec<_> = seen
+        .iter()
+        .filter(|seen| seen.path.ends_with("/pods"))
+        .collect();
+    assert!(
+        about_pods.iter().any(|seen| seen.is_watch()) && about_pods.len() < 8,
+        "not a watch: {about_pods:?}"
+    );
     let progress = |line: &str| {
-        line.contains("[INFO]") && line.contains("provider.terraform-provider-harmony") && line.contains(NAME)
+        line.contains("[INFO]")
+            && line.contains("provider.terraform-provider-harmony")
+            && line.contains(NAME)
     };
-    assert!(chat.ws.log()?.lines().any(progress), "no progress was logged");
+    assert!(
+        chat.ws.log()?.lines().any(progress),
+        "no progress was logged"
+    );
     Ok(())
 }
 
@@ -134,7 +194,10 @@ fn wait_false_skips_readiness(cx: &Context) -> Result<()> {
     assert_eq!(chat.state()?["ready"], false);
     chat.ws.expect_no_changes()?;
     chat.pods(Pods::Ready)?;
-    chat.kubectl.until(kind::DEPLOYMENT, chat.ns, NAME, |deployment| deployment["status"]["availableReplicas"] == 1)?;
+    chat.kubectl
+        .until(kind::DEPLOYMENT, chat.ns, NAME, |deployment| {
+            deployment["status"]["availableReplicas"] == 1
+        })?;
     chat.ws.apply()?.says(&["0 changed"])?;
     assert_eq!(chat.state()?["ready"], true);
     Ok(())

@@ -32,18 +32,37 @@ impl Blueprint for Note {
     type Outputs = ();
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn render(&self, _: &Facts) -> Vec<Stage> {
         let own = config_map(&self.address());
         let note = Desired::new(own.clone(), "text", json!({"data": {"text": self.text}}));
-        let Some(board) = &self.board else { return vec![Stage { objects: vec![note], ready: Vec::new() }] };
+        let Some(board) = &self.board else {
+            return vec![Stage {
+                objects: vec![note],
+                ready: Vec::new(),
+            }];
+        };
         let board = kinds::CONFIG_MAP.named(&self.namespace, board.to_string());
-        let copy = Desired::new(board, "board", json!({"data": {self.name.to_string(): self.text}})).shared();
+        let copy = Desired::new(
+            board,
+            "board",
+            json!({"data": {self.name.to_string(): self.text}}),
+        )
+        .shared();
         vec![
-            Stage { objects: vec![note], ready: vec![Box::new(Signed(own))] },
-            Stage { objects: vec![copy], ready: Vec::new() },
+            Stage {
+                objects: vec![note],
+                ready: vec![Box::new(Signed(own))],
+            },
+            Stage {
+                objects: vec![copy],
+                ready: Vec::new(),
+            },
         ]
     }
 
@@ -55,7 +74,9 @@ impl Blueprint for Note {
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let text = live.get(&config_map(address)).at("/data/text");
-        harmony::lifecycle::imported(&json!({"name": address.name, "namespace": address.namespace, "text": text}))
+        harmony::lifecycle::imported(
+            &json!({"name": address.name, "namespace": address.namespace, "text": text}),
+        )
     }
 }
 

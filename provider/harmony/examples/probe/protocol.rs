@@ -42,9 +42,18 @@ pub struct Outputs {
 
 impl Echo {
     fn run(&self, operation: &str) -> Outputs {
-        assert!(self.panic_in.as_deref() != Some(operation), "asked to fail in {operation}");
-        let secret_length = self.secret_wo.as_ref().map(|secret| secret.expose().len() as u64);
-        Outputs { id: std::process::id().to_string(), secret_length }
+        assert!(
+            self.panic_in.as_deref() != Some(operation),
+            "asked to fail in {operation}"
+        );
+        let secret_length = self
+            .secret_wo
+            .as_ref()
+            .map(|secret| secret.expose().len() as u64);
+        Outputs {
+            id: std::process::id().to_string(),
+            secret_length,
+        }
     }
 }
 
@@ -55,15 +64,26 @@ impl Resource for Echo {
     type Args = Self;
     type Outputs = Outputs;
 
-    async fn create(_: &Context<Probe>, args: &Self, _: &mut Vec<u8>) -> Result<Outputs, Failed<Outputs>> {
+    async fn create(
+        _: &Context<Probe>,
+        args: &Self,
+        _: &mut Vec<u8>,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(args.run("create"))
     }
 
-    async fn read(_: &Context<Probe>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
+    async fn read(
+        _: &Context<Probe>,
+        state: State<Self>,
+    ) -> Result<Option<State<Self>>, Diagnostic> {
         Ok(Some(state))
     }
 
-    async fn update(_: &Context<Probe>, _: &State<Self>, args: &Self) -> Result<Outputs, Failed<Outputs>> {
+    async fn update(
+        _: &Context<Probe>,
+        _: &State<Self>,
+        args: &Self,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(args.run("update"))
     }
 
@@ -73,7 +93,10 @@ impl Resource for Echo {
     }
 
     async fn import(_: &Context<Probe>, _: &str) -> Result<State<Self>, Diagnostic> {
-        Err(Diagnostic::error("Nothing to import", "An echo exists only in the state."))
+        Err(Diagnostic::error(
+            "Nothing to import",
+            "An echo exists only in the state.",
+        ))
     }
 }
 

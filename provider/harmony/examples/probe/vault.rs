@@ -33,19 +33,36 @@ impl Blueprint for Vault {
     type Outputs = ();
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn render(&self, _: &Facts) -> Vec<Stage> {
-        let parts = Self::parts(&self.address()).into_iter().take(1 + usize::from(self.copy));
-        let objects = parts.map(|part| Desired::new(part, "size", json!({"data": {"size": self.size.to_string()}})));
-        vec![Stage { objects: objects.collect(), ready: Vec::new() }]
+        let parts = Self::parts(&self.address())
+            .into_iter()
+            .take(1 + usize::from(self.copy));
+        let objects = parts.map(|part| {
+            Desired::new(
+                part,
+                "size",
+                json!({"data": {"size": self.size.to_string()}}),
+            )
+        });
+        vec![Stage {
+            objects: objects.collect(),
+            ready: Vec::new(),
+        }]
     }
 
     fn outputs(&self, _: &Live) {}
 
     fn parts(Address { namespace, name }: &Address) -> Vec<ObjectRef> {
-        vec![kinds::CONFIG_MAP.named(namespace, name), kinds::CONFIG_MAP.named(namespace, format!("{name}-copy"))]
+        vec![
+            kinds::CONFIG_MAP.named(namespace, name),
+            kinds::CONFIG_MAP.named(namespace, format!("{name}-copy")),
+        ]
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
@@ -58,7 +75,11 @@ impl Blueprint for Vault {
 
     fn check_update(&self, new: &Self) -> Result<(), Diagnostic> {
         if new.size < self.size {
-            return Err(Diagnostic::error("A vault cannot shrink", format!("Its size is {}.", self.size)).at("size"));
+            return Err(Diagnostic::error(
+                "A vault cannot shrink",
+                format!("Its size is {}.", self.size),
+            )
+            .at("size"));
         }
         Ok(())
     }

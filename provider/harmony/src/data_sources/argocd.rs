@@ -55,12 +55,25 @@ impl DataSource for Argocd {
     type Args = Self;
     type Outputs = Outputs;
 
-    async fn read(cx: &Context<Harmony>, Self { cluster, namespace, project }: Self) -> Result<Outputs, Diagnostic> {
-        let session = cx.provider.clusters.require(cluster.as_deref()).await?.reading(&cx.stop);
+    async fn read(
+        cx: &Context<Harmony>,
+        Self {
+            cluster,
+            namespace,
+            project,
+        }: Self,
+    ) -> Result<Outputs, Diagnostic> {
+        let session = cx
+            .provider
+            .clusters
+            .require(cluster.as_deref())
+            .await?
+            .reading(&cx.stop);
         let mut found = argocd::find(&session, Some(&namespace)).await?;
         if let Some(error) = found.blind.take().filter(|_| found.instances.is_empty()) {
-            return Err(Diagnostic::from(error)
-                .note("Without that, a cluster with no Argo CD looks like one that has it elsewhere."));
+            return Err(Diagnostic::from(error).note(
+                "Without that, a cluster with no Argo CD looks like one that has it elsewhere.",
+            ));
         }
         let serving = found.serving(&session, &namespace, &project).await?;
         let instance = serving.as_ref().ok().copied().or(found.instances.first());
@@ -73,11 +86,18 @@ impl DataSource for Argocd {
             },
             installed: instance.is_some(),
             serves_namespace: serving.is_ok(),
-            reason: serving.err().filter(|reasons| !reasons.is_empty()).map(|reasons| reasons.join(" ")),
+            reason: serving
+                .err()
+                .filter(|reasons| !reasons.is_empty())
+                .map(|reasons| reasons.join(" ")),
             instance_namespace: instance.map(|instance| instance.namespace.clone()),
             version: instance.and_then(|instance| instance.version.clone()),
             ready: instance.is_some_and(|instance| instance.is_ready),
-            instance_namespaces: found.instances.iter().map(|instance| instance.namespace.clone()).collect(),
+            instance_namespaces: found
+                .instances
+                .iter()
+                .map(|instance| instance.namespace.clone())
+                .collect(),
         })
     }
 }

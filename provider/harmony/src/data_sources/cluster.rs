@@ -8,7 +8,10 @@ use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
 use tfplugin::{Choice, Context, DataSource, Diagnostic, Model, async_trait};
 
-const CLUSTER_VERSION: Kind = Kind { api_version: "config.openshift.io/v1", name: "ClusterVersion" };
+const CLUSTER_VERSION: Kind = Kind {
+    api_version: "config.openshift.io/v1",
+    name: "ClusterVersion",
+};
 
 /// What a cluster is and what it offers.
 ///
@@ -77,15 +80,32 @@ fn distribution(groups: &BTreeSet<&str>, version: &str) -> Distribution {
 }
 
 fn gpus(node: &Json) -> Option<(String, Gpus)> {
-    let mut offered = node.at("/status/allocatable").as_object()?.iter().filter_map(|(resource, count)| {
-        let is_gpu = resource.ends_with("/gpu") || resource.starts_with("gpu.intel.com/");
-        Some((resource.clone(), count.as_str()?.parse::<Quantity>().ok()?.units()))
+    let mut offered = node
+        .at("/status/allocatable")
+        .as_object()?
+        .iter()
+        .filter_map(|(resource, count)| {
+            let is_gpu = resource.ends_with("/gpu") || resource.starts_with("gpu.intel.com/");
+            Some((
+                resource.clone(),
+                count.as_str()?.parse::<Quantity>().ok()?.units(),
+            ))
             .filter(|(_, count)| is_gpu && *count > 0)
-    });
+        });
     let (resource, count) = offered.next()?;
-    let (product, memory_mib) =
-        (some(node.label("nvidia.com/gpu.product")), node.label("nvidia.com/gpu.memory").parse().ok());
-    Some((node.name().to_owned(), Gpus { count, resource, product, memory_mib }))
+    let (product, memory_mib) = (
+        some(node.label("nvidia.com/gpu.product")),
+        node.label("nvidia.com/gpu.memory").parse().ok(),
+    );
+    Some((
+        node.name().to_owned(),
+        Gpus {
+            count,
+            resource,
+            product,
+            memory_mib,
+        },
+    ))
 }
 
 fn some(text: &str) -> Option<String> {
@@ -116,15 +136,26 @@ impl DataSource for ClusterFacts {
 
     async fn read(cx: &Context<Harmony>, Self { cluster }: Self) -> Result<Outputs, Diagnostic> {
         let clusters = &cx.provider.clusters;
-        let session = clusters.require(cluster.as_deref()).await?.reading(&cx.stop);
+        let session = clusters
+            .require(cluster.as_deref())
+            .await?
+            .reading(&cx.stop);
         let (version, mut api_versions) =
             tokio::try_join!(session.version(), session.api_versions()).map_err(Error::from)?;
         api_versions.sort();
-        let groups: BTreeSet<_> = api_versions.iter().filter_map(|version| Some(version.split_once('/')?.0)).collect();
+        let groups: BTreeSet<_> = api_versions
+            .iter()
+            .filter_map(|version| Some(version.split_once('/')?.0))
+            .collect();
 
         let configured = groups.contains("config.openshift.io");
-        let config =
-            async |kind: Kind, name: &str| if configured { session.get(&kind.named("", name)).await } else { Ok(None) };
+        let config = async |kind: Kind, name: &str| {
+            if configured {
+                session.get(&kind.named("", name)).await
+            } else {
+                Ok(None)
+            }
+        };
         let all_nodes = kinds::NODE.all("");
         let (release, ingress, nodes) = tokio::join!(
             config(CLUSTER_VERSION, "version"),
@@ -132,20 +163,30 @@ impl DataSource for ClusterFacts {
             session.list(&all_nodes)
         );
         let mut unreadable = Vec::new();
-        let ingress = if_allowed(ingress, "apps_domain", &mut unreadable)?.flatten().unwrap_or_default();
+        let ingress = if_allowed(ingress, "apps_domain", &mut unreadable)?
+            .flatten()
+            .unwrap_or_default();
         let nodes = if_allowed(nodes, "gpus", &mut unreadable)?;
-        let release = if_allowed(release, "openshift_version", &mut unreadable)?.flatten().unwrap_or_default();
+        let release = if_allowed(release, "openshift_version", &mut unreadable)?
+            .flatten()
+            .unwrap_or_default();
 
         let apps_domain = apps_domain(&ingress);
-        let public_domain =
-            clusters.select(cluster.as_deref())?.and_then(|entry| entry.block.as_ref()?.public_domain.as_ref());
-        let installed = release.item("/status/history", "state", "Completed").text("/version");
+        let public_domain = clusters
+            .select(cluster.as_deref())?
+            .and_then(|entry| entry.block.as_ref()?.public_domain.as_ref());
+        let installed = release
+            .item("/status/history", "state", "Completed")
+            .text("/version");
         Ok(Outputs {
             distribution: distribution(&groups, &version),
-            openshift_version: some(installed).or_else(|| some(release.text("/status/desired/version"))),
+            openshift_version: some(installed)
+                .or_else(|| some(release.text("/status/desired/version"))),
             server: session.cluster.connection.server.clone(),
             api_groups: groups.iter().map(|group| (*group).to_owned()).collect(),
-            public_domain: public_domain.map(ToString::to_string).or_else(|| apps_domain.clone()),
+            public_domain: public_domain
+                .map(ToString::to_string)
+                .or_else(|| apps_domain.clone()),
             gpus: nodes.map(|nodes| nodes.iter().filter_map(gpus).collect()),
             version,
             api_versions,
@@ -161,9 +202,17 @@ mod tests {
 
     #[test]
     fn distributions_are_told_apart_by_their_apis() {
-        let of = |groups: &[&str], version| distribution(&groups.iter().copied().collect(), version);
-        let (config, route, security) = ("config.openshift.io", "route.openshift.io", "security.openshift.io");
-        assert_eq!(of(&[config, route, security], "v1.34.3"), Distribution::Openshift);
+        let of =
+            |groups: &[&str], version| distribution(&groups.iter().copied().collect(), version);
+        let (config, route, security) = (
+            "config.openshift.io",
+            "route.openshift.io",
+            "security.openshift.io",
+        );
+        assert_eq!(
+            of(&[config, route, security], "v1.34.3"),
+            Distribution::Openshift
+        );
         assert_eq!(of(&[route, security], "v1.34.3"), Distribution::Microshift);
         assert_eq!(of(&[route], "v1.34.3+k3s1"), Distribution::K3s);
         assert_eq!(of(&[route], "v1.34.3"), Distribution::Other);

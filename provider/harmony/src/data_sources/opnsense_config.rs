@@ -26,13 +26,21 @@ pub struct OpnsenseConfig {
     firewall: Option<String>,
 }
 
-fn one_source(content: &Option<String>, path: &Option<String>, firewall: &Option<String>) -> Result<(), Diagnostic> {
+fn one_source(
+    content: &Option<String>,
+    path: &Option<String>,
+    firewall: &Option<String>,
+) -> Result<(), Diagnostic> {
     let second = match (content, path, firewall) {
         (Some(_), Some(_), _) => "path",
         (Some(_), _, Some(_)) | (_, Some(_), Some(_)) => "firewall",
         _ => return Ok(()),
     };
-    Err(Diagnostic::error("More than one config.xml", "Set only one of `content`, `path` and `firewall`.").at(second))
+    Err(Diagnostic::error(
+        "More than one config.xml",
+        "Set only one of `content`, `path` and `firewall`.",
+    )
+    .at(second))
 }
 
 #[async_trait]
@@ -43,7 +51,14 @@ impl DataSource for OpnsenseConfig {
     type Args = Self;
     type Outputs = Outputs;
 
-    async fn read(cx: &Context<Harmony>, Self { content, path, firewall }: Self) -> Result<Outputs, Diagnostic> {
+    async fn read(
+        cx: &Context<Harmony>,
+        Self {
+            content,
+            path,
+            firewall,
+        }: Self,
+    ) -> Result<Outputs, Diagnostic> {
         let config = match (content, path) {
             (Some(content), _) => from_content(cx, content).await?,
             (None, Some(path)) => from_file(cx, &path).await?,
@@ -59,30 +74,59 @@ impl DataSource for OpnsenseConfig {
 /// Its errors do not point at the argument, since the CLI would then print a heredoc's secrets.
 async fn from_content(cx: &Context<Harmony>, content: String) -> Result<Config, Diagnostic> {
     let is_a_path = !content.contains(['<', '\n']) && content.ends_with(".xml");
-    parse(cx, move || Config::from_text(&content)).await?.map_err(|error| {
-        let error = Diagnostic::error("`content` is not an OPNsense config.xml", error.to_string());
-        if is_a_path { error.note("It looks like the name of a file. Give that as `path`.") } else { error }
-    })
+    parse(cx, move || Config::from_text(&content))
+        .await?
+        .map_err(|error| {
+            let error =
+                Diagnostic::error("`content` is not an OPNsense config.xml", error.to_string());
+            if is_a_path {
+                error.note("It looks like the name of a file. Give that as `path`.")
+            } else {
+                error
+            }
+        })
 }
 
 async fn from_file(cx: &Context<Harmony>, path: &str) -> Result<Config, Diagnostic> {
     if path.contains('<') && path.contains('>') {
-        return Err(Diagnostic::error("`path` holds XML", "Give the file's name without file(), or use `content`."));
+        return Err(Diagnostic::error(
+            "`path` holds XML",
+            "Give the file's name without file(), or use `content`.",
+        ));
     }
     let mut bytes = Vec::new();
-    let read = async { tokio::fs::File::open(path).await?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await };
-    let read = cx.stop.run_until_cancelled(read).await.ok_or_else(interrupted)?;
-    read.map_err(|error| Diagnostic::error("Cannot read the config.xml", format!("{path:?}: {error}.")).at("path"))?;
+    let read = async {
+        tokio::fs::File::open(path)
+            .await?
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .await
+    };
+    let read = cx
+        .stop
+        .run_until_cancelled(read)
+        .await
+        .ok_or_else(interrupted)?;
+    read.map_err(|error| {
+        Diagnostic::error("Cannot read the config.xml", format!("{path:?}: {error}.")).at("path")
+    })?;
     let parsed = parse(cx, move || Config::from_bytes(&bytes)).await?;
     parsed.map_err(|error| {
-        Diagnostic::error(format!("{path:?} is not an OPNsense config.xml"), error.to_string()).at("path")
+        Diagnostic::error(
+            format!("{path:?} is not an OPNsense config.xml"),
+            error.to_string(),
+        )
+        .at("path")
     })
 }
 
 async fn from_firewall(cx: &Context<Harmony>, name: Option<&str>) -> Result<Config, Diagnostic> {
     let session = cx.provider.firewalls.require(name).await?.reading(&cx.stop);
     let bytes = session.download_config().await.map_err(diagnose)?;
-    let firewall = name.map_or_else(|| "The firewall".to_owned(), |name| format!("Firewall {name:?}"));
+    let firewall = name.map_or_else(
+        || "The firewall".to_owned(),
+        |name| format!("Firewall {name:?}"),
+    );
     parse(cx, move || Config::from_bytes(&bytes)).await?.map_err(|error| match error {
         config_xml::Error::Empty => Diagnostic::error(
             format!("{firewall} has no configuration history"),
@@ -99,7 +143,10 @@ async fn parse<T: Send + 'static>(
     cx: &Context<Harmony>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Diagnostic> {
-    let finished = cx.stop.run_until_cancelled(tokio::task::spawn_blocking(work)).await;
+    let finished = cx
+        .stop
+        .run_until_cancelled(tokio::task::spawn_blocking(work))
+        .await;
     finished.ok_or_else(interrupted)?.map_err(Diagnostic::bug)
 }
 
@@ -110,8 +157,12 @@ fn interrupted() -> Diagnostic {
 fn invalid_values(warnings: &[String]) -> Diagnostic {
     let mut lines: Vec<_> = warnings.iter().take(WARNINGS_SHOWN).cloned().collect();
     if warnings.len() > WARNINGS_SHOWN {
-        lines.push(format!("There are {} more.", warnings.len() - WARNINGS_SHOWN));
+        lines.push(format!(
+            "There are {} more.",
+            warnings.len() - WARNINGS_SHOWN
+        ));
     }
-    Diagnostic::warning("The config.xml has invalid values", lines.join("\n"))
-        .note("A mapping with an invalid MAC or address is left out. Any other invalid value is null.")
+    Diagnostic::warning("The config.xml has invalid values", lines.join("\n")).note(
+        "A mapping with an invalid MAC or address is left out. Any other invalid value is null.",
+    )
 }

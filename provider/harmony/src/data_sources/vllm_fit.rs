@@ -7,7 +7,9 @@ use crate::sizing::shape::{Shape, Unsized};
 use crate::types::{Quantity, Word};
 use crate::workload::pod::plausible_bytes;
 use std::collections::BTreeMap;
-use tfplugin::{Context, DataSource, Decoder, Diagnostic, Field, Function, Model, Number, Value, async_trait};
+use tfplugin::{
+    Context, DataSource, Decoder, Diagnostic, Field, Function, Model, Number, Value, async_trait,
+};
 
 /// Whether a model fits its GPUs under vLLM, before anything is downloaded.
 ///
@@ -32,13 +34,17 @@ fn one_source(
     size: &Option<Quantity>,
 ) -> Result<(), Diagnostic> {
     match (model, config) {
-        (Some(_), Some(_)) | (None, None) => {
-            Diagnostic::invalid("model", "Set either `model`, or `config_json` and `weights_size`.")
+        (Some(_), Some(_)) | (None, None) => Diagnostic::invalid(
+            "model",
+            "Set either `model`, or `config_json` and `weights_size`.",
+        ),
+        (None, _) if size.is_none() => Diagnostic::invalid(
+            "weights_size",
+            "`config_json` does not tell the weights' size.",
+        ),
+        (None, _) if revision.is_some() => {
+            Diagnostic::invalid("revision", "It is only for `model`.")
         }
-        (None, _) if size.is_none() => {
-            Diagnostic::invalid("weights_size", "`config_json` does not tell the weights' size.")
-        }
-        (None, _) if revision.is_some() => Diagnostic::invalid("revision", "It is only for `model`."),
         _ => size.iter().try_for_each(usable_size),
     }
 }
@@ -66,11 +72,15 @@ impl DataSource for VllmFit {
     type Args = (Self, Serving);
     type Outputs = Fit;
 
-    async fn read(cx: &Context<Harmony>, (source, serving): (Self, Serving)) -> Result<Fit, Diagnostic> {
+    async fn read(
+        cx: &Context<Harmony>,
+        (source, serving): (Self, Serving),
+    ) -> Result<Fit, Diagnostic> {
         let size = source.weights_size.map(|size| size.units());
-        let (Some(model), revision) =
-            (source.model.map(|model| model.to_string()), source.revision.map(|it| it.to_string()))
-        else {
+        let (Some(model), revision) = (
+            source.model.map(|model| model.to_string()),
+            source.revision.map(|it| it.to_string()),
+        ) else {
             return Ok(estimate(
                 &shape(&source.config_json.unwrap_or_default(), "config_json")?,
                 size.unwrap_or_default(),
@@ -88,7 +98,10 @@ impl DataSource for VllmFit {
             let repository = hub.repository(&model, revision.as_deref(), None)?;
             match size {
                 Some(size) => Ok((repository.config().await?, size)),
-                None => repository.listing().await.map(|listing| (listing.config, listing.bytes)),
+                None => repository
+                    .listing()
+                    .await
+                    .map(|listing| (listing.config, listing.bytes)),
             }
         };
         let answer = cx
@@ -97,7 +110,11 @@ impl DataSource for VllmFit {
             .await
             .ok_or_else(|| Diagnostic::error("Interrupted", "The hub had not answered."))?;
         let (config, size) = answer.map_err(|error| {
-            let argument = if matches!(error, HubError::Revision) { "revision" } else { "model" };
+            let argument = if matches!(error, HubError::Revision) {
+                "revision"
+            } else {
+                "model"
+            };
             Diagnostic::error(format!("Cannot read about {model}"), error.to_string()).at(argument)
         })?;
         Ok(estimate(&shape(&config, "model")?, size, &serving))
@@ -123,12 +140,23 @@ impl Function for VllmFitFunction {
     type Output = Fit;
 
     /// A parameter cannot have optional attributes, so the settings come as a map of texts.
-    fn call(Self { config_json, weights_size, serving }: Self) -> Result<Fit, Diagnostic> {
+    fn call(
+        Self {
+            config_json,
+            weights_size,
+            serving,
+        }: Self,
+    ) -> Result<Fit, Diagnostic> {
         let attributes = Serving::block().attributes;
-        let typed = |(name, text): (String, String)| match attributes.iter().find(|attribute| attribute.name == name) {
+        let typed = |(name, text): (String, String)| match attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
+        {
             Some(attribute) => Ok((
                 name,
-                Number::parse(&text).filter(|_| attribute.ty == f64::ty()).map_or(Value::String(text), Value::Number),
+                Number::parse(&text)
+                    .filter(|_| attribute.ty == f64::ty())
+                    .map_or(Value::String(text), Value::Number),
             )),
             None => {
                 let known: Vec<_> = attributes.iter().map(|attribute| attribute.name).collect();
@@ -139,11 +167,19 @@ impl Function for VllmFitFunction {
                 .at("serving"))
             }
         };
-        let (serving, mut errors) =
-            Decoder::check(&Value::Map(serving.into_iter().map(typed).collect::<Result<_, _>>()?));
+        let (serving, mut errors) = Decoder::check(&Value::Map(
+            serving.into_iter().map(typed).collect::<Result<_, _>>()?,
+        ));
         let serving = serving.ok_or_else(|| {
-            errors.pop().map_or_else(|| Diagnostic::bug("A setting is unknown."), |error| error.at("serving"))
+            errors.pop().map_or_else(
+                || Diagnostic::bug("A setting is unknown."),
+                |error| error.at("serving"),
+            )
         })?;
-        Ok(estimate(&shape(&config_json, "config_json")?, weights_size.units(), &serving))
+        Ok(estimate(
+            &shape(&config_json, "config_json")?,
+            weights_size.units(),
+            &serving,
+        ))
     }
 }

@@ -14,11 +14,15 @@ pub fn diagnose(error: Error) -> Diagnostic {
         Trouble::Untrusted { .. } => format!("The certificate of {firewall} is not trusted"),
         Trouble::Redirected(_) => format!("Redirected to the login page of {firewall}"),
         Trouble::BadKey => format!("The API key is not accepted by {firewall}"),
-        Trouble::Forbidden { .. } | Trouble::ReadOnly => format!("The API key lacks a privilege on {firewall}"),
+        Trouble::Forbidden { .. } | Trouble::ReadOnly => {
+            format!("The API key lacks a privilege on {firewall}")
+        }
         Trouble::NoEndpoint { path, .. } if path.contains("/haproxy/") => {
             format!("The HAProxy plugin is missing on {firewall}")
         }
-        Trouble::NoEndpoint { .. } | Trouble::TooOld(_) => format!("OPNsense is too old on {firewall}"),
+        Trouble::NoEndpoint { .. } | Trouble::TooOld(_) => {
+            format!("OPNsense is too old on {firewall}")
+        }
         Trouble::Refused(..) | Trouble::Invalid(_) => format!("A change was refused by {firewall}"),
         Trouble::Conflict(_) => format!("A conflict on {firewall}"),
         Trouble::Taken(_) => format!("The name already exists on {firewall}"),
@@ -32,13 +36,27 @@ pub fn diagnose(error: Error) -> Diagnostic {
         Trouble::TimedOut => format!("Timed out on {firewall}"),
         Trouble::Interrupted => format!("Interrupted on {firewall}"),
     };
-    let diagnostic = Diagnostic::error(summary, format!("Firewall: {}\n{}", error.url, error.trouble));
-    error.aftermath.iter().fold(diagnostic, |diagnostic, aftermath| diagnostic.note(aftermath.to_string()))
+    let diagnostic = Diagnostic::error(
+        summary,
+        format!("Firewall: {}\n{}", error.url, error.trouble),
+    );
+    error
+        .aftermath
+        .iter()
+        .fold(diagnostic, |diagnostic, aftermath| {
+            diagnostic.note(aftermath.to_string())
+        })
 }
 
 /// As [`diagnose`], on the argument that causes it, for the resource with this `id` and `home`.
-pub fn explain<F: Pattern>(error: Error, pattern: &F, id: &str, home: Option<&Identity>) -> Diagnostic {
-    let place = |Identity { url, certificate }: &Identity| format!("{url} (certificate {certificate:.16})");
+pub fn explain<F: Pattern>(
+    error: Error,
+    pattern: &F,
+    id: &str,
+    home: Option<&Identity>,
+) -> Diagnostic {
+    let place =
+        |Identity { url, certificate }: &Identity| format!("{url} (certificate {certificate:.16})");
     let advice = match (&*error.trouble, home) {
         (Trouble::Taken(_), _) => Some(format!(
             "Choose another name or, to manage what exists with this resource, import it:\n\n  import {{\n    to = {}.<name>\n    id = {id:?}\n  }}",
@@ -57,6 +75,12 @@ pub fn explain<F: Pattern>(error: Error, pattern: &F, id: &str, home: Option<&Id
         )),
         _ => None,
     };
-    let path = error.culprit.as_ref().map(|culprit| pattern.blame(&unkey(&culprit.key), &culprit.field));
-    advice.iter().fold(diagnose(error), Diagnostic::note).at(path.unwrap_or_default())
+    let path = error
+        .culprit
+        .as_ref()
+        .map(|culprit| pattern.blame(&unkey(&culprit.key), &culprit.field));
+    advice
+        .iter()
+        .fold(diagnose(error), Diagnostic::note)
+        .at(path.unwrap_or_default())
 }

@@ -46,24 +46,49 @@ async fn change<F: Pattern>(
     (stack, record): (Stack, Option<&Record>),
     timeout: Option<Span>,
 ) -> Result<Outputs, Diagnostic> {
-    let tenure = record.map_or_else(|| Tenure { owner_id: new_owner(), ..Tenure::default() }, Record::tenure);
-    let home = record.filter(|_| !cx.provider.firewalls.allow_target_change).map(Record::identity);
+    let tenure = record.map_or_else(
+        || Tenure {
+            owner_id: new_owner(),
+            ..Tenure::default()
+        },
+        Record::tenure,
+    );
+    let home = record
+        .filter(|_| !cx.provider.firewalls.allow_target_change)
+        .map(Record::identity);
     let (objects, is_delete) = (state::planned(&stack, &tenure), stack.items.is_empty());
     let timeout = timeout.map_or(TIMEOUT, |span| span.0);
-    let change = Change { stack, tenure: tenure.clone(), creating: record.is_none(), home: home.clone(), timeout };
-    let applied =
-        firewall.apply(change, &cx.stop).await.map_err(|error| explain(error, &args.0, &id(args), home.as_ref()))?;
+    let change = Change {
+        stack,
+        tenure: tenure.clone(),
+        creating: record.is_none(),
+        home: home.clone(),
+        timeout,
+    };
+    let applied = firewall
+        .apply(change, &cx.stop)
+        .await
+        .map_err(|error| explain(error, &args.0, &id(args), home.as_ref()))?;
 
     if applied.adopted {
         let detail = "They come from an apply that did not finish, or from one with the same arguments. This resource takes them over.";
-        cx.warn(Diagnostic::warning(format!("Adopting the existing items of {}", args.0.name()), detail));
+        cx.warn(Diagnostic::warning(
+            format!("Adopting the existing items of {}", args.0.name()),
+            detail,
+        ));
     }
     if !applied.settings.is_empty() {
-        let settings =
-            applied.settings.iter().map(|(path, value)| format!("{path} = {value}")).collect::<Vec<_>>().join(", ");
+        let settings = applied
+            .settings
+            .iter()
+            .map(|(path, value)| format!("{path} = {value}"))
+            .collect::<Vec<_>>()
+            .join(", ");
         let was_serving = !applied.settings.contains_key("general.enabled");
         let once = match was_serving && applied.settings.contains_key(HARD_STOP) {
-            true => " This once, connections from before the reload still end after the factory's 60 seconds.",
+            true => {
+                " This once, connections from before the reload still end after the factory's 60 seconds."
+            }
             false => "",
         };
         cx.warn(Diagnostic::warning(
@@ -78,16 +103,35 @@ async fn change<F: Pattern>(
         warn_if_off::<F>(cx, firewall, &applied.snapshot);
     }
     if record.is_none() {
-        args.0.caveats(&applied.snapshot).into_iter().for_each(|caveat| cx.warn(caveat));
+        args.0
+            .caveats(&applied.snapshot)
+            .into_iter()
+            .for_each(|caveat| cx.warn(caveat));
     }
-    Ok(Outputs { id: id(args), objects, record: Record::new(tenure, firewall) })
+    Ok(Outputs {
+        id: id(args),
+        objects,
+        record: Record::new(tenure, firewall),
+    })
 }
 
-pub async fn create<F: Pattern>(cx: &Context<Harmony>, args: &(F, Common)) -> Result<Outputs, Diagnostic> {
+pub async fn create<F: Pattern>(
+    cx: &Context<Harmony>,
+    args: &(F, Common),
+) -> Result<Outputs, Diagnostic> {
     let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
     let firewall = firewalls.require(common.firewall.as_deref()).await?;
-    let _turn = firewalls.reserve_new(&firewall, F::NAME, pattern.name()).await?;
-    change(cx, &firewall, args, (stack(pattern), None), common.timeouts.create).await
+    let _turn = firewalls
+        .reserve_new(&firewall, F::NAME, pattern.name())
+        .await?;
+    change(
+        cx,
+        &firewall,
+        args,
+        (stack(pattern), None),
+        common.timeouts.create,
+    )
+    .await
 }
 
 pub async fn update<F: Pattern>(
@@ -95,39 +139,85 @@ pub async fn update<F: Pattern>(
     record: &Record,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
-    let firewall = cx.provider.firewalls.require(args.1.firewall.as_deref()).await?;
-    change(cx, &firewall, args, (stack(&args.0), Some(record)), args.1.timeouts.update).await
+    let firewall = cx
+        .provider
+        .firewalls
+        .require(args.1.firewall.as_deref())
+        .await?;
+    change(
+        cx,
+        &firewall,
+        args,
+        (stack(&args.0), Some(record)),
+        args.1.timeouts.update,
+    )
+    .await
 }
 
-pub async fn delete<F: Pattern>(cx: &Context<Harmony>, record: &Record, args: &(F, Common)) -> Result<(), Diagnostic> {
+pub async fn delete<F: Pattern>(
+    cx: &Context<Harmony>,
+    record: &Record,
+    args: &(F, Common),
+) -> Result<(), Diagnostic> {
     let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
-    let firewall =
-        firewalls.reopen(common.firewall.as_deref(), &record.url).await?.ok_or_else(|| firewalls.not_known_yet())?;
+    let firewall = firewalls
+        .reopen(common.firewall.as_deref(), &record.url)
+        .await?
+        .ok_or_else(|| firewalls.not_known_yet())?;
     let _turn = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
-    let nothing = Stack { items: Vec::new(), ..stack(pattern) };
-    change(cx, &firewall, args, (nothing, Some(record)), common.timeouts.delete).await.map(drop)
+    let nothing = Stack {
+        items: Vec::new(),
+        ..stack(pattern)
+    };
+    change(
+        cx,
+        &firewall,
+        args,
+        (nothing, Some(record)),
+        common.timeouts.delete,
+    )
+    .await
+    .map(drop)
 }
 
 pub async fn read<F: Pattern>(
     cx: &Context<Harmony>,
     mut state: State<OnFirewall<F>>,
 ) -> Result<Option<State<OnFirewall<F>>>, Diagnostic> {
-    let (firewalls, (pattern, common), record) = (&cx.provider.firewalls, &state.args, &state.outputs.record);
-    let Some(firewall) = firewalls.reopen(common.firewall.as_deref(), &record.url).await? else {
+    let (firewalls, (pattern, common), record) =
+        (&cx.provider.firewalls, &state.args, &state.outputs.record);
+    let Some(firewall) = firewalls
+        .reopen(common.firewall.as_deref(), &record.url)
+        .await?
+    else {
         cx.warn(firewalls.not_refreshed(pattern.name()));
         return Ok(Some(state));
     };
-    let (snapshot, is_running) = firewall.reading(&cx.stop).observe(F::SERVICE).await.map_err(diagnose)?;
+    let (snapshot, is_running) = firewall
+        .reading(&cx.stop)
+        .observe(F::SERVICE)
+        .await
+        .map_err(diagnose)?;
     let (stack, tenure, home) = (stack(pattern), record.tenure(), record.identity());
     let holdings = Holdings::of(&stack, &tenure, &snapshot);
-    let refuse = |trouble| Err(explain(firewall.error(trouble), pattern, &state.outputs.id, Some(&home)));
+    let refuse = |trouble| {
+        Err(explain(
+            firewall.error(trouble),
+            pattern,
+            &state.outputs.id,
+            Some(&home),
+        ))
+    };
     let is_elsewhere = holdings.is_empty() && firewall.identity() != home;
     match holdings.rivals.first() {
         _ if is_elsewhere && !firewalls.allow_target_change => {
             return refuse(Trouble::WrongTarget(firewall.identity()));
         }
         Some(rival) if !is_elsewhere => {
-            return refuse(Trouble::OtherOwner { ours: tenure.owner_id.clone(), theirs: rival.clone() });
+            return refuse(Trouble::OtherOwner {
+                ours: tenure.owner_id.clone(),
+                theirs: rival.clone(),
+            });
         }
         _ if is_elsewhere => {
             cx.warn(firewalls.left_behind(pattern.name(), &record.url));
@@ -147,12 +237,19 @@ pub async fn read<F: Pattern>(
     Ok(Some(state))
 }
 
-pub async fn import<F: Pattern>(cx: &Context<Harmony>, given: &str) -> Result<State<OnFirewall<F>>, Diagnostic> {
+pub async fn import<F: Pattern>(
+    cx: &Context<Harmony>,
+    given: &str,
+) -> Result<State<OnFirewall<F>>, Diagnostic> {
     // A name may itself hold a slash; its id then starts with one, or with the firewall.
     let (chosen, name) = given.split_once('/').unwrap_or(("", given));
     let chosen = Some(chosen).filter(|chosen| !chosen.is_empty());
     let firewall = cx.provider.firewalls.require(chosen).await?;
-    let (snapshot, _) = firewall.reading(&cx.stop).observe(F::SERVICE).await.map_err(diagnose)?;
+    let (snapshot, _) = firewall
+        .reading(&cx.stop)
+        .observe(F::SERVICE)
+        .await
+        .map_err(diagnose)?;
     let (pattern, found) = F::import(name, &snapshot)?.ok_or_else(|| {
         let detail = format!(
             "Firewall {:?} ({}) has no {} called {name:?}. The id is [firewall/]name.",
@@ -164,14 +261,36 @@ pub async fn import<F: Pattern>(cx: &Context<Harmony>, given: &str) -> Result<St
     })?;
     let tenure = Tenure::importing(new_owner(), &stack(&pattern), &found);
     if !tenure.kept.is_empty() {
-        let fields = tenure.kept.keys().map(|place| place.replace('#', ": ")).collect::<Vec<_>>().join("\n  ");
+        let fields = tenure
+            .kept
+            .keys()
+            .map(|place| place.replace('#', ": "))
+            .collect::<Vec<_>>()
+            .join("\n  ");
         let detail = format!(
             "No argument expresses their values. Each is left alone until you change the argument behind it:\n  {fields}"
         );
-        cx.warn(Diagnostic::warning(format!("Some fields of {name} stay as they are"), detail));
+        cx.warn(Diagnostic::warning(
+            format!("Some fields of {name} stay as they are"),
+            detail,
+        ));
     }
-    let args = (pattern, Common { firewall: chosen.map(Into::into), timeouts: Default::default() });
+    let args = (
+        pattern,
+        Common {
+            firewall: chosen.map(Into::into),
+            timeouts: Default::default(),
+        },
+    );
     // The read that follows fills in `objects`.
-    let outputs = Outputs { id: id(&args), objects: Default::default(), record: Record::new(tenure, &firewall) };
-    Ok(State { args, outputs, private: Vec::new() })
+    let outputs = Outputs {
+        id: id(&args),
+        objects: Default::default(),
+        record: Record::new(tenure, &firewall),
+    };
+    Ok(State {
+        args,
+        outputs,
+        private: Vec::new(),
+    })
 }

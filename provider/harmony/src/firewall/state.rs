@@ -46,23 +46,47 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(Tenure { owner_id, imported, kept }: Tenure, firewall: &Firewall) -> Self {
+    pub fn new(
+        Tenure {
+            owner_id,
+            imported,
+            kept,
+        }: Tenure,
+        firewall: &Firewall,
+    ) -> Self {
         let Identity { url, certificate } = firewall.identity();
-        Self { owner_id, url, certificate, imported, kept }
+        Self {
+            owner_id,
+            url,
+            certificate,
+            imported,
+            kept,
+        }
     }
 
     pub fn tenure(&self) -> Tenure {
-        Tenure { owner_id: self.owner_id.clone(), imported: self.imported.clone(), kept: self.kept.clone() }
+        Tenure {
+            owner_id: self.owner_id.clone(),
+            imported: self.imported.clone(),
+            kept: self.kept.clone(),
+        }
     }
 
     pub fn identity(&self) -> Identity {
-        Identity { url: self.url.clone(), certificate: self.certificate.clone() }
+        Identity {
+            url: self.url.clone(),
+            certificate: self.certificate.clone(),
+        }
     }
 }
 
 fn texts(views: BTreeMap<String, View>, service: String) -> BTreeMap<String, String> {
     let text = |(key, view)| (key, crate::lifecycle::yaml(&serde_json::json!(view)));
-    views.into_iter().map(text).chain([(SERVICE.to_owned(), service)]).collect()
+    views
+        .into_iter()
+        .map(text)
+        .chain([(SERVICE.to_owned(), service)])
+        .collect()
 }
 
 pub fn planned(stack: &Stack, tenure: &Tenure) -> BTreeMap<String, String> {
@@ -78,10 +102,17 @@ pub fn observed(
 ) -> BTreeMap<String, String> {
     let title = stack.service.title;
     let why = match (snapshot.is_enabled(), is_running) {
-        _ if holdings.is_pending() => Some("An apply saved its edits and did not finish.".to_owned()),
+        _ if holdings.is_pending() => {
+            Some("An apply saved its edits and did not finish.".to_owned())
+        }
         (true, false) => Some(format!("{title} is not running.")),
         (false, _) if stack.service == &HAPROXY => Some(format!("{title} is turned off.")),
         _ => None,
     };
-    texts(holdings.observed(), why.map_or(HEALTHY.to_owned(), |why| format!("applied: false # {why}\n")))
+    texts(
+        holdings.observed(),
+        why.map_or(HEALTHY.to_owned(), |why| {
+            format!("applied: false # {why}\n")
+        }),
+    )
 }

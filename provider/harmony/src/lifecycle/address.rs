@@ -22,7 +22,10 @@ impl Address {
     pub fn must_be(&self, name: &str) -> Result<(), Diagnostic> {
         match self.name == name {
             true => Ok(()),
-            false => Err(Diagnostic::error("Invalid id", format!("Expected [cluster/]{name}, not {:?}.", self.name))),
+            false => Err(Diagnostic::error(
+                "Invalid id",
+                format!("Expected [cluster/]{name}, not {:?}.", self.name),
+            )),
         }
     }
 
@@ -30,7 +33,12 @@ impl Address {
     pub fn parse(id: &str, namespaced: bool) -> Result<(Option<String>, Self), Diagnostic> {
         let parts: Vec<_> = id.split('/').collect();
         let (cluster, namespace, name) = match (namespaced, &parts[..]) {
-            _ if parts.iter().any(|part| part.is_empty() || part.starts_with('.')) => (None, "", ""),
+            _ if parts
+                .iter()
+                .any(|part| part.is_empty() || part.starts_with('.')) =>
+            {
+                (None, "", "")
+            }
             (true, [namespace, name]) => (None, *namespace, *name),
             (true, [cluster, namespace, name]) => (Some(*cluster), *namespace, *name),
             (false, [name]) => (None, "", *name),
@@ -38,15 +46,32 @@ impl Address {
             _ => (None, "", ""),
         };
         if name.is_empty() {
-            let form = if namespaced { "[cluster/]namespace/name" } else { "[cluster/]name" };
-            return Err(Diagnostic::error("Invalid id", format!("Expected {form}, not {id:?}.")));
+            let form = if namespaced {
+                "[cluster/]namespace/name"
+            } else {
+                "[cluster/]name"
+            };
+            return Err(Diagnostic::error(
+                "Invalid id",
+                format!("Expected {form}, not {id:?}."),
+            ));
         }
-        Ok((cluster.map(Into::into), Self { namespace: namespace.into(), name: name.into() }))
+        Ok((
+            cluster.map(Into::into),
+            Self {
+                namespace: namespace.into(),
+                name: name.into(),
+            },
+        ))
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+        if self.namespace.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
     }
 }

@@ -161,6 +161,9 @@ pub trait Blueprint: Model {
 
     /// Rewrites state of format `from` into format `from + 1`.
     fn upgrade(from: i64, _state: &mut Json) -> Result<(), Diagnostic> {
-        Err(Diagnostic::bug(format!("{} has no upgrader from state format {from}.", Self::NAME)))
+        Err(Diagnostic::bug(format!(
+            "{} has no upgrader from state format {from}.",
+            Self::NAME
+        )))
     }
 }

@@ -8,7 +8,10 @@ const SIZE: &str = "/spec/resources/requests/storage";
 
 /// The claims that a live workload's pods mount.
 pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
-    let used = used_by_pod(workload.text("/metadata/namespace"), workload.at("/spec/template/spec"));
+    let used = used_by_pod(
+        workload.text("/metadata/namespace"),
+        workload.at("/spec/template/spec"),
+    );
     used.into_iter().filter(|used| used.is(kinds::CLAIM))
 }
 
@@ -16,12 +19,14 @@ pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
 pub fn refuse_shrinking(desired: &Desired, existing: &Json) -> Result<(), Error> {
     let size = |claim: &Json| claim.text(SIZE).parse::<Quantity>().ok();
     match size(existing).zip(size(&desired.body)) {
-        Some((from, to)) if desired.reference.is(kinds::CLAIM) && to < from => Err(Error::Shrinking {
-            claim: Box::new(desired.reference.clone()),
-            argument: desired.argument,
-            from: from.to_string(),
-            to: to.to_string(),
-        }),
+        Some((from, to)) if desired.reference.is(kinds::CLAIM) && to < from => {
+            Err(Error::Shrinking {
+                claim: Box::new(desired.reference.clone()),
+                argument: desired.argument,
+                from: from.to_string(),
+                to: to.to_string(),
+            })
+        }
         _ => Ok(()),
     }
 }
@@ -37,7 +42,10 @@ pub fn must_remake(desired: &Desired, live: &Json) -> Result<bool, Error> {
         return Ok(next["spec"] != live["spec"]);
     }
     refuse_shrinking(desired, live)?;
-    match ["storageClassName", "accessModes"].into_iter().find(|field| next["spec"][field] != live["spec"][field]) {
+    match ["storageClassName", "accessModes"]
+        .into_iter()
+        .find(|field| next["spec"][field] != live["spec"][field])
+    {
         Some(field) => Err(Error::BoundClaim {
             claim: Box::new(desired.reference.clone()),
             argument: desired.argument,

@@ -55,10 +55,16 @@ fn is_reserved(key: &str) -> bool {
 }
 
 fn unreserved<T>(argument: &str, entries: &BTreeMap<Key, T>) -> Result<(), Diagnostic> {
-    entries.keys().find(|key| is_reserved(key)).map_or(Ok(()), |key| {
-        let detail = format!("harmony keeps its own records under the prefix of \"{key}\". Choose another key.");
-        Err(Diagnostic::error(format!("Invalid {argument}"), detail).at(Path::from(argument).key(key)))
-    })
+    entries
+        .keys()
+        .find(|key| is_reserved(key))
+        .map_or(Ok(()), |key| {
+            let detail = format!(
+                "harmony keeps its own records under the prefix of \"{key}\". Choose another key."
+            );
+            Err(Diagnostic::error(format!("Invalid {argument}"), detail)
+                .at(Path::from(argument).key(key)))
+        })
 }
 
 pub(crate) fn unreserved_labels(labels: &Labels) -> Result<(), Diagnostic> {
@@ -66,20 +72,33 @@ pub(crate) fn unreserved_labels(labels: &Labels) -> Result<(), Diagnostic> {
 }
 
 pub(crate) fn storable_annotations(annotations: &Annotations) -> Result<(), Diagnostic> {
-    if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > ANNOTATION_BYTES {
-        return Err(
-            Diagnostic::error("Invalid annotations", "Together they can hold at most 250 KiB.").at("annotations")
-        );
+    if annotations
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > ANNOTATION_BYTES
+    {
+        return Err(Diagnostic::error(
+            "Invalid annotations",
+            "Together they can hold at most 250 KiB.",
+        )
+        .at("annotations"));
     }
     unreserved("annotations", annotations)
 }
 
 /// For an import: the labels or annotations at `pointer` that harmony applied and that are not `implied`.
-pub(crate) fn own_metadata<T: FromStr>(live: &Json, pointer: &str, implied: &Json) -> BTreeMap<Key, T> {
+pub(crate) fn own_metadata<T: FromStr>(
+    live: &Json,
+    pointer: &str,
+    implied: &Json,
+) -> BTreeMap<Key, T> {
     let ours = applied(live).at(&pointer.replace('/', "/f:"));
     let entries = live.at(pointer).as_object().into_iter().flatten();
     entries
-        .filter(|(key, value)| !is_reserved(key) && ours.get(format!("f:{key}")).is_some() && implied[key] != **value)
+        .filter(|(key, value)| {
+            !is_reserved(key) && ours.get(format!("f:{key}")).is_some() && implied[key] != **value
+        })
         .filter_map(|(key, value)| Some((key.parse().ok()?, value.as_str()?.parse().ok()?)))
         .collect()
 }

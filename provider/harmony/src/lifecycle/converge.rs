@@ -27,17 +27,35 @@ pub struct Run<'a> {
 }
 
 /// Waits for the kinds of a layout, so that a missing CRD is found before anything is written.
-pub async fn await_kinds(session: &Session, layout: &Layout, schedule: &Schedule) -> Result<(), Error> {
+pub async fn await_kinds(
+    session: &Session,
+    layout: &Layout,
+    schedule: &Schedule,
+) -> Result<(), Error> {
     // The kinds of a later stage may be what an earlier one installs.
-    for object in layout.objects.iter().take(schedule.first().map_or(0, |(count, _)| *count)) {
-        session.await_kind(&object.reference).await.map_err(|error| Error::Refused(object.argument, error))?;
+    for object in layout
+        .objects
+        .iter()
+        .take(schedule.first().map_or(0, |(count, _)| *count))
+    {
+        session
+            .await_kind(&object.reference)
+            .await
+            .map_err(|error| Error::Refused(object.argument, error))?;
     }
     Ok(())
 }
 
 /// A route publishes what stands behind it, and holds a host that its successor may need.
 fn is_route(reference: &ObjectRef) -> bool {
-    [kinds::ROUTE, kinds::INGRESS, kinds::HTTP_ROUTE, kinds::TLS_ROUTE].into_iter().any(|kind| reference.is(kind))
+    [
+        kinds::ROUTE,
+        kinds::INGRESS,
+        kinds::HTTP_ROUTE,
+        kinds::TLS_ROUTE,
+    ]
+    .into_iter()
+    .any(|kind| reference.is(kind))
 }
 
 /// OKD lets a tenant choose a Route's host but not change it, and ignores its removal. The Route is then made anew.
@@ -62,20 +80,35 @@ impl Run<'_> {
         self.clear_the_way().await?;
         let mut bodies = BTreeMap::new();
         for object in &layout.objects {
-            let is_new =
-                creating || StoredSecret::of(&self.before.body(&object.reference)) != StoredSecret::of(&object.body);
+            let is_new = creating
+                || StoredSecret::of(&self.before.body(&object.reference))
+                    != StoredSecret::of(&object.body);
             bodies.insert(
                 &object.reference,
-                secrets::fill(object, self.live.get(&object.reference), is_new, self.session)?,
+                secrets::fill(
+                    object,
+                    self.live.get(&object.reference),
+                    is_new,
+                    self.session,
+                )?,
             );
         }
         // An object that has only moved to another version of its API is here under both.
-        let kept: Vec<_> =
-            layout.objects.iter().map(|object| self.live.get(&object.reference).uid().to_owned()).collect();
-        self.live
+        let kept: Vec<_> = layout
+            .objects
+            .iter()
+            .map(|object| self.live.get(&object.reference).uid().to_owned())
+            .collect();
+        self.live.0.retain(|reference, object| {
+            layout.get(reference).is_some() || !kept.iter().any(|uid| uid == object.uid())
+        });
+        let strays: Vec<_> = self
+            .live
             .0
-            .retain(|reference, object| layout.get(reference).is_some() || !kept.iter().any(|uid| uid == object.uid()));
-        let strays: Vec<_> = self.live.0.keys().filter(|reference| layout.get(reference).is_none()).cloned().collect();
+            .keys()
+            .filter(|reference| layout.get(reference).is_none())
+            .cloned()
+            .collect();
         let (early, late): (Vec<_>, Vec<_>) = strays.into_iter().partition(is_route);
         self.remove(&early).await?;
 
@@ -85,8 +118,12 @@ impl Run<'_> {
             unfinished: working.unfinished && owner_id.is_none(),
             members: members.collect(),
         };
-        working.members =
-            finished.members.iter().chain(late.iter().filter(|r| !self.before.is_shared(r))).cloned().collect();
+        working.members = finished
+            .members
+            .iter()
+            .chain(late.iter().filter(|r| !self.before.is_shared(r)))
+            .cloned()
+            .collect();
         let mut objects = layout.objects.iter();
         for (count, conditions) in schedule {
             for object in objects.by_ref().take(count) {
@@ -94,7 +131,8 @@ impl Run<'_> {
                     .await_kind(&object.reference)
                     .await
                     .map_err(|error| Error::Refused(object.argument, error))?;
-                self.write(object, &bodies[&object.reference], &working).await?;
+                self.write(object, &bodies[&object.reference], &working)
+                    .await?;
             }
             if self.wait {
                 self.session.wait(conditions).await?;
@@ -105,7 +143,8 @@ impl Run<'_> {
 
         for object in layout.owned().rev() {
             if working.owner_id != finished.owner_id || layout.anchor() == Some(&object.reference) {
-                self.write(object, &bodies[&object.reference], &finished).await?;
+                self.write(object, &bodies[&object.reference], &finished)
+                    .await?;
             }
         }
         Ok(())
@@ -113,9 +152,22 @@ impl Run<'_> {
 
     /// Gives one of our objects other fields than its layout has, and leaves it ours.
     pub async fn rewrite(&mut self, object: &Desired) -> Result<(), Error> {
-        let members = self.layout.owned().map(|object| object.reference.clone()).collect();
+        let members = self
+            .layout
+            .owned()
+            .map(|object| object.reference.clone())
+            .collect();
         let owner_id = stamps::owner(self.live.get(&object.reference)).to_owned();
-        self.write(object, &object.body, &Stamps { owner_id, unfinished: false, members }).await
+        self.write(
+            object,
+            &object.body,
+            &Stamps {
+                owner_id,
+                unfinished: false,
+                members,
+            },
+        )
+        .await
     }
 
     /// Waits, unless `wait = false`.
@@ -130,9 +182,13 @@ impl Run<'_> {
     async fn clear_the_way(&mut self) -> Result<(), Error> {
         let mut remade = Vec::new();
         for object in self.layout.owned() {
-            let (live, before) = (self.live.get(&object.reference), self.before.body(&object.reference));
+            let (live, before) = (
+                self.live.get(&object.reference),
+                self.before.body(&object.reference),
+            );
             // A claim that is being deleted stays for as long as a pod mounts it.
-            let holds_on = claims::mounted_by(live).any(|claim| self.live.get(&claim).is_terminating());
+            let holds_on =
+                claims::mounted_by(live).any(|claim| self.live.get(&claim).is_terminating());
             if live.is_terminating()
                 || holds_on
                 || changes_host(object, &before, live) && object.body.at("/spec/host").is_null()
@@ -148,12 +204,20 @@ impl Run<'_> {
         let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
         secrets::tie_pods(layout, object, self.live, &mut body);
         if !object.shared {
-            stamps.put_on(&mut body, &layout.resource, layout.anchor() == Some(reference));
+            stamps.put_on(
+                &mut body,
+                &layout.resource,
+                layout.anchor() == Some(reference),
+            );
         }
         let before = self.before.body(reference);
         let mut attempts = 1..CONFLICT_ATTEMPTS;
         loop {
-            match self.session.apply(reference, &body, &before, self.live.0.get(reference)).await {
+            match self
+                .session
+                .apply(reference, &body, &before, self.live.0.get(reference))
+                .await
+            {
                 Ok(written) => {
                     self.live.0.insert(reference.clone(), written);
                     return Ok(());
@@ -161,13 +225,21 @@ impl Run<'_> {
                 // Someone wrote in between, or our own write succeeded and its answer was lost.
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let found = self.session.get(reference).await?;
-                    let judged = self.live.0.remove(reference).map(|object| fingerprint(&object));
+                    let judged = self
+                        .live
+                        .0
+                        .remove(reference)
+                        .map(|object| fingerprint(&object));
                     if let Some(found) = found {
                         if !(object.shared
                             || stamps::owner(&found) == stamps.owner_id
                             || judged == Some(fingerprint(&found)))
                         {
-                            return Err(Error::taken(layout, reference, "Someone else took it during this apply."));
+                            return Err(Error::taken(
+                                layout,
+                                reference,
+                                "Someone else took it during this apply.",
+                            ));
                         }
                         self.live.0.insert(reference.clone(), found);
                     }
@@ -177,7 +249,9 @@ impl Run<'_> {
                         && self.live.has(reference)
                         && changes_host(object, &before, self.live.get(reference)) =>
                 {
-                    self.live.delete(self.session, std::slice::from_ref(reference), true).await?;
+                    self.live
+                        .delete(self.session, std::slice::from_ref(reference), true)
+                        .await?;
                 }
                 Err(error) => return Err(Error::Refused(object.argument, error)),
             }

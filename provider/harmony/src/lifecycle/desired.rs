@@ -31,15 +31,25 @@ impl Desired {
     /// An object that the resource owns. `body` needs no kind, name or namespace.
     pub fn new(reference: ObjectRef, argument: &'static str, mut body: Json) -> Self {
         let skeleton = reference.skeleton();
-        (body["apiVersion"], body["kind"]) = (skeleton["apiVersion"].clone(), skeleton["kind"].clone());
+        (body["apiVersion"], body["kind"]) =
+            (skeleton["apiVersion"].clone(), skeleton["kind"].clone());
         for (field, value) in skeleton["metadata"].as_object().into_iter().flatten() {
             body["metadata"][field] = value.clone();
         }
-        Self { reference, body, argument, shared: false, secret: None }
+        Self {
+            reference,
+            body,
+            argument,
+            shared: false,
+            secret: None,
+        }
     }
 
     /// Makes it an object that others own too: only these fields are ours, and it is never deleted.
     pub fn shared(self) -> Self {
-        Self { shared: true, ..self }
+        Self {
+            shared: true,
+            ..self
+        }
     }
 }

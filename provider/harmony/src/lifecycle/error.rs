@@ -22,13 +22,22 @@ pub enum Error {
         "{reason} Nothing of it was changed.\n\nChoose another name or, to manage what exists with this resource, \
          import it:\n\n  import {{\n    to = {type_name}.<name>\n    id = {id:?}\n  }}"
     )]
-    Taken { object: Box<ObjectRef>, reason: &'static str, type_name: &'static str, id: String },
+    Taken {
+        object: Box<ObjectRef>,
+        reason: &'static str,
+        type_name: &'static str,
+        id: String,
+    },
     #[error(
         "It has the owner id {theirs}, and this resource has {ours}. Another workspace or resource has adopted or \
          imported it.\n\nTo leave it to them, remove this resource from the state (`state rm`). To take it back, \
          import it after that."
     )]
-    OtherOwner { object: Box<ObjectRef>, ours: String, theirs: String },
+    OtherOwner {
+        object: Box<ObjectRef>,
+        ours: String,
+        theirs: String,
+    },
     #[error(
         "It lacks the owner id, as an object made or replaced by hand does. An apply stops at it, and a destroy leaves \
          it.\n\nRemove the resource from the state and import it or, if nothing of it is needed, delete it."
@@ -37,7 +46,13 @@ pub enum Error {
     #[error("{}", .0.summary)]
     Arguments(Box<Diagnostic>),
     #[error("It runs version {found}, and {least} or newer is needed. {install}")]
-    OldOperator { title: &'static str, cluster: String, found: String, least: String, install: &'static str },
+    OldOperator {
+        title: &'static str,
+        cluster: String,
+        found: String,
+        least: String,
+        install: &'static str,
+    },
     /// What holds data, and why it cannot become what the arguments ask for.
     #[error("{0} is left from an earlier apply and may hold data. It was not changed.")]
     Incompatible(Box<ObjectRef>, Box<Diagnostic>),
@@ -58,12 +73,21 @@ pub enum Error {
         "{claim} has {from}, and Kubernetes cannot shrink it to {to}.\n\nAsk for {from} or more. To start again \
          with an empty, smaller volume, destroy the resource while it asks for {from}, and then lower the size."
     )]
-    Shrinking { claim: Box<ObjectRef>, argument: &'static str, from: String, to: String },
+    Shrinking {
+        claim: Box<ObjectRef>,
+        argument: &'static str,
+        from: String,
+        to: String,
+    },
     #[error(
         "{claim} is bound to a volume, with {setting}, which cannot change.\n\nAsk for the same again, or delete \
          the claim and what it holds by hand."
     )]
-    BoundClaim { claim: Box<ObjectRef>, argument: &'static str, setting: String },
+    BoundClaim {
+        claim: Box<ObjectRef>,
+        argument: &'static str,
+        setting: String,
+    },
 }
 
 impl From<Diagnostic> for Error {
@@ -74,24 +98,44 @@ impl From<Diagnostic> for Error {
 
 impl Error {
     /// For an object that has one of the names of `record`'s resource, and is not its own.
-    pub(crate) fn foreign(reference: &ObjectRef, object: &serde_json::Value, record: &Record) -> Self {
+    pub(crate) fn foreign(
+        reference: &ObjectRef,
+        object: &serde_json::Value,
+        record: &Record,
+    ) -> Self {
         match (Box::new(reference.clone()), stamps::owner(object)) {
             (object, "") => Self::Displaced(object),
-            (object, theirs) => Self::OtherOwner { object, ours: record.owner_id.clone(), theirs: theirs.to_owned() },
+            (object, theirs) => Self::OtherOwner {
+                object,
+                ours: record.owner_id.clone(),
+                theirs: theirs.to_owned(),
+            },
         }
     }
 
     pub(crate) fn into_warning(self) -> Diagnostic {
-        Diagnostic { severity: Severity::Warning, ..self.into() }
+        Diagnostic {
+            severity: Severity::Warning,
+            ..self.into()
+        }
     }
 
     pub(crate) fn taken(layout: &Layout, object: &ObjectRef, reason: &'static str) -> Self {
         let (type_name, mut id) = layout.import.clone();
         // A resource that any of its objects can name must be imported by the one that exists.
-        if let Some((_, address)) = layout.resource.split_once('/').filter(|_| !layout.aliases.is_empty()) {
+        if let Some((_, address)) = layout
+            .resource
+            .split_once('/')
+            .filter(|_| !layout.aliases.is_empty())
+        {
             id = id.replace(address, &object.key());
         }
-        Self::Taken { object: Box::new(object.clone()), reason, type_name, id }
+        Self::Taken {
+            object: Box::new(object.clone()),
+            reason,
+            type_name,
+            id,
+        }
     }
 
     /// As `into`, with the blueprint's advice on a wait that failed.
@@ -99,9 +143,15 @@ impl Error {
         self.advised(|cause, detail| blueprint.advise(cause, detail))
     }
 
-    pub(crate) fn advised(self, advise: impl Fn(Cause, &str) -> Option<(&'static str, String)>) -> Diagnostic {
+    pub(crate) fn advised(
+        self,
+        advise: impl Fn(Cause, &str) -> Option<(&'static str, String)>,
+    ) -> Diagnostic {
         let advice = match &self {
-            Self::Wait(WaitError::Unmet { ending: Ending::Interrupted, .. }) => None,
+            Self::Wait(WaitError::Unmet {
+                ending: Ending::Interrupted,
+                ..
+            }) => None,
             Self::Wait(WaitError::Unmet { report, .. }) => advise(report.cause, &report.detail),
             Self::Refused(_, error) if matches!(*error.trouble, Trouble::NotServed { .. }) => {
                 advise(Cause::NotServed, &error.action)
@@ -110,13 +160,18 @@ impl Error {
         };
         advice
             .into_iter()
-            .fold(Diagnostic::from(self), |diagnostic, (argument, advice)| diagnostic.at(argument).note(advice))
+            .fold(Diagnostic::from(self), |diagnostic, (argument, advice)| {
+                diagnostic.at(argument).note(advice)
+            })
     }
 }
 
 fn failed_request(error: &kubernetes::Error) -> Diagnostic {
     let summary = format!("Cannot {} on cluster {:?}", error.action, error.cluster);
-    let diagnostic = Diagnostic::error(summary, format!("Server: {}\n{}", error.server, error.trouble));
+    let diagnostic = Diagnostic::error(
+        summary,
+        format!("Server: {}\n{}", error.server, error.trouble),
+    );
     match &*error.trouble {
         Trouble::NotServed { .. } => diagnostic
             .note("Install what provides this API, or use a kind and version that `kubectl api-resources` lists."),
@@ -134,7 +189,12 @@ fn failed_request(error: &kubernetes::Error) -> Diagnostic {
 fn failed_wait(error: &WaitError) -> Diagnostic {
     let (ending, cluster, subject, report) = match error {
         WaitError::Request(error) => return failed_request(error),
-        WaitError::Unmet { ending, cluster, subject, report } => (ending, cluster, subject, report),
+        WaitError::Unmet {
+            ending,
+            cluster,
+            subject,
+            report,
+        } => (ending, cluster, subject, report),
     };
     let what = match (ending, report.cause) {
         (Ending::Interrupted, _) => format!("Interrupted while waiting for {subject}"),
@@ -151,14 +211,18 @@ fn failed_wait(error: &WaitError) -> Diagnostic {
         (_, Cause::RouteRefused) => format!("{subject} is refused"),
         (_, Cause::Failed) => format!("{subject} has failed"),
         (_, Cause::Unseen) => format!("Cannot tell whether {subject} is ready"),
-        (_, Cause::Pending | Cause::Starting | Cause::NotServed) => format!("{subject} cannot become ready"),
+        (_, Cause::Pending | Cause::Starting | Cause::NotServed) => {
+            format!("{subject} cannot become ready")
+        }
     };
     let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), &report.detail);
     match ending {
         Ending::Stuck if report.cause == Cause::Unseen => {
             diagnostic.note("Grant `list` and `watch` on them, or set `wait = false`.")
         }
-        Ending::TimedOut => diagnostic.note("To wait longer, raise the limit in the `timeouts` block."),
+        Ending::TimedOut => {
+            diagnostic.note("To wait longer, raise the limit in the `timeouts` block.")
+        }
         _ => diagnostic,
     }
 }
@@ -169,20 +233,30 @@ impl From<Error> for Diagnostic {
         match &error {
             Error::Request(error) => failed_request(error),
             Error::Refused(argument, error) => match *error.trouble {
-                Trouble::Refused(_) | Trouble::NotServed { .. } => failed_request(error).at(*argument),
+                Trouble::Refused(_) | Trouble::NotServed { .. } => {
+                    failed_request(error).at(*argument)
+                }
                 _ => failed_request(error),
             },
             Error::Wait(error) => failed_wait(error),
             Error::Taken { object, .. } => titled(format!("{object} already exists")),
             Error::Arguments(refusal) => (**refusal).clone(),
-            Error::OldOperator { title, cluster, .. } => titled(format!("{title} is too old on cluster {cluster:?}")),
+            Error::OldOperator { title, cluster, .. } => {
+                titled(format!("{title} is too old on cluster {cluster:?}"))
+            }
             Error::Displaced(object) => titled(format!("{object} is not this resource's")),
             Error::OtherOwner { object, .. } => titled(format!("{object} has another owner")),
             Error::Incompatible(_, refusal) => refusal.clone().note(error.to_string()),
-            Error::WrongTarget(_) => titled("The provider points at a different cluster".to_owned()),
+            Error::WrongTarget(_) => {
+                titled("The provider points at a different cluster".to_owned())
+            }
             Error::ValueNeeded(argument, _) => titled(format!("Missing {argument}")).at(*argument),
-            Error::Shrinking { argument, .. } => titled("A volume cannot shrink".to_owned()).at(*argument),
-            Error::BoundClaim { argument, .. } => titled("A bound volume cannot change".to_owned()).at(*argument),
+            Error::Shrinking { argument, .. } => {
+                titled("A volume cannot shrink".to_owned()).at(*argument)
+            }
+            Error::BoundClaim { argument, .. } => {
+                titled("A bound volume cannot change".to_owned()).at(*argument)
+            }
         }
     }
 }

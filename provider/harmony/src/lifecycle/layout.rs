@@ -29,12 +29,24 @@ impl Layout {
         Self::scheduled(args, facts).0
     }
 
-    pub fn scheduled<B: Blueprint>((blueprint, common): &(B, Common), facts: &Facts) -> (Self, Schedule) {
+    pub fn scheduled<B: Blueprint>(
+        (blueprint, common): &(B, Common),
+        facts: &Facts,
+    ) -> (Self, Schedule) {
         let address = blueprint.located(facts);
         let import = (B::NAME, B::id(&address, common.cluster.as_deref()));
-        let (layout, schedule) =
-            Self::new(import, &address, blueprint.render(facts), (&common.labels, &common.annotations), B::mask);
-        let aliases = blueprint.other_addresses().iter().map(|other| format!("{}/{other}", B::NAME)).collect();
+        let (layout, schedule) = Self::new(
+            import,
+            &address,
+            blueprint.render(facts),
+            (&common.labels, &common.annotations),
+            B::mask,
+        );
+        let aliases = blueprint
+            .other_addresses()
+            .iter()
+            .map(|other| format!("{}/{other}", B::NAME))
+            .collect();
         (Self { aliases, ..layout }, schedule)
     }
 
@@ -62,16 +74,29 @@ impl Layout {
                 }
             }
         }
-        (Self { resource: format!("{}/{address}", import.0), aliases: Vec::new(), import, objects, mask }, schedule)
+        (
+            Self {
+                resource: format!("{}/{address}", import.0),
+                aliases: Vec::new(),
+                import,
+                objects,
+                mask,
+            },
+            schedule,
+        )
     }
 
     pub fn get(&self, reference: &ObjectRef) -> Option<&Desired> {
-        self.objects.iter().find(|object| object.reference == *reference)
+        self.objects
+            .iter()
+            .find(|object| object.reference == *reference)
     }
 
     /// Whether the object is part of it, in any version of its API.
     pub fn keeps(&self, reference: &ObjectRef) -> bool {
-        self.objects.iter().any(|object| object.reference.is_same(reference))
+        self.objects
+            .iter()
+            .any(|object| object.reference.is_same(reference))
     }
 
     /// Those that are ours alone.
@@ -89,6 +114,7 @@ impl Layout {
 
     /// The fields that this layout gives an object: only its name, if it is no part of it.
     pub fn body(&self, reference: &ObjectRef) -> Json {
-        self.get(reference).map_or_else(|| reference.skeleton(), |object| object.body.clone())
+        self.get(reference)
+            .map_or_else(|| reference.skeleton(), |object| object.body.clone())
     }
 }

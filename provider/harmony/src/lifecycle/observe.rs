@@ -28,7 +28,9 @@ impl Live {
 
     /// The object that an import cannot do without.
     pub fn needed(&self, reference: &ObjectRef) -> Result<&Json, Diagnostic> {
-        self.0.get(reference).ok_or_else(|| Diagnostic::error("Nothing to import", format!("There is no {reference}.")))
+        self.0.get(reference).ok_or_else(|| {
+            Diagnostic::error("Nothing to import", format!("There is no {reference}."))
+        })
     }
 
     /// Whether the object exists.
@@ -38,7 +40,10 @@ impl Live {
 
     /// Those of one kind.
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Json> {
-        self.0.iter().filter(move |(reference, _)| reference.is(kind)).map(|(_, object)| object)
+        self.0
+            .iter()
+            .filter(move |(reference, _)| reference.is(kind))
+            .map(|(_, object)| object)
     }
 
     /// Adds the objects of a collection that have these labels. A kind that is not served has none.
@@ -57,7 +62,8 @@ impl Live {
             name: object.name().to_owned(),
             ..collection.clone()
         };
-        self.0.extend(found.into_iter().map(|object| (reference(&object), object)));
+        self.0
+            .extend(found.into_iter().map(|object| (reference(&object), object)));
         Ok(())
     }
 
@@ -67,7 +73,9 @@ impl Live {
     }
 
     pub(crate) fn anchor(&self, layout: &Layout) -> &Json {
-        layout.anchor().map_or(&Json::Null, |anchor| self.get(anchor))
+        layout
+            .anchor()
+            .map_or(&Json::Null, |anchor| self.get(anchor))
     }
 
     /// Reads the objects of `layout`, the `known` ones, and any others that an anchor lists: one request each.
@@ -76,29 +84,65 @@ impl Live {
         layout: &Layout,
         known: impl IntoIterator<Item = ObjectRef>,
     ) -> Result<Self, Error> {
-        let asked: BTreeSet<_> = layout.objects.iter().map(|object| object.reference.clone()).chain(known).collect();
+        let asked: BTreeSet<_> = layout
+            .objects
+            .iter()
+            .map(|object| object.reference.clone())
+            .chain(known)
+            .collect();
         let mut live = Self::fetch(session, asked.iter().cloned().collect()).await?;
-        let listed = live.0.values().flat_map(stamps::members).filter(|member| !asked.contains(member)).collect();
+        let listed = live
+            .0
+            .values()
+            .flat_map(stamps::members)
+            .filter(|member| !asked.contains(member))
+            .collect();
         live.0.extend(Self::fetch(session, listed).await?.0);
         Ok(live)
     }
 
-    pub(crate) async fn fetch(session: &Session, references: Vec<ObjectRef>) -> Result<Self, Error> {
+    pub(crate) async fn fetch(
+        session: &Session,
+        references: Vec<ObjectRef>,
+    ) -> Result<Self, Error> {
         let found = try_join_all(references.iter().map(|reference| session.get(reference))).await?;
-        Ok(references.into_iter().zip(found).filter_map(|(reference, object)| Some((reference, object?))).collect())
+        Ok(references
+            .into_iter()
+            .zip(found)
+            .filter_map(|(reference, object)| Some((reference, object?)))
+            .collect())
     }
 
     /// Keeps the objects that are ours or shared, and returns the others that have a name which `layout` needs.
-    pub(crate) fn take_foreign(&mut self, layouts: &[&Layout], record: &Record) -> Vec<(ObjectRef, Json)> {
-        let is_shared = |reference: &ObjectRef| layouts.iter().any(|layout| layout.is_shared(reference));
-        let foreign =
-            self.0.extract_if(.., |reference, object| !is_shared(reference) && !record.owns(reference, object));
-        foreign.filter(|(reference, _)| layouts.first().is_some_and(|layout| layout.get(reference).is_some())).collect()
+    pub(crate) fn take_foreign(
+        &mut self,
+        layouts: &[&Layout],
+        record: &Record,
+    ) -> Vec<(ObjectRef, Json)> {
+        let is_shared =
+            |reference: &ObjectRef| layouts.iter().any(|layout| layout.is_shared(reference));
+        let foreign = self.0.extract_if(.., |reference, object| {
+            !is_shared(reference) && !record.owns(reference, object)
+        });
+        foreign
+            .filter(|(reference, _)| {
+                layouts
+                    .first()
+                    .is_some_and(|layout| layout.get(reference).is_some())
+            })
+            .collect()
     }
 
     /// Whether none of our objects is here, and this is another cluster than the recorded one.
-    pub(crate) async fn is_elsewhere(&self, session: &Session, record: &Record) -> Result<bool, Error> {
-        let has_ours = self.0.iter().any(|(reference, object)| record.owns(reference, object));
+    pub(crate) async fn is_elsewhere(
+        &self,
+        session: &Session,
+        record: &Record,
+    ) -> Result<bool, Error> {
+        let has_ours = self
+            .0
+            .iter()
+            .any(|(reference, object)| record.owns(reference, object));
         Ok(!has_ours && !Target::of(session).await?.is(&record.target))
     }
 
@@ -112,6 +156,9 @@ impl Live {
         if allow_change || !self.is_elsewhere(session, record).await? {
             return Ok(());
         }
-        Err(Error::WrongTarget(Box::new([record.target.clone(), Target::of(session).await?])))
+        Err(Error::WrongTarget(Box::new([
+            record.target.clone(),
+            Target::of(session).await?,
+        ])))
     }
 }

@@ -19,19 +19,28 @@ use harmony_kubernetes::Session;
 type Outputs<B> = (<B as Blueprint>::Outputs, Tracking);
 
 /// The resource's objects, with those of others that it draws on.
-async fn consult<B: Blueprint>(session: &Session, blueprint: &B, live: &Live) -> Result<Live, Error> {
+async fn consult<B: Blueprint>(
+    session: &Session,
+    blueprint: &B,
+    live: &Live,
+) -> Result<Live, Error> {
     let mut all = match Live::fetch(session, blueprint.consulted()).await {
         // An output that may not be read is null, and no reason to fail.
         Err(Error::Request(error)) if error.is_forbidden() => Live::default(),
         consulted => consulted?,
     };
-    all.0.extend(blueprint.steps().consult(session, live).await?.0);
+    all.0
+        .extend(blueprint.steps().consult(session, live).await?.0);
     all.0.extend(live.0.clone());
     Ok(all)
 }
 
 fn tracking(layout: &Layout, live: &Live, record: Record, mask_key: &[u8]) -> Tracking {
-    Tracking { id: layout.import.1.clone(), objects: text::observed(layout, live, mask_key), record }
+    Tracking {
+        id: layout.import.1.clone(),
+        objects: text::observed(layout, live, mask_key),
+        record,
+    }
 }
 
 /// After a change, whose result must be stored whatever can still be read.
@@ -43,11 +52,17 @@ async fn outputs<B: Blueprint>(
     mask_key: &[u8],
 ) -> Outputs<B> {
     let all = consult(&session.winding_up(), blueprint, live).await;
-    (blueprint.outputs(all.as_ref().unwrap_or(live)), tracking(layout, live, record, mask_key))
+    (
+        blueprint.outputs(all.as_ref().unwrap_or(live)),
+        tracking(layout, live, record, mask_key),
+    )
 }
 
 /// Where we are, and what there affects rendering.
-async fn bearings<B: Blueprint>(clusters: &Clusters, session: &Session) -> Result<(Target, Facts), Error> {
+async fn bearings<B: Blueprint>(
+    clusters: &Clusters,
+    session: &Session,
+) -> Result<(Target, Facts), Error> {
     let mut facts = Facts::new();
     let target = Target::of(session).await?;
     for group in B::GROUPS {
@@ -58,7 +73,12 @@ async fn bearings<B: Blueprint>(clusters: &Clusters, session: &Session) -> Resul
     if B::DERIVES_HOST {
         match session.get(&INGRESS_CONFIG.named("", "cluster")).await {
             Err(error) if error.is_forbidden() => {}
-            found => facts.extend(found?.as_ref().and_then(apps_domain).map(|domain| (APPS_DOMAIN.to_owned(), domain))),
+            found => facts.extend(
+                found?
+                    .as_ref()
+                    .and_then(apps_domain)
+                    .map(|domain| (APPS_DOMAIN.to_owned(), domain)),
+            ),
         }
     }
     clusters.note_domain(session, &mut facts);

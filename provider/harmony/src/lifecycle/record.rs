@@ -45,7 +45,14 @@ impl Target {
     pub fn is(&self, other: &Self) -> bool {
         match (&self.uid, &other.uid) {
             (Some(ours), Some(theirs)) => ours == theirs,
-            _ => self.server == other.server && self.authority.iter().zip(&other.authority).all(|(a, b)| a == b),
+            _ => {
+                self.server == other.server
+                    && self
+                        .authority
+                        .iter()
+                        .zip(&other.authority)
+                        .all(|(a, b)| a == b)
+            }
         }
     }
 }
@@ -53,8 +60,12 @@ impl Target {
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} ({}", self.name, self.server)?;
-        self.authority.iter().try_for_each(|digest| write!(f, ", CA {digest:.16}"))?;
-        self.uid.iter().try_for_each(|uid| write!(f, ", cluster UID {uid}"))?;
+        self.authority
+            .iter()
+            .try_for_each(|digest| write!(f, ", CA {digest:.16}"))?;
+        self.uid
+            .iter()
+            .try_for_each(|uid| write!(f, ", cluster UID {uid}"))?;
         f.write_str(")")
     }
 }
@@ -66,16 +77,27 @@ pub fn fingerprint(object: &Json) -> String {
 
 impl Record {
     pub fn new(target: Target, facts: Facts) -> Self {
-        Self { owner_id: hex::encode(stamps::random()), target, imported: BTreeMap::new(), facts }
+        Self {
+            owner_id: hex::encode(stamps::random()),
+            target,
+            imported: BTreeMap::new(),
+            facts,
+        }
     }
 
     /// Whether we may change and delete this object.
     pub fn owns(&self, reference: &ObjectRef, object: &Json) -> bool {
-        stamps::owner(object) == self.owner_id || self.imported.get(&reference.key()) == Some(&fingerprint(object))
+        stamps::owner(object) == self.owner_id
+            || self.imported.get(&reference.key()) == Some(&fingerprint(object))
     }
 }
 
 /// The [`fingerprint`] of each, by key.
-pub fn fingerprints<'a>(objects: impl IntoIterator<Item = (&'a ObjectRef, &'a Json)>) -> BTreeMap<String, String> {
-    objects.into_iter().map(|(reference, object)| (reference.key(), fingerprint(object))).collect()
+pub fn fingerprints<'a>(
+    objects: impl IntoIterator<Item = (&'a ObjectRef, &'a Json)>,
+) -> BTreeMap<String, String> {
+    objects
+        .into_iter()
+        .map(|(reference, object)| (reference.key(), fingerprint(object)))
+        .collect()
 }

@@ -30,7 +30,10 @@ pub fn is_unfinished(anchor: &Json) -> bool {
 }
 
 pub fn members(anchor: &Json) -> impl Iterator<Item = ObjectRef> {
-    anchor.annotation(MEMBERS).lines().filter_map(|key| key.parse().ok())
+    anchor
+        .annotation(MEMBERS)
+        .lines()
+        .filter_map(|key| key.parse().ok())
 }
 
 /// The stamps of one write.
@@ -47,8 +50,15 @@ impl Stamps {
         let annotations = &mut body["metadata"]["annotations"];
         annotations[RESOURCE] = resource.into();
         annotations[UNFINISHED] = (is_anchor && self.unfinished).then_some("true").into();
-        annotations[MEMBERS] =
-            is_anchor.then(|| self.members.iter().map(ObjectRef::key).collect::<Vec<_>>().join("\n")).into();
+        annotations[MEMBERS] = is_anchor
+            .then(|| {
+                self.members
+                    .iter()
+                    .map(ObjectRef::key)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            })
+            .into();
     }
 }
 
@@ -65,5 +75,8 @@ pub fn random_secret() -> String {
 /// A keyed digest, in hexadecimal.
 pub fn digest(key: &[u8], text: &str) -> String {
     use aws_lc_rs::hmac;
-    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes()))
+    hex::encode(hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA256, key),
+        text.as_bytes(),
+    ))
 }

@@ -15,7 +15,16 @@ pub const LEAVING: &str = "# Someone is deleting this. It will be made again.\n"
 /// The texts that a plan promises.
 pub fn planned(layout: &Layout, mask_key: &[u8]) -> BTreeMap<String, String> {
     let text = |reference, body| yaml(&masked(layout, reference, fields::stated(body), mask_key));
-    layout.objects.iter().map(|object| (object.reference.key(), text(&object.reference, &object.body))).collect()
+    layout
+        .objects
+        .iter()
+        .map(|object| {
+            (
+                object.reference.key(),
+                text(&object.reference, &object.body),
+            )
+        })
+        .collect()
 }
 
 /// The texts of what exists. Work that is pending but changes no field is a comment, which the plan removes.
@@ -24,36 +33,65 @@ pub fn observed(layout: &Layout, live: &Live, mask_key: &[u8]) -> BTreeMap<Strin
         let mut view = fields::project(&layout.body(reference), object);
         let mut note = "";
         if secrets::is_ours(layout, reference) {
-            let shown = if secrets::is_intact(object) { MASKED } else { CHANGED };
+            let shown = if secrets::is_intact(object) {
+                MASKED
+            } else {
+                CHANGED
+            };
             // Beside its secret it may have public data, such as a certificate.
             let body = layout.body(reference);
-            let is_public =
-                |value: &Json| body["data"].as_object().is_some_and(|data| data.values().any(|ours| ours == value));
-            secret_values(&mut view).filter(|value| !is_public(value)).for_each(|value| *value = shown.into());
+            let is_public = |value: &Json| {
+                body["data"]
+                    .as_object()
+                    .is_some_and(|data| data.values().any(|ours| ours == value))
+            };
+            secret_values(&mut view)
+                .filter(|value| !is_public(value))
+                .for_each(|value| *value = shown.into());
         } else if layout.anchor() == Some(reference) && stamps::is_unfinished(object) {
             note = "# The apply that created this did not finish.\n";
-        } else if layout.get(reference).is_some_and(|desired| secrets::pods_are_stale(layout, desired, live)) {
+        } else if layout
+            .get(reference)
+            .is_some_and(|desired| secrets::pods_are_stale(layout, desired, live))
+        {
             note = "# Its pods have not restarted since a Secret changed.\n";
         }
-        let note = if object.is_terminating() { LEAVING } else { note };
-        (reference.key(), note.to_owned() + &yaml(&masked(layout, reference, view, mask_key)))
+        let note = if object.is_terminating() {
+            LEAVING
+        } else {
+            note
+        };
+        (
+            reference.key(),
+            note.to_owned() + &yaml(&masked(layout, reference, view, mask_key)),
+        )
     };
     live.0.iter().map(text).collect()
 }
 
 /// Starts the anchor's text with a comment for each line of the notes.
 pub fn add_notes(objects: &mut BTreeMap<String, String>, layout: &Layout, notes: &[String]) {
-    if let Some(text) = layout.anchor().and_then(|anchor| objects.get_mut(&anchor.key())) {
+    if let Some(text) = layout
+        .anchor()
+        .and_then(|anchor| objects.get_mut(&anchor.key()))
+    {
         text.insert_str(
             0,
-            &notes.iter().flat_map(|note| note.lines()).map(|line| format!("# {line}\n")).collect::<String>(),
+            &notes
+                .iter()
+                .flat_map(|note| note.lines())
+                .map(|line| format!("# {line}\n"))
+                .collect::<String>(),
         );
     }
 }
 
 /// A text of `objects` as JSON again; null if there is none.
 pub fn parse(objects: &BTreeMap<String, String>, reference: &ObjectRef) -> Json {
-    objects.get(&reference.key()).and_then(|text| serde_saphyr::from_str(text).ok()).unwrap_or_default()
+    objects
+        .get(&reference.key())
+        .and_then(|text| serde_saphyr::from_str(text).ok())
+        .unwrap_or_default()
 }
 
 /// The objects that `objects` is about.
@@ -66,7 +104,11 @@ pub fn conceal(layout: &Layout, session: &Session) {
     for object in &layout.objects {
         (layout.mask)(&mut object.body.clone(), &mut |value| {
             let text = value.as_str().unwrap_or_default().replace("$$", "$");
-            let value = if text.starts_with('-') { text.split_once('=').map_or("", |(_, value)| value) } else { &text };
+            let value = if text.starts_with('-') {
+                text.split_once('=').map_or("", |(_, value)| value)
+            } else {
+                &text
+            };
             if value.len() >= 8 {
                 session.conceal(value);
             }
@@ -80,16 +122,21 @@ fn secret_values(secret: &mut Json) -> impl Iterator<Item = &mut Json> {
         .into_iter()
         .flatten()
         .filter(|(field, _)| matches!(field.as_str(), "data" | "stringData"));
-    maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut())
+    maps.filter_map(|(_, map)| map.as_object_mut())
+        .flat_map(|map| map.values_mut())
 }
 
 /// Puts a digest in place of each free-form value, so that a change shows. Its key is in private state, so a plan
 /// in a CI log allows no guessing.
 fn masked(layout: &Layout, reference: &ObjectRef, mut view: Json, key: &[u8]) -> Json {
-    let mut mask =
-        |value: &mut Json| *value = format!("(masked {:.8})", stamps::digest(key, &value.to_string())).into();
+    let mut mask = |value: &mut Json| {
+        *value = format!("(masked {:.8})", stamps::digest(key, &value.to_string())).into()
+    };
     (layout.mask)(&mut view, &mut mask);
-    view.pointer_mut("/spec/tls/key").filter(|_| reference.is(kinds::ROUTE)).into_iter().for_each(&mut mask);
+    view.pointer_mut("/spec/tls/key")
+        .filter(|_| reference.is(kinds::ROUTE))
+        .into_iter()
+        .for_each(&mut mask);
     if reference.is(kinds::SECRET) && !secrets::is_ours(layout, reference) {
         secret_values(&mut view).for_each(mask);
     }

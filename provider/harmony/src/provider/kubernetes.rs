@@ -64,14 +64,30 @@ pub struct Exec {
 impl Kubernetes {
     /// What stands for a block when there is none.
     pub(super) fn from_environment() -> Result<Self, Diagnostic> {
-        let domain = std::env::var("HARMONY_PUBLIC_DOMAIN").ok().filter(|domain| !domain.is_empty());
+        let domain = std::env::var("HARMONY_PUBLIC_DOMAIN")
+            .ok()
+            .filter(|domain| !domain.is_empty());
         let public_domain = domain.map(|domain| domain.parse()).transpose();
-        let invalid = |error| Diagnostic::error("Invalid HARMONY_PUBLIC_DOMAIN", format!("{error}"));
-        Ok(Self { public_domain: public_domain.map_err(invalid)?, ..Self::default() })
+        let invalid =
+            |error| Diagnostic::error("Invalid HARMONY_PUBLIC_DOMAIN", format!("{error}"));
+        Ok(Self {
+            public_domain: public_domain.map_err(invalid)?,
+            ..Self::default()
+        })
     }
 
     fn into_settings(self, name: String) -> Settings {
-        let exec = |Exec { api_version, command, args, env }| connect::Exec { api_version, command, args, env };
+        let exec = |Exec {
+                        api_version,
+                        command,
+                        args,
+                        env,
+                    }| connect::Exec {
+            api_version,
+            command,
+            args,
+            env,
+        };
         Settings {
             name,
             config_path: self.config_path,
@@ -95,9 +111,15 @@ impl Kubernetes {
 impl Targets<Kubernetes> {
     /// Keeps the `public_domain` of the block behind a session among the facts.
     pub(crate) fn note_domain(&self, session: &Session, facts: &mut Facts) {
-        let block = self.select(Some(session.cluster_name())).ok().flatten().and_then(|entry| entry.block.as_ref());
+        let block = self
+            .select(Some(session.cluster_name()))
+            .ok()
+            .flatten()
+            .and_then(|entry| entry.block.as_ref());
         facts.extend(
-            block.and_then(|block| block.public_domain.as_ref()).map(|domain| (DOMAIN.to_owned(), domain.to_string())),
+            block
+                .and_then(|block| block.public_domain.as_ref())
+                .map(|domain| (DOMAIN.to_owned(), domain.to_string())),
         );
     }
 }
@@ -112,11 +134,18 @@ impl Target for Kubernetes {
     }
 
     fn check(&self, name: &str) -> Result<(), (&'static str, impl Display)> {
-        self.clone().into_settings(name.to_owned()).check().map_err(|error| (error.setting(), error))
+        self.clone()
+            .into_settings(name.to_owned())
+            .check()
+            .map_err(|error| (error.setting(), error))
     }
 
     async fn connect(&self, name: &str) -> Result<Arc<Cluster>, impl Display> {
-        self.clone().into_settings(name.to_owned()).connect().await.map(Cluster::new)
+        self.clone()
+            .into_settings(name.to_owned())
+            .connect()
+            .await
+            .map(Cluster::new)
     }
 
     fn url(cluster: &Cluster) -> &str {

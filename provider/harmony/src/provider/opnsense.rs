@@ -60,7 +60,10 @@ impl Target for Opnsense {
     }
 
     fn check(&self, name: &str) -> Result<(), (&'static str, impl Display)> {
-        self.clone().into_settings(name).check().map_err(|error| (error.setting, error))
+        self.clone()
+            .into_settings(name)
+            .check()
+            .map_err(|error| (error.setting, error))
     }
 
     async fn connect(&self, name: &str) -> Result<Arc<Firewall>, impl Display> {

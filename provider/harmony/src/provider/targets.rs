@@ -26,7 +26,10 @@ pub trait Target: Model + Default {
     fn check(&self, name: &str) -> Result<(), (&'static str, impl Display)>;
 
     /// May read files, but makes no request.
-    fn connect(&self, name: &str) -> impl Future<Output = Result<Arc<Self::Handle>, impl Display>> + Send;
+    fn connect(
+        &self,
+        name: &str,
+    ) -> impl Future<Output = Result<Arc<Self::Handle>, impl Display>> + Send;
 
     /// The URL that a connection leads to.
     fn url(handle: &Self::Handle) -> &str;
@@ -54,20 +57,43 @@ type Opened<T> = Result<Option<Arc<<T as Target>::Handle>>, Diagnostic>;
 
 impl<T: Target> Entry<T> {
     async fn open(&self) -> Opened<T> {
-        let Some(block) = &self.block else { return Ok(None) };
+        let Some(block) = &self.block else {
+            return Ok(None);
+        };
         let summary = || format!("Cannot connect to {} {:?}", T::NOUN, self.name);
-        let connect =
-            async || block.connect(&self.name).await.map_err(|error| Diagnostic::error(summary(), error.to_string()));
-        self.handle.get_or_try_init(connect).await.cloned().map(Some)
+        let connect = async || {
+            block
+                .connect(&self.name)
+                .await
+                .map_err(|error| Diagnostic::error(summary(), error.to_string()))
+        };
+        self.handle
+            .get_or_try_init(connect)
+            .await
+            .cloned()
+            .map(Some)
     }
 }
 
 impl<T: Target> Targets<T> {
     /// `blocks` is `None` while even their number is unknown.
-    pub(super) fn new(blocks: Option<Vec<Known<T>>>, allow_target_change: bool) -> Result<Self, Diagnostic> {
-        let mut targets =
-            Self { entries: Vec::new(), incomplete: blocks.is_none(), allow_target_change, reserved: Mutex::default() };
-        let blocks = blocks.map(|blocks| if blocks.is_empty() { vec![Known::Yes(T::default())] } else { blocks });
+    pub(super) fn new(
+        blocks: Option<Vec<Known<T>>>,
+        allow_target_change: bool,
+    ) -> Result<Self, Diagnostic> {
+        let mut targets = Self {
+            entries: Vec::new(),
+            incomplete: blocks.is_none(),
+            allow_target_change,
+            reserved: Mutex::default(),
+        };
+        let blocks = blocks.map(|blocks| {
+            if blocks.is_empty() {
+                vec![Known::Yes(T::default())]
+            } else {
+                blocks
+            }
+        });
         for (index, block) in blocks.into_iter().flatten().enumerate() {
             let (name, block) = match block {
                 Known::Yes(block) => (block.name().unwrap_or(DEFAULT).to_owned(), Some(block)),
@@ -82,19 +108,37 @@ impl<T: Target> Targets<T> {
             };
             let invalid = |setting: &str, why: &dyn Display| {
                 let at = Path::from(T::BLOCK).index(index).attribute(setting);
-                Diagnostic::error(format!("Invalid {setting} for {} {name:?}", T::NOUN), why.to_string()).at(at)
+                Diagnostic::error(
+                    format!("Invalid {setting} for {} {name:?}", T::NOUN),
+                    why.to_string(),
+                )
+                .at(at)
             };
             if name.is_empty() || name.contains('/') {
-                return Err(invalid("name", &"It is part of import ids, so it cannot be empty or contain '/'."));
+                return Err(invalid(
+                    "name",
+                    &"It is part of import ids, so it cannot be empty or contain '/'.",
+                ));
             }
             if targets.find(&name).is_some() {
                 return Err(invalid(
                     "name",
-                    &format!("Two `{}` blocks have this name. Give each its own `name`.", T::BLOCK),
+                    &format!(
+                        "Two `{}` blocks have this name. Give each its own `name`.",
+                        T::BLOCK
+                    ),
                 ));
             }
-            block.iter().try_for_each(|block| block.check(&name).map_err(|(setting, why)| invalid(setting, &why)))?;
-            targets.entries.push(Entry { name, block, handle: OnceCell::new() });
+            block.iter().try_for_each(|block| {
+                block
+                    .check(&name)
+                    .map_err(|(setting, why)| invalid(setting, &why))
+            })?;
+            targets.entries.push(Entry {
+                name,
+                block,
+                handle: OnceCell::new(),
+            });
         }
         Ok(targets)
     }
@@ -109,14 +153,24 @@ impl<T: Target> Targets<T> {
 
     /// The block that a resource's argument selects; `None` while that is unknown.
     pub(crate) fn select(&self, name: Option<&str>) -> Result<Option<&Entry<T>>, Diagnostic> {
-        let sole = self.entries.first().filter(|_| name.is_none() && self.has_sole_block());
+        let sole = self
+            .entries
+            .first()
+            .filter(|_| name.is_none() && self.has_sole_block());
         let found = self.find(name.unwrap_or(DEFAULT)).or(sole);
         if found.is_some() || self.incomplete {
             return Ok(found);
         }
         let (noun, block, wanted) = (T::NOUN, T::BLOCK, name.unwrap_or(DEFAULT));
-        let names = self.entries.iter().map(|entry| format!("{:?}", entry.name)).collect::<Vec<_>>().join(", ");
-        let summary = name.map_or(format!("No {noun} is chosen"), |name| format!("No {noun} is called {name:?}"));
+        let names = self
+            .entries
+            .iter()
+            .map(|entry| format!("{:?}", entry.name))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let summary = name.map_or(format!("No {noun} is chosen"), |name| {
+            format!("No {noun} is called {name:?}")
+        });
         let detail = format!(
             "The provider has {names}. Set `{noun}` to one of them, or name one of the `{block}` blocks {wanted:?}."
         );
@@ -144,8 +198,10 @@ impl<T: Target> Targets<T> {
 
     /// The warning of a read that goes on without one.
     pub(crate) fn not_refreshed(&self, resource: impl Display) -> Diagnostic {
-        let detail =
-            format!("The connection to its {} is known only after apply, so this plan shows no drift for it.", T::NOUN);
+        let detail = format!(
+            "The connection to its {} is known only after apply, so this plan shows no drift for it.",
+            T::NOUN
+        );
         Diagnostic::warning(format!("{resource} was not refreshed"), detail)
     }
 
@@ -169,16 +225,27 @@ impl<T: Target> Targets<T> {
     pub(crate) async fn reopen(&self, name: Option<&str>, url: &str) -> Opened<T> {
         let selected = self.open(name).await;
         match &selected {
-            Ok(Some(handle)) if name.is_none() && T::url(handle) != url && !self.allow_target_change => {}
+            Ok(Some(handle))
+                if name.is_none() && T::url(handle) != url && !self.allow_target_change => {}
             Err(_) if self.select(name).is_err() => {}
             _ => return selected,
         }
         for entry in &self.entries {
-            if let Some(handle) = entry.open().await.ok().flatten().filter(|handle| T::url(handle) == url) {
+            if let Some(handle) = entry
+                .open()
+                .await
+                .ok()
+                .flatten()
+                .filter(|handle| T::url(handle) == url)
+            {
                 return Ok(Some(handle));
             }
         }
-        selected.map_err(|error| error.note(format!("The resource in state lives on {url}, and no block leads there.")))
+        selected.map_err(|error| {
+            error.note(format!(
+                "The resource in state lives on {url}, and no block leads there."
+            ))
+        })
     }
 
     /// Checks the `new` choice of a plan (`None` if unknown), and tells whether it leads elsewhere than the `prior`
@@ -190,17 +257,28 @@ impl<T: Target> Targets<T> {
     ) -> Result<bool, Diagnostic> {
         let changed = prior.is_some_and(|(old, _)| new != Some(old));
         // Whatever an unknown name turns out to be, it can select only a sole block.
-        let Some(new) = new.or(self.has_sole_block().then_some(None)) else { return Ok(changed) };
-        let Some((old, url)) = prior else { return self.select(new).map(|_| false) };
-        self.select(new).map_err(|error| error.note(format!("It lives on {url}. Choosing another replaces it.")))?;
-        let Some((from, to)) = self.reopen(old, url).await?.zip(self.open(new).await?) else { return Ok(changed) };
+        let Some(new) = new.or(self.has_sole_block().then_some(None)) else {
+            return Ok(changed);
+        };
+        let Some((old, url)) = prior else {
+            return self.select(new).map(|_| false);
+        };
+        self.select(new).map_err(|error| {
+            error.note(format!("It lives on {url}. Choosing another replaces it."))
+        })?;
+        let Some((from, to)) = self.reopen(old, url).await?.zip(self.open(new).await?) else {
+            return Ok(changed);
+        };
         let (noun, from, to) = (T::NOUN, T::url(&from), T::url(&to));
         if from != to && !changed {
             let detail = format!(
                 "It lives on {from}, but without `{noun}` it now selects {to}.\n\nSet `{noun}` to the block for the first to \
                  keep it where it is, or to that for the second to move it."
             );
-            return Err(Diagnostic::error(format!("The resource lives on another {noun}"), detail));
+            return Err(Diagnostic::error(
+                format!("The resource lives on another {noun}"),
+                detail,
+            ));
         }
         Ok(from != to)
     }
@@ -227,9 +305,13 @@ impl<T: Target> Targets<T> {
     ) -> Result<OwnedMutexGuard<bool>, Diagnostic> {
         let mut created = self.reserve(handle, r#type, &address).await;
         if std::mem::replace(&mut *created, true) {
-            let detail =
-                format!("Another {type} in this configuration has the same name and {}. Give each its own.", T::NOUN);
-            return Err(Diagnostic::error(format!("Two resources are called {address}"), detail).at("name"));
+            let detail = format!(
+                "Another {type} in this configuration has the same name and {}. Give each its own.",
+                T::NOUN
+            );
+            return Err(
+                Diagnostic::error(format!("Two resources are called {address}"), detail).at("name"),
+            );
         }
         Ok(created)
     }

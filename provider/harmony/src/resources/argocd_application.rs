@@ -14,7 +14,10 @@ use serde_json::{Value as Json, json};
 use spec::Outputs;
 use tfplugin::Diagnostic;
 
-const APPLICATION: Kind = Kind { api_version: "argoproj.io/v1alpha1", name: "Application" };
+const APPLICATION: Kind = Kind {
+    api_version: "argoproj.io/v1alpha1",
+    name: "Application",
+};
 /// With it, deleting the Application deletes what it deployed. It may have a suffix such as `/background`.
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
@@ -23,7 +26,10 @@ const CREATE_NAMESPACE: &str = "CreateNamespace=true";
 const HOME: &str = "namespace";
 
 fn removes_workloads(application: &Json) -> bool {
-    application.items("/metadata/finalizers").iter().any(|finalizer| finalizer.text("").starts_with(FINALIZER))
+    application
+        .items("/metadata/finalizers")
+        .iter()
+        .any(|finalizer| finalizer.text("").starts_with(FINALIZER))
 }
 
 fn application(live: &Live) -> &Json {
@@ -42,12 +48,21 @@ impl Application {
         put(
             &mut helm,
             "parameters",
-            self.parameters.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Json>(),
+            self.parameters
+                .iter()
+                .map(|(name, value)| json!({"name": name, "value": value}))
+                .collect::<Json>(),
         );
         // Argo CD takes a chart's registry without its scheme.
         let url = self.repo_url.to_string();
-        let url = url.strip_prefix("oci://").filter(|_| self.chart.is_some()).unwrap_or(&url);
-        let revision = self.revision.as_ref().map_or_else(|| "HEAD".to_owned(), ToString::to_string);
+        let url = url
+            .strip_prefix("oci://")
+            .filter(|_| self.chart.is_some())
+            .unwrap_or(&url);
+        let revision = self
+            .revision
+            .as_ref()
+            .map_or_else(|| "HEAD".to_owned(), ToString::to_string);
         let mut source = json!({"repoURL": url, "path": self.path, "chart": self.chart, "targetRevision": revision});
         put(&mut source, "helm", helm);
         source
@@ -74,8 +89,15 @@ impl Blueprint for Application {
     }
 
     fn located(&self, facts: &Facts) -> Address {
-        let namespace = self.namespace.as_ref().map(ToString::to_string).or_else(|| facts.get(HOME).cloned());
-        Address { namespace: namespace.unwrap_or_default(), name: self.name.to_string() }
+        let namespace = self
+            .namespace
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| facts.get(HOME).cloned());
+        Address {
+            namespace: namespace.unwrap_or_default(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -85,31 +107,52 @@ impl Blueprint for Application {
     fn render(&self, facts: &Facts) -> Vec<Stage> {
         let (sync, address) = (&self.sync, self.located(facts));
         // Argo CD drops what is false, and a policy that is empty.
-        let automated =
-            json!({"prune": sync.prune.then_some(true), "selfHeal": sync.self_heal.then_some(true), "enabled": null});
+        let automated = json!({"prune": sync.prune.then_some(true), "selfHeal": sync.self_heal.then_some(true), "enabled": null});
         let mut policy = json!({"automated": sync.automated.then_some(automated), "retry": {"limit": sync.retries}});
         put(&mut policy, "syncOptions", self.sync_options());
-        let server = self.destination_server.as_ref().map_or(IN_CLUSTER.to_owned(), ToString::to_string);
+        let server = self
+            .destination_server
+            .as_ref()
+            .map_or(IN_CLUSTER.to_owned(), ToString::to_string);
         let destination = json!({
             "namespace": self.destination_namespace, "name": self.destination_name, "server": self.destination_name.is_none().then_some(server),
         });
         let spec = json!({"project": self.project, "source": self.source(), "sources": null, "destination": destination, "syncPolicy": policy});
         let mut metadata = json!({});
-        put(&mut metadata, "annotations", (sync.prune && !sync.automated).then(|| json!({spec::PRUNE: "true"})));
+        put(
+            &mut metadata,
+            "annotations",
+            (sync.prune && !sync.automated).then(|| json!({spec::PRUNE: "true"})),
+        );
         let body = json!({"metadata": metadata, "spec": spec});
         vec![Stage {
-            objects: vec![Desired::new(APPLICATION.named(&address.namespace, &address.name), "name", body)],
+            objects: vec![Desired::new(
+                APPLICATION.named(&address.namespace, &address.name),
+                "name",
+                body,
+            )],
             ready: Vec::new(),
         }]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
-        let (application, text) = (application(live), |text: &str| (!text.is_empty()).then(|| text.to_owned()));
-        let [sync_status, health_status, synced_revision] =
-            ["/status/sync/status", "/status/health/status", "/status/sync/revision"]
-                .map(|at| text(application.text(at)));
-        let is_well = sync_status.as_deref() == Some("Synced") && health_status.as_deref() == Some("Healthy");
-        Outputs { ready: is_well && decide::is_compared(application), sync_status, health_status, synced_revision }
+        let (application, text) = (application(live), |text: &str| {
+            (!text.is_empty()).then(|| text.to_owned())
+        });
+        let [sync_status, health_status, synced_revision] = [
+            "/status/sync/status",
+            "/status/health/status",
+            "/status/sync/revision",
+        ]
+        .map(|at| text(application.text(at)));
+        let is_well =
+            sync_status.as_deref() == Some("Synced") && health_status.as_deref() == Some("Healthy");
+        Outputs {
+            ready: is_well && decide::is_compared(application),
+            sync_status,
+            health_status,
+            synced_revision,
+        }
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
@@ -119,16 +162,21 @@ impl Blueprint for Application {
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let reference = APPLICATION.named(&address.namespace, &address.name);
         let application = live.needed(&reference)?;
-        let (spec, source, policy) =
-            (&application["spec"], application.at("/spec/source"), application.at("/spec/syncPolicy"));
+        let (spec, source, policy) = (
+            &application["spec"],
+            application.at("/spec/source"),
+            application.at("/spec/syncPolicy"),
+        );
         if source.is_null() || !spec["sources"].is_null() {
             return Err(Diagnostic::error(
                 format!("Cannot import {reference}"),
                 "It has several sources. Import it as harmony_manifest.",
             ));
         }
-        let (own, options): (Vec<_>, Vec<_>) =
-            policy.items("/syncOptions").iter().partition(|option| *option == CREATE_NAMESPACE);
+        let (own, options): (Vec<_>, Vec<_>) = policy
+            .items("/syncOptions")
+            .iter()
+            .partition(|option| *option == CREATE_NAMESPACE);
         let values = source
             .pointer("/helm/valuesObject")
             .map_or_else(|| source.at("/helm/values").clone(), |it| yaml(it).into());
@@ -160,30 +208,45 @@ impl Blueprint for Application {
     }
 
     fn changes_nothing(&self, new: &Self, facts: &Facts) -> Vec<&'static str> {
-        (self.located(facts).namespace == new.located(facts).namespace).then_some("namespace").into_iter().collect()
+        (self.located(facts).namespace == new.located(facts).namespace)
+            .then_some("namespace")
+            .into_iter()
+            .collect()
     }
 
     fn mask(application: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
         for values in ["/spec/source/helm/values", "/spec/source/helm/valuesObject"] {
-            application.pointer_mut(values).filter(|values| !values.is_null()).into_iter().for_each(&mut *mask);
+            application
+                .pointer_mut(values)
+                .filter(|values| !values.is_null())
+                .into_iter()
+                .for_each(&mut *mask);
         }
-        let parameters =
-            application.pointer_mut("/spec/source/helm/parameters").and_then(Json::as_array_mut).into_iter().flatten();
-        parameters.filter_map(|parameter| parameter.get_mut("value")).for_each(mask);
+        let parameters = application
+            .pointer_mut("/spec/source/helm/parameters")
+            .and_then(Json::as_array_mut)
+            .into_iter()
+            .flatten();
+        parameters
+            .filter_map(|parameter| parameter.get_mut("value"))
+            .for_each(mask);
     }
 
     fn advise(&self, cause: Cause, detail: &str) -> Option<(&'static str, String)> {
         let (argument, advice) = match cause {
             Cause::NotServed => ("name", steps::NO_ARGO),
-            Cause::Failed if detail.starts_with("ComparisonError") => {
-                ("repo_url", "Check the repository, its credentials in Argo CD, and `revision`.")
-            }
-            Cause::Failed if detail.starts_with("InvalidSpecError") => {
-                ("project", "Check that the project allows this source and destination.")
-            }
-            Cause::Failed if detail.contains(decide::NEEDS_PRUNING) => {
-                ("sync", "Set `prune = true` in `sync`, or delete those by hand.")
-            }
+            Cause::Failed if detail.starts_with("ComparisonError") => (
+                "repo_url",
+                "Check the repository, its credentials in Argo CD, and `revision`.",
+            ),
+            Cause::Failed if detail.starts_with("InvalidSpecError") => (
+                "project",
+                "Check that the project allows this source and destination.",
+            ),
+            Cause::Failed if detail.contains(decide::NEEDS_PRUNING) => (
+                "sync",
+                "Set `prune = true` in `sync`, or delete those by hand.",
+            ),
             Cause::Failed => (
                 "revision",
                 "The Application stays in place. Correct the source and apply again, or go back to the last `revision`.",

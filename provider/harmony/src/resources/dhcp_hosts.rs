@@ -18,15 +18,19 @@ impl DhcpHosts {
         let (label, domain) = host.name_and_domain(&self.domain);
         let identity = host.identity(&self.domain);
         let entry = |path: &[&str], label: &str, domain: &str| {
-            Wanted::new(&HOST, path).with("host", label).with("domain", domain).with("ip", host.address)
+            Wanted::new(&HOST, path)
+                .with("host", label)
+                .with("domain", domain)
+                .with("ip", host.address)
         };
         let own = entry(&[&identity], label, domain)
             .with_list("hwaddr", &host.macs)
             .with_flag("ignore", false)
             .with_list("aliases", host.plain_aliases(&self.domain))
             .with_some("comments", host.description.as_ref());
-        let wildcards =
-            host.wildcard_domains(&self.domain).map(|below| entry(&[&identity, &format!("*.{below}")], "*", &below));
+        let wildcards = host
+            .wildcard_domains(&self.domain)
+            .map(|below| entry(&[&identity, &format!("*.{below}")], "*", &below));
         [own].into_iter().chain(wildcards).collect()
     }
 }
@@ -42,17 +46,30 @@ impl Pattern for DhcpHosts {
     }
 
     fn render(&self) -> Vec<Wanted> {
-        self.host.iter().flat_map(|host| self.entries(host)).collect()
+        self.host
+            .iter()
+            .flat_map(|host| self.entries(host))
+            .collect()
     }
 
-    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+    fn import<'a>(
+        name: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
         let found = Self::marked(name, snapshot);
-        let hosts = || found.iter().filter(|(_, item)| item.kind == &HOST).map(|(key, item)| (unkey(key), *item));
+        let hosts = || {
+            found
+                .iter()
+                .filter(|(_, item)| item.kind == &HOST)
+                .map(|(key, item)| (unkey(key), *item))
+        };
         let entries: Vec<_> = hosts().filter(|(path, _)| path.len() == 2).collect();
-        let Some((_, first)) = entries.first() else { return Ok(None) };
+        let Some((_, first)) = entries.first() else {
+            return Ok(None);
+        };
         let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let shared =
-            some(first.get("domain")).filter(|domain| entries.iter().all(|(_, item)| item.get("domain") == domain));
+        let shared = some(first.get("domain"))
+            .filter(|domain| entries.iter().all(|(_, item)| item.get("domain") == domain));
         let blocks = entries.iter().map(|(path, item)| {
             let wildcards = hosts()
                 .filter(|(other, _)| other.len() == 3 && other[1] == path[1])
@@ -71,8 +88,10 @@ impl Pattern for DhcpHosts {
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {
-        let Some(index) =
-            self.host.iter().position(|host| key.get(1) == Some(&as_in_key(&host.identity(&self.domain))))
+        let Some(index) = self
+            .host
+            .iter()
+            .position(|host| key.get(1) == Some(&as_in_key(&host.identity(&self.domain))))
         else {
             return Path::default();
         };
@@ -83,7 +102,12 @@ impl Pattern for DhcpHosts {
             "hwaddr" => "macs",
             "comments" => "description",
             "domain" if self.host[index].domain.is_some() => "domain",
-            "domain" if self.host[index].name.as_ref().is_none_or(|name| !name.contains('.')) => {
+            "domain"
+                if self.host[index]
+                    .name
+                    .as_ref()
+                    .is_none_or(|name| !name.contains('.')) =>
+            {
                 return "domain".into();
             }
             _ => "name",
@@ -91,16 +115,28 @@ impl Pattern for DhcpHosts {
     }
 
     fn caveats(&self, snapshot: &Snapshot) -> Vec<Diagnostic> {
-        let port = snapshot.setting("port").filter(|port| !matches!(*port, "" | "53"));
-        let has_names = self.host.iter().any(|host| host.name.is_some() || !host.aliases.is_empty());
+        let port = snapshot
+            .setting("port")
+            .filter(|port| !matches!(*port, "" | "53"));
+        let has_names = self
+            .host
+            .iter()
+            .any(|host| host.name.is_some() || !host.aliases.is_empty());
         let warning = |port| {
-            let port = if port == "0" { "0, which turns DNS off" } else { port };
+            let port = if port == "0" {
+                "0, which turns DNS off"
+            } else {
+                port
+            };
             let detail = format!(
                 "Its DNS port is {port}. Clients get these names only if it listens, and the resolver on port 53 forwards \
                  their domain to it. For Unbound, that is under Services > Unbound DNS > Query Forwarding."
             );
             Diagnostic::warning("dnsmasq is not the DNS server on port 53", detail)
         };
-        port.filter(|_| has_names).map(warning).into_iter().collect()
+        port.filter(|_| has_names)
+            .map(warning)
+            .into_iter()
+            .collect()
     }
 }

@@ -28,21 +28,36 @@ impl Pattern for Haproxy {
         render::items(&self.name, &self.service)
     }
 
-    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
-        let hand_made =
-            snapshot.of(&FRONTEND).find(|frontend| frontend.get("name") == name && Mark::on(frontend).is_none());
+    fn import<'a>(
+        name: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+        let hand_made = snapshot
+            .of(&FRONTEND)
+            .find(|frontend| frontend.get("name") == name && Mark::on(frontend).is_none());
         import::arguments(name, snapshot, Self::marked(name, snapshot), hand_made)
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {
-        let Some(index) = self.service.iter().position(|service| key.get(1) == Some(&as_in_key(&service.name))) else {
+        let Some(index) = self
+            .service
+            .iter()
+            .position(|service| key.get(1) == Some(&as_in_key(&service.name)))
+        else {
             return Path::default();
         };
         let service = Path::from("service").index(index);
-        let check = |argument| service.clone().attribute("health_check").attribute(argument);
+        let check = |argument| {
+            service
+                .clone()
+                .attribute("health_check")
+                .attribute(argument)
+        };
         match (key[0].as_str(), field) {
             (_, "sslVerify" | "ssl") => check("tls"),
-            ("server", _) => service.attribute("servers").key(key.get(2).map_or("", String::as_str)),
+            ("server", _) => service
+                .attribute("servers")
+                .key(key.get(2).map_or("", String::as_str)),
             (_, "checkport") => check("port"),
             (_, "interval") => check("interval"),
             (_, "http_uri") => check("path"),
@@ -60,7 +75,9 @@ impl Pattern for Haproxy {
             (_, "tuning_timeoutClient") => service.attribute("client_timeout"),
             (_, "tuning_timeoutServer") => service.attribute("server_timeout"),
             (_, "tuning_timeoutConnect") => service.attribute("connect_timeout"),
-            ("frontend", _) if field.is_empty() || field.starts_with("bind") => service.attribute("bind"),
+            ("frontend", _) if field.is_empty() || field.starts_with("bind") => {
+                service.attribute("bind")
+            }
             _ => service.attribute("name"),
         }
     }

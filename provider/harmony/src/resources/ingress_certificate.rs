@@ -4,7 +4,9 @@ mod checks;
 mod steps;
 mod trust;
 
-use crate::lifecycle::{Address, Blueprint, Desired, Facts, Live, SecretSource, Stage, Steps, StoredSecret, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Facts, Live, SecretSource, Stage, Steps, StoredSecret, imported,
+};
 use crate::types::{Certificates, Secret};
 use base64::Engine;
 use checks::{chain_is_whole, key_fits, leads_to_authority};
@@ -50,7 +52,11 @@ fn secret() -> ObjectRef {
 
 impl IngressCertificate {
     fn not_after(&self) -> jiff::Timestamp {
-        self.certificate.rest.iter().map(|issuer| issuer.not_after).fold(self.certificate.first.not_after, Ord::min)
+        self.certificate
+            .rest
+            .iter()
+            .map(|issuer| issuer.not_after)
+            .fold(self.certificate.first.not_after, Ord::min)
     }
 }
 
@@ -63,7 +69,10 @@ impl Blueprint for IngressCertificate {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: String::new(), name: "default".to_owned() }
+        Address {
+            namespace: String::new(),
+            name: "default".to_owned(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -72,16 +81,30 @@ impl Blueprint for IngressCertificate {
 
     fn render(&self, _: &Facts) -> Vec<Stage> {
         let source = SecretSource::Given(self.private_key_wo.clone());
-        let mut secret = Desired::secret(secret(), "private_key_wo", KEY, source, self.private_key_wo_version);
-        let encode = |pem: &Parsed<Certificates>| base64::engine::general_purpose::STANDARD.encode(pem.pem());
+        let mut secret = Desired::secret(
+            secret(),
+            "private_key_wo",
+            KEY,
+            source,
+            self.private_key_wo_version,
+        );
+        let encode = |pem: &Parsed<Certificates>| {
+            base64::engine::general_purpose::STANDARD.encode(pem.pem())
+        };
         secret.body["type"] = "kubernetes.io/tls".into();
         secret.body["data"][CHAIN] = encode(&self.certificate).into();
         secret.body["data"][AUTHORITY] = self.ca_certificate.as_ref().map(encode).into();
-        vec![Stage { objects: vec![secret], ready: Vec::new() }]
+        vec![Stage {
+            objects: vec![secret],
+            ready: Vec::new(),
+        }]
     }
 
     fn outputs(&self, _: &Live) -> Outputs {
-        Outputs { not_after: self.not_after().to_string(), dns_names: self.certificate.first.names.clone() }
+        Outputs {
+            not_after: self.not_after().to_string(),
+            dns_names: self.certificate.first.names.clone(),
+        }
     }
 
     fn check_create(&self) -> Result<(), Diagnostic> {
@@ -90,11 +113,17 @@ impl Blueprint for IngressCertificate {
 
     fn check_update(&self, new: &Self) -> Result<(), Diagnostic> {
         let (old, leaf) = (&self.certificate.first, &new.certificate.first);
-        if old.public_key != leaf.public_key && self.private_key_wo_version == new.private_key_wo_version {
+        if old.public_key != leaf.public_key
+            && self.private_key_wo_version == new.private_key_wo_version
+        {
             let detail = "The new certificate is for another key, and the key is written only when its version changes. Raise it.";
             return Diagnostic::invalid("private_key_wo_version", detail);
         }
-        if self.certificate.pem() == new.certificate.pem() { Ok(()) } else { new.check_create() }
+        if self.certificate.pem() == new.certificate.pem() {
+            Ok(())
+        } else {
+            new.check_create()
+        }
     }
 
     fn parts(_: &Address) -> Vec<ObjectRef> {

@@ -5,7 +5,9 @@ mod normal;
 mod parse;
 mod ready;
 
-use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported,
+};
 use crate::types::DnsLabel;
 use crate::workload::pod;
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
@@ -50,15 +52,25 @@ pub struct Manifest {
 
 fn each_once(content: &Parsed<Documents>, namespace: &DnsLabel) -> Result<(), Diagnostic> {
     let mut seen = std::collections::BTreeMap::new();
-    content.all.iter().try_for_each(|Document { reference, line, .. }| {
-        let within = Some(&*reference.namespace).filter(|own| !own.is_empty()).unwrap_or(namespace);
-        seen.insert((reference.group(), &reference.kind, within, &reference.name), line).map_or(Ok(()), |first| {
-            Diagnostic::invalid(
-                "content",
-                format!("{reference} is there twice, from line {first} and from line {line}."),
+    content.all.iter().try_for_each(
+        |Document {
+             reference, line, ..
+         }| {
+            let within = Some(&*reference.namespace)
+                .filter(|own| !own.is_empty())
+                .unwrap_or(namespace);
+            seen.insert(
+                (reference.group(), &reference.kind, within, &reference.name),
+                line,
             )
-        })
-    })
+            .map_or(Ok(()), |first| {
+                Diagnostic::invalid(
+                    "content",
+                    format!("{reference} is there twice, from line {first} and from line {line}."),
+                )
+            })
+        },
+    )
 }
 
 /// The key of the fact that says whether a kind has namespaces.
@@ -79,7 +91,12 @@ fn is_the_namespaces(reference: &ObjectRef) -> bool {
 impl Manifest {
     fn in_order(&self) -> Vec<&Document> {
         let mut all: Vec<_> = self.content.all.iter().collect();
-        let rank = |reference: &ObjectRef| FIRST.iter().position(|kind| *kind == reference.kind).unwrap_or(FIRST.len());
+        let rank = |reference: &ObjectRef| {
+            FIRST
+                .iter()
+                .position(|kind| *kind == reference.kind)
+                .unwrap_or(FIRST.len())
+        };
         all.sort_by_key(|it| (!is_definition(&it.reference), rank(&it.reference)));
         all
     }
@@ -91,7 +108,12 @@ impl Manifest {
                 && crd.body.text("/spec/group") == reference.group()
                 && crd.body.text("/spec/names/kind") == reference.kind
         };
-        let own = self.content.all.iter().find(defines).map(|crd| crd.body.text("/spec/scope") != "Cluster");
+        let own = self
+            .content
+            .all
+            .iter()
+            .find(defines)
+            .map(|crd| crd.body.text("/spec/scope") != "Cluster");
         own.or_else(|| facts.get(&scope_key(reference)).map(|fact| fact == "true"))
     }
 
@@ -102,7 +124,10 @@ impl Manifest {
             Some(true) if reference.namespace.is_empty() => &self.namespace,
             _ => &reference.namespace,
         };
-        ObjectRef { namespace: namespace.to_owned(), ..reference.clone() }
+        ObjectRef {
+            namespace: namespace.to_owned(),
+            ..reference.clone()
+        }
     }
 
     /// An object's key with a namespace, even if its kind has none: the address cannot wait for the facts.
@@ -111,12 +136,18 @@ impl Manifest {
         if reference.namespace.is_empty() && !is_definition(&reference) {
             reference.namespace = self.namespace.to_string();
         }
-        Address { namespace: String::new(), name: reference.key() }
+        Address {
+            namespace: String::new(),
+            name: reference.key(),
+        }
     }
 }
 
 fn references(address: &Address) -> impl Iterator<Item = ObjectRef> {
-    address.name.split(',').filter_map(|key| key.trim().parse().ok())
+    address
+        .name
+        .split(',')
+        .filter_map(|key| key.trim().parse().ok())
 }
 
 impl Blueprint for Manifest {
@@ -126,30 +157,53 @@ impl Blueprint for Manifest {
     type Outputs = ();
 
     fn address(&self) -> Address {
-        let first =
-            self.in_order().into_iter().min_by_key(|it| is_the_namespaces(&it.reference)).map(|it| self.address_of(it));
-        first.unwrap_or(Address { namespace: String::new(), name: String::new() })
+        let first = self
+            .in_order()
+            .into_iter()
+            .min_by_key(|it| is_the_namespaces(&it.reference))
+            .map(|it| self.address_of(it));
+        first.unwrap_or(Address {
+            namespace: String::new(),
+            name: String::new(),
+        })
     }
 
     fn id(address: &Address, cluster: Option<&str>) -> String {
-        cluster.map_or_else(|| address.to_string(), |cluster| format!("{cluster}:{address}"))
+        cluster.map_or_else(
+            || address.to_string(),
+            |cluster| format!("{cluster}:{address}"),
+        )
     }
 
     fn parse_id(id: &str) -> Result<(Option<String>, Address), Diagnostic> {
         // An object's name can have a colon too.
         let colon = id.split('/').next().and_then(|start| start.rfind(':'));
-        let (cluster, keys) = colon.map_or((None, id), |at| (Some(id[..at].to_owned()), &id[at + 1..]));
-        if keys.split(',').any(|key| key.trim().parse::<ObjectRef>().is_err()) {
+        let (cluster, keys) =
+            colon.map_or((None, id), |at| (Some(id[..at].to_owned()), &id[at + 1..]));
+        if keys
+            .split(',')
+            .any(|key| key.trim().parse::<ObjectRef>().is_err())
+        {
             let detail = format!(
                 "Expected [cluster:]apiVersion/Kind/[namespace/]name, or several of those with commas, not {id:?}."
             );
             return Err(Diagnostic::error("Invalid id", detail));
         }
-        Ok((cluster, Address { namespace: String::new(), name: keys.to_owned() }))
+        Ok((
+            cluster,
+            Address {
+                namespace: String::new(),
+                name: keys.to_owned(),
+            },
+        ))
     }
 
     fn other_addresses(&self) -> Vec<Address> {
-        self.content.all.iter().map(|document| self.address_of(document)).collect()
+        self.content
+            .all
+            .iter()
+            .map(|document| self.address_of(document))
+            .collect()
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -158,23 +212,36 @@ impl Blueprint for Manifest {
 
     fn render(&self, facts: &Facts) -> Vec<Stage> {
         let mut stages = [Stage::default(), Stage::default()];
-        for Document { reference, body, .. } in self.in_order() {
-            let (stage, reference) =
-                (&mut stages[usize::from(!is_definition(reference))], self.place(reference, facts));
-            stage.ready.extend(ready::conditions(&reference, body, &self.wait_for));
+        for Document {
+            reference, body, ..
+        } in self.in_order()
+        {
+            let (stage, reference) = (
+                &mut stages[usize::from(!is_definition(reference))],
+                self.place(reference, facts),
+            );
+            stage
+                .ready
+                .extend(ready::conditions(&reference, body, &self.wait_for));
             let object = Desired::new(reference, "content", body.clone());
-            stage.objects.push(if is_the_namespaces(&object.reference) { object.shared() } else { object });
+            stage.objects.push(if is_the_namespaces(&object.reference) {
+                object.shared()
+            } else {
+                object
+            });
         }
-        stages.into_iter().filter(|stage| !stage.objects.is_empty()).collect()
+        stages
+            .into_iter()
+            .filter(|stage| !stage.objects.is_empty())
+            .collect()
     }
 
     fn outputs(&self, _: &Live) {}
 
     fn lacks_facts(&self, facts: &Facts) -> bool {
-        self.content
-            .all
-            .iter()
-            .any(|it| !is_definition(&it.reference) && self.is_namespaced(&it.reference, facts).is_none())
+        self.content.all.iter().any(|it| {
+            !is_definition(&it.reference) && self.is_namespaced(&it.reference, facts).is_none()
+        })
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
@@ -182,13 +249,17 @@ impl Blueprint for Manifest {
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
-        export::arguments(&references(address).collect::<Vec<_>>(), live).and_then(|arguments| imported(&arguments))
+        export::arguments(&references(address).collect::<Vec<_>>(), live)
+            .and_then(|arguments| imported(&arguments))
     }
 
     fn learn(_: &Address, live: &Live, facts: &mut Facts) {
-        facts.extend(
-            live.0.keys().map(|reference| (scope_key(reference), (!reference.namespace.is_empty()).to_string())),
-        );
+        facts.extend(live.0.keys().map(|reference| {
+            (
+                scope_key(reference),
+                (!reference.namespace.is_empty()).to_string(),
+            )
+        }));
     }
 
     /// The lifecycle itself refuses what a claim cannot become.
@@ -214,16 +285,31 @@ impl Steps for Manifest {
     async fn survey(&self, session: &Session, facts: &mut Facts) -> Result<(), Error> {
         for Document { reference, .. } in &self.content.all {
             if self.is_namespaced(reference, facts).is_none() {
-                session.await_kind(reference).await.map_err(|error| Error::Refused("content", error))?;
-                facts.insert(scope_key(reference), session.is_namespaced(reference).await?.to_string());
+                session
+                    .await_kind(reference)
+                    .await
+                    .map_err(|error| Error::Refused("content", error))?;
+                facts.insert(
+                    scope_key(reference),
+                    session.is_namespaced(reference).await?.to_string(),
+                );
             }
         }
         Ok(())
     }
 
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
-        for Document { body, .. } in self.content.all.iter().filter(|document| document.reference.is(kinds::SECRET)) {
-            let values = body["data"].as_object().into_iter().flatten().filter_map(|(key, _)| body.secret_data(key));
+        for Document { body, .. } in self
+            .content
+            .all
+            .iter()
+            .filter(|document| document.reference.is(kinds::SECRET))
+        {
+            let values = body["data"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(key, _)| body.secret_data(key));
             values.for_each(|value| run.session.conceal(&String::from_utf8_lossy(&value)));
         }
         Ok(())

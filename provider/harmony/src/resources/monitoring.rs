@@ -4,7 +4,9 @@ mod settings;
 mod yaml;
 
 use crate::lifecycle::stamps::PREVIOUS;
-use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported,
+};
 use harmony_kubernetes::wait::Fleet;
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
@@ -43,20 +45,36 @@ fn anchor() -> ObjectRef {
 
 impl UserWorkloadMonitoring {
     fn settings(&self) -> [(ObjectRef, Settings); 2] {
-        let (mut platform, mut user) =
-            (vec![("enableUserWorkload", true)], vec![("alertmanager.enabled", self.alertmanager)]);
+        let (mut platform, mut user) = (
+            vec![("enableUserWorkload", true)],
+            vec![("alertmanager.enabled", self.alertmanager)],
+        );
         match self.alertmanager {
-            true => user.push(("alertmanager.enableAlertmanagerConfig", self.alertmanager_config)),
-            false => platform.push(("alertmanagerMain.enableUserAlertmanagerConfig", self.alertmanager_config)),
+            true => user.push((
+                "alertmanager.enableAlertmanagerConfig",
+                self.alertmanager_config,
+            )),
+            false => platform.push((
+                "alertmanagerMain.enableUserAlertmanagerConfig",
+                self.alertmanager_config,
+            )),
         }
         [
-            (kinds::CONFIG_MAP.named(PLATFORM, "cluster-monitoring-config"), platform),
-            (kinds::CONFIG_MAP.named(USER, "user-workload-monitoring-config"), user),
+            (
+                kinds::CONFIG_MAP.named(PLATFORM, "cluster-monitoring-config"),
+                platform,
+            ),
+            (
+                kinds::CONFIG_MAP.named(USER, "user-workload-monitoring-config"),
+                user,
+            ),
         ]
     }
 
     fn servers(&self) -> impl Iterator<Item = ObjectRef> {
-        let names = ["prometheus"].into_iter().chain(self.alertmanager.then_some("alertmanager"));
+        let names = ["prometheus"]
+            .into_iter()
+            .chain(self.alertmanager.then_some("alertmanager"));
         names.map(|name| kinds::STATEFUL_SET.named(USER, format!("{name}-user-workload")))
     }
 }
@@ -71,7 +89,10 @@ impl Blueprint for UserWorkloadMonitoring {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: String::new(), name: ID.to_owned() }
+        Address {
+            namespace: String::new(),
+            name: ID.to_owned(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -79,13 +100,29 @@ impl Blueprint for UserWorkloadMonitoring {
     }
 
     fn render(&self, _: &Facts) -> Vec<Stage> {
-        let settings = self.settings().into_iter().flat_map(|(_, settings)| settings);
-        let data: Json = settings.map(|(key, value)| (key, value.to_string())).collect();
-        vec![Stage { objects: vec![Desired::new(anchor(), "alertmanager", json!({"data": data}))], ready: Vec::new() }]
+        let settings = self
+            .settings()
+            .into_iter()
+            .flat_map(|(_, settings)| settings);
+        let data: Json = settings
+            .map(|(key, value)| (key, value.to_string()))
+            .collect();
+        vec![Stage {
+            objects: vec![Desired::new(
+                anchor(),
+                "alertmanager",
+                json!({"data": data}),
+            )],
+            ready: Vec::new(),
+        }]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
-        Outputs { ready: self.servers().all(|server| Fleet::is_complete(live.get(&server), 0)) }
+        Outputs {
+            ready: self
+                .servers()
+                .all(|server| Fleet::is_complete(live.get(&server), 0)),
+        }
     }
 
     fn consulted(&self) -> Vec<ObjectRef> {
@@ -93,9 +130,13 @@ impl Blueprint for UserWorkloadMonitoring {
     }
 
     fn check_facts(&self, facts: &Facts) -> Result<(), Diagnostic> {
-        let detail =
-            format!("It does not serve {CONFIG_GROUP}, so it has no cluster monitoring operator to configure.");
-        facts.get(CONFIG_GROUP).map(drop).ok_or_else(|| Diagnostic::error("This is not a full OKD cluster", detail))
+        let detail = format!(
+            "It does not serve {CONFIG_GROUP}, so it has no cluster monitoring operator to configure."
+        );
+        facts
+            .get(CONFIG_GROUP)
+            .map(drop)
+            .ok_or_else(|| Diagnostic::error("This is not a full OKD cluster", detail))
     }
 
     fn parts(_: &Address) -> Vec<ObjectRef> {
@@ -124,11 +165,16 @@ impl Steps for UserWorkloadMonitoring {
     }
 
     fn drift(&self, all: &Live) -> Vec<String> {
-        self.settings().iter().flat_map(|(map, wanted)| settings::differences(map, all.get(map), wanted)).collect()
+        self.settings()
+            .iter()
+            .flat_map(|(map, wanted)| settings::differences(map, all.get(map), wanted))
+            .collect()
     }
 
     fn remains(&self, all: &Live) -> bool {
-        self.settings().iter().any(|(map, _)| !all.get(map).annotation(PREVIOUS).is_empty())
+        self.settings()
+            .iter()
+            .any(|(map, _)| !all.get(map).annotation(PREVIOUS).is_empty())
     }
 
     /// A text that cannot be read stops the apply before either is changed.
@@ -142,17 +188,26 @@ impl Steps for UserWorkloadMonitoring {
 
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         for (map, wanted) in self.settings() {
-            run.session.edit(&map, |object| settings::set(&map, object, &wanted).map_err(Error::from)).await?;
+            run.session
+                .edit(&map, |object| {
+                    settings::set(&map, object, &wanted).map_err(Error::from)
+                })
+                .await?;
         }
         for server in self.servers() {
-            run.until(Fleet::new(server, &Json::Null, Duration::from_secs(120))).await?;
+            run.until(Fleet::new(server, &Json::Null, Duration::from_secs(120)))
+                .await?;
         }
         Ok(())
     }
 
     async fn before_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         for (map, _) in self.settings().into_iter().rev() {
-            run.session.edit(&map, |object| settings::set(&map, object, &Vec::new()).map_err(Error::from)).await?;
+            run.session
+                .edit(&map, |object| {
+                    settings::set(&map, object, &Vec::new()).map_err(Error::from)
+                })
+                .await?;
         }
         Ok(())
     }

@@ -25,43 +25,86 @@ fn part(address: &Address, kind: Kind, role: &str) -> ObjectRef {
 }
 
 /// The names that the NATS Helm chart gives a release called `name`.
-fn own_names(Address { namespace, name }: &Address, role: &str, cluster_domain: &str) -> Vec<String> {
+fn own_names(
+    Address { namespace, name }: &Address,
+    role: &str,
+    cluster_domain: &str,
+) -> Vec<String> {
     let pods = format!("*.{name}-headless");
-    let services = if role == "route" { vec![pods] } else { vec![name.clone(), pods] };
+    let services = if role == "route" {
+        vec![pods]
+    } else {
+        vec![name.clone(), pods]
+    };
     let suffixes = [
         String::new(),
         format!(".{namespace}"),
         format!(".{namespace}.svc"),
         format!(".{namespace}.svc.{cluster_domain}"),
     ];
-    services.iter().flat_map(|service| suffixes.iter().map(move |suffix| format!("{service}{suffix}"))).collect()
+    services
+        .iter()
+        .flat_map(|service| {
+            suffixes
+                .iter()
+                .map(move |suffix| format!("{service}{suffix}"))
+        })
+        .collect()
 }
 
 impl NatsPki {
-    fn certificate(&self, role: &str, issuer: &str, mut spec: Json) -> (Desired, Box<dyn Condition>) {
+    fn certificate(
+        &self,
+        role: &str,
+        issuer: &str,
+        mut spec: Json,
+    ) -> (Desired, Box<dyn Condition>) {
         let address = self.address();
-        let (certificate, issuer) = (part(&address, CERTIFICATE, role), part(&address, ISSUER, issuer));
-        (spec["secretName"], spec["issuerRef"]) =
-            (certificate.name.as_str().into(), json!({"kind": "Issuer", "name": issuer.name}));
-        (spec["privateKey"]["algorithm"], spec["privateKey"]["size"]) = ("ECDSA".into(), 256.into());
-        (Desired::new(certificate.clone(), "name", json!({"spec": spec})), Box::new(Issued { certificate, issuer }))
+        let (certificate, issuer) = (
+            part(&address, CERTIFICATE, role),
+            part(&address, ISSUER, issuer),
+        );
+        (spec["secretName"], spec["issuerRef"]) = (
+            certificate.name.as_str().into(),
+            json!({"kind": "Issuer", "name": issuer.name}),
+        );
+        (spec["privateKey"]["algorithm"], spec["privateKey"]["size"]) =
+            ("ECDSA".into(), 256.into());
+        (
+            Desired::new(certificate.clone(), "name", json!({"spec": spec})),
+            Box::new(Issued {
+                certificate,
+                issuer,
+            }),
+        )
     }
 
     fn issuer(&self, role: &str, spec: Json) -> (Desired, Box<dyn Condition>) {
         let issuer = part(&self.address(), ISSUER, role);
-        (Desired::new(issuer.clone(), "name", json!({"spec": spec})), Box::new(HasCondition::new(issuer, "Ready")))
+        (
+            Desired::new(issuer.clone(), "name", json!({"spec": spec})),
+            Box::new(HasCondition::new(issuer, "Ready")),
+        )
     }
 
     fn leaf(&self, role: &str) -> (Desired, Box<dyn Condition>) {
         let mut names = own_names(&self.address(), role, &self.cluster_domain);
         names.extend(self.extra_names(role).iter().map(ToString::to_string));
-        let usages =
-            ["digital signature", "server auth"].into_iter().chain((role != "server").then_some("client auth"));
+        let usages = ["digital signature", "server auth"]
+            .into_iter()
+            .chain((role != "server").then_some("client auth"));
         let mut spec = json!({
             "dnsNames": names, "usages": usages.collect::<Json>(), "duration": format!("{}h0m0s", self.certificate_days * 24),
             "privateKey": {"rotationPolicy": "Always"},
         });
-        put(&mut spec, "ipAddresses", self.ip_addresses.iter().map(ToString::to_string).collect::<Json>());
+        put(
+            &mut spec,
+            "ipAddresses",
+            self.ip_addresses
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Json>(),
+        );
         self.certificate(role, "ca", spec)
     }
 }
@@ -73,7 +116,10 @@ impl Blueprint for NatsPki {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -113,28 +159,44 @@ impl Blueprint for NatsPki {
             server_secret: secret("server"),
             route_secret: secret("route"),
             gateway_secret: secret("gateway"),
-            ready: LEAVES.iter().all(|role| is_issued(all.get(&part(&address, CERTIFICATE, role)))),
+            ready: LEAVES
+                .iter()
+                .all(|role| is_issued(all.get(&part(&address, CERTIFICATE, role)))),
         }
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
-        let certificates = ["ca"].into_iter().chain(LEAVES).map(|role| part(address, CERTIFICATE, role));
-        ["self-signed", "ca"].into_iter().map(|role| part(address, ISSUER, role)).chain(certificates).collect()
+        let certificates = ["ca"]
+            .into_iter()
+            .chain(LEAVES)
+            .map(|role| part(address, CERTIFICATE, role));
+        ["self-signed", "ca"]
+            .into_iter()
+            .map(|role| part(address, ISSUER, role))
+            .chain(certificates)
+            .collect()
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
-        let (root, leaf) =
-            (
-                live.needed(&part(address, CERTIFICATE, "ca"))?,
-                |role| &live.get(&part(address, CERTIFICATE, role))["spec"],
-            );
-        let hours =
-            |spec: &Json| humantime::parse_duration(spec.text("/duration")).ok().map(|span| span.as_secs() / 3600);
-        let domain =
-            leaf("route").items("/dnsNames").iter().find_map(|name| Some(name.as_str()?.split_once(".svc.")?.1));
+        let (root, leaf) = (live.needed(&part(address, CERTIFICATE, "ca"))?, |role| {
+            &live.get(&part(address, CERTIFICATE, role))["spec"]
+        });
+        let hours = |spec: &Json| {
+            humantime::parse_duration(spec.text("/duration"))
+                .ok()
+                .map(|span| span.as_secs() / 3600)
+        };
+        let domain = leaf("route")
+            .items("/dnsNames")
+            .iter()
+            .find_map(|name| Some(name.as_str()?.split_once(".svc.")?.1));
         let extra = |role| {
             let own = own_names(address, role, domain.unwrap_or_default());
-            leaf(role).items("/dnsNames").iter().filter(|name| !own.iter().any(|own| *name == own)).collect::<Vec<_>>()
+            leaf(role)
+                .items("/dnsNames")
+                .iter()
+                .filter(|name| !own.iter().any(|own| *name == own))
+                .collect::<Vec<_>>()
         };
         imported(&json!({
             "name": address.name, "namespace": address.namespace, "cluster_domain": domain,

@@ -1,6 +1,8 @@
 //! `harmony_node_health`: the DaemonSet of `provider/node-health`.
 
-use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported,
+};
 use crate::types::{DnsLabel, Labels, ObjectName, Word};
 use crate::workload::pod::{self, http_probe};
 use crate::workload::{SCC_GROUP, assigns_user, put, rbac};
@@ -87,14 +89,23 @@ impl NodeHealth {
             "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
             "terminationMessagePolicy": "FallbackToLogsOnError",
         });
-        let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-        put(&mut security, "runAsUser", (!assigns_user(facts, &self.namespace)).then_some(65532));
+        let mut security =
+            json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+        put(
+            &mut security,
+            "runAsUser",
+            (!assigns_user(facts, &self.namespace)).then_some(65532),
+        );
         let mut spec = json!({
             "hostNetwork": true, "serviceAccountName": names.account.name, "priorityClassName": names.priority.name,
             "tolerations": [{"operator": "Exists"}], "securityContext": security, "containers": [container],
         });
         put(&mut spec, "nodeSelector", &self.node_selector);
-        put(&mut spec, "imagePullSecrets", pod::pull_secrets(&self.image_pull_secrets));
+        put(
+            &mut spec,
+            "imagePullSecrets",
+            pod::pull_secrets(&self.image_pull_secrets),
+        );
         let spec = json!({
             "selector": {"matchLabels": labels},
             "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}},
@@ -115,7 +126,10 @@ impl Blueprint for NodeHealth {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -124,11 +138,17 @@ impl Blueprint for NodeHealth {
 
     fn render(&self, facts: &Facts) -> Vec<Stage> {
         let names = Names::at(&self.address());
-        let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]);
+        let rules =
+            json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]);
         // OKD derives the namespace's Pod Security level from the constraints that its accounts may use.
         let host_network = if facts.contains_key(SCC_GROUP) {
             let constraint = kinds::CLUSTER_ROLE.named("", "system:openshift:scc:hostnetwork-v2");
-            rbac::binding(names.scc_binding.clone(), "name", &constraint, &names.account)
+            rbac::binding(
+                names.scc_binding.clone(),
+                "name",
+                &constraint,
+                &names.account,
+            )
         } else {
             Desired::new(
                 self.own_namespace(),
@@ -142,11 +162,28 @@ impl Blueprint for NodeHealth {
             host_network,
             Desired::new(names.role.clone(), "name", json!({"rules": rules})),
             rbac::binding(names.binding.clone(), "name", &names.role, &names.account),
-            Desired::new(names.priority.clone(), "name", json!({"value": PRIORITY, "globalDefault": null})),
+            Desired::new(
+                names.priority.clone(),
+                "name",
+                json!({"value": PRIORITY, "globalDefault": null}),
+            ),
         ];
         let daemons = self.daemons(&names, facts);
-        let ready = Box::new(Fleet::new(names.daemons, &daemons.body, Duration::from_secs(15)));
-        vec![Stage { objects: access, ready: Vec::new() }, Stage { objects: vec![daemons], ready: vec![ready] }]
+        let ready = Box::new(Fleet::new(
+            names.daemons,
+            &daemons.body,
+            Duration::from_secs(15),
+        ));
+        vec![
+            Stage {
+                objects: access,
+                ready: Vec::new(),
+            },
+            Stage {
+                objects: vec![daemons],
+                ready: vec![ready],
+            },
+        ]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
@@ -158,12 +195,29 @@ impl Blueprint for NodeHealth {
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
-        let Names { account, role, binding, scc_binding, priority, daemons } = Names::at(address);
-        vec![daemons, account, role, binding, scc_binding, priority, kinds::NAMESPACE.named("", &address.namespace)]
+        let Names {
+            account,
+            role,
+            binding,
+            scc_binding,
+            priority,
+            daemons,
+        } = Names::at(address);
+        vec![
+            daemons,
+            account,
+            role,
+            binding,
+            scc_binding,
+            priority,
+            kinds::NAMESPACE.named("", &address.namespace),
+        ]
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
-        let pod = live.needed(&Names::at(address).daemons)?.at("/spec/template/spec");
+        let pod = live
+            .needed(&Names::at(address).daemons)?
+            .at("/spec/template/spec");
         imported(&json!({
             "name": address.name, "namespace": address.namespace, "image": pod.at("/containers/0/image"),
             "image_pull_secrets": pod::import_pull_secrets(pod), "port": pod.at("/containers/0/ports/0/containerPort"),
@@ -173,12 +227,14 @@ impl Blueprint for NodeHealth {
 
     fn advise(&self, cause: Cause, _: &str) -> Option<(&'static str, String)> {
         match cause {
-            Cause::ImagePull => {
-                Some(("image", "Check `image`. A private registry needs `image_pull_secrets`.".to_owned()))
-            }
-            Cause::Unschedulable | Cause::CrashLoop => {
-                Some(("port", format!("Check that port {} is free on that node.", self.port)))
-            }
+            Cause::ImagePull => Some((
+                "image",
+                "Check `image`. A private registry needs `image_pull_secrets`.".to_owned(),
+            )),
+            Cause::Unschedulable | Cause::CrashLoop => Some((
+                "port",
+                format!("Check that port {} is free on that node.", self.port),
+            )),
             _ => None,
         }
     }
@@ -188,29 +244,45 @@ impl Blueprint for NodeHealth {
 impl Steps for NodeHealth {
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let namespace: &Json = run.live.get(&self.own_namespace());
-        let (level, ours) = (namespace.label(POD_SECURITY), fields::applied(namespace).at("/f:metadata/f:labels"));
+        let (level, ours) = (
+            namespace.label(POD_SECURITY),
+            fields::applied(namespace).at("/f:metadata/f:labels"),
+        );
         let is_new = !run.live.has(&Names::at(&self.address()).daemons);
-        if matches!(level, "" | "privileged") || !is_new || ours.get(format!("f:{POD_SECURITY}")).is_some() {
+        if matches!(level, "" | "privileged")
+            || !is_new
+            || ours.get(format!("f:{POD_SECURITY}")).is_some()
+        {
             return Ok(());
         }
         let detail = format!(
             "It enforces the Pod Security level {level:?}, and the host's network needs \"privileged\". Lifting that would \
              lift it for every pod there. Choose a namespace for this alone."
         );
-        Err(Diagnostic::error(format!("{} forbids the host's network", self.own_namespace()), detail)
-            .at("namespace")
-            .into())
+        Err(Diagnostic::error(
+            format!("{} forbids the host's network", self.own_namespace()),
+            detail,
+        )
+        .at("namespace")
+        .into())
     }
 
     /// A balancer that checks a port which no node serves takes all ingress down.
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let daemons = Names::at(&self.address()).daemons;
         if run.wait
-            && run.session.get(&daemons).await?.is_some_and(|it| it.count("/status/desiredNumberScheduled") == 0)
+            && run
+                .session
+                .get(&daemons)
+                .await?
+                .is_some_and(|it| it.count("/status/desiredNumberScheduled") == 0)
         {
-            return Err(Diagnostic::error(format!("No node runs {daemons}"), "No node has all these labels.")
-                .at("node_selector")
-                .into());
+            return Err(Diagnostic::error(
+                format!("No node runs {daemons}"),
+                "No node has all these labels.",
+            )
+            .at("node_selector")
+            .into());
         }
         Ok(())
     }

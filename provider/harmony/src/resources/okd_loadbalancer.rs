@@ -27,7 +27,11 @@ const FIVE_SECONDS: Span = Span(Duration::from_secs(5));
 /// OKD wants an API server out of the pool within 30 s of failing, and a router within 45 s.
 fn check(port: Option<u16>, path: Option<&str>, tls: Handshake, fall: u32) -> Check {
     Check {
-        r#type: Some(if path.is_some() { CheckType::Http } else { CheckType::Tcp }),
+        r#type: Some(if path.is_some() {
+            CheckType::Http
+        } else {
+            CheckType::Tcp
+        }),
         port,
         path: path.map(Into::into),
         method: None,
@@ -43,21 +47,56 @@ fn check(port: Option<u16>, path: Option<&str>, tls: Handshake, fall: u32) -> Ch
 }
 
 impl OkdLoadBalancer {
-    fn service(&self, name: &str, port: u16, is_public: bool, health_check: Check) -> Option<Service> {
+    fn service(
+        &self,
+        name: &str,
+        port: u16,
+        is_public: bool,
+        health_check: Check,
+    ) -> Option<Service> {
         let is_ingress = matches!(port, 80 | 443);
         let bootstrap = BOOTSTRAP.parse::<Name>().ok().zip(self.bootstrap.clone());
-        let others: BTreeMap<_, _> = if is_ingress { self.workers.clone() } else { bootstrap.into_iter().collect() };
-        let endpoint =
-            |(name, node): (&Name, &Parsed<Node>)| (name.clone(), Parsed(Endpoint { node: node.0.clone(), port }));
-        let addresses = [&self.private_address].into_iter().chain(self.public_address.iter().filter(|_| is_public));
+        let others: BTreeMap<_, _> = if is_ingress {
+            self.workers.clone()
+        } else {
+            bootstrap.into_iter().collect()
+        };
+        let endpoint = |(name, node): (&Name, &Parsed<Node>)| {
+            (
+                name.clone(),
+                Parsed(Endpoint {
+                    node: node.0.clone(),
+                    port,
+                }),
+            )
+        };
+        let addresses = [&self.private_address]
+            .into_iter()
+            .chain(self.public_address.iter().filter(|_| is_public));
         Some(Service {
             name: name.parse().ok()?,
-            bind: addresses.map(|address| Parsed(Bind { node: Node::Ip(address.0), port })).collect(),
+            bind: addresses
+                .map(|address| {
+                    Parsed(Bind {
+                        node: Node::Ip(address.0),
+                        port,
+                    })
+                })
+                .collect(),
             mode: Mode::Tcp,
-            servers: self.control_plane.iter().chain(&others).map(endpoint).collect(),
+            servers: self
+                .control_plane
+                .iter()
+                .chain(&others)
+                .map(endpoint)
+                .collect(),
             drain: self.drain.clone(),
             // The API must have no persistence. For ingress, hashing gives it without a table.
-            balance: if is_ingress { Balance::Source } else { Balance::Roundrobin },
+            balance: if is_ingress {
+                Balance::Source
+            } else {
+                Balance::Roundrobin
+            },
             persistence: Persistence::None,
             proxy_protocol: None,
             forwarded_for: None,
@@ -82,36 +121,77 @@ impl Pattern for OkdLoadBalancer {
 
     fn render(&self) -> Vec<Wanted> {
         let ingress = || match self.ingress_check {
-            IngressCheck::Router => check(Some(ROUTER_PORT), Some("/healthz/ready"), Handshake::None, 2),
-            IngressCheck::NodeHealth => {
-                check(Some(NODE_HEALTH_PORT), Some(super::node_health::CHECK), Handshake::None, 2)
-            }
+            IngressCheck::Router => check(
+                Some(ROUTER_PORT),
+                Some("/healthz/ready"),
+                Handshake::None,
+                2,
+            ),
+            IngressCheck::NodeHealth => check(
+                Some(NODE_HEALTH_PORT),
+                Some(super::node_health::CHECK),
+                Handshake::None,
+                2,
+            ),
             IngressCheck::Tcp => check(None, None, Handshake::None, 2),
         };
         let services = [
-            self.service(API, 6443, self.public_api, check(None, Some("/readyz"), Handshake::Tls, 3)),
+            self.service(
+                API,
+                6443,
+                self.public_api,
+                check(None, Some("/readyz"), Handshake::Tls, 3),
+            ),
             // It hands a node's configuration, secrets included, to anyone who asks.
-            self.service(MACHINE_CONFIG, 22623, false, check(None, None, Handshake::None, 3)),
+            self.service(
+                MACHINE_CONFIG,
+                22623,
+                false,
+                check(None, None, Handshake::None, 3),
+            ),
             self.service("http", 80, true, ingress()),
             self.service(HTTPS, 443, true, ingress()),
         ];
         render::items(&self.name, &Vec::from_iter(services.into_iter().flatten()))
     }
 
-    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
-        let Some((haproxy, _)) = import::arguments(name, snapshot, Self::marked(name, snapshot), None)? else {
+    fn import<'a>(
+        name: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+        let Some((haproxy, _)) =
+            import::arguments(name, snapshot, Self::marked(name, snapshot), None)?
+        else {
             return Ok(None);
         };
         let service = |wanted: &str| {
             let incomplete = || {
-                Diagnostic::error(format!("Cannot import {name}"), format!("Its frontend for \"{wanted}\" is missing."))
+                Diagnostic::error(
+                    format!("Cannot import {name}"),
+                    format!("Its frontend for \"{wanted}\" is missing."),
+                )
             };
-            haproxy.service.iter().find(|service| **service.name == *wanted).ok_or_else(incomplete)
+            haproxy
+                .service
+                .iter()
+                .find(|service| **service.name == *wanted)
+                .ok_or_else(incomplete)
         };
-        let (api, private, https) = (service(API)?, service(MACHINE_CONFIG)?.bind.first(), service(HTTPS)?);
-        let public = https.bind.iter().find(|bind| private.is_some_and(|private| private.node != bind.node));
+        let (api, private, https) = (
+            service(API)?,
+            service(MACHINE_CONFIG)?.bind.first(),
+            service(HTTPS)?,
+        );
+        let public = https
+            .bind
+            .iter()
+            .find(|bind| private.is_some_and(|private| private.node != bind.node));
         let nodes = |service: &Service| -> BTreeMap<_, _> {
-            service.servers.iter().map(|(name, server)| (name.to_string(), server.node.to_string())).collect()
+            service
+                .servers
+                .iter()
+                .map(|(name, server)| (name.to_string(), server.node.to_string()))
+                .collect()
         };
         let (mut control_plane, mut workers) = (nodes(api), nodes(https));
         let bootstrap = control_plane.remove(BOOTSTRAP);
@@ -137,15 +217,23 @@ impl Pattern for OkdLoadBalancer {
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {
-        let has = |nodes: &BTreeMap<Name, _>, node: &str| nodes.keys().any(|name| as_in_key(name) == node);
-        let clash = field.strip_prefix("bind=").and_then(|bind| bind.parse::<Bind>().ok());
+        let has = |nodes: &BTreeMap<Name, _>, node: &str| {
+            nodes.keys().any(|name| as_in_key(name) == node)
+        };
+        let clash = field
+            .strip_prefix("bind=")
+            .and_then(|bind| bind.parse::<Bind>().ok());
         let is_clashing = |address: &Ip| clash.as_ref().is_some_and(|bind| bind.covers(address.0));
         match (key[0].as_str(), key.get(2)) {
-            ("server", Some(node)) if has(&self.control_plane, node) => Path::from("control_plane").key(node),
+            ("server", Some(node)) if has(&self.control_plane, node) => {
+                Path::from("control_plane").key(node)
+            }
             ("server", Some(node)) if has(&self.workers, node) => Path::from("workers").key(node),
             ("server", _) => "bootstrap".into(),
             _ if field.starts_with("tuning_timeout") => "idle_timeout".into(),
-            ("frontend", _) if self.public_address.as_ref().is_some_and(is_clashing) => "public_address".into(),
+            ("frontend", _) if self.public_address.as_ref().is_some_and(is_clashing) => {
+                "public_address".into()
+            }
             ("frontend", _) if field != "name" => "private_address".into(),
             _ => "name".into(),
         }

@@ -8,11 +8,29 @@ pub use operator::Operator;
 
 use harmony_kubernetes::Kind;
 
-const CATALOG: Kind = Kind { api_version: "operators.coreos.com/v1alpha1", name: "CatalogSource" };
-const SUBSCRIPTION: Kind = Kind { api_version: "operators.coreos.com/v1alpha1", name: "Subscription" };
-const PLAN: Kind = Kind { api_version: "operators.coreos.com/v1alpha1", name: "InstallPlan" };
-const CSV: Kind = Kind { api_version: "operators.coreos.com/v1alpha1", name: "ClusterServiceVersion" };
-const GROUP: Kind = Kind { api_version: "operators.coreos.com/v1", name: "OperatorGroup" };
-const PACKAGE: Kind = Kind { api_version: "packages.operators.coreos.com/v1", name: "PackageManifest" };
+const CATALOG: Kind = Kind {
+    api_version: "operators.coreos.com/v1alpha1",
+    name: "CatalogSource",
+};
+const SUBSCRIPTION: Kind = Kind {
+    api_version: "operators.coreos.com/v1alpha1",
+    name: "Subscription",
+};
+const PLAN: Kind = Kind {
+    api_version: "operators.coreos.com/v1alpha1",
+    name: "InstallPlan",
+};
+const CSV: Kind = Kind {
+    api_version: "operators.coreos.com/v1alpha1",
+    name: "ClusterServiceVersion",
+};
+const GROUP: Kind = Kind {
+    api_version: "operators.coreos.com/v1",
+    name: "OperatorGroup",
+};
+const PACKAGE: Kind = Kind {
+    api_version: "packages.operators.coreos.com/v1",
+    name: "PackageManifest",
+};
 
 const NO_OLM: &str = "The Operator Lifecycle Manager comes with OKD. Elsewhere, install it first.";

@@ -14,7 +14,10 @@ pub use failover::PostgresFailover;
 use crate::lifecycle::{Address, Operator};
 use harmony_kubernetes::{Kind, ObjectRef, kinds};
 
-const CLUSTER: Kind = Kind { api_version: "postgresql.cnpg.io/v1", name: "Cluster" };
+const CLUSTER: Kind = Kind {
+    api_version: "postgresql.cnpg.io/v1",
+    name: "Cluster",
+};
 const PORT: u16 = 5432;
 
 /// 1.26.1 is the first that can clone through a Route.

@@ -28,7 +28,10 @@ const CLIENTS: [Client; 4] = [
 ];
 
 fn argument(key: &[String]) -> Option<&'static str> {
-    CLIENTS.iter().find(|client| key.get(1).is_some_and(|name| name == client.0)).map(|client| client.1)
+    CLIENTS
+        .iter()
+        .find(|client| key.get(1).is_some_and(|name| name == client.0))
+        .map(|client| client.1)
 }
 
 impl Pattern for Pxe {
@@ -42,10 +45,17 @@ impl Pattern for Pxe {
     }
 
     fn render(&self) -> Vec<Wanted> {
-        let files = [&self.bios_file, &self.uefi_file, &self.uefi_arm64_file, &self.ipxe_file];
+        let files = [
+            &self.bios_file,
+            &self.uefi_file,
+            &self.uefi_arm64_file,
+            &self.ipxe_file,
+        ];
         let mut items = Vec::new();
-        for (Client(name, _, option, values), file) in
-            CLIENTS.iter().zip(files).filter_map(|(client, file)| Some((client, file.as_ref()?)))
+        for (Client(name, _, option, values), file) in CLIENTS
+            .iter()
+            .zip(files)
+            .filter_map(|(client, file)| Some((client, file.as_ref()?)))
         {
             let tag = Wanted::new(&TAG, &[name]);
             let matches = values.iter().map(|value| {
@@ -63,18 +73,31 @@ impl Pattern for Pxe {
                 .with_some("address", self.server.as_ref())
                 .with_some("interface", self.interface.as_ref())
                 .linking("tag", [&tag]);
-            items.extend([tag, if *option == USER_CLASS { boot.last() } else { boot }]);
+            items.extend([
+                tag,
+                if *option == USER_CLASS {
+                    boot.last()
+                } else {
+                    boot
+                },
+            ]);
         }
         items
     }
 
-    fn import<'a>(name: &str, snapshot: &'a Snapshot) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+    fn import<'a>(
+        name: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
         let found = Self::marked(name, snapshot);
         let boots = || found.iter().filter(|(_, item)| item.kind == &BOOT);
-        let Some((_, first)) = boots().next() else { return Ok(None) };
-        let mut arguments =
-            json!({"name": name, "server": first.list("address").next(), "interface": first.list("interface").next()});
-        for (argument, boot) in boots().filter_map(|(key, boot)| Some((argument(&unkey(key))?, boot))) {
+        let Some((_, first)) = boots().next() else {
+            return Ok(None);
+        };
+        let mut arguments = json!({"name": name, "server": first.list("address").next(), "interface": first.list("interface").next()});
+        for (argument, boot) in
+            boots().filter_map(|(key, boot)| Some((argument(&unkey(key))?, boot)))
+        {
             arguments[argument] = boot.get("filename").into();
         }
         Ok(Some((imported(&arguments)?, found)))

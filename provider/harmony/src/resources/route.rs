@@ -4,7 +4,9 @@ mod spec;
 
 pub use spec::Route;
 
-use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported,
+};
 use crate::workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, allow_list, allowed_by, chosen};
 use crate::workload::{put, rbac};
 use harmony_kubernetes::wait::{Admitted, Cause, Condition};
@@ -30,7 +32,10 @@ impl Blueprint for Route {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -40,10 +45,16 @@ impl Blueprint for Route {
     fn render(&self, _: &Facts) -> Vec<Stage> {
         let (address, mut objects) = (self.address(), Vec::new());
         if let Some(secret) = &self.tls_secret {
-            let ([role, binding], router) =
-                (grant_of(&address), kinds::SERVICE_ACCOUNT.named("openshift-ingress", "router"));
+            let ([role, binding], router) = (
+                grant_of(&address),
+                kinds::SERVICE_ACCOUNT.named("openshift-ingress", "router"),
+            );
             let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get", "list", "watch"]});
-            objects.push(Desired::new(role.clone(), "tls_secret", json!({"rules": [rule]})));
+            objects.push(Desired::new(
+                role.clone(),
+                "tls_secret",
+                json!({"rules": [rule]}),
+            ));
             objects.push(rbac::binding(binding, "tls_secret", &role, &router));
         }
         let tls = (self.termination != Termination::None).then(|| {
@@ -64,28 +75,53 @@ impl Blueprint for Route {
         });
         put(&mut spec, "host", &self.host);
         let (mut annotations, mut metadata) = (json!({}), json!({}));
-        put(&mut annotations, HAPROXY_TIMEOUT, self.timeout.map(|timeout| timeout.to_string()));
+        put(
+            &mut annotations,
+            HAPROXY_TIMEOUT,
+            self.timeout.map(|timeout| timeout.to_string()),
+        );
         put(&mut annotations, ALLOW_LIST, allow_list(&self.allow));
         put(&mut metadata, "annotations", annotations);
-        objects.push(Desired::new(route_of(&address), "name", json!({"metadata": metadata, "spec": spec})));
-        vec![Stage { objects, ready: vec![Box::new(Admitted(route_of(&address)))] }]
+        objects.push(Desired::new(
+            route_of(&address),
+            "name",
+            json!({"metadata": metadata, "spec": spec}),
+        ));
+        vec![Stage {
+            objects,
+            ready: vec![Box::new(Admitted(route_of(&address)))],
+        }]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
         let reference = route_of(&self.address());
         let route = live.get(&reference);
-        let host =
-            ["/spec/host", "/status/ingress/0/host"].into_iter().map(|at| route.text(at)).find(|host| !host.is_empty());
-        let scheme = if self.termination == Termination::None { "http" } else { "https" };
+        let host = ["/spec/host", "/status/ingress/0/host"]
+            .into_iter()
+            .map(|at| route.text(at))
+            .find(|host| !host.is_empty());
+        let scheme = if self.termination == Termination::None {
+            "http"
+        } else {
+            "https"
+        };
         Outputs {
-            url: host.map(|host| format!("{scheme}://{host}{}", self.path.as_deref().unwrap_or_default())),
+            url: host.map(|host| {
+                format!(
+                    "{scheme}://{host}{}",
+                    self.path.as_deref().unwrap_or_default()
+                )
+            }),
             hostname: host.map(Into::into),
             admitted: Admitted(reference.clone()).holds(route),
         }
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
-        [route_of(address)].into_iter().chain(grant_of(address)).collect()
+        [route_of(address)]
+            .into_iter()
+            .chain(grant_of(address))
+            .collect()
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
@@ -113,10 +149,13 @@ impl Blueprint for Route {
 
     fn advise(&self, cause: Cause, _: &str) -> Option<(&'static str, String)> {
         match cause {
-            Cause::NotServed => {
-                Some(("name", "Routes are OKD's. Elsewhere, declare an Ingress with harmony_manifest.".to_owned()))
+            Cause::NotServed => Some((
+                "name",
+                "Routes are OKD's. Elsewhere, declare an Ingress with harmony_manifest.".to_owned(),
+            )),
+            Cause::RouteRefused => {
+                Some(("host", "Change `host`, or remove what holds it.".to_owned()))
             }
-            Cause::RouteRefused => Some(("host", "Change `host`, or remove what holds it.".to_owned())),
             _ => None,
         }
     }
@@ -125,12 +164,20 @@ impl Blueprint for Route {
 /// The values of `target_port` that reach this Service, unless `wanted` may be one.
 fn ports_instead(service: &Json, wanted: &str) -> Option<Vec<String>> {
     let ports = service.items("/spec/ports");
-    let numbers = ports.iter().filter_map(|port| port["targetPort"].as_u64()).map(|number| number.to_string());
-    let usable: Vec<_> =
-        ports.iter().filter_map(|port| port["name"].as_str().map(String::from)).chain(numbers).collect();
+    let numbers = ports
+        .iter()
+        .filter_map(|port| port["targetPort"].as_u64())
+        .map(|number| number.to_string());
+    let usable: Vec<_> = ports
+        .iter()
+        .filter_map(|port| port["name"].as_str().map(String::from))
+        .chain(numbers)
+        .collect();
     // Only the pods know the number behind a name.
-    let may_be_named = wanted.parse::<u16>().is_ok() && ports.iter().any(|port| port["targetPort"].is_string());
-    (!ports.is_empty() && !may_be_named && !usable.iter().any(|port| port == wanted)).then_some(usable)
+    let may_be_named =
+        wanted.parse::<u16>().is_ok() && ports.iter().any(|port| port["targetPort"].is_string());
+    (!ports.is_empty() && !may_be_named && !usable.iter().any(|port| port == wanted))
+        .then_some(usable)
 }
 
 #[async_trait]
@@ -151,13 +198,21 @@ impl Steps for Route {
             }
             found => found.unwrap_or_default().unwrap_or_default(),
         };
-        let Some(wanted) = &self.target_port else { return Ok(()) };
-        let Some(usable) = ports_instead(&service, wanted) else { return Ok(()) };
+        let Some(wanted) = &self.target_port else {
+            return Ok(());
+        };
+        let Some(usable) = ports_instead(&service, wanted) else {
+            return Ok(());
+        };
         let detail = format!(
             "A Route takes the name of a Service's port or the pods' own port number, not the Service's number. Use one \
              of: {}.",
             usable.join(", ")
         );
-        Err(Diagnostic::error(format!("{reference} leads to no port {wanted}"), detail).at("target_port").into())
+        Err(
+            Diagnostic::error(format!("{reference} leads to no port {wanted}"), detail)
+                .at("target_port")
+                .into(),
+        )
     }
 }

@@ -45,7 +45,10 @@ impl Blueprint for Vllm {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -69,7 +72,15 @@ impl Blueprint for Vllm {
         };
         let deployment = live.get(&Names::at(&address).deployment);
         let serves = self.replicas > 0 && !deployment.is_null() && Rollout::is_complete(deployment);
-        Outputs { url, internal_url, ready: serves && self.expose.iter().all(|expose| expose.is_ready(&address, live)) }
+        Outputs {
+            url,
+            internal_url,
+            ready: serves
+                && self
+                    .expose
+                    .iter()
+                    .all(|expose| expose.is_ready(&address, live)),
+        }
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
@@ -85,12 +96,26 @@ impl Blueprint for Vllm {
     }
 
     fn relearn(&self, live: &Live, facts: &mut Facts) {
-        import::learn_class(live.get(&Names::at(&self.address()).claim), self.cache.storage_class.is_some(), facts);
+        import::learn_class(
+            live.get(&Names::at(&self.address()).claim),
+            self.cache.storage_class.is_some(),
+            facts,
+        );
     }
 
     fn changes_nothing(&self, new: &Self, facts: &Facts) -> Vec<&'static str> {
-        let is_met = |class: &String| new.cache.storage_class.as_ref().is_none_or(|wanted| ***wanted == **class);
-        facts.get(render::CLASS).is_some_and(is_met).then_some("cache.storage_class").into_iter().collect()
+        let is_met = |class: &String| {
+            new.cache
+                .storage_class
+                .as_ref()
+                .is_none_or(|wanted| ***wanted == **class)
+        };
+        facts
+            .get(render::CLASS)
+            .is_some_and(is_met)
+            .then_some("cache.storage_class")
+            .into_iter()
+            .collect()
     }
 
     fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
@@ -108,7 +133,9 @@ impl Blueprint for Vllm {
             self.scheduling_grace
         );
         let mentions = |words: &str| detail.contains(words);
-        let names = |secret: &Option<pod::SecretKey>| secret.as_ref().is_some_and(|secret| mentions(&secret.name));
+        let names = |secret: &Option<pod::SecretKey>| {
+            secret.as_ref().is_some_and(|secret| mentions(&secret.name))
+        };
         let (argument, advice) = match cause {
             Cause::Unschedulable if mentions(&format!("Insufficient {}", self.gpu_resource)) => {
                 ("gpus", format!("Lower `gpus` or `replicas`, free a GPU, or change `node_selector`. {patience}"))

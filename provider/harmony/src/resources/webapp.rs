@@ -7,7 +7,9 @@ mod spec;
 
 pub use chart::WebappChart;
 
-use crate::lifecycle::{APPS_DOMAIN, Address, Blueprint, DOMAIN, Error, Facts, Live, Run, Stage, Steps};
+use crate::lifecycle::{
+    APPS_DOMAIN, Address, Blueprint, DOMAIN, Error, Facts, Live, Run, Stage, Steps,
+};
 use crate::types::{DnsLabel, Host};
 use crate::workload::certificate::{Issued, NO_CERT_MANAGER, is_issued, issued_for, occupied};
 use crate::workload::{SCC_GROUP, assigns_user, pod};
@@ -44,7 +46,8 @@ pub struct Outputs {
 
 /// One label under the domain, so that a wildcard certificate and DNS record cover it.
 fn derived_host(address: &Address, facts: &Facts) -> Result<Host, Diagnostic> {
-    let refusal = |detail: String| Diagnostic::error(format!("No host for {address}"), detail).at("dns");
+    let refusal =
+        |detail: String| Diagnostic::error(format!("No host for {address}"), detail).at("dns");
     if address.name.len() + address.namespace.len() >= 63 {
         return Err(refusal(
             "Its host would start with NAME-NAMESPACE, which is longer than 63 characters. Set `dns`.".to_owned(),
@@ -61,7 +64,17 @@ fn derived_host(address: &Address, facts: &Facts) -> Result<Host, Diagnostic> {
 }
 
 fn host(webapp: &Webapp, facts: &Facts) -> Result<Option<Host>, Diagnostic> {
-    webapp.1.expose.then(|| webapp.1.dns.clone().map_or_else(|| derived_host(&webapp.address(), facts), Ok)).transpose()
+    webapp
+        .1
+        .expose
+        .then(|| {
+            webapp
+                .1
+                .dns
+                .clone()
+                .map_or_else(|| derived_host(&webapp.address(), facts), Ok)
+        })
+        .transpose()
 }
 
 #[tfplugin::async_trait]
@@ -70,7 +83,9 @@ impl Steps for Webapp {
         let certificate = Names::at(&self.address()).certificate;
         let body = run.layout.body(&certificate);
         let secret = kinds::SECRET.named(&certificate.namespace, body.text("/spec/secretName"));
-        if secret.name.is_empty() || run.live.get(&certificate).text("/spec/secretName") == secret.name {
+        if secret.name.is_empty()
+            || run.live.get(&certificate).text("/spec/secretName") == secret.name
+        {
             return Ok(());
         }
         match run.session.get(&secret).await? {
@@ -89,7 +104,10 @@ impl Blueprint for Webapp {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.0.namespace.to_string(), name: self.1.name.to_string() }
+        Address {
+            namespace: self.0.namespace.to_string(),
+            name: self.1.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -99,39 +117,74 @@ impl Blueprint for Webapp {
     fn render(&self, facts: &Facts) -> Vec<Stage> {
         let (app, address, on_okd) = (&self.1, self.address(), facts.contains_key(SCC_GROUP));
         let (names, host) = (Names::at(&address), host(self, facts).unwrap_or_default());
-        let site = Site { address: &address, host, on_okd, assigns_user: assigns_user(facts, &address.namespace) };
+        let site = Site {
+            address: &address,
+            host,
+            on_okd,
+            assigns_user: assigns_user(facts, &address.namespace),
+        };
         let objects = render::objects(app, &site);
-        let deployment =
-            objects.iter().find(|object| object.reference == names.deployment).map_or(&Json::Null, |it| &it.body);
-        let mut ready: Vec<Box<dyn Condition>> =
-            vec![Box::new(Rollout::new(names.deployment.clone(), deployment, app.scheduling_grace.0))];
+        let deployment = objects
+            .iter()
+            .find(|object| object.reference == names.deployment)
+            .map_or(&Json::Null, |it| &it.body);
+        let mut ready: Vec<Box<dyn Condition>> = vec![Box::new(Rollout::new(
+            names.deployment.clone(),
+            deployment,
+            app.scheduling_grace.0,
+        ))];
         let mut published: Vec<Box<dyn Condition>> = Vec::new();
         if let Some(expose) = render::exposure(app, &site) {
             if let Some(issuer) = render::issuer(app, &address) {
-                ready.push(Box::new(Issued { certificate: names.certificate, issuer }));
+                ready.push(Box::new(Issued {
+                    certificate: names.certificate,
+                    issuer,
+                }));
             }
-            let secret =
-                expose.tls_secret.as_ref().map(|name| kinds::SECRET.named(&address.namespace, name.to_string()));
+            let secret = expose
+                .tls_secret
+                .as_ref()
+                .map(|name| kinds::SECRET.named(&address.namespace, name.to_string()));
             if expose.is_for_okd_router(on_okd) {
-                published.push(Box::new(Converted { ingress: names.ingress, secret }));
+                published.push(Box::new(Converted {
+                    ingress: names.ingress,
+                    secret,
+                }));
             }
         }
-        vec![Stage { objects, ready }, Stage { objects: Vec::new(), ready: published }]
+        vec![
+            Stage { objects, ready },
+            Stage {
+                objects: Vec::new(),
+                ready: published,
+            },
+        ]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
         let (app, names) = (&self.1, Names::at(&self.address()));
-        let (deployment, host) = (live.get(&names.deployment), live.get(&names.ingress).text("/spec/rules/0/host"));
+        let (deployment, host) = (
+            live.get(&names.deployment),
+            live.get(&names.ingress).text("/spec/rules/0/host"),
+        );
         let is_secured = !live.has(&names.certificate) || is_issued(live.get(&names.certificate));
         Outputs {
-            url: (!host.is_empty()).then(|| format!("{}://{host}", if app.tls { "https" } else { "http" })),
+            url: (!host.is_empty())
+                .then(|| format!("{}://{host}", if app.tls { "https" } else { "http" })),
             internal_url: format!("http://{}.{}.svc", app.name, self.0.namespace),
-            ready: app.replicas > 0 && !deployment.is_null() && Rollout::is_complete(deployment) && is_secured,
+            ready: app.replicas > 0
+                && !deployment.is_null()
+                && Rollout::is_complete(deployment)
+                && is_secured,
         }
     }
 
     fn check_create(&self) -> Result<(), Diagnostic> {
-        host(self, &Facts::from([(DOMAIN.to_owned(), "example".to_owned())])).map(drop)
+        host(
+            self,
+            &Facts::from([(DOMAIN.to_owned(), "example".to_owned())]),
+        )
+        .map(drop)
     }
 
     fn check_facts(&self, facts: &Facts) -> Result<(), Diagnostic> {
@@ -139,7 +192,12 @@ impl Blueprint for Webapp {
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
-        let Names { service, deployment, certificate, ingress } = Names::at(address);
+        let Names {
+            service,
+            deployment,
+            certificate,
+            ingress,
+        } = Names::at(address);
         vec![deployment, service, certificate, ingress]
     }
 
@@ -151,7 +209,9 @@ impl Blueprint for Webapp {
         let derived = derived_host(&self.address(), facts).ok();
         self.1.dns.take_if(|dns| derived.as_ref() == Some(dns));
         let is_default = !assigns_user(facts, &self.0.namespace);
-        self.1.run_as_user.take_if(|user| *user == render::USER && is_default);
+        self.1
+            .run_as_user
+            .take_if(|user| *user == render::USER && is_default);
     }
 
     fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
@@ -163,7 +223,11 @@ impl Blueprint for Webapp {
     }
 
     fn advise(&self, cause: Cause, detail: &str) -> Option<(&'static str, String)> {
-        let issuer = if self.1.tls_issuer.is_some() { "tls_issuer" } else { "tls_cluster_issuer" };
+        let issuer = if self.1.tls_issuer.is_some() {
+            "tls_issuer"
+        } else {
+            "tls_cluster_issuer"
+        };
         let (argument, advice) = pod::advise(cause, detail).or(match cause {
             Cause::Configuration if detail.contains("secret") || detail.contains("Secret") => Some((
                 "secret_env",

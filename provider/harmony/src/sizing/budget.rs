@@ -119,11 +119,25 @@ impl Split<'_> {
 
     /// In tokens. A hybrid's blocks grow until one holds a linear layer's state.
     fn block(&self) -> u64 {
-        self.shape.linear_state.div_ceil(self.gpus).div_ceil(self.entry()).next_multiple_of(BLOCK).max(BLOCK)
+        self.shape
+            .linear_state
+            .div_ceil(self.gpus)
+            .div_ceil(self.entry())
+            .next_multiple_of(BLOCK)
+            .max(BLOCK)
     }
 
     fn request(&self, tokens: u64) -> u64 {
-        let (Shape { full_layers, sliding_layers, linear_layers, window, .. }, block) = (self.shape, self.block());
+        let (
+            Shape {
+                full_layers,
+                sliding_layers,
+                linear_layers,
+                window,
+                ..
+            },
+            block,
+        ) = (self.shape, self.block());
         let states = linear_layers.next_multiple_of((*full_layers).max(1)) * STATE_COPIES;
         let blocks = full_layers * tokens.div_ceil(block)
             + sliding_layers * tokens.min(window + STEP_TOKENS).div_ceil(block)
@@ -132,18 +146,26 @@ impl Split<'_> {
     }
 
     fn total(&self, tokens: u64) -> u64 {
-        self.weights().saturating_add(OVERHEAD).saturating_add(self.request(tokens))
+        self.weights()
+            .saturating_add(OVERHEAD)
+            .saturating_add(self.request(tokens))
     }
 
     fn fits(&self, tokens: u64, available: u64) -> bool {
-        self.shape.splits(self.gpus) && tokens <= self.shape.context && self.total(tokens) <= available
+        self.shape.splits(self.gpus)
+            && tokens <= self.shape.context
+            && self.total(tokens) <= available
     }
 
     fn longest(&self, available: u64) -> u64 {
         let (mut fitting, mut beyond) = (0, self.shape.context + 1);
         while beyond - fitting > 1 {
             let middle = fitting.midpoint(beyond);
-            *(if self.fits(middle, available) { &mut fitting } else { &mut beyond }) = middle;
+            *(if self.fits(middle, available) {
+                &mut fitting
+            } else {
+                &mut beyond
+            }) = middle;
         }
         fitting
     }
@@ -151,7 +173,9 @@ impl Split<'_> {
 
 /// Why the model cannot be split across that many GPUs, if it cannot.
 pub fn indivisible(shape: &Shape, gpus: u32) -> Option<String> {
-    let usable: Vec<_> = (1..=MOST_GPUS).filter(|gpus| shape.splits((*gpus).into())).collect();
+    let usable: Vec<_> = (1..=MOST_GPUS)
+        .filter(|gpus| shape.splits((*gpus).into()))
+        .collect();
     let heads = match shape.attention {
         Attention::Grouped { heads, .. } if shape.heads.is_multiple_of(gpus.into()) => {
             format!("{heads} key and value heads")
@@ -175,14 +199,28 @@ pub fn too_many_sequences(most: u64) -> String {
 
 /// `files` is the size of the model's weights on disk.
 pub fn estimate(shape: &Shape, files: u64, serving: &Serving) -> Fit {
-    let on = |gpus: u32, cache| Split { shape, files, gpus: gpus.into(), cache };
-    let (split, context) =
-        (on(serving.gpus, serving.kv_cache_dtype), serving.max_model_len.map_or(shape.default_context, u64::from));
+    let on = |gpus: u32, cache| Split {
+        shape,
+        files,
+        gpus: gpus.into(),
+        cache,
+    };
+    let (split, context) = (
+        on(serving.gpus, serving.kv_cache_dtype),
+        serving
+            .max_model_len
+            .map_or(shape.default_context, u64::from),
+    );
     let (memory, share) = (serving.gpu_memory.units(), serving.gpu_memory_utilization);
     let available = (memory as f64 * share) as u64;
-    let (weights, request, total) = (split.weights(), split.request(context), split.total(context));
+    let (weights, request, total) = (
+        split.weights(),
+        split.request(context),
+        split.total(context),
+    );
     let (fits, longest) = (split.fits(context, available), split.longest(available));
-    let fewest = (1..=MOST_GPUS).find(|gpus| on(*gpus, serving.kv_cache_dtype).fits(context, available));
+    let fewest =
+        (1..=MOST_GPUS).find(|gpus| on(*gpus, serving.kv_cache_dtype).fits(context, available));
 
     let budget = format!(
         "Each GPU needs {}: {} of weights, {} of cache for one request of {context} tokens, and {} of overhead. It has {}, which is \
@@ -196,7 +234,9 @@ pub fn estimate(shape: &Shape, files: u64, serving: &Serving) -> Fit {
     );
     let remedies = [
         (longest > 0).then(|| format!("`max_model_len = {longest}`")),
-        on(serving.gpus, CacheType::Fp8).fits(context, available).then(|| "an fp8 cache".to_owned()),
+        on(serving.gpus, CacheType::Fp8)
+            .fits(context, available)
+            .then(|| "an fp8 cache".to_owned()),
         fewest.map(|gpus| format!("`gpus = {gpus}`")),
     ];
     let remedies: Vec<_> = remedies.into_iter().flatten().collect();
@@ -205,16 +245,35 @@ pub fn estimate(shape: &Shape, files: u64, serving: &Serving) -> Fit {
         [] => "It needs larger GPUs, or smaller weights.".to_owned(),
         _ => format!("It would fit with {}.", remedies.join(", or with ")),
     };
-    let beyond = (context > shape.context)
-        .then(|| format!("vLLM refuses more than the model's {} tokens unless told otherwise.", shape.context));
-    let room = if fits { available - weights - OVERHEAD } else { 0 };
-    let most_sequences =
-        (fits && shape.linear_layers > 0).then(|| room / split.block() / split.entry() / shape.full_layers.max(1));
-    let crowded = most_sequences.filter(|most| *most < default_sequences(memory)).map(too_many_sequences);
-    let sentences = [Some(indivisible(shape, serving.gpus).unwrap_or(budget)), beyond, Some(verdict), crowded];
+    let beyond = (context > shape.context).then(|| {
+        format!(
+            "vLLM refuses more than the model's {} tokens unless told otherwise.",
+            shape.context
+        )
+    });
+    let room = if fits {
+        available - weights - OVERHEAD
+    } else {
+        0
+    };
+    let most_sequences = (fits && shape.linear_layers > 0)
+        .then(|| room / split.block() / split.entry() / shape.full_layers.max(1));
+    let crowded = most_sequences
+        .filter(|most| *most < default_sequences(memory))
+        .map(too_many_sequences);
+    let sentences = [
+        Some(indivisible(shape, serving.gpus).unwrap_or(budget)),
+        beyond,
+        Some(verdict),
+        crowded,
+    ];
     Fit {
         fits,
-        summary: sentences.into_iter().flatten().collect::<Vec<_>>().join(" "),
+        summary: sentences
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "),
         architecture: shape.architecture.clone(),
         context,
         download_bytes: files,

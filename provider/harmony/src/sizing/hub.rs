@@ -13,7 +13,11 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 /// The index of the largest models has some ten.
 const MOST_BYTES: usize = 64 << 20;
 /// How the names of the weights start and end, in the order of preference.
-const WEIGHTS: [(&str, &str); 3] = [("model", ".safetensors"), ("", ".safetensors"), ("pytorch_model", ".bin")];
+const WEIGHTS: [(&str, &str); 3] = [
+    ("model", ".safetensors"),
+    ("", ".safetensors"),
+    ("pytorch_model", ".bin"),
+];
 
 /// Where `harmony_vllm_fit` and the fit check of `harmony_vllm_deployment` read about a model. The pods do not use it.
 #[derive(Model, Default, Clone)]
@@ -66,7 +70,10 @@ pub enum HubError {
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// One model at one revision.
@@ -88,32 +95,59 @@ impl Hub {
     ) -> Result<Repository<'a>, HubError> {
         let is_part = |part: &str| {
             part.starts_with(char::is_alphanumeric)
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         if id.split('/').count() > 2 || !id.split('/').all(is_part) {
             return Err(HubError::Id(id.to_owned()));
         }
         let named = self.endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
-        let spare = spare_token.filter(|_| named.is_none()).map(|token| token.expose().to_owned());
-        let token =
-            self.token.as_ref().map(|token| token.0.expose().to_owned()).or_else(|| variable("HF_TOKEN")).or(spare);
-        let endpoint =
-            Url::parse(named.as_deref().unwrap_or(PUBLIC)).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let spare = spare_token
+            .filter(|_| named.is_none())
+            .map(|token| token.expose().to_owned());
+        let token = self
+            .token
+            .as_ref()
+            .map(|token| token.0.expose().to_owned())
+            .or_else(|| variable("HF_TOKEN"))
+            .or(spare);
+        let endpoint = Url::parse(named.as_deref().unwrap_or(PUBLIC))
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions();
-        let tls = tls.map_err(|_| HubError::Endpoint)?.with_root_certificates(roots).with_no_client_auth();
-        let client = Client::builder().tls_backend_preconfigured(tls).timeout(TIMEOUT).build().ok();
+        let tls = rustls::ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions();
+        let tls = tls
+            .map_err(|_| HubError::Endpoint)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let client = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .timeout(TIMEOUT)
+            .build()
+            .ok();
         let (client, endpoint) = client.zip(endpoint).ok_or(HubError::Endpoint)?;
-        Ok(Repository { client, endpoint, token, id, revision: revision.unwrap_or("main") })
+        Ok(Repository {
+            client,
+            endpoint,
+            token,
+            id,
+            revision: revision.unwrap_or("main"),
+        })
     }
 }
 
 impl Repository<'_> {
     fn unreachable(&self, error: reqwest::Error) -> HubError {
         let error = error.without_url();
-        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+            error.source()
+        })
+        .last();
         HubError::Unreachable(
             self.endpoint.origin().ascii_serialization(),
             cause.map(ToString::to_string).unwrap_or_default(),
@@ -136,10 +170,22 @@ impl Repository<'_> {
             .extend(self.id.split('/'))
             .extend(after);
         url.set_query(query);
-        let request = self.token.iter().fold(self.client.request(method, url), reqwest::RequestBuilder::bearer_auth);
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let request = self.token.iter().fold(
+            self.client.request(method, url),
+            reqwest::RequestBuilder::bearer_auth,
+        );
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(error))?;
         let origin = self.endpoint.origin().ascii_serialization();
-        match (response.status().as_u16(), response.headers().get("x-error-code").and_then(|code| code.to_str().ok())) {
+        match (
+            response.status().as_u16(),
+            response
+                .headers()
+                .get("x-error-code")
+                .and_then(|code| code.to_str().ok()),
+        ) {
             (200, _) => Ok(response),
             (_, Some("GatedRepo")) => Err(HubError::Gated),
             (_, Some("RevisionNotFound")) => Err(HubError::Revision),
@@ -148,10 +194,21 @@ impl Repository<'_> {
         }
     }
 
-    async fn text(&self, before: &[&str], after: &[&str], query: Option<&str>) -> Result<String, HubError> {
-        let (mut response, mut body) = (self.request(Method::GET, before, after, query).await?, Vec::new());
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| self.unreachable(error))?.filter(|_| body.len() < MOST_BYTES)
+    async fn text(
+        &self,
+        before: &[&str],
+        after: &[&str],
+        query: Option<&str>,
+    ) -> Result<String, HubError> {
+        let (mut response, mut body) = (
+            self.request(Method::GET, before, after, query).await?,
+            Vec::new(),
+        );
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(|error| self.unreachable(error))?
+            .filter(|_| body.len() < MOST_BYTES)
         {
             body.extend(chunk);
         }
@@ -159,16 +216,27 @@ impl Repository<'_> {
     }
 
     pub async fn config(&self) -> Result<String, HubError> {
-        self.text(&[], &["resolve", self.revision, "config.json"], None).await
+        self.text(&[], &["resolve", self.revision, "config.json"], None)
+            .await
     }
 
     pub async fn listing(&self) -> Result<Listing, HubError> {
         let (config, bytes) = tokio::join!(self.config(), self.weights());
-        Ok(Listing { config: config?, bytes: bytes? })
+        Ok(Listing {
+            config: config?,
+            bytes: bytes?,
+        })
     }
 
     async fn weights(&self) -> Result<u64, HubError> {
-        let files = match self.text(&["api", "models"], &["revision", self.revision], Some("blobs=true")).await {
+        let files = match self
+            .text(
+                &["api", "models"],
+                &["revision", self.revision],
+                Some("blobs=true"),
+            )
+            .await
+        {
             Err(HubError::Missing(_)) => Json::Null,
             answer => serde_json::from_str(&answer?).unwrap_or_default(),
         };
@@ -180,22 +248,36 @@ impl Repository<'_> {
 
     /// For a mirror that serves only files. An index's own `total_size` is often wrong.
     async fn weights_by_name(&self) -> Result<u64, HubError> {
-        let index: Json = match self.text(&[], &["resolve", self.revision, "model.safetensors.index.json"], None).await
+        let index: Json = match self
+            .text(
+                &[],
+                &["resolve", self.revision, "model.safetensors.index.json"],
+                None,
+            )
+            .await
         {
-            Err(HubError::Missing(_)) => serde_json::json!({"weight_map": {"all": "model.safetensors"}}),
+            Err(HubError::Missing(_)) => {
+                serde_json::json!({"weight_map": {"all": "model.safetensors"}})
+            }
             index => serde_json::from_str(&index?).unwrap_or_default(),
         };
-        let shards: BTreeSet<_> =
-            index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, file)| file.as_str()).collect();
-        let size =
-            async |shard: &str| match self.request(Method::HEAD, &[], &["resolve", self.revision, shard], None).await {
-                Err(HubError::Missing(_)) => Err(HubError::NoWeights),
-                answer => answer?
-                    .headers()
-                    .get("content-length")
-                    .and_then(|size| size.to_str().ok()?.parse().ok())
-                    .ok_or(HubError::NoWeights),
-            };
+        let shards: BTreeSet<_> = index["weight_map"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, file)| file.as_str())
+            .collect();
+        let size = async |shard: &str| match self
+            .request(Method::HEAD, &[], &["resolve", self.revision, shard], None)
+            .await
+        {
+            Err(HubError::Missing(_)) => Err(HubError::NoWeights),
+            answer => answer?
+                .headers()
+                .get("content-length")
+                .and_then(|size| size.to_str().ok()?.parse().ok())
+                .ok_or(HubError::NoWeights),
+        };
         let mut sum = 0u64;
         for batch in Vec::from_iter(shards).chunks(16) {
             sum = futures::future::try_join_all(batch.iter().map(|shard| size(shard)))
@@ -211,10 +293,22 @@ impl Repository<'_> {
 fn weights_among(files: &[Json]) -> Option<u64> {
     let sizes = |start: &str, end: &str| -> Vec<_> {
         let is_weights = |name: &str| {
-            name.starts_with(start) && name.ends_with(end) && !name.contains('/') && !name.starts_with("adapter")
+            name.starts_with(start)
+                && name.ends_with(end)
+                && !name.contains('/')
+                && !name.starts_with("adapter")
         };
-        files.iter().filter(|file| is_weights(file.text("/rfilename"))).map(|file| file["size"].as_u64()).collect()
+        files
+            .iter()
+            .filter(|file| is_weights(file.text("/rfilename")))
+            .map(|file| file["size"].as_u64())
+            .collect()
     };
-    let chosen = WEIGHTS.into_iter().map(|(start, end)| sizes(start, end)).find(|sizes| !sizes.is_empty())?;
-    chosen.into_iter().try_fold(0u64, |sum, size| sum.checked_add(size?))
+    let chosen = WEIGHTS
+        .into_iter()
+        .map(|(start, end)| sizes(start, end))
+        .find(|sizes| !sizes.is_empty())?;
+    chosen
+        .into_iter()
+        .try_fold(0u64, |sum, size| sum.checked_add(size?))
 }

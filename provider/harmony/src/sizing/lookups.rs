@@ -38,7 +38,11 @@ impl Lookups {
         let cell = lock(answers).entry(key).or_default().clone();
         let timed = async {
             let left = self.turn(true);
-            let answer = if left.is_zero() { None } else { tokio::time::timeout(left, ask).await.ok().flatten() };
+            let answer = if left.is_zero() {
+                None
+            } else {
+                tokio::time::timeout(left, ask).await.ok().flatten()
+            };
             self.turn(false);
             answer.map(Arc::new)
         };
@@ -50,7 +54,11 @@ impl Lookups {
         let mut clock = lock(&self.clock);
         let elapsed = clock.since.map(|since| since.elapsed()).unwrap_or_default();
         clock.spent += elapsed;
-        clock.running = if starts { clock.running + 1 } else { clock.running - 1 };
+        clock.running = if starts {
+            clock.running + 1
+        } else {
+            clock.running - 1
+        };
         clock.since = (clock.running > 0).then(Instant::now);
         ALLOWANCE.saturating_sub(clock.spent)
     }

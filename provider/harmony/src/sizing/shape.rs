@@ -100,7 +100,9 @@ impl Config<'_> {
             _ => None,
         };
         let most = match key {
-            "max_position_embeddings" | "original_max_position_embeddings" | "sliding_window" => LONGEST_CONTEXT,
+            "max_position_embeddings" | "original_max_position_embeddings" | "sliding_window" => {
+                LONGEST_CONTEXT
+            }
             "num_hidden_layers" => MOST_LAYERS,
             _ => MOST,
         };
@@ -112,13 +114,26 @@ impl Config<'_> {
     }
 
     /// `otherwise` if the file leaves the key out.
-    fn number_or(&self, key: &'static str, otherwise: Result<u64, Unsized>) -> Result<u64, Unsized> {
-        self.number(key).or_else(|error| if self.text[key].is_null() { otherwise } else { Err(error) })
+    fn number_or(
+        &self,
+        key: &'static str,
+        otherwise: Result<u64, Unsized>,
+    ) -> Result<u64, Unsized> {
+        self.number(key).or_else(|error| {
+            if self.text[key].is_null() {
+                otherwise
+            } else {
+                Err(error)
+            }
+        })
     }
 
     /// The numbers of full, sliding and linear layers.
     fn layers(&self) -> Result<[u64; 3], Unsized> {
-        let (all, is_hybrid) = (self.number("num_hidden_layers")?, HYBRID.contains(&self.architecture));
+        let (all, is_hybrid) = (
+            self.number("num_hidden_layers")?,
+            HYBRID.contains(&self.architecture),
+        );
         if let Some(types) = self.text["layer_types"].as_array() {
             return types.iter().try_fold([0; 3], |mut counts, kind| {
                 let index = match kind.text("") {
@@ -134,58 +149,105 @@ impl Config<'_> {
         }
         let full = match self.architecture {
             _ if is_hybrid => all / self.number("full_attention_interval")?,
-            "gemma2" | "gemma3_text" | "gpt_oss" | "cohere2" => all / self.number("sliding_window_pattern")?,
-            "mistral" | "mixtral" | "phi3" | "starcoder2" if self.number("sliding_window").is_ok() => 0,
+            "gemma2" | "gemma3_text" | "gpt_oss" | "cohere2" => {
+                all / self.number("sliding_window_pattern")?
+            }
+            "mistral" | "mixtral" | "phi3" | "starcoder2"
+                if self.number("sliding_window").is_ok() =>
+            {
+                0
+            }
             _ if self.text["use_sliding_window"] == true => {
                 all.min(self.text["max_window_layers"].as_u64().unwrap_or(all))
             }
             _ => all,
         };
-        Ok(if is_hybrid { [full, 0, all - full] } else { [full, all - full, 0] })
+        Ok(if is_hybrid {
+            [full, 0, all - full]
+        } else {
+            [full, all - full, 0]
+        })
     }
 
     fn linear_state(&self) -> Result<u64, Unsized> {
-        let (key_heads, key_size) = (self.number("linear_num_key_heads")?, self.number("linear_key_head_dim")?);
-        let (value_heads, value_size) = (self.number("linear_num_value_heads")?, self.number("linear_value_head_dim")?);
-        let width = if self.text["mamba_ssm_dtype"] == "float32" { 4 } else { 2 };
-        let convolution =
-            (self.number("linear_conv_kernel_dim")? - 1) * (2 * key_heads * key_size + value_heads * value_size) * 2;
+        let (key_heads, key_size) = (
+            self.number("linear_num_key_heads")?,
+            self.number("linear_key_head_dim")?,
+        );
+        let (value_heads, value_size) = (
+            self.number("linear_num_value_heads")?,
+            self.number("linear_value_head_dim")?,
+        );
+        let width = if self.text["mamba_ssm_dtype"] == "float32" {
+            4
+        } else {
+            2
+        };
+        let convolution = (self.number("linear_conv_kernel_dim")? - 1)
+            * (2 * key_heads * key_size + value_heads * value_size)
+            * 2;
         Ok(value_heads * value_size * key_size * width + convolution)
     }
 
     fn rope(&self) -> &Json {
-        self.text.get("rope_scaling").unwrap_or(&self.text["rope_parameters"])
+        self.text
+            .get("rope_scaling")
+            .unwrap_or(&self.text["rope_parameters"])
     }
 
     fn has_rope(&self, kind: &str) -> bool {
-        ["/type", "/rope_type"].iter().any(|at| self.rope().text(at) == kind)
+        ["/type", "/rope_type"]
+            .iter()
+            .any(|at| self.rope().text(at) == kind)
     }
 
     fn default_context(&self) -> Result<u64, Unsized> {
-        let original = self.number("original_max_position_embeddings").ok().filter(|_| self.has_rope("longrope"));
+        let original = self
+            .number("original_max_position_embeddings")
+            .ok()
+            .filter(|_| self.has_rope("longrope"));
         original.map_or_else(|| self.context(), Ok)
     }
 
     fn context(&self) -> Result<u64, Unsized> {
-        let (own, rope, is_stretched) = (self.number("max_position_embeddings")?, self.rope(), self.has_rope("yarn"));
+        let (own, rope, is_stretched) = (
+            self.number("max_position_embeddings")?,
+            self.rope(),
+            self.has_rope("yarn"),
+        );
         let stretched = rope["original_max_position_embeddings"]
             .as_f64()
             .zip(rope["factor"].as_f64())
             .map(|(from, by)| (from * by) as u64);
-        Ok(stretched.filter(|length| is_stretched && (1..=LONGEST_CONTEXT).contains(length)).unwrap_or(own))
+        Ok(stretched
+            .filter(|length| is_stretched && (1..=LONGEST_CONTEXT).contains(length))
+            .unwrap_or(own))
     }
 }
 
 impl Shape {
     pub fn parse(text: &str) -> Result<Self, Unsized> {
         // Python writes this, which is not JSON.
-        let text = text.trim_start_matches('\u{feff}').replace("Infinity", "1e99");
-        let whole: Json = serde_json::from_str(&text).map_err(|error| Unsized::Syntax(error.to_string()))?;
-        let text = whole.get("text_config").filter(|text| text.is_object()).unwrap_or(&whole);
-        let architecture =
-            text["model_type"].as_str().or(whole["model_type"].as_str()).ok_or(Unsized::Missing("model_type"))?;
-        if ![&GROUPED[..], &LATENT, &HYBRID].concat().contains(&architecture) {
-            return Err(Unsized::Unknown(format!("the architecture {architecture:?}")));
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("Infinity", "1e99");
+        let whole: Json =
+            serde_json::from_str(&text).map_err(|error| Unsized::Syntax(error.to_string()))?;
+        let text = whole
+            .get("text_config")
+            .filter(|text| text.is_object())
+            .unwrap_or(&whole);
+        let architecture = text["model_type"]
+            .as_str()
+            .or(whole["model_type"].as_str())
+            .ok_or(Unsized::Missing("model_type"))?;
+        if ![&GROUPED[..], &LATENT, &HYBRID]
+            .concat()
+            .contains(&architecture)
+        {
+            return Err(Unsized::Unknown(format!(
+                "the architecture {architecture:?}"
+            )));
         }
         let config = Config { text, architecture };
         let (heads, [full_layers, sliding_layers, linear_layers]) =
@@ -193,22 +255,43 @@ impl Shape {
         let attention = if LATENT.contains(&architecture) {
             Attention::Latent(config.number("kv_lora_rank")? + config.number("qk_rope_head_dim")?)
         } else {
-            let size =
-                config.number_or("head_dim", config.number("hidden_size").map(|hidden| hidden.div_ceil(heads)))?;
-            Attention::Grouped { heads: config.number_or("num_key_value_heads", Ok(heads))?, size }
+            let size = config.number_or(
+                "head_dim",
+                config
+                    .number("hidden_size")
+                    .map(|hidden| hidden.div_ceil(heads)),
+            )?;
+            Attention::Grouped {
+                heads: config.number_or("num_key_value_heads", Ok(heads))?,
+                size,
+            }
         };
-        if full_layers + sliding_layers == 0 || full_layers + sliding_layers + linear_layers > MOST_LAYERS {
+        if full_layers + sliding_layers == 0
+            || full_layers + sliding_layers + linear_layers > MOST_LAYERS
+        {
             return Err(Unsized::Missing("layer_types"));
         }
-        let is_quantised = [&whole, text].iter().any(|part| part["quantization_config"].is_object());
+        let is_quantised = [&whole, text]
+            .iter()
+            .any(|part| part["quantization_config"].is_object());
         Ok(Self {
             architecture: architecture.to_owned(),
-            window: if sliding_layers > 0 { config.number("sliding_window")? } else { 0 },
-            linear_state: if linear_layers > 0 { config.linear_state()? } else { 0 },
+            window: if sliding_layers > 0 {
+                config.number("sliding_window")?
+            } else {
+                0
+            },
+            linear_state: if linear_layers > 0 {
+                config.linear_state()?
+            } else {
+                0
+            },
             context: config.context()?,
             default_context: config.default_context()?,
             is_halved: !is_quantised
-                && [&whole, text].iter().any(|part| part["torch_dtype"] == "float32" || part["dtype"] == "float32"),
+                && [&whole, text]
+                    .iter()
+                    .any(|part| part["torch_dtype"] == "float32" || part["dtype"] == "float32"),
             heads,
             attention,
             full_layers,
@@ -220,7 +303,9 @@ impl Shape {
     /// Whether vLLM can split it across this many GPUs.
     pub fn splits(&self, gpus: u64) -> bool {
         let shared = match self.attention {
-            Attention::Grouped { heads, .. } => heads.is_multiple_of(gpus) || gpus.is_multiple_of(heads),
+            Attention::Grouped { heads, .. } => {
+                heads.is_multiple_of(gpus) || gpus.is_multiple_of(heads)
+            }
             Attention::Latent(_) => true,
         };
         shared && self.heads.is_multiple_of(gpus)

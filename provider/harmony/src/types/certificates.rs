@@ -30,12 +30,21 @@ impl Certificate {
     /// `None` if the bytes are no certificate.
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let (_, parsed) = X509Certificate::from_der(der).ok()?;
-        let names = parsed.subject_alternative_name().ok()?.into_iter().flat_map(|names| &names.value.general_names);
+        let names = parsed
+            .subject_alternative_name()
+            .ok()?
+            .into_iter()
+            .flat_map(|names| &names.value.general_names);
         let dns = |name: &GeneralName<'_>| {
-            if let GeneralName::DNSName(name) = name { Some(name.to_lowercase()) } else { None }
+            if let GeneralName::DNSName(name) = name {
+                Some(name.to_lowercase())
+            } else {
+                None
+            }
         };
-        let moment =
-            |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
+        let moment = |time: x509_parser::time::ASN1Time| {
+            Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+        };
         Some(Self {
             der: der.to_vec(),
             subject: parsed.subject().to_string(),
@@ -49,21 +58,33 @@ impl Certificate {
 
     /// Those that can be read in any text, such as a bundle with comments.
     pub fn all_in(text: &str) -> Vec<Self> {
-        CertificateDer::pem_slice_iter(text.as_bytes()).filter_map(|der| Self::from_der(&der.ok()?)).collect()
+        CertificateDer::pem_slice_iter(text.as_bytes())
+            .filter_map(|der| Self::from_der(&der.ok()?))
+            .collect()
     }
 
     /// Whether `issuer` is a CA and has signed it.
     pub fn is_signed_by(&self, issuer: &Self) -> bool {
-        let parsed = X509Certificate::from_der(&self.der).ok().zip(X509Certificate::from_der(&issuer.der).ok());
+        let parsed = X509Certificate::from_der(&self.der)
+            .ok()
+            .zip(X509Certificate::from_der(&issuer.der).ok());
         parsed.is_some_and(|((_, ours), (_, theirs))| {
-            self.issuer == issuer.subject && theirs.is_ca() && ours.verify_signature(Some(theirs.public_key())).is_ok()
+            self.issuer == issuer.subject
+                && theirs.is_ca()
+                && ours.verify_signature(Some(theirs.public_key())).is_ok()
         })
     }
 
     /// In PEM's usual spelling, with a line break at the end.
     pub fn pem(&self) -> String {
-        let lines = self.der.chunks(48).map(|line| base64::engine::general_purpose::STANDARD.encode(line) + "\n");
-        format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
+        let lines = self
+            .der
+            .chunks(48)
+            .map(|line| base64::engine::general_purpose::STANDARD.encode(line) + "\n");
+        format!(
+            "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+            lines.collect::<String>()
+        )
     }
 }
 
@@ -80,7 +101,9 @@ pub struct Certificates {
 /// Text that is not [`Certificates`].
 #[derive(Debug, thiserror::Error)]
 pub enum BadCertificates {
-    #[error("It holds a private key, which would enter the state. Give only the certificates here.")]
+    #[error(
+        "It holds a private key, which would enter the state. Give only the certificates here."
+    )]
     Key,
     #[error(
         "It holds no \"-----BEGIN CERTIFICATE-----\". Give the PEM text itself, not base64 of it or a file's name."
@@ -109,14 +132,28 @@ impl FromStr for Certificates {
             return Err(BadCertificates::Key);
         }
         // Files that were joined may lack the line break between them.
-        let blocks = text.split("-----BEGIN CERTIFICATE-----").skip(1).enumerate().map(|(index, block)| {
-            let encoded: Option<String> =
-                block.split_once("-----END CERTIFICATE-----").map(|(body, _)| body.split_whitespace().collect());
-            let der = encoded.and_then(|encoded| base64::engine::general_purpose::STANDARD.decode(encoded).ok());
-            der.and_then(|der| Certificate::from_der(&der)).ok_or(BadCertificates::Damaged(index + 1))
-        });
+        let blocks = text
+            .split("-----BEGIN CERTIFICATE-----")
+            .skip(1)
+            .enumerate()
+            .map(|(index, block)| {
+                let encoded: Option<String> = block
+                    .split_once("-----END CERTIFICATE-----")
+                    .map(|(body, _)| body.split_whitespace().collect());
+                let der = encoded.and_then(|encoded| {
+                    base64::engine::general_purpose::STANDARD
+                        .decode(encoded)
+                        .ok()
+                });
+                der.and_then(|der| Certificate::from_der(&der))
+                    .ok_or(BadCertificates::Damaged(index + 1))
+            });
         let mut all = blocks.collect::<Result<Vec<_>, _>>()?.into_iter();
-        Ok(Self { text: text.to_owned(), first: all.next().ok_or(BadCertificates::NotPem)?, rest: all.collect() })
+        Ok(Self {
+            text: text.to_owned(),
+            first: all.next().ok_or(BadCertificates::NotPem)?,
+            rest: all.collect(),
+        })
     }
 }
 

@@ -17,7 +17,11 @@ impl<T: FromStr + fmt::Display> Field for Ip<T> {
 
     fn decode(value: &Value, decoder: &mut Decoder) -> Option<Self> {
         let text = String::decode(value, decoder)?;
-        let family = if "::1".parse::<T>().is_ok() { "IP" } else { "IPv4" };
+        let family = if "::1".parse::<T>().is_ok() {
+            "IP"
+        } else {
+            "IPv4"
+        };
         text.parse().ok().map(Self).or_else(|| {
             decoder.reject(format!(
                 "{text:?} is not an {family} address. Give one such as \"192.0.2.1\", with no prefix length or port."

@@ -20,7 +20,9 @@ pub struct Text<const DNS: bool>(String);
 pub enum BadName {
     #[error("A name cannot be empty.")]
     Empty,
-    #[error("{0:?} is not a DNS name: use letters, digits, '-' and '_', with at most 63 of them between dots.")]
+    #[error(
+        "{0:?} is not a DNS name: use letters, digits, '-' and '_', with at most 63 of them between dots."
+    )]
     Dns(String),
 }
 

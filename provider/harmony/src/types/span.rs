@@ -23,7 +23,10 @@ impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let milliseconds = self.0.as_millis();
         let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];
-        match units.into_iter().find(|(size, _)| milliseconds.is_multiple_of(*size)) {
+        match units
+            .into_iter()
+            .find(|(size, _)| milliseconds.is_multiple_of(*size))
+        {
             _ if milliseconds == 0 => f.write_str("0s"),
             Some((size, unit)) => write!(f, "{}{unit}", milliseconds / size),
             None => write!(f, "{milliseconds}ms"),
@@ -40,8 +43,12 @@ impl Field for Span {
         let text = String::decode(value, decoder)?;
         match humantime::parse_duration(&text) {
             Ok(duration) if duration <= LONGEST => Some(Self(duration)),
-            Ok(_) => decoder.reject(format!("{text:?} is too long: a duration is at most 24 days.")),
-            Err(_) => decoder.reject(format!("{text:?} is not a duration. Write it as \"90s\", \"10m\" or \"1h30m\".")),
+            Ok(_) => decoder.reject(format!(
+                "{text:?} is too long: a duration is at most 24 days."
+            )),
+            Err(_) => decoder.reject(format!(
+                "{text:?} is not a duration. Write it as \"90s\", \"10m\" or \"1h30m\"."
+            )),
         }
     }
 

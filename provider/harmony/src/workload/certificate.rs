@@ -6,10 +6,20 @@ use serde_json::Value as Json;
 use std::time::Duration;
 use tfplugin::Diagnostic;
 
-pub const CERTIFICATE: Kind = Kind { api_version: "cert-manager.io/v1", name: "Certificate" };
-pub const ISSUER: Kind = Kind { api_version: "cert-manager.io/v1", name: "Issuer" };
-pub const CLUSTER_ISSUER: Kind = Kind { api_version: "cert-manager.io/v1", name: "ClusterIssuer" };
-pub const NO_CERT_MANAGER: &str = "Install cert-manager, for example with harmony_olm_operator, and depend on that.";
+pub const CERTIFICATE: Kind = Kind {
+    api_version: "cert-manager.io/v1",
+    name: "Certificate",
+};
+pub const ISSUER: Kind = Kind {
+    api_version: "cert-manager.io/v1",
+    name: "Issuer",
+};
+pub const CLUSTER_ISSUER: Kind = Kind {
+    api_version: "cert-manager.io/v1",
+    name: "ClusterIssuer",
+};
+pub const NO_CERT_MANAGER: &str =
+    "Install cert-manager, for example with harmony_olm_operator, and depend on that.";
 /// The issuer may be made by the same apply.
 const ISSUER_GRACE: Duration = Duration::from_secs(15);
 
@@ -44,18 +54,36 @@ impl Condition for Issued {
     }
 
     fn assess(&mut self, certificate: Option<&Json>, clues: &Clues) -> Progress {
-        let (certificate, kind) =
-            (certificate.unwrap_or(&Json::Null), if self.issuer.is(ISSUER) { ISSUER } else { CLUSTER_ISSUER });
+        let (certificate, kind) = (
+            certificate.unwrap_or(&Json::Null),
+            if self.issuer.is(ISSUER) {
+                ISSUER
+            } else {
+                CLUSTER_ISSUER
+            },
+        );
         let issuing = certificate.current_condition("Issuing");
-        match clues.of(kind).next().map(|issuer| issuer.current_condition("Ready")) {
+        match clues
+            .of(kind)
+            .next()
+            .map(|issuer| issuer.current_condition("Ready"))
+        {
             _ if is_issued(certificate) => Progress::Ready,
             // cert-manager tries again only after an hour.
-            _ if issuing["status"] == "False" => Progress::failed(explanation(issuing), Duration::ZERO),
-            None if clues.has_none(kind) => Progress::failed(format!("There is no {}.", self.issuer), ISSUER_GRACE),
-            Some(ready) if ready["status"] == "False" => {
-                Progress::failed(format!("{} is not ready. {}", self.issuer, explanation(ready)), 4 * ISSUER_GRACE)
+            _ if issuing["status"] == "False" => {
+                Progress::failed(explanation(issuing), Duration::ZERO)
             }
-            _ => Progress::pending(format!("cert-manager has not issued it yet. {}", explanation(issuing))),
+            None if clues.has_none(kind) => {
+                Progress::failed(format!("There is no {}.", self.issuer), ISSUER_GRACE)
+            }
+            Some(ready) if ready["status"] == "False" => Progress::failed(
+                format!("{} is not ready. {}", self.issuer, explanation(ready)),
+                4 * ISSUER_GRACE,
+            ),
+            _ => Progress::pending(format!(
+                "cert-manager has not issued it yet. {}",
+                explanation(issuing)
+            )),
         }
     }
 }

@@ -12,8 +12,10 @@ use tfplugin::{Choice, Diagnostic, Model};
 pub const HAPROXY_TIMEOUT: &str = "haproxy.router.openshift.io/timeout";
 pub const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
 
-pub const INGRESS_CONFIG: harmony_kubernetes::Kind =
-    harmony_kubernetes::Kind { api_version: "config.openshift.io/v1", name: "Ingress" };
+pub const INGRESS_CONFIG: harmony_kubernetes::Kind = harmony_kubernetes::Kind {
+    api_version: "config.openshift.io/v1",
+    name: "Ingress",
+};
 
 /// The domain of the hosts that OKD's router generates. It usually starts with `apps.` already.
 pub fn apps_domain(config: &Json) -> Option<String> {
@@ -65,9 +67,10 @@ pub enum Kind {
 
 fn has_host(kind: &Kind, host: &Option<Host>) -> Result<(), Diagnostic> {
     match host {
-        None if *kind != Kind::Route => {
-            Diagnostic::invalid("host", format!("`kind = {:?}` needs a `host`.", kind.as_str()))
-        }
+        None if *kind != Kind::Route => Diagnostic::invalid(
+            "host",
+            format!("`kind = {:?}` needs a `host`.", kind.as_str()),
+        ),
         _ => Ok(()),
     }
 }
@@ -76,14 +79,28 @@ fn only_for(owner: Kind, kind: Kind, arguments: &[(&str, bool)]) -> Result<(), D
     match arguments.iter().find(|(_, set)| *set && kind != owner) {
         Some((name, _)) => Diagnostic::invalid(
             *name,
-            format!("`{name}` is for `kind = {:?}`, and would have no effect.", owner.as_str()),
+            format!(
+                "`{name}` is for `kind = {:?}`, and would have no effect.",
+                owner.as_str()
+            ),
         ),
         None => Ok(()),
     }
 }
 
-fn ingress_only(kind: &Kind, class: &Option<ObjectName>, secret: &Option<ObjectName>) -> Result<(), Diagnostic> {
-    only_for(Kind::Ingress, *kind, &[("ingress_class", class.is_some()), ("tls_secret", secret.is_some())])
+fn ingress_only(
+    kind: &Kind,
+    class: &Option<ObjectName>,
+    secret: &Option<ObjectName>,
+) -> Result<(), Diagnostic> {
+    only_for(
+        Kind::Ingress,
+        *kind,
+        &[
+            ("ingress_class", class.is_some()),
+            ("tls_secret", secret.is_some()),
+        ],
+    )
 }
 
 fn gateway_only(
@@ -93,7 +110,10 @@ fn gateway_only(
     listener: &Option<ObjectName>,
 ) -> Result<(), Diagnostic> {
     if *kind == Kind::Gateway && name.is_none() {
-        return Diagnostic::invalid("gateway_name", "`kind = \"gateway\"` needs the name of the Gateway to attach to.");
+        return Diagnostic::invalid(
+            "gateway_name",
+            "`kind = \"gateway\"` needs the name of the Gateway to attach to.",
+        );
     }
     let set = [
         ("gateway_name", name.is_some()),
@@ -119,8 +139,14 @@ fn certificate_is_used(tls: &bool, secret: &Option<ObjectName>) -> Result<(), Di
 }
 
 /// Refuses a Route whose generated host would not be a DNS name.
-pub fn host_can_be_generated(name: &str, namespace: &str, expose: &Option<Expose>) -> Result<(), Diagnostic> {
-    expose.iter().try_for_each(|expose| host_fits(name, namespace, &expose.host))
+pub fn host_can_be_generated(
+    name: &str,
+    namespace: &str,
+    expose: &Option<Expose>,
+) -> Result<(), Diagnostic> {
+    expose
+        .iter()
+        .try_for_each(|expose| host_fits(name, namespace, &expose.host))
 }
 
 /// The same, for a Route's own `host`.
@@ -129,13 +155,21 @@ pub fn host_fits(name: &str, namespace: &str, host: &Option<Host>) -> Result<(),
     if label.len() <= 63 || host.is_some() {
         return Ok(());
     }
-    let detail = format!("The router's host would start with {label:?}, which is over 63 characters. Set `host`.");
+    let detail = format!(
+        "The router's host would start with {label:?}, which is over 63 characters. Set `host`."
+    );
     Err(Diagnostic::error("The name is too long for a generated host", detail).at("name"))
 }
 
 /// The value of a Route's [`ALLOW_LIST`]; `None` if it allows everyone.
 pub fn allow_list(networks: &[Parsed<Network>]) -> Option<String> {
-    (!networks.is_empty()).then(|| networks.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+    (!networks.is_empty()).then(|| {
+        networks
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+    })
 }
 
 /// The inverse of [`allow_list`].
@@ -147,7 +181,11 @@ pub fn allowed_by(route: &Json) -> Vec<&str> {
 pub fn chosen<'a>(object: &'a Json, field: &str) -> &'a Json {
     let applied = harmony_kubernetes::fields::applied(object);
     let defaulted = !applied.is_null() && applied["f:spec"].get(format!("f:{field}")).is_none();
-    if defaulted { &Json::Null } else { &object["spec"][field] }
+    if defaulted {
+        &Json::Null
+    } else {
+        &object["spec"][field]
+    }
 }
 
 impl Kind {
@@ -182,7 +220,9 @@ impl Expose {
         let service = &address.name;
         let spec = match self.kind {
             Kind::Route => {
-                let tls = self.tls.then(|| json!({"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"}));
+                let tls = self.tls.then(
+                    || json!({"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"}),
+                );
                 let mut spec = json!({"path": path, "to": {"kind": "Service", "name": service}, "port": {"targetPort": "http"}, "tls": tls});
                 put(&mut spec, "host", &self.host);
                 spec
@@ -191,8 +231,11 @@ impl Expose {
                 let backend = json!({"service": {"name": service, "port": {"number": port}}});
                 let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
                 // OKD makes no Route for a host that is listed without a Secret; an empty entry gets its default certificate.
-                let hosts = (self.tls_secret.is_some() || !self.is_for_okd_router(on_okd)).then_some([&self.host]);
-                let tls = self.tls.then(|| json!([{"hosts": hosts, "secretName": self.tls_secret}]));
+                let hosts = (self.tls_secret.is_some() || !self.is_for_okd_router(on_okd))
+                    .then_some([&self.host]);
+                let tls = self
+                    .tls
+                    .then(|| json!([{"hosts": hosts, "secretName": self.tls_secret}]));
                 let mut spec = json!({"rules": [{"host": self.host, "http": {"paths": paths}}], "tls": tls, "defaultBackend": null});
                 put(&mut spec, "ingressClassName", &self.ingress_class);
                 spec
@@ -213,12 +256,20 @@ impl Expose {
         }
         let mut metadata = json!({});
         put(&mut metadata, "annotations", annotations);
-        Desired::new(self.kind.object(address), "expose", json!({"metadata": metadata, "spec": spec}))
+        Desired::new(
+            self.kind.object(address),
+            "expose",
+            json!({"metadata": metadata, "spec": spec}),
+        )
     }
 
     /// Whether OKD turns the Ingress into a Route.
     pub fn is_for_okd_router(&self, on_okd: bool) -> bool {
-        on_okd && self.ingress_class.as_ref().is_none_or(|class| class.starts_with("openshift-"))
+        on_okd
+            && self
+                .ingress_class
+                .as_ref()
+                .is_none_or(|class| class.starts_with("openshift-"))
     }
 
     /// Nothing for an Ingress: many controllers never report on one.
@@ -227,9 +278,16 @@ impl Expose {
             Kind::Route => Some(Box::new(Admitted(self.kind.object(address)))),
             Kind::Ingress => None,
             Kind::Gateway => {
-                let namespace = self.gateway_namespace.as_ref().map_or(&*address.namespace, |namespace| namespace);
-                let gateway = kinds::GATEWAY.named(namespace, self.gateway_name.as_ref()?.to_string());
-                Some(Box::new(Accepted { route: self.kind.object(address), gateway }))
+                let namespace = self
+                    .gateway_namespace
+                    .as_ref()
+                    .map_or(&*address.namespace, |namespace| namespace);
+                let gateway =
+                    kinds::GATEWAY.named(namespace, self.gateway_name.as_ref()?.to_string());
+                Some(Box::new(Accepted {
+                    route: self.kind.object(address),
+                    gateway,
+                }))
             }
         }
     }
@@ -246,7 +304,10 @@ impl Expose {
                 "expose.gateway_name",
                 "Check `gateway_name`, `gateway_namespace` and `host` against the Gateway's listeners.",
             ),
-            _ => ("expose.host", "Change `host` in `expose`, or remove what holds it."),
+            _ => (
+                "expose.host",
+                "Change `host` in `expose`, or remove what holds it.",
+            ),
         };
         (argument, advice.to_owned())
     }
@@ -254,7 +315,10 @@ impl Expose {
     /// Whether the object exists, and has been admitted where that is reported.
     pub fn is_ready(&self, address: &Address, live: &Live) -> bool {
         let object = live.get(&self.kind.object(address));
-        !object.is_null() && self.ready(address).is_none_or(|mut condition| condition.holds(object))
+        !object.is_null()
+            && self
+                .ready(address)
+                .is_none_or(|mut condition| condition.holds(object))
     }
 
     /// The scheme and host; `None` until a router has picked the host.
@@ -266,7 +330,10 @@ impl Expose {
             route.text("/status/ingress/0/host"),
         ];
         let host = hosts.into_iter().find(|host| !host.is_empty())?;
-        Some(format!("{}://{host}", if self.tls { "https" } else { "http" }))
+        Some(format!(
+            "{}://{host}",
+            if self.tls { "https" } else { "http" }
+        ))
     }
 
     pub fn parts(address: &Address) -> [ObjectRef; 3] {
@@ -275,11 +342,18 @@ impl Expose {
 
     /// The `expose` block for whichever object publishes the Service, or null.
     pub fn import(address: &Address, live: &Live) -> Json {
-        let backends =
-            ["/spec/to/name", "/spec/rules/0/http/paths/0/backend/service/name", "/spec/rules/0/backendRefs/0/name"];
-        let mut candidates =
-            Kind::ALL.into_iter().zip(backends).map(|(kind, at)| (kind, live.get(&kind.object(address)), at));
-        let Some((kind, object, _)) = candidates.find(|(_, object, at)| object.text(at) == address.name) else {
+        let backends = [
+            "/spec/to/name",
+            "/spec/rules/0/http/paths/0/backend/service/name",
+            "/spec/rules/0/backendRefs/0/name",
+        ];
+        let mut candidates = Kind::ALL
+            .into_iter()
+            .zip(backends)
+            .map(|(kind, at)| (kind, live.get(&kind.object(address)), at));
+        let Some((kind, object, _)) =
+            candidates.find(|(_, object, at)| object.text(at) == address.name)
+        else {
             return Json::Null;
         };
         let chosen = |field| chosen(object, field);
@@ -296,13 +370,21 @@ impl Expose {
             }),
         };
         block["kind"] = kind.as_str().into();
-        let timeouts = [object.annotation(HAPROXY_TIMEOUT), spec.text("/rules/0/timeouts/request")];
-        let timeout = timeouts.into_iter().find_map(|text| humantime::parse_duration(text).ok()).map(Span);
+        let timeouts = [
+            object.annotation(HAPROXY_TIMEOUT),
+            spec.text("/rules/0/timeouts/request"),
+        ];
+        let timeout = timeouts
+            .into_iter()
+            .find_map(|text| humantime::parse_duration(text).ok())
+            .map(Span);
         block["timeout"] = timeout.map(|span| span.to_string()).into();
         let mut annotations: Annotations = own_metadata(
             object,
             "/metadata/annotations",
-            &timeout.map(|t| kind.implied_annotations(t)).unwrap_or_default(),
+            &timeout
+                .map(|t| kind.implied_annotations(t))
+                .unwrap_or_default(),
         );
         // Those that the Service has too are the resource's own `annotations`.
         let service = live.get(&kinds::SERVICE.named(&address.namespace, &address.name));

@@ -24,7 +24,11 @@ pub struct Resources {
     pub memory_limit: Option<Quantity>,
 }
 
-fn limit_fits(resource: &str, request: &Option<Quantity>, limit: &Option<Quantity>) -> Result<(), Diagnostic> {
+fn limit_fits(
+    resource: &str,
+    request: &Option<Quantity>,
+    limit: &Option<Quantity>,
+) -> Result<(), Diagnostic> {
     match request.as_ref().zip(limit.as_ref()) {
         Some((request, limit)) if limit < request => Err(Diagnostic::error(
             format!("{resource}_limit is below {resource}_request"),
@@ -44,7 +48,9 @@ fn memory_fits(request: &Option<Quantity>, limit: &Option<Quantity>) -> Result<(
         .iter()
         .filter(|request| request.units() > 0)
         .try_for_each(|request| plausible_bytes("memory_request", request))?;
-    limit.iter().try_for_each(|limit| plausible_bytes("memory_limit", limit))?;
+    limit
+        .iter()
+        .try_for_each(|limit| plausible_bytes("memory_limit", limit))?;
     limit_fits("memory", request, limit)
 }
 
@@ -62,20 +68,29 @@ impl Resources {
     /// A container's `resources`, with `devices` of an extended resource.
     pub fn render(&self, device: &str, devices: u32) -> Json {
         let mut resources = json!({});
-        let sides =
-            [("requests", &self.cpu_request, &self.memory_request), ("limits", &self.cpu_limit, &self.memory_limit)];
+        let sides = [
+            ("requests", &self.cpu_request, &self.memory_request),
+            ("limits", &self.cpu_limit, &self.memory_limit),
+        ];
         for (side, cpu, memory) in sides {
             let mut amounts = json!({});
             put(&mut amounts, "cpu", cpu);
             put(&mut amounts, "memory", memory);
-            put(&mut amounts, device, (devices > 0).then(|| devices.to_string()));
+            put(
+                &mut amounts,
+                device,
+                (devices > 0).then(|| devices.to_string()),
+            );
             put(&mut resources, side, amounts);
         }
         resources
     }
 
     pub fn import(container: &Json) -> Json {
-        let (requests, limits) = (container.at("/resources/requests"), container.at("/resources/limits"));
+        let (requests, limits) = (
+            container.at("/resources/requests"),
+            container.at("/resources/limits"),
+        );
         json!({
             "cpu_request": requests["cpu"], "cpu_limit": limits["cpu"],
             "memory_request": requests["memory"], "memory_limit": limits["memory"],
@@ -119,24 +134,33 @@ fn matches_something(
     operator: &Option<Operator>,
     value: &Option<LabelValue>,
 ) -> Result<(), Diagnostic> {
-    let invalid = |argument, detail| Err(Diagnostic::error("Invalid toleration", detail).at(argument));
+    let invalid =
+        |argument, detail| Err(Diagnostic::error("Invalid toleration", detail).at(argument));
     match operator {
-        Some(Operator::Exists) if value.is_some() => {
-            invalid("value", "`Exists` matches any value. Remove `value`, or use `Equal`.")
-        }
-        Some(Operator::Equal) | None if key.is_none() => {
-            invalid("key", "Set `key`, or `operator = \"Exists\"` to tolerate every taint.")
-        }
+        Some(Operator::Exists) if value.is_some() => invalid(
+            "value",
+            "`Exists` matches any value. Remove `value`, or use `Equal`.",
+        ),
+        Some(Operator::Equal) | None if key.is_none() => invalid(
+            "key",
+            "Set `key`, or `operator = \"Exists\"` to tolerate every taint.",
+        ),
         _ => Ok(()),
     }
 }
 
-fn only_eviction_is_timed(effect: &Option<Effect>, seconds: &Option<u32>) -> Result<(), Diagnostic> {
+fn only_eviction_is_timed(
+    effect: &Option<Effect>,
+    seconds: &Option<u32>,
+) -> Result<(), Diagnostic> {
     if seconds.is_none() || *effect == Some(Effect::NoExecute) {
         return Ok(());
     }
-    Err(Diagnostic::error("Invalid toleration", "`toleration_seconds` needs `effect = \"NoExecute\"`.")
-        .at("toleration_seconds"))
+    Err(Diagnostic::error(
+        "Invalid toleration",
+        "`toleration_seconds` needs `effect = \"NoExecute\"`.",
+    )
+    .at("toleration_seconds"))
 }
 
 impl Toleration {
@@ -160,7 +184,10 @@ impl Toleration {
     pub fn tolerates(&self, taint: &Json) -> bool {
         let has_value = self.operator == Some(Operator::Exists)
             || self.value.as_ref().map_or("", |value| value) == taint.text("/value");
-        let has_effect = self.effect.as_ref().is_none_or(|effect| taint["effect"] == effect.as_str());
+        let has_effect = self
+            .effect
+            .as_ref()
+            .is_none_or(|effect| taint["effect"] == effect.as_str());
         has_value && has_effect && self.key.as_ref().is_none_or(|key| taint["key"] == ***key)
     }
 
@@ -211,24 +238,36 @@ pub fn http_probe(path: &str, period: u64, failures: u64) -> Json {
 
 /// A volume with exactly this source.
 pub fn volume(name: &str, kind: &str, source: Json) -> Json {
-    let mut volume = json!({"name": name, "emptyDir": null, "hostPath": null, "persistentVolumeClaim": null});
+    let mut volume =
+        json!({"name": name, "emptyDir": null, "hostPath": null, "persistentVolumeClaim": null});
     volume[kind] = source;
     volume
 }
 
 /// Sorted, so that their order restarts no pod.
 pub fn pull_secrets(names: &[ObjectName]) -> Json {
-    std::collections::BTreeSet::from_iter(names).iter().map(|name| json!({"name": name})).collect()
+    std::collections::BTreeSet::from_iter(names)
+        .iter()
+        .map(|name| json!({"name": name}))
+        .collect()
 }
 
 pub fn import_pull_secrets(pod: &Json) -> Json {
-    pod.items("/imagePullSecrets").iter().map(|secret| secret["name"].clone()).collect()
+    pod.items("/imagePullSecrets")
+        .iter()
+        .map(|secret| secret["name"].clone())
+        .collect()
 }
 
 /// Masks every variable's value, command and argument of any container in an object.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     for field in ["command", "args"] {
-        object.get_mut(field).and_then(Json::as_array_mut).into_iter().flatten().for_each(&mut *mask);
+        object
+            .get_mut(field)
+            .and_then(Json::as_array_mut)
+            .into_iter()
+            .flatten()
+            .for_each(&mut *mask);
     }
     if let Some(Json::Array(variables)) = object.get_mut("env") {
         variables
@@ -238,8 +277,12 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
             .for_each(&mut *mask);
     }
     match object {
-        Json::Object(members) => members.values_mut().for_each(|member| self::mask(member, mask)),
-        Json::Array(elements) => elements.iter_mut().for_each(|element| self::mask(element, mask)),
+        Json::Object(members) => members
+            .values_mut()
+            .for_each(|member| self::mask(member, mask)),
+        Json::Array(elements) => elements
+            .iter_mut()
+            .for_each(|element| self::mask(element, mask)),
         _ => {}
     }
 }
@@ -247,9 +290,17 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
 /// The argument to point at and what to do, for the causes that any pod can have.
 pub fn advise(cause: Cause, detail: &str) -> Option<(&'static str, &'static str)> {
     Some(match cause {
-        Cause::Unschedulable if detail.contains("Insufficient") => ("resources", "Lower the requests in `resources`."),
-        Cause::Unschedulable => ("node_selector", "Change `node_selector`, or add a `toleration`."),
-        Cause::ImagePull => ("image", "Check `image`. A private registry needs `image_pull_secrets`."),
+        Cause::Unschedulable if detail.contains("Insufficient") => {
+            ("resources", "Lower the requests in `resources`.")
+        }
+        Cause::Unschedulable => (
+            "node_selector",
+            "Change `node_selector`, or add a `toleration`.",
+        ),
+        Cause::ImagePull => (
+            "image",
+            "Check `image`. A private registry needs `image_pull_secrets`.",
+        ),
         Cause::OutOfMemory => ("resources", "Raise `memory_limit` in `resources`."),
         _ => return None,
     })

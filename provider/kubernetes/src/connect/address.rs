@@ -35,20 +35,33 @@ impl Address {
         Self::parse(text, "http", &["http", "https", "socks5", "socks5h"])
     }
 
-    fn parse(text: &str, default_scheme: &str, schemes: &'static [&'static str]) -> Result<Self, AddressError> {
+    fn parse(
+        text: &str,
+        default_scheme: &str,
+        schemes: &'static [&'static str],
+    ) -> Result<Self, AddressError> {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or((default_scheme, text));
-        let scheme = schemes.iter().find(|known| known.eq_ignore_ascii_case(scheme));
+        let scheme = schemes
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(scheme));
         let scheme = scheme.ok_or(AddressError::Scheme(schemes))?;
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (login, authority) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
+        let (login, authority) = authority
+            .rsplit_once('@')
+            .map_or((None, authority), |(a, b)| (Some(a), b));
 
-        let authority = authority.strip_suffix(':').unwrap_or(authority).to_ascii_lowercase();
+        let authority = authority
+            .strip_suffix(':')
+            .unwrap_or(authority)
+            .to_ascii_lowercase();
         let authority: Authority = authority.parse().map_err(|_| AddressError::Malformed)?;
         if authority.host().is_empty() {
             return Err(AddressError::Malformed);
         }
-        if authority.as_str() != authority.host() && authority.port_u16().is_none_or(|port| port == 0) {
+        if authority.as_str() != authority.host()
+            && authority.port_u16().is_none_or(|port| port == 0)
+        {
             return Err(AddressError::Port);
         }
         let unescape = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -56,8 +69,18 @@ impl Address {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             (unescape(user), unescape(password).into())
         });
-        let prefix = path.split(['?', '#']).next().unwrap_or_default().trim_end_matches('/').replace(' ', "%20");
-        let address = Self { scheme, authority, prefix, login };
+        let prefix = path
+            .split(['?', '#'])
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('/')
+            .replace(' ', "%20");
+        let address = Self {
+            scheme,
+            authority,
+            prefix,
+            login,
+        };
         address.join("/").map_err(|_| AddressError::Malformed)?;
         Ok(address)
     }

@@ -63,7 +63,10 @@ pub(super) fn bearer(token: &str) -> Option<HeaderValue> {
 }
 
 pub(super) fn basic(user: &str, password: &str) -> Option<HeaderValue> {
-    sensitive(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+    sensitive(format!(
+        "Basic {}",
+        STANDARD.encode(format!("{user}:{password}"))
+    ))
 }
 
 fn sensitive(text: String) -> Option<HeaderValue> {
@@ -77,21 +80,39 @@ impl Credentials {
         let absence = if server.is_tls() {
             "No credentials were sent. Set `token`, `client_certificate` and `client_key`, or `exec`.".to_owned()
         } else {
-            format!("No credentials were sent, because the server is plain HTTP. Use https:// in {setting}.")
+            format!(
+                "No credentials were sent, because the server is plain HTTP. Use https:// in {setting}."
+            )
         };
-        Self { absence: Some(absence), ..Self::default() }
+        Self {
+            absence: Some(absence),
+            ..Self::default()
+        }
     }
 
     /// These replace all of a kubeconfig user's. The API server prefers a certificate to a token, so one that was
     /// kept would silently override an explicit token.
     pub fn of_settings(settings: &Settings, environment: &Environment) -> Self {
-        let certificate = settings.client_certificate.as_deref().zip(settings.client_key.as_ref());
+        let certificate = settings
+            .client_certificate
+            .as_deref()
+            .zip(settings.client_key.as_ref());
         Self {
             certificate: certificate.map(|(chain, key)| {
-                (Material::inline(chain, "`client_certificate`"), Material::inline(key.expose_secret(), "`client_key`"))
+                (
+                    Material::inline(chain, "`client_certificate`"),
+                    Material::inline(key.expose_secret(), "`client_key`"),
+                )
             }),
-            tokens: settings.token.iter().map(|token| Material::inline(token.expose_secret(), "`token`")).collect(),
-            issuer: settings.exec.as_ref().map(|exec| Issuer::Plugin(Plugin::of_settings(exec, environment).into())),
+            tokens: settings
+                .token
+                .iter()
+                .map(|token| Material::inline(token.expose_secret(), "`token`"))
+                .collect(),
+            issuer: settings
+                .exec
+                .as_ref()
+                .map(|exec| Issuer::Plugin(Plugin::of_settings(exec, environment).into())),
             holder: format!("`{}`", settings.credential_settings().join("` and `")),
             ..Self::default()
         }
@@ -99,49 +120,94 @@ impl Credentials {
 
     pub fn of_login(user: &str, password: &SecretString, setting: &str) -> Self {
         let holder = format!("the user and password in {setting}");
-        Self { basic: basic(user, password.expose_secret()), holder, ..Self::default() }
+        Self {
+            basic: basic(user, password.expose_secret()),
+            holder,
+            ..Self::default()
+        }
     }
 
     pub fn of_service_account(folder: &Path) -> Self {
         let holder = "the pod's service account (for `in_cluster`)".to_owned();
-        Self { tokens: vec![Material::file(folder.join("token"), &holder)], holder, ..Self::default() }
+        Self {
+            tokens: vec![Material::file(folder.join("token"), &holder)],
+            holder,
+            ..Self::default()
+        }
     }
 
     /// With kubectl's precedence: a token file before a token, and a plugin only where there is nothing else.
-    pub fn of_user(entry: &Entry<User>, cluster: &ClusterInfo<'_>, environment: &Environment) -> Result<Self, Problem> {
+    pub fn of_user(
+        entry: &Entry<User>,
+        cluster: &ClusterInfo<'_>,
+        environment: &Environment,
+    ) -> Result<Self, Problem> {
         let user = &entry.value;
-        let both = |first, second| Problem::Both { entry: entry.to_string(), first, second };
+        let both = |first, second| Problem::Both {
+            entry: entry.to_string(),
+            first,
+            second,
+        };
         let mut tokens = Vec::new();
         if let Some(path) = user.token_file.given() {
-            tokens.push(Material::file(entry.path(path, environment), entry.setting("tokenFile")));
+            tokens.push(Material::file(
+                entry.path(path, environment),
+                entry.setting("tokenFile"),
+            ));
         }
-        tokens.extend(user.token.given().map(|token| Material::inline(token, entry.setting("token"))));
-        let basic = user.username.given().and_then(|name| basic(name, &user.password));
+        tokens.extend(
+            user.token
+                .given()
+                .map(|token| Material::inline(token, entry.setting("token"))),
+        );
+        let basic = user
+            .username
+            .given()
+            .and_then(|name| basic(name, &user.password));
         if basic.is_some() && !tokens.is_empty() {
-            return Err(both(if user.token.is_empty() { "tokenFile" } else { "token" }, "username"));
+            return Err(both(
+                if user.token.is_empty() {
+                    "tokenFile"
+                } else {
+                    "token"
+                },
+                "username",
+            ));
         }
         let certificate = certificate_of(entry, environment)?;
 
         let has_header = basic.is_some() || !tokens.is_empty();
         let issuer = match (&user.exec, &user.auth_provider) {
             (Some(_), Some(_)) => return Err(both("exec", "auth-provider")),
-            (Some(exec), None) if !has_header && certificate.is_none() => {
-                Some(Issuer::Plugin(Plugin::of_user(entry, exec, cluster, environment)?.into()))
-            }
-            (None, Some(provider)) if !has_header => {
-                Some(Issuer::Oidc(Arc::new(Oidc::new(entry, provider, environment)?)))
-            }
+            (Some(exec), None) if !has_header && certificate.is_none() => Some(Issuer::Plugin(
+                Plugin::of_user(entry, exec, cluster, environment)?.into(),
+            )),
+            (None, Some(provider)) if !has_header => Some(Issuer::Oidc(Arc::new(Oidc::new(
+                entry,
+                provider,
+                environment,
+            )?))),
             _ => None,
         };
         let absence = (!has_header && certificate.is_none() && issuer.is_none()).then(|| {
             format!("No credentials were sent, because there are none for {entry}. Sign in, or set `token` or `exec`.")
         });
-        Ok(Self { certificate, tokens, basic, issuer, holder: entry.to_string(), absence })
+        Ok(Self {
+            certificate,
+            tokens,
+            basic,
+            issuer,
+            holder: entry.to_string(),
+            absence,
+        })
     }
 
     /// Whether another process may replace them while this one runs.
     pub fn has_files(&self) -> bool {
-        let pair = self.certificate.iter().flat_map(|(chain, key)| [chain, key]);
+        let pair = self
+            .certificate
+            .iter()
+            .flat_map(|(chain, key)| [chain, key]);
         self.tokens.iter().chain(pair).any(Material::is_file)
     }
 
@@ -151,33 +217,67 @@ impl Credentials {
             let chain = chain.read_pem(pem::certificates)?;
             key.read_pem(|key| Identity::new(chain, key))
         });
-        let token = self.tokens.iter().map(read_token).reduce(|first, next| first.or(next));
+        let token = self
+            .tokens
+            .iter()
+            .map(read_token)
+            .reduce(|first, next| first.or(next));
         let authorization = token.transpose()?.or_else(|| self.basic.clone());
-        Ok(Grant { authorization, identity: identity.transpose()?, expires: None })
+        Ok(Grant {
+            authorization,
+            identity: identity.transpose()?,
+            expires: None,
+        })
     }
 
     /// Reads the files again and asks the issuer. `stale` is the header that is being replaced.
-    pub async fn obtain(self: Arc<Self>, stale: Option<HeaderValue>) -> Result<Grant, RenewalError> {
+    pub async fn obtain(
+        self: Arc<Self>,
+        stale: Option<HeaderValue>,
+    ) -> Result<Grant, RenewalError> {
         let reader = Arc::clone(&self);
-        let read = tokio::task::spawn_blocking(move || reader.read()).await.map_err(|_| Problem::Interrupted)??;
+        let read = tokio::task::spawn_blocking(move || reader.read())
+            .await
+            .map_err(|_| Problem::Interrupted)??;
         let issued = match &self.issuer {
             None => return Ok(read),
             Some(Issuer::Plugin(plugin)) => plugin.run().await?,
             Some(Issuer::Oidc(oidc)) => Arc::clone(oidc).token(stale).await?,
         };
-        Ok(Grant { identity: issued.identity.or(read.identity), ..issued })
+        Ok(Grant {
+            identity: issued.identity.or(read.identity),
+            ..issued
+        })
     }
 }
 
-fn certificate_of(entry: &Entry<User>, environment: &Environment) -> Result<Option<(Material, Material)>, Problem> {
+fn certificate_of(
+    entry: &Entry<User>,
+    environment: &Environment,
+) -> Result<Option<(Material, Material)>, Problem> {
     let user = &entry.value;
     let (path, data) = (&user.client_certificate, &*user.client_certificate_data);
-    let chain =
-        Material::of_entry(entry, ("client-certificate", path), ("client-certificate-data", data), environment)?;
+    let chain = Material::of_entry(
+        entry,
+        ("client-certificate", path),
+        ("client-certificate-data", data),
+        environment,
+    )?;
     let Some(chain) = chain else { return Ok(None) };
     let (path, data) = (&user.client_key, &*user.client_key_data);
-    let key = Material::of_entry(entry, ("client-key", path), ("client-key-data", data), environment)?;
-    Ok(Some((chain, key.ok_or_else(|| Problem::Missing { entry: entry.to_string(), field: "client-key" })?)))
+    let key = Material::of_entry(
+        entry,
+        ("client-key", path),
+        ("client-key-data", data),
+        environment,
+    )?;
+    Ok(Some((
+        chain,
+        key.ok_or_else(|| Problem::Missing {
+            entry: entry.to_string(),
+            field: "client-key",
+        })?,
+    )))
 }
 
 fn read_token(material: &Material) -> Result<HeaderValue, Problem> {

@@ -100,8 +100,11 @@ impl Hop {
     async fn tcp(&self) -> Result<Stream, LegError> {
         let (host, port) = (self.address.host(), self.address.port());
         let found = timeout(HANDSHAKE_TIMEOUT, tokio::net::lookup_host((host, port))).await;
-        let found: Vec<SocketAddr> =
-            found.ok().and_then(Result::ok).ok_or_else(|| LegError::Dns(host.into()))?.collect();
+        let found: Vec<SocketAddr> = found
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| LegError::Dns(host.into()))?
+            .collect();
         // hyper's connector races IPv6 against IPv4. It is handed the addresses, so that a DNS fault is told apart.
         let resolver = service_fn(move |_| ready(Ok::<_, io::Error>(found.clone().into_iter())));
         let mut connector = HttpConnector::new_with_resolver(resolver);
@@ -110,19 +113,34 @@ impl Hop {
         connector.set_keepalive(Some(KEEPALIVE));
         connector.set_keepalive_interval(Some(KEEPALIVE));
         connector.set_keepalive_retries(Some(3));
-        let stream = connector.oneshot(self.uri()?).boxed().await.map_err(|error| LegError::Tcp(error.into()))?;
+        let stream = connector
+            .oneshot(self.uri()?)
+            .boxed()
+            .await
+            .map_err(|error| LegError::Tcp(error.into()))?;
         Ok(Box::new(stream.into_inner()))
     }
 
     fn uri(&self) -> Result<Uri, LegError> {
-        Uri::try_from(format!("http://{}", self.address.endpoint())).map_err(|error| LegError::Tcp(error.into()))
+        Uri::try_from(format!("http://{}", self.address.endpoint()))
+            .map_err(|error| LegError::Tcp(error.into()))
     }
 
-    async fn secure(&self, stream: Stream, config: Option<Arc<ClientConfig>>) -> Result<Stream, LegError> {
-        let Some((tls, name)) = &self.tls else { return Ok(stream) };
+    async fn secure(
+        &self,
+        stream: Stream,
+        config: Option<Arc<ClientConfig>>,
+    ) -> Result<Stream, LegError> {
+        let Some((tls, name)) = &self.tls else {
+            return Ok(stream);
+        };
         let connector = TlsConnector::from(config.unwrap_or_else(|| tls.presenting(None)));
         let handshake = timeout(HANDSHAKE_TIMEOUT, connector.connect(name.clone(), stream)).await;
-        Ok(Box::new(handshake.map_err(|_| LegError::Timeout(HANDSHAKE_TIMEOUT))?.map_err(LegError::Tls)?))
+        Ok(Box::new(
+            handshake
+                .map_err(|_| LegError::Timeout(HANDSHAKE_TIMEOUT))?
+                .map_err(LegError::Tls)?,
+        ))
     }
 
     fn is_socks(&self) -> bool {
@@ -130,37 +148,59 @@ impl Hop {
     }
 
     fn login(&self) -> Option<HeaderValue> {
-        self.address.login.as_ref().and_then(|(user, password)| credentials::basic(user, password.expose_secret()))
+        self.address
+            .login
+            .as_ref()
+            .and_then(|(user, password)| credentials::basic(user, password.expose_secret()))
     }
 
     /// Asks this proxy for a way to `server`. The proxy resolves the name.
     async fn tunnel(&self, stream: Stream, server: &Hop) -> Result<Stream, LegError> {
         if self.is_socks() {
             let mut stream = Some(TokioIo::new(stream));
-            let connected =
-                service_fn(move |_| ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected))));
+            let connected = service_fn(move |_| {
+                ready(
+                    stream
+                        .take()
+                        .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+                )
+            });
             let mut socks = SocksV5::new(self.uri()?, connected);
             if let Some((user, password)) = &self.address.login {
                 socks = socks.with_auth(user.clone(), password.expose_secret().to_owned());
             }
-            let stream = socks.oneshot(server.uri()?).boxed().await.map_err(|error| LegError::Tunnel(error.into()))?;
+            let stream = socks
+                .oneshot(server.uri()?)
+                .boxed()
+                .await
+                .map_err(|error| LegError::Tunnel(error.into()))?;
             return Ok(stream.into_inner());
         }
         // hyper-util's tunnel drops the status, which tells a proxy's policy from a server that is down.
         let broken = |error: hyper::Error| LegError::Tunnel(error.into());
         let endpoint = server.address.endpoint();
-        let request = Request::connect(&endpoint).header(header::HOST, &endpoint).body(Body::empty());
+        let request = Request::connect(&endpoint)
+            .header(header::HOST, &endpoint)
+            .body(Body::empty());
         let mut request = request.map_err(|error| LegError::Tunnel(error.into()))?;
-        request.headers_mut().extend(self.login().map(|login| (header::PROXY_AUTHORIZATION, login)));
+        request.headers_mut().extend(
+            self.login()
+                .map(|login| (header::PROXY_AUTHORIZATION, login)),
+        );
         let mut builder = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) =
-            builder.title_case_headers(true).handshake(TokioIo::new(stream)).await.map_err(broken)?;
+        let (mut sender, connection) = builder
+            .title_case_headers(true)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(broken)?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(broken)?;
         if !response.status().is_success() {
             return Err(LegError::Refused(response.status()));
         }
-        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(broken)?)))
+        Ok(Box::new(TokioIo::new(
+            hyper::upgrade::on(response).await.map_err(broken)?,
+        )))
     }
 }
 
@@ -182,10 +222,15 @@ impl Dialer {
     ) -> Result<Self, Problem> {
         let server = Hop::new(server, name, || Tls::new(trust, environment))?;
         let proxy = proxy.map(|proxy| {
-            let hop = Hop::new(proxy.address.clone(), None, || Tls::for_proxy(trust, environment))?;
+            let hop = Hop::new(proxy.address.clone(), None, || {
+                Tls::for_proxy(trust, environment)
+            })?;
             Ok::<_, Problem>((proxy, hop))
         });
-        Ok(Self { server, proxy: proxy.transpose()? })
+        Ok(Self {
+            server,
+            proxy: proxy.transpose()?,
+        })
     }
 
     pub fn server(&self) -> &Address {
@@ -202,7 +247,10 @@ impl Dialer {
 
     /// The proxy that is handed whole requests, as an HTTP proxy is for a plain HTTP server.
     fn forwarder(&self) -> Option<&Hop> {
-        self.proxy.as_ref().map(|(_, hop)| hop).filter(|hop| !hop.is_socks() && self.server.tls.is_none())
+        self.proxy
+            .as_ref()
+            .map(|(_, hop)| hop)
+            .filter(|hop| !hop.is_socks() && self.server.tls.is_none())
     }
 
     /// A new pool whose connections all present `identity`.
@@ -210,21 +258,44 @@ impl Dialer {
     /// It speaks HTTP/1.1, where giving up on a request closes its connection. On a shared HTTP/2 connection that
     /// has silently died, every retry would wait on the same socket.
     pub fn client(&self, identity: Option<&Identity>) -> Client {
-        let config = self.server.tls.as_ref().map(|(tls, _)| tls.presenting(identity));
-        let connector = Connector { dialer: Arc::new(self.clone()), config };
+        let config = self
+            .server
+            .tls
+            .as_ref()
+            .map(|(tls, _)| tls.presenting(identity));
+        let connector = Connector {
+            dialer: Arc::new(self.clone()),
+            config,
+        };
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        let pool = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector);
-        Client { pool, proxy_login: self.forwarder().and_then(Hop::login) }
+        let pool = builder
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build(connector);
+        Client {
+            pool,
+            proxy_login: self.forwarder().and_then(Hop::login),
+        }
     }
 
     async fn dial(&self, config: Option<Arc<ClientConfig>>) -> Result<Socket, DialError> {
         let forwards = self.forwarder().is_some();
         let stream = match &self.proxy {
             None => self.server.tcp().await.map_err(DialError::Server)?,
-            Some((_, proxy)) => self.through(proxy, forwards).await.map_err(DialError::Proxy)?,
+            Some((_, proxy)) => self
+                .through(proxy, forwards)
+                .await
+                .map_err(DialError::Proxy)?,
         };
-        let stream = self.server.secure(stream, config).await.map_err(DialError::Server)?;
-        Ok(Socket { stream: TokioIo::new(stream), forwards })
+        let stream = self
+            .server
+            .secure(stream, config)
+            .await
+            .map_err(DialError::Server)?;
+        Ok(Socket {
+            stream: TokioIo::new(stream),
+            forwards,
+        })
     }
 
     async fn through(&self, proxy: &Hop, forwards: bool) -> Result<Stream, LegError> {
@@ -245,11 +316,20 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, legacy::Error> {
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, legacy::Error> {
         const AGENT: &str = concat!("terraform-provider-harmony/", env!("CARGO_PKG_VERSION"));
         let headers = request.headers_mut();
-        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
-        headers.extend(self.proxy_login.clone().map(|login| (header::PROXY_AUTHORIZATION, login)));
+        headers
+            .entry(header::USER_AGENT)
+            .or_insert(HeaderValue::from_static(AGENT));
+        headers.extend(
+            self.proxy_login
+                .clone()
+                .map(|login| (header::PROXY_AUTHORIZATION, login)),
+        );
         self.pool.request(request).await
     }
 }
@@ -287,13 +367,21 @@ impl Connection for Socket {
 }
 
 impl rt::Read for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: rt::ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: rt::ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buf)
     }
 }
 
 impl rt::Write for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 

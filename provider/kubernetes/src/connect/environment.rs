@@ -32,7 +32,10 @@ impl Default for Environment {
 impl Environment {
     /// This process's environment.
     pub fn of_process() -> Self {
-        Self { variables: std::env::vars_os().collect(), ..Self::default() }
+        Self {
+            variables: std::env::vars_os().collect(),
+            ..Self::default()
+        }
     }
 
     /// Sets one variable.
@@ -44,8 +47,15 @@ impl Environment {
 
     pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
         // Windows ignores the case of names, and spells one of them `Path`.
-        let in_any_case = || self.variables.iter().find(|(other, _)| cfg!(windows) && other.eq_ignore_ascii_case(name));
-        self.variables.get(OsStr::new(name)).or_else(|| Some(in_any_case()?.1)).map(OsString::as_os_str)
+        let in_any_case = || {
+            self.variables
+                .iter()
+                .find(|(other, _)| cfg!(windows) && other.eq_ignore_ascii_case(name))
+        };
+        self.variables
+            .get(OsStr::new(name))
+            .or_else(|| Some(in_any_case()?.1))
+            .map(OsString::as_os_str)
     }
 
     /// The first of `names` that is set and not empty, with its value.
@@ -57,7 +67,11 @@ impl Environment {
     }
 
     pub(super) fn home(&self) -> Option<&Path> {
-        ["HOME", "USERPROFILE"].iter().filter_map(|name| self.get(name)).find(|home| !home.is_empty()).map(Path::new)
+        ["HOME", "USERPROFILE"]
+            .iter()
+            .filter_map(|name| self.get(name))
+            .find(|home| !home.is_empty())
+            .map(Path::new)
     }
 
     /// Replaces a leading `~` with the home folder.
@@ -71,6 +85,8 @@ impl Environment {
 
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Environment").field("variables", &self.variables.keys()).finish_non_exhaustive()
+        f.debug_struct("Environment")
+            .field("variables", &self.variables.keys())
+            .finish_non_exhaustive()
     }
 }

@@ -30,7 +30,10 @@ use super::{
     tls::Trust,
 };
 
-pub(super) const VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+pub(super) const VERSIONS: [&str; 2] = [
+    "client.authentication.k8s.io/v1",
+    "client.authentication.k8s.io/v1beta1",
+];
 
 /// How much of each output stream is kept.
 const OUTPUT_LIMIT: usize = 1 << 20;
@@ -81,16 +84,25 @@ impl ClusterInfo<'_> {
             Trust::Authority(material) => Some(STANDARD.encode(material.read()?)),
             Trust::System(_) | Trust::Anyone => None,
         };
-        let config = self.extensions.iter().find(|entry| *entry.name == "client.authentication.k8s.io/exec");
+        let config = self
+            .extensions
+            .iter()
+            .find(|entry| *entry.name == "client.authentication.k8s.io/exec");
         let fields = [
             ("server", json!(self.server.to_string())),
             ("tls-server-name", json!(self.tls_server_name)),
-            ("insecure-skip-tls-verify", json!(matches!(self.trust, Trust::Anyone).then_some(true))),
+            (
+                "insecure-skip-tls-verify",
+                json!(matches!(self.trust, Trust::Anyone).then_some(true)),
+            ),
             ("certificate-authority-data", json!(authority)),
             ("proxy-url", json!(self.proxy_url)),
             ("config", json!(config.map(|entry| &entry.extension))),
         ];
-        Ok(fields.into_iter().filter(|(_, value)| !value.is_null()).collect())
+        Ok(fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .collect())
     }
 }
 
@@ -125,7 +137,10 @@ impl Plugin {
         cluster: &ClusterInfo<'_>,
         environment: &Environment,
     ) -> Result<Self, Problem> {
-        let missing = |field| Problem::Missing { entry: format!("the `exec` of {entry}"), field };
+        let missing = |field| Problem::Missing {
+            entry: format!("the `exec` of {entry}"),
+            field,
+        };
         let command = exec.command.given().ok_or_else(|| missing("command"))?;
         if exec.env.iter().any(|variable| variable.name.is_empty()) {
             return Err(missing("env[].name"));
@@ -136,9 +151,17 @@ impl Plugin {
         let is_path = command.contains(std::path::is_separator);
         Ok(Self {
             api_version: exec.api_version.0.clone(),
-            command: if is_path { entry.path(command, environment) } else { command.into() },
+            command: if is_path {
+                entry.path(command, environment)
+            } else {
+                command.into()
+            },
             args: exec.args.iter().map(|arg| arg.0.clone()).collect(),
-            env: exec.env.iter().map(|variable| (variable.name.0.clone(), variable.value.0.clone())).collect(),
+            env: exec
+                .env
+                .iter()
+                .map(|variable| (variable.name.0.clone(), variable.value.0.clone()))
+                .collect(),
             install_hint: exec
                 .install_hint
                 .split_whitespace()
@@ -146,7 +169,10 @@ impl Plugin {
                 .join(" ")
                 .replace(char::is_control, ""),
             needs_terminal: *exec.interactive_mode == "Always",
-            cluster: exec.provide_cluster_info.then(|| cluster.to_json()).transpose()?,
+            cluster: exec
+                .provide_cluster_info
+                .then(|| cluster.to_json())
+                .transpose()?,
             environment: environment.clone(),
         })
     }
@@ -165,11 +191,19 @@ impl Plugin {
         tracing::debug!(command = self.name(), "running a credential plugin");
         let mut stderr = Vec::new();
         let limit = self.environment.plugin_timeout;
-        let output = timeout(limit, self.output(&mut stderr)).await.unwrap_or(Err(Failure::Timeout(limit)));
-        output.and_then(|stdout| self.parse(&stdout)).map_err(|failure| {
-            let said = redact::messages(&text::decode(&stderr), &self.secrets());
-            PluginError { command: self.name(), failure, said: Some(said).filter(|said| !said.is_empty()) }
-        })
+        let output = timeout(limit, self.output(&mut stderr))
+            .await
+            .unwrap_or(Err(Failure::Timeout(limit)));
+        output
+            .and_then(|stdout| self.parse(&stdout))
+            .map_err(|failure| {
+                let said = redact::messages(&text::decode(&stderr), &self.secrets());
+                PluginError {
+                    command: self.name(),
+                    failure,
+                    said: Some(said).filter(|said| !said.is_empty()),
+                }
+            })
     }
 
     async fn output(&self, stderr: &mut Vec<u8>) -> Result<Vec<u8>, Failure> {
@@ -180,7 +214,8 @@ impl Plugin {
         if let Some(cluster) = &self.cluster {
             spec["cluster"] = cluster.clone();
         }
-        let request = json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec });
+        let request =
+            json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec });
         // The provider's own streams belong to the CLI that started it, so the plugin gets none of them.
         let spawned = Command::new(self.program())
             .args(&self.args)
@@ -194,7 +229,9 @@ impl Plugin {
             .kill_on_drop(true)
             .spawn();
         let mut child = spawned.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Failure::NotFound { hint: self.install_hint.clone() },
+            io::ErrorKind::NotFound => Failure::NotFound {
+                hint: self.install_hint.clone(),
+            },
             _ => Failure::Io(error),
         })?;
 
@@ -224,47 +261,92 @@ impl Plugin {
 
     /// kubectl searches its own `PATH`, even where the plugin is given another.
     fn program(&self) -> PathBuf {
-        let path = self.environment.get("PATH").filter(|_| self.command.components().count() == 1);
+        let path = self
+            .environment
+            .get("PATH")
+            .filter(|_| self.command.components().count() == 1);
         // On Windows `az` and `gcloud` are `.cmd` files, beside shell scripts of the bare name.
-        let endings = self.environment.get("PATHEXT").filter(|_| cfg!(windows)).and_then(|endings| endings.to_str());
-        let endings = endings.into_iter().flat_map(|endings| endings.split(';')).chain([""]);
-        let names: Vec<_> =
-            endings.map(|ending| self.command.with_added_extension(ending.trim_start_matches('.'))).collect();
+        let endings = self
+            .environment
+            .get("PATHEXT")
+            .filter(|_| cfg!(windows))
+            .and_then(|endings| endings.to_str());
+        let endings = endings
+            .into_iter()
+            .flat_map(|endings| endings.split(';'))
+            .chain([""]);
+        let names: Vec<_> = endings
+            .map(|ending| {
+                self.command
+                    .with_added_extension(ending.trim_start_matches('.'))
+            })
+            .collect();
         let folders = path.into_iter().flat_map(std::env::split_paths);
-        let mut candidates = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
-        candidates.find(|path| path.is_absolute() && is_executable(path)).unwrap_or_else(|| self.command.clone())
+        let mut candidates =
+            folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        candidates
+            .find(|path| path.is_absolute() && is_executable(path))
+            .unwrap_or_else(|| self.command.clone())
     }
 
     fn parse(&self, stdout: &[u8]) -> Result<Grant, Failure> {
         // kubectl's decoder takes YAML as well.
         let stdout = text::decode(stdout);
-        let answer = serde_json::from_str(&stdout).ok().or_else(|| serde_saphyr::from_str(&stdout).ok());
-        let Answer { api_version, status } = answer.ok_or(Failure::Malformed)?;
-        if api_version.given().is_some_and(|version| version != self.api_version) {
+        let answer = serde_json::from_str(&stdout)
+            .ok()
+            .or_else(|| serde_saphyr::from_str(&stdout).ok());
+        let Answer {
+            api_version,
+            status,
+        } = answer.ok_or(Failure::Malformed)?;
+        if api_version
+            .given()
+            .is_some_and(|version| version != self.api_version)
+        {
             return Err(Failure::Version(self.api_version.clone()));
         }
-        let identity = match (status.client_certificate_data.given(), status.client_key_data.given()) {
-            (Some(chain), Some(key)) => Some(Identity::new(pem::certificates(chain.as_bytes())?, key.as_bytes())?),
+        let identity = match (
+            status.client_certificate_data.given(),
+            status.client_key_data.given(),
+        ) {
+            (Some(chain), Some(key)) => Some(Identity::new(
+                pem::certificates(chain.as_bytes())?,
+                key.as_bytes(),
+            )?),
             (None, None) if !status.token.trim().is_empty() => None,
             _ => return Err(Failure::Incomplete),
         };
-        let authorization = status.token.given().map(|token| credentials::bearer(token).ok_or(Failure::Malformed));
-        let expires =
-            status.expiration_timestamp.given().map(str::parse).transpose().map_err(|_| Failure::Malformed)?;
+        let authorization = status
+            .token
+            .given()
+            .map(|token| credentials::bearer(token).ok_or(Failure::Malformed));
+        let expires = status
+            .expiration_timestamp
+            .given()
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| Failure::Malformed)?;
         // Go writes a time that was never set as the year 1, and reads that as no expiry.
         let expires = expires.filter(|time: &jiff::Timestamp| time.as_second() >= 0);
-        Ok(Grant { authorization: authorization.transpose()?, identity, expires })
+        Ok(Grant {
+            authorization: authorization.transpose()?,
+            identity,
+            expires,
+        })
     }
 
     /// What the plugin was given in confidence, and might repeat in a message.
     fn secrets(&self) -> Vec<String> {
         let mut secrets: Vec<_> = self.env.iter().map(|(_, value)| value.clone()).collect();
         let inherited = self.environment.variables.iter();
-        let inherited = inherited.filter(|(name, _)| redact::is_secret_name(&name.to_string_lossy()));
+        let inherited =
+            inherited.filter(|(name, _)| redact::is_secret_name(&name.to_string_lossy()));
         secrets.extend(inherited.map(|(_, value)| value.to_string_lossy().into_owned()));
         for (index, arg) in self.args.iter().enumerate() {
             match arg.split_once('=') {
-                Some((flag, value)) if redact::is_secret_name(flag) => secrets.push(value.to_owned()),
+                Some((flag, value)) if redact::is_secret_name(flag) => {
+                    secrets.push(value.to_owned())
+                }
                 None if arg.starts_with('-') && redact::is_secret_name(arg) => {
                     secrets.extend(self.args.get(index + 1).cloned());
                 }
@@ -305,7 +387,8 @@ async fn drain(stream: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
 #[cfg(unix)]
 fn is_executable(path: &Path) -> bool {
     use std::os::unix::fs::PermissionsExt;
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 #[cfg(not(unix))]

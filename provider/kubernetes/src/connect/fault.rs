@@ -28,9 +28,11 @@ type Cause<'a> = &'a (dyn Error + 'static);
 
 /// An `io::Error` skips the error that it wraps when asked for its source, and that is where rustls puts its own.
 fn chain(error: Cause<'_>) -> impl Iterator<Item = Cause<'_>> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        Some(error) => error.get_ref().map(|inner| inner as Cause<'_>),
-        None => error.source(),
+    iter::successors(Some(error), |&error| {
+        match error.downcast_ref::<io::Error>() {
+            Some(error) => error.get_ref().map(|inner| inner as Cause<'_>),
+            None => error.source(),
+        }
     })
 }
 
@@ -41,15 +43,22 @@ fn find<T: Error + 'static>(error: Cause<'_>) -> Option<&T> {
 /// What happened on the network, and whether it may pass.
 pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
     if let Some(error) = find::<rustls::Error>(error) {
-        return (tls_cause(error), matches!(error, rustls::Error::AlertReceived(AlertDescription::InternalError)));
+        return (
+            tls_cause(error),
+            matches!(
+                error,
+                rustls::Error::AlertReceived(AlertDescription::InternalError)
+            ),
+        );
     }
     let root = chain(error).last().unwrap_or(error);
     let kind = find::<io::Error>(error).map(io::Error::kind);
     match find::<LegError>(error) {
         Some(leg @ (LegError::Dns(_) | LegError::Timeout(_))) => (leg.to_string(), true),
-        Some(leg @ LegError::Refused(status)) => {
-            (leg.to_string(), status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS)
-        }
+        Some(leg @ LegError::Refused(status)) => (
+            leg.to_string(),
+            status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
+        ),
         Some(LegError::Tcp(_)) if kind == Some(io::ErrorKind::ConnectionRefused) => {
             ("the connection was refused".to_owned(), true)
         }
@@ -61,7 +70,9 @@ pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
             let text = root.to_string();
             (
                 format!("{leg}: {text}"),
-                !["authentication", "credentials", "not allowed"].iter().any(|word| text.contains(word)),
+                !["authentication", "credentials", "not allowed"]
+                    .iter()
+                    .any(|word| text.contains(word)),
             )
         }
         Some(leg) => (format!("{leg}: {root}"), true),
@@ -77,19 +88,21 @@ pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
 
 fn tls_cause(error: &rustls::Error) -> String {
     match error {
-        rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
-            "its certificate is not signed by a trusted authority".to_owned()
-        }
-        rustls::Error::InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
-            "its certificate has expired".to_owned()
-        }
+        rustls::Error::InvalidCertificate(
+            CertificateError::UnknownIssuer | CertificateError::BadSignature,
+        ) => "its certificate is not signed by a trusted authority".to_owned(),
+        rustls::Error::InvalidCertificate(
+            CertificateError::Expired | CertificateError::ExpiredContext { .. },
+        ) => "its certificate has expired".to_owned(),
         // rustls has no variant for this, and passes on its verifier's own name for it.
         rustls::Error::InvalidCertificate(CertificateError::Other(other))
             if other.to_string().contains("CaUsedAsEndEntity") =>
         {
             "its certificate is an authority's own, and not one of the trusted ones".to_owned()
         }
-        rustls::Error::InvalidCertificate(error) => format!("its certificate is not acceptable: {error}"),
+        rustls::Error::InvalidCertificate(error) => {
+            format!("its certificate is not acceptable: {error}")
+        }
         rustls::Error::AlertReceived(alert) if is_about_client(*alert) => {
             format!("it refused the client certificate, or the lack of one (TLS alert {alert:?})")
         }
@@ -119,8 +132,15 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
     }
     // A decoder's message quotes the answer, which may be a Secret.
     if matches!(error, kube::Error::SerdeError(_) | kube::Error::FromUtf8(_)) {
-        let advice = format!("Check that {} names a Kubernetes API server.", transport.blame.server);
-        return Fault { cause: "the answer was not the JSON that was expected".to_owned(), advice, passing: false };
+        let advice = format!(
+            "Check that {} names a Kubernetes API server.",
+            transport.blame.server
+        );
+        return Fault {
+            cause: "the answer was not the JSON that was expected".to_owned(),
+            advice,
+            passing: false,
+        };
     }
     let (cause, passing) = summarize(error);
     if let (Some(DialError::Proxy(leg)), Some(proxy)) = (find(error), transport.dialer().proxy()) {
@@ -129,12 +149,22 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
             LegError::Refused(StatusCode::PROXY_AUTHENTICATION_REQUIRED) => {
                 format!("Put the proxy's user and password in {setting}.")
             }
-            LegError::Refused(_) | LegError::Tunnel(_) => format!("Check {setting}, and {}.", transport.blame.server),
+            LegError::Refused(_) | LegError::Tunnel(_) => {
+                format!("Check {setting}, and {}.", transport.blame.server)
+            }
             _ => format!("Check {setting}."),
         };
-        return Fault { cause: format!("the proxy {} failed: {cause}", proxy.address), advice, passing };
+        return Fault {
+            cause: format!("the proxy {} failed: {cause}", proxy.address),
+            advice,
+            passing,
+        };
     }
-    Fault { cause, advice: server_advice(error, transport), passing }
+    Fault {
+        cause,
+        advice: server_advice(error, transport),
+        passing,
+    }
 }
 
 fn server_advice(error: Cause<'_>, transport: &Transport) -> String {
@@ -143,41 +173,68 @@ fn server_advice(error: Cause<'_>, transport: &Transport) -> String {
     match find::<rustls::Error>(error) {
         Some(rustls::Error::InvalidCertificate(error)) => match error {
             C::NotValidForName | C::NotValidForNameContext { .. } => {
-                format!("Set {} to a name that the certificate holds, or correct {}.", blame.server_name, blame.server)
+                format!(
+                    "Set {} to a name that the certificate holds, or correct {}.",
+                    blame.server_name, blame.server
+                )
             }
-            C::Expired | C::ExpiredContext { .. } | C::NotValidYet | C::NotValidYetContext { .. } => {
-                "Check this machine's clock, and renew the server's certificate if it is right.".to_owned()
+            C::Expired
+            | C::ExpiredContext { .. }
+            | C::NotValidYet
+            | C::NotValidYetContext { .. } => {
+                "Check this machine's clock, and renew the server's certificate if it is right."
+                    .to_owned()
             }
             _ => {
-                format!("Put the cluster's certificate authority in {}, or correct {}.", blame.authority, blame.server)
+                format!(
+                    "Put the cluster's certificate authority in {}, or correct {}.",
+                    blame.authority, blame.server
+                )
             }
         },
-        Some(rustls::Error::AlertReceived(alert)) if is_about_client(*alert) => credentials_advice(transport),
+        Some(rustls::Error::AlertReceived(alert)) if is_about_client(*alert) => {
+            credentials_advice(transport)
+        }
         Some(_) => format!("Check the scheme and port in {}.", blame.server),
         None => reachability_advice(transport),
     }
 }
 
 fn reachability_advice(transport: &Transport) -> String {
-    let proxy = transport.dialer().proxy().map(|proxy| format!(" through the proxy in {}", proxy.setting));
-    format!("Check {}, and that the cluster is up and reachable{}.", transport.blame.server, proxy.unwrap_or_default())
+    let proxy = transport
+        .dialer()
+        .proxy()
+        .map(|proxy| format!(" through the proxy in {}", proxy.setting));
+    format!(
+        "Check {}, and that the cluster is up and reachable{}.",
+        transport.blame.server,
+        proxy.unwrap_or_default()
+    )
 }
 
 fn renewal_fault(error: &RenewalError, holder: &str) -> Fault {
     let (advice, passing) = match error {
         // A file that is being replaced can be missing or half written for a moment.
         RenewalError::File(_) => (format!("Check the files of {holder}."), true),
-        RenewalError::Oidc(error) => {
-            (format!("Sign in again, or check the `auth-provider` of {holder}."), error.is_passing())
-        }
+        RenewalError::Oidc(error) => (
+            format!("Sign in again, or check the `auth-provider` of {holder}."),
+            error.is_passing(),
+        ),
         RenewalError::Plugin(error) => match &error.failure {
-            Failure::NotFound { hint } => {
-                (format!("Install it, or correct the `command` in {holder}. {hint}").trim_end().to_owned(), false)
-            }
+            Failure::NotFound { hint } => (
+                format!("Install it, or correct the `command` in {holder}. {hint}")
+                    .trim_end()
+                    .to_owned(),
+                false,
+            ),
             _ => (plugin_advice(holder), false),
         },
     };
-    Fault { cause: error.to_string().trim_end_matches('.').to_owned(), advice, passing }
+    Fault {
+        cause: error.to_string().trim_end_matches('.').to_owned(),
+        advice,
+        passing,
+    }
 }
 
 fn plugin_advice(holder: &str) -> String {
@@ -186,9 +243,16 @@ fn plugin_advice(holder: &str) -> String {
 
 pub(super) fn explain_silence(transport: &Transport) -> Fault {
     let credentials = &transport.sessions.credentials;
-    match credentials.issuer.as_ref().filter(|_| transport.sessions.is_stalled()) {
+    match credentials
+        .issuer
+        .as_ref()
+        .filter(|_| transport.sessions.is_stalled())
+    {
         Some(Issuer::Plugin(plugin)) => Fault {
-            cause: format!("the credential plugin {} did not finish in time", plugin.name()),
+            cause: format!(
+                "the credential plugin {} did not finish in time",
+                plugin.name()
+            ),
             advice: plugin_advice(&credentials.holder),
             passing: false,
         },
@@ -211,15 +275,25 @@ pub(super) fn credentials_advice(transport: &Transport) -> String {
         return absence.clone();
     }
     let holder = &credentials.holder;
-    let not_after = transport.sessions.latest().and_then(|session| Some(session.grant.identity.as_ref()?.not_after));
-    match (not_after.filter(|not_after| *not_after < Timestamp::now()), &credentials.issuer) {
-        (Some(not_after), _) => format!("The client certificate from {holder} expired at {not_after}. Renew it."),
+    let not_after = transport
+        .sessions
+        .latest()
+        .and_then(|session| Some(session.grant.identity.as_ref()?.not_after));
+    match (
+        not_after.filter(|not_after| *not_after < Timestamp::now()),
+        &credentials.issuer,
+    ) {
+        (Some(not_after), _) => {
+            format!("The client certificate from {holder} expired at {not_after}. Renew it.")
+        }
         (None, Some(Issuer::Plugin(plugin))) => format!(
             "The credentials come from the plugin {} in {holder}. Sign in again, and check that it is set up for this cluster.",
             plugin.name()
         ),
         (None, _) => {
-            format!("The credentials come from {holder}. Renew them, and check that they are for this cluster.")
+            format!(
+                "The credentials come from {holder}. Renew them, and check that they are for this cluster."
+            )
         }
     }
 }

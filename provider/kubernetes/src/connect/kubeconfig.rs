@@ -67,7 +67,11 @@ impl Data {
     }
 
     fn from_bytes(bytes: Vec<u8>) -> Self {
-        if bytes.is_empty() { Self::Absent } else { Self::Bytes(bytes) }
+        if bytes.is_empty() {
+            Self::Absent
+        } else {
+            Self::Bytes(bytes)
+        }
     }
 }
 
@@ -211,13 +215,16 @@ impl File {
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         let text = text::decode(bytes);
         let file = Self::first_document(&text).map_err(|error| {
-            let decoded = text::from_base64(&text).and_then(|bytes| Self::first_document(&text::decode(&bytes)).ok());
+            let decoded = text::from_base64(&text)
+                .and_then(|bytes| Self::first_document(&text::decode(&bytes)).ok());
             match decoded {
                 Some(file) if !file.clusters.is_empty() => ParseError::Encoded,
                 _ => error,
             }
         })?;
-        if !matches!(file.kind.as_str(), "" | "Config") || !matches!(file.api_version.as_str(), "" | "v1") {
+        if !matches!(file.kind.as_str(), "" | "Config")
+            || !matches!(file.api_version.as_str(), "" | "v1")
+        {
             return Err(ParseError::Kind);
         }
         distinct("cluster", file.clusters.iter().map(|entry| &entry.name))?;
@@ -237,25 +244,41 @@ impl File {
         let first = serde_saphyr::read_with_options(&mut bytes, options).next();
         first
             .unwrap_or_else(|| Ok(Self::default()))
-            .map_err(|error| ParseError::Syntax(error.location().map(|at| (at.line(), at.column()))))
+            .map_err(|error| {
+                ParseError::Syntax(error.location().map(|at| (at.line(), at.column())))
+            })
     }
 
     pub fn user(&self, name: &str) -> Option<&User> {
-        self.users.iter().find(|entry| *entry.name == name).map(|entry| &*entry.user)
+        self.users
+            .iter()
+            .find(|entry| *entry.name == name)
+            .map(|entry| &*entry.user)
     }
 
     pub fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters.iter().find(|entry| *entry.name == name).map(|entry| &*entry.cluster)
+        self.clusters
+            .iter()
+            .find(|entry| *entry.name == name)
+            .map(|entry| &*entry.cluster)
     }
 
     pub fn context(&self, name: &str) -> Option<&Context> {
-        self.contexts.iter().find(|entry| *entry.name == name).map(|entry| &*entry.context)
+        self.contexts
+            .iter()
+            .find(|entry| *entry.name == name)
+            .map(|entry| &*entry.context)
     }
 }
 
-fn distinct<'a>(kind: &'static str, mut names: impl Iterator<Item = &'a Text>) -> Result<(), ParseError> {
+fn distinct<'a>(
+    kind: &'static str,
+    mut names: impl Iterator<Item = &'a Text>,
+) -> Result<(), ParseError> {
     let mut seen = BTreeSet::new();
     names
         .find(|name| !seen.insert(name.as_str()))
-        .map_or(Ok(()), |name| Err(ParseError::Duplicate(kind, name.0.clone())))
+        .map_or(Ok(()), |name| {
+            Err(ParseError::Duplicate(kind, name.0.clone()))
+        })
 }

@@ -26,11 +26,17 @@ enum Place {
 
 impl Material {
     pub fn inline(content: impl Into<Vec<u8>>, setting: impl Into<String>) -> Self {
-        Self { place: Place::Inline(content.into().into()), setting: setting.into() }
+        Self {
+            place: Place::Inline(content.into().into()),
+            setting: setting.into(),
+        }
     }
 
     pub fn file(path: PathBuf, setting: impl Into<String>) -> Self {
-        Self { place: Place::File(path), setting: setting.into() }
+        Self {
+            place: Place::File(path),
+            setting: setting.into(),
+        }
     }
 
     /// From a kubeconfig's pair of fields, such as `client-key` and `client-key-data`.
@@ -42,11 +48,18 @@ impl Material {
     ) -> Result<Option<Self>, Problem> {
         match (path.given(), data) {
             (None, Data::Absent) => Ok(None),
-            (Some(path), Data::Absent) => {
-                Ok(Some(Self::file(entry.path(path, environment), entry.setting(path_field))))
+            (Some(path), Data::Absent) => Ok(Some(Self::file(
+                entry.path(path, environment),
+                entry.setting(path_field),
+            ))),
+            (Some(_), _) => Err(Problem::Both {
+                entry: entry.to_string(),
+                first: path_field,
+                second: data_field,
+            }),
+            (None, Data::Bytes(bytes)) => {
+                Ok(Some(Self::inline(bytes.clone(), entry.setting(data_field))))
             }
-            (Some(_), _) => Err(Problem::Both { entry: entry.to_string(), first: path_field, second: data_field }),
-            (None, Data::Bytes(bytes)) => Ok(Some(Self::inline(bytes.clone(), entry.setting(data_field)))),
             (None, Data::NotBase64) => Err(Problem::NotBase64(entry.setting(data_field))),
         }
     }
@@ -67,7 +80,13 @@ impl Material {
         }
     }
 
-    pub fn read_pem<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T, PemError>) -> Result<T, Problem> {
-        parse(&self.read()?).map_err(|cause| Problem::Pem { setting: self.setting.clone(), cause })
+    pub fn read_pem<T>(
+        &self,
+        parse: impl FnOnce(&[u8]) -> Result<T, PemError>,
+    ) -> Result<T, Problem> {
+        parse(&self.read()?).map_err(|cause| Problem::Pem {
+            setting: self.setting.clone(),
+            cause,
+        })
     }
 }

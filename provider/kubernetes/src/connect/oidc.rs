@@ -39,11 +39,18 @@ pub(super) enum OidcError {
     #[error("the OIDC issuer cannot be asked for a token: {0}")]
     Setup(#[from] Problem),
     #[error("the OIDC issuer {issuer} cannot be reached: {cause}")]
-    Unreachable { issuer: String, cause: String, passing: bool },
+    Unreachable {
+        issuer: String,
+        cause: String,
+        passing: bool,
+    },
     #[error("the OIDC issuer did not answer within {REFRESH_TIMEOUT:?}")]
     Timeout,
     #[error("the OIDC issuer answered {status}{}", .code.map(|code| format!(" ({code})")).unwrap_or_default())]
-    Refused { status: StatusCode, code: Option<&'static str> },
+    Refused {
+        status: StatusCode,
+        code: Option<&'static str>,
+    },
     #[error("the OIDC issuer's answer has no usable `{0}`")]
     Incomplete(&'static str),
 }
@@ -53,7 +60,9 @@ impl OidcError {
         match self {
             Self::Unreachable { passing, .. } => *passing,
             Self::Timeout => true,
-            Self::Refused { status, .. } => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
+            Self::Refused { status, .. } => {
+                status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
+            }
             Self::NoRefreshToken | Self::Setup(_) | Self::Incomplete(_) => false,
         }
     }
@@ -67,16 +76,29 @@ struct Tokens {
 
 impl Tokens {
     fn of(provider: &AuthProvider) -> Self {
-        Self { id: provider.get("id-token").map(Into::into), refresh: provider.get("refresh-token").map(Into::into) }
+        Self {
+            id: provider.get("id-token").map(Into::into),
+            refresh: provider.get("refresh-token").map(Into::into),
+        }
     }
 
     fn in_kubeconfig(text: &str, user: &str) -> Option<Self> {
-        Some(Self::of(File::parse(text.as_bytes()).ok()?.user(user)?.auth_provider.as_ref()?))
+        Some(Self::of(
+            File::parse(text.as_bytes())
+                .ok()?
+                .user(user)?
+                .auth_provider
+                .as_ref()?,
+        ))
     }
 
     fn grant(&self) -> Option<Grant> {
         let token = self.id.as_deref()?;
-        Some(Grant { authorization: Some(credentials::bearer(token)?), identity: None, expires: expiry(token) })
+        Some(Grant {
+            authorization: Some(credentials::bearer(token)?),
+            identity: None,
+            expires: expiry(token),
+        })
     }
 }
 
@@ -98,25 +120,46 @@ pub(super) struct Oidc {
 }
 
 impl Oidc {
-    pub fn new(entry: &Entry<User>, provider: &AuthProvider, environment: &Environment) -> Result<Self, Problem> {
+    pub fn new(
+        entry: &Entry<User>,
+        provider: &AuthProvider,
+        environment: &Environment,
+    ) -> Result<Self, Problem> {
         if *provider.name != "oidc" {
-            return Err(Problem::AuthProvider { entry: entry.to_string(), name: provider.name.0.clone() });
+            return Err(Problem::AuthProvider {
+                entry: entry.to_string(),
+                name: provider.name.0.clone(),
+            });
         }
         let required = |field| {
-            provider
-                .get(field)
-                .ok_or_else(|| Problem::Missing { entry: format!("the `auth-provider` of {entry}"), field })
+            provider.get(field).ok_or_else(|| Problem::Missing {
+                entry: format!("the `auth-provider` of {entry}"),
+                field,
+            })
         };
-        let issuer = Address::of_server(required("idp-issuer-url")?, "https")
-            .map_err(|cause| Problem::Address { setting: entry.setting("idp-issuer-url"), cause })?;
-        let (data_field, path_field) = ("idp-certificate-authority-data", "idp-certificate-authority");
-        let trust = match (Data::from_base64(provider.get(data_field).unwrap_or_default()), provider.get(path_field)) {
-            (Data::NotBase64, _) => return Err(Problem::NotBase64(entry.setting(data_field))),
-            (Data::Bytes(bytes), _) => Trust::Authority(Material::inline(bytes, entry.setting(data_field))),
-            // kubectl resolves this one path against the working directory.
-            (Data::Absent, Some(path)) => {
-                Trust::Authority(Material::file(environment.expand(Path::new(path)), entry.setting(path_field)))
+        let issuer = Address::of_server(required("idp-issuer-url")?, "https").map_err(|cause| {
+            Problem::Address {
+                setting: entry.setting("idp-issuer-url"),
+                cause,
             }
+        })?;
+        let (data_field, path_field) = (
+            "idp-certificate-authority-data",
+            "idp-certificate-authority",
+        );
+        let trust = match (
+            Data::from_base64(provider.get(data_field).unwrap_or_default()),
+            provider.get(path_field),
+        ) {
+            (Data::NotBase64, _) => return Err(Problem::NotBase64(entry.setting(data_field))),
+            (Data::Bytes(bytes), _) => {
+                Trust::Authority(Material::inline(bytes, entry.setting(data_field)))
+            }
+            // kubectl resolves this one path against the working directory.
+            (Data::Absent, Some(path)) => Trust::Authority(Material::file(
+                environment.expand(Path::new(path)),
+                entry.setting(path_field),
+            )),
             (Data::Absent, None) => Trust::System(entry.setting(path_field)),
         };
         Ok(Self {
@@ -127,22 +170,32 @@ impl Oidc {
             user: entry.name.clone(),
             file: entry.file.clone(),
             environment: environment.clone(),
-            state: Mutex::new(State { current: Tokens::of(provider), saved: Tokens::of(provider) }),
+            state: Mutex::new(State {
+                current: Tokens::of(provider),
+                saved: Tokens::of(provider),
+            }),
         })
     }
 
     /// An ID token other than `stale`. The work outlives the caller: an issuer that rotates refresh tokens has
     /// revoked the old one by the time it answers, so the answer must not be lost.
     pub async fn token(self: Arc<Self>, stale: Option<HeaderValue>) -> Result<Grant, OidcError> {
-        let task = tokio::spawn(async move { tokio::time::timeout(REFRESH_TIMEOUT, self.renew(stale)).await });
-        task.await.map_err(|_| Problem::Interrupted)?.map_err(|_| OidcError::Timeout)?
+        let task =
+            tokio::spawn(
+                async move { tokio::time::timeout(REFRESH_TIMEOUT, self.renew(stale)).await },
+            );
+        task.await
+            .map_err(|_| Problem::Interrupted)?
+            .map_err(|_| OidcError::Timeout)?
     }
 
     async fn renew(self: &Arc<Self>, stale: Option<HeaderValue>) -> Result<Grant, OidcError> {
         let usable = |tokens: &Tokens| {
             let margin = SignedDuration::from_secs(if tokens.refresh.is_some() { 10 } else { 0 });
             let lasts = |expires: Timestamp| expires.duration_since(Timestamp::now()) > margin;
-            tokens.grant().filter(|grant| grant.authorization != stale && grant.expires.is_none_or(lasts))
+            tokens
+                .grant()
+                .filter(|grant| grant.authorization != stale && grant.expires.is_none_or(lasts))
         };
         let mut state = self.state.lock().await;
         if let Some(grant) = usable(&state.current) {
@@ -150,41 +203,78 @@ impl Oidc {
         }
         // kubectl, or another provider process, may have spent the refresh token since the file was read.
         let mut store = Store::open(self.file.as_deref()).await;
-        let saved = store.as_ref().and_then(|store| Tokens::in_kubeconfig(&store.text, &self.user));
+        let saved = store
+            .as_ref()
+            .and_then(|store| Tokens::in_kubeconfig(&store.text, &self.user));
         if let Some(saved) = saved.filter(|saved| *saved != state.saved) {
-            *state = State { current: saved.clone(), saved };
+            *state = State {
+                current: saved.clone(),
+                saved,
+            };
             if let Some(grant) = usable(&state.current) {
                 return Ok(grant);
             }
         }
-        state.current = self.refresh(state.current.refresh.as_deref().ok_or(OidcError::NoRefreshToken)?).await?;
+        state.current = self
+            .refresh(
+                state
+                    .current
+                    .refresh
+                    .as_deref()
+                    .ok_or(OidcError::NoRefreshToken)?,
+            )
+            .await?;
         if state.current.refresh != state.saved.refresh {
-            match store.as_mut().map(|store| store.replace(&self.user, &state.saved, &state.current)) {
+            match store
+                .as_mut()
+                .map(|store| store.replace(&self.user, &state.saved, &state.current))
+            {
                 Some(Ok(saved)) => state.saved = saved,
                 _ => {
-                    tracing::warn!(user = self.user, "the new OIDC refresh token could not be saved in the kubeconfig")
+                    tracing::warn!(
+                        user = self.user,
+                        "the new OIDC refresh token could not be saved in the kubeconfig"
+                    )
                 }
             }
         }
-        state.current.grant().ok_or(OidcError::Incomplete("id_token"))
+        state
+            .current
+            .grant()
+            .ok_or(OidcError::Incomplete("id_token"))
     }
 
     async fn refresh(self: &Arc<Self>, refresh_token: &str) -> Result<Tokens, OidcError> {
         tracing::debug!(issuer = %self.issuer, "refreshing an OIDC token");
         let discovery = format!("{}/.well-known/openid-configuration", self.issuer);
         let metadata = self.call(Request::get(discovery), String::new()).await?;
-        let endpoint = metadata["token_endpoint"].as_str().ok_or(OidcError::Incomplete("token_endpoint"))?;
-        let post = || Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let endpoint = metadata["token_endpoint"]
+            .as_str()
+            .ok_or(OidcError::Incomplete("token_endpoint"))?;
+        let post = || {
+            Request::post(endpoint)
+                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+        };
         let form = |extra: &[(&str, &str)]| {
-            let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(grant).extend_pairs(extra).finish()
+            let grant = [
+                ("grant_type", "refresh_token"),
+                ("refresh_token", refresh_token),
+            ];
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(grant)
+                .extend_pairs(extra)
+                .finish()
         };
 
         // Issuers take the client's name either in a header or in the form, and do not reliably say which.
-        let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        let escape =
+            |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let secret = self.client_secret.as_deref();
         let mut request = post();
-        if let Some(login) = credentials::basic(&escape(&self.client_id), &escape(secret.unwrap_or_default())) {
+        if let Some(login) = credentials::basic(
+            &escape(&self.client_id),
+            &escape(secret.unwrap_or_default()),
+        ) {
             request = request.header(header::AUTHORIZATION, login);
         }
         let answer = match self.call(request, form(&[])).await {
@@ -195,42 +285,82 @@ impl Oidc {
             }
             other => other?,
         };
-        let text = |field| answer[field].as_str().filter(|text: &&str| !text.is_empty());
+        let text = |field| {
+            answer[field]
+                .as_str()
+                .filter(|text: &&str| !text.is_empty())
+        };
         Ok(Tokens {
-            id: Some(text("id_token").ok_or(OidcError::Incomplete("id_token"))?.to_owned()),
+            id: Some(
+                text("id_token")
+                    .ok_or(OidcError::Incomplete("id_token"))?
+                    .to_owned(),
+            ),
             refresh: Some(text("refresh_token").unwrap_or(refresh_token).to_owned()),
         })
     }
 
-    async fn call(self: &Arc<Self>, request: http::request::Builder, body: String) -> Result<Value, OidcError> {
+    async fn call(
+        self: &Arc<Self>,
+        request: http::request::Builder,
+        body: String,
+    ) -> Result<Value, OidcError> {
         let bad_url = || OidcError::Incomplete("token_endpoint");
-        let request = request.body(Bytes::from(body).into()).map_err(|_| bad_url())?;
-        let server = Address::of_server(&request.uri().to_string(), "https").map_err(|_| bad_url())?;
+        let request = request
+            .body(Bytes::from(body).into())
+            .map_err(|_| bad_url())?;
+        let server =
+            Address::of_server(&request.uri().to_string(), "https").map_err(|_| bad_url())?;
         let this = Arc::clone(self);
         let dialer = tokio::task::spawn_blocking(move || {
             let proxy = Proxy::from_environment(&server, &this.environment)?;
             Dialer::new(server, None, &this.trust, proxy, &this.environment)
         });
-        let client = dialer.await.map_err(|_| Problem::Interrupted)??.client(None);
+        let client = dialer
+            .await
+            .map_err(|_| Problem::Interrupted)??
+            .client(None);
 
         let unreachable = |error: &(dyn std::error::Error + 'static)| {
             let (cause, passing) = super::fault::summarize(error);
-            OidcError::Unreachable { issuer: self.issuer.to_string(), cause, passing }
+            OidcError::Unreachable {
+                issuer: self.issuer.to_string(),
+                cause,
+                passing,
+            }
         };
-        let (head, body) = client.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        let body = Limited::new(body, 1 << 20).collect().await.map_err(|error| unreachable(&*error))?;
+        let (head, body) = client
+            .send(request)
+            .await
+            .map_err(|error| unreachable(&error))?
+            .into_parts();
+        let body = Limited::new(body, 1 << 20)
+            .collect()
+            .await
+            .map_err(|error| unreachable(&*error))?;
         let answer: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
         if head.status.is_success() {
             return Ok(answer);
         }
         // Only the standard's codes are repeated: some issuers quote the token in their description.
-        let codes = ["invalid_grant", "invalid_client", "invalid_request", "unauthorized_client", "invalid_scope"];
-        Err(OidcError::Refused { status: head.status, code: codes.into_iter().find(|code| answer["error"] == *code) })
+        let codes = [
+            "invalid_grant",
+            "invalid_client",
+            "invalid_request",
+            "unauthorized_client",
+            "invalid_scope",
+        ];
+        Err(OidcError::Refused {
+            status: head.status,
+            code: codes.into_iter().find(|code| answer["error"] == *code),
+        })
     }
 }
 
 fn expiry(jwt: &str) -> Option<Timestamp> {
-    let claims = URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    let claims = URL_SAFE_NO_PAD
+        .decode(jwt.split('.').nth(1)?.trim_end_matches('='))
+        .ok()?;
     let seconds = serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_f64()?;
     Timestamp::from_second(seconds as i64).ok()
 }
@@ -245,15 +375,26 @@ struct Store {
 impl Store {
     async fn open(path: Option<&Path>) -> Option<Self> {
         let path = path.filter(|path| path.is_file())?;
-        let mut file = fs::File::options().read(true).write(true).open(path).or_else(|_| fs::File::open(path)).ok()?;
+        let mut file = fs::File::options()
+            .read(true)
+            .write(true)
+            .open(path)
+            .or_else(|_| fs::File::open(path))
+            .ok()?;
         // On Windows a lock on the file itself would keep kubectl from reading it.
-        let beside = cfg!(windows).then(|| fs::File::create(path.with_added_extension("harmony-lock")).ok()).flatten();
+        let beside = cfg!(windows)
+            .then(|| fs::File::create(path.with_added_extension("harmony-lock")).ok())
+            .flatten();
         let lock = beside.or_else(|| file.try_clone().ok())?;
         while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
         let text = read(&mut file).ok()?;
-        Some(Self { file, text, _lock: lock })
+        Some(Self {
+            file,
+            text,
+            _lock: lock,
+        })
     }
 
     /// Swaps the tokens in the text, so that comments and layout survive, and returns what the file then holds.

@@ -48,17 +48,28 @@ impl Profile {
 
         let trust = trust(settings, cluster, environment)?;
         let (url, server_setting) = server_url(settings, cluster, environment)?;
-        let scheme = if implies_tls(settings, selection.as_ref(), &trust) { "https" } else { "http" };
-        let server = Address::of_server(&url, scheme)
-            .map_err(|cause| Problem::Address { setting: server_setting.clone(), cause })?;
+        let scheme = if implies_tls(settings, selection.as_ref(), &trust) {
+            "https"
+        } else {
+            "http"
+        };
+        let server = Address::of_server(&url, scheme).map_err(|cause| Problem::Address {
+            setting: server_setting.clone(),
+            cause,
+        })?;
 
         // As with `kubectl --server`, a kubeconfig's name for its own server does not carry over to another.
         let own_server = cluster.filter(|_| settings.host.is_none());
-        let name = explicit(&settings.tls_server_name, "tls_server_name")
-            .or_else(|| field(own_server, "tls-server-name", |cluster| cluster.tls_server_name.given()));
+        let name = explicit(&settings.tls_server_name, "tls_server_name").or_else(|| {
+            field(own_server, "tls-server-name", |cluster| {
+                cluster.tls_server_name.given()
+            })
+        });
         let server_name = name
             .as_ref()
-            .map(|(name, setting)| tls::server_name(name).ok_or_else(|| Problem::ServerName(setting.clone())))
+            .map(|(name, setting)| {
+                tls::server_name(name).ok_or_else(|| Problem::ServerName(setting.clone()))
+            })
             .transpose()?;
 
         let proxy_url = explicit(&settings.proxy_url, "proxy_url")
@@ -69,7 +80,8 @@ impl Profile {
         };
 
         let credentials = if !settings.credential_settings().is_empty() {
-            if !server.is_tls() && (!server.is_loopback() || settings.client_certificate.is_some()) {
+            if !server.is_tls() && (!server.is_loopback() || settings.client_certificate.is_some())
+            {
                 return Err(Problem::Cleartext(server_setting));
             }
             Credentials::of_settings(settings, environment)
@@ -77,7 +89,9 @@ impl Profile {
             Credentials::of_login(user, password, &server_setting)
         } else if settings.in_cluster {
             Credentials::of_service_account(&environment.service_account)
-        } else if let Some(Selection { cluster, user }) = selection.as_ref().filter(|_| server.is_tls()) {
+        } else if let Some(Selection { cluster, user }) =
+            selection.as_ref().filter(|_| server.is_tls())
+        {
             let info = ClusterInfo {
                 server: &server,
                 tls_server_name: name.as_ref().map(|(name, _)| name.as_str()),
@@ -92,14 +106,23 @@ impl Profile {
 
         let blame = Blame {
             server: server_setting,
-            server_name: name.map_or_else(|| "`tls_server_name`".to_owned(), |(_, setting)| setting),
+            server_name: name
+                .map_or_else(|| "`tls_server_name`".to_owned(), |(_, setting)| setting),
             authority: match &trust {
                 Trust::Authority(material) => material.setting.clone(),
                 Trust::System(_) | Trust::Anyone => AUTHORITY.to_owned(),
             },
         };
         let impersonation = user.map(impersonation).transpose()?.unwrap_or_default();
-        Ok(Self { server, server_name, trust, proxy, credentials, impersonation, blame })
+        Ok(Self {
+            server,
+            server_name,
+            trust,
+            proxy,
+            credentials,
+            impersonation,
+            blame,
+        })
     }
 }
 
@@ -109,7 +132,11 @@ fn explicit(value: &Option<String>, setting: &str) -> Option<Sourced> {
     Some((value.clone()?, format!("`{setting}`")))
 }
 
-fn field(entry: Option<&Entry<Cluster>>, name: &str, get: fn(&Cluster) -> Option<&str>) -> Option<Sourced> {
+fn field(
+    entry: Option<&Entry<Cluster>>,
+    name: &str,
+    get: fn(&Cluster) -> Option<&str>,
+) -> Option<Sourced> {
     entry.and_then(|entry| Some((get(&entry.value)?.to_owned(), entry.setting(name))))
 }
 
@@ -118,22 +145,43 @@ fn server_url(
     cluster: Option<&Entry<Cluster>>,
     environment: &Environment,
 ) -> Result<Sourced, Problem> {
-    if let Some(url) = explicit(&settings.host, "host").or_else(|| field(cluster, "server", |c| c.server.given())) {
+    if let Some(url) =
+        explicit(&settings.host, "host").or_else(|| field(cluster, "server", |c| c.server.given()))
+    {
         return Ok(url);
     }
     if let Some(cluster) = cluster {
-        return Err(Problem::Missing { entry: cluster.to_string(), field: "server" });
+        return Err(Problem::Missing {
+            entry: cluster.to_string(),
+            field: "server",
+        });
     }
-    let variable = |name| environment.first(&[name]).map(|(_, value)| value).ok_or(Problem::NotInPod(name));
-    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
-    let url = if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
-    Ok((url, "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT (for `in_cluster`)".to_owned()))
+    let variable = |name| {
+        environment
+            .first(&[name])
+            .map(|(_, value)| value)
+            .ok_or(Problem::NotInPod(name))
+    };
+    let (host, port) = (
+        variable("KUBERNETES_SERVICE_HOST")?,
+        variable("KUBERNETES_SERVICE_PORT")?,
+    );
+    let url = if host.contains(':') {
+        format!("https://[{host}]:{port}")
+    } else {
+        format!("https://{host}:{port}")
+    };
+    Ok((
+        url,
+        "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT (for `in_cluster`)".to_owned(),
+    ))
 }
 
 /// Whether a server that is written without a scheme speaks TLS.
 fn implies_tls(settings: &Settings, selection: Option<&Selection>, trust: &Trust) -> bool {
     let has_certificate = |user: &User| {
-        user.client_certificate.given().is_some() || !matches!(*user.client_certificate_data, Data::Absent)
+        user.client_certificate.given().is_some()
+            || !matches!(*user.client_certificate_data, Data::Absent)
     };
     !matches!(trust, Trust::System(_))
         || !settings.credential_settings().is_empty()
@@ -141,7 +189,11 @@ fn implies_tls(settings: &Settings, selection: Option<&Selection>, trust: &Trust
         || selection.is_some_and(|selection| has_certificate(&selection.user.value))
 }
 
-fn trust(settings: &Settings, cluster: Option<&Entry<Cluster>>, environment: &Environment) -> Result<Trust, Problem> {
+fn trust(
+    settings: &Settings,
+    cluster: Option<&Entry<Cluster>>,
+    environment: &Environment,
+) -> Result<Trust, Problem> {
     if settings.insecure == Some(true) {
         return Ok(Trust::Anyone);
     }
@@ -150,13 +202,26 @@ fn trust(settings: &Settings, cluster: Option<&Entry<Cluster>>, environment: &En
     }
     if settings.in_cluster {
         let path = environment.service_account.join("ca.crt");
-        return Ok(Trust::Authority(Material::file(path, "the pod's service account (for `in_cluster`)")));
+        return Ok(Trust::Authority(Material::file(
+            path,
+            "the pod's service account (for `in_cluster`)",
+        )));
     }
-    let Some(entry) = cluster else { return Ok(Trust::System(AUTHORITY.to_owned())) };
+    let Some(entry) = cluster else {
+        return Ok(Trust::System(AUTHORITY.to_owned()));
+    };
     let path = ("certificate-authority", &entry.value.certificate_authority);
-    let data = ("certificate-authority-data", &*entry.value.certificate_authority_data);
-    let insecure = settings.insecure.unwrap_or(*entry.value.insecure_skip_tls_verify);
-    match (Material::of_entry(entry, path, data, environment)?, insecure) {
+    let data = (
+        "certificate-authority-data",
+        &*entry.value.certificate_authority_data,
+    );
+    let insecure = settings
+        .insecure
+        .unwrap_or(*entry.value.insecure_skip_tls_verify);
+    match (
+        Material::of_entry(entry, path, data, environment)?,
+        insecure,
+    ) {
         (Some(authority), true) => Err(Problem::Both {
             entry: entry.to_string(),
             first: if authority.is_file() { path.0 } else { data.0 },
@@ -172,19 +237,40 @@ fn impersonation(entry: &Entry<User>) -> Result<HeaderMap, Problem> {
     const NOT_IN_HEADER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     let user = &entry.value;
     let mut wanted = Vec::new();
-    wanted.extend(user.as_user.given().map(|name| ("as", "user".to_owned(), name)));
-    wanted.extend(user.as_uid.given().map(|uid| ("as-uid", "uid".to_owned(), uid)));
-    wanted.extend(user.as_groups.iter().map(|group| ("as-groups", "group".to_owned(), group.as_str())));
+    wanted.extend(
+        user.as_user
+            .given()
+            .map(|name| ("as", "user".to_owned(), name)),
+    );
+    wanted.extend(
+        user.as_uid
+            .given()
+            .map(|uid| ("as-uid", "uid".to_owned(), uid)),
+    );
+    wanted.extend(
+        user.as_groups
+            .iter()
+            .map(|group| ("as-groups", "group".to_owned(), group.as_str())),
+    );
     for (key, values) in user.as_user_extra.iter() {
         let suffix = format!("extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAME));
-        wanted.extend(values.iter().map(|value| ("as-user-extra", suffix.clone(), value.as_str())));
+        wanted.extend(
+            values
+                .iter()
+                .map(|value| ("as-user-extra", suffix.clone(), value.as_str())),
+        );
     }
     if !wanted.is_empty() && user.as_user.is_empty() {
-        return Err(Problem::Missing { entry: format!("{entry} impersonates, but"), field: "as" });
+        return Err(Problem::Missing {
+            entry: format!("{entry} impersonates, but"),
+            field: "as",
+        });
     }
     let mut headers = HeaderMap::new();
     for (field, suffix, value) in wanted {
-        let header = HeaderName::try_from(format!("impersonate-{suffix}")).ok().zip(HeaderValue::try_from(value).ok());
+        let header = HeaderName::try_from(format!("impersonate-{suffix}"))
+            .ok()
+            .zip(HeaderValue::try_from(value).ok());
         let (name, value) = header.ok_or_else(|| Problem::NotHeaderText(entry.setting(field)))?;
         headers.append(name, value);
     }

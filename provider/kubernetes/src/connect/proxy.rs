@@ -22,11 +22,27 @@ impl Proxy {
     }
 
     /// Loopback servers are always reached directly, and `ALL_PROXY` is not read.
-    pub fn from_environment(server: &Address, environment: &Environment) -> Result<Option<Self>, Problem> {
-        let names = if server.is_tls() { ["HTTPS_PROXY", "https_proxy"] } else { ["HTTP_PROXY", "http_proxy"] };
-        let Some((name, url)) = environment.first(&names) else { return Ok(None) };
-        let (_, exempt) = environment.first(&["NO_PROXY", "no_proxy"]).unwrap_or_default();
-        if server.is_loopback() || exempt.to_ascii_lowercase().split(',').any(|rule| covers(rule.trim(), server)) {
+    pub fn from_environment(
+        server: &Address,
+        environment: &Environment,
+    ) -> Result<Option<Self>, Problem> {
+        let names = if server.is_tls() {
+            ["HTTPS_PROXY", "https_proxy"]
+        } else {
+            ["HTTP_PROXY", "http_proxy"]
+        };
+        let Some((name, url)) = environment.first(&names) else {
+            return Ok(None);
+        };
+        let (_, exempt) = environment
+            .first(&["NO_PROXY", "no_proxy"])
+            .unwrap_or_default();
+        if server.is_loopback()
+            || exempt
+                .to_ascii_lowercase()
+                .split(',')
+                .any(|rule| covers(rule.trim(), server))
+        {
             return Ok(None);
         }
         Self::parse(&url, format!("{name} (NO_PROXY exempts a server from it)")).map(Some)

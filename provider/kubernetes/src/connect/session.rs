@@ -48,7 +48,11 @@ impl Sessions {
     /// Blocks while it reads files, so that a bad one is reported before any request.
     pub fn new(credentials: Credentials, dialer: Dialer) -> Result<Self, Problem> {
         let grant = credentials.read()?;
-        let sessions = Self { credentials: Arc::new(credentials), dialer, state: Mutex::default() };
+        let sessions = Self {
+            credentials: Arc::new(credentials),
+            dialer,
+            state: Mutex::default(),
+        };
         if sessions.credentials.issuer.is_none() {
             sessions.state().current = Some(sessions.start(grant, None));
         }
@@ -66,12 +70,19 @@ impl Sessions {
 
     /// The session to send a request in.
     pub async fn current(self: &Arc<Self>) -> Renewal {
-        let Some(session) = self.latest() else { return self.replace(None).await };
+        let Some(session) = self.latest() else {
+            return self.replace(None).await;
+        };
         if session.renew_at.is_none_or(|due| Timestamp::now() < due) {
             return Ok(session);
         }
         match self.replace(Some(&session)).await {
-            Err(error) if session.grant.expires.is_none_or(|expires| Timestamp::now() < expires) => {
+            Err(error)
+                if session
+                    .grant
+                    .expires
+                    .is_none_or(|expires| Timestamp::now() < expires) =>
+            {
                 tracing::warn!(%error, "keeping credentials that could not be renewed but have not expired");
                 Ok(session)
             }
@@ -85,29 +96,41 @@ impl Sessions {
             return None;
         }
         let (old, renewed) = (&refused.grant, self.replace(Some(refused)).await);
-        let is_same = |new: &Grant| new.authorization == old.authorization && new.identity == old.identity;
-        Some(renewed).filter(|renewed| !renewed.as_ref().is_ok_and(|session| is_same(&session.grant)))
+        let is_same =
+            |new: &Grant| new.authorization == old.authorization && new.identity == old.identity;
+        Some(renewed).filter(|renewed| {
+            !renewed
+                .as_ref()
+                .is_ok_and(|session| is_same(&session.grant))
+        })
     }
 
     /// Joins the renewal that is under way, or starts one unless `stale` has been replaced already.
     async fn replace(self: &Arc<Self>, stale: Option<&Arc<Session>>) -> Renewal {
         let renewal = {
             let mut state = self.state();
-            let is_newer = |current: &&Arc<Session>| stale.is_none_or(|stale| !Arc::ptr_eq(stale, current));
+            let is_newer =
+                |current: &&Arc<Session>| stale.is_none_or(|stale| !Arc::ptr_eq(stale, current));
             if let Some(newer) = state.current.as_ref().filter(is_newer) {
                 return Ok(Arc::clone(newer));
             }
-            state.unfinished.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-                let renewal = Arc::clone(self).renew(stale.cloned()).boxed().shared();
-                state.unfinished = renewal.downgrade();
-                renewal
-            })
+            state
+                .unfinished
+                .as_ref()
+                .and_then(WeakShared::upgrade)
+                .unwrap_or_else(|| {
+                    let renewal = Arc::clone(self).renew(stale.cloned()).boxed().shared();
+                    state.unfinished = renewal.downgrade();
+                    renewal
+                })
         };
         renewal.await
     }
 
     async fn renew(self: Arc<Self>, stale: Option<Arc<Session>>) -> Renewal {
-        let header = stale.as_ref().and_then(|stale| stale.grant.authorization.clone());
+        let header = stale
+            .as_ref()
+            .and_then(|stale| stale.grant.authorization.clone());
         let grant = Arc::clone(&self.credentials).obtain(header).await;
         let mut state = self.state();
         state.unfinished = None;
@@ -130,7 +153,11 @@ impl Sessions {
         // Where there is an issuer, files are reread when it is asked, and never a reason to ask it.
         let rereads = self.credentials.issuer.is_none() && self.credentials.has_files();
         let wait = until_margin.or(rereads.then_some(REREAD));
-        Arc::new(Session { grant, client, renew_at: wait.and_then(|wait| now.checked_add(wait).ok()) })
+        Arc::new(Session {
+            grant,
+            client,
+            renew_at: wait.and_then(|wait| now.checked_add(wait).ok()),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

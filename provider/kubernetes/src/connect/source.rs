@@ -33,7 +33,12 @@ impl<T> Entry<T> {
     /// Resolves a path against the entry's own file. Like kubectl, it takes `..` literally and not through links.
     pub fn path(&self, text: &str, environment: &Environment) -> PathBuf {
         let path = environment.expand(Path::new(text));
-        let Some(folder) = self.file.as_deref().and_then(Path::parent).filter(|_| path.is_relative()) else {
+        let Some(folder) = self
+            .file
+            .as_deref()
+            .and_then(Path::parent)
+            .filter(|_| path.is_relative())
+        else {
             return path;
         };
         let mut resolved = PathBuf::new();
@@ -72,38 +77,69 @@ impl Loaded {
         let path = std::path::absolute(&path).unwrap_or(path);
         let (shown, setting) = (redact::path(&path), setting.to_owned());
         match std::fs::read(&path).map(|bytes| File::parse(&bytes)) {
-            Ok(Ok(file)) => Ok(Self { file, path: Some(path) }),
-            Ok(Err(cause)) => Err(Problem::Kubeconfig { path: shown, setting, cause }),
-            Err(cause) => Err(Problem::Unreadable { path: shown, setting, cause }),
+            Ok(Ok(file)) => Ok(Self {
+                file,
+                path: Some(path),
+            }),
+            Ok(Err(cause)) => Err(Problem::Kubeconfig {
+                path: shown,
+                setting,
+                cause,
+            }),
+            Err(cause) => Err(Problem::Unreadable {
+                path: shown,
+                setting,
+                cause,
+            }),
         }
     }
 
-    fn read_if_present(path: &Path, setting: &str, environment: &Environment) -> Result<Option<Self>, Problem> {
+    fn read_if_present(
+        path: &Path,
+        setting: &str,
+        environment: &Environment,
+    ) -> Result<Option<Self>, Problem> {
         match Self::read(path, setting, environment) {
-            Err(Problem::Unreadable { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(Problem::Unreadable { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
 
     fn shown(&self) -> String {
-        self.path.as_deref().map_or_else(|| "`config_raw`".to_owned(), redact::path)
+        self.path
+            .as_deref()
+            .map_or_else(|| "`config_raw`".to_owned(), redact::path)
     }
 
     fn entry<T: Clone>(&self, kind: &str, name: &str, value: &T) -> Entry<T> {
         let description = format!("{kind} {name:?} in {}", self.shown());
-        Entry { value: value.clone(), name: name.to_owned(), file: self.path.clone(), description }
+        Entry {
+            value: value.clone(),
+            name: name.to_owned(),
+            file: self.path.clone(),
+            description,
+        }
     }
 }
 
 /// `None` for settings that use no kubeconfig: `in_cluster`, and `host` alone.
-pub(super) fn select(settings: &Settings, environment: &Environment) -> Result<Option<Selection>, Problem> {
-    let mut context = settings.config_context.clone().map(|name| (name, "`config_context`"));
+pub(super) fn select(
+    settings: &Settings,
+    environment: &Environment,
+) -> Result<Option<Selection>, Problem> {
+    let mut context = settings
+        .config_context
+        .clone()
+        .map(|name| (name, "`config_context`"));
     let files = if let Some(text) = &settings.config_raw {
-        let file = File::parse(text.expose_secret().as_bytes()).map_err(|cause| Problem::Kubeconfig {
-            path: "the text".to_owned(),
-            setting: "`config_raw`".to_owned(),
-            cause,
-        })?;
+        let file =
+            File::parse(text.expose_secret().as_bytes()).map_err(|cause| Problem::Kubeconfig {
+                path: "the text".to_owned(),
+                setting: "`config_raw`".to_owned(),
+                cause,
+            })?;
         vec![Loaded { file, path: None }]
     } else if let Some(path) = &settings.config_path {
         vec![Loaded::read(Path::new(path), "`config_path`", environment)?]
@@ -122,7 +158,10 @@ pub(super) fn select(settings: &Settings, environment: &Environment) -> Result<O
     choose(&files, context).map(Some)
 }
 
-fn variable<'a>(name: &'static str, environment: &'a Environment) -> Result<Option<&'a std::ffi::OsStr>, Problem> {
+fn variable<'a>(
+    name: &'static str,
+    environment: &'a Environment,
+) -> Result<Option<&'a std::ffi::OsStr>, Problem> {
     match environment.get(name) {
         Some(value) if value.is_empty() => Err(Problem::EmptyVariable(name)),
         value => Ok(value),
@@ -131,14 +170,24 @@ fn variable<'a>(name: &'static str, environment: &'a Environment) -> Result<Opti
 
 fn ambient(environment: &Environment) -> Result<Vec<Loaded>, Problem> {
     if let Some(path) = variable("KUBE_CONFIG_PATH", environment)? {
-        return Ok(vec![Loaded::read(Path::new(path), "KUBE_CONFIG_PATH", environment)?]);
+        return Ok(vec![Loaded::read(
+            Path::new(path),
+            "KUBE_CONFIG_PATH",
+            environment,
+        )?]);
     }
     if let Some(list) = variable("KUBECONFIG", environment)? {
-        let paths: Vec<_> = std::env::split_paths(list).filter(|path| !path.as_os_str().is_empty()).collect();
-        if paths.iter().any(|path| redact::is_content(&path.to_string_lossy())) {
+        let paths: Vec<_> = std::env::split_paths(list)
+            .filter(|path| !path.as_os_str().is_empty())
+            .collect();
+        if paths
+            .iter()
+            .any(|path| redact::is_content(&path.to_string_lossy()))
+        {
             return Err(Problem::TextInVariable("KUBECONFIG"));
         }
-        let read = |path: &PathBuf| Loaded::read_if_present(path, "KUBECONFIG", environment).transpose();
+        let read =
+            |path: &PathBuf| Loaded::read_if_present(path, "KUBECONFIG", environment).transpose();
         let files: Vec<_> = paths.iter().filter_map(read).collect::<Result<_, _>>()?;
         if files.is_empty() {
             let shown: Vec<_> = paths.iter().map(|path| redact::path(path)).collect();
@@ -146,43 +195,84 @@ fn ambient(environment: &Environment) -> Result<Vec<Loaded>, Problem> {
         }
         return Ok(files);
     }
-    let home = environment.home().ok_or_else(|| Problem::NoSource("~/.kube/config (HOME is not set)".to_owned()))?;
+    let home = environment
+        .home()
+        .ok_or_else(|| Problem::NoSource("~/.kube/config (HOME is not set)".to_owned()))?;
     let path = home.join(".kube").join("config");
     let file = Loaded::read_if_present(&path, "`config_path`", environment)?;
-    Ok(vec![file.ok_or_else(|| Problem::NoSource(redact::path(&path)))?])
+    Ok(vec![
+        file.ok_or_else(|| Problem::NoSource(redact::path(&path)))?,
+    ])
 }
 
 /// The first file that defines a name defines all of it; entries are never merged field by field.
 fn choose(loaded: &[Loaded], wanted: Option<(String, &'static str)>) -> Result<Selection, Problem> {
-    let files = loaded.iter().map(Loaded::shown).collect::<Vec<_>>().join(", ");
+    let files = loaded
+        .iter()
+        .map(Loaded::shown)
+        .collect::<Vec<_>>()
+        .join(", ");
     let current = || {
-        let name = loaded.iter().find_map(|one| one.file.current_context.given())?;
-        Some((name.to_owned(), "`current-context`, or set `config_context`"))
+        let name = loaded
+            .iter()
+            .find_map(|one| one.file.current_context.given())?;
+        Some((
+            name.to_owned(),
+            "`current-context`, or set `config_context`",
+        ))
     };
     let Some((name, setting)) = wanted.or_else(current) else {
-        return Err(Problem::NoContext { files, known: known_contexts(loaded) });
+        return Err(Problem::NoContext {
+            files,
+            known: known_contexts(loaded),
+        });
     };
     let Some(context) = loaded.iter().find_map(|one| one.file.context(&name)) else {
-        return Err(Problem::UnknownContext { name, files, setting, known: known_contexts(loaded) });
+        return Err(Problem::UnknownContext {
+            name,
+            files,
+            setting,
+            known: known_contexts(loaded),
+        });
     };
     let (cluster, user) = (context.cluster.as_str(), context.user.as_str());
-    let Some(cluster) = loaded.iter().find_map(|one| Some(one.entry("cluster", cluster, one.file.cluster(cluster)?)))
+    let Some(cluster) = loaded
+        .iter()
+        .find_map(|one| Some(one.entry("cluster", cluster, one.file.cluster(cluster)?)))
     else {
-        return Err(Problem::UnknownCluster { context: name, name: cluster.to_owned(), files });
+        return Err(Problem::UnknownCluster {
+            context: name,
+            name: cluster.to_owned(),
+            files,
+        });
     };
-    let user = loaded.iter().find_map(|one| Some(one.entry("user", user, one.file.user(user)?))).unwrap_or(Entry {
-        value: User::default(),
-        name: user.to_owned(),
-        file: None,
-        description: format!("user {user:?}, which is named by context {name:?} but not defined in {files}"),
-    });
+    let user = loaded
+        .iter()
+        .find_map(|one| Some(one.entry("user", user, one.file.user(user)?)))
+        .unwrap_or(Entry {
+            value: User::default(),
+            name: user.to_owned(),
+            file: None,
+            description: format!(
+                "user {user:?}, which is named by context {name:?} but not defined in {files}"
+            ),
+        });
     Ok(Selection { cluster, user })
 }
 
 fn known_contexts(loaded: &[Loaded]) -> String {
     const SHOWN: usize = 10;
-    let names: BTreeSet<_> = loaded.iter().flat_map(|one| one.file.contexts.iter()).map(|entry| &*entry.name).collect();
-    let shown = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ");
+    let names: BTreeSet<_> = loaded
+        .iter()
+        .flat_map(|one| one.file.contexts.iter())
+        .map(|entry| &*entry.name)
+        .collect();
+    let shown = names
+        .iter()
+        .take(SHOWN)
+        .map(|name| format!("{name:?}"))
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.len() {
         0 => "no context is defined".to_owned(),
         1..=SHOWN => format!("the contexts are {shown}"),

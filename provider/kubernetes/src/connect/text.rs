@@ -9,7 +9,10 @@ use base64::{
 /// become U+FFFD.
 pub(super) fn decode(bytes: &[u8]) -> String {
     let (encoding, mark) = encoding_rs::Encoding::for_bom(bytes).unwrap_or((encoding_rs::UTF_8, 0));
-    encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned()
+    encoding
+        .decode_without_bom_handling(&bytes[mark..])
+        .0
+        .into_owned()
 }
 
 /// Decodes standard base64, wrapped or not and padded or not.
@@ -20,5 +23,7 @@ pub(super) fn from_base64(text: &str) -> Option<Vec<u8>> {
             .with_decode_padding_mode(DecodePaddingMode::Indifferent)
             .with_decode_allow_trailing_bits(true),
     );
-    LENIENT.decode(text.split_whitespace().collect::<String>()).ok()
+    LENIENT
+        .decode(text.split_whitespace().collect::<String>())
+        .ok()
 }

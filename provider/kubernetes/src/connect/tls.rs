@@ -47,11 +47,15 @@ impl Tls {
             Trust::Anyone => Self::verifying(Anyone(algorithms()), None),
             Trust::System(setting) => {
                 let verifier = Authorities::new(system_roots(environment));
-                Self::verifying(verifier.ok_or_else(|| Problem::NoSystemRoots(setting.clone()))?, None)
+                Self::verifying(
+                    verifier.ok_or_else(|| Problem::NoSystemRoots(setting.clone()))?,
+                    None,
+                )
             }
             Trust::Authority(material) => {
-                let verifier = material
-                    .read_pem(|bytes| Authorities::new(pem::certificates(bytes)?).ok_or(PemError::NoCertificate))?;
+                let verifier = material.read_pem(|bytes| {
+                    Authorities::new(pem::certificates(bytes)?).ok_or(PemError::NoCertificate)
+                })?;
                 let sha256 = verifier.sha256();
                 Self::verifying(verifier, Some(sha256))
             }
@@ -60,7 +64,9 @@ impl Tls {
 
     /// For an https proxy. kubectl trusts it as it trusts the cluster; here the system's authorities count as well.
     pub fn for_proxy(trust: &Trust, environment: &Environment) -> Result<Self, Problem> {
-        let Trust::Authority(material) = trust else { return Self::new(trust, environment) };
+        let Trust::Authority(material) = trust else {
+            return Self::new(trust, environment);
+        };
         let verifier = material.read_pem(|bytes| {
             Authorities::new([pem::certificates(bytes)?, system_roots(environment)].concat())
                 .ok_or(PemError::NoCertificate)
@@ -72,19 +78,26 @@ impl Tls {
         verifier: impl ServerCertVerifier + 'static,
         authority_sha256: Option<String>,
     ) -> Result<Self, Problem> {
-        let config = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(Problem::Tls)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        Ok(Self { config: Arc::new(config), authority_sha256 })
+        let config =
+            ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()
+                .map_err(Problem::Tls)?
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(verifier))
+                .with_no_client_auth();
+        Ok(Self {
+            config: Arc::new(config),
+            authority_sha256,
+        })
     }
 
     pub fn presenting(&self, identity: Option<&Identity>) -> Arc<ClientConfig> {
-        let Some(identity) = identity else { return Arc::clone(&self.config) };
+        let Some(identity) = identity else {
+            return Arc::clone(&self.config);
+        };
         let mut config = ClientConfig::clone(&self.config);
-        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&identity.certified)));
+        config.client_auth_cert_resolver =
+            Arc::new(SingleCertAndKey::from(Arc::clone(&identity.certified)));
         // A session resumed from an earlier certificate would keep that certificate.
         config.resumption = rustls::client::Resumption::default();
         Arc::new(config)
@@ -97,7 +110,10 @@ fn algorithms() -> WebPkiSupportedAlgorithms {
 
 fn system_roots(environment: &Environment) -> Vec<CertificateDer<'static>> {
     let variable = |name| environment.get(name).filter(|value| !value.is_empty());
-    let (file, folders) = (variable("SSL_CERT_FILE").map(Path::new), variable("SSL_CERT_DIR"));
+    let (file, folders) = (
+        variable("SSL_CERT_FILE").map(Path::new),
+        variable("SSL_CERT_DIR"),
+    );
     if file.is_none() && folders.is_none() {
         return rustls_native_certs::load_native_certs().certs;
     }
@@ -123,12 +139,18 @@ impl Authorities {
         certificates.dedup();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
-        (!roots.is_empty()).then_some(Self { certificates, roots, algorithms: algorithms() })
+        (!roots.is_empty()).then_some(Self {
+            certificates,
+            roots,
+            algorithms: algorithms(),
+        })
     }
 
     fn sha256(&self) -> String {
         let mut sha256 = digest::Context::new(&digest::SHA256);
-        self.certificates.iter().for_each(|certificate| sha256.update(certificate));
+        self.certificates
+            .iter()
+            .for_each(|certificate| sha256.update(certificate));
         hex::encode(sha256.finish())
     }
 }
@@ -143,7 +165,11 @@ impl ServerCertVerifier for Authorities {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        if self.certificates.iter().any(|trusted| trusted.as_ref() == leaf.as_ref()) {
+        if self
+            .certificates
+            .iter()
+            .any(|trusted| trusted.as_ref() == leaf.as_ref())
+        {
             let facts = Facts::of(leaf).ok_or(CertificateError::BadEncoding)?;
             let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
             if now < facts.not_before.as_second() {
@@ -153,7 +179,13 @@ impl ServerCertVerifier for Authorities {
                 return Err(CertificateError::Expired.into());
             }
         } else {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
         }
         verify_server_name(&parsed, name)?;
         Ok(ServerCertVerified::assertion())

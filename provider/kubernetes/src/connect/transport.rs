@@ -31,18 +31,36 @@ pub(super) struct Transport {
 impl Transport {
     /// Blocks while it reads files.
     pub fn new(profile: Profile, environment: &Environment) -> Result<Self, Problem> {
-        let Profile { server, server_name, trust, proxy, credentials, impersonation, blame } = profile;
+        let Profile {
+            server,
+            server_name,
+            trust,
+            proxy,
+            credentials,
+            impersonation,
+            blame,
+        } = profile;
         let dialer = Dialer::new(server, server_name, &trust, proxy, environment)?;
-        Ok(Self { sessions: Arc::new(Sessions::new(credentials, dialer)?), blame, impersonation })
+        Ok(Self {
+            sessions: Arc::new(Sessions::new(credentials, dialer)?),
+            blame,
+            impersonation,
+        })
     }
 
     pub fn dialer(&self) -> &Dialer {
         &self.sessions.dialer
     }
 
-    pub async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+    pub async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<Incoming>, BoxError> {
         let (mut head, body) = request.into_parts();
-        head.uri = self.dialer().server().join(head.uri.path_and_query().map_or("/", |path| path.as_str()))?;
+        head.uri = self
+            .dialer()
+            .server()
+            .join(head.uri.path_and_query().map_or("/", |path| path.as_str()))?;
         head.headers.extend(self.impersonation.clone());
         let body = body.collect_bytes().await?;
 
@@ -59,7 +77,20 @@ impl Transport {
     }
 }
 
-async fn send_in(session: &Session, mut head: Parts, body: Bytes) -> Result<Response<Incoming>, BoxError> {
-    head.headers.extend(session.grant.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-    Ok(session.client.send(Request::from_parts(head, body.into())).await?)
+async fn send_in(
+    session: &Session,
+    mut head: Parts,
+    body: Bytes,
+) -> Result<Response<Incoming>, BoxError> {
+    head.headers.extend(
+        session
+            .grant
+            .authorization
+            .clone()
+            .map(|value| (header::AUTHORIZATION, value)),
+    );
+    Ok(session
+        .client
+        .send(Request::from_parts(head, body.into()))
+        .await?)
 }

@@ -13,11 +13,17 @@ const ARRIVAL_GRACE: Duration = Duration::from_secs(15);
 
 fn refusal(who: &str, condition: &Json) -> String {
     let (reason, message) = (condition.text("/reason"), condition.text("/message"));
-    format!("{who} refused it: {reason}: {}.", message.trim_end_matches('.'))
+    format!(
+        "{who} refused it: {reason}: {}.",
+        message.trim_end_matches('.')
+    )
 }
 
 fn refused(refusals: &[String]) -> Progress {
-    Progress::Stuck(Report::new(Cause::RouteRefused, refusals.join("\n")), REFUSAL_GRACE)
+    Progress::Stuck(
+        Report::new(Cause::RouteRefused, refusals.join("\n")),
+        REFUSAL_GRACE,
+    )
 }
 
 /// A router has admitted this Route with its current host.
@@ -33,15 +39,26 @@ impl Condition for Admitted {
         // A Route's status has no generation; the host is what tells an answer to an earlier one.
         let host = route.text("/spec/host");
         let mut refusals = Vec::new();
-        for router in route.items("/status/ingress").iter().filter(|router| host.is_empty() || router["host"] == host) {
+        for router in route
+            .items("/status/ingress")
+            .iter()
+            .filter(|router| host.is_empty() || router["host"] == host)
+        {
             let admitted = router.item("/conditions", "type", "Admitted");
             match admitted.text("/status") {
                 "True" => return Progress::Ready,
-                "False" => refusals.push(refusal(&format!("Router {}", router["routerName"]), admitted)),
+                "False" => refusals.push(refusal(
+                    &format!("Router {}", router["routerName"]),
+                    admitted,
+                )),
                 _ => {}
             }
         }
-        if refusals.is_empty() { Progress::pending("No router has admitted it yet.") } else { refused(&refusals) }
+        if refusals.is_empty() {
+            Progress::pending("No router has admitted it yet.")
+        } else {
+            refused(&refusals)
+        }
     }
 }
 
@@ -60,16 +77,23 @@ impl Condition for Converted {
 
     fn clues(&self) -> Vec<Clue> {
         let routes = Clue::from(kinds::ROUTE.all(&self.ingress.namespace)).vital();
-        [routes].into_iter().chain(self.secret.clone().map(Clue::from)).collect()
+        [routes]
+            .into_iter()
+            .chain(self.secret.clone().map(Clue::from))
+            .collect()
     }
 
     fn assess(&mut self, ingress: Option<&Json>, clues: &Clues) -> Progress {
         let ingress = ingress.unwrap_or(&Json::Null);
-        let is_its =
-            |route: &&Json| route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host");
+        let is_its = |route: &&Json| {
+            route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host")
+        };
         match (clues.of(kinds::ROUTE).find(is_its), &self.secret) {
             (_, Some(secret)) if clues.has_none(kinds::SECRET) => Progress::Stuck(
-                Report::new(Cause::RouteRefused, format!("OKD makes no Route while {secret} is missing.")),
+                Report::new(
+                    Cause::RouteRefused,
+                    format!("OKD makes no Route while {secret} is missing."),
+                ),
                 ARRIVAL_GRACE,
             ),
             (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), clues),
@@ -101,19 +125,32 @@ impl Condition for Accepted {
         for parent in route.items("/status/parents") {
             let current = ["Accepted", "ResolvedRefs"]
                 .map(|kind| parent.item("/conditions", "type", kind))
-                .map(|condition| if route.has_outgrown(condition) { &Json::Null } else { condition });
-            match current.iter().find(|condition| condition["status"] == "False") {
+                .map(|condition| {
+                    if route.has_outgrown(condition) {
+                        &Json::Null
+                    } else {
+                        condition
+                    }
+                });
+            match current
+                .iter()
+                .find(|condition| condition["status"] == "False")
+            {
                 Some(condition) if condition["reason"] == "Pending" => {}
-                Some(condition) => {
-                    refusals.push(refusal(&format!("Gateway {}", parent["parentRef"]["name"]), condition))
-                }
+                Some(condition) => refusals.push(refusal(
+                    &format!("Gateway {}", parent["parentRef"]["name"]),
+                    condition,
+                )),
                 None if current[0]["status"] == "True" => return Progress::Ready,
                 None => {}
             }
         }
         match refusals[..] {
             [] if clues.has_none(kinds::GATEWAY) => Progress::Stuck(
-                Report::new(Cause::RouteRefused, format!("There is no {}.", self.gateway)),
+                Report::new(
+                    Cause::RouteRefused,
+                    format!("There is no {}.", self.gateway),
+                ),
                 ARRIVAL_GRACE,
             ),
             [] => Progress::pending(format!("{} has not accepted it yet.", self.gateway)),
@@ -130,7 +167,8 @@ mod tests {
     #[test]
     fn a_routers_answer_about_an_earlier_host_counts_for_nothing() {
         let assess = |host: &str, status: &str| {
-            let answer = json!({"host": host, "conditions": [{"type": "Admitted", "status": status}]});
+            let answer =
+                json!({"host": host, "conditions": [{"type": "Admitted", "status": status}]});
             let route = json!({"spec": {"host": "new.test"}, "status": {"ingress": [answer]}});
             Admitted(kinds::ROUTE.named("a", "b")).assess(Some(&route), &Clues::default())
         };
@@ -143,10 +181,14 @@ mod tests {
     #[test]
     fn a_gateways_answer_about_an_earlier_generation_counts_for_nothing() {
         let assess = |observed: i64| {
-            let accepted = json!({"type": "Accepted", "status": "True", "observedGeneration": observed});
+            let accepted =
+                json!({"type": "Accepted", "status": "True", "observedGeneration": observed});
             let route = json!({"metadata": {"generation": 2}, "status": {"parents": [{"conditions": [accepted]}]}});
-            Accepted { route: kinds::HTTP_ROUTE.named("a", "b"), gateway: kinds::GATEWAY.named("a", "g") }
-                .assess(Some(&route), &Clues::default())
+            Accepted {
+                route: kinds::HTTP_ROUTE.named("a", "b"),
+                gateway: kinds::GATEWAY.named("a", "g"),
+            }
+            .assess(Some(&route), &Clues::default())
         };
         assert!(matches!(assess(1), Progress::Waiting(_)));
         assert_eq!(assess(2), Progress::Ready);

@@ -38,12 +38,19 @@ pub struct Clue {
 impl Clue {
     /// Those of a collection that have these labels.
     pub fn labelled(objects: ObjectRef, labels: impl Into<String>) -> Self {
-        Self { objects, labels: labels.into(), is_vital: false }
+        Self {
+            objects,
+            labels: labels.into(),
+            is_vital: false,
+        }
     }
 
     /// The condition cannot come to hold unseen, so the wait ends if these cannot be read.
     pub fn vital(self) -> Self {
-        Self { is_vital: true, ..self }
+        Self {
+            is_vital: true,
+            ..self
+        }
     }
 }
 
@@ -62,7 +69,11 @@ impl FromIterator<Json> for Clues {
     fn from_iter<I: IntoIterator<Item = Json>>(objects: I) -> Self {
         let mut clues = Self::default();
         for object in objects {
-            clues.0.entry(object.text("/kind").to_owned()).or_default().insert(object.name().to_owned(), object);
+            clues
+                .0
+                .entry(object.text("/kind").to_owned())
+                .or_default()
+                .insert(object.name().to_owned(), object);
         }
         clues
     }
@@ -146,7 +157,11 @@ pub struct Report {
 impl Report {
     /// A report about no particular pod.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into(), pod: None }
+        Self {
+            cause,
+            detail: detail.into(),
+            pod: None,
+        }
     }
 }
 

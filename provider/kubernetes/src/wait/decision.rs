@@ -13,7 +13,9 @@ struct Decided<T, F> {
     decision: Arc<Mutex<Option<T>>>,
 }
 
-impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Condition for Decided<T, F> {
+impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Condition
+    for Decided<T, F>
+{
     fn subject(&self) -> &ObjectRef {
         &self.subject
     }
@@ -23,7 +25,9 @@ impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Conditi
     }
 
     fn assess(&mut self, subject: Option<&Json>, clues: &Clues) -> Progress {
-        let Some(subject) = subject else { return Progress::failed("Someone deleted it.", Duration::ZERO) };
+        let Some(subject) = subject else {
+            return Progress::failed("Someone deleted it.", Duration::ZERO);
+        };
         (self.decide)(subject, clues).map_or_else(
             |progress| progress,
             |decision| {
@@ -43,7 +47,13 @@ impl Session {
         decide: impl Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync + 'static,
     ) -> Result<Option<T>, WaitError> {
         let decision = Arc::new(Mutex::new(None));
-        self.wait(vec![Box::new(Decided { subject, clues, decide, decision: decision.clone() })]).await?;
+        self.wait(vec![Box::new(Decided {
+            subject,
+            clues,
+            decide,
+            decision: decision.clone(),
+        })])
+        .await?;
         Ok(crate::session::lock(&decision).take())
     }
 }

@@ -10,10 +10,22 @@ use std::time::Duration;
 type Events = BoxStream<'static, Result<Event<DynamicObject>, Trouble>>;
 
 impl Session {
-    pub(super) async fn watch(&self, &Clue { ref objects, ref labels, is_vital }: &Clue) -> Result<Events, Error> {
+    pub(super) async fn watch(
+        &self,
+        &Clue {
+            ref objects,
+            ref labels,
+            is_vital,
+        }: &Clue,
+    ) -> Result<Events, Error> {
         let resource = ApiResource {
             group: objects.group().to_owned(),
-            version: objects.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
+            version: objects
+                .api_version
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .to_owned(),
             api_version: objects.api_version.clone(),
             kind: objects.kind.clone(),
             plural: self.plural(objects).await?,
@@ -26,30 +38,40 @@ impl Session {
         // A short watch is also how a connection that died silently gets noticed.
         let mut config = watcher::Config::default().timeout(60);
         config.label_selector = (!labels.is_empty()).then(|| labels.clone());
-        config.field_selector = (!objects.name.is_empty()).then(|| format!("metadata.name={}", objects.name));
+        config.field_selector =
+            (!objects.name.is_empty()).then(|| format!("metadata.name={}", objects.name));
         let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
         let state = (start(), start, self.afterwards(), Duration::ZERO);
-        let events = stream::unfold(state, move |(mut events, start, session, pause)| async move {
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
-            }
-            let event = events.next().await?.map_err(|error| match error {
-                watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error) => {
-                    session.classify(error)
+        let events = stream::unfold(
+            state,
+            move |(mut events, start, session, pause)| async move {
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
                 }
-                broken => Trouble::Unreachable { cause: broken.to_string(), advice: String::new(), passing: true },
-            });
-            let seconds = match &event {
-                Ok(_) => 0,
-                Err(trouble) if trouble.is_passing() => 1,
-                // The waiter drops what it knew of these, so a resumed watch would not be enough.
-                Err(_) => {
-                    events = start();
-                    if is_vital { 1 } else { 30 }
-                }
-            };
-            Some((event, (events, start, session, Duration::from_secs(seconds))))
-        });
+                let event = events.next().await?.map_err(|error| match error {
+                    watcher::Error::InitialListFailed(error)
+                    | watcher::Error::WatchStartFailed(error) => session.classify(error),
+                    broken => Trouble::Unreachable {
+                        cause: broken.to_string(),
+                        advice: String::new(),
+                        passing: true,
+                    },
+                });
+                let seconds = match &event {
+                    Ok(_) => 0,
+                    Err(trouble) if trouble.is_passing() => 1,
+                    // The waiter drops what it knew of these, so a resumed watch would not be enough.
+                    Err(_) => {
+                        events = start();
+                        if is_vital { 1 } else { 30 }
+                    }
+                };
+                Some((
+                    event,
+                    (events, start, session, Duration::from_secs(seconds)),
+                ))
+            },
+        );
         Ok(events.boxed())
     }
 }

@@ -18,10 +18,19 @@ pub struct Fleet {
 /// How many pods a workload wants, has updated and has ready.
 fn counts(workload: &Json) -> [i64; 3] {
     if workload.at("/status/desiredNumberScheduled").is_null() {
-        ["/spec/replicas", "/status/updatedReplicas", "/status/readyReplicas"].map(|at| workload.count(at))
+        [
+            "/spec/replicas",
+            "/status/updatedReplicas",
+            "/status/readyReplicas",
+        ]
+        .map(|at| workload.count(at))
     } else {
-        ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"]
-            .map(|field| workload.count(&format!("/status/{field}")))
+        [
+            "desiredNumberScheduled",
+            "updatedNumberScheduled",
+            "numberAvailable",
+        ]
+        .map(|field| workload.count(&format!("/status/{field}")))
     }
 }
 
@@ -35,7 +44,11 @@ fn is_current(pod: &Json, workload: &Json) -> bool {
 impl Fleet {
     /// `desired` is the workload as we write it, or null if it is someone else's.
     pub fn new(workload: ObjectRef, desired: &Json, scheduling_grace: Duration) -> Self {
-        Self { workload, selector: selector(desired), examiner: Examiner::new(scheduling_grace) }
+        Self {
+            workload,
+            selector: selector(desired),
+            examiner: Examiner::new(scheduling_grace),
+        }
     }
 
     /// Whether the rollout is over, but for `excused` pods.
@@ -46,7 +59,9 @@ impl Fleet {
             "OnDelete" => wanted,
             _ => workload.count("/spec/updateStrategy/rollingUpdate/partition"),
         };
-        workload.is_observed() && (updated + held_back).min(ready) + excused >= wanted && (ready > 0 || wanted == 0)
+        workload.is_observed()
+            && (updated + held_back).min(ready) + excused >= wanted
+            && (ready > 0 || wanted == 0)
     }
 }
 
@@ -57,40 +72,69 @@ impl Condition for Fleet {
 
     fn clues(&self) -> Vec<Clue> {
         let namespace = &self.workload.namespace;
-        let others =
-            if self.workload.is(kinds::DAEMON_SET) { kinds::NODE.all("") } else { kinds::CLAIM.all(namespace) };
+        let others = if self.workload.is(kinds::DAEMON_SET) {
+            kinds::NODE.all("")
+        } else {
+            kinds::CLAIM.all(namespace)
+        };
         let pods = Clue::labelled(kinds::POD.all(namespace), &self.selector);
         vec![pods, kinds::EVENT.all(namespace).into(), others.into()]
     }
 
     fn assess(&mut self, workload: Option<&Json>, clues: &Clues) -> Progress {
         self.examiner.note_earlier_failures(clues);
-        let Some(workload) = workload else { return Progress::pending("It does not exist yet.") };
+        let Some(workload) = workload else {
+            return Progress::pending("It does not exist yet.");
+        };
         if !workload.is_observed() {
             return Progress::pending("Its controller has not seen the change yet.");
         }
         let is_down = |pod: &&Json| {
-            let mut nodes = clues.of(kinds::NODE).filter(|node| node.name() == pod.text("/spec/nodeName"));
+            let mut nodes = clues
+                .of(kinds::NODE)
+                .filter(|node| node.name() == pod.text("/spec/nodeName"));
             nodes.any(|node| node.condition("Ready")["status"] != "True")
         };
-        let (down, pods): (Vec<_>, Vec<_>) =
-            clues.of(kinds::POD).filter(|pod| pod.is_owned_by(workload)).partition(is_down);
-        let pods: Vec<_> = pods.into_iter().filter(|pod| is_current(pod, workload) && !pod.is_terminating()).collect();
-        let verdict = self.examiner.worst(pods.iter().copied(), clues, false).filter(|it| *it != Progress::Ready);
+        let (down, pods): (Vec<_>, Vec<_>) = clues
+            .of(kinds::POD)
+            .filter(|pod| pod.is_owned_by(workload))
+            .partition(is_down);
+        let pods: Vec<_> = pods
+            .into_iter()
+            .filter(|pod| is_current(pod, workload) && !pod.is_terminating())
+            .collect();
+        let verdict = self
+            .examiner
+            .worst(pods.iter().copied(), clues, false)
+            .filter(|it| *it != Progress::Ready);
         let [wanted, updated, ready] = counts(workload);
         let excused = i64::try_from(down.len()).unwrap_or_default();
         let are_all_here = i64::try_from(pods.len()).unwrap_or_default() + excused >= wanted;
-        if Self::is_complete(workload, if verdict.is_none() && are_all_here { excused } else { 0 }) {
+        if Self::is_complete(
+            workload,
+            if verdict.is_none() && are_all_here {
+                excused
+            } else {
+                0
+            },
+        ) {
             return Progress::Ready;
         }
-        let refusal =
-            latest_event(clues, workload, |event| event["type"] == "Warning" || event["reason"] == "SuccessfulCreate");
-        match (verdict, refusal.filter(|event| event["reason"] == "FailedCreate" && !are_all_here)) {
+        let refusal = latest_event(clues, workload, |event| {
+            event["type"] == "Warning" || event["reason"] == "SuccessfulCreate"
+        });
+        match (
+            verdict,
+            refusal.filter(|event| event["reason"] == "FailedCreate" && !are_all_here),
+        ) {
             (Some(verdict), _) => verdict,
-            (None, Some(event)) => {
-                Progress::Stuck(Report::new(Cause::PodsRefused, event.text("/message")), ADMISSION_GRACE)
-            }
-            (None, None) => Progress::pending(format!("Of {wanted} pods, {updated} are updated and {ready} ready.")),
+            (None, Some(event)) => Progress::Stuck(
+                Report::new(Cause::PodsRefused, event.text("/message")),
+                ADMISSION_GRACE,
+            ),
+            (None, None) => Progress::pending(format!(
+                "Of {wanted} pods, {updated} are updated and {ready} ready."
+            )),
         }
     }
 }

@@ -13,11 +13,20 @@ impl Condition for Gone {
     }
 
     fn assess(&mut self, subject: Option<&Json>, _: &Clues) -> Progress {
-        let Some(object) = subject.filter(|object| object.uid() == self.1) else { return Progress::Ready };
-        let finalizers: Vec<_> = object.items("/metadata/finalizers").iter().filter_map(Json::as_str).collect();
+        let Some(object) = subject.filter(|object| object.uid() == self.1) else {
+            return Progress::Ready;
+        };
+        let finalizers: Vec<_> = object
+            .items("/metadata/finalizers")
+            .iter()
+            .filter_map(Json::as_str)
+            .collect();
         Progress::pending(match finalizers[..] {
             [] => "It is being deleted.".to_owned(),
-            _ => format!("It is being deleted, and is held by the finalizers {}.", finalizers.join(", ")),
+            _ => format!(
+                "It is being deleted, and is held by the finalizers {}.",
+                finalizers.join(", ")
+            ),
         })
     }
 }

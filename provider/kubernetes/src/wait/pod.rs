@@ -24,15 +24,20 @@ pub struct Examiner {
 }
 
 pub(super) fn containers(pod: &Json) -> impl Iterator<Item = &Json> {
-    pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"))
+    pod.items("/status/initContainerStatuses")
+        .iter()
+        .chain(pod.items("/status/containerStatuses"))
 }
 
 /// How a container last ended, or null.
 pub(super) fn last_exit(container: &Json) -> &Json {
-    [container.at("/state/terminated"), container.at("/lastState/terminated")]
-        .into_iter()
-        .find(|exit| !exit.is_null())
-        .unwrap_or(&Json::Null)
+    [
+        container.at("/state/terminated"),
+        container.at("/lastState/terminated"),
+    ]
+    .into_iter()
+    .find(|exit| !exit.is_null())
+    .unwrap_or(&Json::Null)
 }
 
 /// The restart count includes only exits after which the container was started again.
@@ -42,9 +47,14 @@ fn exits(container: &Json) -> i64 {
 }
 
 /// The newest event about `object` that passes `wanted`.
-pub(super) fn latest_event<'a>(clues: &'a Clues, object: &Json, wanted: impl Fn(&Json) -> bool) -> Option<&'a Json> {
-    let events =
-        clues.of(kinds::EVENT).filter(|event| event.text("/involvedObject/uid") == object.uid() && wanted(event));
+pub(super) fn latest_event<'a>(
+    clues: &'a Clues,
+    object: &Json,
+    wanted: impl Fn(&Json) -> bool,
+) -> Option<&'a Json> {
+    let events = clues
+        .of(kinds::EVENT)
+        .filter(|event| event.text("/involvedObject/uid") == object.uid() && wanted(event));
     events.max_by_key(|event| last_seen(event))
 }
 
@@ -57,7 +67,9 @@ fn last_seen(event: &Json) -> &str {
 }
 
 fn failed_pull<'a>(pod: &Json, clues: &'a Clues) -> Option<&'a Json> {
-    latest_event(clues, pod, |event| event.text("/message").starts_with("Failed to pull image"))
+    latest_event(clues, pod, |event| {
+        event.text("/message").starts_with("Failed to pull image")
+    })
 }
 
 fn failed_pulls(pod: &Json, clues: &Clues) -> i64 {
@@ -69,7 +81,11 @@ fn has_failed(pod: &Json) -> bool {
 }
 
 fn failure(pod: &Json) -> String {
-    format!("has failed: {}: {}", pod.text("/status/reason"), pod.text("/status/message").trim())
+    format!(
+        "has failed: {}: {}",
+        pod.text("/status/reason"),
+        pod.text("/status/message").trim()
+    )
 }
 
 fn has_reason(reasons: &[&str]) -> impl Fn(&Json) -> bool {
@@ -77,28 +93,50 @@ fn has_reason(reasons: &[&str]) -> impl Fn(&Json) -> bool {
 }
 
 fn quote(event: Option<&Json>) -> String {
-    event.map(|event| format!("\nEvent {}: {}", event.text("/reason"), event.text("/message"))).unwrap_or_default()
+    event
+        .map(|event| {
+            format!(
+                "\nEvent {}: {}",
+                event.text("/reason"),
+                event.text("/message")
+            )
+        })
+        .unwrap_or_default()
 }
 
 impl Examiner {
     /// A pod may be without a node or a volume for `scheduling_grace`.
     pub fn new(scheduling_grace: Duration) -> Self {
-        Self { scheduling_grace, earlier: None }
+        Self {
+            scheduling_grace,
+            earlier: None,
+        }
     }
 
     /// On the first call, notes the failures that an earlier run has already seen, and that may be mended by now.
     pub fn note_earlier_failures(&mut self, clues: &Clues) {
         let each = |pod: &Json| {
-            let others = [(PULLS, failed_pulls(pod, clues)), (FAILED, has_failed(pod).into())];
-            let counts = containers(pod).map(|container| (container.text("/name"), exits(container))).chain(others);
-            counts.map(|(what, count)| ((pod.uid().into(), what.into()), count)).collect::<Vec<_>>()
+            let others = [
+                (PULLS, failed_pulls(pod, clues)),
+                (FAILED, has_failed(pod).into()),
+            ];
+            let counts = containers(pod)
+                .map(|container| (container.text("/name"), exits(container)))
+                .chain(others);
+            counts
+                .map(|(what, count)| ((pod.uid().into(), what.into()), count))
+                .collect::<Vec<_>>()
         };
-        self.earlier.get_or_insert_with(|| clues.of(kinds::POD).flat_map(each).collect());
+        self.earlier
+            .get_or_insert_with(|| clues.of(kinds::POD).flat_map(each).collect());
     }
 
     /// If all `failures` came before this wait: long enough for the kubelet's next try.
     fn back_off(&self, pod: &Json, what: &str, failures: i64) -> Option<Duration> {
-        let earlier = *self.earlier.as_ref()?.get(&(pod.uid().to_owned(), what.to_owned()))?;
+        let earlier = *self
+            .earlier
+            .as_ref()?
+            .get(&(pod.uid().to_owned(), what.to_owned()))?;
         let back_off = Duration::from_secs(LONGEST_BACK_OFF.min(5 << failures.clamp(1, 6)));
         (earlier > 0 && earlier >= failures).then_some(back_off + RETRY_GRACE)
     }
@@ -106,11 +144,17 @@ impl Examiner {
     /// The ReplicaSet replaces a pod that has failed, so one that fails in this wait is hopeless only if it
     /// outgrew a limit of its own, or is not the first.
     pub fn evicted<'a>(&self, pods: impl Iterator<Item = &'a Json>) -> Option<Progress> {
-        let failed: Vec<_> = pods.filter(|pod| has_failed(pod) && self.back_off(pod, FAILED, 1).is_none()).collect();
-        let pod =
-            failed.iter().find(|pod| failed.len() > 1 || pod.text("/status/message").contains("exceeds the limit"))?;
+        let failed: Vec<_> = pods
+            .filter(|pod| has_failed(pod) && self.back_off(pod, FAILED, 1).is_none())
+            .collect();
+        let pod = failed.iter().find(|pod| {
+            failed.len() > 1 || pod.text("/status/message").contains("exceeds the limit")
+        })?;
         Some(Progress::Stuck(
-            Report::new(Cause::Evicted, format!("Pod {} {}", pod.name(), failure(pod))),
+            Report::new(
+                Cause::Evicted,
+                format!("Pod {} {}", pod.name(), failure(pod)),
+            ),
             Duration::ZERO,
         ))
     }
@@ -122,11 +166,15 @@ impl Examiner {
         clues: &Clues,
         making_room: bool,
     ) -> Option<Progress> {
-        pods.into_iter().map(|pod| self.examine(pod, clues, making_room)).min_by_key(|verdict| match verdict {
-            Progress::Stuck(_, grace) => (0, *grace),
-            Progress::Waiting(report) => (1 + u8::from(report.cause == Cause::Pending), Duration::ZERO),
-            Progress::Ready => (3, Duration::ZERO),
-        })
+        pods.into_iter()
+            .map(|pod| self.examine(pod, clues, making_room))
+            .min_by_key(|verdict| match verdict {
+                Progress::Stuck(_, grace) => (0, *grace),
+                Progress::Waiting(report) => {
+                    (1 + u8::from(report.cause == Cause::Pending), Duration::ZERO)
+                }
+                Progress::Ready => (3, Duration::ZERO),
+            })
     }
 
     /// While others are `making_room`, a pod without a node is not stuck.
@@ -140,10 +188,18 @@ impl Examiner {
             let (cause, detail, grace) = self.unscheduled(pod, clues);
             (cause, detail, grace.filter(|_| !making_room))
         } else {
-            let faults = containers(pod).filter(|c| c["ready"] != true).filter_map(|c| self.fault(pod, c, clues));
-            faults.min_by_key(|(_, _, grace)| grace.unwrap_or(Duration::MAX)).unwrap_or_else(|| starting(pod, clues))
+            let faults = containers(pod)
+                .filter(|c| c["ready"] != true)
+                .filter_map(|c| self.fault(pod, c, clues));
+            faults
+                .min_by_key(|(_, _, grace)| grace.unwrap_or(Duration::MAX))
+                .unwrap_or_else(|| starting(pod, clues))
         };
-        let report = Report { cause, detail: format!("Pod {} {detail}", pod.name()), pod: Some(pod.clone()) };
+        let report = Report {
+            cause,
+            detail: format!("Pod {} {detail}", pod.name()),
+            pod: Some(pod.clone()),
+        };
         match grace {
             Some(grace) => Progress::Stuck(report, grace),
             None => Progress::Waiting(report),
@@ -154,21 +210,45 @@ impl Examiner {
         let scheduled = pod.condition("PodScheduled");
         let (refused, why) = (scheduled["status"] == "False", scheduled.text("/message"));
         // The scheduler goes on about preemption, which is never what helps.
-        let why = why.split(" preemption:").next().unwrap_or(why).replace(" no new claims to deallocate,", "");
-        let why = why.strip_suffix(". not found").map_or(why.clone(), |sentence| format!("{sentence}."));
+        let why = why
+            .split(" preemption:")
+            .next()
+            .unwrap_or(why)
+            .replace(" no new claims to deallocate,", "");
+        let why = why
+            .strip_suffix(". not found")
+            .map_or(why.clone(), |sentence| format!("{sentence}."));
         let grace = Some(self.scheduling_grace);
-        let blames_volume = ["persistentvolumeclaim", "persistent volume", "volumebinding"]
+        let blames_volume = [
+            "persistentvolumeclaim",
+            "persistent volume",
+            "volumebinding",
+        ]
+        .iter()
+        .any(|w| why.to_lowercase().contains(w));
+        for mounted in used_by_pod("", &pod["spec"])
             .iter()
-            .any(|w| why.to_lowercase().contains(w));
-        for mounted in used_by_pod("", &pod["spec"]).iter().filter(|used| used.is(kinds::CLAIM)) {
-            let claim = clues.of(kinds::CLAIM).find(|claim| claim.name() == mounted.name);
-            let Some(claim) = claim.filter(|claim| claim.at("/status/phase") != "Bound") else { continue };
-            let event = latest_event(clues, claim, has_reason(&["ProvisioningFailed", "FailedBinding"]));
+            .filter(|used| used.is(kinds::CLAIM))
+        {
+            let claim = clues
+                .of(kinds::CLAIM)
+                .find(|claim| claim.name() == mounted.name);
+            let Some(claim) = claim.filter(|claim| claim.at("/status/phase") != "Bound") else {
+                continue;
+            };
+            let event = latest_event(
+                clues,
+                claim,
+                has_reason(&["ProvisioningFailed", "FailedBinding"]),
+            );
             if blames_volume || event.is_some() {
                 let event = quote(event.or_else(|| latest_event(clues, claim, |_| true)));
                 return (
                     Cause::Volume,
-                    format!("waits for claim {}, which is not bound. {why}{event}", mounted.name),
+                    format!(
+                        "waits for claim {}, which is not bound. {why}{event}",
+                        mounted.name
+                    ),
                     grace,
                 );
             }
@@ -176,30 +256,55 @@ impl Examiner {
         if !refused {
             return (Cause::Pending, "waits for a node.".to_owned(), None);
         }
-        let autoscaler = latest_event(clues, pod, has_reason(&["TriggeredScaleUp", "Nominated", "NotTriggerScaleUp"]));
+        let autoscaler = latest_event(
+            clues,
+            pod,
+            has_reason(&["TriggeredScaleUp", "Nominated", "NotTriggerScaleUp"]),
+        );
         let node_coming = autoscaler.is_some_and(|event| event["reason"] != "NotTriggerScaleUp")
             || !pod.text("/status/nominatedNodeName").is_empty();
-        let cause = if blames_volume { Cause::Volume } else { Cause::Unschedulable };
-        (cause, format!("is unschedulable: {why}{}", quote(autoscaler)), grace.filter(|_| !node_coming))
+        let cause = if blames_volume {
+            Cause::Volume
+        } else {
+            Cause::Unschedulable
+        };
+        (
+            cause,
+            format!("is unschedulable: {why}{}", quote(autoscaler)),
+            grace.filter(|_| !node_coming),
+        )
     }
 
     fn fault(&self, pod: &Json, container: &Json, clues: &Clues) -> Option<Finding> {
         let (name, waiting) = (container.text("/name"), container.at("/state/waiting"));
         let (reason, message) = (waiting.text("/reason"), waiting.text("/message"));
         match reason {
-            "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" | "ImageInspectError" => {
+            "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull"
+            | "ImageInspectError" => {
                 // While backing off, only an event still has the registry's answer.
                 let answer = failed_pull(pod, clues);
-                let event = quote(answer.filter(|_| reason == "ImagePullBackOff" && !message.contains("ErrImagePull")));
-                let detail = format!("cannot pull image {}: {reason}: {message}{event}", container.text("/image"));
+                let event =
+                    quote(answer.filter(|_| {
+                        reason == "ImagePullBackOff" && !message.contains("ErrImagePull")
+                    }));
+                let detail = format!(
+                    "cannot pull image {}: {reason}: {message}{event}",
+                    container.text("/image")
+                );
                 // The status keeps the old failure for as long as the next pull takes.
                 let pulling = latest_event(clues, pod, has_reason(&["Pulling"])).map(last_seen);
                 let is_retrying = answer.is_some_and(|answer| pulling > Some(last_seen(answer)));
-                let grace = self.back_off(pod, PULLS, failed_pulls(pod, clues)).unwrap_or(RETRY_GRACE);
+                let grace = self
+                    .back_off(pod, PULLS, failed_pulls(pod, clues))
+                    .unwrap_or(RETRY_GRACE);
                 return Some((Cause::ImagePull, detail, (!is_retrying).then_some(grace)));
             }
             "CreateContainerConfigError" | "CreateContainerError" => {
-                return Some((Cause::Configuration, format!("cannot start: {reason}: {message}"), Some(RETRY_GRACE)));
+                return Some((
+                    Cause::Configuration,
+                    format!("cannot start: {reason}: {message}"),
+                    Some(RETRY_GRACE),
+                ));
             }
             _ => {}
         }
@@ -208,7 +313,9 @@ impl Examiner {
             return None;
         }
         let probe = latest_event(clues, pod, has_reason(&["Unhealthy"]));
-        let killed = latest_event(clues, pod, |event| event.text("/message").contains("failed startup probe"));
+        let killed = latest_event(clues, pod, |event| {
+            event.text("/message").contains("failed startup probe")
+        });
         let (cause, hopeless) = match exit.text("/reason") {
             "OOMKilled" => (Cause::OutOfMemory, true),
             _ if killed.is_some() => (Cause::TooSlow, true),
@@ -218,10 +325,18 @@ impl Examiner {
             Some(back_off) => container.at("/state/running").is_null().then_some(back_off),
             None => hopeless.then_some(Duration::ZERO),
         };
-        let state = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+        let state = if reason.is_empty() {
+            String::new()
+        } else {
+            format!(" ({reason})")
+        };
         let detail = format!(
             "is not ready{state}: container {name} has exited {}, last with {}, exit code {}.{}{}",
-            if exits == 1 { "once".to_owned() } else { format!("{exits} times") },
+            if exits == 1 {
+                "once".to_owned()
+            } else {
+                format!("{exits} times")
+            },
             exit.text("/reason"),
             exit["exitCode"],
             quote(killed.and(probe)),
@@ -237,16 +352,28 @@ type Finding = (Cause, String, Option<Duration>);
 fn starting(pod: &Json, clues: &Clues) -> Finding {
     if containers(pod).any(|container| !container.at("/state/running").is_null()) {
         let probe = quote(latest_event(clues, pod, has_reason(&["Unhealthy"])));
-        return (Cause::Starting, format!("is running, but not ready yet.{probe}"), None);
+        return (
+            Cause::Starting,
+            format!("is running, but not ready yet.{probe}"),
+            None,
+        );
     }
     let event = latest_event(clues, pod, |event| event["reason"] != "FailedScheduling");
     match event.map_or("", |event| event.text("/reason")) {
-        "FailedMount" | "FailedAttachVolume" => {
-            (Cause::Volume, format!("cannot mount a volume.{}", quote(event)), Some(MOUNT_GRACE))
-        }
-        "FailedCreatePodSandBox" => {
-            (Cause::Configuration, format!("cannot be set up.{}", quote(event)), Some(SANDBOX_GRACE))
-        }
-        _ => (Cause::Pending, format!("is being set up.{}", quote(event)), None),
+        "FailedMount" | "FailedAttachVolume" => (
+            Cause::Volume,
+            format!("cannot mount a volume.{}", quote(event)),
+            Some(MOUNT_GRACE),
+        ),
+        "FailedCreatePodSandBox" => (
+            Cause::Configuration,
+            format!("cannot be set up.{}", quote(event)),
+            Some(SANDBOX_GRACE),
+        ),
+        _ => (
+            Cause::Pending,
+            format!("is being set up.{}", quote(event)),
+            None,
+        ),
     }
 }

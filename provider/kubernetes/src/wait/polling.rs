@@ -24,7 +24,9 @@ impl Session {
                 return answer;
             }
             tracing::info!(cluster = self.cluster_name(), "waiting for {what}");
-            self.bounded(sleep(PAUSE)).await.map_err(|trouble| self.error(&format!("find {what}"), trouble))?;
+            self.bounded(sleep(PAUSE))
+                .await
+                .map_err(|trouble| self.error(&format!("find {what}"), trouble))?;
         }
     }
 
@@ -35,15 +37,32 @@ impl Session {
         patience: Duration,
         wanted: impl Fn(&Json) -> bool,
     ) -> Result<Option<Json>, Error> {
-        let settled = |found: &Result<Vec<Json>, _>| found.as_ref().map_or(true, |all| all.last().is_some_and(&wanted));
-        Ok(self.poll((&reference.to_string(), patience), || self.select(reference, labels), settled).await?.pop())
+        let settled = |found: &Result<Vec<Json>, _>| {
+            found
+                .as_ref()
+                .map_or(true, |all| all.last().is_some_and(&wanted))
+        };
+        Ok(self
+            .poll(
+                (&reference.to_string(), patience),
+                || self.select(reference, labels),
+                settled,
+            )
+            .await?
+            .pop())
     }
 
     /// Waits a bounded time for a kind to be served.
     pub async fn await_kind(&self, of: &ObjectRef) -> Result<(), Error> {
         // A group can also be listed a moment before it answers.
-        let settled = |plural: &Result<_, Error>| !plural.as_ref().is_err_and(|it| it.is_404() || it.is_not_served());
+        let settled = |plural: &Result<_, Error>| {
+            !plural
+                .as_ref()
+                .is_err_and(|it| it.is_404() || it.is_not_served())
+        };
         let what = format!("{} in {}", of.kind, of.api_version);
-        self.poll((&what, CRD_PATIENCE), || self.plural(of), settled).await.map(drop)
+        self.poll((&what, CRD_PATIENCE), || self.plural(of), settled)
+            .await
+            .map(drop)
     }
 }

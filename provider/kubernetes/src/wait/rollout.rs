@@ -21,21 +21,39 @@ pub struct Rollout {
 impl Rollout {
     /// `desired` is the Deployment as we write it. A pod may be without a node or a volume for `scheduling_grace`.
     pub fn new(deployment: ObjectRef, desired: &Json, scheduling_grace: Duration) -> Self {
-        Self { deployment, selector: selector(desired), examiner: Examiner::new(scheduling_grace), progressed: false }
+        Self {
+            deployment,
+            selector: selector(desired),
+            examiner: Examiner::new(scheduling_grace),
+            progressed: false,
+        }
     }
 
     /// Whether the Deployment's status is about its current generation, and says that the rollout is over.
     pub fn is_complete(deployment: &Json) -> bool {
-        let counts = ["/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"];
+        let counts = [
+            "/status/replicas",
+            "/status/updatedReplicas",
+            "/status/availableReplicas",
+        ];
         deployment.is_observed()
-            && counts.iter().all(|count| deployment.count(count) == deployment.count("/spec/replicas"))
+            && counts
+                .iter()
+                .all(|count| deployment.count(count) == deployment.count("/spec/replicas"))
     }
 }
 
 /// The labels by which a workload finds its pods.
 pub(super) fn selector(workload: &Json) -> String {
-    let labels = workload.at("/spec/selector/matchLabels").as_object().into_iter().flatten();
-    labels.map(|(key, value)| format!("{key}={}", value.text(""))).collect::<Vec<_>>().join(",")
+    let labels = workload
+        .at("/spec/selector/matchLabels")
+        .as_object()
+        .into_iter()
+        .flatten();
+    labels
+        .map(|(key, value)| format!("{key}={}", value.text("")))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// The pod template, without the label that the controller adds to a ReplicaSet's copy.
@@ -60,14 +78,21 @@ impl Condition for Rollout {
             (kinds::CLAIM, ""),
             (kinds::EVENT, ""),
         ];
-        sources.map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels)).into()
+        sources
+            .map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels))
+            .into()
     }
 
     fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {
         self.examiner.note_earlier_failures(clues);
-        let stuck = |cause, detail: String, grace| Progress::Stuck(Report::new(cause, detail), grace);
+        let stuck =
+            |cause, detail: String, grace| Progress::Stuck(Report::new(cause, detail), grace);
         let Some(deployment) = deployment.filter(|deployment| !deployment.is_terminating()) else {
-            return stuck(Cause::Pending, "Someone deleted it.".to_owned(), Duration::ZERO);
+            return stuck(
+                Cause::Pending,
+                "Someone deleted it.".to_owned(),
+                Duration::ZERO,
+            );
         };
         if !deployment.is_observed() {
             return Progress::pending("The Deployment controller has not seen the change yet.");
@@ -86,12 +111,17 @@ impl Condition for Rollout {
             .find(|set| set.is_owned_by(deployment) && template(set) == template(deployment));
         let refusal = current.map_or(&Json::Null, |set| set.condition("ReplicaFailure"));
         if refusal["status"] == "True" {
-            return stuck(Cause::PodsRefused, refusal.text("/message").to_owned(), ADMISSION_GRACE);
+            return stuck(
+                Cause::PodsRefused,
+                refusal.text("/message").to_owned(),
+                ADMISSION_GRACE,
+            );
         }
         // Pods on their way out still hold the GPU and the volume.
         let making_room = clues.of(kinds::POD).any(Object::is_terminating);
-        let pods =
-            clues.of(kinds::POD).filter(|pod| current.is_some_and(|set| pod.is_owned_by(set)) && !pod.is_terminating());
+        let pods = clues
+            .of(kinds::POD)
+            .filter(|pod| current.is_some_and(|set| pod.is_owned_by(set)) && !pod.is_terminating());
         let pods: Vec<_> = pods.collect();
         if let Some(evicted) = self.examiner.evicted(pods.iter().copied()) {
             return evicted;
@@ -100,12 +130,16 @@ impl Condition for Rollout {
             Some(stuck @ Progress::Stuck(..)) => return stuck,
             Some(Progress::Waiting(report)) => report,
             _ => {
-                let (updated, wanted) =
-                    (deployment.count("/status/updatedReplicas"), deployment.count("/spec/replicas"));
+                let (updated, wanted) = (
+                    deployment.count("/status/updatedReplicas"),
+                    deployment.count("/spec/replicas"),
+                );
                 let available = deployment.count("/status/availableReplicas");
                 Report::new(
                     Cause::Pending,
-                    format!("Of {wanted} replicas, {updated} are updated and {available} available."),
+                    format!(
+                        "Of {wanted} replicas, {updated} are updated and {available} available."
+                    ),
                 )
             }
         };

@@ -22,14 +22,23 @@ impl HasCondition {
 
     /// The condition has that status.
     pub fn with_status(object: ObjectRef, kind: &str, status: &str) -> Self {
-        Self { object, kind: kind.to_owned(), status: status.to_owned(), held: false }
+        Self {
+            object,
+            kind: kind.to_owned(),
+            status: status.to_owned(),
+            held: false,
+        }
     }
 }
 
 /// A condition's reason and message, as far as it has them.
 pub fn explanation(condition: &Json) -> String {
     let parts = [condition.text("/reason"), condition.text("/message").trim()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 impl Condition for HasCondition {
@@ -40,15 +49,29 @@ impl Condition for HasCondition {
     fn assess(&mut self, object: Option<&Json>, _: &Clues) -> Progress {
         let kind = &self.kind;
         let Some(object) = object else {
-            return if self.held { Progress::Ready } else { Progress::pending("It does not exist.") };
+            return if self.held {
+                Progress::Ready
+            } else {
+                Progress::pending("It does not exist.")
+            };
         };
-        let (condition, failed) = (object.current_condition(kind), object.current_condition("Failed"));
+        let (condition, failed) = (
+            object.current_condition(kind),
+            object.current_condition("Failed"),
+        );
         self.held = condition.text("/status").eq_ignore_ascii_case(&self.status);
         match condition.text("/status") {
             _ if self.held => Progress::Ready,
-            _ if failed["status"] == "True" => Progress::failed(explanation(failed), Duration::ZERO),
-            "" => Progress::pending(format!("It has no condition {kind} about its current generation.")),
-            status => Progress::pending(format!("Its condition {kind} is {status}. {}", explanation(condition))),
+            _ if failed["status"] == "True" => {
+                Progress::failed(explanation(failed), Duration::ZERO)
+            }
+            "" => Progress::pending(format!(
+                "It has no condition {kind} about its current generation."
+            )),
+            status => Progress::pending(format!(
+                "Its condition {kind} is {status}. {}",
+                explanation(condition)
+            )),
         }
     }
 }
@@ -76,7 +99,10 @@ impl Condition for HasValue {
         } else if found.as_str().map_or_else(|| found.to_string(), Into::into) == self.value {
             Progress::Ready
         } else {
-            Progress::pending(format!("Its field {} is {found}, not {:?}.", self.pointer, self.value))
+            Progress::pending(format!(
+                "Its field {} is {found}, not {:?}.",
+                self.pointer, self.value
+            ))
         }
     }
 }

@@ -34,7 +34,11 @@ users:
 async fn assert_all_work(world: &World, variants: Vec<(&str, Vec<u8>)>) {
     for (name, content) in variants {
         let connection = world.saved(content).connect_in(&world.environment).await;
-        assert_eq!(status(&connection.unwrap_or_else(|error| panic!("{name}: {error}"))).await, 200, "{name}");
+        assert_eq!(
+            status(&connection.unwrap_or_else(|error| panic!("{name}: {error}"))).await,
+            200,
+            "{name}"
+        );
         assert_eq!(world.server.last().token(), Some(SECRET), "{name}");
     }
 }
@@ -42,14 +46,26 @@ async fn assert_all_work(world: &World, variants: Vec<(&str, Vec<u8>)>) {
 #[tokio::test]
 async fn encodings_and_line_ends_make_no_difference() {
     let world = World::new().await;
-    for text in [yaml(&world), world.kubeconfig(json!({}), json!({ "token": SECRET }))] {
+    for text in [
+        yaml(&world),
+        world.kubeconfig(json!({}), json!({ "token": SECRET })),
+    ] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let variants = vec![
             ("CR", text.replace('\n', "\r").into()),
             ("BOM and CRLF", windows.clone().into()),
-            ("UTF-16LE", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
-            ("UTF-16BE", windows.encode_utf16().flat_map(u16::to_be_bytes).collect()),
-            ("Latin-1 comment", [b"# caf\xe9\n", text.as_bytes()].concat()),
+            (
+                "UTF-16LE",
+                windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            ),
+            (
+                "UTF-16BE",
+                windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            ),
+            (
+                "Latin-1 comment",
+                [b"# caf\xe9\n", text.as_bytes()].concat(),
+            ),
             ("no final line end", text.trim_end().into()),
         ];
         assert_all_work(&world, variants).await;
@@ -66,36 +82,115 @@ async fn every_spelling_of_the_same_document_works() {
         assert!(text.contains(from), "{from}");
         text.replace(from, to).into_bytes()
     };
-    let sharers: String = (0..300).map(|index| format!("- {{name: u{index}, user: *login}}\n")).collect();
+    let sharers: String = (0..300)
+        .map(|index| format!("- {{name: u{index}, user: *login}}\n"))
+        .collect();
     let variants = vec![
-        ("JSON with tabs", json.replace("  ", "\t").replace(": ", ":\t").into()),
+        (
+            "JSON with tabs",
+            json.replace("  ", "\t").replace(": ", ":\t").into(),
+        ),
         ("JSON on one line", json.replace([' ', '\n'], "").into()),
         ("comments", edit("\n", " # note\n")),
         ("tabs after colons", edit(": ", ":\t")),
-        ("document markers", format!("%YAML 1.1\n---\n{text}...\n").into()),
-        ("a second document", format!("{text}---\ncurrent-context: other\n").into()),
-        ("a broken second document", format!("{text}---\n[[[\n").into()),
-        ("no apiVersion or kind", edit("apiVersion: v1\nkind: Config\n", "")),
-        ("a repeated key", format!("current-context: other\n{text}").into()),
-        ("a repeated nested key", edit(&token, &format!("    token: old\n{token}"))),
-        ("unknown fields", format!("{text}    colour: [1, {{a: b}}]\npreferences: {{}}\n7: !custom x\n").into()),
-        ("a merged anchor", [format!("x: &x {{token: {SECRET}}}\n").into(), edit(&token, "    <<: *x\n")].concat()),
-        ("a much used anchor", [edit("  user:\n", "  user: &login\n"), sharers.into()].concat()),
+        (
+            "document markers",
+            format!("%YAML 1.1\n---\n{text}...\n").into(),
+        ),
+        (
+            "a second document",
+            format!("{text}---\ncurrent-context: other\n").into(),
+        ),
+        (
+            "a broken second document",
+            format!("{text}---\n[[[\n").into(),
+        ),
+        (
+            "no apiVersion or kind",
+            edit("apiVersion: v1\nkind: Config\n", ""),
+        ),
+        (
+            "a repeated key",
+            format!("current-context: other\n{text}").into(),
+        ),
+        (
+            "a repeated nested key",
+            edit(&token, &format!("    token: old\n{token}")),
+        ),
+        (
+            "unknown fields",
+            format!("{text}    colour: [1, {{a: b}}]\npreferences: {{}}\n7: !custom x\n").into(),
+        ),
+        (
+            "a merged anchor",
+            [
+                format!("x: &x {{token: {SECRET}}}\n").into(),
+                edit(&token, "    <<: *x\n"),
+            ]
+            .concat(),
+        ),
+        (
+            "a much used anchor",
+            [edit("  user:\n", "  user: &login\n"), sharers.into()].concat(),
+        ),
         ("numeric names", edit("main", "007")),
         ("boolean names", edit("site", "no")),
         ("dated names", edit("main", "2024-01-01")),
-        ("null fields", format!("{text}    exec: null\n    as-groups:\n    client-key-data: ~\n    as:\n").into()),
-        ("empty fields", format!("{text}    client-certificate: ''\n    client-certificate-data: \"\"\n").into()),
-        ("empty cluster fields", edit("    server", "    proxy-url: ''\n    tls-server-name: ''\n    server")),
-        ("YAML 1.1 booleans", edit("    server", "    insecure-skip-tls-verify: no\n    server")),
-        ("extensions", edit("    server", "    extensions: [{name: a, extension: {1: [x]}}, {name: b}]\n    server")),
-        ("empty entries", edit("users:\n", "users:\n- null\n- name: nobody\n")),
-        ("a broken unused entry", edit("users:\n", "users:\n- {name: x, user: {client-key-data: '%', exec: {}}}\n")),
-        ("base64 in a block", edit(&data, &format!("|\n      {}", wrap(&data, 76, "\n      ")))),
+        (
+            "null fields",
+            format!("{text}    exec: null\n    as-groups:\n    client-key-data: ~\n    as:\n")
+                .into(),
+        ),
+        (
+            "empty fields",
+            format!("{text}    client-certificate: ''\n    client-certificate-data: \"\"\n").into(),
+        ),
+        (
+            "empty cluster fields",
+            edit(
+                "    server",
+                "    proxy-url: ''\n    tls-server-name: ''\n    server",
+            ),
+        ),
+        (
+            "YAML 1.1 booleans",
+            edit("    server", "    insecure-skip-tls-verify: no\n    server"),
+        ),
+        (
+            "extensions",
+            edit(
+                "    server",
+                "    extensions: [{name: a, extension: {1: [x]}}, {name: b}]\n    server",
+            ),
+        ),
+        (
+            "empty entries",
+            edit("users:\n", "users:\n- null\n- name: nobody\n"),
+        ),
+        (
+            "a broken unused entry",
+            edit(
+                "users:\n",
+                "users:\n- {name: x, user: {client-key-data: '%', exec: {}}}\n",
+            ),
+        ),
+        (
+            "base64 in a block",
+            edit(&data, &format!("|\n      {}", wrap(&data, 76, "\n      "))),
+        ),
         ("folded base64", edit(&data, &wrap(&data, 76, "\n      "))),
-        ("a binary tag", edit(&data, &format!("!!binary {}", base64(&data)))),
-        ("a list of bytes", edit(&data, &format!("{:?}", world.authority.pem.as_bytes()))),
-        ("a token in a block", edit(SECRET, &format!("|\n      {SECRET}"))),
+        (
+            "a binary tag",
+            edit(&data, &format!("!!binary {}", base64(&data))),
+        ),
+        (
+            "a list of bytes",
+            edit(&data, &format!("{:?}", world.authority.pem.as_bytes())),
+        ),
+        (
+            "a token in a block",
+            edit(SECRET, &format!("|\n      {SECRET}")),
+        ),
     ];
     assert_all_work(&world, variants).await;
 }
@@ -114,11 +209,20 @@ async fn a_broken_file_is_located_and_never_quoted() {
         (text.replace("Config", "Secret"), "`kind`"),
         (format!("{text}- name: me\n"), "user \"me\" twice"),
         (String::new(), "no context is defined"),
-        ("clusters: null\nusers: []\ncontexts:\ncurrent-context: ''\n".to_owned(), "no context is defined"),
+        (
+            "clusters: null\nusers: []\ncontexts:\ncurrent-context: ''\n".to_owned(),
+            "no context is defined",
+        ),
     ];
     for (content, expected) in cases {
-        assert_mentions(&world.refusal(&world.saved(&content)).await, &["kube/config", expected]);
-        let raw = Settings { config_raw: Some(content.into()), ..east() };
+        assert_mentions(
+            &world.refusal(&world.saved(&content)).await,
+            &["kube/config", expected],
+        );
+        let raw = Settings {
+            config_raw: Some(content.into()),
+            ..east()
+        };
         assert_mentions(&world.refusal(&raw).await, &["`config_raw`"]);
     }
 }

@@ -25,10 +25,19 @@ async fn a_server_may_have_a_path_prefix_or_no_scheme() {
     ];
     for (server, prefix) in cases {
         let settings = world.with_cluster(json!({ "server": server }));
-        assert_eq!(world.seen(&settings).await.uri, format!("{prefix}/version?a=b"));
-        assert_eq!(world.connect(&settings).await.server, format!("{url}{prefix}"));
+        assert_eq!(
+            world.seen(&settings).await.uri,
+            format!("{prefix}/version?a=b")
+        );
+        assert_eq!(
+            world.connect(&settings).await.server,
+            format!("{url}{prefix}")
+        );
     }
-    let plain = Settings { host: Some("localhost:8001".into()), ..east() };
+    let plain = Settings {
+        host: Some("localhost:8001".into()),
+        ..east()
+    };
     assert_eq!(world.connect(&plain).await.server, "http://localhost:8001");
 }
 
@@ -38,7 +47,13 @@ async fn an_ipv6_address_is_verified_against_an_ip_san() {
     let world = World::named(&["2001:db8::1"]).await;
     let proxy = proxy::Proxy::start(proxy::Kind::Http(world.server.address), None).await;
     let cluster = json!({ "server": "https://[2001:db8::1]:6443", "proxy-url": format!("http://{}", proxy.address) });
-    assert_eq!(world.seen(&world.with_cluster(cluster)).await.header("host"), Some("[2001:db8::1]:6443"));
+    assert_eq!(
+        world
+            .seen(&world.with_cluster(cluster))
+            .await
+            .header("host"),
+        Some("[2001:db8::1]:6443")
+    );
     assert_mentions(&proxy.asked().concat(), &["CONNECT [2001:db8::1]:6443 "]);
 }
 
@@ -49,7 +64,13 @@ async fn requests_reuse_one_connection() {
     for _ in 0..5 {
         status(&connection.clone()).await;
     }
-    assert!(world.server.requests().iter().all(|seen| seen.peer_port == world.server.last().peer_port));
+    assert!(
+        world
+            .server
+            .requests()
+            .iter()
+            .all(|seen| seen.peer_port == world.server.last().peer_port)
+    );
 }
 
 #[tokio::test]
@@ -59,24 +80,48 @@ async fn a_refused_connection_may_pass_and_names_the_setting() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = closed.local_addr().unwrap();
 
-    let fault = world.fault(&world.with_cluster(json!({ "server": format!("https://{address}") }))).await;
-    assert_eq!((fault.cause.as_str(), fault.passing), ("the connection was refused", true));
-    assert_mentions(&fault.advice, &["`server` of cluster \"site\"", "kube/config"]);
+    let fault = world
+        .fault(&world.with_cluster(json!({ "server": format!("https://{address}") })))
+        .await;
+    assert_eq!(
+        (fault.cause.as_str(), fault.passing),
+        ("the connection was refused", true)
+    );
+    assert_mentions(
+        &fault.advice,
+        &["`server` of cluster \"site\"", "kube/config"],
+    );
 
-    let fault = world.fault(&Settings { proxy_url: Some(format!("socks5://{address}")), ..world.direct() }).await;
+    let fault = world
+        .fault(&Settings {
+            proxy_url: Some(format!("socks5://{address}")),
+            ..world.direct()
+        })
+        .await;
     assert_mentions(&fault.cause, &["the proxy socks5://", "refused"]);
-    assert_eq!((fault.advice.as_str(), fault.passing), ("Check `proxy_url`.", true));
+    assert_eq!(
+        (fault.advice.as_str(), fault.passing),
+        ("Check `proxy_url`.", true)
+    );
 }
 
 #[tokio::test]
 async fn a_connection_dropped_in_the_handshake_or_after_it_may_pass() {
     let world = World::new().await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let settings = Settings { host: Some(listener.local_addr().unwrap().to_string()), ..world.direct() };
+    let settings = Settings {
+        host: Some(listener.local_addr().unwrap().to_string()),
+        ..world.direct()
+    };
     let tls = acceptor(&world.authority.issue(&["127.0.0.1"]), false);
     tokio::spawn(async move {
         drop(listener.accept().await);
-        tls.accept(listener.accept().await.unwrap().0).await.unwrap().read_u8().await.unwrap();
+        tls.accept(listener.accept().await.unwrap().0)
+            .await
+            .unwrap()
+            .read_u8()
+            .await
+            .unwrap();
     });
     for expected in ["handshake failed", "connection was lost"] {
         let fault = world.fault(&settings).await;
@@ -89,7 +134,12 @@ async fn a_connection_dropped_in_the_handshake_or_after_it_may_pass() {
 async fn https_to_a_plain_port_points_at_the_scheme() {
     let world = World::new().await;
     let plain = Server::start(None).await;
-    let fault = world.fault(&Settings { host: Some(format!("https://{}", plain.address)), ..world.direct() }).await;
+    let fault = world
+        .fault(&Settings {
+            host: Some(format!("https://{}", plain.address)),
+            ..world.direct()
+        })
+        .await;
     assert_mentions(&fault.advice, &["scheme", "`host`"]);
     assert!(!fault.passing);
 }

@@ -15,17 +15,35 @@ fn jwt(seconds_left: i64) -> String {
 /// Trades `refresh-N` for `id_token` and `refresh-N+1`, for a request that holds `login`.
 async fn issuer(world: &World, id_token: &str, login: &str) -> Server {
     let issuer = Server::start(Some(&world.authority.issue(&["127.0.0.1"]))).await;
-    let (url, id_token, login, mut serial) = (issuer.url(), id_token.to_owned(), login.to_owned(), 0);
+    let (url, id_token, login, mut serial) =
+        (issuer.url(), id_token.to_owned(), login.to_owned(), 0);
     issuer.answer(move |seen| {
         if seen.uri == "/realm/.well-known/openid-configuration" {
-            return (200, json!({ "token_endpoint": format!("{url}/token") }).to_string());
+            return (
+                200,
+                json!({ "token_endpoint": format!("{url}/token") }).to_string(),
+            );
         }
-        let is_client = seen.header("authorization").unwrap_or(&seen.body).contains(&login);
-        if !is_client || !seen.body.starts_with(&format!("grant_type=refresh_token&refresh_token=refresh-{serial}")) {
-            return (400, json!({ "error": "invalid_grant", "error_description": seen.body }).to_string());
+        let is_client = seen
+            .header("authorization")
+            .unwrap_or(&seen.body)
+            .contains(&login);
+        if !is_client
+            || !seen.body.starts_with(&format!(
+                "grant_type=refresh_token&refresh_token=refresh-{serial}"
+            ))
+        {
+            return (
+                400,
+                json!({ "error": "invalid_grant", "error_description": seen.body }).to_string(),
+            );
         }
         serial += 1;
-        (200, json!({ "id_token": id_token, "refresh_token": format!("refresh-{serial}") }).to_string())
+        (
+            200,
+            json!({ "id_token": id_token, "refresh_token": format!("refresh-{serial}") })
+                .to_string(),
+        )
     });
     issuer
 }
@@ -39,7 +57,10 @@ fn signed_in(world: &World, issuer: &Server, id_token: &str, refresh_token: &str
         "id-token": id_token,
         "refresh-token": refresh_token,
     });
-    let text = world.kubeconfig(json!({}), json!({ "auth-provider": { "name": "oidc", "config": config } }));
+    let text = world.kubeconfig(
+        json!({}),
+        json!({ "auth-provider": { "name": "oidc", "config": config } }),
+    );
     world.saved(format!("# not-refresh-0\n{text}"))
 }
 
@@ -60,14 +81,27 @@ async fn a_current_id_token_is_used_until_it_is_refused() {
 async fn a_rotated_refresh_token_is_spent_once_and_saved_with_nothing_else_changed() {
     let world = World::new().await;
     let (old, new) = (jwt(-600), jwt(900));
-    let issuer = issuer(&world, &new, &format!("client_id=cli&client_secret={SECRET}")).await;
+    let issuer = issuer(
+        &world,
+        &new,
+        &format!("client_id=cli&client_secret={SECRET}"),
+    )
+    .await;
     let settings = signed_in(&world, &issuer, &old, "refresh-0");
     let before = world.read("kube/config");
     world.server.accept_only(&new);
 
-    let (one, other) = (world.connect(&settings).await, world.connect(&settings).await);
+    let (one, other) = (
+        world.connect(&settings).await,
+        world.connect(&settings).await,
+    );
     assert_eq!(tokio::join!(status(&one), status(&other)), (200, 200));
-    assert_eq!(world.read("kube/config"), before.replace(&old, &new).replace("\"refresh-0", "\"refresh-1"));
+    assert_eq!(
+        world.read("kube/config"),
+        before
+            .replace(&old, &new)
+            .replace("\"refresh-0", "\"refresh-1")
+    );
 }
 
 #[tokio::test]
@@ -75,11 +109,18 @@ async fn a_session_that_cannot_be_refreshed_asks_for_a_new_sign_in() {
     let world = World::new().await;
     let issuer = issuer(&world, &jwt(900), "").await;
     for (refresh_token, cause) in [(SECRET, "invalid_grant"), ("", "no `refresh-token`")] {
-        let fault = world.fault(&signed_in(&world, &issuer, &jwt(-600), refresh_token)).await;
+        let fault = world
+            .fault(&signed_in(&world, &issuer, &jwt(-600), refresh_token))
+            .await;
         assert_mentions(&fault.cause, &[cause]);
         assert_mentions(&fault.advice, &["Sign in again", "user \"me\""]);
         assert!(!fault.passing);
     }
     issuer.answer(|_| (503, String::new()));
-    assert!(world.fault(&signed_in(&world, &issuer, "", "refresh-0")).await.passing);
+    assert!(
+        world
+            .fault(&signed_in(&world, &issuer, "", "refresh-0"))
+            .await
+            .passing
+    );
 }

@@ -23,7 +23,10 @@ fn plugin(world: &World, script: &str) -> Settings {
 }
 
 fn offer(world: &World, status: Value) {
-    world.write("answer", json!({ "apiVersion": V1, "kind": "ExecCredential", "status": status }).to_string());
+    world.write(
+        "answer",
+        json!({ "apiVersion": V1, "kind": "ExecCredential", "status": status }).to_string(),
+    );
 }
 
 fn runs(world: &World) -> usize {
@@ -42,12 +45,17 @@ async fn until(condition: impl Fn() -> bool) {
 #[tokio::test]
 async fn r05_parallel_requests_share_the_first_run_and_the_renewal_after_a_401() {
     let world = World::new().await;
-    let connection = world.connect(&plugin(&world, "sleep 0.1; cat answer")).await;
+    let connection = world
+        .connect(&plugin(&world, "sleep 0.1; cat answer"))
+        .await;
     assert_eq!(runs(&world), 0);
     for (round, token) in [(1, "first"), (2, "second")] {
         offer(&world, json!({ "token": token }));
         world.server.accept_only(token);
-        assert_eq!(join_all((0..10).map(|_| status(&connection))).await, [200; 10]);
+        assert_eq!(
+            join_all((0..10).map(|_| status(&connection))).await,
+            [200; 10]
+        );
         assert_eq!(runs(&world), round);
     }
 }
@@ -56,23 +64,40 @@ async fn r05_parallel_requests_share_the_first_run_and_the_renewal_after_a_401()
 async fn r05_a_token_is_renewed_before_it_expires() {
     let world = World::new().await;
     let expires = Timestamp::now() + SignedDuration::from_secs(5);
-    offer(&world, json!({ "token": "first", "expirationTimestamp": expires.to_string() }));
+    offer(
+        &world,
+        json!({ "token": "first", "expirationTimestamp": expires.to_string() }),
+    );
     let connection = world.connect(&plugin(&world, "cat answer")).await;
     status(&connection).await;
     offer(&world, json!({ "token": "second" }));
     status(&connection).await;
     assert_eq!(world.server.last().token(), Some("first"));
 
-    sleep(expires.duration_since(Timestamp::now()).unsigned_abs().saturating_sub(Duration::from_millis(250))).await;
+    sleep(
+        expires
+            .duration_since(Timestamp::now())
+            .unsigned_abs()
+            .saturating_sub(Duration::from_millis(250)),
+    )
+    .await;
     status(&connection).await;
-    assert_eq!((world.server.last().token(), runs(&world)), (Some("second"), 2));
+    assert_eq!(
+        (world.server.last().token(), runs(&world)),
+        (Some("second"), 2)
+    );
 }
 
 #[tokio::test]
 async fn a_401_is_answered_with_one_renewal_and_no_more() {
     let world = World::new().await;
     world.server.accept_only("never");
-    let connection = world.connect(&plugin(&world, r#"echo "{\"status\": {\"token\": \"t$$\"}}""#)).await;
+    let connection = world
+        .connect(&plugin(
+            &world,
+            r#"echo "{\"status\": {\"token\": \"t$$\"}}""#,
+        ))
+        .await;
     assert_eq!(status(&connection).await, 401);
     assert_eq!((runs(&world), world.server.requests().len()), (2, 2));
     assert_mentions(&connection.credentials_advice(), &["`sh`", "user \"me\""]);
@@ -84,8 +109,16 @@ async fn a_plugin_may_issue_certificates() {
     let connection = world.connect(&plugin(&world, "cat answer")).await;
     for _ in 0..2 {
         let leaf = world.authority.issue(&["me"]);
-        offer(&world, json!({ "clientCertificateData": leaf.pem, "clientKeyData": leaf.key.serialize_pem() }));
-        world.server.answer(move |seen| (if seen.chain == leaf.chain() { 200 } else { 401 }, String::new()));
+        offer(
+            &world,
+            json!({ "clientCertificateData": leaf.pem, "clientKeyData": leaf.key.serialize_pem() }),
+        );
+        world.server.answer(move |seen| {
+            (
+                if seen.chain == leaf.chain() { 200 } else { 401 },
+                String::new(),
+            )
+        });
         assert_eq!(status(&connection).await, 200);
     }
 }
@@ -96,17 +129,19 @@ async fn a_plugin_gets_its_environment_and_the_cluster_and_no_input() {
     world.set("INHERITED", "outer");
     world.set("OVERRIDDEN", "outer");
     offer(&world, json!({ "token": "t" }));
-    let mut exec =
-        exec(r#"echo "$KUBERNETES_EXEC_INFO" > info; echo "$INHERITED $OVERRIDDEN $(cat)" > env; cat answer"#);
+    let mut exec = exec(
+        r#"echo "$KUBERNETES_EXEC_INFO" > info; echo "$INHERITED $OVERRIDDEN $(cat)" > env; cat answer"#,
+    );
     exec["env"] = json!([{ "name": "OVERRIDDEN", "value": "inner" }]);
     exec["provideClusterInfo"] = json!(true);
     let cluster = json!({ "extensions": [{ "name": "client.authentication.k8s.io/exec", "extension": { "id": 7 } }] });
-    world.seen(&world.saved(world.kubeconfig(cluster, json!({ "exec": exec })))).await;
+    world
+        .seen(&world.saved(world.kubeconfig(cluster, json!({ "exec": exec }))))
+        .await;
 
     assert_eq!(world.read("env"), "outer inner \n");
     let authority = base64(&world.authority.pem);
-    let cluster =
-        json!({ "server": world.server.url(), "certificate-authority-data": authority, "config": { "id": 7 } });
+    let cluster = json!({ "server": world.server.url(), "certificate-authority-data": authority, "config": { "id": 7 } });
     assert_eq!(
         serde_json::from_str::<Value>(&world.read("info")).unwrap(),
         json!({ "apiVersion": V1, "kind": "ExecCredential", "spec": { "interactive": false, "cluster": cluster } })
@@ -123,7 +158,13 @@ async fn a_command_is_found_beside_its_kubeconfig_or_on_our_own_path() {
         let mut exec = exec("echo 'status: {token: found}'");
         exec["command"] = json!(command);
         exec["env"] = json!([{ "name": "PATH", "value": world.path("nowhere") }]);
-        assert_eq!(world.seen(&world.with_user(json!({ "exec": exec }))).await.token(), Some("found"));
+        assert_eq!(
+            world
+                .seen(&world.with_user(json!({ "exec": exec })))
+                .await
+                .token(),
+            Some("found")
+        );
     }
 }
 
@@ -139,7 +180,16 @@ async fn an_exec_block_needs_no_kubeconfig() {
         env: [("ANSWER".into(), answer)].into(),
     };
     assert_secret_is_kept(&format!("{exec:?}"));
-    assert_eq!(world.seen(&Settings { exec: Some(exec), ..world.direct() }).await.token(), Some(SECRET));
+    assert_eq!(
+        world
+            .seen(&Settings {
+                exec: Some(exec),
+                ..world.direct()
+            })
+            .await
+            .token(),
+        Some(SECRET)
+    );
 }
 
 #[tokio::test]
@@ -151,17 +201,39 @@ async fn a_failing_plugin_is_explained_without_its_secrets() {
         exec
     };
     let cases = [
-        (with("env", json!([{ "name": "LOGIN", "value": SECRET }])), "status: 3); it said: login as *** has expired"),
+        (
+            with("env", json!([{ "name": "LOGIN", "value": SECRET }])),
+            "status: 3); it said: login as *** has expired",
+        ),
         (with("interactiveMode", json!("Always")), "needs a terminal"),
-        (exec(&format!("echo '+ TOKEN={SECRET} curl -H Bearer {SECRET}' >&2; false")), "TOKEN=*** curl"),
+        (
+            exec(&format!(
+                "echo '+ TOKEN={SECRET} curl -H Bearer {SECRET}' >&2; false"
+            )),
+            "TOKEN=*** curl",
+        ),
         (exec(&format!("echo {SECRET}")), "not an ExecCredential"),
-        (exec(&format!("echo '{{apiVersion: v9, status: {{token: {SECRET}}}}}'")), "another API version"),
-        (exec(&format!("echo 'status: {{clientKeyData: {SECRET}}}'")), "neither a token nor"),
-        (json!({ "apiVersion": V1, "command": "./absent", "installHint": "Ask\nAnn." }), "Ask Ann."),
+        (
+            exec(&format!(
+                "echo '{{apiVersion: v9, status: {{token: {SECRET}}}}}'"
+            )),
+            "another API version",
+        ),
+        (
+            exec(&format!("echo 'status: {{clientKeyData: {SECRET}}}'")),
+            "neither a token nor",
+        ),
+        (
+            json!({ "apiVersion": V1, "command": "./absent", "installHint": "Ask\nAnn." }),
+            "Ask Ann.",
+        ),
     ];
     for (exec, expected) in cases {
         let fault = world.fault(&world.with_user(json!({ "exec": exec }))).await;
-        assert_mentions(&format!("{}. {}", fault.cause, fault.advice), &[expected, "user \"me\""]);
+        assert_mentions(
+            &format!("{}. {}", fault.cause, fault.advice),
+            &[expected, "user \"me\""],
+        );
         assert!(!fault.passing);
     }
     assert!(world.server.requests().is_empty());
@@ -171,7 +243,12 @@ async fn a_failing_plugin_is_explained_without_its_secrets() {
 async fn a_hanging_plugin_fails_all_who_wait_for_it_at_once() {
     let mut world = World::new().await;
     world.environment.plugin_timeout = Duration::from_secs(1);
-    let connection = world.connect(&plugin(&world, "echo 'Open your browser' >&2; exec sleep 60")).await;
+    let connection = world
+        .connect(&plugin(
+            &world,
+            "echo 'Open your browser' >&2; exec sleep 60",
+        ))
+        .await;
     for fault in join_all((0..5).map(|_| fault(&connection))).await {
         assert_mentions(&fault.cause, &["did not finish", "Open your browser"]);
     }
@@ -181,14 +258,27 @@ async fn a_hanging_plugin_fails_all_who_wait_for_it_at_once() {
 #[tokio::test]
 async fn giving_up_kills_the_plugin_and_the_next_request_starts_afresh() {
     let world = World::new().await;
-    let connection = world.connect(&plugin(&world, "cat answer || exec sleep 60")).await;
+    let connection = world
+        .connect(&plugin(&world, "cat answer || exec sleep 60"))
+        .await;
     tokio::select! {
         result = get(&connection) => panic!("the plugin should hang: {result:?}"),
         () = until(|| runs(&world) == 1) => {}
     }
     let probe = format!("kill -0 {}", world.read("runs"));
-    until(|| !Command::new("/bin/sh").args(["-c", &probe]).output().unwrap().status.success()).await;
-    assert_mentions(&connection.explain_silence().cause, &["credential plugin `sh`"]);
+    until(|| {
+        !Command::new("/bin/sh")
+            .args(["-c", &probe])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    })
+    .await;
+    assert_mentions(
+        &connection.explain_silence().cause,
+        &["credential plugin `sh`"],
+    );
 
     offer(&world, json!({ "token": "t" }));
     assert_eq!(status(&connection).await, 200);
@@ -198,7 +288,12 @@ async fn giving_up_kills_the_plugin_and_the_next_request_starts_afresh() {
 #[tokio::test]
 async fn a_request_that_gives_up_does_not_cancel_the_run_that_another_waits_for() {
     let world = World::new().await;
-    let connection = world.connect(&plugin(&world, "until [ -s answer ]; do sleep 0.05; done; cat answer")).await;
+    let connection = world
+        .connect(&plugin(
+            &world,
+            "until [ -s answer ]; do sleep 0.05; done; cat answer",
+        ))
+        .await;
     let impatient = async {
         tokio::select! {
             result = get(&connection) => panic!("the plugin should wait: {result:?}"),
@@ -215,5 +310,11 @@ async fn a_noisy_plugin_and_what_it_leaves_running_do_not_hold_up_the_request() 
     let world = World::new().await;
     offer(&world, json!({ "token": "t" }));
     let script = "head -c 3000000 /dev/zero >&2; (while [ -e answer ]; do sleep 0.05; done) > /dev/null & cat answer";
-    assert_eq!(timeout(PATIENCE, world.seen(&plugin(&world, script))).await.unwrap().token(), Some("t"));
+    assert_eq!(
+        timeout(PATIENCE, world.seen(&plugin(&world, script)))
+            .await
+            .unwrap()
+            .token(),
+        Some("t")
+    );
 }

@@ -12,7 +12,10 @@ use crate::support::{
 const NAME: &str = "api.site-a.test";
 
 fn by_name(world: &World) -> Settings {
-    Settings { host: Some(world.server.url_as(NAME)), ..world.direct() }
+    Settings {
+        host: Some(world.server.url_as(NAME)),
+        ..world.direct()
+    }
 }
 
 #[tokio::test]
@@ -45,9 +48,18 @@ async fn r17_no_proxy_means_what_it_means_to_kubectl() {
     ];
     for (no_proxy, host, is_direct) in cases {
         world.set("no_proxy", no_proxy);
-        let connection = world.connect(&Settings { host: Some(host.into()), ..world.direct() }).await;
+        let connection = world
+            .connect(&Settings {
+                host: Some(host.into()),
+                ..world.direct()
+            })
+            .await;
         let expected = (!is_direct).then_some("http://proxy.test:3128");
-        assert_eq!(connection.proxy.as_deref(), expected, "NO_PROXY={no_proxy} for {host}");
+        assert_eq!(
+            connection.proxy.as_deref(),
+            expected,
+            "NO_PROXY={no_proxy} for {host}"
+        );
     }
 }
 
@@ -55,12 +67,21 @@ async fn r17_no_proxy_means_what_it_means_to_kubectl() {
 async fn r17_a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
     // 0.0.0.0 reaches a loopback listener but does not count as loopback.
     let mut world = World::named(&["0.0.0.0"]).await;
-    let settings = Settings { host: Some(world.server.url_as("0.0.0.0")), ..world.direct() };
+    let settings = Settings {
+        host: Some(world.server.url_as("0.0.0.0")),
+        ..world.direct()
+    };
     for (status, passing) in [(403, false), (407, false), (503, true)] {
         let proxy = Proxy::start(Kind::Refusing(status), None).await;
-        world.set("HTTPS_PROXY", format!("http://me:{SECRET}@{}", proxy.address));
+        world.set(
+            "HTTPS_PROXY",
+            format!("http://me:{SECRET}@{}", proxy.address),
+        );
         let fault = world.fault(&settings).await;
-        assert_mentions(&fault.cause, &[&proxy.address.to_string(), &status.to_string()]);
+        assert_mentions(
+            &fault.cause,
+            &[&proxy.address.to_string(), &status.to_string()],
+        );
         assert_mentions(&fault.advice, &["HTTPS_PROXY"]);
         assert_eq!(fault.passing, passing);
     }
@@ -78,10 +99,21 @@ async fn r17_an_explicit_socks_proxy_wins_over_the_environment() {
     world.set("NO_PROXY", "*");
     let cluster = json!({ "server": world.server.url_as(NAME), "proxy-url": format!("socks5://{}", socks.address) });
     world.seen(&world.with_cluster(cluster)).await;
-    world.seen(&Settings { proxy_url: Some(format!("socks5h://me:p%40ss@{}", socks.address)), ..world.direct() }).await;
+    world
+        .seen(&Settings {
+            proxy_url: Some(format!("socks5h://me:p%40ss@{}", socks.address)),
+            ..world.direct()
+        })
+        .await;
 
     let port = world.server.address.port();
-    assert_eq!(socks.asked(), [format!("{NAME}:{port}"), format!("me:p@ss@127.0.0.1:{port}")]);
+    assert_eq!(
+        socks.asked(),
+        [
+            format!("{NAME}:{port}"),
+            format!("me:p@ss@127.0.0.1:{port}")
+        ]
+    );
     assert!(refusing.asked().is_empty());
 }
 
@@ -92,12 +124,29 @@ async fn http_and_https_proxies_get_their_own_login_and_not_the_clusters() {
     world.set("SSL_CERT_FILE", world.write("roots.pem", ""));
     for (scheme, tls) in [("http", None), ("https", Some(tls))] {
         let proxy = Proxy::start(Kind::Http(world.server.address), tls).await;
-        world.set("HTTPS_PROXY", format!("{scheme}://me:p%40ss@{}/", proxy.address));
-        let seen = world.seen(&Settings { token: Some(SECRET.into()), ..by_name(&world) }).await;
-        assert_eq!((seen.token(), seen.header("proxy-authorization")), (Some(SECRET), None));
+        world.set(
+            "HTTPS_PROXY",
+            format!("{scheme}://me:p%40ss@{}/", proxy.address),
+        );
+        let seen = world
+            .seen(&Settings {
+                token: Some(SECRET.into()),
+                ..by_name(&world)
+            })
+            .await;
+        assert_eq!(
+            (seen.token(), seen.header("proxy-authorization")),
+            (Some(SECRET), None)
+        );
 
         let asked = proxy.asked().concat();
-        assert_mentions(&asked, &[&format!("CONNECT {NAME}:"), &format!("Authorization: Basic {}", base64("me:p@ss"))]);
+        assert_mentions(
+            &asked,
+            &[
+                &format!("CONNECT {NAME}:"),
+                &format!("Authorization: Basic {}", base64("me:p@ss")),
+            ],
+        );
         assert_secret_is_kept(&asked);
     }
 }
@@ -106,10 +155,21 @@ async fn http_and_https_proxies_get_their_own_login_and_not_the_clusters() {
 async fn a_plain_http_request_is_handed_whole_to_http_proxy() {
     let mut world = World::new().await;
     world.server = Server::start(None).await;
-    world.set("HTTP_PROXY", format!("http://me:x@{}", world.server.address));
-    let seen = world.seen(&Settings { host: Some(format!("http://{NAME}")), ..east() }).await;
+    world.set(
+        "HTTP_PROXY",
+        format!("http://me:x@{}", world.server.address),
+    );
+    let seen = world
+        .seen(&Settings {
+            host: Some(format!("http://{NAME}")),
+            ..east()
+        })
+        .await;
     assert_eq!(seen.uri, format!("http://{NAME}/version?a=b"));
-    assert_eq!(seen.header("proxy-authorization").unwrap(), format!("Basic {}", base64("me:x")));
+    assert_eq!(
+        seen.header("proxy-authorization").unwrap(),
+        format!("Basic {}", base64("me:x"))
+    );
 }
 
 #[tokio::test]
@@ -117,5 +177,8 @@ async fn a_malformed_proxy_variable_matters_only_where_it_would_be_used() {
     let mut world = World::new().await;
     world.set("HTTPS_PROXY", format!("ftp://me:{SECRET}@proxy.test"));
     world.seen(&world.direct()).await;
-    assert_mentions(&world.refusal(&by_name(&world)).await, &["HTTPS_PROXY", "socks5"]);
+    assert_mentions(
+        &world.refusal(&by_name(&world)).await,
+        &["HTTPS_PROXY", "socks5"],
+    );
 }

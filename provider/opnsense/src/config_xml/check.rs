@@ -25,12 +25,22 @@ pub(super) fn document(text: &str) -> Result<(), Error> {
     let mut reader = reader(text);
     let (mut open, mut has_root) = (Vec::new(), false);
     // The reader misplaces a root that has nothing before it.
-    let root_is_first = text.strip_prefix('<').is_some_and(|rest| !rest.starts_with(['!', '?']));
+    let root_is_first = text
+        .strip_prefix('<')
+        .is_some_and(|rest| !rest.starts_with(['!', '?']));
     loop {
-        let event = reader.next().map_err(|error| explain(&error, text, open.last().copied(), has_root))?;
-        let here = if root_is_first && !has_root { Position::after("") } else { position(reader.position()) };
+        let event = reader
+            .next()
+            .map_err(|error| explain(&error, text, open.last().copied(), has_root))?;
+        let here = if root_is_first && !has_root {
+            Position::after("")
+        } else {
+            position(reader.position())
+        };
         let problem = match event {
-            XmlEvent::StartElement { name, namespace, .. } => {
+            XmlEvent::StartElement {
+                name, namespace, ..
+            } => {
                 open.push(here);
                 let problem = element(&name, open.len(), has_root);
                 has_root = true;
@@ -53,7 +63,10 @@ pub(super) fn document(text: &str) -> Result<(), Error> {
 /// Recognises what people have in place of a `config.xml`, where a syntax error would tell them little.
 fn opening(text: &str) -> Result<(), Error> {
     let rest = text.trim_start();
-    let starts = |prefix: &str| rest.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    let starts = |prefix: &str| {
+        rest.get(..prefix.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    };
     let problem = if rest.is_empty() {
         Problem::NoRoot
     } else if starts("---- BEGIN config.xml") {
@@ -65,14 +78,22 @@ fn opening(text: &str) -> Result<(), Error> {
     } else {
         return Ok(());
     };
-    Err(Error::At(Position::after(&text[..text.len() - rest.len()]), problem))
+    Err(Error::At(
+        Position::after(&text[..text.len() - rest.len()]),
+        problem,
+    ))
 }
 
 /// The reader expands parameter entities without bound before it reports the DOCTYPE, so it must never reach one.
 /// Once the root has started, `<!ENTITY` can only be text or an error.
 fn no_entities(text: &str) -> Result<(), Error> {
-    let Some((before, _)) = text.split_once("<!ENTITY") else { return Ok(()) };
-    if reader(before).into_iter().any(|event| matches!(event, Ok(XmlEvent::StartElement { .. }))) {
+    let Some((before, _)) = text.split_once("<!ENTITY") else {
+        return Ok(());
+    };
+    if reader(before)
+        .into_iter()
+        .any(|event| matches!(event, Ok(XmlEvent::StartElement { .. })))
+    {
         return Ok(());
     }
     Err(Error::At(Position::after(before), Problem::Declarations))
@@ -92,7 +113,12 @@ fn element(name: &OwnedName, depth: usize, has_root: bool) -> Option<Problem> {
 }
 
 /// The reader's messages quote the input, so they only choose one of ours.
-fn explain(error: &reader::Error, text: &str, innermost: Option<Position>, has_root: bool) -> Error {
+fn explain(
+    error: &reader::Error,
+    text: &str,
+    innermost: Option<Position>,
+    has_root: bool,
+) -> Error {
     let message = match error.kind() {
         ErrorKind::Syntax(message) => message.as_ref(),
         ErrorKind::UnexpectedEof => "Unexpected end of stream",
@@ -105,12 +131,29 @@ fn explain(error: &reader::Error, text: &str, innermost: Option<Position>, has_r
         None if ended => Problem::NoRoot,
         Some(start) if ended => Problem::Truncated(start),
         Some(start) if says(&["Unexpected closing tag"]) => Problem::Mismatched(start),
-        _ if says(&["Unexpected entity", "Undefined entity", "Unexpected token inside entity"]) => Problem::Entity,
+        _ if says(&[
+            "Unexpected entity",
+            "Undefined entity",
+            "Unexpected token inside entity",
+        ]) =>
+        {
+            Problem::Entity
+        }
         _ => Problem::Malformed,
     };
-    Error::At(if ended { Position::after(text) } else { position(error.position()) }, problem)
+    Error::At(
+        if ended {
+            Position::after(text)
+        } else {
+            position(error.position())
+        },
+        problem,
+    )
 }
 
 fn position(zero_based: TextPosition) -> Position {
-    Position { line: zero_based.row + 1, column: zero_based.column + 1 }
+    Position {
+        line: zero_based.row + 1,
+        column: zero_based.column + 1,
+    }
 }

@@ -27,7 +27,9 @@ pub enum Error {
 pub enum Problem {
     #[error("this is not XML. A config.xml starts with <?xml or <opnsense>.")]
     NotXml,
-    #[error("this is an encrypted backup. Export it again without encryption, or read the firewall itself.")]
+    #[error(
+        "this is an encrypted backup. Export it again without encryption, or read the firewall itself."
+    )]
     Encrypted,
     #[error("this is an HTML page, such as a login page that was saved in place of the download.")]
     Html,
@@ -35,15 +37,21 @@ pub enum Problem {
     PfSense,
     #[error("the root element is not <opnsense>, so this is some other XML document.")]
     OtherRoot,
-    #[error("the DOCTYPE has declarations, such as entities. OPNsense writes none, and they are not expanded.")]
+    #[error(
+        "the DOCTYPE has declarations, such as entities. OPNsense writes none, and they are not expanded."
+    )]
     Declarations,
-    #[error("an element is in a default XML namespace. OPNsense writes none: remove the xmlns attribute.")]
+    #[error(
+        "an element is in a default XML namespace. OPNsense writes none: remove the xmlns attribute."
+    )]
     Namespace,
     #[error("elements are nested deeper than the limit of {MAX_DEPTH} levels.")]
     TooDeep,
     #[error("the declared encoding is unknown. Save the file as UTF-8, and declare that.")]
     UnknownEncoding,
-    #[error("the bytes are not valid {0}. Save the file as UTF-8, or name its encoding in the XML declaration.")]
+    #[error(
+        "the bytes are not valid {0}. Save the file as UTF-8, or name its encoding in the XML declaration."
+    )]
     Encoding(&'static str),
     #[error("the document ends before its root element starts. It may have been cut off.")]
     NoRoot,
@@ -55,7 +63,9 @@ pub enum Problem {
     Entity,
     #[error("there is more after </opnsense>.")]
     Trailing,
-    #[error("the XML is malformed. In text, write < as &lt; and & as &amp;, and leave out control characters.")]
+    #[error(
+        "the XML is malformed. In text, write < as &lt; and & as &amp;, and leave out control characters."
+    )]
     Malformed,
 }
 
@@ -72,7 +82,10 @@ impl Position {
     /// The place of whatever follows `text`.
     pub(super) fn after(text: &str) -> Self {
         let last_line = text.rsplit('\n').next().unwrap_or_default();
-        Self { line: text.matches('\n').count() as u64 + 1, column: last_line.chars().count() as u64 + 1 }
+        Self {
+            line: text.matches('\n').count() as u64 + 1,
+            column: last_line.chars().count() as u64 + 1,
+        }
     }
 }
 

@@ -12,7 +12,10 @@ use yaserde::de::Deserializer;
 /// `text` must have passed the check.
 pub(super) fn read(text: &str) -> yaserde::Result<Document> {
     let mut reader = Deserializer::new(check::reader(text));
-    while !matches!(reader.peek()?, XmlEvent::StartElement { .. } | XmlEvent::EndDocument) {
+    while !matches!(
+        reader.peek()?,
+        XmlEvent::StartElement { .. } | XmlEvent::EndDocument
+    ) {
         reader.next_event()?;
     }
     Document::deserialize(&mut reader)
@@ -26,7 +29,10 @@ impl YaDeserialize for Text {
     fn deserialize<R: Read>(reader: &mut Deserializer<R>) -> yaserde::Result<Self> {
         reader.next_event()?;
         let mut text = String::new();
-        while !matches!(reader.peek()?, XmlEvent::EndElement { .. } | XmlEvent::EndDocument) {
+        while !matches!(
+            reader.peek()?,
+            XmlEvent::EndElement { .. } | XmlEvent::EndDocument
+        ) {
             match reader.next_event()? {
                 XmlEvent::Characters(part) => text.push_str(&part),
                 XmlEvent::StartElement { .. } => reader.skip_element(|_| ())?,

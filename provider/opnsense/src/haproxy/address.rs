@@ -21,13 +21,24 @@ pub enum Node {
 impl FromStr for Node {
     type Err = BadAddress;
     fn from_str(text: &str) -> Result<Self, BadAddress> {
-        let bad = || BadAddress(text.to_owned(), "the IP address or DNS name of one machine, without a port");
+        let bad = || {
+            BadAddress(
+                text.to_owned(),
+                "the IP address or DNS name of one machine, without a port",
+            )
+        };
         if let Ok(ip) = text.parse::<IpAddr>() {
-            return if ip.is_unspecified() || ip.is_multicast() { Err(bad()) } else { Ok(Self::Ip(ip)) };
+            return if ip.is_unspecified() || ip.is_multicast() {
+                Err(bad())
+            } else {
+                Ok(Self::Ip(ip))
+            };
         }
         // A numeric last label is a mistyped address, which a resolver might read as octal.
         let is_name = crate::names::is_dns_name(text.strip_suffix('.').unwrap_or(text));
-        is_name.then(|| Self::Name(text.to_lowercase())).ok_or_else(bad)
+        is_name
+            .then(|| Self::Name(text.to_lowercase()))
+            .ok_or_else(bad)
     }
 }
 
@@ -43,13 +54,23 @@ impl fmt::Display for Node {
 /// The host and the port. An IPv6 address must be in brackets, or its last group could be either.
 fn split(text: &str) -> Option<(&str, u16)> {
     let (host, port) = text.rsplit_once(':')?;
-    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).filter(|host| host.contains(':'));
-    let port = port.parse().ok().filter(|number| *number > 0 && !port.starts_with('+'))?;
+    let bracketed = host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'))
+        .filter(|host| host.contains(':'));
+    let port = port
+        .parse()
+        .ok()
+        .filter(|number| *number > 0 && !port.starts_with('+'))?;
     Some((bracketed.or((!host.contains(':')).then_some(host))?, port))
 }
 
 fn join(f: &mut fmt::Formatter<'_>, host: &str, port: u16) -> fmt::Result {
-    if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    if host.contains(':') {
+        write!(f, "[{host}]:{port}")
+    } else {
+        write!(f, "{host}:{port}")
+    }
 }
 
 /// Where a server listens.
@@ -64,7 +85,12 @@ pub struct Endpoint {
 impl FromStr for Endpoint {
     type Err = BadAddress;
     fn from_str(text: &str) -> Result<Self, BadAddress> {
-        let parsed = split(text).and_then(|(host, port)| Some(Self { node: host.parse().ok()?, port }));
+        let parsed = split(text).and_then(|(host, port)| {
+            Some(Self {
+                node: host.parse().ok()?,
+                port,
+            })
+        });
         parsed.ok_or_else(|| {
             BadAddress(
                 text.to_owned(),
@@ -91,7 +117,9 @@ pub struct Bind {
 
 fn bind_host(text: &str) -> Option<Node> {
     let any = (text == "*").then_some(Ipv4Addr::UNSPECIFIED.into());
-    any.or(text.parse().ok()).map(Node::Ip).or_else(|| text.parse().ok())
+    any.or(text.parse().ok())
+        .map(Node::Ip)
+        .or_else(|| text.parse().ok())
 }
 
 impl Bind {
@@ -103,7 +131,8 @@ impl Bind {
     /// Whether some connection could arrive at either.
     pub fn overlaps(&self, other: &Self) -> bool {
         let covers = |a: &Self, b: &Self| matches!(b.node, Node::Ip(ip) if a.covers(ip));
-        self.port == other.port && (self.node == other.node || covers(self, other) || covers(other, self))
+        self.port == other.port
+            && (self.node == other.node || covers(self, other) || covers(other, self))
     }
 
     /// As [`Bind::overlaps`], for whatever the plugin accepts: also port ranges, and IPv6 without brackets.
@@ -111,8 +140,14 @@ impl Bind {
         let overlaps = || {
             let (host, ports) = text.rsplit_once(':')?;
             let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
-            let other = Self { node: bind_host(host.trim_matches(['[', ']']))?, port: self.port };
-            Some((first.parse().ok()?..=last.parse().ok()?).contains(&self.port) && self.overlaps(&other))
+            let other = Self {
+                node: bind_host(host.trim_matches(['[', ']']))?,
+                port: self.port,
+            };
+            Some(
+                (first.parse().ok()?..=last.parse().ok()?).contains(&self.port)
+                    && self.overlaps(&other),
+            )
         };
         overlaps().unwrap_or_default()
     }
@@ -121,7 +156,12 @@ impl Bind {
 impl FromStr for Bind {
     type Err = BadAddress;
     fn from_str(text: &str) -> Result<Self, BadAddress> {
-        let parsed = split(text).and_then(|(host, port)| Some(Self { node: bind_host(host)?, port }));
+        let parsed = split(text).and_then(|(host, port)| {
+            Some(Self {
+                node: bind_host(host)?,
+                port,
+            })
+        });
         parsed.ok_or_else(|| {
             BadAddress(
                 text.to_owned(),
@@ -143,9 +183,19 @@ mod tests {
 
     #[test]
     fn endpoints_are_normalised_and_ambiguous_ones_refused() {
-        let read = |text: &str| text.parse::<Endpoint>().ok().map(|endpoint| endpoint.to_string());
-        assert_eq!(read("[2001:DB8:0::1]:443").as_deref(), Some("[2001:db8::1]:443"));
-        assert_eq!(read("Web.Example.com:80").as_deref(), Some("web.example.com:80"));
+        let read = |text: &str| {
+            text.parse::<Endpoint>()
+                .ok()
+                .map(|endpoint| endpoint.to_string())
+        };
+        assert_eq!(
+            read("[2001:DB8:0::1]:443").as_deref(),
+            Some("[2001:db8::1]:443")
+        );
+        assert_eq!(
+            read("Web.Example.com:80").as_deref(),
+            Some("web.example.com:80")
+        );
         for text in [
             "2001:db8::1:443",
             "a",
@@ -168,7 +218,13 @@ mod tests {
         for text in ["192.0.2.1:443", "*:443", "0.0.0.0:400-500"] {
             assert!(bind.overlaps_text(text), "{text}");
         }
-        for text in ["192.0.2.2:443", "0.0.0.0:80", "[::]:443", "quic4@0.0.0.0:443", "unix@a"] {
+        for text in [
+            "192.0.2.2:443",
+            "0.0.0.0:80",
+            "[::]:443",
+            "quic4@0.0.0.0:443",
+            "unix@a",
+        ] {
             assert!(!bind.overlaps_text(text), "{text}");
         }
         assert!("[::1]:443".parse::<Bind>().unwrap().overlaps_text(":::443"));

@@ -16,19 +16,29 @@ pub(crate) struct Section {
 
 /// Whether the diff alone does not say everything. It does if it is empty, or if there is no live file.
 pub(crate) fn needs_staging(diff: &str) -> bool {
-    diff.lines().any(|line| line.starts_with("@@ -") && !line.starts_with("@@ -0,0 "))
+    diff.lines()
+        .any(|line| line.starts_with("@@ -") && !line.starts_with("@@ -0,0 "))
 }
 
 /// The live and the staging file's lines.
 fn both_files<'a>(diff: &'a str, staging: &'a str) -> (Vec<&'a str>, Vec<&'a str>) {
     let (mut live, mut next, mut rest) = (Vec::new(), Vec::new(), staging.lines());
     for line in diff.lines().skip_while(|line| !line.starts_with("@@ -")) {
-        let start = line
-            .strip_prefix("@@ -")
-            .and_then(|header| header.split_once('+')?.1.split([',', ' ']).next()?.parse::<usize>().ok());
+        let start = line.strip_prefix("@@ -").and_then(|header| {
+            header
+                .split_once('+')?
+                .1
+                .split([',', ' '])
+                .next()?
+                .parse::<usize>()
+                .ok()
+        });
         match (start, line.split_at_checked(1)) {
             (Some(start), _) => {
-                let between: Vec<_> = rest.by_ref().take(start.saturating_sub(next.len() + 1)).collect();
+                let between: Vec<_> = rest
+                    .by_ref()
+                    .take(start.saturating_sub(next.len() + 1))
+                    .collect();
                 live.extend(&between);
                 next.extend(between);
             }
@@ -55,7 +65,9 @@ fn sections<'a>(lines: &[&'a str]) -> BTreeMap<&'a str, (Option<Mark>, Vec<&'a s
             comment = text;
         } else if !text.is_empty() && !line.starts_with([' ', '\t']) {
             title = text;
-            let description = comment.split_once('(').map_or("", |(_, rest)| rest.trim_end_matches(')'));
+            let description = comment
+                .split_once('(')
+                .map_or("", |(_, rest)| rest.trim_end_matches(')'));
             sections.entry(title).or_default().0 = Mark::parse("", description);
         // That line is a setting of ours, which a killed run may have left saved.
         } else if !text.is_empty() && !text.starts_with("hard-stop-after") {
@@ -70,15 +82,27 @@ pub(crate) fn changed(diff: &str, staging: &str) -> Vec<Section> {
     let (live, next) = both_files(diff, staging);
     let (live, next) = (sections(&live), sections(&next));
     let titles: BTreeSet<_> = live.keys().chain(next.keys()).collect();
-    let differs =
-        |title: &&&str| live.get(**title).map(|(_, lines)| lines) != next.get(**title).map(|(_, lines)| lines);
+    let differs = |title: &&&str| {
+        live.get(**title).map(|(_, lines)| lines) != next.get(**title).map(|(_, lines)| lines)
+    };
     // Before the first deployment these two are nobody's edit.
     let is_edit = |title: &&&str| !live.is_empty() || !matches!(**title, "global" | "defaults");
     let section = |title: &&str| {
-        let mark = [&next, &live].into_iter().find_map(|file| file.get(title)?.0.clone());
-        Section { title: (*title).to_owned(), mark, is_removed: !next.contains_key(title) }
+        let mark = [&next, &live]
+            .into_iter()
+            .find_map(|file| file.get(title)?.0.clone());
+        Section {
+            title: (*title).to_owned(),
+            mark,
+            is_removed: !next.contains_key(title),
+        }
     };
-    titles.into_iter().filter(differs).filter(is_edit).map(section).collect()
+    titles
+        .into_iter()
+        .filter(differs)
+        .filter(is_edit)
+        .map(section)
+        .collect()
 }
 
 #[cfg(test)]
@@ -86,7 +110,10 @@ mod tests {
     use super::*;
 
     fn titles(diff: &str, staging: &str) -> Vec<(String, bool)> {
-        changed(diff, staging).into_iter().map(|section| (section.title, section.mark.is_some())).collect()
+        changed(diff, staging)
+            .into_iter()
+            .map(|section| (section.title, section.mark.is_some()))
+            .collect()
     }
 
     #[test]
@@ -97,13 +124,22 @@ mod tests {
         assert!(needs_staging(diff));
         assert_eq!(titles(diff, staging), [("backend a".to_owned(), true)]);
         let removed = "--- live\n+++ staging\n@@ -12,1 +12,3 @@\n     server 4\n-frontend gone\n-    bind :1\n";
-        assert_eq!(titles(removed, staging), [("frontend gone".to_owned(), false)]);
+        assert_eq!(
+            titles(removed, staging),
+            [("frontend gone".to_owned(), false)]
+        );
     }
 
     #[test]
     fn comments_and_the_first_files_preamble_are_no_edits() {
         assert_eq!(titles("\n\n", ""), []);
-        assert_eq!(titles("@@ -1,2 +1,2 @@\n-# old\n+# new\n backend a\n", "# new\nbackend a\n"), []);
+        assert_eq!(
+            titles(
+                "@@ -1,2 +1,2 @@\n-# old\n+# new\n backend a\n",
+                "# new\nbackend a\n"
+            ),
+            []
+        );
         let first = "--- live\n+++ staging\n@@ -0,0 +1,4 @@\n+global\n+    daemon\n+frontend theirs\n+    bind :1\n";
         assert!(!needs_staging(first));
         assert_eq!(titles(first, ""), [("frontend theirs".to_owned(), false)]);

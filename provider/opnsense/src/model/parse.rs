@@ -46,19 +46,36 @@ impl Members {
 /// Their order is kept, since that of a pool's rules is the order in which they apply.
 fn flatten(name: String, raw: &RawValue, fields: &mut Fields) {
     let value = serde_json::from_str(raw.get()).unwrap_or_default();
-    let members = || serde_json::from_str::<Members>(raw.get()).into_iter().flat_map(|members| members.0);
+    let members = || {
+        serde_json::from_str::<Members>(raw.get())
+            .into_iter()
+            .flat_map(|members| members.0)
+    };
     let text = match &value {
-        Json::Object(options) if options.values().any(|option| option.get("selected").is_none()) => {
-            return members().for_each(|(key, member)| flatten(format!("{name}.{key}"), &member, fields));
+        Json::Object(options)
+            if options
+                .values()
+                .any(|option| option.get("selected").is_none()) =>
+        {
+            return members()
+                .for_each(|(key, member)| flatten(format!("{name}.{key}"), &member, fields));
         }
         Json::Object(_) => {
-            let selected = members().map(|(key, _)| key).filter(|key| !key.is_empty() && is_selected(&value[key]));
+            let selected = members()
+                .map(|(key, _)| key)
+                .filter(|key| !key.is_empty() && is_selected(&value[key]));
             selected.collect::<Vec<_>>().join(",")
         }
         // Options whose keys count from 0.
         Json::Array(options) => {
-            let selected = options.iter().enumerate().filter(|(_, option)| is_selected(option));
-            selected.map(|(key, _)| key.to_string()).collect::<Vec<_>>().join(",")
+            let selected = options
+                .iter()
+                .enumerate()
+                .filter(|(_, option)| is_selected(option));
+            selected
+                .map(|(key, _)| key.to_string())
+                .collect::<Vec<_>>()
+                .join(",")
         }
         Json::String(text) => text.clone(),
         Json::Number(number) => number.to_string(),
@@ -84,25 +101,55 @@ fn fields_of<'a>(members: impl Iterator<Item = &'a (String, Box<RawValue>)>) -> 
 
 impl Snapshot {
     pub(crate) fn parse(service: &'static Service, answer: &[u8]) -> Result<Self, Trouble> {
-        let model = serde_json::from_slice::<Members>(answer).ok().and_then(|answer| answer.enter(service.module));
-        let model = model.ok_or_else(|| Trouble::NotTheApi(format!("/api/{}/settings/get", service.module)))?;
+        let model = serde_json::from_slice::<Members>(answer)
+            .ok()
+            .and_then(|answer| answer.enter(service.module));
+        let model = model
+            .ok_or_else(|| Trouble::NotTheApi(format!("/api/{}/settings/get", service.module)))?;
         let lacks = |what: &str| Trouble::TooOld(format!("{}.{what}", service.module));
         let mut items = Vec::new();
         for kind in service.kinds {
-            let collection =
-                kind.path[1..].iter().fold(model.enter(kind.path[0]), |members, name| members?.enter(name));
+            let collection = kind.path[1..]
+                .iter()
+                .fold(model.enter(kind.path[0]), |members, name| {
+                    members?.enter(name)
+                });
             for (uuid, item) in collection.ok_or_else(|| lacks(&kind.path.join(".")))?.0 {
-                let members: Members = serde_json::from_str(item.get()).map_err(|_| lacks(kind.name))?;
-                items.push(Item { kind, uuid, fields: fields_of(members.0.iter()) });
+                let members: Members =
+                    serde_json::from_str(item.get()).map_err(|_| lacks(kind.name))?;
+                items.push(Item {
+                    kind,
+                    uuid,
+                    fields: fields_of(members.0.iter()),
+                });
             }
         }
-        let settings = fields_of(model.0.iter().filter(|(name, raw)| name == "general" || raw.get().starts_with('"')));
+        let settings = fields_of(
+            model
+                .0
+                .iter()
+                .filter(|(name, raw)| name == "general" || raw.get().starts_with('"')),
+        );
         if !settings.contains_key(service.switch) {
             return Err(lacks(service.switch));
         }
-        let rules = fields_of(model.0.iter().filter(|(name, _)| service.rules.contains(&&**name)));
+        let rules = fields_of(
+            model
+                .0
+                .iter()
+                .filter(|(name, _)| service.rules.contains(&&**name)),
+        );
         let values: BTreeSet<_> = rules.values().flat_map(|value| value.split(',')).collect();
-        let in_rules = items.iter().map(|item| item.uuid.clone()).filter(|uuid| values.contains(&**uuid)).collect();
-        Ok(Self { service, settings, in_rules, items })
+        let in_rules = items
+            .iter()
+            .map(|item| item.uuid.clone())
+            .filter(|uuid| values.contains(&**uuid))
+            .collect();
+        Ok(Self {
+            service,
+            settings,
+            in_rules,
+            items,
+        })
     }
 }

@@ -17,15 +17,29 @@ const RELOAD_LIMIT: Duration = Duration::from_secs(30);
 impl Transaction<'_> {
     /// Renders the saved settings into the staging file, and gives HAProxy's fatal complaints about it.
     async fn alerts(&self) -> Result<Vec<String>, Trouble> {
-        let output = self.session.text("haproxy/service/configtest", None, "result").await?;
-        Ok(output.lines().filter(|line| line.contains("[ALERT]")).map(|line| line.trim().to_owned()).collect())
+        let output = self
+            .session
+            .text("haproxy/service/configtest", None, "result")
+            .await?;
+        Ok(output
+            .lines()
+            .filter(|line| line.contains("[ALERT]"))
+            .map(|line| line.trim().to_owned())
+            .collect())
     }
 
     /// The sections in which the staging file differs from the live one.
     async fn undeployed(&self) -> Result<Vec<sections::Section>, Trouble> {
-        let diff = self.session.text("haproxy/export/diff", None, "response").await?;
+        let diff = self
+            .session
+            .text("haproxy/export/diff", None, "response")
+            .await?;
         let staging = match sections::needs_staging(&diff) {
-            true => self.session.text("haproxy/export/config", None, "response").await?,
+            true => {
+                self.session
+                    .text("haproxy/export/config", None, "response")
+                    .await?
+            }
             false => String::new(),
         };
         Ok(sections::changed(&diff, &staging))
@@ -36,16 +50,34 @@ impl Transaction<'_> {
         let mut titles = BTreeSet::new();
         for job in &self.jobs {
             let (before, now) = (job.holdings(self.before), job.holdings(&self.now));
-            let held = before.all().chain(now.all()).map(|item| (item.kind.name, item.get("name")));
-            titles.extend(held.chain(job.change.tenure.imported_names()).map(|(kind, name)| format!("{kind} {name}")));
+            let held = before
+                .all()
+                .chain(now.all())
+                .map(|item| (item.kind.name, item.get("name")));
+            titles.extend(
+                held.chain(job.change.tenure.imported_names())
+                    .map(|(kind, name)| format!("{kind} {name}")),
+            );
         }
         titles
     }
 
     fn others_items<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Item> {
-        let holdings: Vec<_> = self.jobs.iter().map(|job| job.holdings(self.before)).collect();
-        let ours: BTreeSet<_> = holdings.iter().flat_map(|held| held.all()).map(|item| &item.uuid).collect();
-        snapshot.items.iter().filter(|item| !ours.contains(&item.uuid) && Mark::on(item).is_none()).collect()
+        let holdings: Vec<_> = self
+            .jobs
+            .iter()
+            .map(|job| job.holdings(self.before))
+            .collect();
+        let ours: BTreeSet<_> = holdings
+            .iter()
+            .flat_map(|held| held.all())
+            .map(|item| &item.uuid)
+            .collect();
+        snapshot
+            .items
+            .iter()
+            .filter(|item| !ours.contains(&item.uuid) && Mark::on(item).is_none())
+            .collect()
     }
 
     pub async fn refuse_pending_edits(&self) -> Result<(), Failure> {
@@ -54,15 +86,26 @@ impl Transaction<'_> {
         }
         let alerts = self.alerts().await?;
         // The edits of a killed run of harmony's were meant to go live. Stopping for them could deadlock two resources.
-        let markers = self.before.items.iter().filter_map(Mark::on).filter(Mark::is_marker);
-        let stacks =
-            self.jobs.iter().map(|job| crate::mark::resource_digest(job.change.stack.r#type, &job.change.stack.name));
-        let (meant, titles): (BTreeSet<_>, _) =
-            (markers.map(|mark| mark.resource).chain(stacks).collect(), self.own_titles());
+        let markers = self
+            .before
+            .items
+            .iter()
+            .filter_map(Mark::on)
+            .filter(Mark::is_marker);
+        let stacks = self.jobs.iter().map(|job| {
+            crate::mark::resource_digest(job.change.stack.r#type, &job.change.stack.name)
+        });
+        let (meant, titles): (BTreeSet<_>, _) = (
+            markers.map(|mark| mark.resource).chain(stacks).collect(),
+            self.own_titles(),
+        );
         let is_meant = |section: &sections::Section| {
             section.is_removed && !self.before.is_enabled()
                 || titles.contains(&section.title)
-                || section.mark.as_ref().is_some_and(|mark| meant.contains(&mark.resource))
+                || section
+                    .mark
+                    .as_ref()
+                    .is_some_and(|mark| meant.contains(&mark.resource))
         };
         let mut sections: BTreeSet<_> = self
             .undeployed()
@@ -82,7 +125,11 @@ impl Transaction<'_> {
         if sections.is_empty() {
             Ok(())
         } else {
-            Err(Trouble::PendingEdits { sections: Vec::from_iter(sections), alerts }.into())
+            Err(Trouble::PendingEdits {
+                sections: Vec::from_iter(sections),
+                alerts,
+            }
+            .into())
         }
     }
 
@@ -90,16 +137,34 @@ impl Transaction<'_> {
         let alerts = self.alerts().await?;
         if alerts.is_empty() {
             let edited_meanwhile = self.others_items(self.before) != self.others_items(&self.now);
-            return if edited_meanwhile { self.refuse_pending_edits().await } else { Ok(()) };
+            return if edited_meanwhile {
+                self.refuse_pending_edits().await
+            } else {
+                Ok(())
+            };
         }
         // Of the names that an alert holds, a server's is the longest and says the most.
-        let holdings = self.jobs.iter().map(|job| job.holdings(&self.now)).enumerate();
-        let items = holdings
-            .flat_map(|(position, held)| held.current.into_iter().map(move |(key, item)| (position, key, item)));
-        let words: BTreeSet<_> = alerts.iter().flat_map(|alert| alert.split(['\'', '/'])).collect();
+        let holdings = self
+            .jobs
+            .iter()
+            .map(|job| job.holdings(&self.now))
+            .enumerate();
+        let items = holdings.flat_map(|(position, held)| {
+            held.current
+                .into_iter()
+                .map(move |(key, item)| (position, key, item))
+        });
+        let words: BTreeSet<_> = alerts
+            .iter()
+            .flat_map(|alert| alert.split(['\'', '/']))
+            .collect();
         let named = items.filter(|(_, _, item)| words.contains(item.get("name")));
-        let culprit =
-            named.max_by_key(|(_, _, item)| (item.kind != &FRONTEND && item.kind != &BACKEND, item.get("name").len()));
+        let culprit = named.max_by_key(|(_, _, item)| {
+            (
+                item.kind != &FRONTEND && item.kind != &BACKEND,
+                item.get("name").len(),
+            )
+        });
         Err(match culprit {
             Some((position, key, _)) => Failure::of(position, &key, "", Trouble::Alerts(alerts)),
             None => Trouble::Alerts(alerts).into(),
@@ -111,14 +176,25 @@ impl Transaction<'_> {
         let path = format!("{}/service/reconfigure", self.service.module);
         for attempts_left in (0..3).rev() {
             self.session.pause(self.turn.until_reload()).await?;
-            tracing::info!(firewall = self.session.firewall.name, "reloading {}", self.service.title);
+            tracing::info!(
+                firewall = self.session.firewall.name,
+                "reloading {}",
+                self.service.title
+            );
             self.has_reloaded = true;
             // Also before, for the process that comes after if this one is killed.
             self.turn.note_reload();
-            let limit = if self.service == &HAPROXY { RELOAD_LIMIT } else { Duration::MAX };
-            let answer = tokio::time::timeout(limit, self.session.attempt(&path, Some(&json!({})))).await;
+            let limit = if self.service == &HAPROXY {
+                RELOAD_LIMIT
+            } else {
+                Duration::MAX
+            };
+            let answer =
+                tokio::time::timeout(limit, self.session.attempt(&path, Some(&json!({})))).await;
             self.turn.note_reload();
-            let Ok(answer) = answer else { return Ok("stuck in a restart".to_owned()) };
+            let Ok(answer) = answer else {
+                return Ok("stuck in a restart".to_owned());
+            };
             match answer {
                 Err(trouble) if trouble.is_passing() && attempts_left > 0 => continue,
                 answer => answer?,
@@ -127,7 +203,11 @@ impl Transaction<'_> {
         }
         if confirm_file {
             let titles = self.own_titles();
-            let stale = self.undeployed().await?.into_iter().filter(|section| titles.contains(&section.title));
+            let stale = self
+                .undeployed()
+                .await?
+                .into_iter()
+                .filter(|section| titles.contains(&section.title));
             let stale: Vec<_> = stale.map(|section| section.title).collect();
             if !stale.is_empty() {
                 return Err(Trouble::NotDeployed(stale));
@@ -147,7 +227,13 @@ impl Transaction<'_> {
         let is_haproxy = self.service == &HAPROXY;
         let status = self.reload(is_haproxy).await?;
         // With its last frontend gone HAProxy may decline to run, which is all that a destroy asks for.
-        if status == "running" || is_haproxy && self.now.of(&FRONTEND).all(|frontend| frontend.get("enabled") != "1") {
+        if status == "running"
+            || is_haproxy
+                && self
+                    .now
+                    .of(&FRONTEND)
+                    .all(|frontend| frontend.get("enabled") != "1")
+        {
             return Ok(());
         }
         let advice = match is_haproxy {
@@ -155,6 +241,11 @@ impl Transaction<'_> {
             false => "Its log is under Services > Dnsmasq DNS & DHCP. Another DHCP or DNS server may hold its port."
                 .to_owned(),
         };
-        Err(Trouble::NotRunning { service: self.service.title, status, advice }.into())
+        Err(Trouble::NotRunning {
+            service: self.service.title,
+            status,
+            advice,
+        }
+        .into())
     }
 }

@@ -18,14 +18,26 @@ pub(super) struct Edit {
 }
 
 /// The body of a whole-model `set`. New items are saved in the order given.
-pub(super) fn body<'a>(module: &str, edits: impl IntoIterator<Item = &'a Edit>, settings: &Fields) -> Json {
+pub(super) fn body<'a>(
+    module: &str,
+    edits: impl IntoIterator<Item = &'a Edit>,
+    settings: &Fields,
+) -> Json {
     let mut model = json!({});
     for (position, edit) in edits.into_iter().enumerate() {
-        let uuid = edit.uuid.clone().unwrap_or_else(|| format!("00000000-0000-4000-8000-{position:012}"));
-        edit.kind.path.iter().fold(&mut model, |node, name| &mut node[name])[uuid] = json!(edit.fields);
+        let uuid = edit
+            .uuid
+            .clone()
+            .unwrap_or_else(|| format!("00000000-0000-4000-8000-{position:012}"));
+        edit.kind
+            .path
+            .iter()
+            .fold(&mut model, |node, name| &mut node[name])[uuid] = json!(edit.fields);
     }
     for (path, value) in settings {
-        *path.split('.').fold(&mut model, |node, name| &mut node[name]) = value.as_str().into();
+        *path
+            .split('.')
+            .fold(&mut model, |node, name| &mut node[name]) = value.as_str().into();
     }
     json!({module: model})
 }
@@ -35,10 +47,19 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
     let Some((LINES, keyword)) = field.split_once('/') else {
         return drop(fields.insert(field.to_owned(), value.to_owned()));
     };
-    let existing = fields.get(LINES).map(String::as_str).or(base.map(|item| item.get(LINES))).unwrap_or_default();
+    let existing = fields
+        .get(LINES)
+        .map(String::as_str)
+        .or(base.map(|item| item.get(LINES)))
+        .unwrap_or_default();
     let ours = format!("{keyword} {value}");
-    let theirs = existing.lines().filter(|line| value_on_line(line, keyword).is_none());
-    let lines = theirs.chain((!value.is_empty()).then_some(&*ours)).collect::<Vec<_>>().join("\n");
+    let theirs = existing
+        .lines()
+        .filter(|line| value_on_line(line, keyword).is_none());
+    let lines = theirs
+        .chain((!value.is_empty()).then_some(&*ours))
+        .collect::<Vec<_>>()
+        .join("\n");
     fields.insert(LINES.to_owned(), lines);
 }
 
@@ -46,27 +67,43 @@ impl Job<'_> {
     /// The marker item, unless the right one exists.
     pub fn marker_edit(&self, holdings: &Holdings<'_>) -> Option<Edit> {
         let (stack, owner) = (holdings.stack, &holdings.tenure.owner_id);
-        if holdings
-            .markers
-            .iter()
-            .any(|(_, item)| !self.change.creating || Mark::on(item).is_some_and(|mark| mark.owner == *owner))
-        {
+        if holdings.markers.iter().any(|(_, item)| {
+            !self.change.creating || Mark::on(item).is_some_and(|mark| mark.owner == *owner)
+        }) {
             return None;
         }
-        let (kind, key) = (stack.service.marker, format!("{}/{}", stack.service.marker.name, self.marker.path()));
+        let (kind, key) = (
+            stack.service.marker,
+            format!("{}/{}", stack.service.marker.name, self.marker.path()),
+        );
         let mut fields = Fields::from([(kind.mark.to_owned(), stack.mark(kind, owner, &key))]);
         if kind.identity == ["name"] {
-            fields.insert("name".to_owned(), mark::item_name(&["harmony", "applying", &stack.name]));
+            fields.insert(
+                "name".to_owned(),
+                mark::item_name(&["harmony", "applying", &stack.name]),
+            );
         }
-        Some(Edit { kind, uuid: None, key, fields })
+        Some(Edit {
+            kind,
+            uuid: None,
+            key,
+            fields,
+        })
     }
 }
 
 /// The edits that can be made now. Links to items that do not exist yet wait for the next round.
 pub(super) fn edits(holdings: &Holdings<'_>) -> Vec<Edit> {
-    let wanted = holdings.stack.items.iter().filter_map(|wanted| edit(wanted, holdings));
+    let wanted = holdings
+        .stack
+        .items
+        .iter()
+        .filter_map(|wanted| edit(wanted, holdings));
     // Leftovers are taken out of service first, so that the configuration test sees what the reload will.
-    let active = holdings.leftovers.iter().filter(|(_, item)| item.kind.can_idle && item.get("enabled") != "0");
+    let active = holdings
+        .leftovers
+        .iter()
+        .filter(|(_, item)| item.kind.can_idle && item.get("enabled") != "0");
     let retired = active.map(|(key, item)| Edit {
         kind: item.kind,
         uuid: Some(item.uuid.clone()),
@@ -78,10 +115,15 @@ pub(super) fn edits(holdings: &Holdings<'_>) -> Vec<Edit> {
 
 /// Takes our mark off the copies of items that are about to go: each would then be taken for its original.
 pub(super) fn disowning(holdings: &Holdings<'_>) -> Vec<Edit> {
-    let orphans =
-        holdings.copies.iter().filter(|(key, item)| holdings.stack.get(key).is_none() && item.kind.mark != "tag");
+    let orphans = holdings
+        .copies
+        .iter()
+        .filter(|(key, item)| holdings.stack.get(key).is_none() && item.kind.mark != "tag");
     let edit = |(key, item): &(String, &Item)| {
-        let note = item.get(item.kind.mark).split_once(' ').map_or("", |(_, note)| note);
+        let note = item
+            .get(item.kind.mark)
+            .split_once(' ')
+            .map_or("", |(_, note)| note);
         Edit {
             kind: item.kind,
             uuid: Some(item.uuid.clone()),
@@ -94,22 +136,41 @@ pub(super) fn disowning(holdings: &Holdings<'_>) -> Vec<Edit> {
 
 /// Whether an item is hand-made, used by others too, and about to change. We then make our own copy of it.
 fn must_copy(wanted: &Wanted, holdings: &Holdings<'_>) -> bool {
-    let is_shared = |item: &&&Item| holdings.used_by_others.contains(&*item.uuid) && Mark::on(item).is_none();
-    holdings.current.get(&wanted.key).filter(is_shared).is_some_and(|item| {
-        holdings.tenure.managed(wanted).any(|(field, value)| !has(item, field, value))
-            || wanted
-                .links
-                .iter()
-                .any(|(field, keys)| resolve(keys, holdings).is_none_or(|uuids| !links_to(item, field, &uuids)))
-    })
+    let is_shared =
+        |item: &&&Item| holdings.used_by_others.contains(&*item.uuid) && Mark::on(item).is_none();
+    holdings
+        .current
+        .get(&wanted.key)
+        .filter(is_shared)
+        .is_some_and(|item| {
+            holdings
+                .tenure
+                .managed(wanted)
+                .any(|(field, value)| !has(item, field, value))
+                || wanted.links.iter().any(|(field, keys)| {
+                    resolve(keys, holdings).is_none_or(|uuids| !links_to(item, field, &uuids))
+                })
+        })
 }
 
 /// The UUIDs for these keys, once all exist.
 fn resolve<'a>(keys: &[String], holdings: &Holdings<'a>) -> Option<Vec<&'a str>> {
     let is_copied = |key: &String| {
-        !holdings.used_by_others.is_empty() && holdings.stack.get(key).is_some_and(|wanted| must_copy(wanted, holdings))
+        !holdings.used_by_others.is_empty()
+            && holdings
+                .stack
+                .get(key)
+                .is_some_and(|wanted| must_copy(wanted, holdings))
     };
-    keys.iter().map(|key| holdings.current.get(key).filter(|_| !is_copied(key)).map(|item| &*item.uuid)).collect()
+    keys.iter()
+        .map(|key| {
+            holdings
+                .current
+                .get(key)
+                .filter(|_| !is_copied(key))
+                .map(|item| &*item.uuid)
+        })
+        .collect()
 }
 
 fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
@@ -121,45 +182,81 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
     let found = holdings.current.get(&wanted.key).copied();
     let item = found.filter(|_| !must_copy(wanted, holdings));
     let mut fields = match (found, item) {
-        (Some(original), None) => {
-            original.fields.iter().filter(|(field, _)| *field != "id").map(|(k, v)| (k.clone(), v.clone())).collect()
-        }
+        (Some(original), None) => original
+            .fields
+            .iter()
+            .filter(|(field, _)| *field != "id")
+            .map(|(k, v)| (k.clone(), v.clone()))
+            .collect(),
         _ => Fields::new(),
     };
-    let all = wanted.fields.iter().map(|(field, value)| (field.as_str(), value.as_str()));
-    let managed: Vec<_> = if found.is_some() { tenure.managed(wanted).collect() } else { all.collect() };
-    for (field, value) in managed.into_iter().filter(|(field, value)| item.is_none_or(|item| !has(item, field, value)))
+    let all = wanted
+        .fields
+        .iter()
+        .map(|(field, value)| (field.as_str(), value.as_str()));
+    let managed: Vec<_> = if found.is_some() {
+        tenure.managed(wanted).collect()
+    } else {
+        all.collect()
+    };
+    for (field, value) in managed
+        .into_iter()
+        .filter(|(field, value)| item.is_none_or(|item| !has(item, field, value)))
     {
         put(&mut fields, item, field, value);
     }
     if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != tenure.owner_id)) {
-        fields.insert(kind.mark.to_owned(), holdings.stack.mark(kind, &tenure.owner_id, &wanted.key));
+        fields.insert(
+            kind.mark.to_owned(),
+            holdings.stack.mark(kind, &tenure.owner_id, &wanted.key),
+        );
     }
-    fields.extend(wanted.name.clone().filter(|_| item.is_none()).map(|name| ("name".to_owned(), name)));
+    fields.extend(
+        wanted
+            .name
+            .clone()
+            .filter(|_| item.is_none())
+            .map(|name| ("name".to_owned(), name)),
+    );
 
     for (field, keys) in &wanted.links {
         match (resolve(keys, holdings), item) {
             (Some(uuids), _) if item.is_some_and(|item| links_to(item, field, &uuids)) => {}
             (Some(uuids), _) => drop(fields.insert((*field).to_owned(), uuids.join(","))),
-            (None, None) if kind.can_idle => drop(fields.insert("enabled".to_owned(), "0".to_owned())),
+            (None, None) if kind.can_idle => {
+                drop(fields.insert("enabled".to_owned(), "0".to_owned()))
+            }
             // An item changes in one step, so that what is saved is always a whole configuration.
             (None, _) => return None,
         }
     }
-    let siblings = holdings
-        .stack
-        .items
-        .iter()
-        .filter(|other| wanted.last && other.kind == kind && !holdings.current.contains_key(&other.key));
+    let siblings = holdings.stack.items.iter().filter(|other| {
+        wanted.last && other.kind == kind && !holdings.current.contains_key(&other.key)
+    });
     // Before them it would not be the last.
-    if siblings.flat_map(|other| other.links.values()).any(|keys| resolve(keys, holdings).is_none()) {
+    if siblings
+        .flat_map(|other| other.links.values())
+        .any(|keys| resolve(keys, holdings).is_none())
+    {
         return None;
     }
     // An enabled frontend needs an enabled backend, and a new backend may still be waiting for its servers.
     let targets = || {
-        wanted.links.values().flatten().filter_map(|key| holdings.stack.get(key)).filter(|target| target.kind.can_idle)
+        wanted
+            .links
+            .values()
+            .flatten()
+            .filter_map(|key| holdings.stack.get(key))
+            .filter(|target| target.kind.can_idle)
     };
-    if kind.can_idle && targets().any(|target| target.links.values().any(|keys| resolve(keys, holdings).is_none())) {
+    if kind.can_idle
+        && targets().any(|target| {
+            target
+                .links
+                .values()
+                .any(|keys| resolve(keys, holdings).is_none())
+        })
+    {
         if item.is_some() {
             return None;
         }

@@ -33,20 +33,35 @@ pub(super) struct Turn {
 }
 
 fn lock_file(firewall: &Firewall) -> std::io::Result<File> {
-    let path = std::env::temp_dir().join(format!("harmony-opnsense-{:.16}.lock", crate::sha256(&firewall.url)));
-    let created = File::create_new(&path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH).map(|()| file));
-    created.or_else(|_| File::options().write(true).open(&path)).or_else(|_| File::open(&path))
+    let path = std::env::temp_dir().join(format!(
+        "harmony-opnsense-{:.16}.lock",
+        crate::sha256(&firewall.url)
+    ));
+    let created = File::create_new(&path)
+        .and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH).map(|()| file));
+    created
+        .or_else(|_| File::options().write(true).open(&path))
+        .or_else(|_| File::open(&path))
 }
 
 impl Turn {
-    async fn take(session: &Session, guard: tokio::sync::OwnedMutexGuard<Option<SystemTime>>) -> Result<Self, Trouble> {
+    async fn take(
+        session: &Session,
+        guard: tokio::sync::OwnedMutexGuard<Option<SystemTime>>,
+    ) -> Result<Self, Trouble> {
         let file = lock_file(&session.firewall)
             .inspect_err(|error| tracing::warn!("going on without a lock file: {error}"))
             .ok();
-        while file.as_ref().is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock))) {
+        while file
+            .as_ref()
+            .is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+        {
             session.pause(GATHERING).await?;
         }
-        let turn = Self { last_reload: Mutex::new(guard), file };
+        let turn = Self {
+            last_reload: Mutex::new(guard),
+            file,
+        };
         session.pause(turn.until_reload().max(GATHERING)).await?;
         Ok(turn)
     }
@@ -54,8 +69,14 @@ impl Turn {
     /// How long until the next reload may start.
     pub fn until_reload(&self) -> Duration {
         let ours = **crate::lock(&self.last_reload);
-        let last = ours.max(self.file.as_ref().and_then(|file| file.metadata().ok()?.modified().ok()));
-        last.map_or(Duration::ZERO, |last| RELOAD_SPACING.saturating_sub(last.elapsed().unwrap_or_default()))
+        let last = ours.max(
+            self.file
+                .as_ref()
+                .and_then(|file| file.metadata().ok()?.modified().ok()),
+        );
+        last.map_or(Duration::ZERO, |last| {
+            RELOAD_SPACING.saturating_sub(last.elapsed().unwrap_or_default())
+        })
     }
 
     pub fn note_reload(&self) {
@@ -68,7 +89,11 @@ impl Turn {
 
 impl Firewall {
     /// Makes a change, together with any others to the same service that are waiting.
-    pub async fn apply(self: &Arc<Self>, change: Change, stop: &CancellationToken) -> Result<Applied, Error> {
+    pub async fn apply(
+        self: &Arc<Self>,
+        change: Change,
+        stop: &CancellationToken,
+    ) -> Result<Applied, Error> {
         let (service, timeout) = (change.stack.service, change.timeout);
         let (sender, mut receiver) = oneshot::channel();
         let waiting = || crate::lock(&self.queue.waiting);
@@ -80,12 +105,16 @@ impl Firewall {
             guard = self.queue.lock.clone().lock_owned() => guard,
         };
         let turn = Turn::take(&self.changing(stop, timeout), guard).await;
-        let batch = waiting().extract_if(.., |(change, _)| change.stack.service == service).collect();
+        let batch = waiting()
+            .extract_if(.., |(change, _)| change.stack.service == service)
+            .collect();
         match turn {
             Ok(turn) => self.run_all(&turn, batch, stop).await,
             Err(trouble) => self.fail(batch, trouble.into()),
         }
-        receiver.try_recv().map_err(|_| self.error(Trouble::Interrupted))?
+        receiver
+            .try_recv()
+            .map_err(|_| self.error(Trouble::Interrupted))?
     }
 
     /// One change that fails does not fail the others, unless finding out which would stop the service again.
@@ -93,18 +122,32 @@ impl Firewall {
         let mut batches = VecDeque::from([batch]);
         while let Some(mut batch) = batches.pop_front() {
             let changes: Vec<_> = batch.iter().map(|(change, _)| change).collect();
-            let session = self.changing(stop, changes.iter().map(|change| change.timeout).max().unwrap_or_default());
+            let session = self.changing(
+                stop,
+                changes
+                    .iter()
+                    .map(|change| change.timeout)
+                    .max()
+                    .unwrap_or_default(),
+            );
             match run(&session, turn, &changes).await {
-                Ok(applied) => {
-                    batch.into_iter().zip(applied).for_each(|((_, sender), applied)| drop(sender.send(Ok(applied))))
-                }
-                Err(failure @ Failure { blamed: Some((position, _)), .. }) => {
+                Ok(applied) => batch
+                    .into_iter()
+                    .zip(applied)
+                    .for_each(|((_, sender), applied)| drop(sender.send(Ok(applied)))),
+                Err(
+                    failure @ Failure {
+                        blamed: Some((position, _)),
+                        ..
+                    },
+                ) => {
                     self.fail(vec![batch.remove(position)], failure);
                     batches.push_back(batch);
                 }
-                Err(Failure { trouble: Trouble::Alerts(_) | Trouble::Invalid(_) | Trouble::Refused(..), .. })
-                    if batch.len() > 1 =>
-                {
+                Err(Failure {
+                    trouble: Trouble::Alerts(_) | Trouble::Invalid(_) | Trouble::Refused(..),
+                    ..
+                }) if batch.len() > 1 => {
                     batches.extend(batch.into_iter().map(|waiting| vec![waiting]));
                 }
                 Err(failure) => self.fail(batch, failure),
@@ -112,9 +155,22 @@ impl Firewall {
         }
     }
 
-    fn fail(&self, batch: Vec<Waiting>, Failure { trouble, blamed, aftermath }: Failure) {
-        let error =
-            Error { culprit: blamed.and_then(|(_, culprit)| Some(*culprit?)), aftermath, ..self.error(trouble) };
-        batch.into_iter().for_each(|(_, sender)| drop(sender.send(Err(error.clone()))));
+    fn fail(
+        &self,
+        batch: Vec<Waiting>,
+        Failure {
+            trouble,
+            blamed,
+            aftermath,
+        }: Failure,
+    ) {
+        let error = Error {
+            culprit: blamed.and_then(|(_, culprit)| Some(*culprit?)),
+            aftermath,
+            ..self.error(trouble)
+        };
+        batch
+            .into_iter()
+            .for_each(|(_, sender)| drop(sender.send(Err(error.clone()))));
     }
 }

@@ -18,7 +18,12 @@ impl Transaction<'_> {
             return None;
         }
         let session = self.session.firewall.changing(&self.session.stop, TIMEOUT);
-        let outcome = Transaction { session: &session, ..self }.restore().await;
+        let outcome = Transaction {
+            session: &session,
+            ..self
+        }
+        .restore()
+        .await;
         Some(match outcome {
             Ok(()) => Aftermath::Restored,
             Err(Trouble::NotRunning { service, .. }) => Aftermath::StillDown(service),
@@ -28,17 +33,30 @@ impl Transaction<'_> {
 
     async fn restore(&mut self) -> Result<(), Trouble> {
         // Without it, the reload below would close everyone's connections.
-        let graceful = self.has_reloaded.then(|| self.settings.remove_entry(GRACEFUL)).flatten();
+        let graceful = self
+            .has_reloaded
+            .then(|| self.settings.remove_entry(GRACEFUL))
+            .flatten();
         let new_markers = self.restore_saved().await?;
-        let status = if self.has_reloaded { Some(self.reload(false).await?) } else { None };
+        let status = if self.has_reloaded {
+            Some(self.reload(false).await?)
+        } else {
+            None
+        };
         if let Some(setting) = graceful {
             self.settings.extend([setting]);
             self.restore_saved().await?;
         }
         self.delete(&new_markers).await?;
-        status.filter(|status| status != "running" && self.before.is_enabled()).map_or(Ok(()), |status| {
-            Err(Trouble::NotRunning { service: self.service.title, status, advice: String::new() })
-        })
+        status
+            .filter(|status| status != "running" && self.before.is_enabled())
+            .map_or(Ok(()), |status| {
+                Err(Trouble::NotRunning {
+                    service: self.service.title,
+                    status,
+                    advice: String::new(),
+                })
+            })
     }
 
     /// Gives the markers that we made, which stay until the service is as it was too.
@@ -58,16 +76,27 @@ impl Transaction<'_> {
         for job in &self.jobs {
             old.extend(job.holdings(self.before).all().cloned());
             let now = job.holdings(&self.now);
-            let marker_uuids: BTreeSet<_> = now.markers.iter().map(|(_, item)| &item.uuid).collect();
-            for item in now.all().filter(|item| self.before.find(&item.uuid).is_none()) {
-                if marker_uuids.contains(&item.uuid) { &mut markers } else { &mut added }.push(item.clone());
+            let marker_uuids: BTreeSet<_> =
+                now.markers.iter().map(|(_, item)| &item.uuid).collect();
+            for item in now
+                .all()
+                .filter(|item| self.before.find(&item.uuid).is_none())
+            {
+                if marker_uuids.contains(&item.uuid) {
+                    &mut markers
+                } else {
+                    &mut added
+                }
+                .push(item.clone());
             }
         }
         let changed = old.iter().filter_map(|was| {
             let is = self.now.find(&was.uuid)?;
             // The firewall draws an `id` for an item that is made again, and lets nobody set it.
-            let fields =
-                self.as_saved(was).into_iter().filter(|(field, _)| field != "id" && is.get(field) != was.get(field));
+            let fields = self
+                .as_saved(was)
+                .into_iter()
+                .filter(|(field, _)| field != "id" && is.get(field) != was.get(field));
             let fields: Fields = fields.collect();
             (!fields.is_empty()).then(|| Edit {
                 kind: was.kind,
@@ -77,9 +106,13 @@ impl Transaction<'_> {
             })
         });
         let changed: Vec<_> = changed.collect();
-        let settings =
-            self.settings.keys().filter_map(|path| Some((path.clone(), self.before.setting(path)?.to_owned())));
-        let settings: Fields = settings.filter(|(path, was)| self.now.setting(path) != Some(was)).collect();
+        let settings = self
+            .settings
+            .keys()
+            .filter_map(|path| Some((path.clone(), self.before.setting(path)?.to_owned())));
+        let settings: Fields = settings
+            .filter(|(path, was)| self.now.setting(path) != Some(was))
+            .collect();
         // In the order of the snapshot, which has each item after those that it links to.
         let is_lost = |item: &&Item| old.contains(item) && self.now.find(&item.uuid).is_none();
         let lost: Vec<_> = self.before.items.iter().filter(is_lost).cloned().collect();
@@ -88,14 +121,19 @@ impl Transaction<'_> {
         }
 
         // Items that make room hold values that must be unique; the others are linked to.
-        let (added_early, added_late): (Vec<_>, Vec<_>) = added.into_iter().partition(|item| item.kind.makes_room);
-        let (lost_late, lost_early): (Vec<_>, Vec<_>) = lost.into_iter().partition(|item| item.kind.makes_room);
+        let (added_early, added_late): (Vec<_>, Vec<_>) =
+            added.into_iter().partition(|item| item.kind.makes_room);
+        let (lost_late, lost_early): (Vec<_>, Vec<_>) =
+            lost.into_iter().partition(|item| item.kind.makes_room);
         self.delete(&added_early).await?;
         self.recreate(&lost_early).await?;
         if !(changed.is_empty() && settings.is_empty())
             && let Some(validations) = self.set(&changed, &settings).await?
         {
-            return Err(Trouble::Invalid(format!("the earlier values: {}", json!(validations))));
+            return Err(Trouble::Invalid(format!(
+                "the earlier values: {}",
+                json!(validations)
+            )));
         }
         self.recreate(&lost_late).await?;
         self.delete(&added_late).await?;
@@ -112,7 +150,9 @@ impl Transaction<'_> {
         for field in item.kind.links {
             let mut uuids: Vec<_> = item.list(field).collect();
             uuids.sort_by_cached_key(place);
-            fields.entry((*field).to_owned()).and_modify(|links| *links = uuids.join(","));
+            fields
+                .entry((*field).to_owned())
+                .and_modify(|links| *links = uuids.join(","));
         }
         fields
     }
@@ -121,7 +161,15 @@ impl Transaction<'_> {
     async fn recreate(&self, items: &[Item]) -> Result<(), Trouble> {
         for item in items {
             let body = json!({item.kind.name: self.as_saved(item)});
-            if self.session.item_action(self.service.module, ["set", item.kind.route], &item.uuid, &body).await?
+            if self
+                .session
+                .item_action(
+                    self.service.module,
+                    ["set", item.kind.route],
+                    &item.uuid,
+                    &body,
+                )
+                .await?
                 != "saved"
             {
                 return Err(Trouble::Invalid(format!("the earlier {item}.")));

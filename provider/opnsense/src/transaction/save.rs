@@ -31,19 +31,31 @@ impl Transaction<'_> {
         let mut all = Vec::new();
         for (position, job) in self.jobs.iter().enumerate() {
             let holdings = job.holdings(&self.now);
-            for (wanted, item) in
-                holdings.stack.items.iter().filter_map(|wanted| Some((wanted, holdings.current.get(&wanted.key)?)))
+            for (wanted, item) in holdings
+                .stack
+                .items
+                .iter()
+                .filter_map(|wanted| Some((wanted, holdings.current.get(&wanted.key)?)))
             {
-                refuse_missing_fields(wanted, item)
-                    .map_err(|(field, trouble)| Failure::of(position, &wanted.key, &field, trouble))?;
+                refuse_missing_fields(wanted, item).map_err(|(field, trouble)| {
+                    Failure::of(position, &wanted.key, &field, trouble)
+                })?;
             }
-            all.extend(edits::edits(&holdings).into_iter().map(|edit| (position, edit)));
+            all.extend(
+                edits::edits(&holdings)
+                    .into_iter()
+                    .map(|edit| (position, edit)),
+            );
         }
         Ok(all)
     }
 
     fn leftovers(&self) -> Vec<Item> {
-        self.jobs.iter().flat_map(|job| job.holdings(&self.now).leftovers).map(|(_, item)| item.clone()).collect()
+        self.jobs
+            .iter()
+            .flat_map(|job| job.holdings(&self.now).leftovers)
+            .map(|(_, item)| item.clone())
+            .collect()
     }
 
     /// Saves until a snapshot shows all that is wanted.
@@ -52,10 +64,17 @@ impl Transaction<'_> {
             let mut edits = Vec::new();
             for (position, job) in self.jobs.iter().enumerate() {
                 let holdings = job.holdings(&self.now);
-                let first = job.marker_edit(&holdings).into_iter().chain(edits::disowning(&holdings));
+                let first = job
+                    .marker_edit(&holdings)
+                    .into_iter()
+                    .chain(edits::disowning(&holdings));
                 edits.extend(first.map(|edit| (position, edit)));
             }
-            let in_the_way: Vec<_> = self.leftovers().into_iter().filter(|item| item.kind.makes_room).collect();
+            let in_the_way: Vec<_> = self
+                .leftovers()
+                .into_iter()
+                .filter(|item| item.kind.makes_room)
+                .collect();
             let mut settings = self.settings.clone();
             settings.retain(|path, value| self.now.setting(path) != Some(value));
             if in_the_way.is_empty() {
@@ -65,10 +84,17 @@ impl Transaction<'_> {
                 return Ok(());
             }
             // Out of step with whatever else is writing.
-            self.session.pause(Duration::from_millis(u64::from(round.saturating_sub(3)) * 300)).await?;
+            self.session
+                .pause(Duration::from_millis(
+                    u64::from(round.saturating_sub(3)) * 300,
+                ))
+                .await?;
             if edits.is_empty() && settings.is_empty() {
                 self.delete(&in_the_way).await?;
-            } else if let Some(validations) = self.set(edits.iter().map(|(_, edit)| edit), &settings).await? {
+            } else if let Some(validations) = self
+                .set(edits.iter().map(|(_, edit)| edit), &settings)
+                .await?
+            {
                 return Err(self.blame(edits, validations).await);
             }
             self.now = self.session.load(self.service).await?;
@@ -87,19 +113,37 @@ impl Transaction<'_> {
         edits: impl IntoIterator<Item = &Edit>,
         settings: &Fields,
     ) -> Result<Option<Validations>, Trouble> {
-        let (module, had_saved) = (self.service.module, std::mem::replace(&mut self.has_saved, true));
-        let (path, body) = (format!("{module}/settings/set"), edits::body(module, edits, settings));
-        tracing::info!(firewall = self.session.firewall.name, "saving {} settings", self.service.title);
+        let (module, had_saved) = (
+            self.service.module,
+            std::mem::replace(&mut self.has_saved, true),
+        );
+        let (path, body) = (
+            format!("{module}/settings/set"),
+            edits::body(module, edits, settings),
+        );
+        tracing::info!(
+            firewall = self.session.firewall.name,
+            "saving {} settings",
+            self.service.title
+        );
         self.failed_save = None;
         let answer = match self.session.attempt(&path, Some(&body)).await {
             Ok(answer) => serde_json::from_slice::<Json>(&answer).unwrap_or_default(),
             Err(trouble) if trouble.is_passing() => {
-                tracing::info!(firewall = self.session.firewall.name, "will see what the save did: {trouble}");
+                tracing::info!(
+                    firewall = self.session.firewall.name,
+                    "will see what the save did: {trouble}"
+                );
                 self.failed_save = Some(trouble);
-                return self.session.pause(Duration::from_secs(1)).await.map(|()| None);
+                return self
+                    .session
+                    .pause(Duration::from_secs(1))
+                    .await
+                    .map(|()| None);
             }
             Err(trouble) => {
-                self.has_saved = had_saved || matches!(trouble, Trouble::Interrupted | Trouble::TimedOut);
+                self.has_saved =
+                    had_saved || matches!(trouble, Trouble::Interrupted | Trouble::TimedOut);
                 return Err(trouble);
             }
         };
@@ -118,16 +162,26 @@ impl Transaction<'_> {
     /// hold an item which is sure to be refused, and that therefore save nothing.
     async fn blame(&mut self, mut edits: Vec<(usize, Edit)>, validations: Validations) -> Failure {
         let sentences = |why: &Json| {
-            why.as_array().unwrap_or(&vec![why.clone()]).iter().filter_map(Json::as_str).collect::<Vec<_>>().join(" ")
+            why.as_array()
+                .unwrap_or(&vec![why.clone()])
+                .iter()
+                .filter_map(Json::as_str)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let Some((path, why)) = validations.iter().next() else {
             return Trouble::Invalid("the settings, and gave no reason.".into()).into();
         };
         let mut parts = path.rsplitn(3, '.');
-        let (field, uuid, collection) =
-            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let (field, uuid, collection) = (
+            parts.next().unwrap_or_default(),
+            parts.next().unwrap_or_default(),
+            parts.next().unwrap_or_default(),
+        );
         let named = self.now.find(uuid).is_some().then_some(uuid);
-        edits.retain(|(_, edit)| edit.uuid.as_deref() == named && collection.ends_with(&edit.kind.path.join(".")));
+        edits.retain(|(_, edit)| {
+            edit.uuid.as_deref() == named && collection.ends_with(&edit.kind.path.join("."))
+        });
         let marker = self.service.marker;
         let refused = Edit {
             kind: marker,
@@ -138,9 +192,17 @@ impl Transaction<'_> {
         while edits.len() > 1 {
             let second = edits.split_off(edits.len() / 2);
             let repeats = |again: &Validations| {
-                again.iter().any(|(other, also)| other.starts_with(collection) && other.ends_with(field) && also == why)
+                again.iter().any(|(other, also)| {
+                    other.starts_with(collection) && other.ends_with(field) && also == why
+                })
             };
-            match self.set(edits.iter().map(|(_, edit)| edit).chain([&refused]), &Fields::new()).await {
+            match self
+                .set(
+                    edits.iter().map(|(_, edit)| edit).chain([&refused]),
+                    &Fields::new(),
+                )
+                .await
+            {
                 Ok(Some(again)) if repeats(&again) => {}
                 Ok(Some(_)) => edits = second,
                 _ => edits.clear(),
@@ -148,12 +210,20 @@ impl Transaction<'_> {
         }
         match edits.pop() {
             Some((job, edit)) => {
-                let value = edit.fields.get(field).map(|value| format!(" = {value:?}")).unwrap_or_default();
+                let value = edit
+                    .fields
+                    .get(field)
+                    .map(|value| format!(" = {value:?}"))
+                    .unwrap_or_default();
                 Failure::of(
                     job,
                     &edit.key,
                     field,
-                    Trouble::Invalid(format!("{field}{value} for {}: {}", edit.key, sentences(why))),
+                    Trouble::Invalid(format!(
+                        "{field}{value} for {}: {}",
+                        edit.key,
+                        sentences(why)
+                    )),
                 )
             }
             None => Trouble::Invalid(format!("{path}: {}", sentences(why))).into(),
@@ -163,13 +233,24 @@ impl Transaction<'_> {
     /// Deletes items, each before those that it links to.
     pub async fn delete(&mut self, items: &[Item]) -> Result<(), Trouble> {
         for kind in self.service.kinds.iter().rev() {
-            let uuids: Vec<_> = items.iter().filter(|item| item.kind == *kind).map(|item| &*item.uuid).collect();
+            let uuids: Vec<_> = items
+                .iter()
+                .filter(|item| item.kind == *kind)
+                .map(|item| &*item.uuid)
+                .collect();
             self.has_saved |= !uuids.is_empty();
             let delete = async |uuids: &str| {
-                self.session.item_action(self.service.module, ["del", kind.route], uuids, &json!({})).await
+                self.session
+                    .item_action(self.service.module, ["del", kind.route], uuids, &json!({}))
+                    .await
             };
             for chunk in uuids.chunks(UUIDS_PER_DELETE) {
-                tracing::info!(firewall = self.session.firewall.name, "deleting {} of kind {}", chunk.len(), kind.name);
+                tracing::info!(
+                    firewall = self.session.firewall.name,
+                    "deleting {} of kind {}",
+                    chunk.len(),
+                    kind.name
+                );
                 // Before 26.1.3 a list is taken for one unknown UUID.
                 if delete(&chunk.join(",")).await? != "deleted" && chunk.len() > 1 {
                     for uuid in chunk {
@@ -196,8 +277,12 @@ impl Transaction<'_> {
     }
 
     pub async fn delete_markers(&mut self) -> Result<(), Trouble> {
-        let markers: Vec<_> =
-            self.jobs.iter().flat_map(|job| job.holdings(&self.now).markers).map(|(_, item)| item.clone()).collect();
+        let markers: Vec<_> = self
+            .jobs
+            .iter()
+            .flat_map(|job| job.holdings(&self.now).markers)
+            .map(|(_, item)| item.clone())
+            .collect();
         self.delete(&markers).await?;
         self.now.items.retain(|item| !markers.contains(item));
         Ok(())

@@ -32,9 +32,13 @@ fn read(raw: &RawValue, ty: &Type, depth: usize) -> Result<Value, Error> {
         _ if raw.get() == "null" => Ok(Value::Null),
         Type::Bool => parse(raw, ty).map(Value::Bool),
         Type::String => parse(raw, ty).map(Value::String),
-        Type::Number => Number::parse(raw.get().trim_matches('"')).map(Value::Number).ok_or_else(mismatch),
+        Type::Number => Number::parse(raw.get().trim_matches('"'))
+            .map(Value::Number)
+            .ok_or_else(mismatch),
         Type::List(_) | Type::Set(_) | Type::Tuple(_) => sequence(ty, parse(raw, ty)?, inner),
-        Type::Map(_) | Type::Object(_) => mapping(ty, parse::<BTreeMap<String, &RawValue>>(raw, ty)?, inner),
+        Type::Map(_) | Type::Object(_) => {
+            mapping(ty, parse::<BTreeMap<String, &RawValue>>(raw, ty)?, inner)
+        }
         Type::Dynamic => {
             let typed: Typed<'_> = parse(raw, ty)?;
             let actual = Type::from_json(&typed.r#type).ok_or_else(mismatch)?;

@@ -17,7 +17,11 @@ impl<F: Function> FunctionHandler for Typed<F> {
     }
 
     fn result(&self) -> Attribute {
-        Attribute { output: true, required: false, ..Attribute::of::<F::Output>("result", "The result.") }
+        Attribute {
+            output: true,
+            required: false,
+            ..Attribute::of::<F::Output>("result", "The result.")
+        }
     }
 
     fn call(&self, arguments: &Value) -> Result<Value, Diagnostic> {

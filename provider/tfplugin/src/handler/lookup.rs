@@ -27,7 +27,11 @@ impl<D: DataSource> LookupHandler<D::Provider> for Typed<D> {
         Decoder::check::<D::Args>(config).1
     }
 
-    async fn read(&self, cx: &Context<D::Provider>, mut config: Value) -> Result<Value, Diagnostic> {
+    async fn read(
+        &self,
+        cx: &Context<D::Provider>,
+        mut config: Value,
+    ) -> Result<Value, Diagnostic> {
         let outputs = D::read(cx, known(&config)?).await?;
         self.block().settle(&mut config);
         Ok(with_outputs(config, &outputs))

@@ -4,7 +4,9 @@
 use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::{Block, is_empty};
-use crate::{Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Resource, State, Value, codec};
+use crate::{
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Resource, State, Value, codec,
+};
 use async_trait::async_trait;
 
 /// An instance as the CLI holds it. A null value means that there is none.
@@ -22,15 +24,30 @@ pub(crate) trait ResourceHandler<P>: Send + Sync {
     fn validate(&self, config: &Value) -> Vec<Diagnostic>;
     fn upgrade(&self, version: i64, json: Vec<u8>) -> Result<Value, Diagnostic>;
     async fn read(&self, cx: &Context<P>, prior: Instance) -> Result<Instance, Diagnostic>;
-    async fn plan(&self, cx: &Context<P>, prior: &Instance, config: Value) -> Result<(Value, Vec<Path>), Diagnostic>;
+    async fn plan(
+        &self,
+        cx: &Context<P>,
+        prior: &Instance,
+        config: Value,
+    ) -> Result<(Value, Vec<Path>), Diagnostic>;
     /// Leaves in `state` what the CLI should store, also on failure.
-    async fn apply(&self, cx: &Context<P>, state: &mut Instance, plan: Value, config: Value) -> Result<(), Diagnostic>;
+    async fn apply(
+        &self,
+        cx: &Context<P>,
+        state: &mut Instance,
+        plan: Value,
+        config: Value,
+    ) -> Result<(), Diagnostic>;
     async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic>;
 }
 
 fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
     let (args, outputs) = Model::from_stored(&instance.value)?;
-    Ok(State { args, outputs, private: instance.private.clone() })
+    Ok(State {
+        args,
+        outputs,
+        private: instance.private.clone(),
+    })
 }
 
 #[async_trait]
@@ -55,12 +72,17 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
         if version > R::VERSION {
             return Err(Diagnostic::error(
                 "The state is newer than this provider",
-                format!("This {} has state format {version}; this release reads up to {}.", R::NAME, R::VERSION),
+                format!(
+                    "This {} has state format {version}; this release reads up to {}.",
+                    R::NAME,
+                    R::VERSION
+                ),
             )
             .note("Upgrade the provider. The state was not changed."));
         }
         if version < R::VERSION {
-            let mut state = serde_json::from_slice(&json).map_err(|_| codec::Error::Malformed("JSON"))?;
+            let mut state =
+                serde_json::from_slice(&json).map_err(|_| codec::Error::Malformed("JSON"))?;
             (version..R::VERSION).try_for_each(|from| R::upgrade(from, &mut state))?;
             json = state.to_string().into();
         }
@@ -69,20 +91,32 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
         Ok(value)
     }
 
-    async fn read(&self, cx: &Context<R::Provider>, prior: Instance) -> Result<Instance, Diagnostic> {
+    async fn read(
+        &self,
+        cx: &Context<R::Provider>,
+        prior: Instance,
+    ) -> Result<Instance, Diagnostic> {
         if prior.value.is_null() {
             return Ok(prior);
         }
         let state = stored::<R>(&prior)?;
         let before = state.args.encode();
-        let Some(state) = R::read(cx, state).await? else { return Ok(Instance::default()) };
+        let Some(state) = R::read(cx, state).await? else {
+            return Ok(Instance::default());
+        };
         let mut value = with_outputs(prior.value, &state.outputs);
         if let Value::Map(arguments) = state.args.encode() {
-            for (name, argument) in arguments.into_iter().filter(|(name, argument)| before.get(name) != argument) {
+            for (name, argument) in arguments
+                .into_iter()
+                .filter(|(name, argument)| before.get(name) != argument)
+            {
                 value.set(&name, argument);
             }
         }
-        Ok(Instance { value, private: state.private })
+        Ok(Instance {
+            value,
+            private: state.private,
+        })
     }
 
     async fn plan(
@@ -91,19 +125,27 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
         prior: &Instance,
         mut config: Value,
     ) -> Result<(Value, Vec<Path>), Diagnostic> {
-        let state = (!prior.value.is_null()).then(|| stored::<R>(prior)).transpose()?;
+        let state = (!prior.value.is_null())
+            .then(|| stored::<R>(prior))
+            .transpose()?;
         if config.is_null() {
             state.as_ref().map(R::plan_destroy).transpose()?;
             return Ok((Value::Null, Vec::new()));
         }
         // No plan depends on a write-only value, so one that is unknown must not make the rest so.
         self.block().walk(&mut config, &mut |attribute, value, _| {
-            if attribute.write_only && *value == Value::Unknown && attribute.ty == crate::Type::String {
+            if attribute.write_only
+                && *value == Value::Unknown
+                && attribute.ty == crate::Type::String
+            {
                 *value = crate::UNKNOWN_SECRET.into();
             }
         });
         let args = checked::<R::Args>(&config)?;
-        let filled = args.is_none().then(|| R::Args::from_stored(&config.filled_from(&prior.value)).ok()).flatten();
+        let filled = args
+            .is_none()
+            .then(|| R::Args::from_stored(&config.filled_from(&prior.value)).ok())
+            .flatten();
         let mut plan = Plan {
             prior: state.as_ref(),
             args: args.as_ref(),
@@ -140,7 +182,8 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             }
             Err(Failed { error, outputs }) => {
                 if let Some(outputs) = outputs {
-                    state.value = with_outputs(if creating { plan } else { state.value.clone() }, &outputs);
+                    state.value =
+                        with_outputs(if creating { plan } else { state.value.clone() }, &outputs);
                 }
                 Err(error)
             }
@@ -157,6 +200,9 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             }
         });
         self.block().settle(&mut value);
-        Ok(Instance { value, private: state.private })
+        Ok(Instance {
+            value,
+            private: state.private,
+        })
     }
 }

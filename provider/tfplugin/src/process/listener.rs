@@ -24,26 +24,42 @@ impl Listener {
         use std::os::unix::fs::PermissionsExt;
         let bind_in = |parent: std::path::PathBuf| {
             let private = std::fs::Permissions::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix("plugin").permissions(private).tempdir_in(parent)?;
+            let folder = tempfile::Builder::new()
+                .prefix("plugin")
+                .permissions(private)
+                .tempdir_in(parent)?;
             let path = folder.path().join("s");
-            Ok(Self { socket: Socket::bind(&path)?, address: path.display().to_string(), _folder: folder })
+            Ok(Self {
+                socket: Socket::bind(&path)?,
+                address: path.display().to_string(),
+                _folder: folder,
+            })
         };
         match env::var_os("PLUGIN_UNIX_SOCKET_DIR").filter(|folder| !folder.is_empty()) {
             Some(folder) => bind_in(folder.into()),
             // A socket's path ends near 104 bytes, and a CI job's TMPDIR can be longer.
-            None => bind_in(env::temp_dir()).or_else(|error: io::Error| bind_in("/tmp".into()).map_err(|_| error)),
+            None => bind_in(env::temp_dir())
+                .or_else(|error: io::Error| bind_in("/tmp".into()).map_err(|_| error)),
         }
     }
 
     /// The first free loopback port of the range that the CLI gives.
     #[cfg(windows)]
     pub fn bind() -> io::Result<Self> {
-        let port = |name| env::var(name).ok().and_then(|text| text.parse::<u16>().ok()).unwrap_or(0);
+        let port = |name| {
+            env::var(name)
+                .ok()
+                .and_then(|text| text.parse::<u16>().ok())
+                .unwrap_or(0)
+        };
         let socket = (port("PLUGIN_MIN_PORT")..=port("PLUGIN_MAX_PORT"))
             .find_map(|port| std::net::TcpListener::bind(("127.0.0.1", port)).ok())
             .ok_or(io::ErrorKind::AddrInUse)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { address: socket.local_addr()?.to_string(), socket: Socket::from_std(socket)? })
+        Ok(Self {
+            address: socket.local_addr()?.to_string(),
+            socket: Socket::from_std(socket)?,
+        })
     }
 
     /// The network's name and the address, as the handshake spells them.

@@ -3,11 +3,15 @@
 use base64::Engine;
 use futures::{Stream, StreamExt};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -48,7 +52,10 @@ impl MutualTls {
             .with_single_cert(vec![ours.cert.der().clone()], key)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         let certificate = base64::engine::general_purpose::STANDARD_NO_PAD.encode(ours.cert.der());
-        Ok(Self { acceptor: Arc::new(config).into(), certificate })
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            certificate,
+        })
     }
 
     /// Our certificate, as the handshake line carries it.
@@ -62,10 +69,15 @@ impl MutualTls {
         connections: impl Stream<Item = C>,
     ) -> impl Stream<Item = TlsStream<C>> {
         connections
-            .map(move |connection| tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(connection)))
+            .map(move |connection| {
+                tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(connection))
+            })
             .buffer_unordered(PARALLEL_HANDSHAKES)
             .filter_map(|handshake| async {
-                handshake.ok()?.inspect_err(|error| tracing::warn!("refused a connection: {error}")).ok()
+                handshake
+                    .ok()?
+                    .inspect_err(|error| tracing::warn!("refused a connection: {error}"))
+                    .ok()
             })
     }
 }
@@ -90,7 +102,8 @@ impl ClientCertVerifier for Pinned {
         _: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
         let same = presented.as_ref() == self.certificate.as_ref();
-        same.then(ClientCertVerified::assertion).ok_or(CertificateError::UnknownIssuer.into())
+        same.then(ClientCertVerified::assertion)
+            .ok_or(CertificateError::UnknownIssuer.into())
     }
 
     fn verify_tls12_signature(
@@ -129,24 +142,41 @@ mod tests {
         (params.self_signed(&key).unwrap(), key)
     }
 
-    async fn admits(cli: &rcgen::Certificate, peer: Option<(&rcgen::Certificate, &rcgen::KeyPair)>) -> bool {
+    async fn admits(
+        cli: &rcgen::Certificate,
+        peer: Option<(&rcgen::Certificate, &rcgen::KeyPair)>,
+    ) -> bool {
         let tls = MutualTls::for_client(cli.pem().as_bytes()).unwrap();
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(base64::engine::general_purpose::STANDARD_NO_PAD.decode(tls.certificate()).unwrap().into()).unwrap();
+        roots
+            .add(
+                base64::engine::general_purpose::STANDARD_NO_PAD
+                    .decode(tls.certificate())
+                    .unwrap()
+                    .into(),
+            )
+            .unwrap();
         let crypto = Arc::new(aws_lc_rs::default_provider());
         let builder = rustls::ClientConfig::builder_with_provider(crypto.clone());
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
         let config = match peer {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
-                let key = crypto.key_provider.load_private_key(PrivateKeyDer::Pkcs8(key.serialize_der().into()));
+                let key = crypto
+                    .key_provider
+                    .load_private_key(PrivateKeyDer::Pkcs8(key.serialize_der().into()));
                 let pair = CertifiedKey::new(vec![certificate.der().clone()], key.unwrap());
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))
             }
         };
         let (near, far) = tokio::io::duplex(1 << 16);
-        let client = tokio_rustls::TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), near);
-        let (_client, admitted) = tokio::join!(client, tls.accept(futures::stream::iter([far])).count());
+        let client = tokio_rustls::TlsConnector::from(Arc::new(config))
+            .connect("localhost".try_into().unwrap(), near);
+        let (_client, admitted) =
+            tokio::join!(client, tls.accept(futures::stream::iter([far])).count());
         admitted == 1
     }
 
@@ -156,6 +186,9 @@ mod tests {
         assert!(admits(&cli, Some((&cli, &cli_key))).await);
         assert!(!admits(&cli, None).await);
         assert!(!admits(&cli, Some((&other, &other_key))).await);
-        assert!(!admits(&cli, Some((&cli, &other_key))).await, "the certificate alone is public");
+        assert!(
+            !admits(&cli, Some((&cli, &other_key))).await,
+            "the certificate alone is public"
+        );
     }
 }

@@ -18,7 +18,10 @@ pub(super) fn decode(encoded: Option<&wire::Encoded>, ty: &Type) -> Result<Value
 
 impl From<&Value> for wire::Encoded {
     fn from(value: &Value) -> Self {
-        Self { msgpack: msgpack::encode(value), json: Vec::new() }
+        Self {
+            msgpack: msgpack::encode(value),
+            json: Vec::new(),
+        }
     }
 }
 
@@ -30,17 +33,37 @@ impl From<Path> for wire::Path {
             Step::Key(key) => Selector::Key(key),
             Step::Index(index) => Selector::Index(index as i64),
         };
-        Self { steps: path.0.into_iter().map(|step| wire::path::Step { selector: Some(selector(step)) }).collect() }
+        Self {
+            steps: path
+                .0
+                .into_iter()
+                .map(|step| wire::path::Step {
+                    selector: Some(selector(step)),
+                })
+                .collect(),
+        }
     }
 }
 
 impl From<Diagnostic> for wire::Diagnostic {
-    fn from(Diagnostic { severity, summary, detail, path }: Diagnostic) -> Self {
+    fn from(
+        Diagnostic {
+            severity,
+            summary,
+            detail,
+            path,
+        }: Diagnostic,
+    ) -> Self {
         let severity = match severity {
             Severity::Error => wire::diagnostic::Severity::Error,
             Severity::Warning => wire::diagnostic::Severity::Warning,
         };
-        Self { severity: severity.into(), summary, detail, path: (!path.0.is_empty()).then(|| path.into()) }
+        Self {
+            severity: severity.into(),
+            summary,
+            detail,
+            path: (!path.0.is_empty()).then(|| path.into()),
+        }
     }
 }
 
@@ -70,7 +93,12 @@ impl From<&Block> for wire::Block {
         let blocks = block.blocks.iter().map(|nested| wire::NestedBlock {
             name: nested.name.to_owned(),
             block: Some((&nested.block).into()),
-            nesting: if nested.repeated { Nesting::List } else { Nesting::Single }.into(),
+            nesting: if nested.repeated {
+                Nesting::List
+            } else {
+                Nesting::Single
+            }
+            .into(),
         });
         Self {
             attributes: block.attributes.iter().map(Into::into).collect(),
@@ -82,22 +110,35 @@ impl From<&Block> for wire::Block {
 }
 
 pub(super) fn schema(version: i64, block: &Block) -> wire::Schema {
-    wire::Schema { version, block: Some(block.into()) }
+    wire::Schema {
+        version,
+        block: Some(block.into()),
+    }
 }
 
 pub(super) fn function(handler: &dyn FunctionHandler) -> wire::Function {
     let block = handler.block();
-    let parameters = block.attributes.iter().map(|parameter| wire::function::Parameter {
-        name: parameter.name.to_owned(),
-        r#type: notation(&parameter.ty),
-        nullable: !parameter.required,
-        description: parameter.description.clone(),
-        markup: MARKDOWN,
-    });
+    let parameters = block
+        .attributes
+        .iter()
+        .map(|parameter| wire::function::Parameter {
+            name: parameter.name.to_owned(),
+            r#type: notation(&parameter.ty),
+            nullable: !parameter.required,
+            description: parameter.description.clone(),
+            markup: MARKDOWN,
+        });
     wire::Function {
         parameters: parameters.collect(),
-        result: Some(wire::function::Result { r#type: notation(&handler.result().ty) }),
-        summary: block.description.lines().next().unwrap_or_default().to_owned(),
+        result: Some(wire::function::Result {
+            r#type: notation(&handler.result().ty),
+        }),
+        summary: block
+            .description
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
         description: block.description.clone(),
         markup: MARKDOWN,
     }

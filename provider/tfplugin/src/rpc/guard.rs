@@ -18,8 +18,16 @@ pub(crate) fn install_panic_hook() {
 }
 
 /// Runs one operation.
-pub(super) async fn guard<T>(operation: impl Future<Output = Result<T, Diagnostic>>) -> Result<T, Diagnostic> {
-    AssertUnwindSafe(operation).catch_unwind().await.unwrap_or_else(|_| {
-        Err(Diagnostic::bug(format!("The provider {}", LAST_PANIC.take().unwrap_or_else(|| "panicked.".to_owned()))))
-    })
+pub(super) async fn guard<T>(
+    operation: impl Future<Output = Result<T, Diagnostic>>,
+) -> Result<T, Diagnostic> {
+    AssertUnwindSafe(operation)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| {
+            Err(Diagnostic::bug(format!(
+                "The provider {}",
+                LAST_PANIC.take().unwrap_or_else(|| "panicked.".to_owned())
+            )))
+        })
 }

@@ -4,7 +4,9 @@ use super::convert::{self, decode};
 use super::guard::guard;
 use super::wire;
 use crate::handler::{Instance, LookupHandler, checked};
-use crate::{CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value};
+use crate::{
+    CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value,
+};
 use prost::Message;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -14,7 +16,10 @@ use tracing::Instrument;
 type Reply<T> = Result<Response<T>, Status>;
 type Lookups<P> = BTreeMap<&'static str, Box<dyn LookupHandler<P>>>;
 
-const CAPABILITIES: wire::Capabilities = wire::Capabilities { plan_destroy: true, schema_call_optional: true };
+const CAPABILITIES: wire::Capabilities = wire::Capabilities {
+    plan_destroy: true,
+    schema_call_optional: true,
+};
 
 pub(super) struct Service<P> {
     catalog: Catalog<P>,
@@ -23,26 +28,45 @@ pub(super) struct Service<P> {
     run: Mutex<Option<(Arc<P>, CancellationToken)>>,
 }
 
-fn find<'a, H: ?Sized>(handlers: &'a BTreeMap<&'static str, Box<H>>, name: &str) -> Result<&'a H, Diagnostic> {
+fn find<'a, H: ?Sized>(
+    handlers: &'a BTreeMap<&'static str, Box<H>>,
+    name: &str,
+) -> Result<&'a H, Diagnostic> {
     let missing = || Diagnostic::error("Unknown type", format!("This provider has no {name:?}."));
     handlers.get(name).map(AsRef::as_ref).ok_or_else(missing)
 }
 
-async fn verdict(check: impl FnOnce() -> Result<Vec<Diagnostic>, Diagnostic>) -> Vec<wire::Diagnostic> {
-    guard(async { check() }).await.unwrap_or_else(|error| vec![error]).into_iter().map(Into::into).collect()
+async fn verdict(
+    check: impl FnOnce() -> Result<Vec<Diagnostic>, Diagnostic>,
+) -> Vec<wire::Diagnostic> {
+    guard(async { check() })
+        .await
+        .unwrap_or_else(|error| vec![error])
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
-async fn validate_lookup<P>(handlers: &Lookups<P>, request: &wire::TypedConfig) -> Reply<wire::Verdict> {
+async fn validate_lookup<P>(
+    handlers: &Lookups<P>,
+    request: &wire::TypedConfig,
+) -> Reply<wire::Verdict> {
     let check = || {
         let handler = find(handlers, &request.type_name)?;
         Ok(handler.validate(&decode(request.config.as_ref(), &handler.block().ty())?))
     };
-    Ok(Response::new(wire::Verdict { diagnostics: verdict(check).await }))
+    Ok(Response::new(wire::Verdict {
+        diagnostics: verdict(check).await,
+    }))
 }
 
 impl<P: Provider> Service<P> {
     pub fn new(stop: CancellationToken) -> Self {
-        Self { catalog: P::catalog(), stop, run: Mutex::new(None) }
+        Self {
+            catalog: P::catalog(),
+            stop,
+            run: Mutex::new(None),
+        }
     }
 
     fn current_run(&self) -> Option<(Arc<P>, CancellationToken)> {
@@ -57,9 +81,16 @@ impl<P: Provider> Service<P> {
         operation: impl FnOnce(Arc<Context<P>>) -> F,
     ) -> (Option<T>, Vec<wire::Diagnostic>) {
         let Some((provider, stop)) = self.current_run() else {
-            return (None, vec![Diagnostic::bug(format!("The CLI asked to {rpc} before configuring.")).into()]);
+            return (
+                None,
+                vec![Diagnostic::bug(format!("The CLI asked to {rpc} before configuring.")).into()],
+            );
         };
-        let cx = Arc::new(Context { provider, stop, warnings: Mutex::default() });
+        let cx = Arc::new(Context {
+            provider,
+            stop,
+            warnings: Mutex::default(),
+        });
         let span = tracing::info_span!("rpc", rpc, r#type = type_name);
         let outcome = guard(operation(cx.clone())).instrument(span).await;
         let mut diagnostics = std::mem::take(&mut *crate::lock(&cx.warnings));
@@ -81,7 +112,11 @@ impl<P: Provider> Service<P> {
     }
 
     fn functions(&self) -> HashMap<String, wire::Function> {
-        self.catalog.functions.iter().map(|(name, f)| (name.to_string(), convert::function(f.as_ref()))).collect()
+        self.catalog
+            .functions
+            .iter()
+            .map(|(name, f)| (name.to_string(), convert::function(f.as_ref())))
+            .collect()
     }
 }
 
@@ -89,7 +124,12 @@ impl<P: Provider> Service<P> {
 impl<P: Provider> wire::provider_server::Provider for Service<P> {
     async fn get_metadata(&self, _: Request<wire::Nothing>) -> Reply<wire::Metadata> {
         fn names<H>(handlers: &BTreeMap<&str, H>) -> Vec<wire::metadata::Named> {
-            handlers.keys().map(|name| wire::metadata::Named { name: name.to_string() }).collect()
+            handlers
+                .keys()
+                .map(|name| wire::metadata::Named {
+                    name: name.to_string(),
+                })
+                .collect()
         }
         Ok(Response::new(wire::Metadata {
             capabilities: Some(CAPABILITIES),
@@ -102,13 +142,18 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
 
     async fn get_provider_schema(&self, _: Request<wire::Nothing>) -> Reply<wire::Schemas> {
         let lookups = |handlers: &Lookups<P>| {
-            handlers.iter().map(|(name, handler)| (name.to_string(), convert::schema(0, handler.block()))).collect()
+            handlers
+                .iter()
+                .map(|(name, handler)| (name.to_string(), convert::schema(0, handler.block())))
+                .collect()
         };
         let resources = self.catalog.resources.iter();
         Ok(Response::new(wire::Schemas {
             capabilities: Some(CAPABILITIES),
             provider: Some(convert::schema(0, &P::Config::block())),
-            resources: resources.map(|(name, r)| (name.to_string(), convert::schema(r.version(), r.block()))).collect(),
+            resources: resources
+                .map(|(name, r)| (name.to_string(), convert::schema(r.version(), r.block())))
+                .collect(),
             data_sources: lookups(&self.catalog.data_sources),
             ephemeral_resources: lookups(&self.catalog.ephemerals),
             functions: self.functions(),
@@ -116,13 +161,21 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
     }
 
     async fn get_functions(&self, _: Request<wire::Nothing>) -> Reply<wire::Functions> {
-        Ok(Response::new(wire::Functions { functions: self.functions() }))
+        Ok(Response::new(wire::Functions {
+            functions: self.functions(),
+        }))
     }
 
-    async fn validate_provider_config(&self, request: Request<wire::ProviderConfig>) -> Reply<wire::ProviderVerdict> {
+    async fn validate_provider_config(
+        &self,
+        request: Request<wire::ProviderConfig>,
+    ) -> Reply<wire::ProviderVerdict> {
         let config = request.get_ref().config.as_ref();
-        let check = || Ok(Decoder::check::<P::Config>(&decode(config, &P::Config::block().ty())?).1);
-        Ok(Response::new(wire::ProviderVerdict { diagnostics: verdict(check).await }))
+        let check =
+            || Ok(Decoder::check::<P::Config>(&decode(config, &P::Config::block().ty())?).1);
+        Ok(Response::new(wire::ProviderVerdict {
+            diagnostics: verdict(check).await,
+        }))
     }
 
     async fn configure_provider(&self, request: Request<wire::Configure>) -> Reply<wire::Verdict> {
@@ -132,7 +185,9 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             *crate::lock(&self.run) = Some((provider, self.stop.child_token()));
             Ok(Vec::new())
         };
-        Ok(Response::new(wire::Verdict { diagnostics: verdict(configure).await }))
+        Ok(Response::new(wire::Verdict {
+            diagnostics: verdict(configure).await,
+        }))
     }
 
     async fn stop_provider(&self, _: Request<wire::Nothing>) -> Reply<wire::Nothing> {
@@ -143,13 +198,18 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         Ok(Response::new(wire::Nothing {}))
     }
 
-    async fn validate_resource_config(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
+    async fn validate_resource_config(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::Verdict> {
         let request = request.get_ref();
         let check = || {
             let handler = find(&self.catalog.resources, &request.type_name)?;
             let mut config = decode(request.config.as_ref(), &handler.block().ty())?;
             let mut diagnostics = handler.validate(&config);
-            if !wire::typed_config::Client::decode(&*request.client).is_ok_and(|client| client.write_only_allowed) {
+            if !wire::typed_config::Client::decode(&*request.client)
+                .is_ok_and(|client| client.write_only_allowed)
+            {
                 handler.block().walk(&mut config, &mut |attribute, value, path| {
                     if attribute.write_only && !matches!(value, Value::Null | Value::Unknown) {
                         let detail = "It would store the value. Use OpenTofu or Terraform 1.11 or newer.";
@@ -159,16 +219,33 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             }
             Ok(diagnostics)
         };
-        Ok(Response::new(wire::Verdict { diagnostics: verdict(check).await }))
+        Ok(Response::new(wire::Verdict {
+            diagnostics: verdict(check).await,
+        }))
     }
 
-    async fn upgrade_resource_state(&self, request: Request<wire::Upgrade>) -> Reply<wire::StateReply> {
-        let wire::Upgrade { type_name, version, stored } = request.into_inner();
-        let upgrade =
-            async { find(&self.catalog.resources, &type_name)?.upgrade(version, stored.unwrap_or_default().json) };
+    async fn upgrade_resource_state(
+        &self,
+        request: Request<wire::Upgrade>,
+    ) -> Reply<wire::StateReply> {
+        let wire::Upgrade {
+            type_name,
+            version,
+            stored,
+        } = request.into_inner();
+        let upgrade = async {
+            find(&self.catalog.resources, &type_name)?
+                .upgrade(version, stored.unwrap_or_default().json)
+        };
         Ok(Response::new(match guard(upgrade).await {
-            Ok(state) => wire::StateReply { state: Some((&state).into()), diagnostics: Vec::new() },
-            Err(error) => wire::StateReply { state: None, diagnostics: vec![error.into()] },
+            Ok(state) => wire::StateReply {
+                state: Some((&state).into()),
+                diagnostics: Vec::new(),
+            },
+            Err(error) => wire::StateReply {
+                state: None,
+                diagnostics: vec![error.into()],
+            },
         }))
     }
 
@@ -177,16 +254,30 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let read = |cx: Arc<Context<P>>| async move {
             let handler = find(&self.catalog.resources, &request.type_name)?;
             let value = decode(request.state.as_ref(), &handler.block().ty())?;
-            handler.read(&cx, Instance { value, private: request.private.clone() }).await
+            handler
+                .read(
+                    &cx,
+                    Instance {
+                        value,
+                        private: request.private.clone(),
+                    },
+                )
+                .await
         };
-        Ok(Response::new(match self.operate("read", &request.type_name, read).await {
-            (Some(Instance { value, private }), diagnostics) => {
-                wire::ReadReply { state: Some((&value).into()), private, diagnostics }
-            }
-            (None, diagnostics) => {
-                wire::ReadReply { state: request.state.clone(), private: request.private.clone(), diagnostics }
-            }
-        }))
+        Ok(Response::new(
+            match self.operate("read", &request.type_name, read).await {
+                (Some(Instance { value, private }), diagnostics) => wire::ReadReply {
+                    state: Some((&value).into()),
+                    private,
+                    diagnostics,
+                },
+                (None, diagnostics) => wire::ReadReply {
+                    state: request.state.clone(),
+                    private: request.private.clone(),
+                    diagnostics,
+                },
+            },
+        ))
     }
 
     async fn plan_resource_change(&self, request: Request<wire::Change>) -> Reply<wire::PlanReply> {
@@ -194,8 +285,13 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let plan = |cx: Arc<Context<P>>| async move {
             let handler = find(&self.catalog.resources, &request.type_name)?;
             let ty = handler.block().ty();
-            let prior = Instance { value: decode(request.prior.as_ref(), &ty)?, private: request.private.clone() };
-            handler.plan(&cx, &prior, decode(request.config.as_ref(), &ty)?).await
+            let prior = Instance {
+                value: decode(request.prior.as_ref(), &ty)?,
+                private: request.private.clone(),
+            };
+            handler
+                .plan(&cx, &prior, decode(request.config.as_ref(), &ty)?)
+                .await
         };
         let (planned, diagnostics) = self.operate("plan", &request.type_name, plan).await;
         let (planned, replace) = planned.unwrap_or_default();
@@ -207,52 +303,98 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         }))
     }
 
-    async fn apply_resource_change(&self, request: Request<wire::Change>) -> Reply<wire::ApplyReply> {
+    async fn apply_resource_change(
+        &self,
+        request: Request<wire::Change>,
+    ) -> Reply<wire::ApplyReply> {
         let request = request.get_ref();
         let mut state = None;
         let slot = &mut state;
         let apply = |cx: Arc<Context<P>>| async move {
             let handler = find(&self.catalog.resources, &request.type_name)?;
             let ty = handler.block().ty();
-            let (plan, config) = (decode(request.next.as_ref(), &ty)?, decode(request.config.as_ref(), &ty)?);
-            let prior = Instance { value: decode(request.prior.as_ref(), &ty)?, private: request.private.clone() };
+            let (plan, config) = (
+                decode(request.next.as_ref(), &ty)?,
+                decode(request.config.as_ref(), &ty)?,
+            );
+            let prior = Instance {
+                value: decode(request.prior.as_ref(), &ty)?,
+                private: request.private.clone(),
+            };
             handler.apply(&cx, slot.insert(prior), plan, config).await
         };
         let (_, diagnostics) = self.operate("apply", &request.type_name, apply).await;
         Ok(Response::new(match state {
-            Some(Instance { value, private }) => {
-                wire::ApplyReply { state: Some((&value).into()), private, diagnostics }
-            }
-            None => wire::ApplyReply { state: request.prior.clone(), private: request.private.clone(), diagnostics },
+            Some(Instance { value, private }) => wire::ApplyReply {
+                state: Some((&value).into()),
+                private,
+                diagnostics,
+            },
+            None => wire::ApplyReply {
+                state: request.prior.clone(),
+                private: request.private.clone(),
+                diagnostics,
+            },
         }))
     }
 
-    async fn import_resource_state(&self, request: Request<wire::Import>) -> Reply<wire::ImportReply> {
+    async fn import_resource_state(
+        &self,
+        request: Request<wire::Import>,
+    ) -> Reply<wire::ImportReply> {
         let wire::Import { type_name, id } = request.get_ref();
         let import = |cx: Arc<Context<P>>| async move {
-            let Instance { value, private } = find(&self.catalog.resources, type_name)?.import(&cx, id).await?;
-            Ok(wire::import_reply::Instance { type_name: type_name.clone(), state: Some((&value).into()), private })
+            let Instance { value, private } = find(&self.catalog.resources, type_name)?
+                .import(&cx, id)
+                .await?;
+            Ok(wire::import_reply::Instance {
+                type_name: type_name.clone(),
+                state: Some((&value).into()),
+                private,
+            })
         };
         let (instance, diagnostics) = self.operate("import", type_name, import).await;
-        Ok(Response::new(wire::ImportReply { instances: instance.into_iter().collect(), diagnostics }))
+        Ok(Response::new(wire::ImportReply {
+            instances: instance.into_iter().collect(),
+            diagnostics,
+        }))
     }
 
-    async fn validate_data_resource_config(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
+    async fn validate_data_resource_config(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::Verdict> {
         validate_lookup(&self.catalog.data_sources, request.get_ref()).await
     }
 
-    async fn read_data_source(&self, request: Request<wire::TypedConfig>) -> Reply<wire::StateReply> {
-        let (state, diagnostics) = self.look_up(&self.catalog.data_sources, request.get_ref()).await;
+    async fn read_data_source(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::StateReply> {
+        let (state, diagnostics) = self
+            .look_up(&self.catalog.data_sources, request.get_ref())
+            .await;
         Ok(Response::new(wire::StateReply { state, diagnostics }))
     }
 
-    async fn validate_ephemeral_resource_config(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
+    async fn validate_ephemeral_resource_config(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::Verdict> {
         validate_lookup(&self.catalog.ephemerals, request.get_ref()).await
     }
 
-    async fn open_ephemeral_resource(&self, request: Request<wire::TypedConfig>) -> Reply<wire::OpenReply> {
-        let (result, diagnostics) = self.look_up(&self.catalog.ephemerals, request.get_ref()).await;
-        Ok(Response::new(wire::OpenReply { result, diagnostics }))
+    async fn open_ephemeral_resource(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::OpenReply> {
+        let (result, diagnostics) = self
+            .look_up(&self.catalog.ephemerals, request.get_ref())
+            .await;
+        Ok(Response::new(wire::OpenReply {
+            result,
+            diagnostics,
+        }))
     }
 
     // A look-up holds no lease, so there is nothing to renew or release.
@@ -269,20 +411,30 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let call = async {
             let handler = find(&self.catalog.functions, name)?;
             let parameters = handler.block().attributes.iter().enumerate();
-            let named = parameters.map(|(i, p)| Ok((p.name.to_owned(), decode(arguments.get(i), &p.ty)?)));
+            let named =
+                parameters.map(|(i, p)| Ok((p.name.to_owned(), decode(arguments.get(i), &p.ty)?)));
             handler.call(&Value::Map(named.collect::<Result<_, Diagnostic>>()?))
         };
         Ok(Response::new(match guard(call).await {
-            Ok(result) => wire::CallReply { result: Some((&result).into()), error: None },
+            Ok(result) => wire::CallReply {
+                result: Some((&result).into()),
+                error: None,
+            },
             Err(error) => {
-                let blamed =
-                    |parameter: &str| matches!(error.path.0.first(), Some(Step::Attribute(a)) if a == parameter);
+                let blamed = |parameter: &str| matches!(error.path.0.first(), Some(Step::Attribute(a)) if a == parameter);
                 let handler = self.catalog.functions.get(name.as_str());
-                let position = handler.and_then(|f| f.block().attributes.iter().position(|p| blamed(p.name)));
+                let position =
+                    handler.and_then(|f| f.block().attributes.iter().position(|p| blamed(p.name)));
                 // The CLI ends the sentence itself.
                 let text = format!("{}: {}", error.summary, error.detail.trim_end_matches('.'));
-                let error = wire::call_reply::Error { text, argument: position.map(|position| position as i64) };
-                wire::CallReply { result: None, error: Some(error) }
+                let error = wire::call_reply::Error {
+                    text,
+                    argument: position.map(|position| position as i64),
+                };
+                wire::CallReply {
+                    result: None,
+                    error: Some(error),
+                }
             }
         }))
     }

@@ -171,7 +171,11 @@ struct Endpoint {
 
 impl From<xml::Endpoint> for Endpoint {
     fn from(endpoint: xml::Endpoint) -> Self {
-        Self { address: endpoint.address, port: endpoint.port, inverted: endpoint.inverted }
+        Self {
+            address: endpoint.address,
+            port: endpoint.port,
+            inverted: endpoint.inverted,
+        }
     }
 }
 
@@ -187,7 +191,11 @@ struct Bridge {
 
 impl From<xml::Bridge> for Bridge {
     fn from(bridge: xml::Bridge) -> Self {
-        Self { device: bridge.device, members: bridge.members, description: bridge.description }
+        Self {
+            device: bridge.device,
+            members: bridge.members,
+            description: bridge.description,
+        }
     }
 }
 
@@ -263,7 +271,12 @@ struct Server {
 
 impl From<xml::Server> for Server {
     fn from(server: xml::Server) -> Self {
-        Self { name: server.name, address: server.address, port: server.port, enabled: server.enabled }
+        Self {
+            name: server.name,
+            address: server.address,
+            port: server.port,
+            enabled: server.enabled,
+        }
     }
 }
 

@@ -22,15 +22,26 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let cluster = clusters.require(common.cluster.as_deref()).await?;
     let address = blueprint.address();
     let _turn = clusters.reserve_new(&cluster, B::NAME, &address).await?;
-    let timeout = common.timeouts.create.map_or_else(|| blueprint.timeout(), |span| span.0);
+    let timeout = common
+        .timeouts
+        .create
+        .map_or_else(|| blueprint.timeout(), |span| span.0);
     let session = cluster.changing(&cx.stop, timeout);
-    let (record, mut live, found) =
-        survey(clusters, &session, args, timeout).await.map_err(|error| error.explain(blueprint))?;
+    let (record, mut live, found) = survey(clusters, &session, args, timeout)
+        .await
+        .map_err(|error| error.explain(blueprint))?;
 
     let (owner_id, unfinished) = match &found {
         Found::Nothing => (record.owner_id.clone(), true),
-        Found::Adoptable { owner_id, unfinished } => {
-            let origin = if *unfinished { "an apply that did not finish" } else { "an apply with the same arguments" };
+        Found::Adoptable {
+            owner_id,
+            unfinished,
+        } => {
+            let origin = if *unfinished {
+                "an apply that did not finish"
+            } else {
+                "an apply with the same arguments"
+            };
             cx.warn(Diagnostic::warning(
                 format!("Adopting the existing objects of {address}"),
                 format!("They come from {origin}: {}. This resource takes them over, and deletes any that it no longer has.", names(&live)),
@@ -39,10 +50,25 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
         }
     };
     let (layout, schedule) = Layout::scheduled(args, &record.facts);
-    let working = Stamps { owner_id, unfinished, members: Default::default() };
+    let working = Stamps {
+        owner_id,
+        unfinished,
+        members: Default::default(),
+    };
     let (wait, steps, warn) = (common.wait, blueprint.steps(), &|warning| cx.warn(warning));
-    let mut run = Run { session: &session, layout: &layout, before: &layout, live: &mut live, wait, steps, warn };
-    let Err(error) = run.converge(schedule, working, Some(&record.owner_id), true).await else {
+    let mut run = Run {
+        session: &session,
+        layout: &layout,
+        before: &layout,
+        live: &mut live,
+        wait,
+        steps,
+        warn,
+    };
+    let Err(error) = run
+        .converge(schedule, working, Some(&record.owner_id), true)
+        .await
+    else {
         if common.wait {
             refresh(&session, &mut live).await;
         }
@@ -51,8 +77,9 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
 
     let error = error.explain(blueprint);
     // Stored state would be tainted, and the next apply would begin by deleting.
-    let must_survive =
-        B::NEVER_TAINTED || found != Found::Nothing || layout.owned().any(|o| B::holds_data(&o.reference));
+    let must_survive = B::NEVER_TAINTED
+        || found != Found::Nothing
+        || layout.owned().any(|o| B::holds_data(&o.reference));
     if !must_survive && layout.owned().any(|object| live.has(&object.reference)) {
         return Err(Failed {
             error,
@@ -61,7 +88,9 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     }
     refresh(&session, &mut live).await;
     live.0.retain(|reference, _| !layout.is_shared(reference));
-    let Some(left) = live.0.values().next() else { return Err(error.into()) };
+    let Some(left) = live.0.values().next() else {
+        return Err(error.into());
+    };
     Err(Failed::from(error.note(format!(
         "Left in place, and not in the state: {}. The next apply adopts them and goes on. To give up instead, \
          delete the objects with the label {}={}.",
@@ -72,7 +101,11 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
 }
 
 fn names(live: &Live) -> String {
-    live.0.keys().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    live.0
+        .keys()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Finds out where we are and what holds our names. Writes nothing.
@@ -95,26 +128,35 @@ async fn survey<B: Blueprint>(
     // Such as the remains of the instance that this one replaces. A claim cannot go before the pods that mount it.
     let staying = live.0.values().filter(|object| !object.is_terminating());
     let mounted: Vec<_> = staying.flat_map(claims::mounted_by).collect();
-    let leaving = live.0.extract_if(.., |reference, object| object.is_terminating() && !mounted.contains(reference));
-    let gone =
-        leaving.map(|(reference, object)| Box::new(Gone(reference, object.uid().to_owned())) as Box<dyn Condition>);
+    let leaving = live.0.extract_if(.., |reference, object| {
+        object.is_terminating() && !mounted.contains(reference)
+    });
+    let gone = leaving.map(|(reference, object)| {
+        Box::new(Gone(reference, object.uid().to_owned())) as Box<dyn Condition>
+    });
     session.wait(gone.collect()).await?;
 
     let address = args.0.address();
     B::learn(&address, &live, &mut facts);
     args.0.relearn(&live, &mut facts);
     let layout = Layout::of(args, &facts);
-    let data = layout.owned().find(|object| B::holds_data(&object.reference) && live.has(&object.reference));
+    let data = layout
+        .owned()
+        .find(|object| B::holds_data(&object.reference) && live.has(&object.reference));
     let found = adoption::judge(&layout, &mut live, data.map(|_| timeout))?;
-    if let Some(left) = live.0.keys().find(|left| B::holds_data(left) && !layout.keeps(left) && args.0.is_protected()) {
+    if let Some(left) = live
+        .0
+        .keys()
+        .find(|left| B::holds_data(left) && !layout.keeps(left) && args.0.is_protected())
+    {
         let detail = "It is left from an earlier apply, and this one would delete it with its data.\n\nPut it back in the \
                       configuration, delete it by hand, or set `deletion_protection = false`.";
         return Err(Diagnostic::error(format!("{left} is protected from deletion"), detail).into());
     }
     if let Some(data) = data {
-        args.0
-            .check_adoption(&live)
-            .map_err(|refusal| Error::Incompatible(Box::new(data.reference.clone()), Box::new(refusal)))?;
+        args.0.check_adoption(&live).map_err(|refusal| {
+            Error::Incompatible(Box::new(data.reference.clone()), Box::new(refusal))
+        })?;
     }
     Ok((Record::new(target, facts), live, found))
 }

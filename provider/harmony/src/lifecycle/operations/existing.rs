@@ -18,7 +18,12 @@ async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
     state: &State<Managed<B, P>>,
 ) -> Result<Option<Arc<Cluster>>, Diagnostic> {
     let clusters = clusters_of(cx);
-    clusters.reopen(state.args.1.cluster.as_deref(), &state.outputs.1.record.target.server).await
+    clusters
+        .reopen(
+            state.args.1.cluster.as_deref(),
+            &state.outputs.1.record.target.server,
+        )
+        .await
 }
 
 /// Our objects and, apart, the objects of others that have a name which the first layout needs.
@@ -30,14 +35,19 @@ async fn inspect<B: Blueprint, P: Provider + AsRef<Harmony>>(
 ) -> Result<(Live, Vec<(ObjectRef, Json)>), Error> {
     let (tracking, clusters) = (&state.outputs.1, clusters_of(cx));
     let mut live = Live::observe(session, layouts[0], text::references(&tracking.objects)).await?;
-    live.confirm_target(session, &tracking.record, clusters.allow_target_change).await?;
+    live.confirm_target(session, &tracking.record, clusters.allow_target_change)
+        .await?;
     let foreign = live.take_foreign(&layouts, &tracking.record);
     Ok((live, foreign))
 }
 
 fn refuse_other_owner(foreign: &[(ObjectRef, Json)], record: &Record) -> Result<(), Error> {
-    let owned = foreign.iter().find(|(_, object)| !stamps::owner(object).is_empty());
-    owned.map_or(Ok(()), |(reference, object)| Err(Error::foreign(reference, object, record)))
+    let owned = foreign
+        .iter()
+        .find(|(_, object)| !stamps::owner(object).is_empty());
+    owned.map_or(Ok(()), |(reference, object)| {
+        Err(Error::foreign(reference, object, record))
+    })
 }
 
 pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
@@ -57,8 +67,12 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
         cx.warn(clusters_of(cx).left_behind(state.args.0.address(), &record.target));
     }
     // Another's objects under our names do not mean that ours were deleted, unless this is another cluster.
-    let none_left = layout.anchor().is_some() && live.0.keys().all(|reference| layout.is_shared(reference));
-    let (all, steps) = (consult(&session, &state.args.0, &live).await?, state.args.0.steps());
+    let none_left =
+        layout.anchor().is_some() && live.0.keys().all(|reference| layout.is_shared(reference));
+    let (all, steps) = (
+        consult(&session, &state.args.0, &live).await?,
+        state.args.0.steps(),
+    );
     let is_gone = (none_left || live.0.is_empty()) && !steps.remains(&all);
     if is_gone && (foreign.is_empty() || !Target::of(&session).await?.is(&record.target)) {
         return Ok(None);
@@ -71,13 +85,18 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let connection = &cluster.connection;
     let target = &record.target;
     if (&target.name, &target.server, &target.authority)
-        != (&connection.name, &connection.server, &connection.authority_sha256)
+        != (
+            &connection.name,
+            &connection.server,
+            &connection.authority_sha256,
+        )
     {
         record.target = Target::of(&session).await?;
     }
-    record
-        .imported
-        .retain(|key, recorded| key.parse().is_ok_and(|reference| fingerprint(live.get(&reference)) == *recorded));
+    record.imported.retain(|key, recorded| {
+        key.parse()
+            .is_ok_and(|reference| fingerprint(live.get(&reference)) == *recorded)
+    });
     if state.private.is_empty() {
         state.private = stamps::random();
     }
@@ -86,7 +105,10 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let layout = Layout::of(&state.args, &record.facts);
     let mut tracking = tracking(&layout, &live, record, &state.private);
     text::add_notes(&mut tracking.objects, &layout, &steps.drift(&all));
-    steps.concern(&all).into_iter().for_each(|warning| cx.warn(warning));
+    steps
+        .concern(&all)
+        .into_iter()
+        .for_each(|warning| cx.warn(warning));
     state.outputs = (state.args.0.outputs(&all), tracking);
     Ok(Some(state))
 }
@@ -97,33 +119,79 @@ pub async fn update<B: Blueprint, P: Provider + AsRef<Harmony>>(
     args: &(B, Common),
 ) -> Result<Outputs<B>, Failed<Outputs<B>>> {
     let (clusters, (blueprint, common)) = (clusters_of(cx), args);
-    let timeout = common.timeouts.update.map_or_else(|| blueprint.timeout(), |span| span.0);
-    let session = clusters.require(common.cluster.as_deref()).await?.changing(&cx.stop, timeout);
+    let timeout = common
+        .timeouts
+        .update
+        .map_or_else(|| blueprint.timeout(), |span| span.0);
+    let session = clusters
+        .require(common.cluster.as_deref())
+        .await?
+        .changing(&cx.stop, timeout);
     let mut record = prior.outputs.1.record.clone();
     if blueprint.lacks_facts(&record.facts) {
-        blueprint.steps().survey(&session, &mut record.facts).await.map_err(|error| error.explain(blueprint))?;
+        blueprint
+            .steps()
+            .survey(&session, &mut record.facts)
+            .await
+            .map_err(|error| error.explain(blueprint))?;
     }
-    let (before, (layout, schedule)) = (Layout::of(&prior.args, &record.facts), Layout::scheduled(args, &record.facts));
+    let (before, (layout, schedule)) = (
+        Layout::of(&prior.args, &record.facts),
+        Layout::scheduled(args, &record.facts),
+    );
     let inspected = async {
         await_kinds(&session, &layout, &schedule).await?;
         let (live, foreign) = inspect(cx, &session, prior, [&layout, &before]).await?;
         refuse_other_owner(&foreign, &record)?;
-        foreign.first().map_or(Ok(live), |(reference, _)| Err(Error::Displaced(Box::new(reference.clone()))))
+        foreign.first().map_or(Ok(live), |(reference, _)| {
+            Err(Error::Displaced(Box::new(reference.clone())))
+        })
     };
     let mut live = inspected.await.map_err(|error| error.explain(blueprint))?;
 
-    let working = Stamps { owner_id: record.owner_id.clone(), unfinished: false, members: Default::default() };
+    let working = Stamps {
+        owner_id: record.owner_id.clone(),
+        unfinished: false,
+        members: Default::default(),
+    };
     let (wait, steps, warn) = (common.wait, blueprint.steps(), &|warning| cx.warn(warning));
-    let mut run = Run { session: &session, layout: &layout, before: &before, live: &mut live, wait, steps, warn };
-    let outcome = run.converge(schedule, working, Some(&record.owner_id), false).await;
+    let mut run = Run {
+        session: &session,
+        layout: &layout,
+        before: &before,
+        live: &mut live,
+        wait,
+        steps,
+        warn,
+    };
+    let outcome = run
+        .converge(schedule, working, Some(&record.owner_id), false)
+        .await;
     if common.wait {
         refresh(&session, &mut live).await;
     }
     match outcome {
-        Ok(()) => Ok(outputs(&session, blueprint, (&layout, &live), record, &prior.private).await),
+        Ok(()) => Ok(outputs(
+            &session,
+            blueprint,
+            (&layout, &live),
+            record,
+            &prior.private,
+        )
+        .await),
         Err(error) => {
-            let outputs = outputs(&session, &prior.args.0, (&before, &live), record, &prior.private).await;
-            Err(Failed { error: error.explain(blueprint), outputs: Some(outputs) })
+            let outputs = outputs(
+                &session,
+                &prior.args.0,
+                (&before, &live),
+                record,
+                &prior.private,
+            )
+            .await;
+            Err(Failed {
+                error: error.explain(blueprint),
+                outputs: Some(outputs),
+            })
         }
     }
 }
@@ -133,18 +201,37 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
     prior: &State<Managed<B, P>>,
 ) -> Result<(), Diagnostic> {
     let (clusters, common) = (clusters_of(cx), &prior.args.1);
-    let session =
-        home(cx, prior).await?.ok_or_else(|| clusters.not_known_yet())?.changing(&cx.stop, common.timeouts.delete());
+    let session = home(cx, prior)
+        .await?
+        .ok_or_else(|| clusters.not_known_yet())?
+        .changing(&cx.stop, common.timeouts.delete());
     let (layout, schedule) = Layout::scheduled(&prior.args, &prior.outputs.1.record.facts);
-    let _turn = clusters.reserve(&session.cluster, B::NAME, prior.args.0.address()).await;
+    let _turn = clusters
+        .reserve(&session.cluster, B::NAME, prior.args.0.address())
+        .await;
     let (mut live, foreign) = inspect(cx, &session, prior, [&layout; 2]).await?;
     // Under create_before_destroy our successor holds the objects by now, and our fields in shared ones with them.
-    if foreign.iter().any(|(_, object)| object.annotation(stamps::RESOURCE) == layout.resource) {
+    if foreign
+        .iter()
+        .any(|(_, object)| object.annotation(stamps::RESOURCE) == layout.resource)
+    {
         live.0.retain(|reference, _| !layout.is_shared(reference));
     }
-    let steps = if foreign.is_empty() { prior.args.0.steps() } else { &() };
+    let steps = if foreign.is_empty() {
+        prior.args.0.steps()
+    } else {
+        &()
+    };
     let (wait, warn) = (common.wait, &|warning| cx.warn(warning));
-    let mut run = Run { session: &session, layout: &layout, before: &layout, live: &mut live, wait, steps, warn };
+    let mut run = Run {
+        session: &session,
+        layout: &layout,
+        before: &layout,
+        live: &mut live,
+        wait,
+        steps,
+        warn,
+    };
     run.remove_all(schedule.into_iter().map(|(size, _)| size).collect())
         .await
         .map_err(|error| error.explain(&prior.args.0))

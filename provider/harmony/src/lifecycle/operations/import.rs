@@ -4,7 +4,9 @@ use super::{bearings, outputs};
 use crate::Harmony;
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::{Record, fingerprints};
-use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, clusters_of, own_metadata, stamps};
+use crate::lifecycle::{
+    Blueprint, Common, Error, Live, Managed, clusters_of, own_metadata, stamps,
+};
 use harmony_kubernetes::{Object, ObjectRef};
 use tfplugin::{Context, Diagnostic, Provider, State};
 
@@ -20,19 +22,31 @@ pub async fn import<B: Blueprint, P: Provider + AsRef<Harmony>>(
         let part = session.scoped(part).await.map_err(Error::from)?;
         match session.get(&part).await {
             Err(error) if error.is_forbidden() => forbidden.push((part, error)),
-            found => live.0.extend(found.map_err(Error::from)?.map(|object| (part, object))),
+            found => live
+                .0
+                .extend(found.map_err(Error::from)?.map(|object| (part, object))),
         }
     }
-    let is_unread = |member: &ObjectRef| !live.has(member) && forbidden.iter().all(|(part, _)| part != member);
+    let is_unread =
+        |member: &ObjectRef| !live.has(member) && forbidden.iter().all(|(part, _)| part != member);
     let listed = live.0.values().flat_map(stamps::members).filter(is_unread);
-    let owners: Vec<_> = live.0.values().map(|object| stamps::owner(object).to_owned()).collect();
+    let owners: Vec<_> = live
+        .0
+        .values()
+        .map(|object| stamps::owner(object).to_owned())
+        .collect();
     let listed = Live::fetch(&session, listed.collect()).await?.0.into_iter();
-    live.0.extend(listed.filter(|(_, object)| owners.iter().any(|owner| owner == stamps::owner(object))));
+    live.0.extend(
+        listed.filter(|(_, object)| owners.iter().any(|owner| owner == stamps::owner(object))),
+    );
     let mut blueprint = match B::import(&address, &live) {
         Ok(blueprint) => blueprint,
         Err(error) => {
-            let place =
-                format!("Looked on cluster {:?} ({}).", session.cluster_name(), session.cluster.connection.server);
+            let place = format!(
+                "Looked on cluster {:?} ({}).",
+                session.cluster_name(),
+                session.cluster.connection.server
+            );
             return Err(forbidden
                 .into_iter()
                 .next()
@@ -41,27 +55,51 @@ pub async fn import<B: Blueprint, P: Provider + AsRef<Harmony>>(
     };
     // A tenant may be barred from a kind that this instance does not use, but not from one that it lists.
     let members: Vec<_> = live.0.values().flat_map(stamps::members).collect();
-    if let Some((_, error)) = forbidden.into_iter().find(|(part, _)| members.contains(part)) {
+    if let Some((_, error)) = forbidden
+        .into_iter()
+        .find(|(part, _)| members.contains(part))
+    {
         return Err(Error::from(error).into());
     }
 
     let (target, mut facts) = bearings::<B>(clusters, &session).await?;
     B::learn(&address, &live, &mut facts);
     blueprint.drop_defaults(&facts);
-    let common =
-        Common { cluster: name, labels: [].into(), annotations: [].into(), wait: true, timeouts: Default::default() };
+    let common = Common {
+        cluster: name,
+        labels: [].into(),
+        annotations: [].into(),
+        wait: true,
+        timeouts: Default::default(),
+    };
     let mut args = (blueprint, common);
     if let Some(anchor) = Layout::of(&args, &facts).owned().next() {
         let object = live.get(&anchor.reference);
-        args.1.labels = own_metadata(object, "/metadata/labels", anchor.body.at("/metadata/labels"));
-        args.1.annotations = own_metadata(object, "/metadata/annotations", anchor.body.at("/metadata/annotations"));
+        args.1.labels = own_metadata(
+            object,
+            "/metadata/labels",
+            anchor.body.at("/metadata/labels"),
+        );
+        args.1.annotations = own_metadata(
+            object,
+            "/metadata/annotations",
+            anchor.body.at("/metadata/annotations"),
+        );
     }
 
     let layout = Layout::of(&args, &facts);
-    live.0.retain(|reference, _| layout.get(reference).is_some());
+    live.0
+        .retain(|reference, _| layout.get(reference).is_some());
     let mut record = Record::new(target, facts);
-    let owned = live.0.iter().filter(|(reference, _)| !layout.is_shared(reference));
+    let owned = live
+        .0
+        .iter()
+        .filter(|(reference, _)| !layout.is_shared(reference));
     record.imported = fingerprints(owned);
     let private = stamps::random();
-    Ok(State { outputs: outputs(&session, &args.0, (&layout, &live), record, &private).await, args, private })
+    Ok(State {
+        outputs: outputs(&session, &args.0, (&layout, &live), record, &private).await,
+        args,
+        private,
+    })
 }

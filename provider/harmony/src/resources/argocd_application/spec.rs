@@ -91,13 +91,16 @@ fn one_source(
     revision: &Option<Word>,
 ) -> Result<(), Diagnostic> {
     match (path, chart) {
-        (Some(_), Some(_)) | (None, None) => Diagnostic::invalid("path", "Set either `path`, for Git, or `chart`."),
+        (Some(_), Some(_)) | (None, None) => {
+            Diagnostic::invalid("path", "Set either `path`, for Git, or `chart`.")
+        }
         (Some(path), _) if path.to_string().starts_with('/') => {
             Diagnostic::invalid("path", "It is relative to the repository's root.")
         }
-        (_, Some(_)) if revision.is_none() => {
-            Diagnostic::invalid("revision", "A chart needs its version, or a range such as \"1.*\".")
-        }
+        (_, Some(_)) if revision.is_none() => Diagnostic::invalid(
+            "revision",
+            "A chart needs its version, or a range such as \"1.*\".",
+        ),
         (_, Some(_)) if url.to_string().ends_with(".git") => {
             Diagnostic::invalid("chart", "A chart in a Git repository is named by `path`.")
         }
@@ -107,43 +110,62 @@ fn one_source(
 
 fn no_password(url: &Word) -> Result<(), Diagnostic> {
     let url = url.to_string();
-    let authority =
-        url.split_once("://").filter(|(scheme, _)| *scheme != "ssh").and_then(|(_, rest)| rest.split('/').next());
+    let authority = url
+        .split_once("://")
+        .filter(|(scheme, _)| *scheme != "ssh")
+        .and_then(|(_, rest)| rest.split('/').next());
     match authority.and_then(|authority| authority.split_once('@')) {
-        Some((user, _)) if user.contains(':') => {
-            Diagnostic::invalid("repo_url", "Its password would enter the state. Give Argo CD a repository Secret.")
-        }
+        Some((user, _)) if user.contains(':') => Diagnostic::invalid(
+            "repo_url",
+            "Its password would enter the state. Give Argo CD a repository Secret.",
+        ),
         _ => Ok(()),
     }
 }
 
 fn mapping(values: &Option<String>) -> Result<(), Diagnostic> {
     let options = serde_saphyr::options! { with_snippet: false };
-    match serde_saphyr::from_multiple_with_options::<serde_json::Value>(values.as_deref().unwrap_or_default(), options)
-    {
+    match serde_saphyr::from_multiple_with_options::<serde_json::Value>(
+        values.as_deref().unwrap_or_default(),
+        options,
+    ) {
         Ok(documents) if documents.iter().all(serde_json::Value::is_object) => Ok(()),
-        Ok(_) => Diagnostic::invalid("values", "Expected a YAML mapping. For a file, use file() or `value_files`."),
+        Ok(_) => Diagnostic::invalid(
+            "values",
+            "Expected a YAML mapping. For a file, use file() or `value_files`.",
+        ),
         Err(error) => Diagnostic::invalid("values", format!("It is not valid YAML: {error}")),
     }
 }
 
 fn one_destination(server: &Option<Word>, name: &Option<Word>) -> Result<(), Diagnostic> {
     if server.is_some() && name.is_some() {
-        Diagnostic::invalid("destination_name", "Set this or `destination_server`, not both.")
+        Diagnostic::invalid(
+            "destination_name",
+            "Set this or `destination_server`, not both.",
+        )
     } else {
         Ok(())
     }
 }
 
 fn heals(automated: &bool, self_heal: &bool) -> Result<(), Diagnostic> {
-    if *self_heal && !automated { Diagnostic::invalid("self_heal", "It needs `automated`.") } else { Ok(()) }
+    if *self_heal && !automated {
+        Diagnostic::invalid("self_heal", "It needs `automated`.")
+    } else {
+        Ok(())
+    }
 }
 
 fn settings(options: &[String]) -> Result<(), Diagnostic> {
-    match options.iter().find(|option| !option.contains('=') || option.starts_with("CreateNamespace=")) {
-        Some(option) => {
-            Diagnostic::invalid("options", format!("{option:?} is not Name=value, or is what `create_namespace` sets."))
-        }
+    match options
+        .iter()
+        .find(|option| !option.contains('=') || option.starts_with("CreateNamespace="))
+    {
+        Some(option) => Diagnostic::invalid(
+            "options",
+            format!("{option:?} is not Name=value, or is what `create_namespace` sets."),
+        ),
         None => Ok(()),
     }
 }

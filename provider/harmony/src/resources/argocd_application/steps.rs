@@ -9,12 +9,23 @@ use harmony_kubernetes::{Object, Session};
 use serde_json::{Value as Json, json};
 use tfplugin::{Diagnostic, async_trait};
 
-pub const NO_ARGO: &str = "Install Argo CD, for example with harmony_olm_operator, and depend on that.";
+pub const NO_ARGO: &str =
+    "Install Argo CD, for example with harmony_olm_operator, and depend on that.";
 
 impl Application {
-    async fn edit(&self, run: &Run<'_>, change: impl Fn(&mut Json) + Send + Sync) -> Result<(), Error> {
-        let reference = APPLICATION.named(application(run.live).text("/metadata/namespace"), self.name.to_string());
-        run.session.amend(&reference, change).await.map_err(Error::from)
+    async fn edit(
+        &self,
+        run: &Run<'_>,
+        change: impl Fn(&mut Json) + Send + Sync,
+    ) -> Result<(), Error> {
+        let reference = APPLICATION.named(
+            application(run.live).text("/metadata/namespace"),
+            self.name.to_string(),
+        );
+        run.session
+            .amend(&reference, change)
+            .await
+            .map_err(Error::from)
     }
 
     /// It is no part of our fields, since Argo CD keeps finalizers of its own in the same list.
@@ -26,16 +37,15 @@ impl Application {
                 .iter()
                 .filter(|it| !it.text("").starts_with(FINALIZER))
                 .cloned();
-            application["metadata"]["finalizers"] = others.chain(wanted.then(|| FINALIZER.into())).collect();
+            application["metadata"]["finalizers"] =
+                others.chain(wanted.then(|| FINALIZER.into())).collect();
         }
     }
 
     fn start_sync(&self, application: &mut Json) {
         if application["operation"].is_null() {
-            let sync =
-                json!({"prune": self.sync.prune, "syncOptions": self.sync_options(), "syncStrategy": {"hook": {}}});
-            application["operation"] =
-                json!({"initiatedBy": {"username": "harmony"}, "sync": sync, "retry": {"limit": self.sync.retries}});
+            let sync = json!({"prune": self.sync.prune, "syncOptions": self.sync_options(), "syncStrategy": {"hook": {}}});
+            application["operation"] = json!({"initiatedBy": {"username": "harmony"}, "sync": sync, "retry": {"limit": self.sync.retries}});
             application["status"]["operationState"] = Json::Null;
         }
     }
@@ -44,10 +54,15 @@ impl Application {
 #[async_trait]
 impl Steps for Application {
     async fn survey(&self, session: &Session, facts: &mut Facts) -> Result<(), Error> {
-        session.await_kind(&APPLICATION.all("")).await.map_err(|error| Error::Refused("name", error))?;
+        session
+            .await_kind(&APPLICATION.all(""))
+            .await
+            .map_err(|error| Error::Refused("name", error))?;
         let named = self.namespace.as_ref().map(ToString::to_string);
         let found = argocd::find(session, named.as_deref()).await?;
-        let refusal = |summary: &str, detail: String| Error::from(Diagnostic::error(summary, detail).at("namespace"));
+        let refusal = |summary: &str, detail: String| {
+            Error::from(Diagnostic::error(summary, detail).at("namespace"))
+        };
         let home = match (named, &found.instances[..]) {
             (Some(named), _) if found.blind.is_some() => named,
             (None, []) if found.blind.is_some() => {
@@ -56,10 +71,16 @@ impl Steps for Application {
                     "These credentials may not look for it. Set `namespace`.".to_owned(),
                 ));
             }
-            (_, []) => return Err(refusal("The cluster runs no Argo CD", format!("It has only its CRDs. {NO_ARGO}"))),
+            (_, []) => {
+                return Err(refusal(
+                    "The cluster runs no Argo CD",
+                    format!("It has only its CRDs. {NO_ARGO}"),
+                ));
+            }
             (None, [only]) => only.namespace.clone(),
             (None, several) => {
-                let namespaces: Vec<_> = several.iter().map(|instance| &instance.namespace).collect();
+                let namespaces: Vec<_> =
+                    several.iter().map(|instance| &instance.namespace).collect();
                 return Err(refusal(
                     "The cluster runs several Argo CDs",
                     format!("Set `namespace` to one of {namespaces:?}."),
@@ -70,7 +91,10 @@ impl Steps for Application {
                 Err(why) => {
                     return Err(refusal(
                         "No Argo CD serves that namespace",
-                        format!("{}\n\nChange that, or leave `namespace` out.", why.join("\n")),
+                        format!(
+                            "{}\n\nChange that, or leave `namespace` out.",
+                            why.join("\n")
+                        ),
                     ));
                 }
             },
@@ -81,14 +105,22 @@ impl Steps for Application {
 
     fn drift(&self, all: &Live) -> Vec<String> {
         let removes = removes_workloads(application(all));
-        let note = format!("Deleting it would {} its workloads.", if removes { "remove" } else { "keep" });
-        (removes != (self.on_destroy == OnDestroy::Remove)).then_some(note).into_iter().collect()
+        let note = format!(
+            "Deleting it would {} its workloads.",
+            if removes { "remove" } else { "keep" }
+        );
+        (removes != (self.on_destroy == OnDestroy::Remove))
+            .then_some(note)
+            .into_iter()
+            .collect()
     }
 
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let written = application(run.live);
-        let (reference, mut earlier) =
-            (APPLICATION.named(written.text("/metadata/namespace"), written.name()), decide::finished_sync(written));
+        let (reference, mut earlier) = (
+            APPLICATION.named(written.text("/metadata/namespace"), written.name()),
+            decide::finished_sync(written),
+        );
         self.edit(run, |application| {
             self.set_finalizer(application);
             application["metadata"]["annotations"][REFRESH] = "normal".into();
@@ -98,16 +130,25 @@ impl Steps for Application {
             return if self.sync.automated {
                 Ok(())
             } else {
-                self.edit(run, |application| self.start_sync(application)).await
+                self.edit(run, |application| self.start_sync(application))
+                    .await
             };
         }
         for asked in [false, true] {
             let earlier = earlier.take();
-            let decide = move |application: &Json, _: &_| decide::next_step(application, earlier.as_deref(), asked);
-            if run.session.decision(reference.clone(), Vec::new(), decide).await? != Some(Step::Sync) {
+            let decide = move |application: &Json, _: &_| {
+                decide::next_step(application, earlier.as_deref(), asked)
+            };
+            if run
+                .session
+                .decision(reference.clone(), Vec::new(), decide)
+                .await?
+                != Some(Step::Sync)
+            {
                 break;
             }
-            self.edit(run, |application| self.start_sync(application)).await?;
+            self.edit(run, |application| self.start_sync(application))
+                .await?;
         }
         Ok(())
     }
@@ -122,17 +163,23 @@ impl Steps for Application {
             if !removes_workloads(application(run.live)) {
                 let detail = "The state says `remove`, and the Application is set to keep its workloads. Apply the value that you \
                               want first, with `wait = false` if it is not healthy.";
-                return Err(Diagnostic::error("It is unclear whether the workloads should go", detail)
-                    .at("on_destroy")
-                    .into());
+                return Err(Diagnostic::error(
+                    "It is unclear whether the workloads should go",
+                    detail,
+                )
+                .at("on_destroy")
+                .into());
             }
             let found = argocd::find(run.session, Some(namespace)).await?;
             if found.blind.is_none() && !found.instances.iter().any(|instance| instance.is_ready) {
                 let detail = "Only Argo CD can remove the workloads, and the Application would wait for that for ever. Start it, or \
                               first apply `on_destroy = \"keep\"` with `wait = false`.";
-                return Err(Diagnostic::error("Argo CD is not running", detail).at("on_destroy").into());
+                return Err(Diagnostic::error("Argo CD is not running", detail)
+                    .at("on_destroy")
+                    .into());
             }
         }
-        self.edit(run, |application| self.set_finalizer(application)).await
+        self.edit(run, |application| self.set_finalizer(application))
+            .await
     }
 }

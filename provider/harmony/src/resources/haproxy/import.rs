@@ -19,8 +19,10 @@ pub fn arguments<'a>(
     mut found: Found<'a>,
     hand_made: Option<&'a Item>,
 ) -> Result<Option<(Haproxy, Found<'a>)>, Diagnostic> {
-    let marked =
-        found.iter().filter(|(_, item)| item.kind == &FRONTEND).map(|(key, item)| (unkey(key).swap_remove(1), *item));
+    let marked = found
+        .iter()
+        .filter(|(_, item)| item.kind == &FRONTEND)
+        .map(|(key, item)| (unkey(key).swap_remove(1), *item));
     let mut frontends: Vec<_> = marked.collect();
     if frontends.iter().all(|(service, _)| service != name) {
         frontends.extend(hand_made.map(|frontend| (name.to_owned(), frontend)));
@@ -31,12 +33,16 @@ pub fn arguments<'a>(
     });
     let services = services.collect::<Result<Vec<_>, _>>()?;
     let arguments = json!({"name": name, "service": services});
-    (!services.is_empty()).then(|| Ok((imported(&arguments)?, found))).transpose()
+    (!services.is_empty())
+        .then(|| Ok((imported(&arguments)?, found)))
+        .transpose()
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {
-    #[error("It has no default backend pool with servers. harmony manages a frontend together with that pool.")]
+    #[error(
+        "It has no default backend pool with servers. harmony manages a frontend together with that pool."
+    )]
     NoServers,
     #[error("It listens on {0:?}. harmony manages only single TCP ports.")]
     Bind(String),
@@ -48,9 +54,18 @@ enum Obstacle {
 
 /// A time as the plugin takes it: milliseconds, unless it has a unit.
 fn span(text: &str) -> Json {
-    let unit = if text.ends_with(char::is_numeric) { "ms" } else { "" };
-    let duration = humantime::parse_duration(&format!("{text}{unit}")).ok().map(Span);
-    duration.filter(|span| super::rules::usable("", span).is_ok()).map(|span| span.to_string()).into()
+    let unit = if text.ends_with(char::is_numeric) {
+        "ms"
+    } else {
+        ""
+    };
+    let duration = humantime::parse_duration(&format!("{text}{unit}"))
+        .ok()
+        .map(Span);
+    duration
+        .filter(|span| super::rules::usable("", span).is_ok())
+        .map(|span| span.to_string())
+        .into()
 }
 
 fn some(text: &str) -> Option<&str> {
@@ -71,37 +86,52 @@ fn service<'a>(
             Ok(())
         }
     };
-    let backend = snapshot.find(frontend.get("defaultBackend")).ok_or(Obstacle::NoServers)?;
+    let backend = snapshot
+        .find(frontend.get("defaultBackend"))
+        .ok_or(Obstacle::NoServers)?;
     let check = snapshot.find(backend.get("healthCheck"));
     take(key(&FRONTEND, &[name]), frontend)?;
     take(key(&BACKEND, &[name]), backend)?;
-    check.into_iter().try_for_each(|check| take(key(&CHECK, &[name]), check))?;
+    check
+        .into_iter()
+        .try_for_each(|check| take(key(&CHECK, &[name]), check))?;
 
     let (mut servers, mut drain) = (serde_json::Map::new(), Vec::new());
-    let linked: Vec<_> = backend.list("linkedServers").filter_map(|uuid| snapshot.find(uuid)).collect();
+    let linked: Vec<_> = backend
+        .list("linkedServers")
+        .filter_map(|uuid| snapshot.find(uuid))
+        .collect();
     for server in &linked {
-        let own =
-            Mark::on(server).and_then(|mark| unkey(&mark.key).pop()).unwrap_or_else(|| server.get("name").to_owned());
+        let own = Mark::on(server)
+            .and_then(|mark| unkey(&mark.key).pop())
+            .unwrap_or_else(|| server.get("name").to_owned());
         let endpoint = server
             .get("address")
             .parse()
             .ok()
             .zip(server.get("port").parse().ok())
             .map(|(node, port)| Endpoint { node, port });
-        let endpoint =
-            endpoint.filter(|_| !servers.contains_key(&own)).ok_or_else(|| Obstacle::Server(server.to_string()))?;
+        let endpoint = endpoint
+            .filter(|_| !servers.contains_key(&own))
+            .ok_or_else(|| Obstacle::Server(server.to_string()))?;
         take(key(&SERVER, &[name, &own]), server)?;
         drain.extend((server.get("weight") == "0").then(|| own.clone()));
         servers.insert(own, endpoint.to_string().into());
     }
     let first = linked.first().ok_or(Obstacle::NoServers)?;
-    if let Some(bind) = frontend.list("bind").find(|bind| bind.parse::<Bind>().is_err()) {
+    if let Some(bind) = frontend
+        .list("bind")
+        .find(|bind| bind.parse::<Bind>().is_err())
+    {
         return Err(Obstacle::Bind(bind.to_owned()));
     }
     drain.sort();
 
     let is_http = frontend.get("mode") == "http";
-    let persistence = match (backend.get("persistence"), backend.get("stickiness_pattern")) {
+    let persistence = match (
+        backend.get("persistence"),
+        backend.get("stickiness_pattern"),
+    ) {
         ("sticktable", "sourceipv4" | "sourceipv6") => "source",
         ("cookie", _) if is_http => "cookie",
         _ => "none",
@@ -146,8 +176,11 @@ fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
         "fall": number(backend, "healthCheckFall"),
     });
     if is_http {
-        let status = match [check.get("http_expressionEnabled"), check.get("http_expression"), check.get("http_negate")]
-        {
+        let status = match [
+            check.get("http_expressionEnabled"),
+            check.get("http_expression"),
+            check.get("http_negate"),
+        ] {
             ["1", "status", "0" | ""] => check.get("http_value").parse::<Statuses>().ok(),
             ["1", ..] => None,
             _ => Statuses::UNTOLD.parse().ok(),
@@ -156,10 +189,14 @@ fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
         block["path"] = Some(check.get("http_uri").to_owned())
             .filter(|path| path != "/" && plain_path(&Some(path.clone())).is_ok())
             .into();
-        block["method"] =
-            some(check.get("http_method")).filter(|method| *method != "get").map(str::to_uppercase).into();
-        block["status"] =
-            status.filter(|status| *status != Statuses::default()).map(|status| status.to_string()).into();
+        block["method"] = some(check.get("http_method"))
+            .filter(|method| *method != "get")
+            .map(str::to_uppercase)
+            .into();
+        block["status"] = status
+            .filter(|status| *status != Statuses::default())
+            .map(|status| status.to_string())
+            .into();
     }
     block
 }

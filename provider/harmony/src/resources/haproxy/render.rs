@@ -10,7 +10,9 @@ pub fn items(owner: &str, services: &[Service]) -> Vec<Wanted> {
     let mut items = Vec::new();
     for service in services {
         let (mut servers, check) = (servers(owner, service), check(owner, service));
-        let backend = backend(owner, service).linking("linkedServers", &servers).linking("healthCheck", &check);
+        let backend = backend(owner, service)
+            .linking("linkedServers", &servers)
+            .linking("healthCheck", &check);
         let frontend = item(&FRONTEND, owner, &[&service.name])
             .with_flag("enabled", true)
             .with_list("bind", &service.bind)
@@ -32,7 +34,11 @@ fn servers(owner: &str, service: &Service) -> Vec<Wanted> {
             .with("port", endpoint.port)
             .with("mode", "active")
             .with_some("weight", service.drain.contains(name).then_some(0));
-        if check.tls == Handshake::None { server } else { server.with_flag("sslVerify", check.verify) }
+        if check.tls == Handshake::None {
+            server
+        } else {
+            server.with_flag("sslVerify", check.verify)
+        }
     });
     servers.collect()
 }
@@ -49,21 +55,48 @@ fn check(owner: &str, service: &Service) -> Option<Wanted> {
         .with("interval", check.interval)
         .with_some("checkport", check.port)
         .with("ssl", tls)
-        .with_some("sslSNI", check.host.as_ref().filter(|_| check.tls == Handshake::Sni));
-    Some(if check.kind() == CheckType::Http { request(wanted, check) } else { wanted })
+        .with_some(
+            "sslSNI",
+            check.host.as_ref().filter(|_| check.tls == Handshake::Sni),
+        );
+    Some(if check.kind() == CheckType::Http {
+        request(wanted, check)
+    } else {
+        wanted
+    })
 }
 
 fn request(wanted: Wanted, check: &Check) -> Wanted {
     let status = check.status.as_deref().cloned().unwrap_or_default();
     let expects = status.to_string() != Statuses::UNTOLD;
     let wanted = wanted
-        .with("http_method", check.method.as_ref().map_or("GET", Method::as_str).to_lowercase())
+        .with(
+            "http_method",
+            check
+                .method
+                .as_ref()
+                .map_or("GET", Method::as_str)
+                .to_lowercase(),
+        )
         .with("http_uri", check.path.as_deref().unwrap_or("/"))
-        .with("http_version", if check.host.is_some() { "http11" } else { "http10" })
+        .with(
+            "http_version",
+            if check.host.is_some() {
+                "http11"
+            } else {
+                "http10"
+            },
+        )
         .with_flag("http_expressionEnabled", expects);
-    let wanted = check.host.iter().fold(wanted, |wanted, host| wanted.with("http_host", host));
+    let wanted = check
+        .host
+        .iter()
+        .fold(wanted, |wanted, host| wanted.with("http_host", host));
     if expects {
-        wanted.with("http_expression", "status").with_flag("http_negate", false).with("http_value", status.pattern())
+        wanted
+            .with("http_expression", "status")
+            .with_flag("http_negate", false)
+            .with("http_value", status.pattern())
     } else {
         wanted
     }
@@ -71,10 +104,16 @@ fn request(wanted: Wanted, check: &Check) -> Wanted {
 
 fn backend(owner: &str, service: &Service) -> Wanted {
     // A table for IPv6 holds IPv4 clients too.
-    let has_ipv6 = service.bind.iter().any(|bind| !matches!(bind.node, Node::Ip(ip) if ip.is_ipv4()));
+    let has_ipv6 = service
+        .bind
+        .iter()
+        .any(|bind| !matches!(bind.node, Node::Ip(ip) if ip.is_ipv4()));
     let (persistence, table) = match service.persistence {
         Persistence::None => ("", ""),
-        Persistence::Source => ("sticktable", if has_ipv6 { "sourceipv6" } else { "sourceipv4" }),
+        Persistence::Source => (
+            "sticktable",
+            if has_ipv6 { "sourceipv6" } else { "sourceipv4" },
+        ),
         Persistence::Cookie => ("cookie", ""),
     };
     let check = &service.health_check;
@@ -84,7 +123,13 @@ fn backend(owner: &str, service: &Service) -> Wanted {
         .with("algorithm", service.balance.as_str().replace('_', "-"))
         .with("persistence", persistence)
         .with("stickiness_pattern", table)
-        .with_some("proxyProtocol", service.proxy_protocol.as_ref().map(|version| version.as_str()))
+        .with_some(
+            "proxyProtocol",
+            service
+                .proxy_protocol
+                .as_ref()
+                .map(|version| version.as_str()),
+        )
         .with_some("tuning_timeoutServer", service.server_timeout)
         .with_some("tuning_timeoutConnect", service.connect_timeout)
         .with_some(TUNNEL_TIMEOUT, service.tunnel_timeout);
@@ -99,12 +144,25 @@ fn backend(owner: &str, service: &Service) -> Wanted {
     }
     if service.proxy_protocol.is_some() {
         // What answers on a port of its own does not expect the PROXY header.
-        backend = backend.with("healthCheckProxyProto", if check.port.is_some() { "disable" } else { "backend" });
+        backend = backend.with(
+            "healthCheckProxyProto",
+            if check.port.is_some() {
+                "disable"
+            } else {
+                "backend"
+            },
+        );
     }
     // HAProxy's own defaults stay unset, as they are on a hand-made backend.
     backend
         .with_flag("healthCheckEnabled", true)
-        .with_some("healthCheckRise", Some(check.rise).filter(|rise| *rise != 2))
-        .with_some("healthCheckFall", Some(check.fall).filter(|fall| *fall != 3))
+        .with_some(
+            "healthCheckRise",
+            Some(check.rise).filter(|rise| *rise != 2),
+        )
+        .with_some(
+            "healthCheckFall",
+            Some(check.fall).filter(|fall| *fall != 3),
+        )
         .with_some("tuning_timeoutCheck", check.timeout)
 }

@@ -158,6 +158,10 @@ pub enum Handshake {
 impl Check {
     pub fn kind(&self) -> CheckType {
         let is_http = self.path.is_some() || self.method.is_some() || self.status.is_some();
-        self.r#type.unwrap_or(if is_http { CheckType::Http } else { CheckType::Tcp })
+        self.r#type.unwrap_or(if is_http {
+            CheckType::Http
+        } else {
+            CheckType::Tcp
+        })
     }
 }

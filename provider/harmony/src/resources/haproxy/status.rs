@@ -25,8 +25,13 @@ impl Statuses {
 
     /// The pattern for `http-check expect status`.
     pub fn pattern(&self) -> String {
-        let range =
-            |(first, last): &(u16, u16)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+        let range = |(first, last): &(u16, u16)| {
+            if first == last {
+                first.to_string()
+            } else {
+                format!("{first}-{last}")
+            }
+        };
         self.0.iter().map(range).collect::<Vec<_>>().join(",")
     }
 }
@@ -36,13 +41,22 @@ impl FromStr for Statuses {
     fn from_str(text: &str) -> Result<Self, BadStatuses> {
         let range = |part: &str| {
             let part = part.trim().to_lowercase();
-            let class = part.strip_suffix("xx").map(|digit| (format!("{digit}00"), format!("{digit}99")));
-            let (first, last) =
-                class.as_ref().map(|(a, b)| (&**a, &**b)).or(part.split_once('-')).unwrap_or((&part, &part));
+            let class = part
+                .strip_suffix("xx")
+                .map(|digit| (format!("{digit}00"), format!("{digit}99")));
+            let (first, last) = class
+                .as_ref()
+                .map(|(a, b)| (&**a, &**b))
+                .or(part.split_once('-'))
+                .unwrap_or((&part, &part));
             Some((first.parse().ok()?, last.parse().ok()?))
                 .filter(|(first, last)| 100 <= *first && first <= last && *last < 600)
         };
-        text.split(',').map(range).collect::<Option<_>>().map(Self).ok_or_else(|| BadStatuses(text.to_owned()))
+        text.split(',')
+            .map(range)
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or_else(|| BadStatuses(text.to_owned()))
     }
 }
 
@@ -67,7 +81,9 @@ mod tests {
             (statuses.pattern().as_str(), statuses.to_string().as_str()),
             ("200-299,301-302,401", "2xx,301-302,401")
         );
-        for text in ["", "ok", "99", "600", "7xx", "20x", "204-200", "200,", "200 # x"] {
+        for text in [
+            "", "ok", "99", "600", "7xx", "20x", "204-200", "200,", "200 # x",
+        ] {
             assert!(text.parse::<Statuses>().is_err(), "{text}");
         }
     }

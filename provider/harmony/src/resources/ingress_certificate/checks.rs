@@ -7,7 +7,11 @@ use rustls::pki_types::pem::PemObject;
 use tfplugin::{Diagnostic, Parsed, UNKNOWN_SECRET};
 
 pub fn chain_is_whole(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
-    match chain.iter().zip(&chain.rest).find(|(certificate, next)| !certificate.is_signed_by(next)) {
+    match chain
+        .iter()
+        .zip(&chain.rest)
+        .find(|(certificate, next)| !certificate.is_signed_by(next))
+    {
         Some((certificate, next)) => Diagnostic::invalid(
             "certificate",
             format!(
@@ -20,23 +24,41 @@ pub fn chain_is_whole(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
 }
 
 pub fn key_fits(chain: &Parsed<Certificates>, key: &Option<Secret>) -> Result<(), Diagnostic> {
-    key.iter().map(Secret::expose).filter(|key| *key != UNKNOWN_SECRET).try_for_each(|key| is_key_of(&chain.first, key))
+    key.iter()
+        .map(Secret::expose)
+        .filter(|key| *key != UNKNOWN_SECRET)
+        .try_for_each(|key| is_key_of(&chain.first, key))
 }
 
 pub fn is_key_of(certificate: &Certificate, pem: &str) -> Result<(), Diagnostic> {
-    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().filter(|_| !pem.contains("ENCRYPTED"));
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())
+        .ok()
+        .filter(|_| !pem.contains("ENCRYPTED"));
     let key = key.and_then(|key| rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).ok());
     let detail = match key.as_ref().and_then(|key| key.public_key()) {
         Some(public) if *public == certificate.public_key => return Ok(()),
-        Some(_) => format!("It is not the key of {:?}, the first certificate in `certificate`.", certificate.subject),
-        None if pem.contains("ENCRYPTED") => "It is encrypted, and the router has no passphrase.".to_owned(),
-        None => "It is not an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM.".to_owned(),
+        Some(_) => format!(
+            "It is not the key of {:?}, the first certificate in `certificate`.",
+            certificate.subject
+        ),
+        None if pem.contains("ENCRYPTED") => {
+            "It is encrypted, and the router has no passphrase.".to_owned()
+        }
+        None => "It is not an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM."
+            .to_owned(),
     };
     Diagnostic::invalid("private_key_wo", detail)
 }
 
-pub fn is_trusted<'a>(chain: &Certificates, roots: impl IntoIterator<Item = &'a Certificate>) -> bool {
-    roots.into_iter().any(|root| chain.iter().any(|certificate| certificate == root || certificate.is_signed_by(root)))
+pub fn is_trusted<'a>(
+    chain: &Certificates,
+    roots: impl IntoIterator<Item = &'a Certificate>,
+) -> bool {
+    roots.into_iter().any(|root| {
+        chain
+            .iter()
+            .any(|certificate| certificate == root || certificate.is_signed_by(root))
+    })
 }
 
 pub fn last_issuer(chain: &Certificates) -> &str {
@@ -47,7 +69,10 @@ pub fn leads_to_authority(
     chain: &Parsed<Certificates>,
     authority: &Option<Parsed<Certificates>>,
 ) -> Result<(), Diagnostic> {
-    if authority.as_ref().is_none_or(|roots| is_trusted(chain, roots.iter())) {
+    if authority
+        .as_ref()
+        .is_none_or(|roots| is_trusted(chain, roots.iter()))
+    {
         return Ok(());
     }
     let detail = format!(
@@ -60,13 +85,24 @@ pub fn leads_to_authority(
 
 pub fn is_valid_now(chain: &Certificates) -> Result<(), Diagnostic> {
     let now = Timestamp::now();
-    chain.iter().try_for_each(|Certificate { subject, not_before, not_after, .. }| match () {
-        () if *not_after < now => Diagnostic::invalid("certificate", format!("{subject:?} expired at {not_after}.")),
-        () if *not_before > now => {
-            Diagnostic::invalid("certificate", format!("{subject:?} is not valid until {not_before}."))
-        }
-        () => Ok(()),
-    })
+    chain.iter().try_for_each(
+        |Certificate {
+             subject,
+             not_before,
+             not_after,
+             ..
+         }| match () {
+            () if *not_after < now => Diagnostic::invalid(
+                "certificate",
+                format!("{subject:?} expired at {not_after}."),
+            ),
+            () if *not_before > now => Diagnostic::invalid(
+                "certificate",
+                format!("{subject:?} is not valid until {not_before}."),
+            ),
+            () => Ok(()),
+        },
+    )
 }
 
 pub fn covers(certificate: &Certificate, domain: &str) -> Result<(), Diagnostic> {

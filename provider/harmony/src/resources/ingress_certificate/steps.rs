@@ -10,8 +10,14 @@ use serde_json::Value as Json;
 use std::time::Duration;
 use tfplugin::{Diagnostic, async_trait};
 
-const CONTROLLER: Kind = Kind { api_version: "operator.openshift.io/v1", name: "IngressController" };
-const PROXY: Kind = Kind { api_version: "config.openshift.io/v1", name: "Proxy" };
+const CONTROLLER: Kind = Kind {
+    api_version: "operator.openshift.io/v1",
+    name: "IngressController",
+};
+const PROXY: Kind = Kind {
+    api_version: "config.openshift.io/v1",
+    name: "Proxy",
+};
 /// The bundle that we make where the Proxy names none.
 const OWN_BUNDLE: &str = "harmony-trusted-ca";
 const NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);
@@ -25,7 +31,10 @@ fn proxy() -> ObjectRef {
 }
 
 fn bundle(name: &str) -> ObjectRef {
-    kinds::CONFIG_MAP.named("openshift-config", if name.is_empty() { OWN_BUNDLE } else { name })
+    kinds::CONFIG_MAP.named(
+        "openshift-config",
+        if name.is_empty() { OWN_BUNDLE } else { name },
+    )
 }
 
 fn bundle_in_use(all: &Live) -> &str {
@@ -34,7 +43,11 @@ fn bundle_in_use(all: &Live) -> &str {
 
 fn trusted(all: &Live) -> Vec<Certificate> {
     let name = bundle_in_use(all);
-    Certificate::all_in(if name.is_empty() { "" } else { all.get(&bundle(name)).text(BUNDLE) })
+    Certificate::all_in(if name.is_empty() {
+        ""
+    } else {
+        all.get(&bundle(name)).text(BUNDLE)
+    })
 }
 
 fn is_in_use(all: &Live) -> bool {
@@ -43,25 +56,40 @@ fn is_in_use(all: &Live) -> bool {
 
 impl IngressCertificate {
     fn authorities(&self) -> Vec<Certificate> {
-        self.ca_certificate.iter().flat_map(|roots| roots.iter().cloned()).collect()
+        self.ca_certificate
+            .iter()
+            .flat_map(|roots| roots.iter().cloned())
+            .collect()
     }
 
     fn check(&self, all: &Live, existing: &Json) -> Result<(), Diagnostic> {
         let (chain, router) = (&self.certificate, all.get(&controller()));
-        let domain = ["/status/domain", "/spec/domain"].into_iter().map(|at| router.text(at)).find(|it| !it.is_empty());
+        let domain = ["/status/domain", "/spec/domain"]
+            .into_iter()
+            .map(|at| router.text(at))
+            .find(|it| !it.is_empty());
         let missing = || {
-            let detail = format!("There is no {} with a domain. This resource needs a full OKD cluster.", controller());
+            let detail = format!(
+                "There is no {} with a domain. This resource needs a full OKD cluster.",
+                controller()
+            );
             Diagnostic::error("The cluster has no default router", detail)
         };
         checks::covers(&chain.first, domain.ok_or_else(missing)?)?;
         if existing.secret_data(CHAIN) != Some(chain.pem().into()) {
             checks::is_valid_now(chain)?;
         }
-        if let Some(stored) = existing.secret_data(KEY).filter(|_| self.private_key_wo.is_none()) {
+        if let Some(stored) = existing
+            .secret_data(KEY)
+            .filter(|_| self.private_key_wo.is_none())
+        {
             checks::is_key_of(&chain.first, &String::from_utf8_lossy(&stored))?;
         }
         if self.ca_certificate.is_some()
-            || checks::is_trusted(chain, &trust::without_ours(all.get(&bundle(bundle_in_use(all)))))
+            || checks::is_trusted(
+                chain,
+                &trust::without_ours(all.get(&bundle(bundle_in_use(all)))),
+            )
         {
             return Ok(());
         }
@@ -78,7 +106,10 @@ impl IngressCertificate {
              The console could not reach the login page.\n\nAdd the missing intermediate, or set `ca_certificate`.",
             checks::last_issuer(chain)
         );
-        Err(Diagnostic::error("The cluster would not trust the certificate", detail).at("certificate"))
+        Err(
+            Diagnostic::error("The cluster would not trust the certificate", detail)
+                .at("certificate"),
+        )
     }
 
     /// Takes back the CAs that we added, but for those to `keep`.
@@ -88,11 +119,17 @@ impl IngressCertificate {
         let mut rest = session.get(&own).await?.unwrap_or_default();
         trust::withdraw(&mut rest, keep);
         if name != OWN_BUNDLE || !rest.text(BUNDLE).trim().is_empty() {
-            session.amend(&bundle(name), |map| trust::withdraw(map, keep)).await?;
+            session
+                .amend(&bundle(name), |map| trust::withdraw(map, keep))
+                .await?;
         }
         // The Proxy must never name a bundle that is empty or missing.
         if rest.text(BUNDLE).trim().is_empty() {
-            session.amend(&proxy(), |proxy| trust::point_back(proxy, "trustedCA", OWN_BUNDLE)).await?;
+            session
+                .amend(&proxy(), |proxy| {
+                    trust::point_back(proxy, "trustedCA", OWN_BUNDLE)
+                })
+                .await?;
             session.amend(&own, |map| *map = Json::Null).await?;
         }
         Ok(())
@@ -103,14 +140,22 @@ impl IngressCertificate {
 impl Steps for IngressCertificate {
     async fn consult(&self, session: &Session, _: &Live) -> Result<Live, Error> {
         let mut all = Live::fetch(session, vec![controller(), proxy()]).await?;
-        all.0.extend(Live::fetch(session, vec![bundle(bundle_in_use(&all))]).await?.0);
+        all.0.extend(
+            Live::fetch(session, vec![bundle(bundle_in_use(&all))])
+                .await?
+                .0,
+        );
         Ok(all)
     }
 
     fn drift(&self, all: &Live) -> Vec<String> {
         let trusted = trusted(all);
-        let untrusted = self.authorities().into_iter().filter(|root| !trusted.contains(root));
-        let unused = (!is_in_use(all)).then(|| format!("{} does not use this certificate.", controller()));
+        let untrusted = self
+            .authorities()
+            .into_iter()
+            .filter(|root| !trusted.contains(root));
+        let unused =
+            (!is_in_use(all)).then(|| format!("{} does not use this certificate.", controller()));
         unused
             .into_iter()
             .chain(untrusted.map(|root| format!("{} does not trust {:?}.", proxy(), root.subject)))
@@ -118,11 +163,19 @@ impl Steps for IngressCertificate {
     }
 
     fn concern(&self, _: &Live) -> Option<Diagnostic> {
-        let (end, detail) =
-            (self.not_after(), "The console and the login page stop working without a valid one. Renew `certificate`.");
+        let (end, detail) = (
+            self.not_after(),
+            "The console and the login page stop working without a valid one. Renew `certificate`.",
+        );
         let left = end.duration_since(jiff::Timestamp::now());
-        let verb = if left.is_negative() { "expired" } else { "expires" };
-        (left < NOTICE).then(|| Diagnostic::warning(format!("The router's certificate {verb} at {end}"), detail))
+        let verb = if left.is_negative() {
+            "expired"
+        } else {
+            "expires"
+        };
+        (left < NOTICE).then(|| {
+            Diagnostic::warning(format!("The router's certificate {verb} at {end}"), detail)
+        })
     }
 
     fn remains(&self, all: &Live) -> bool {
@@ -144,19 +197,29 @@ impl Steps for IngressCertificate {
             Ok::<_, Error>(())
         };
         run.session.edit(&reference, add).await?;
-        run.session.amend(&proxy(), |proxy| trust::point(proxy, "trustedCA", &reference.name)).await?;
+        run.session
+            .amend(&proxy(), |proxy| {
+                trust::point(proxy, "trustedCA", &reference.name)
+            })
+            .await?;
         Ok(())
     }
 
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
-        run.session.amend(&controller(), |router| trust::point(router, "defaultCertificate", &secret().name)).await?;
+        run.session
+            .amend(&controller(), |router| {
+                trust::point(router, "defaultCertificate", &secret().name)
+            })
+            .await?;
         run.until(Routers::new(true)).await?;
         self.withdraw(run.session, &self.authorities()).await
     }
 
     async fn before_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         run.session
-            .amend(&controller(), |router| trust::point_back(router, "defaultCertificate", &secret().name))
+            .amend(&controller(), |router| {
+                trust::point_back(router, "defaultCertificate", &secret().name)
+            })
             .await?;
         run.until(Routers::new(false)).await?;
         self.withdraw(run.session, &[]).await
@@ -173,7 +236,10 @@ impl Routers {
     fn new(with_ours: bool) -> Self {
         let deployment = kinds::DEPLOYMENT.named("openshift-ingress", "router-default");
         // A host-network router finds its port free only when the old one has drained.
-        Self { rollout: Rollout::new(deployment, &Json::Null, Duration::MAX), with_ours }
+        Self {
+            rollout: Rollout::new(deployment, &Json::Null, Duration::MAX),
+            with_ours,
+        }
     }
 }
 
@@ -187,9 +253,15 @@ impl Condition for Routers {
     }
 
     fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {
-        let volumes = deployment.map_or(&[][..], |deployment| deployment.items("/spec/template/spec/volumes"));
+        let volumes = deployment.map_or(&[][..], |deployment| {
+            deployment.items("/spec/template/spec/volumes")
+        });
         match deployment {
-            _ if volumes.iter().any(|volume| volume.text("/secret/secretName") == secret().name) != self.with_ours => {
+            _ if volumes
+                .iter()
+                .any(|volume| volume.text("/secret/secretName") == secret().name)
+                != self.with_ours =>
+            {
                 Progress::pending("The ingress operator has not changed it yet.")
             }
             None => Progress::Ready,

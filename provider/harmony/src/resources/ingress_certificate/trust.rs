@@ -32,22 +32,47 @@ pub fn point_back(object: &mut Json, field: &str, name: &str) {
 pub fn add<'a>(map: &mut Json, wanted: impl Iterator<Item = &'a Certificate>) {
     let bundle = map.text(BUNDLE);
     let present = Certificate::all_in(bundle);
-    let mut more: String = wanted.filter(|wanted| !present.contains(wanted)).map(Certificate::pem).collect();
+    let mut more: String = wanted
+        .filter(|wanted| !present.contains(wanted))
+        .map(Certificate::pem)
+        .collect();
     if !more.is_empty() {
-        more.insert_str(0, if bundle.is_empty() || bundle.ends_with('\n') { "" } else { "\n" });
-        let (bundle, added) = (format!("{bundle}{more}"), format!("{}{more}", map.annotation(ADDED)));
-        (map["data"]["ca-bundle.crt"], map["metadata"]["annotations"][ADDED]) = (bundle.into(), added.into());
+        more.insert_str(
+            0,
+            if bundle.is_empty() || bundle.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            },
+        );
+        let (bundle, added) = (
+            format!("{bundle}{more}"),
+            format!("{}{more}", map.annotation(ADDED)),
+        );
+        (
+            map["data"]["ca-bundle.crt"],
+            map["metadata"]["annotations"][ADDED],
+        ) = (bundle.into(), added.into());
     }
 }
 
 /// Removes the certificates that we added, but for those to `keep`.
 pub fn withdraw(map: &mut Json, keep: &[Certificate]) {
-    let (mut bundle, mut added) = (map.text(BUNDLE).to_owned(), map.annotation(ADDED).to_owned());
+    let (mut bundle, mut added) = (
+        map.text(BUNDLE).to_owned(),
+        map.annotation(ADDED).to_owned(),
+    );
     if added.is_empty() {
         return;
     }
-    for ours in Certificate::all_in(&added).iter().filter(|ours| !keep.contains(ours)) {
-        (bundle, added) = (bundle.replace(&ours.pem(), ""), added.replace(&ours.pem(), ""));
+    for ours in Certificate::all_in(&added)
+        .iter()
+        .filter(|ours| !keep.contains(ours))
+    {
+        (bundle, added) = (
+            bundle.replace(&ours.pem(), ""),
+            added.replace(&ours.pem(), ""),
+        );
     }
     if added == "\n" {
         bundle.truncate(bundle.strip_suffix('\n').unwrap_or(&bundle).len());

@@ -8,7 +8,8 @@ use tfplugin::Diagnostic;
 
 /// What someone chose of an object: the fields that harmony applied, else what kubectl did, else all of it.
 fn chosen(reference: &ObjectRef, object: &Json) -> Json {
-    let by_kubectl = serde_json::from_str(object.annotation("kubectl.kubernetes.io/last-applied-configuration"));
+    let by_kubectl =
+        serde_json::from_str(object.annotation("kubectl.kubernetes.io/last-applied-configuration"));
     let mut body = without_bookkeeping(&match by_kubectl {
         _ if !fields::applied(object).is_null() => fields::project(&reference.skeleton(), object),
         Ok(applied @ Json::Object(_)) if applied.get("stringData").is_none() => {
@@ -16,21 +17,44 @@ fn chosen(reference: &ObjectRef, object: &Json) -> Json {
         }
         _ => object.clone(),
     });
-    crate::workload::put(&mut body["metadata"], "namespace", Some(&reference.namespace).filter(|it| !it.is_empty()));
+    crate::workload::put(
+        &mut body["metadata"],
+        "namespace",
+        Some(&reference.namespace).filter(|it| !it.is_empty()),
+    );
     body
 }
 
 /// The `named` objects come first, since the first gives the manifest its id.
 pub fn arguments(named: &[ObjectRef], live: &Live) -> Result<Json, Diagnostic> {
     let is_it = |name: &ObjectRef, found: &ObjectRef| {
-        name == found || *found == ObjectRef { namespace: String::new(), ..name.clone() }
+        name == found
+            || *found
+                == ObjectRef {
+                    namespace: String::new(),
+                    ..name.clone()
+                }
     };
-    if let Some(missing) = named.iter().find(|name| !live.0.keys().any(|found| is_it(name, found))) {
+    if let Some(missing) = named
+        .iter()
+        .find(|name| !live.0.keys().any(|found| is_it(name, found)))
+    {
         live.needed(missing)?;
     }
     let mut objects: Vec<_> = live.0.iter().collect();
-    objects.sort_by_key(|(found, _)| named.iter().position(|name| is_it(name, found)).unwrap_or(usize::MAX));
-    let documents: Vec<_> = objects.into_iter().map(|(reference, object)| yaml(&chosen(reference, object))).collect();
-    let namespace = named.first().map(|first| &first.namespace).filter(|namespace| !namespace.is_empty());
+    objects.sort_by_key(|(found, _)| {
+        named
+            .iter()
+            .position(|name| is_it(name, found))
+            .unwrap_or(usize::MAX)
+    });
+    let documents: Vec<_> = objects
+        .into_iter()
+        .map(|(reference, object)| yaml(&chosen(reference, object)))
+        .collect();
+    let namespace = named
+        .first()
+        .map(|first| &first.namespace)
+        .filter(|namespace| !namespace.is_empty());
     Ok(json!({"content": documents.join("---\n"), "namespace": namespace}))
 }

@@ -47,7 +47,10 @@ const FILLED_IN: [&str; 12] = [
 const HANDLERS: [&str; 4] = ["exec", "grpc", "httpGet", "tcpSocket"];
 
 fn remove(object: &mut Json, parent: &str, field: &str) {
-    object.pointer_mut(parent).and_then(Json::as_object_mut).map(|members| members.remove(field));
+    object
+        .pointer_mut(parent)
+        .and_then(Json::as_object_mut)
+        .map(|members| members.remove(field));
 }
 
 /// Without what the server or harmony put in an object that was exported from a cluster.
@@ -58,19 +61,24 @@ pub fn without_bookkeeping(object: &Json) -> Json {
         // These name objects and addresses of the cluster that it came from.
         remove(&mut body, "/metadata", "ownerReferences");
         if body["kind"] == "Service" && body["spec"]["clusterIP"] != "None" {
-            ["clusterIP", "clusterIPs"].into_iter().for_each(|field| remove(&mut body, "/spec", field));
+            ["clusterIP", "clusterIPs"]
+                .into_iter()
+                .for_each(|field| remove(&mut body, "/spec", field));
         }
         if body["kind"] == "Job" && body["spec"]["manualSelector"] != true {
             remove(&mut body, "/spec", "selector");
         }
     }
     for at in ["/metadata", "/spec/template/metadata"] {
-        let Some(metadata) = body.pointer_mut(at).and_then(Json::as_object_mut) else { continue };
+        let Some(metadata) = body.pointer_mut(at).and_then(Json::as_object_mut) else {
+            continue;
+        };
         for map in metadata.values_mut().filter_map(Json::as_object_mut) {
             map.retain(|key, _| !RECORDS.iter().any(|start| key.starts_with(start)));
         }
         metadata.retain(|field, value| {
-            !SERVERS_OWN.contains(&field.as_str()) && value.as_object().is_none_or(|map| !map.is_empty())
+            !SERVERS_OWN.contains(&field.as_str())
+                && value.as_object().is_none_or(|map| !map.is_empty())
         });
     }
     // A controller fills these in.
@@ -86,7 +94,9 @@ fn whole_numbers(value: &mut Json) {
         Json::Object(members) => members.values_mut().for_each(whole_numbers),
         Json::Array(elements) => elements.iter_mut().for_each(whole_numbers),
         Json::Number(number) if number.is_f64() => {
-            let whole = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok());
+            let whole = number
+                .as_f64()
+                .and_then(|float| float.to_string().parse::<i64>().ok());
             if let Some(whole) = whole {
                 *value = whole.into();
             }
@@ -104,15 +114,27 @@ fn exclude(members: &mut Map<String, Json>, fields: &[&str]) {
 
 fn built_in(field: &str, value: &mut Json) {
     match value {
-        Json::Array(elements) => elements.iter_mut().for_each(|element| built_in(field, element)),
+        Json::Array(elements) => elements
+            .iter_mut()
+            .for_each(|element| built_in(field, element)),
         Json::Object(members) => {
-            members.retain(|field, value| !(FILLED_IN.contains(&field.as_str()) && (*value == "" || *value == 0)));
-            members.iter_mut().for_each(|(field, value)| built_in(field, value));
+            members.retain(|field, value| {
+                !(FILLED_IN.contains(&field.as_str()) && (*value == "" || *value == 0))
+            });
+            members
+                .iter_mut()
+                .for_each(|(field, value)| built_in(field, value));
             match field {
-                "roleRef" | "subjects" => members.retain(|field, value| field != "apiGroup" || *value != ""),
+                "roleRef" | "subjects" => {
+                    members.retain(|field, value| field != "apiGroup" || *value != "")
+                }
                 "livenessProbe" | "readinessProbe" | "startupProbe" => exclude(members, &HANDLERS),
                 "env" => exclude(members, &["value", "valueFrom"]),
-                "strategy" | "updateStrategy" if members.get("type").is_some_and(|kind| kind != "RollingUpdate") => {
+                "strategy" | "updateStrategy"
+                    if members
+                        .get("type")
+                        .is_some_and(|kind| kind != "RollingUpdate") =>
+                {
                     exclude(members, &["rollingUpdate"])
                 }
                 _ => {}
@@ -126,12 +148,18 @@ pub fn as_stored(reference: &ObjectRef, body: &mut Json) {
     whole_numbers(body);
     // The keys of data and of a schema are the user's own.
     if reference.is_built_in()
-        && ![kinds::CONFIG_MAP, kinds::SECRET, kinds::CRD].into_iter().any(|kind| reference.is(kind))
+        && ![kinds::CONFIG_MAP, kinds::SECRET, kinds::CRD]
+            .into_iter()
+            .any(|kind| reference.is(kind))
     {
         built_in("", body);
     }
-    for (parent, field) in [("/spec", "host"), ("/spec/conversion/webhook/clientConfig", "caBundle")] {
-        if (reference.is(kinds::ROUTE) || reference.is(kinds::CRD)) && body.at(parent)[field] == "" {
+    for (parent, field) in [
+        ("/spec", "host"),
+        ("/spec/conversion/webhook/clientConfig", "caBundle"),
+    ] {
+        if (reference.is(kinds::ROUTE) || reference.is(kinds::CRD)) && body.at(parent)[field] == ""
+        {
             remove(body, parent, field);
         }
     }
@@ -139,22 +167,40 @@ pub fn as_stored(reference: &ObjectRef, body: &mut Json) {
 
 /// The name of an environment variable whose value is a number or a boolean.
 pub fn unquoted_variable(value: &Json) -> Option<&str> {
-    let unquoted =
-        value.items("/env").iter().find(|variable| variable["value"].is_number() || variable["value"].is_boolean());
-    unquoted.map(|variable| variable.text("/name")).or_else(|| match value {
-        Json::Object(members) => members.values().find_map(unquoted_variable),
-        Json::Array(elements) => elements.iter().find_map(unquoted_variable),
-        _ => None,
-    })
+    let unquoted = value
+        .items("/env")
+        .iter()
+        .find(|variable| variable["value"].is_number() || variable["value"].is_boolean());
+    unquoted
+        .map(|variable| variable.text("/name"))
+        .or_else(|| match value {
+            Json::Object(members) => members.values().find_map(unquoted_variable),
+            Json::Array(elements) => elements.iter().find_map(unquoted_variable),
+            _ => None,
+        })
 }
 
 /// The server keeps only `data`, and without line breaks.
 pub fn fold_string_data(secret: &mut Json) -> Option<()> {
     let base64 = base64::engine::general_purpose::STANDARD;
-    for value in secret.get_mut("data").and_then(Json::as_object_mut).into_iter().flat_map(|data| data.values_mut()) {
-        *value = base64.encode(base64.decode(value.text("").replace(['\r', '\n'], "")).ok()?).into();
+    for value in secret
+        .get_mut("data")
+        .and_then(Json::as_object_mut)
+        .into_iter()
+        .flat_map(|data| data.values_mut())
+    {
+        *value = base64
+            .encode(
+                base64
+                    .decode(value.text("").replace(['\r', '\n'], ""))
+                    .ok()?,
+            )
+            .into();
     }
-    let plain = secret.as_object_mut()?.remove("stringData").unwrap_or_default();
+    let plain = secret
+        .as_object_mut()?
+        .remove("stringData")
+        .unwrap_or_default();
     plain
         .as_object()
         .into_iter()

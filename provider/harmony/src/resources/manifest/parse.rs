@@ -31,7 +31,9 @@ pub struct Documents {
 pub enum BadText {
     #[error("It has {0} bytes, and the limit is 8 MiB. Split it among several resources.")]
     TooLong(usize),
-    #[error("It has {0} objects, and the limit is {MOST_OBJECTS}. Split it among several resources.")]
+    #[error(
+        "It has {0} objects, and the limit is {MOST_OBJECTS}. Split it among several resources."
+    )]
     TooMany(usize),
     #[error("It holds no object. To have none, remove the resource or give it `count = 0`.")]
     Empty,
@@ -62,14 +64,21 @@ fn values(text: &str) -> Result<Vec<(u64, Json)>, BadText> {
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_NODES },
     };
     let as_yaml = || {
-        let documents: Vec<Spanned<Json>> = serde_saphyr::from_multiple_with_options(text, options)?;
-        Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
+        let documents: Vec<Spanned<Json>> =
+            serde_saphyr::from_multiple_with_options(text, options)?;
+        Ok(documents
+            .into_iter()
+            .map(|document| (document.referenced.line(), document.value))
+            .collect())
     };
     if !text.trim_start().starts_with(['{', '[']) {
         return as_yaml();
     }
     // Tools write several JSON values one after another, which is not YAML.
-    let (mut stream, mut found) = (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
+    let (mut stream, mut found) = (
+        serde_json::Deserializer::from_str(text).into_iter(),
+        Vec::new(),
+    );
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
         match stream.next() {
@@ -95,17 +104,32 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
             "apiVersion",
             api_version
                 .split_once('/')
-                .map_or(api_version == "v1", |(group, version)| is_word(group) && is_word(version) && group != "v1")
+                .map_or(api_version == "v1", |(group, version)| {
+                    is_word(group) && is_word(version) && group != "v1"
+                })
                 && !api_version.contains(' '),
         ),
-        ("kind", kind.starts_with(char::is_uppercase) && kind.chars().all(|c| c.is_ascii_alphanumeric())),
+        (
+            "kind",
+            kind.starts_with(char::is_uppercase) && kind.chars().all(|c| c.is_ascii_alphanumeric()),
+        ),
         ("metadata.name", is_word(name)),
         (
             "metadata.namespace",
-            namespace.is_null() || namespace == "" || namespace.text("").parse::<crate::types::DnsLabel>().is_ok(),
+            namespace.is_null()
+                || namespace == ""
+                || namespace.text("").parse::<crate::types::DnsLabel>().is_ok(),
         ),
-        ("metadata.labels", body["metadata"].get("labels").is_none_or(Json::is_object)),
-        ("metadata.annotations", body["metadata"].get("annotations").is_none_or(Json::is_object)),
+        (
+            "metadata.labels",
+            body["metadata"].get("labels").is_none_or(Json::is_object),
+        ),
+        (
+            "metadata.annotations",
+            body["metadata"]
+                .get("annotations")
+                .is_none_or(Json::is_object),
+        ),
     ];
     if let Some((field, _)) = fields.into_iter().find(|(_, is_valid)| !is_valid) {
         return Err(BadText::Field(line, field));
@@ -123,24 +147,40 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
     {
         let wrong = match body.at(map) {
             Json::Null => None,
-            Json::Object(members) => {
-                members.iter().find(|(_, value)| !value.is_string()).map(|(key, _)| format!("{map}/{key}"))
-            }
+            Json::Object(members) => members
+                .iter()
+                .find(|(_, value)| !value.is_string())
+                .map(|(key, _)| format!("{map}/{key}")),
             _ => Some(map.to_owned()),
         };
         if let Some(place) = wrong {
-            return Err(BadText::NotText(line, Box::new(reference), place[1..].replace('/', ".")));
+            return Err(BadText::NotText(
+                line,
+                Box::new(reference),
+                place[1..].replace('/', "."),
+            ));
         }
     }
     if let Some(variable) = normal::unquoted_variable(&body) {
-        return Err(BadText::NotText(line, Box::new(reference), format!("env.{variable}")));
+        return Err(BadText::NotText(
+            line,
+            Box::new(reference),
+            format!("env.{variable}"),
+        ));
     }
     if reference.is(kinds::SECRET) {
-        normal::fold_string_data(&mut body).ok_or_else(|| BadText::NotBase64(line, Box::new(reference.clone())))?;
+        normal::fold_string_data(&mut body)
+            .ok_or_else(|| BadText::NotBase64(line, Box::new(reference.clone())))?;
     }
     normal::as_stored(&reference, &mut body);
-    body["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
-    Ok(Document { reference, body, line })
+    body["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("namespace"));
+    Ok(Document {
+        reference,
+        body,
+        line,
+    })
 }
 
 fn collect(line: u64, value: &Json, all: &mut Vec<Document>) -> Result<(), BadText> {
@@ -148,12 +188,16 @@ fn collect(line: u64, value: &Json, all: &mut Vec<Document>) -> Result<(), BadTe
         Json::Null => {}
         Json::Array(items) => items.iter().try_for_each(|item| collect(line, item, all))?,
         Json::Object(members) if members.is_empty() => {}
-        Json::Object(_) if value.text("/kind").ends_with("List") && value.get("items").is_some() => {
+        Json::Object(_)
+            if value.text("/kind").ends_with("List") && value.get("items").is_some() =>
+        {
             // The API's own lists name their items' kind only once.
             for mut item in value.items("/items").iter().cloned() {
                 if item.is_object() && item["kind"].is_null() {
-                    (item["apiVersion"], item["kind"]) =
-                        (value["apiVersion"].clone(), value.text("/kind").trim_end_matches("List").into());
+                    (item["apiVersion"], item["kind"]) = (
+                        value["apiVersion"].clone(),
+                        value.text("/kind").trim_end_matches("List").into(),
+                    );
                 }
                 collect(line, &item, all)?;
             }
@@ -171,13 +215,20 @@ impl FromStr for Documents {
             return Err(BadText::TooLong(text.len()));
         }
         // Files that were joined have a byte order mark each.
-        let plain = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+        let plain = text
+            .trim_start_matches('\u{feff}')
+            .replace("\n\u{feff}", "\n");
         let mut all = Vec::new();
-        values(&plain)?.iter().try_for_each(|(line, value)| collect(*line, value, &mut all))?;
+        values(&plain)?
+            .iter()
+            .try_for_each(|(line, value)| collect(*line, value, &mut all))?;
         match all.len() {
             0 => Err(BadText::Empty),
             count if count > MOST_OBJECTS => Err(BadText::TooMany(count)),
-            _ => Ok(Self { text: text.to_owned(), all }),
+            _ => Ok(Self {
+                text: text.to_owned(),
+                all,
+            }),
         }
     }
 }
@@ -210,8 +261,7 @@ mod tests {
 
     #[test]
     fn every_way_to_save_two_objects_gives_the_same_two() {
-        let one =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"text": "one\ntwo\n"}});
+        let one = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"text": "one\ntwo\n"}});
         let list = json!({"apiVersion": "v1", "kind": "List", "items": [one, one]});
         let texts = [
             format!("{A}---\n{A}"),
@@ -228,7 +278,9 @@ mod tests {
             json!([one, one]).to_string(),
             json!({"apiVersion": "v1", "kind": "ConfigMapList", "items": [one, {"metadata": one["metadata"], "data": one["data"]}]}).to_string(),
         ];
-        texts.iter().for_each(|text| assert_eq!(bodies(text), [one.clone(), one.clone()], "{text:?}"));
+        texts
+            .iter()
+            .for_each(|text| assert_eq!(bodies(text), [one.clone(), one.clone()], "{text:?}"));
     }
 
     #[test]
@@ -246,7 +298,10 @@ mod tests {
             "{apiVersion: route.openshift.io/v1, kind: Route, metadata: {name: a, uid: x, ownerReferences: [{uid: y}]},
             spec: {host: '', path: ''}}";
         let body = &bodies(route)[0];
-        assert_eq!([&body["metadata"], &body["spec"]], [&json!({"name": "a"}), &json!({"path": ""})]);
+        assert_eq!(
+            [&body["metadata"], &body["spec"]],
+            [&json!({"name": "a"}), &json!({"path": ""})]
+        );
     }
 
     #[test]
@@ -254,27 +309,45 @@ mod tests {
         let cases = [
             (format!("{A}---\nkind: a\n  hunter2: b\n"), "line 11"),
             (format!("{A}data: {{hunter2: 1}}\n"), "line 9"),
-            (format!("{A}---\n\nkind: hunter2\n"), "line 11 has no valid `apiVersion`"),
+            (
+                format!("{A}---\n\nkind: hunter2\n"),
+                "line 11 has no valid `apiVersion`",
+            ),
             (format!("{A}  port: 80\n"), "`data.port` that is not text"),
             (A.replace("name: a", "generateName: a-"), "`metadata.name`"),
-            (A.replace("ConfigMap", "Secret").replace("one", "hunter2!"), "not base64"),
+            (
+                A.replace("ConfigMap", "Secret").replace("one", "hunter2!"),
+                "not base64",
+            ),
             ("{\n\"kind\": \"hunter2\"\n\"a\": 1}".to_owned(), "line 3"),
             (format!("{A}{A}"), "missing `---`"),
-            (format!("{A}spec: {{env: [{{name: PORT, value: 80}}]}}"), "`env.PORT` that is not text"),
+            (
+                format!("{A}spec: {{env: [{{name: PORT, value: 80}}]}}"),
+                "`env.PORT` that is not text",
+            ),
             (A.replace("ConfigMap", "configmap"), "no valid `kind`"),
             ("app.yaml".to_owned(), "file()"),
             ("# nothing\n".to_owned(), "no object"),
         ];
         for (text, expected) in cases {
             let refusal = refusal(&text);
-            assert!(refusal.contains(expected) && !refusal.contains("hunter2"), "{refusal}");
+            assert!(
+                refusal.contains(expected) && !refusal.contains("hunter2"),
+                "{refusal}"
+            );
         }
     }
 
     #[test]
     fn size_and_alias_expansion_are_bounded() {
-        let levels: String =
-            (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(","))).collect();
+        let levels: String = (1..12)
+            .map(|n| {
+                format!(
+                    "l{n}: &l{n} [{}]\n",
+                    vec![format!("*l{}", n - 1); 9].join(",")
+                )
+            })
+            .collect();
         assert!(refusal(&format!("{A}l0: &l0 x\n{levels}")).contains("alias"));
         assert!(refusal(&format!("{A}---\n").repeat(1001)).contains("1001 objects"));
         assert!(refusal(&" ".repeat(MOST_BYTES + 1)).contains("8 MiB"));

@@ -25,15 +25,28 @@ pub struct WaitFor {
     value: Option<String>,
 }
 
-fn one_test(condition: &Option<String>, field: &Option<String>, value: &Option<String>) -> Result<(), Diagnostic> {
+fn one_test(
+    condition: &Option<String>,
+    field: &Option<String>,
+    value: &Option<String>,
+) -> Result<(), Diagnostic> {
     match (condition, field, value) {
         (Some(_), Some(_), _) | (None, None, _) => {
             Diagnostic::invalid("condition", "Set either `condition` or `field`.")
         }
-        (None, Some(field), _) if field.split('.').any(|part| part.is_empty() || part.contains(['[', '{', '$'])) => {
-            Diagnostic::invalid("field", "Give names and indexes between dots, such as \"status.ingress.0.host\".")
+        (None, Some(field), _)
+            if field
+                .split('.')
+                .any(|part| part.is_empty() || part.contains(['[', '{', '$'])) =>
+        {
+            Diagnostic::invalid(
+                "field",
+                "Give names and indexes between dots, such as \"status.ingress.0.host\".",
+            )
         }
-        (None, Some(_), None) => Diagnostic::invalid("value", "`field` needs the `value` to wait for."),
+        (None, Some(_), None) => {
+            Diagnostic::invalid("value", "`field` needs the `value` to wait for.")
+        }
         _ => Ok(()),
     }
 }
@@ -49,30 +62,55 @@ impl WaitFor {
             Some(kind) => Box::new(HasCondition::with_status(object, kind, &value)),
             None => {
                 let parts = self.field.iter().flat_map(|field| field.split('.'));
-                let pointer = parts.map(|part| format!("/{}", part.replace('~', "~0").replace('/', "~1"))).collect();
-                Box::new(HasValue { object, pointer, value })
+                let pointer = parts
+                    .map(|part| format!("/{}", part.replace('~', "~0").replace('/', "~1")))
+                    .collect();
+                Box::new(HasValue {
+                    object,
+                    pointer,
+                    value,
+                })
             }
         }
     }
 }
 
-pub fn awaited_objects_exist(content: &Parsed<Documents>, waits: &[WaitFor]) -> Result<(), Diagnostic> {
-    match waits.iter().position(|wait| !content.all.iter().any(|document| wait.is_about(&document.reference))) {
-        Some(index) => {
-            Diagnostic::invalid(Path::from("wait_for").index(index), "No object of `content` has this kind and name.")
-        }
+pub fn awaited_objects_exist(
+    content: &Parsed<Documents>,
+    waits: &[WaitFor],
+) -> Result<(), Diagnostic> {
+    match waits.iter().position(|wait| {
+        !content
+            .all
+            .iter()
+            .any(|document| wait.is_about(&document.reference))
+    }) {
+        Some(index) => Diagnostic::invalid(
+            Path::from("wait_for").index(index),
+            "No object of `content` has this kind and name.",
+        ),
         None => Ok(()),
     }
 }
 
 pub fn conditions(object: &ObjectRef, body: &Json, waits: &[WaitFor]) -> Vec<Box<dyn Condition>> {
-    let asked: Vec<_> =
-        waits.iter().filter(|wait| wait.is_about(object)).map(|wait| wait.condition(object.clone())).collect();
+    let asked: Vec<_> = waits
+        .iter()
+        .filter(|wait| wait.is_about(object))
+        .map(|wait| wait.condition(object.clone()))
+        .collect();
     let (is, object) = (|kind| object.is(kind), object.clone());
     let usual: Box<dyn Condition> = match () {
-        () if !asked.is_empty() || body["spec"]["paused"] == true || body["spec"]["suspend"] == true => return asked,
+        () if !asked.is_empty()
+            || body["spec"]["paused"] == true
+            || body["spec"]["suspend"] == true =>
+        {
+            return asked;
+        }
         () if is(kinds::DEPLOYMENT) => Box::new(Rollout::new(object, body, SCHEDULING_GRACE)),
-        () if is(kinds::DAEMON_SET) || is(kinds::STATEFUL_SET) => Box::new(Fleet::new(object, body, SCHEDULING_GRACE)),
+        () if is(kinds::DAEMON_SET) || is(kinds::STATEFUL_SET) => {
+            Box::new(Fleet::new(object, body, SCHEDULING_GRACE))
+        }
         () if is(kinds::JOB) => Box::new(HasCondition::new(object, "Complete")),
         () if is(kinds::CRD) => Box::new(HasCondition::new(object, "Established")),
         () if is(kinds::ROUTE) => Box::new(Admitted(object)),

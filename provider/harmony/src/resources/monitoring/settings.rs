@@ -37,8 +37,12 @@ pub fn differences(reference: &ObjectRef, map: &Json, wanted: &Settings) -> Vec<
         Ok(document) => document,
         Err(error) => return vec![format!("{}.", error.summary)],
     };
-    let differing = wanted.iter().filter(|(key, value)| document.get(key) != value);
-    differing.map(|(key, _)| format!("{key} is {} in {reference}.", document.get(key))).collect()
+    let differing = wanted
+        .iter()
+        .filter(|(key, value)| document.get(key) != value);
+    differing
+        .map(|(key, _)| format!("{key} is {} in {reference}.", document.get(key)))
+        .collect()
 }
 
 /// Gives `map`, which may be null, the `wanted` settings, and restores any others that we once set.
@@ -47,30 +51,53 @@ pub fn set(reference: &ObjectRef, map: &mut Json, wanted: &Settings) -> Result<(
     if noted.is_none() && wanted.is_empty() {
         return Ok(());
     }
-    let untouched =
-        || Previous { had_text: !map["data"][TEXT].is_null(), had_map: !map.is_null(), ..Previous::default() };
+    let untouched = || Previous {
+        had_text: !map["data"][TEXT].is_null(),
+        had_map: !map.is_null(),
+        ..Previous::default()
+    };
     let (mut previous, mut document) = (noted.unwrap_or_else(untouched), document(reference, map)?);
     for (key, value) in wanted {
         let section = key.split_once('.').map(|(section, _)| section);
-        previous.sections.extend(section.filter(|section| !document.has(section)).map(Into::into));
-        previous.values.entry((*key).to_owned()).or_insert_with(|| document.get(key).clone());
+        previous.sections.extend(
+            section
+                .filter(|section| !document.has(section))
+                .map(Into::into),
+        );
+        previous
+            .values
+            .entry((*key).to_owned())
+            .or_insert_with(|| document.get(key).clone());
         document.set(key, &Json::Bool(*value));
     }
-    for (key, value) in previous.values.extract_if(.., |key, _| wanted.iter().all(|(wanted, _)| wanted != key)) {
+    for (key, value) in previous
+        .values
+        .extract_if(.., |key, _| wanted.iter().all(|(wanted, _)| wanted != key))
+    {
         document.set(&key, &value);
     }
     let is_empty = |value: &Json| value.as_object().is_none_or(serde_json::Map::is_empty);
-    let emptied: Vec<_> = previous.sections.extract_if(.., |section| is_empty(document.get(section))).collect();
-    emptied.iter().for_each(|section| document.set(section, &Json::Null));
+    let emptied: Vec<_> = previous
+        .sections
+        .extract_if(.., |section| is_empty(document.get(section)))
+        .collect();
+    emptied
+        .iter()
+        .for_each(|section| document.set(section, &Json::Null));
 
     if map.is_null() {
         *map = reference.skeleton();
     }
     let has_text = previous.had_text || !document.text.trim().is_empty();
     map["data"][TEXT] = has_text.then_some(document.text).into();
-    map["metadata"]["annotations"][PREVIOUS] =
-        (!wanted.is_empty()).then(|| serde_json::json!(previous).to_string()).into();
-    if !previous.had_map && map["data"].as_object().is_some_and(|data| data.values().all(Json::is_null)) {
+    map["metadata"]["annotations"][PREVIOUS] = (!wanted.is_empty())
+        .then(|| serde_json::json!(previous).to_string())
+        .into();
+    if !previous.had_map
+        && map["data"]
+            .as_object()
+            .is_some_and(|data| data.values().all(Json::is_null))
+    {
         *map = Json::Null;
     }
     Ok(())
@@ -83,7 +110,10 @@ mod tests {
     use serde_json::json;
 
     fn round_trip(text: &str) -> (String, String) {
-        let (reference, mut map) = (kinds::CONFIG_MAP.named("a", "b"), json!({"data": {TEXT: text}}));
+        let (reference, mut map) = (
+            kinds::CONFIG_MAP.named("a", "b"),
+            json!({"data": {TEXT: text}}),
+        );
         let wanted = vec![("enableUserWorkload", true), ("alertmanager.enabled", true)];
         set(&reference, &mut map, &wanted).unwrap();
         assert_eq!(differences(&reference, &map, &wanted), [""; 0], "{text}");
@@ -91,7 +121,10 @@ mod tests {
         set(&reference, &mut map, &wanted).unwrap();
         assert_eq!(map, changed);
         set(&reference, &mut map, &Vec::new()).unwrap();
-        (changed["data"][TEXT].text("").to_owned(), map["data"][TEXT].text("").to_owned())
+        (
+            changed["data"][TEXT].text("").to_owned(),
+            map["data"][TEXT].text("").to_owned(),
+        )
     }
 
     #[test]

@@ -10,7 +10,9 @@ use serde_json::Value as Json;
 use tfplugin::async_trait;
 
 fn certificate(secret: &Json) -> Option<Certificate> {
-    Certificate::all_in(&secret.secret_text("tls.crt")?).into_iter().next()
+    Certificate::all_in(&secret.secret_text("tls.crt")?)
+        .into_iter()
+        .next()
 }
 
 fn is_cert_managers(secret: &Json) -> bool {
@@ -29,23 +31,40 @@ impl NatsPki {
     /// The Secrets that a destroy deletes.
     fn doomed<'a>(&self, all: &'a Live) -> Vec<(&'a ObjectRef, &'a Json)> {
         let is_kept = |reference: &ObjectRef| self.keep_ca && *reference == self.secret("ca");
-        all.0.iter().filter(|(reference, secret)| is_cert_managers(secret) && !is_kept(reference)).collect()
+        all.0
+            .iter()
+            .filter(|(reference, secret)| is_cert_managers(secret) && !is_kept(reference))
+            .collect()
     }
 
     /// The leaves that an earlier CA signed.
     fn orphans(&self, all: &Live) -> Vec<ObjectRef> {
         let root = self.certificate_in(all, "ca");
         let is_orphan = |role: &&str| {
-            self.certificate_in(all, role).zip(root.as_ref()).is_some_and(|(leaf, root)| !leaf.is_signed_by(root))
+            self.certificate_in(all, role)
+                .zip(root.as_ref())
+                .is_some_and(|(leaf, root)| !leaf.is_signed_by(root))
         };
-        LEAVES.into_iter().filter(is_orphan).map(|role| self.secret(role)).collect()
+        LEAVES
+            .into_iter()
+            .filter(is_orphan)
+            .map(|role| self.secret(role))
+            .collect()
     }
 }
 
 #[async_trait]
 impl Steps for NatsPki {
     async fn consult(&self, session: &Session, _: &Live) -> Result<Live, Error> {
-        Live::fetch(session, ["ca"].into_iter().chain(LEAVES).map(|role| self.secret(role)).collect()).await
+        Live::fetch(
+            session,
+            ["ca"]
+                .into_iter()
+                .chain(LEAVES)
+                .map(|role| self.secret(role))
+                .collect(),
+        )
+        .await
     }
 
     fn drift(&self, all: &Live) -> Vec<String> {
@@ -95,7 +114,10 @@ impl Condition for Reissued {
     }
 
     fn assess(&mut self, secret: Option<&Json>, _: &Clues) -> Progress {
-        match secret.filter(|secret| secret.uid() != self.1).and_then(certificate) {
+        match secret
+            .filter(|secret| secret.uid() != self.1)
+            .and_then(certificate)
+        {
             Some(_) => Progress::Ready,
             None => Progress::pending("cert-manager has not issued it again yet."),
         }

@@ -73,17 +73,27 @@ impl NatsPki {
 
 fn fits_service(name: &DnsLabel) -> Result<(), Diagnostic> {
     if name.len() > 54 {
-        Diagnostic::invalid("name", "With \"-headless\" it must fit 63 characters, so it can have 54.")
+        Diagnostic::invalid(
+            "name",
+            "With \"-headless\" it must fit 63 characters, so it can have 54.",
+        )
     } else {
         Ok(())
     }
 }
 
 fn dns_names(server: &[String], route: &[String], gateway: &[String]) -> Result<(), Diagnostic> {
-    for (argument, names) in [("server_names", server), ("route_names", route), ("gateway_names", gateway)] {
-        if let Some(index) =
-            names.iter().position(|name| name.strip_prefix("*.").unwrap_or(name).parse::<Host>().is_err())
-        {
+    for (argument, names) in [
+        ("server_names", server),
+        ("route_names", route),
+        ("gateway_names", gateway),
+    ] {
+        if let Some(index) = names.iter().position(|name| {
+            name.strip_prefix("*.")
+                .unwrap_or(name)
+                .parse::<Host>()
+                .is_err()
+        }) {
             let detail = "Give a lowercase DNS name, with no scheme or port. An address belongs in `ip_addresses`.";
             return Diagnostic::invalid(Path::from(argument).index(index), detail);
         }

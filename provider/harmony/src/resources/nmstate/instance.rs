@@ -1,18 +1,28 @@
 //! `harmony_nmstate`.
 
-use crate::lifecycle::{Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported};
+use crate::lifecycle::{
+    Address, Blueprint, Desired, Error, Facts, Live, Run, Stage, Steps, imported,
+};
 use crate::types::{Labels, ObjectName};
 use crate::workload::pod::Toleration;
 use crate::workload::put;
-use harmony_kubernetes::wait::{Cause, Clue, Clues, Condition, Fleet, Progress, Rollout, explanation};
+use harmony_kubernetes::wait::{
+    Cause, Clue, Clues, Condition, Fleet, Progress, Rollout, explanation,
+};
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
 
-const NMSTATE: Kind = Kind { api_version: "nmstate.io/v1", name: "NMState" };
+const NMSTATE: Kind = Kind {
+    api_version: "nmstate.io/v1",
+    name: "NMState",
+};
 /// The operator's workloads, whose namespace depends on how it was installed.
-const WORKLOADS: [(Kind, &str); 2] = [(kinds::DAEMON_SET, "nmstate-handler"), (kinds::DEPLOYMENT, "nmstate-webhook")];
+const WORKLOADS: [(Kind, &str); 2] = [
+    (kinds::DAEMON_SET, "nmstate-handler"),
+    (kinds::DEPLOYMENT, "nmstate-webhook"),
+];
 
 /// The NMState instance, for which kubernetes-nmstate's operator runs its handler on the nodes.
 ///
@@ -47,7 +57,10 @@ impl Blueprint for Nmstate {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: String::new(), name: self.name.to_string() }
+        Address {
+            namespace: String::new(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -57,15 +70,23 @@ impl Blueprint for Nmstate {
     fn render(&self, _: &Facts) -> Vec<Stage> {
         let mut spec = json!({});
         put(&mut spec, "nodeSelector", &self.node_selector);
-        put(&mut spec, "tolerations", Toleration::render(&self.toleration));
+        put(
+            &mut spec,
+            "tolerations",
+            Toleration::render(&self.toleration),
+        );
         let instance = Desired::new(self.reference(), "name", json!({"spec": spec}));
-        vec![Stage { objects: vec![instance], ready: vec![Box::new(Deployed(self.reference()))] }]
+        vec![Stage {
+            objects: vec![instance],
+            ready: vec![Box::new(Deployed(self.reference()))],
+        }]
     }
 
     fn outputs(&self, all: &Live) -> Outputs {
         let reference = self.reference();
         Outputs {
-            ready: Deployed(reference.clone()).assess(Some(all.get(&reference)), &all.clues()) == Progress::Ready,
+            ready: Deployed(reference.clone()).assess(Some(all.get(&reference)), &all.clues())
+                == Progress::Ready,
         }
     }
 
@@ -81,8 +102,7 @@ impl Blueprint for Nmstate {
     }
 
     fn advise(&self, cause: Cause, _: &str) -> Option<(&'static str, String)> {
-        let advice =
-            "Install kubernetes-nmstate-operator with harmony_olm_operator, and make this resource depend on it.";
+        let advice = "Install kubernetes-nmstate-operator with harmony_olm_operator, and make this resource depend on it.";
         (cause == Cause::NotServed).then(|| ("name", advice.to_owned()))
     }
 }
@@ -100,9 +120,21 @@ impl Steps for Nmstate {
     /// The operator deletes a second instance without a word.
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let all = run.session.list(&NMSTATE.all("")).await?;
-        let Some(other) = all.iter().map(Object::name).find(|other| *other != &**self.name) else { return Ok(()) };
-        let detail = format!("A cluster can have only one. Set `name = {other:?}`, and import it with that id.");
-        Err(Diagnostic::error(format!("NMState {other} already exists"), detail).at("name").into())
+        let Some(other) = all
+            .iter()
+            .map(Object::name)
+            .find(|other| *other != &**self.name)
+        else {
+            return Ok(());
+        };
+        let detail = format!(
+            "A cluster can have only one. Set `name = {other:?}`, and import it with that id."
+        );
+        Err(
+            Diagnostic::error(format!("NMState {other} already exists"), detail)
+                .at("name")
+                .into(),
+        )
     }
 }
 
@@ -115,22 +147,43 @@ impl Condition for Deployed {
     }
 
     fn clues(&self) -> Vec<Clue> {
-        let workloads = WORKLOADS.into_iter().map(|(kind, name)| Clue::from(kind.named("", name)).vital());
+        let workloads = WORKLOADS
+            .into_iter()
+            .map(|(kind, name)| Clue::from(kind.named("", name)).vital());
         workloads.chain([kinds::NODE.all("").into()]).collect()
     }
 
     fn assess(&mut self, instance: Option<&Json>, clues: &Clues) -> Progress {
-        let Some(instance) = instance else { return Progress::failed("It was deleted.", Duration::ZERO) };
-        let [handlers, webhook] =
-            WORKLOADS.map(|(kind, _)| clues.of(kind).find(|it| !it.is_terminating()).unwrap_or(&Json::Null));
-        let mut selector = instance.at("/spec/nodeSelector").as_object().into_iter().flatten();
-        let is_current = selector.all(|(key, value)| handlers.at("/spec/template/spec/nodeSelector")[key] == *value);
-        let (available, wanted) =
-            (handlers.count("/status/numberAvailable"), handlers.count("/status/desiredNumberScheduled"));
-        let down = clues.of(kinds::NODE).map(|node| i64::from(node.condition("Ready")["status"] != "True")).sum();
+        let Some(instance) = instance else {
+            return Progress::failed("It was deleted.", Duration::ZERO);
+        };
+        let [handlers, webhook] = WORKLOADS.map(|(kind, _)| {
+            clues
+                .of(kind)
+                .find(|it| !it.is_terminating())
+                .unwrap_or(&Json::Null)
+        });
+        let mut selector = instance
+            .at("/spec/nodeSelector")
+            .as_object()
+            .into_iter()
+            .flatten();
+        let is_current = selector
+            .all(|(key, value)| handlers.at("/spec/template/spec/nodeSelector")[key] == *value);
+        let (available, wanted) = (
+            handlers.count("/status/numberAvailable"),
+            handlers.count("/status/desiredNumberScheduled"),
+        );
+        let down = clues
+            .of(kinds::NODE)
+            .map(|node| i64::from(node.condition("Ready")["status"] != "True"))
+            .sum();
         match instance.condition("Degraded") {
             _ if is_current && Fleet::is_complete(handlers, down) && wanted == 0 => {
-                Progress::failed("No node has the labels of `node_selector`.", Duration::from_secs(10))
+                Progress::failed(
+                    "No node has the labels of `node_selector`.",
+                    Duration::from_secs(10),
+                )
             }
             _ if is_current
                 && Fleet::is_complete(handlers, down)
@@ -145,7 +198,9 @@ impl Condition for Deployed {
             _ if handlers.is_null() || !is_current => {
                 Progress::pending("The operator has not deployed its handler yet.")
             }
-            _ => Progress::pending(format!("{available} of {wanted} handlers are ready, and the webhook may not be.")),
+            _ => Progress::pending(format!(
+                "{available} of {wanted} handlers are ready, and the webhook may not be."
+            )),
         }
     }
 }

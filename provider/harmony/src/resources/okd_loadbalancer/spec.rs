@@ -63,14 +63,18 @@ fn addresses_differ(private: &Ip, public: &Option<Ip>) -> Verdict {
     match public {
         _ if private.is_unspecified() => Diagnostic::invalid(
             "private_address",
-            format!("{private} is every address of the firewall. {exposed} Give the one on the cluster's network."),
+            format!(
+                "{private} is every address of the firewall. {exposed} Give the one on the cluster's network."
+            ),
         ),
-        Some(public) if public == private => {
-            Diagnostic::invalid("public_address", format!("It is the same as `private_address`. {exposed}"))
-        }
-        Some(public) if public.is_unspecified() => {
-            Diagnostic::invalid("public_address", "Give one address of the firewall, not all of them.")
-        }
+        Some(public) if public == private => Diagnostic::invalid(
+            "public_address",
+            format!("It is the same as `private_address`. {exposed}"),
+        ),
+        Some(public) if public.is_unspecified() => Diagnostic::invalid(
+            "public_address",
+            "Give one address of the firewall, not all of them.",
+        ),
         _ => Ok(()),
     }
 }
@@ -83,14 +87,23 @@ fn api_can_be_public(public_api: &bool, public: &Option<Ip>) -> Verdict {
     }
 }
 
-fn all<'a>(control_plane: &'a Nodes, workers: &'a Nodes) -> impl Iterator<Item = (Path, &'a str, &'a Node)> {
+fn all<'a>(
+    control_plane: &'a Nodes,
+    workers: &'a Nodes,
+) -> impl Iterator<Item = (Path, &'a str, &'a Node)> {
     let each = |argument: &'static str, nodes: &'a Nodes| {
-        nodes.iter().map(move |(name, node)| (Path::from(argument).key(name), &***name, &node.0))
+        nodes
+            .iter()
+            .map(move |(name, node)| (Path::from(argument).key(name), &***name, &node.0))
     };
     each("control_plane", control_plane).chain(each("workers", workers))
 }
 
-fn nodes_differ(control_plane: &Nodes, workers: &Nodes, bootstrap: &Option<Parsed<Node>>) -> Verdict {
+fn nodes_differ(
+    control_plane: &Nodes,
+    workers: &Nodes,
+    bootstrap: &Option<Parsed<Node>>,
+) -> Verdict {
     if control_plane.is_empty() {
         return Diagnostic::invalid("control_plane", "Give at least one node.");
     }
@@ -99,10 +112,15 @@ fn nodes_differ(control_plane: &Nodes, workers: &Nodes, bootstrap: &Option<Parse
         if name == BOOTSTRAP {
             return Diagnostic::invalid(path, "That name is kept for the machine in `bootstrap`.");
         }
-        if let Some((other, _)) = seen.iter().find(|(other, address)| *other == name || *address == node) {
+        if let Some((other, _)) = seen
+            .iter()
+            .find(|(other, address)| *other == name || *address == node)
+        {
             let hint = match *other {
                 BOOTSTRAP => "The bootstrap machine is one of its own.",
-                _ => "Ingress is balanced over the control plane too, so no node needs to be listed twice.",
+                _ => {
+                    "Ingress is balanced over the control plane too, so no node needs to be listed twice."
+                }
             };
             return Diagnostic::invalid(
                 path,
@@ -116,18 +134,33 @@ fn nodes_differ(control_plane: &Nodes, workers: &Nodes, bootstrap: &Option<Parse
 
 fn no_loop(private: &Ip, control_plane: &Nodes, workers: &Nodes) -> Verdict {
     let looped = all(control_plane, workers).find(|(_, _, node)| **node == Node::Ip(private.0));
-    looped.map_or(Ok(()), |(path, ..)| Diagnostic::invalid(path, "It is the balancer's own `private_address`."))
+    looped.map_or(Ok(()), |(path, ..)| {
+        Diagnostic::invalid(path, "It is the balancer's own `private_address`.")
+    })
 }
 
-fn drains_nodes(drain: &[Name], control_plane: &Nodes, workers: &Nodes, bootstrap: &Option<Parsed<Node>>) -> Verdict {
+fn drains_nodes(
+    drain: &[Name],
+    control_plane: &Nodes,
+    workers: &Nodes,
+    bootstrap: &Option<Parsed<Node>>,
+) -> Verdict {
     let exists = |name: &Name| {
-        control_plane.contains_key(name) || workers.contains_key(name) || bootstrap.is_some() && ***name == *BOOTSTRAP
+        control_plane.contains_key(name)
+            || workers.contains_key(name)
+            || bootstrap.is_some() && ***name == *BOOTSTRAP
     };
     if let Some(name) = drain.iter().find(|name| !exists(name)) {
         return Diagnostic::invalid("drain", format!("There is no node called \"{name}\"."));
     }
-    if bootstrap.is_none() && !drain.is_empty() && control_plane.keys().all(|name| drain.contains(name)) {
-        return Diagnostic::invalid("drain", "Draining the whole control plane would cut every node off from the API.");
+    if bootstrap.is_none()
+        && !drain.is_empty()
+        && control_plane.keys().all(|name| drain.contains(name))
+    {
+        return Diagnostic::invalid(
+            "drain",
+            "Draining the whole control plane would cut every node off from the API.",
+        );
     }
     Ok(())
 }

@@ -74,7 +74,9 @@ enum Security {
 }
 
 fn usable_target(target: &Option<Quantity>) -> Result<(), Diagnostic> {
-    target.iter().try_for_each(|target| plausible_bytes("memory_target", target))
+    target
+        .iter()
+        .try_for_each(|target| plausible_bytes("memory_target", target))
 }
 
 #[derive(Model)]
@@ -93,7 +95,10 @@ impl Blueprint for CatalogSource {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn render(&self, _: &Facts) -> Vec<Stage> {
@@ -101,8 +106,19 @@ impl Blueprint for CatalogSource {
         put(&mut pod, "memoryTarget", &config.memory_target);
         put(&mut pod, "nodeSelector", &config.node_selector);
         put(&mut pod, "priorityClassName", &config.priority_class_name);
-        put(&mut pod, "securityContextConfig", config.security_context_config.as_ref().map(Security::as_str));
-        put(&mut pod, "tolerations", Toleration::render(&config.toleration));
+        put(
+            &mut pod,
+            "securityContextConfig",
+            config
+                .security_context_config
+                .as_ref()
+                .map(Security::as_str),
+        );
+        put(
+            &mut pod,
+            "tolerations",
+            Toleration::render(&config.toleration),
+        );
         let extract = config.extract_content.as_ref();
         put(
             &mut pod,
@@ -118,15 +134,21 @@ impl Blueprint for CatalogSource {
         put(
             &mut spec,
             "updateStrategy",
-            self.poll_interval.map(|span| json!({"registryPoll": {"interval": span.to_string()}})),
+            self.poll_interval
+                .map(|span| json!({"registryPoll": {"interval": span.to_string()}})),
         );
         let reference = catalog_of(&self.address());
         let ready = Box::new(Serving::new(reference.clone()));
-        vec![Stage { objects: vec![Desired::new(reference, "image", json!({"spec": spec}))], ready: vec![ready] }]
+        vec![Stage {
+            objects: vec![Desired::new(reference, "image", json!({"spec": spec}))],
+            ready: vec![ready],
+        }]
     }
 
     fn outputs(&self, live: &Live) -> Outputs {
-        Outputs { ready: ready::is_connected(live.get(&catalog_of(&self.address()))) }
+        Outputs {
+            ready: ready::is_connected(live.get(&catalog_of(&self.address()))),
+        }
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
@@ -136,8 +158,9 @@ impl Blueprint for CatalogSource {
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let spec = &live.needed(&catalog_of(address))?["spec"];
         let pod = &spec["grpcPodConfig"];
-        let extract =
-            pod.get("extractContent").map(|it| json!({"catalog_dir": it["catalogDir"], "cache_dir": it["cacheDir"]}));
+        let extract = pod
+            .get("extractContent")
+            .map(|it| json!({"catalog_dir": it["catalogDir"], "cache_dir": it["cacheDir"]}));
         imported(&json!({
             "name": address.name, "namespace": address.namespace, "image": spec["image"], "image_pull_secrets": spec["secrets"],
             "display_name": spec["displayName"], "publisher": spec["publisher"], "priority": spec["priority"],
@@ -153,11 +176,18 @@ impl Blueprint for CatalogSource {
     fn advise(&self, cause: Cause, _: &str) -> Option<(&'static str, String)> {
         let (argument, advice) = match cause {
             Cause::NotServed => ("name", NO_OLM),
-            Cause::ImagePull => ("image", "Check `image`. A private registry needs `image_pull_secrets`."),
-            Cause::Unschedulable => {
-                ("grpc_pod_config", "Change `node_selector` or `memory_target`, or add a `toleration`.")
-            }
-            Cause::CrashLoop => ("image", "An image without a server needs `extract_content` in `grpc_pod_config`."),
+            Cause::ImagePull => (
+                "image",
+                "Check `image`. A private registry needs `image_pull_secrets`.",
+            ),
+            Cause::Unschedulable => (
+                "grpc_pod_config",
+                "Change `node_selector` or `memory_target`, or add a `toleration`.",
+            ),
+            Cause::CrashLoop => (
+                "image",
+                "An image without a server needs `extract_content` in `grpc_pod_config`.",
+            ),
             _ => return None,
         };
         Some((argument, advice.to_owned()))

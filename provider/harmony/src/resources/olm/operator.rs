@@ -39,11 +39,17 @@ impl Operator {
     }
 
     fn has_lost_csv(&self, all: &Live) -> bool {
-        !all.get(&self.subscription()).text("/status/installedCSV").is_empty() && self.installed(all).is_null()
+        !all.get(&self.subscription())
+            .text("/status/installedCSV")
+            .is_empty()
+            && self.installed(all).is_null()
     }
 
     fn installed<'a>(&self, all: &'a Live) -> &'a Json {
-        all.get(&CSV.named(&self.namespace, all.get(&self.subscription()).text("/status/installedCSV")))
+        all.get(&CSV.named(
+            &self.namespace,
+            all.get(&self.subscription()).text("/status/installedCSV"),
+        ))
     }
 }
 
@@ -53,7 +59,10 @@ impl Blueprint for Operator {
     type Outputs = Outputs;
 
     fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -70,20 +79,41 @@ impl Blueprint for Operator {
         put(
             &mut config,
             "env",
-            self.env.iter().map(|(name, value)| json!({"name": name, "value": literal(value)})).collect::<Json>(),
+            self.env
+                .iter()
+                .map(|(name, value)| json!({"name": name, "value": literal(value)}))
+                .collect::<Json>(),
         );
         put(&mut config, "nodeSelector", &self.node_selector);
-        put(&mut config, "tolerations", Toleration::render(&self.toleration));
+        put(
+            &mut config,
+            "tolerations",
+            Toleration::render(&self.toleration),
+        );
         put(&mut spec, "config", config);
         put(&mut annotations, PIN, &self.version);
-        put(&mut annotations, TARGETS, self.targets().map(|targets| json!(targets).to_string()));
+        put(
+            &mut annotations,
+            TARGETS,
+            self.targets().map(|targets| json!(targets).to_string()),
+        );
         put(&mut metadata, "annotations", annotations);
-        let subscription = Desired::new(self.subscription(), "name", json!({"metadata": metadata, "spec": spec}));
-        vec![Stage { objects: vec![subscription], ready: Vec::new() }]
+        let subscription = Desired::new(
+            self.subscription(),
+            "name",
+            json!({"metadata": metadata, "spec": spec}),
+        );
+        vec![Stage {
+            objects: vec![subscription],
+            ready: Vec::new(),
+        }]
     }
 
     fn outputs(&self, all: &Live) -> Outputs {
-        let (csv, wanted) = (self.installed(all), all.get(&self.subscription()).text("/status/currentCSV"));
+        let (csv, wanted) = (
+            self.installed(all),
+            all.get(&self.subscription()).text("/status/currentCSV"),
+        );
         let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         Outputs {
             installed_csv: some(csv.name()),
@@ -100,10 +130,17 @@ impl Blueprint for Operator {
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let subscription = live.needed(&subscription_of(address))?;
         let (spec, config) = (&subscription["spec"], subscription.at("/spec/config"));
-        let installed =
-            || package::version_in(subscription.text("/status/installedCSV")).map(|version| version.to_string());
-        let pin = Some(subscription.annotation(PIN).to_owned()).filter(|pin| !pin.is_empty()).or_else(installed);
-        let variables = config.items("/env").iter().filter(|variable| variable["valueFrom"].is_null());
+        let installed = || {
+            package::version_in(subscription.text("/status/installedCSV"))
+                .map(|version| version.to_string())
+        };
+        let pin = Some(subscription.annotation(PIN).to_owned())
+            .filter(|pin| !pin.is_empty())
+            .or_else(installed);
+        let variables = config
+            .items("/env")
+            .iter()
+            .filter(|variable| variable["valueFrom"].is_null());
         imported(&json!({
             "name": address.name, "namespace": address.namespace, "package": spec["name"].as_str().filter(|it| *it != address.name),
             "source": spec["source"], "source_namespace": spec["sourceNamespace"], "channel": spec["channel"],
@@ -115,14 +152,23 @@ impl Blueprint for Operator {
     }
 
     fn learn(address: &Address, live: &Live, facts: &mut Facts) {
-        if let Some(name) = live.get(&subscription_of(address)).at("/spec/startingCSV").as_str() {
-            facts.entry(STARTING_CSV.to_owned()).or_insert_with(|| name.to_owned());
+        if let Some(name) = live
+            .get(&subscription_of(address))
+            .at("/spec/startingCSV")
+            .as_str()
+        {
+            facts
+                .entry(STARTING_CSV.to_owned())
+                .or_insert_with(|| name.to_owned());
         }
     }
 
     fn relearn(&self, all: &Live, facts: &mut Facts) {
         facts.remove(CSV_LOST);
-        facts.extend(self.has_lost_csv(all).then(|| (CSV_LOST.to_owned(), String::new())));
+        facts.extend(
+            self.has_lost_csv(all)
+                .then(|| (CSV_LOST.to_owned(), String::new())),
+        );
     }
 
     /// It must start again from the pinned version, and not from the one that it once started from.
@@ -131,7 +177,10 @@ impl Blueprint for Operator {
     }
 
     fn changes_nothing(&self, new: &Self, _: &Facts) -> Vec<&'static str> {
-        (self.package() == new.package()).then_some("package").into_iter().collect()
+        (self.package() == new.package())
+            .then_some("package")
+            .into_iter()
+            .collect()
     }
 
     fn check_update(&self, new: &Self) -> Result<(), Diagnostic> {
@@ -156,9 +205,10 @@ impl Blueprint for Operator {
     fn advise(&self, cause: Cause, detail: &str) -> Option<(&'static str, String)> {
         match cause {
             Cause::NotServed => Some(("name", NO_OLM.to_owned())),
-            Cause::Failed if detail.contains("UnsupportedOperatorGroup") => {
-                Some(("target_namespaces", "Set `target_namespaces` to a scope that this version supports.".to_owned()))
-            }
+            Cause::Failed if detail.contains("UnsupportedOperatorGroup") => Some((
+                "target_namespaces",
+                "Set `target_namespaces` to a scope that this version supports.".to_owned(),
+            )),
             _ => None,
         }
     }

@@ -24,18 +24,33 @@ fn tls_route_of(address: &Address) -> ObjectRef {
 }
 
 fn exposure(expose: &Expose, address: &Address, host: &str) -> (Desired, Box<dyn Condition>) {
-    let Some(gateway) = expose.gateway_name.as_ref().filter(|_| expose.kind == Kind::Gateway) else {
-        return (render::route(address, host, &expose.allow), Box::new(Admitted(render::route_of(address))));
+    let Some(gateway) = expose
+        .gateway_name
+        .as_ref()
+        .filter(|_| expose.kind == Kind::Gateway)
+    else {
+        return (
+            render::route(address, host, &expose.allow),
+            Box::new(Admitted(render::route_of(address))),
+        );
     };
     let spec = json!({
         "parentRefs": [{"name": gateway, "namespace": expose.gateway_namespace, "sectionName": expose.gateway_listener}],
         "hostnames": [host],
         "rules": [{"backendRefs": [{"name": format!("{}-rw", address.name), "port": PORT}]}],
     });
-    let namespace = expose.gateway_namespace.as_ref().map_or(&*address.namespace, |namespace| namespace);
-    let accepted =
-        Accepted { route: tls_route_of(address), gateway: kinds::GATEWAY.named(namespace, gateway.to_string()) };
-    (Desired::new(tls_route_of(address), "expose.kind", json!({"spec": spec})), Box::new(accepted))
+    let namespace = expose
+        .gateway_namespace
+        .as_ref()
+        .map_or(&*address.namespace, |namespace| namespace);
+    let accepted = Accepted {
+        route: tls_route_of(address),
+        gateway: kinds::GATEWAY.named(namespace, gateway.to_string()),
+    };
+    (
+        Desired::new(tls_route_of(address), "expose.kind", json!({"spec": spec})),
+        Box::new(accepted),
+    )
 }
 
 impl Blueprint for PostgresCluster {
@@ -51,19 +66,34 @@ impl Blueprint for PostgresCluster {
 
     fn render(&self, facts: &Facts) -> Vec<Stage> {
         let ((single, database), address) = (self, self.address());
-        let public =
-            single.expose.as_ref().and_then(|expose| Some((expose, render::host(&expose.host, &address, facts).ok()?)));
-        let mut cluster = render::cluster(database, public.as_ref().map(|(expose, host)| (&**host, expose.port)));
+        let public = single
+            .expose
+            .as_ref()
+            .and_then(|expose| Some((expose, render::host(&expose.host, &address, facts).ok()?)));
+        let mut cluster = render::cluster(
+            database,
+            public.as_ref().map(|(expose, host)| (&**host, expose.port)),
+        );
         cluster.body["spec"]["enableSuperuserAccess"] = single.enable_superuser.into();
-        if let Some(spec) = cluster.body["spec"].as_object_mut().filter(|_| facts.contains_key(OWN_BOOTSTRAP)) {
+        if let Some(spec) = cluster.body["spec"]
+            .as_object_mut()
+            .filter(|_| facts.contains_key(OWN_BOOTSTRAP))
+        {
             spec.remove("bootstrap");
         }
-        let mut stages =
-            vec![Stage { ready: vec![Box::new(Healthy::new(cluster.reference.clone()))], objects: vec![cluster] }];
-        if let Some((route, admitted)) = public.map(|(expose, host)| exposure(expose, &address, &host)) {
+        let mut stages = vec![Stage {
+            ready: vec![Box::new(Healthy::new(cluster.reference.clone()))],
+            objects: vec![cluster],
+        }];
+        if let Some((route, admitted)) =
+            public.map(|(expose, host)| exposure(expose, &address, &host))
+        {
             // A gateway refuses a route until its Service exists, which the operator makes.
             match route.reference.is(kinds::TLS_ROUTE) {
-                true => stages.push(Stage { objects: vec![route], ready: vec![admitted] }),
+                true => stages.push(Stage {
+                    objects: vec![route],
+                    ready: vec![admitted],
+                }),
                 false => {
                     stages[0].objects.push(route);
                     stages[0].ready.push(admitted);
@@ -93,24 +123,38 @@ impl Blueprint for PostgresCluster {
     }
 
     fn check_facts(&self, facts: &Facts) -> Result<(), Diagnostic> {
-        self.0.expose.iter().try_for_each(|expose| render::host(&expose.host, &self.address(), facts).map(drop))
+        self.0
+            .expose
+            .iter()
+            .try_for_each(|expose| render::host(&expose.host, &self.address(), facts).map(drop))
     }
 
     fn parts(address: &Address) -> Vec<ObjectRef> {
-        vec![Names::at(address).cluster, render::route_of(address), tls_route_of(address)]
+        vec![
+            Names::at(address).cluster,
+            render::route_of(address),
+            tls_route_of(address),
+        ]
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let reference = Names::at(address).cluster;
         let cluster = live.needed(&reference)?;
         if !cluster.at("/spec/replica").is_null() {
-            let detail =
-                "It is one site of a replicated database. If harmony made it, import it as harmony_postgres_failover.";
-            return Err(Diagnostic::error(format!("Cannot import {reference}"), detail));
+            let detail = "It is one site of a replicated database. If harmony made it, import it as harmony_postgres_failover.";
+            return Err(Diagnostic::error(
+                format!("Cannot import {reference}"),
+                detail,
+            ));
         }
-        let (route, tls_route) = (live.get(&render::route_of(address)), live.get(&tls_route_of(address)));
-        let (port, parent) =
-            (render::public_address(cluster).map(|(_, port)| port), tls_route.at("/spec/parentRefs/0"));
+        let (route, tls_route) = (
+            live.get(&render::route_of(address)),
+            live.get(&tls_route_of(address)),
+        );
+        let (port, parent) = (
+            render::public_address(cluster).map(|(_, port)| port),
+            tls_route.at("/spec/parentRefs/0"),
+        );
         let service = format!("{}-rw", address.name);
         let mut arguments = Database::import(cluster);
         arguments["enable_superuser"] = cluster.at("/spec/enableSuperuserAccess").clone();
@@ -130,13 +174,17 @@ impl Blueprint for PostgresCluster {
     fn learn(address: &Address, live: &Live, facts: &mut Facts) {
         let bootstrap = live.get(&Names::at(address).cluster).at("/spec/bootstrap");
         facts.extend(
-            (!bootstrap.is_null() && bootstrap["initdb"].is_null()).then(|| (OWN_BOOTSTRAP.to_owned(), String::new())),
+            (!bootstrap.is_null() && bootstrap["initdb"].is_null())
+                .then(|| (OWN_BOOTSTRAP.to_owned(), String::new())),
         );
     }
 
     fn drop_defaults(&mut self, facts: &Facts) {
         let address = self.address();
-        self.0.expose.iter_mut().for_each(|expose| render::drop_default_host(&mut expose.host, &address, facts));
+        self.0
+            .expose
+            .iter_mut()
+            .for_each(|expose| render::drop_default_host(&mut expose.host, &address, facts));
     }
 
     fn check_update(&self, new: &Self) -> Result<(), Diagnostic> {

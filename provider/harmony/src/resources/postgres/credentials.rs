@@ -47,16 +47,38 @@ pub struct Outputs {
 }
 
 fn outputs(address: &Address, [cluster, application, authority]: [Json; 3]) -> Option<Outputs> {
-    let (user, password) = (application.secret_text("username")?, application.secret_text("password")?);
-    let database = super::database::Database::import(&cluster)["database"].as_str().unwrap_or("app").to_owned();
+    let (user, password) = (
+        application.secret_text("username")?,
+        application.secret_text("password")?,
+    );
+    let database = super::database::Database::import(&cluster)["database"]
+        .as_str()
+        .unwrap_or("app")
+        .to_owned();
     let uri = |host: &str, port: u16, options: &str| {
-        let [user, password, database] = [&user, &password, &database].map(|part| utf8_percent_encode(part, ESCAPED));
-        format!("postgresql://{user}:{password}@{host}:{port}/{database}?sslmode=verify-full{options}")
+        let [user, password, database] =
+            [&user, &password, &database].map(|part| utf8_percent_encode(part, ESCAPED));
+        format!(
+            "postgresql://{user}:{password}@{host}:{port}/{database}?sslmode=verify-full{options}"
+        )
     };
-    let (internal, public) = (service_host(address, "rw"), render::public_address(&cluster));
+    let (internal, public) = (
+        service_host(address, "rw"),
+        render::public_address(&cluster),
+    );
     let (host, port) = public.unwrap_or((&internal, PORT));
-    let (uri, internal_uri) =
-        (uri(host, port, if public.is_some() { "&sslnegotiation=direct" } else { "" }), uri(&internal, PORT, ""));
+    let (uri, internal_uri) = (
+        uri(
+            host,
+            port,
+            if public.is_some() {
+                "&sslnegotiation=direct"
+            } else {
+                ""
+            },
+        ),
+        uri(&internal, PORT, ""),
+    );
     Some(Outputs {
         host: host.to_owned(),
         port,
@@ -70,17 +92,32 @@ fn outputs(address: &Address, [cluster, application, authority]: [Json; 3]) -> O
 }
 
 /// With its epoch, if this site takes writes.
-async fn read_site(session: Session, address: &Address) -> Result<(Option<u32>, Outputs), Diagnostic> {
+async fn read_site(
+    session: Session,
+    address: &Address,
+) -> Result<(Option<u32>, Outputs), Diagnostic> {
     let names = Names::at(address);
-    let found =
-        tokio::try_join!(session.get(&names.cluster), session.get(&names.application), session.get(&names.authority));
+    let found = tokio::try_join!(
+        session.get(&names.cluster),
+        session.get(&names.application),
+        session.get(&names.authority)
+    );
     let objects = <[_; 3]>::from(found.map_err(Error::from)?).map(Option::unwrap_or_default);
-    let is_primary =
-        objects[0].at("/spec/replica").is_null() || Role::of(&objects[0]).writes(objects[0].text("/spec/replica/self"));
+    let is_primary = objects[0].at("/spec/replica").is_null()
+        || Role::of(&objects[0]).writes(objects[0].text("/spec/replica/self"));
     let missing = || {
-        let detail = format!("{} or {} does not exist yet.", names.application, names.authority);
-        Diagnostic::error(format!("No credentials for {address} on cluster {:?}", session.cluster_name()), detail)
-            .at("id")
+        let detail = format!(
+            "{} or {} does not exist yet.",
+            names.application, names.authority
+        );
+        Diagnostic::error(
+            format!(
+                "No credentials for {address} on cluster {:?}",
+                session.cluster_name()
+            ),
+            detail,
+        )
+        .at("id")
     };
     let epoch = (is_primary && !objects[0].is_null()).then(|| Role::of(&objects[0]).epoch);
     Ok((epoch, outputs(address, objects).ok_or_else(missing)?))
@@ -96,15 +133,35 @@ impl DataSource for PostgresCredentials {
     /// The password is the same at every site, so a plan can go on while the primary is out of reach.
     async fn read(cx: &Context<Harmony>, Self { id }: Self) -> Result<Outputs, Diagnostic> {
         let (clusters, address) = &parse_id(&id).map_err(|error| error.at("id"))?;
-        let names: Vec<_> =
-            if clusters.is_empty() { vec![None] } else { clusters.iter().map(|name| Some(&**name)).collect() };
-        let read = async |name| read_site(cx.provider.clusters.require(name).await?.reading(&cx.stop), address).await;
+        let names: Vec<_> = if clusters.is_empty() {
+            vec![None]
+        } else {
+            clusters.iter().map(|name| Some(&**name)).collect()
+        };
+        let read = async |name| {
+            read_site(
+                cx.provider.clusters.require(name).await?.reading(&cx.stop),
+                address,
+            )
+            .await
+        };
         let mut answers: FuturesUnordered<_> = names.into_iter().map(read).collect();
-        let mut best: Result<(Option<u32>, Outputs), _> = Err(Diagnostic::bug("An id names at least one cluster."));
+        let mut best: Result<(Option<u32>, Outputs), _> =
+            Err(Diagnostic::bug("An id names at least one cluster."));
         loop {
-            let patience = if matches!(best, Ok((Some(_), _))) { RIVAL_PATIENCE } else { Duration::MAX };
-            let Ok(Some(answer)) = tokio::time::timeout(patience, answers.next()).await else { break };
-            if best.as_ref().ok().is_none_or(|(epoch, _)| answer.as_ref().is_ok_and(|(other, _)| other > epoch)) {
+            let patience = if matches!(best, Ok((Some(_), _))) {
+                RIVAL_PATIENCE
+            } else {
+                Duration::MAX
+            };
+            let Ok(Some(answer)) = tokio::time::timeout(patience, answers.next()).await else {
+                break;
+            };
+            if best
+                .as_ref()
+                .ok()
+                .is_none_or(|(epoch, _)| answer.as_ref().is_ok_and(|(other, _)| other > epoch))
+            {
                 best = answer;
             }
         }

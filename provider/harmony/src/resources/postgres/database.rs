@@ -79,9 +79,19 @@ impl FromStr for Image {
     type Err = BadImage;
     fn from_str(text: &str) -> Result<Self, BadImage> {
         let tag = harmony_kubernetes::image_tag(text).unwrap_or_default();
-        let major = tag.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
-        let major = major.filter(|major| (OLDEST_MAJOR..100).contains(major) && !text.contains(char::is_whitespace));
-        major.map(|major| Self { text: text.to_owned(), major }).ok_or_else(|| BadImage(text.to_owned()))
+        let major = tag
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .and_then(|digits| digits.parse().ok());
+        let major = major.filter(|major| {
+            (OLDEST_MAJOR..100).contains(major) && !text.contains(char::is_whitespace)
+        });
+        major
+            .map(|major| Self {
+                text: text.to_owned(),
+                major,
+            })
+            .ok_or_else(|| BadImage(text.to_owned()))
     }
 }
 
@@ -97,7 +107,10 @@ fn short_name(name: &ServiceName) -> Verdict {
     if name.len() <= 50 {
         Ok(())
     } else {
-        Diagnostic::invalid("name", "CloudNativePG takes names of at most 50 characters.")
+        Diagnostic::invalid(
+            "name",
+            "CloudNativePG takes names of at most 50 characters.",
+        )
     }
 }
 
@@ -108,7 +121,10 @@ fn usable_size(size: &Quantity) -> Verdict {
 fn settable(parameters: &BTreeMap<Key, String>) -> Verdict {
     parameters.iter().try_for_each(|(name, value)| {
         let why = match &***name {
-            name if FIXED.split(' ').any(|fixed| fixed.eq_ignore_ascii_case(name)) => {
+            name if FIXED
+                .split(' ')
+                .any(|fixed| fixed.eq_ignore_ascii_case(name)) =>
+            {
                 "CloudNativePG sets this one itself."
             }
             name if name.contains(['/', '-']) || name.contains(char::is_uppercase) => {
@@ -122,30 +138,45 @@ fn settable(parameters: &BTreeMap<Key, String>) -> Verdict {
 }
 
 fn own_names(database: &str, owner: &str) -> Verdict {
-    [("database", database), ("owner", owner)].into_iter().try_for_each(|(argument, name)| {
-        if !(1..=63).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
-            return Diagnostic::invalid(argument, "Use 1 to 63 letters, digits, '_' and '-'.");
-        }
-        let is_reserved =
-            ["postgres", "template0", "template1", "streaming_replica"].contains(&name) || name.starts_with("pg_");
-        if is_reserved {
-            Diagnostic::invalid(argument, format!("{name:?} is PostgreSQL's or the operator's own."))
-        } else {
-            Ok(())
-        }
-    })
+    [("database", database), ("owner", owner)]
+        .into_iter()
+        .try_for_each(|(argument, name)| {
+            if !(1..=63).contains(&name.len())
+                || !name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+            {
+                return Diagnostic::invalid(argument, "Use 1 to 63 letters, digits, '_' and '-'.");
+            }
+            let is_reserved = ["postgres", "template0", "template1", "streaming_replica"]
+                .contains(&name)
+                || name.starts_with("pg_");
+            if is_reserved {
+                Diagnostic::invalid(
+                    argument,
+                    format!("{name:?} is PostgreSQL's or the operator's own."),
+                )
+            } else {
+                Ok(())
+            }
+        })
 }
 
 impl Database {
     pub fn address(&self) -> Address {
-        Address { namespace: self.namespace.to_string(), name: self.name.to_string() }
+        Address {
+            namespace: self.namespace.to_string(),
+            name: self.name.to_string(),
+        }
     }
 
     /// Refuses what the operator would refuse, or would accept and then ignore.
     pub fn check_update(&self, new: &Self) -> Verdict {
         if new.storage_size < self.storage_size {
-            let detail =
-                format!("It is {}, and Kubernetes cannot shrink it to {}.", self.storage_size, new.storage_size);
+            let detail = format!(
+                "It is {}, and Kubernetes cannot shrink it to {}.",
+                self.storage_size, new.storage_size
+            );
             return Err(Diagnostic::error("A volume cannot shrink", detail).at("storage_size"));
         }
         if new.image.major < self.image.major {
@@ -175,7 +206,8 @@ impl Database {
             .into_iter()
             .find(|b| !b.is_null());
         let bootstrap = bootstrap.unwrap_or(&Json::Null);
-        let parameters: BTreeMap<Key, String> = own_metadata(cluster, "/spec/postgresql/parameters", &Json::Null);
+        let parameters: BTreeMap<Key, String> =
+            own_metadata(cluster, "/spec/postgresql/parameters", &Json::Null);
         let is_ours = !fields::applied(cluster).is_null();
         json!({
             "name": cluster.name(), "namespace": cluster.text("/metadata/namespace"),
@@ -193,13 +225,20 @@ impl Database {
 pub fn advise(cause: Cause, detail: &str) -> Option<(&'static str, String)> {
     let (argument, advice) = match cause {
         Cause::NotServed if detail.contains("Cluster") => ("name", OPERATOR.install),
-        Cause::NotServed => ("name", "Routes are OKD's, and TLSRoutes the Gateway API's, from its version 1.5."),
+        Cause::NotServed => (
+            "name",
+            "Routes are OKD's, and TLSRoutes the Gateway API's, from its version 1.5.",
+        ),
         Cause::Volume => ("storage_size", "Check `storage_class` and `storage_size`."),
         Cause::ImagePull => ("image", "Check `image`."),
-        Cause::Unschedulable => ("instances", "Lower `instances`, or the requests in `resources`."),
-        Cause::OutOfMemory => {
-            ("resources.memory_limit", "Raise `memory_limit`, or lower `shared_buffers` and `work_mem`.")
-        }
+        Cause::Unschedulable => (
+            "instances",
+            "Lower `instances`, or the requests in `resources`.",
+        ),
+        Cause::OutOfMemory => (
+            "resources.memory_limit",
+            "Raise `memory_limit`, or lower `shared_buffers` and `work_mem`.",
+        ),
         _ => return None,
     };
     Some((argument, advice.to_owned()))

@@ -35,13 +35,26 @@ type Args = (Topology, Database);
 fn id((topology, database): &Args) -> String {
     let mut sites: Vec<_> = topology.site.iter().collect();
     sites.sort_by_key(|site| &site.name);
-    database.address().id(Some(&sites.iter().map(|site| site.cluster()).collect::<Vec<_>>().join(",")))
+    database.address().id(Some(
+        &sites
+            .iter()
+            .map(|site| site.cluster())
+            .collect::<Vec<_>>()
+            .join(","),
+    ))
 }
 
 /// The clusters and the address in the id of either resource.
 pub fn parse_id(id: &str) -> Result<(Vec<String>, Address), Diagnostic> {
     let (clusters, address) = Address::parse(id, true)?;
-    Ok((clusters.iter().flat_map(|clusters| clusters.split(',')).map(Into::into).collect(), address))
+    Ok((
+        clusters
+            .iter()
+            .flat_map(|clusters| clusters.split(','))
+            .map(Into::into)
+            .collect(),
+        address,
+    ))
 }
 
 pub struct PostgresFailover;
@@ -63,15 +76,26 @@ impl Resource for PostgresFailover {
         plan::refuse_loss(prior, "Destroying the resource")
     }
 
-    async fn create(cx: &Context<Harmony>, args: &Args, _: &mut Vec<u8>) -> Result<Outputs, Failed<Outputs>> {
+    async fn create(
+        cx: &Context<Harmony>,
+        args: &Args,
+        _: &mut Vec<u8>,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(create::create(cx, args).await?)
     }
 
-    async fn read(cx: &Context<Harmony>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
+    async fn read(
+        cx: &Context<Harmony>,
+        state: State<Self>,
+    ) -> Result<Option<State<Self>>, Diagnostic> {
         existing::read(cx, state).await
     }
 
-    async fn update(cx: &Context<Harmony>, prior: &State<Self>, args: &Args) -> Result<Outputs, Failed<Outputs>> {
+    async fn update(
+        cx: &Context<Harmony>,
+        prior: &State<Self>,
+        args: &Args,
+    ) -> Result<Outputs, Failed<Outputs>> {
         Ok(existing::update(cx, prior, args).await?)
     }
 

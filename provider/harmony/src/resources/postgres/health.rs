@@ -19,8 +19,11 @@ const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
 
 /// Why the status is not that of a healthy Cluster; `None` if it is.
 pub fn ailment(cluster: &Json) -> Option<String> {
-    let (phase, ready, wanted) =
-        (cluster.text("/status/phase"), cluster.count("/status/readyInstances"), cluster.count("/spec/instances"));
+    let (phase, ready, wanted) = (
+        cluster.text("/status/phase"),
+        cluster.count("/status/readyInstances"),
+        cluster.count("/spec/instances"),
+    );
     let image = cluster.text("/status/pgDataImageInfo/image");
     let is_steady = cluster.at("/status/currentPrimary") == cluster.at("/status/targetPrimary");
     match phase {
@@ -48,7 +51,11 @@ pub struct Healthy {
 
 impl Healthy {
     pub fn new(cluster: ObjectRef) -> Self {
-        Self { cluster, examiner: Examiner::new(SCHEDULING_GRACE), watched: None }
+        Self {
+            cluster,
+            examiner: Examiner::new(SCHEDULING_GRACE),
+            watched: None,
+        }
     }
 }
 
@@ -59,22 +66,37 @@ impl Condition for Healthy {
 
     fn clues(&self) -> Vec<Clue> {
         let own = format!("cnpg.io/cluster={}", self.cluster.name);
-        let sources = [(kinds::POD, &*own), (kinds::CLAIM, &own), (kinds::EVENT, "")];
-        sources.map(|(kind, labels)| Clue::labelled(kind.all(&self.cluster.namespace), labels)).into()
+        let sources = [
+            (kinds::POD, &*own),
+            (kinds::CLAIM, &own),
+            (kinds::EVENT, ""),
+        ];
+        sources
+            .map(|(kind, labels)| Clue::labelled(kind.all(&self.cluster.namespace), labels))
+            .into()
     }
 
     fn assess(&mut self, cluster: Option<&Json>, clues: &Clues) -> Progress {
         self.examiner.note_earlier_failures(clues);
-        let stuck = |detail: String, grace| Progress::Stuck(Report::new(Cause::Pending, detail), grace);
-        let Some(cluster) = cluster else { return stuck("Someone deleted it.".to_owned(), Duration::ZERO) };
-        let pods =
-            || clues.of(kinds::POD).filter(|pod| !pod.is_terminating() && pod.at("/status/phase") != "Succeeded");
+        let stuck =
+            |detail: String, grace| Progress::Stuck(Report::new(Cause::Pending, detail), grace);
+        let Some(cluster) = cluster else {
+            return stuck("Someone deleted it.".to_owned(), Duration::ZERO);
+        };
+        let pods = || {
+            clues
+                .of(kinds::POD)
+                .filter(|pod| !pod.is_terminating() && pod.at("/status/phase") != "Succeeded")
+        };
         let is_old = |pod: &&Json| {
             pod.label("cnpg.io/podRole") == "instance"
                 && pod.at("/spec/containers/0/image") != cluster.at("/spec/imageName")
         };
-        let ailment = ailment(cluster)
-            .or_else(|| pods().find(is_old).map(|pod| format!("Pod {} still runs the old image.", pod.name())));
+        let ailment = ailment(cluster).or_else(|| {
+            pods()
+                .find(is_old)
+                .map(|pod| format!("Pod {} still runs the old image.", pod.name()))
+        });
         let (since, was_busy) = self.watched.get_or_insert((Instant::now(), false));
         *was_busy |= ailment.is_some();
         let Some(ailment) = ailment else {
@@ -89,13 +111,23 @@ impl Condition for Healthy {
             return stuck(ailment, 2 * SETTLING);
         }
         // An instance exits and starts again in its ordinary work, so only what keeps one from running at all is hopeless.
-        let is_hopeless =
-            |cause| matches!(cause, Cause::Unschedulable | Cause::Volume | Cause::ImagePull | Cause::OutOfMemory);
+        let is_hopeless = |cause| {
+            matches!(
+                cause,
+                Cause::Unschedulable | Cause::Volume | Cause::ImagePull | Cause::OutOfMemory
+            )
+        };
         let verdicts = pods().map(|pod| self.examiner.examine(pod, clues, false));
-        let mut verdicts: Vec<_> = verdicts.filter(|verdict| *verdict != Progress::Ready).collect();
-        verdicts.sort_by_key(|verdict| !matches!(verdict, Progress::Stuck(report, _) if is_hopeless(report.cause)));
+        let mut verdicts: Vec<_> = verdicts
+            .filter(|verdict| *verdict != Progress::Ready)
+            .collect();
+        verdicts.sort_by_key(
+            |verdict| !matches!(verdict, Progress::Stuck(report, _) if is_hopeless(report.cause)),
+        );
         match verdicts.into_iter().next() {
-            Some(Progress::Stuck(report, grace)) if is_hopeless(report.cause) => Progress::Stuck(report, grace),
+            Some(Progress::Stuck(report, grace)) if is_hopeless(report.cause) => {
+                Progress::Stuck(report, grace)
+            }
             Some(Progress::Stuck(mut report, _) | Progress::Waiting(mut report)) => {
                 report.detail = format!("{ailment}\n{}", report.detail);
                 Progress::Waiting(report)

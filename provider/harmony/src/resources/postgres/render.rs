@@ -15,7 +15,11 @@ pub const PUBLIC_PORT: &str = "harmony/port";
 
 /// The given host, or else one under the cluster's `public_domain`.
 pub fn host(given: &Option<Host>, address: &Address, facts: &Facts) -> Result<String, Diagnostic> {
-    let derived = || facts.get(DOMAIN).map(|domain| format!("{}.{}.{domain}", address.name, address.namespace));
+    let derived = || {
+        facts
+            .get(DOMAIN)
+            .map(|domain| format!("{}.{}.{domain}", address.name, address.namespace))
+    };
     given.as_ref().map(ToString::to_string).or_else(derived).ok_or_else(|| {
         let detail = "The host goes into the server's certificate, so the router cannot pick it. Set `host`, or \
                       `public_domain` in the provider's `kubernetes` block (HARMONY_PUBLIC_DOMAIN).";
@@ -25,7 +29,9 @@ pub fn host(given: &Option<Host>, address: &Address, facts: &Facts) -> Result<St
 
 /// For import: a host that `public_domain` gives anyway needs no argument.
 pub fn drop_default_host(given: &mut Option<Host>, address: &Address, facts: &Facts) {
-    given.take_if(|given| host(&None, address, facts).is_ok_and(|derived| derived == given.to_string()));
+    given.take_if(|given| {
+        host(&None, address, facts).is_ok_and(|derived| derived == given.to_string())
+    });
 }
 
 /// The Cluster, reachable from outside at `public` if that is given.
@@ -40,7 +46,11 @@ pub fn cluster(database: &Database, public: Option<(&str, u16)>) -> Desired {
         "bootstrap": {"initdb": {"database": database.database, "owner": database.owner}},
     });
     put(&mut spec, "resources", database.resources.render("", 0));
-    put(&mut spec, "postgresql", (!database.parameters.is_empty()).then(|| json!({"parameters": database.parameters})));
+    put(
+        &mut spec,
+        "postgresql",
+        (!database.parameters.is_empty()).then(|| json!({"parameters": database.parameters})),
+    );
     let mut body = json!({"spec": spec});
     if let Some((host, port)) = public {
         body["spec"]["certificates"]["serverAltDNSNames"] = json!([host]);
@@ -52,7 +62,9 @@ pub fn cluster(database: &Database, public: Option<(&str, u16)>) -> Desired {
 /// The host and port that [`cluster`] was given.
 pub fn public_address(cluster: &Json) -> Option<(&str, u16)> {
     Some((
-        cluster.at("/spec/certificates/serverAltDNSNames/0").as_str()?,
+        cluster
+            .at("/spec/certificates/serverAltDNSNames/0")
+            .as_str()?,
         cluster.annotation(PUBLIC_PORT).parse().ok()?,
     ))
 }

@@ -44,7 +44,9 @@ pub struct BadFile(String);
 impl FromStr for BootFile {
     type Err = BadFile;
     fn from_str(text: &str) -> Result<Self, BadFile> {
-        let is_plain = text.chars().all(|c| c.is_ascii_graphic() && !",\"#".contains(c));
+        let is_plain = text
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !",\"#".contains(c));
         let is_tag = text.starts_with("tag:") || text.starts_with("net:");
         if is_plain && !is_tag && (1..=127).contains(&text.len()) {
             Ok(Self(text.to_owned()))
@@ -72,7 +74,11 @@ fn boots_something(bios: &File, uefi: &File, arm64: &File, ipxe: &File) -> Resul
 
 fn is_identifier(interface: &Option<Name>) -> Result<(), Diagnostic> {
     match interface {
-        Some(name) if !name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_') => {
+        Some(name)
+            if !name
+                .chars()
+                .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_') =>
+        {
             Diagnostic::invalid(
                 "interface",
                 "Give one identifier from Interfaces > Assignments, such as \"lan\" or \"opt1\".",

@@ -82,12 +82,15 @@ pub struct Outputs {
 }
 
 fn usable_port(port: &Option<String>) -> Result<(), Diagnostic> {
-    let is_name = |port: &str| port.parse::<DnsLabel>().is_ok() && port.contains(char::is_alphabetic);
+    let is_name =
+        |port: &str| port.parse::<DnsLabel>().is_ok() && port.contains(char::is_alphabetic);
     match port {
-        Some(port) if !port.parse::<u16>().is_ok_and(|number| number > 0) && !is_name(port) => Diagnostic::invalid(
-            "target_port",
-            format!("{port:?} is neither a port's name nor a number from 1 to 65535."),
-        ),
+        Some(port) if !port.parse::<u16>().is_ok_and(|number| number > 0) && !is_name(port) => {
+            Diagnostic::invalid(
+                "target_port",
+                format!("{port:?} is neither a port's name nor a number from 1 to 65535."),
+            )
+        }
         _ => Ok(()),
     }
 }
@@ -97,8 +100,15 @@ fn usable_path(termination: &Termination, path: &Option<String>) -> Result<(), D
         Some(_) if *termination == Termination::Passthrough => {
             Diagnostic::invalid("path", "With `passthrough` the router cannot see the path.")
         }
-        Some(path) if !path.starts_with('/') || path.contains([' ', '#', '?']) || path.contains(char::is_control) => {
-            Diagnostic::invalid("path", "Give a path such as \"/api\", with no spaces, query or fragment.")
+        Some(path)
+            if !path.starts_with('/')
+                || path.contains([' ', '#', '?'])
+                || path.contains(char::is_control) =>
+        {
+            Diagnostic::invalid(
+                "path",
+                "Give a path such as \"/api\", with no spaces, query or fragment.",
+            )
         }
         _ => Ok(()),
     }
@@ -111,19 +121,24 @@ fn fits_termination(
     authority: &Option<Parsed<Certificates>>,
 ) -> Result<(), Diagnostic> {
     match (termination, insecure) {
-        (Termination::Passthrough, Insecure::Allow) => {
-            Diagnostic::invalid("insecure", "With `passthrough` the pods speak only TLS. Use `redirect` or `refuse`.")
-        }
+        (Termination::Passthrough, Insecure::Allow) => Diagnostic::invalid(
+            "insecure",
+            "With `passthrough` the pods speak only TLS. Use `redirect` or `refuse`.",
+        ),
         (Termination::None, Insecure::Allow | Insecure::Refuse) => Diagnostic::invalid(
             "insecure",
             "With `termination = \"none\"` there is only plain HTTP. Remove `insecure`.",
         ),
         (Termination::Passthrough | Termination::None, _) if secret.is_some() => {
-            Diagnostic::invalid("tls_secret", "The router needs a certificate only for `edge` and `reencrypt`.")
+            Diagnostic::invalid(
+                "tls_secret",
+                "The router needs a certificate only for `edge` and `reencrypt`.",
+            )
         }
-        _ if authority.is_some() && *termination != Termination::Reencrypt => {
-            Diagnostic::invalid("destination_ca_certificate", "It is only for `termination = \"reencrypt\"`.")
-        }
+        _ if authority.is_some() && *termination != Termination::Reencrypt => Diagnostic::invalid(
+            "destination_ca_certificate",
+            "It is only for `termination = \"reencrypt\"`.",
+        ),
         _ => Ok(()),
     }
 }

@@ -33,23 +33,40 @@ impl DataSource for VllmApiKey {
         let clusters = &cx.provider.clusters;
         let session = clusters.require(name.as_deref()).await?.reading(&cx.stop);
         let missing = |detail: String| {
-            Diagnostic::error(format!("No API key for {address} on cluster {:?}", session.cluster_name()), detail)
-                .at("id")
+            Diagnostic::error(
+                format!(
+                    "No API key for {address} on cluster {:?}",
+                    session.cluster_name()
+                ),
+                detail,
+            )
+            .at("id")
         };
         let names = Names::at(&address);
         // A plan that is about to make a deleted Deployment again still finds the key that it will have.
         let (secret, key) = match session.get(&names.deployment).await.map_err(Error::from)? {
             None => (names.api_key, API_KEY.key.to_owned()),
             Some(deployment) => {
-                let reference =
-                    server(&deployment).item("/env", "name", API_KEY.variable).at("/valueFrom/secretKeyRef");
+                let reference = server(&deployment)
+                    .item("/env", "name", API_KEY.variable)
+                    .at("/valueFrom/secretKeyRef");
                 if reference.is_null() {
-                    return Err(missing("It runs without one. Expose it, or set `require_api_key = true`.".to_owned()));
+                    return Err(missing(
+                        "It runs without one. Expose it, or set `require_api_key = true`."
+                            .to_owned(),
+                    ));
                 }
-                (kinds::SECRET.named(&address.namespace, reference.text("/name")), reference.text("/key").to_owned())
+                (
+                    kinds::SECRET.named(&address.namespace, reference.text("/name")),
+                    reference.text("/key").to_owned(),
+                )
             }
         };
-        let api_key = session.get(&secret).await.map_err(Error::from)?.and_then(|secret| secret.secret_text(&key));
+        let api_key = session
+            .get(&secret)
+            .await
+            .map_err(Error::from)?
+            .and_then(|secret| secret.secret_text(&key));
         api_key
             .map(|api_key| Outputs { api_key })
             .ok_or_else(|| missing(format!("There is no {secret} with text under {key:?}.")))

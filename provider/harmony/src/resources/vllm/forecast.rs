@@ -32,7 +32,11 @@ impl Vllm {
     /// All that the check depends on.
     pub(super) fn footprint(&self) -> Json {
         let cache = (self.cache.size.units(), self.cache.claim_name.is_some());
-        let placement = json!([self.gpu_resource, self.node_selector, Toleration::render(&self.toleration)]);
+        let placement = json!([
+            self.gpu_resource,
+            self.node_selector,
+            Toleration::render(&self.toleration)
+        ]);
         json!([
             self.model,
             self.revision,
@@ -61,33 +65,53 @@ impl Vllm {
     fn may_run_on(&self, node: &Json) -> bool {
         let tolerates = |taint: &Json| {
             // The cluster itself tolerates the taint named after the GPUs, and lifts those of a node's condition.
-            let is_passing =
-                taint["key"] == **self.gpu_resource || taint.text("/key").starts_with("node.kubernetes.io/");
+            let is_passing = taint["key"] == **self.gpu_resource
+                || taint.text("/key").starts_with("node.kubernetes.io/");
             is_passing
                 || taint["effect"] == "PreferNoSchedule"
-                || self.toleration.iter().any(|toleration| toleration.tolerates(taint))
+                || self
+                    .toleration
+                    .iter()
+                    .any(|toleration| toleration.tolerates(taint))
         };
-        let has_labels = self.node_selector.iter().all(|(key, value)| node["metadata"]["labels"][&***key] == ***value);
+        let has_labels = self
+            .node_selector
+            .iter()
+            .all(|(key, value)| node["metadata"]["labels"][&***key] == ***value);
         has_labels && node.items("/spec/taints").iter().all(tolerates)
     }
 
     fn too_few_gpus(&self, nodes: &[&Json]) -> Option<Diagnostic> {
         let (each, replicas) = (u64::from(self.gpus), u64::from(self.replicas));
         let counts = || nodes.iter().map(|node| self.gpus_of(node));
-        let (most, places) = (counts().max().unwrap_or(0), counts().map(|count| count / each).sum::<u64>());
+        let (most, places) = (
+            counts().max().unwrap_or(0),
+            counts().map(|count| count / each).sum::<u64>(),
+        );
         let (argument, detail) = match places {
-            _ if nodes.is_empty() => {
-                ("node_selector", "No node has these labels, and only taints that it tolerates.".to_owned())
-            }
-            0 if most == 0 => {
-                ("gpus", format!("None of the {} matching nodes offers {}.", nodes.len(), self.gpu_resource))
-            }
-            0 => {
-                ("gpus", format!("A replica needs {each} GPUs on one node, and the largest matching node has {most}."))
-            }
+            _ if nodes.is_empty() => (
+                "node_selector",
+                "No node has these labels, and only taints that it tolerates.".to_owned(),
+            ),
+            0 if most == 0 => (
+                "gpus",
+                format!(
+                    "None of the {} matching nodes offers {}.",
+                    nodes.len(),
+                    self.gpu_resource
+                ),
+            ),
+            0 => (
+                "gpus",
+                format!(
+                    "A replica needs {each} GPUs on one node, and the largest matching node has {most}."
+                ),
+            ),
             _ if places < replicas => (
                 "replicas",
-                format!("The matching nodes have GPUs for {places} replicas of {each}, not for {replicas}."),
+                format!(
+                    "The matching nodes have GPUs for {places} replicas of {each}, not for {replicas}."
+                ),
             ),
             _ => return None,
         };
@@ -101,18 +125,32 @@ impl Vllm {
             gib(needed),
             needed.div_ceil(1 << 30) + 2
         );
-        let warning =
-            Diagnostic::warning(format!("The cache volume cannot hold {}", self.model), detail).at("cache.size");
+        let warning = Diagnostic::warning(
+            format!("The cache volume cannot hold {}", self.model),
+            detail,
+        )
+        .at("cache.size");
         (self.cache.claim_name.is_none() && size.units() < needed).then_some(warning)
     }
 
     /// `nodes` are the matching ones that have enough GPUs.
     fn small_gpus(&self, listing: &Listing, nodes: &[&Json]) -> Option<Diagnostic> {
-        let (mut shape, gpus) = (Shape::parse(&listing.config).ok()?, self.tensor_parallel_size.unwrap_or(self.gpus));
+        let (mut shape, gpus) = (
+            Shape::parse(&listing.config).ok()?,
+            self.tensor_parallel_size.unwrap_or(self.gpus),
+        );
         if let Some(detail) = budget::indivisible(&shape, gpus) {
-            let argument = if self.tensor_parallel_size.is_some() { "tensor_parallel_size" } else { "gpus" };
+            let argument = if self.tensor_parallel_size.is_some() {
+                "tensor_parallel_size"
+            } else {
+                "gpus"
+            };
             return Some(
-                Diagnostic::warning(format!("{} cannot be split across {gpus} GPUs", self.model), detail).at(argument),
+                Diagnostic::warning(
+                    format!("{} cannot be split across {gpus} GPUs", self.model),
+                    detail,
+                )
+                .at(argument),
             );
         }
         let kv_cache_dtype = match flags::value(&self.extra_args, &["--kv-cache-dtype"]) {
@@ -124,25 +162,48 @@ impl Vllm {
             shape.context = shape.context.max(self.max_model_len.unwrap_or(0).into());
         }
         // A node without the label may be large enough.
-        let sizes =
-            nodes.iter().map(|node| Some((node.label("nvidia.com/gpu.memory").parse::<u64>().ok()?, node.name())));
+        let sizes = nodes.iter().map(|node| {
+            Some((
+                node.label("nvidia.com/gpu.memory").parse::<u64>().ok()?,
+                node.name(),
+            ))
+        });
         let (mebibytes, node) = sizes.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-        let (gpu_memory, gpu_memory_utilization) =
-            (format!("{mebibytes}Mi").parse().ok()?, self.gpu_memory_utilization.unwrap_or(UTILIZATION));
+        let (gpu_memory, gpu_memory_utilization) = (
+            format!("{mebibytes}Mi").parse().ok()?,
+            self.gpu_memory_utilization.unwrap_or(UTILIZATION),
+        );
         let fit = budget::estimate(
             &shape,
             listing.bytes,
-            &Serving { gpu_memory, gpus, max_model_len: self.max_model_len, kv_cache_dtype, gpu_memory_utilization },
+            &Serving {
+                gpu_memory,
+                gpus,
+                max_model_len: self.max_model_len,
+                kv_cache_dtype,
+                gpu_memory_utilization,
+            },
         );
         let sequences = flags::value(&self.extra_args, &["--max-num-seqs"])
-            .map_or(Some(budget::default_sequences(mebibytes << 20)), |given| given.parse().ok());
-        if let Some(most) = fit.most_sequences.filter(|most| sequences.is_some_and(|sequences| sequences > *most)) {
+            .map_or(Some(budget::default_sequences(mebibytes << 20)), |given| {
+                given.parse().ok()
+            });
+        if let Some(most) = fit
+            .most_sequences
+            .filter(|most| sequences.is_some_and(|sequences| sequences > *most))
+        {
             let summary = format!("{} cannot run that many sequences on {node}", self.model);
-            return Some(Diagnostic::warning(summary, budget::too_many_sequences(most)).at("extra_args"));
+            return Some(
+                Diagnostic::warning(summary, budget::too_many_sequences(most)).at("extra_args"),
+            );
         }
         let detail = format!("On {node}, which has the largest: {}", fit.summary);
         (!fit.fits).then(|| {
-            Diagnostic::warning(format!("{} does not fit the GPUs of any matching node", self.model), detail).at("gpus")
+            Diagnostic::warning(
+                format!("{} does not fit the GPUs of any matching node", self.model),
+                detail,
+            )
+            .at("gpus")
         })
     }
 
@@ -165,7 +226,13 @@ impl Vllm {
                 .await
                 .ok()
         };
-        let nodes = lookups.once(&lookups.nodes, provider.clusters.select(cluster).ok()??.name.clone(), list).await?;
+        let nodes = lookups
+            .once(
+                &lookups.nodes,
+                provider.clusters.select(cluster).ok()??.name.clone(),
+                list,
+            )
+            .await?;
         let mut nodes: Vec<_> = nodes.iter().filter(|node| self.may_run_on(node)).collect();
         let mut warnings = Vec::from_iter(self.too_few_gpus(&nodes));
         // The pod's model and token then belong to a hub that the provider may not know.
@@ -173,19 +240,40 @@ impl Vllm {
             return Some(warnings);
         }
         nodes.retain(|node| self.gpus_of(node) >= self.gpus.into());
-        let (model, revision) = (self.model.to_string(), self.revision.as_ref().map(ToString::to_string));
-        let token = self.hf_token_wo.as_ref().map(|token| &token.0).filter(|token| token.expose() != UNKNOWN_SECRET);
+        let (model, revision) = (
+            self.model.to_string(),
+            self.revision.as_ref().map(ToString::to_string),
+        );
+        let token = self
+            .hf_token_wo
+            .as_ref()
+            .map(|token| &token.0)
+            .filter(|token| token.expose() != UNKNOWN_SECRET);
         let ask = async {
             let listing = async {
-                provider.hub.as_ref()?.repository(&model, revision.as_deref(), token).ok()?.listing().await.ok()
+                provider
+                    .hub
+                    .as_ref()?
+                    .repository(&model, revision.as_deref(), token)
+                    .ok()?
+                    .listing()
+                    .await
+                    .ok()
             };
             stop.run_until_cancelled(listing).await.flatten()
         };
-        match lookups.once(&lookups.models, format!("{model}@{revision:?}"), ask).await {
-            Some(listing) => {
-                warnings.extend(self.small_cache(&listing).into_iter().chain(self.small_gpus(&listing, &nodes)))
-            }
-            None => tracing::info!("the fit check could not read about {model}; data harmony_vllm_fit says why"),
+        match lookups
+            .once(&lookups.models, format!("{model}@{revision:?}"), ask)
+            .await
+        {
+            Some(listing) => warnings.extend(
+                self.small_cache(&listing)
+                    .into_iter()
+                    .chain(self.small_gpus(&listing, &nodes)),
+            ),
+            None => tracing::info!(
+                "the fit check could not read about {model}; data harmony_vllm_fit says why"
+            ),
         }
         Some(warnings)
     }
@@ -193,13 +281,21 @@ impl Vllm {
 
 #[async_trait]
 impl Steps for Vllm {
-    async fn forecast(&self, provider: &Harmony, cluster: Option<&str>, stop: &CancellationToken) -> Vec<Diagnostic> {
+    async fn forecast(
+        &self,
+        provider: &Harmony,
+        cluster: Option<&str>,
+        stop: &CancellationToken,
+    ) -> Vec<Diagnostic> {
         let is_off = std::env::var("HARMONY_FIT_CHECK")
             .is_ok_and(|value| ["off", "false", "0"].contains(&&*value.to_lowercase()));
         if is_off || self.fit_check == Some(false) || self.gpus == 0 || self.replicas == 0 {
             return Vec::new();
         }
-        let warnings = self.check(provider, cluster, stop).await.unwrap_or_default();
+        let warnings = self
+            .check(provider, cluster, stop)
+            .await
+            .unwrap_or_default();
         warnings
             .into_iter()
             .map(|warning| {

@@ -3,7 +3,9 @@
 use super::{Vllm, flags};
 use crate::lifecycle::{Address, Blueprint, Desired, Facts, SecretSource, Stage};
 use crate::types::Token;
-use crate::workload::pod::{SecretKey, http_probe, literal, place, secret_variable, variable, volume};
+use crate::workload::pod::{
+    SecretKey, http_probe, literal, place, secret_variable, variable, volume,
+};
 use crate::workload::{SCC_GROUP, assigns_user, put};
 use harmony_kubernetes::wait::{Condition, Rollout};
 use harmony_kubernetes::{Kind, ObjectRef, kinds};
@@ -11,7 +13,10 @@ use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 
 pub const PORT: u16 = 8000;
-pub const SERVICE_MONITOR: Kind = Kind { api_version: "monitoring.coreos.com/v1", name: "ServiceMonitor" };
+pub const SERVICE_MONITOR: Kind = Kind {
+    api_version: "monitoring.coreos.com/v1",
+    name: "ServiceMonitor",
+};
 /// The user that the image is prepared for.
 const UID: u32 = 2000;
 const PROBE_PERIOD: u64 = 5;
@@ -36,8 +41,16 @@ pub struct Credential {
     argument: &'static str,
 }
 
-pub const HF_TOKEN: Credential = Credential { variable: "HF_TOKEN", key: "token", argument: "hf_token_wo" };
-pub const API_KEY: Credential = Credential { variable: "VLLM_API_KEY", key: "api-key", argument: "api_key_wo" };
+pub const HF_TOKEN: Credential = Credential {
+    variable: "HF_TOKEN",
+    key: "token",
+    argument: "hf_token_wo",
+};
+pub const API_KEY: Credential = Credential {
+    variable: "VLLM_API_KEY",
+    key: "api-key",
+    argument: "api_key_wo",
+};
 
 pub struct Names {
     pub service: ObjectRef,
@@ -71,7 +84,11 @@ pub fn is_own_label(key: &str) -> bool {
 
 /// What lets any UID run the stock image: a writable home, and a user name that needs no passwd entry.
 pub fn base_environment(startup_seconds: u64) -> BTreeMap<&'static str, String> {
-    let fixed = [("HOME", "/cache"), ("HF_HOME", "/cache/huggingface"), ("USER", "vllm")];
+    let fixed = [
+        ("HOME", "/cache"),
+        ("HF_HOME", "/cache/huggingface"),
+        ("USER", "vllm"),
+    ];
     fixed
         .map(|(name, value)| (name, value.to_owned()))
         .into_iter()
@@ -92,7 +109,10 @@ impl Credential {
         }
         let (source, version) = source?;
         let secret = Desired::secret(own.clone(), self.argument, self.key, source, version);
-        Some((secret_variable(self.variable, &own.name, self.key), Some(secret)))
+        Some((
+            secret_variable(self.variable, &own.name, self.key),
+            Some(secret),
+        ))
     }
 }
 
@@ -101,17 +121,35 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
     let names = Names::at(&address);
     let mut labels = selector(&vllm.name);
     labels["app.kubernetes.io/managed-by"] = "harmony".into();
-    let own_selector =
-        facts.get(SELECTOR).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| selector(&vllm.name));
+    let own_selector = facts
+        .get(SELECTOR)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_else(|| selector(&vllm.name));
     let mut serving = own_selector.clone();
-    put(&mut serving, KEYED, vllm.has_api_key().then_some("required"));
+    put(
+        &mut serving,
+        KEYED,
+        vllm.has_api_key().then_some("required"),
+    );
 
     let given = |value: &Option<Token>, version: Option<u32>| {
-        Some((SecretSource::Given(value.clone().map(|token| token.0)), version?))
+        Some((
+            SecretSource::Given(value.clone().map(|token| token.0)),
+            version?,
+        ))
     };
-    let generated = vllm.has_api_key().then(|| (SecretSource::Generated, vllm.api_key_generation.unwrap_or(1)));
+    let generated = vllm.has_api_key().then(|| {
+        (
+            SecretSource::Generated,
+            vllm.api_key_generation.unwrap_or(1),
+        )
+    });
     let credentials = [
-        HF_TOKEN.render(&names.hf_token, &vllm.hf_token_secret, given(&vllm.hf_token_wo, vllm.hf_token_wo_version)),
+        HF_TOKEN.render(
+            &names.hf_token,
+            &vllm.hf_token_secret,
+            given(&vllm.hf_token_wo, vllm.hf_token_wo_version),
+        ),
         API_KEY.render(
             &names.api_key,
             &vllm.api_key_secret,
@@ -121,23 +159,48 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
     let (variables, secrets): (Vec<_>, Vec<_>) = credentials.into_iter().flatten().unzip();
 
     let ports = json!([{"name": "http", "port": PORT, "targetPort": "http"}]);
-    let mut objects =
-        vec![Desired::new(names.service.clone(), "name", json!({"spec": {"selector": serving, "ports": ports}}))];
-    objects.extend(vllm.cache.has_own_claim().then(|| claim(vllm, &names, facts)));
+    let mut objects = vec![Desired::new(
+        names.service.clone(),
+        "name",
+        json!({"spec": {"selector": serving, "ports": ports}}),
+    )];
+    objects.extend(
+        vllm.cache
+            .has_own_claim()
+            .then(|| claim(vllm, &names, facts)),
+    );
     objects.extend(secrets.into_iter().flatten());
-    let deployment = deployment(vllm, &names, own_selector, template(vllm, &names, facts, serving, variables));
-    let rollout: Box<dyn Condition> =
-        Box::new(Rollout::new(names.deployment, &deployment.body, vllm.scheduling_grace.0));
+    let deployment = deployment(
+        vllm,
+        &names,
+        own_selector,
+        template(vllm, &names, facts, serving, variables),
+    );
+    let rollout: Box<dyn Condition> = Box::new(Rollout::new(
+        names.deployment,
+        &deployment.body,
+        vllm.scheduling_grace.0,
+    ));
     objects.push(deployment);
 
     // Outside `/v1`, vLLM runs inference without asking for the key.
+    objects.extend(
+        vllm.expose
+            .iter()
+            .map(|expose| expose.render(&address, PORT, "/v1", facts.contains_key(SCC_GROUP))),
+    );
     objects
-        .extend(vllm.expose.iter().map(|expose| expose.render(&address, PORT, "/v1", facts.contains_key(SCC_GROUP))));
-    objects.iter_mut().for_each(|object| object.body["metadata"]["labels"] = labels.clone());
+        .iter_mut()
+        .for_each(|object| object.body["metadata"]["labels"] = labels.clone());
     if let Some(monitor) = &vllm.service_monitor {
-        monitor.labels.iter().for_each(|(key, value)| labels[&***key] = json!(value));
-        let endpoint = json!({"port": "http", "path": "/metrics", "interval": monitor.interval.to_string()});
-        let spec = json!({"selector": {"matchLabels": selector(&vllm.name)}, "endpoints": [endpoint]});
+        monitor
+            .labels
+            .iter()
+            .for_each(|(key, value)| labels[&***key] = json!(value));
+        let endpoint =
+            json!({"port": "http", "path": "/metrics", "interval": monitor.interval.to_string()});
+        let spec =
+            json!({"selector": {"matchLabels": selector(&vllm.name)}, "endpoints": [endpoint]});
         objects.push(Desired::new(
             names.monitor,
             "service_monitor",
@@ -146,13 +209,19 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
     }
     Stage {
         objects,
-        ready: [rollout].into_iter().chain(vllm.expose.iter().filter_map(|expose| expose.ready(&address))).collect(),
+        ready: [rollout]
+            .into_iter()
+            .chain(
+                vllm.expose
+                    .iter()
+                    .filter_map(|expose| expose.ready(&address)),
+            )
+            .collect(),
     }
 }
 
 fn claim(Vllm { cache, .. }: &Vllm, names: &Names, facts: &Facts) -> Desired {
-    let mut spec =
-        json!({"accessModes": [cache.access_mode.as_str()], "resources": {"requests": {"storage": cache.size}}});
+    let mut spec = json!({"accessModes": [cache.access_mode.as_str()], "resources": {"requests": {"storage": cache.size}}});
     put(&mut spec, "storageClassName", facts.get(APPLIED_CLASS));
     put(&mut spec, "storageClassName", &cache.storage_class);
     Desired::new(names.claim.clone(), "cache.size", json!({"spec": spec}))
@@ -162,7 +231,9 @@ fn deployment(vllm: &Vllm, names: &Names, selector: Json, template: Json) -> Des
     // A surge pod would wait for ever for the GPU that the old one holds.
     let strategy = match vllm.replicas {
         0 | 1 => json!({"type": "Recreate", "rollingUpdate": null}),
-        _ => json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}),
+        _ => {
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
+        }
     };
     let spec = json!({
         "replicas": vllm.replicas,
@@ -174,16 +245,38 @@ fn deployment(vllm: &Vllm, names: &Names, selector: Json, template: Json) -> Des
     Desired::new(names.deployment.clone(), "name", json!({"spec": spec}))
 }
 
-fn template(vllm: &Vllm, names: &Names, facts: &Facts, serving: Json, credentials: Vec<Json>) -> Json {
+fn template(
+    vllm: &Vllm,
+    names: &Names,
+    facts: &Facts,
+    serving: Json,
+    credentials: Vec<Json>,
+) -> Json {
     let cache_volume = facts.get(CACHE_VOLUME).map_or("cache", String::as_str);
     let cache = match &vllm.cache.claim_name {
-        _ if vllm.cache.ephemeral => volume(cache_volume, "emptyDir", json!({"sizeLimit": vllm.cache.size})),
-        Some(claim) => volume(cache_volume, "persistentVolumeClaim", json!({"claimName": claim})),
-        None => volume(cache_volume, "persistentVolumeClaim", json!({"claimName": names.claim.name})),
+        _ if vllm.cache.ephemeral => volume(
+            cache_volume,
+            "emptyDir",
+            json!({"sizeLimit": vllm.cache.size}),
+        ),
+        Some(claim) => volume(
+            cache_volume,
+            "persistentVolumeClaim",
+            json!({"claimName": claim}),
+        ),
+        None => volume(
+            cache_volume,
+            "persistentVolumeClaim",
+            json!({"claimName": names.claim.name}),
+        ),
     };
     let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}, "fsGroupChangePolicy": "OnRootMismatch"});
     if !assigns_user(facts, &vllm.namespace) {
-        (security["runAsUser"], security["runAsGroup"], security["fsGroup"]) = (UID.into(), 0.into(), UID.into());
+        (
+            security["runAsUser"],
+            security["runAsGroup"],
+            security["fsGroup"],
+        ) = (UID.into(), 0.into(), UID.into());
     }
     let mut container = container(vllm, cache_volume, credentials);
     container["name"] = facts.get(CONTAINER).map_or("vllm", String::as_str).into();
@@ -195,7 +288,12 @@ fn template(vllm: &Vllm, names: &Names, facts: &Facts, serving: Json, credential
         "containers": [container],
         "volumes": [cache, volume("shm", "emptyDir", json!({"medium": "Memory", "sizeLimit": vllm.shm_size}))],
     });
-    place(&mut spec, (&vllm.node_selector, &vllm.toleration), &vllm.service_account_name, &vllm.image_pull_secrets);
+    place(
+        &mut spec,
+        (&vllm.node_selector, &vllm.toleration),
+        &vllm.service_account_name,
+        &vllm.image_pull_secrets,
+    );
     put(&mut spec, "runtimeClassName", &vllm.runtime_class_name);
 
     let mut metadata = json!({"labels": vllm.pod_labels});
@@ -209,8 +307,15 @@ fn template(vllm: &Vllm, names: &Names, facts: &Facts, serving: Json, credential
 fn container(vllm: &Vllm, cache_volume: &str, credentials: Vec<Json>) -> Json {
     let startup = vllm.startup_timeout.seconds();
     let mut environment: BTreeMap<&str, String> = base_environment(startup);
-    environment.extend(vllm.env.iter().map(|(name, value)| (&***name, value.clone())));
-    let variables = environment.iter().map(|(name, value)| variable(name, value)).chain(credentials);
+    environment.extend(
+        vllm.env
+            .iter()
+            .map(|(name, value)| (&***name, value.clone())),
+    );
+    let variables = environment
+        .iter()
+        .map(|(name, value)| variable(name, value))
+        .chain(credentials);
     let mut container = json!({
         "image": vllm.image,
         "command": null,
@@ -225,14 +330,25 @@ fn container(vllm: &Vllm, cache_volume: &str, credentials: Vec<Json>) -> Json {
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
-    put(&mut container, "resources", vllm.resources.render(&vllm.gpu_resource, vllm.gpus));
+    put(
+        &mut container,
+        "resources",
+        vllm.resources.render(&vllm.gpu_resource, vllm.gpus),
+    );
     container
 }
 
 /// Masks all of the command line and the environment that does not come from a typed argument.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
-    fn elements<'a>(parent: &'a mut Json, pointer: &str) -> impl Iterator<Item = &'a mut Json> + use<'a> {
-        parent.pointer_mut(pointer).and_then(Json::as_array_mut).into_iter().flatten()
+    fn elements<'a>(
+        parent: &'a mut Json,
+        pointer: &str,
+    ) -> impl Iterator<Item = &'a mut Json> + use<'a> {
+        parent
+            .pointer_mut(pointer)
+            .and_then(Json::as_array_mut)
+            .into_iter()
+            .flatten()
     }
     let base = base_environment(0);
     for container in elements(object, "/spec/template/spec/containers") {

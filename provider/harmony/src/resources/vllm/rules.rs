@@ -28,9 +28,10 @@ pub fn no_secrets_in(env: &Environment) -> Verdict {
 
 pub fn not_a_link(model: &Word) -> Verdict {
     match model.to_string().split_once("huggingface.co/") {
-        Some(("" | "http://" | "https://", id)) => {
-            Diagnostic::invalid("model", format!("Give the model's id, not its page: {id:?}."))
-        }
+        Some(("" | "http://" | "https://", id)) => Diagnostic::invalid(
+            "model",
+            format!("Give the model's id, not its page: {id:?}."),
+        ),
         _ => Ok(()),
     }
 }
@@ -38,9 +39,15 @@ pub fn not_a_link(model: &Word) -> Verdict {
 pub fn pinned(image: &Word) -> Verdict {
     let image = image.to_string();
     let last = image.rsplit('/').next().unwrap_or_default();
-    let repository =
-        image.split_once('/').map_or(&*image, |(_, path)| path).split([':', '@']).next().unwrap_or_default();
-    let legal = image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    let repository = image
+        .split_once('/')
+        .map_or(&*image, |(_, path)| path)
+        .split([':', '@'])
+        .next()
+        .unwrap_or_default();
+    let legal = image
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
     if !legal
         || image.contains("//")
         || last.is_empty()
@@ -49,12 +56,13 @@ pub fn pinned(image: &Word) -> Verdict {
     {
         return Diagnostic::invalid(
             "image",
-            format!("{image:?} is not an image reference such as \"registry.example.com/vllm/vllm-openai:v1\"."),
+            format!(
+                "{image:?} is not an image reference such as \"registry.example.com/vllm/vllm-openai:v1\"."
+            ),
         );
     }
     if !last.contains(':') || last.ends_with(":latest") {
-        let detail =
-            "A restarted pod may then run another vLLM release, with other flags and defaults. Name a version.";
+        let detail = "A restarted pod may then run another vLLM release, with other flags and defaults. Name a version.";
         return Err(Diagnostic::warning("The image is not pinned", detail).at("image"));
     }
     Ok(())
@@ -74,7 +82,10 @@ pub fn extended(resource: &Key) -> Verdict {
     if resource.contains('/') {
         Ok(())
     } else {
-        Diagnostic::invalid("gpu_resource", "Name a device plugin's resource, such as \"amd.com/gpu\".")
+        Diagnostic::invalid(
+            "gpu_resource",
+            "Name a device plugin's resource, such as \"amd.com/gpu\".",
+        )
     }
 }
 
@@ -100,16 +111,23 @@ pub fn usable_size(size: &Quantity) -> Verdict {
 }
 
 pub fn usable_startup(timeout: &Span) -> Verdict {
-    if timeout.seconds() > 0 { Ok(()) } else { Diagnostic::invalid("startup_timeout", "It must be at least \"1s\".") }
+    if timeout.seconds() > 0 {
+        Ok(())
+    } else {
+        Diagnostic::invalid("startup_timeout", "It must be at least \"1s\".")
+    }
 }
 
 pub fn selector_is_left_alone(labels: &Labels) -> Verdict {
-    labels.keys().find(|key| is_own_label(key)).map_or(Ok(()), |key| {
-        Diagnostic::invalid(
-            "pod_labels",
-            format!("harmony sets \"{key}\" itself, and the Service finds the pods by it."),
-        )
-    })
+    labels
+        .keys()
+        .find(|key| is_own_label(key))
+        .map_or(Ok(()), |key| {
+            Diagnostic::invalid(
+                "pod_labels",
+                format!("harmony sets \"{key}\" itself, and the Service finds the pods by it."),
+            )
+        })
 }
 
 pub fn one_volume(
@@ -122,14 +140,23 @@ pub fn one_volume(
     match (claim.is_some(), *ephemeral) {
         (true, true) => Diagnostic::invalid("ephemeral", "Set either `claim_name` or `ephemeral`."),
         (true, false) | (false, true) if describes_claim => Diagnostic::invalid(
-            if class.is_some() { "storage_class" } else { "access_mode" },
+            if class.is_some() {
+                "storage_class"
+            } else {
+                "access_mode"
+            },
             "It describes the claim that harmony makes, and with `claim_name` or `ephemeral` there is none.",
         ),
         _ => Ok(()),
     }
 }
 
-fn one_source(name: &str, value: &Option<Token>, version: &Option<u32>, secret: &Option<SecretKey>) -> Verdict {
+fn one_source(
+    name: &str,
+    value: &Option<Token>,
+    version: &Option<u32>,
+    secret: &Option<SecretKey>,
+) -> Verdict {
     if secret.is_some() && (value.is_some() || version.is_some()) {
         let argument = format!("{name}_wo{}", if value.is_some() { "" } else { "_version" });
         return Diagnostic::invalid(
@@ -142,12 +169,19 @@ fn one_source(name: &str, value: &Option<Token>, version: &Option<u32>, secret: 
             "A write-only value is not stored, so a change to it cannot be seen. Add `{name}_wo_version = 1`, and raise \
              that whenever the value changes."
         );
-        return Err(Diagnostic::error(format!("Missing {name}_wo_version"), detail).at(&*format!("{name}_wo")));
+        return Err(
+            Diagnostic::error(format!("Missing {name}_wo_version"), detail)
+                .at(&*format!("{name}_wo")),
+        );
     }
     Ok(())
 }
 
-pub fn one_token(value: &Option<Token>, version: &Option<u32>, secret: &Option<SecretKey>) -> Verdict {
+pub fn one_token(
+    value: &Option<Token>,
+    version: &Option<u32>,
+    secret: &Option<SecretKey>,
+) -> Verdict {
     one_source("hf_token", value, version, secret)
 }
 
@@ -161,7 +195,10 @@ pub fn one_key(
     one_source("api_key", value, version, secret)?;
     let given = version.is_some() || secret.is_some();
     if given && generation.is_some() {
-        return Diagnostic::invalid("api_key_generation", "It is for a generated key, and this key is given.");
+        return Diagnostic::invalid(
+            "api_key_generation",
+            "It is for a generated key, and this key is given.",
+        );
     }
     if *required == Some(false) && (given || generation.is_some()) {
         return Diagnostic::invalid(

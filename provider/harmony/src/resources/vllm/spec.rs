@@ -2,7 +2,8 @@
 
 use super::rules::*;
 use crate::types::{
-    Annotations, DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName, Span, Token, Word,
+    Annotations, DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName, Span,
+    Token, Word,
 };
 use crate::workload::exposure::{Expose, host_can_be_generated};
 use crate::workload::pod::{Resources, SecretKey, Toleration};
@@ -161,7 +162,11 @@ pub struct ServiceMonitor {
 }
 
 fn usable_interval(interval: &Span) -> Result<(), Diagnostic> {
-    if interval.0 < Duration::from_secs(1) { Diagnostic::invalid("interval", "Give at least \"1s\".") } else { Ok(()) }
+    if interval.0 < Duration::from_secs(1) {
+        Diagnostic::invalid("interval", "Give at least \"1s\".")
+    } else {
+        Ok(())
+    }
 }
 
 #[derive(Choice, PartialEq)]
@@ -179,9 +184,11 @@ impl Cache {
 
 impl Vllm {
     pub fn has_api_key(&self) -> bool {
-        let mentioned =
-            self.api_key_wo_version.is_some() || self.api_key_secret.is_some() || self.api_key_generation.is_some();
-        self.require_api_key.unwrap_or(mentioned || self.expose.is_some())
+        let mentioned = self.api_key_wo_version.is_some()
+            || self.api_key_secret.is_some()
+            || self.api_key_generation.is_some();
+        self.require_api_key
+            .unwrap_or(mentioned || self.expose.is_some())
     }
 
     pub fn progress_deadline(&self) -> Duration {

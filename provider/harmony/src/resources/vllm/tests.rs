@@ -5,18 +5,31 @@ use serde_json::{Value as Json, json};
 use tfplugin::Model;
 
 fn vllm(mut arguments: Json) -> Vllm {
-    (arguments["name"], arguments["namespace"], arguments["model"]) =
-        ("qwen".into(), "llm".into(), "Qwen/Qwen3".into());
+    (
+        arguments["name"],
+        arguments["namespace"],
+        arguments["model"],
+    ) = ("qwen".into(), "llm".into(), "Qwen/Qwen3".into());
     imported(&arguments).unwrap()
 }
 
 fn objects(vllm: &Vllm, facts: &Facts) -> Live {
-    vllm.render(facts).into_iter().flat_map(|stage| stage.objects).map(|o| (o.reference, stated(&o.body))).collect()
+    vllm.render(facts)
+        .into_iter()
+        .flat_map(|stage| stage.objects)
+        .map(|o| (o.reference, stated(&o.body)))
+        .collect()
 }
 
 fn yaml(vllm: &Vllm, facts: &Facts) -> String {
-    let objects = vllm.render(facts).into_iter().flat_map(|stage| stage.objects);
-    objects.map(|object| serde_saphyr::to_string(&stated(&object.body)).unwrap()).collect::<Vec<_>>().join("---\n")
+    let objects = vllm
+        .render(facts)
+        .into_iter()
+        .flat_map(|stage| stage.objects);
+    objects
+        .map(|object| serde_saphyr::to_string(&stated(&object.body)).unwrap())
+        .collect::<Vec<_>>()
+        .join("---\n")
 }
 
 fn everything() -> Json {
@@ -48,8 +61,7 @@ fn every_argument_on_okd() {
 fn import_gives_back_the_arguments_that_were_rendered() {
     let existing = json!({"claim_name": "models"});
     let secret = json!({"name": "keys", "key": "a"});
-    let gateway =
-        json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https", "timeout": "2h"});
+    let gateway = json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https", "timeout": "2h"});
     for arguments in [
         everything(),
         json!({"cache": existing, "gpus": 0, "require_api_key": true, "hf_token_secret": secret}),
@@ -65,8 +77,9 @@ fn import_gives_back_the_arguments_that_were_rendered() {
 
 #[test]
 fn typed_flags_are_recognised_in_every_spelling_and_longer_flags_are_not() {
-    let refused =
-        |words: &[&str]| flags::untyped_flags_only(&words.iter().map(|w| w.to_string()).collect::<Vec<_>>()).is_err();
+    let refused = |words: &[&str]| {
+        flags::untyped_flags_only(&words.iter().map(|w| w.to_string()).collect::<Vec<_>>()).is_err()
+    };
     for words in [
         &["--max-model-len=1"][..],
         &["--max_model_len", "1"],
@@ -88,10 +101,34 @@ fn typed_flags_are_recognised_in_every_spelling_and_longer_flags_are_not() {
         assert!(refused(words), "{words:?}");
     }
     for words in [
-        &["--model-impl=vllm", "--config-format", "hf", "--reasoning-parser-plugin=p", "--grpc-port=1"][..],
-        &["--max-num-seqs", "-1", "-pp=2", "-O3", "--host", "::", "--no-enable-prefix-caching"],
-        &["--structured-outputs-config.backend=xgrammar", "--structured-outputs-config", "{\"a\": 1}"],
-        &["--lora-modules", "a=b", "c=d", "--chat-template", "--- two words"],
+        &[
+            "--model-impl=vllm",
+            "--config-format",
+            "hf",
+            "--reasoning-parser-plugin=p",
+            "--grpc-port=1",
+        ][..],
+        &[
+            "--max-num-seqs",
+            "-1",
+            "-pp=2",
+            "-O3",
+            "--host",
+            "::",
+            "--no-enable-prefix-caching",
+        ],
+        &[
+            "--structured-outputs-config.backend=xgrammar",
+            "--structured-outputs-config",
+            "{\"a\": 1}",
+        ],
+        &[
+            "--lora-modules",
+            "a=b",
+            "c=d",
+            "--chat-template",
+            "--- two words",
+        ],
     ] {
         assert!(!refused(words), "{words:?}");
     }

@@ -13,8 +13,16 @@ use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
 
 /// The places that the chart's values fill in, by the kind of object.
 const VALUES: [(&str, &str, &str); 5] = [
-    ("Deployment", "/spec/replicas", "{{ .Values.replicas | int }}"),
-    ("Deployment", "/spec/template/spec/containers/0/image", "{{ .Values.image | toJson }}"),
+    (
+        "Deployment",
+        "/spec/replicas",
+        "{{ .Values.replicas | int }}",
+    ),
+    (
+        "Deployment",
+        "/spec/template/spec/containers/0/image",
+        "{{ .Values.image | toJson }}",
+    ),
     ("Ingress", "/spec/rules/0/host", HOST),
     ("Ingress", "/spec/tls/0/hosts/0", HOST),
     ("Certificate", "/spec/dnsNames/0", HOST),
@@ -38,8 +46,11 @@ pub struct WebappChart {
 }
 
 fn semantic(version: &str) -> Result<(), Diagnostic> {
-    let detail = format!("Helm needs three numbers, as in \"1.4.0\" or \"2.0.0-rc.1\", not {version:?}.");
-    semver::Version::parse(version).map(drop).or_else(|_| Diagnostic::invalid("chart_version", detail))
+    let detail =
+        format!("Helm needs three numbers, as in \"1.4.0\" or \"2.0.0-rc.1\", not {version:?}.");
+    semver::Version::parse(version)
+        .map(drop)
+        .or_else(|_| Diagnostic::invalid("chart_version", detail))
 }
 
 #[derive(Model)]
@@ -56,7 +67,9 @@ fn is_unsafe(text: &str) -> bool {
 /// YAML with the chart's values in their places, and all else as text that Helm leaves alone.
 fn template(body: &Json, name: &str) -> String {
     let (mut body, mut inserts) = (fields::stated(body), Vec::new());
-    body["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+    body["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("namespace"));
     let mut mark = "insert".to_owned();
     while body.to_string().contains(&mark) {
         mark.push('x');
@@ -73,7 +86,11 @@ fn template(body: &Json, name: &str) -> String {
             // A JSON string is a YAML string too, and can spell any character by its number.
             _ if is_unsafe(value.text("")) => {
                 let escape = |c: char| {
-                    if matches!(c, '{' | '<') || c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() }
+                    if matches!(c, '{' | '<') || c.is_control() {
+                        format!("\\u{:04x}", c as u32)
+                    } else {
+                        c.into()
+                    }
                 };
                 let text = value.to_string().chars().map(escape).collect();
                 insert(value, text);
@@ -83,12 +100,16 @@ fn template(body: &Json, name: &str) -> String {
     }
     let kind = body.text("/kind").to_owned();
     for (_, pointer, expression) in VALUES.into_iter().filter(|(of, ..)| *of == kind) {
-        body.pointer_mut(pointer).into_iter().for_each(|place| insert(place, expression.replace("NAME", name)));
+        body.pointer_mut(pointer)
+            .into_iter()
+            .for_each(|place| insert(place, expression.replace("NAME", name)));
     }
     inserts
         .iter()
         .enumerate()
-        .fold(yaml(&body), |text, (index, insert)| text.replace(&format!("{mark}{index}z"), insert))
+        .fold(yaml(&body), |text, (index, insert)| {
+            text.replace(&format!("{mark}{index}z"), insert)
+        })
 }
 
 #[async_trait]
@@ -100,11 +121,17 @@ impl DataSource for WebappChart {
     type Outputs = Outputs;
 
     async fn read(_: &Context<Harmony>, (chart, app): (Self, App)) -> Result<Outputs, Diagnostic> {
-        let host = app.dns.as_ref().or(chart.domain.as_ref()).filter(|_| app.expose);
+        let host = app
+            .dns
+            .as_ref()
+            .or(chart.domain.as_ref())
+            .filter(|_| app.expose);
         if app.expose && host.is_none() {
-            return Err(
-                Diagnostic::error("The chart has no host", "Set `dns` or `domain`, or `expose = false`.").at("dns")
-            );
+            return Err(Diagnostic::error(
+                "The chart has no host",
+                "Set `dns` or `domain`, or `expose = false`.",
+            )
+            .at("dns"));
         }
         let image = app.image.to_string();
         let tag = harmony_kubernetes::image_tag(&image);
@@ -112,16 +139,29 @@ impl DataSource for WebappChart {
             "apiVersion": "v2", "type": "application", "name": app.name, "version": chart.chart_version,
             "appVersion": chart.app_version.as_deref().or(tag),
         });
-        let [dns, domain] = [&app.dns, &chart.domain].map(|host| host.as_ref().map_or("", |host| host));
-        let values = json!({"image": image, "replicas": app.replicas, "dns": dns, "domain": domain});
+        let [dns, domain] =
+            [&app.dns, &chart.domain].map(|host| host.as_ref().map_or("", |host| host));
+        let values =
+            json!({"image": image, "replicas": app.replicas, "dns": dns, "domain": domain});
         let mut files = BTreeMap::from([
             ("Chart.yaml".to_owned(), yaml(&fields::stated(&description))),
             ("values.yaml".to_owned(), yaml(&values)),
         ]);
 
-        let address = Address { namespace: String::new(), name: app.name.to_string() };
+        let address = Address {
+            namespace: String::new(),
+            name: app.name.to_string(),
+        };
         let on = |on_okd| {
-            render::objects(&app, &Site { address: &address, host: host.cloned(), on_okd, assigns_user: on_okd })
+            render::objects(
+                &app,
+                &Site {
+                    address: &address,
+                    host: host.cloned(),
+                    on_okd,
+                    assigns_user: on_okd,
+                },
+            )
         };
         for (okd, plain) in on(true).into_iter().zip(on(false)) {
             let file = format!("templates/{}.yaml", okd.reference.kind.to_lowercase());

@@ -20,17 +20,29 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Webapp, Diagnostic> {
     if app.is_null() || *deployment.at("/spec/selector/matchLabels") != selector(&address.name) {
         let detail = "It has another selector or container than harmony gives a web application, and a selector cannot change. \
                       Import it as harmony_manifest.";
-        return Err(Diagnostic::error(format!("Cannot import {}", names.deployment), detail));
+        return Err(Diagnostic::error(
+            format!("Cannot import {}", names.deployment),
+            detail,
+        ));
     }
     let words = |field| app.items(field).iter().map(from_literal).collect::<Json>();
-    let (plain, secret): (Vec<_>, Vec<_>) =
-        app.items("/env").iter().partition(|variable| variable["valueFrom"].is_null());
+    let (plain, secret): (Vec<_>, Vec<_>) = app
+        .items("/env")
+        .iter()
+        .partition(|variable| variable["valueFrom"].is_null());
     let from_secret = |variable: &&Json| {
         let source = variable["valueFrom"].get("secretKeyRef")?;
         Some(json!({"name": variable["name"], "secret": source["name"], "key": source["key"]}))
     };
-    let deadline = Duration::from_secs(deployment.count("/spec/progressDeadlineSeconds").unsigned_abs());
-    let (expose, issuer) = (Expose::import(address, live), live.get(&names.certificate).at("/spec/issuerRef"));
+    let deadline = Duration::from_secs(
+        deployment
+            .count("/spec/progressDeadlineSeconds")
+            .unsigned_abs(),
+    );
+    let (expose, issuer) = (
+        Expose::import(address, live),
+        live.get(&names.certificate).at("/spec/issuerRef"),
+    );
     let issuer_of = |kind: &str| issuer["name"].as_str().filter(|_| issuer["kind"] == kind);
     imported(&json!({
         "name": address.name, "namespace": address.namespace, "image": app["image"], "image_pull_secrets": import_pull_secrets(pod),

@@ -32,9 +32,19 @@ pub struct Names {
 
 impl Names {
     pub fn at(Address { namespace, name }: &Address) -> Self {
-        let [service, deployment, certificate, ingress] =
-            [kinds::SERVICE, kinds::DEPLOYMENT, CERTIFICATE, kinds::INGRESS].map(|kind| kind.named(namespace, name));
-        Self { service, deployment, certificate, ingress }
+        let [service, deployment, certificate, ingress] = [
+            kinds::SERVICE,
+            kinds::DEPLOYMENT,
+            CERTIFICATE,
+            kinds::INGRESS,
+        ]
+        .map(|kind| kind.named(namespace, name));
+        Self {
+            service,
+            deployment,
+            certificate,
+            ingress,
+        }
     }
 }
 
@@ -43,8 +53,14 @@ pub fn selector(name: &str) -> Json {
 }
 
 pub fn issuer(app: &App, address: &Address) -> Option<ObjectRef> {
-    let own = app.tls_issuer.as_ref().map(|name| ISSUER.named(&address.namespace, name.to_string()));
-    own.or(app.tls_cluster_issuer.as_ref().map(|name| CLUSTER_ISSUER.named("", name.to_string())))
+    let own = app
+        .tls_issuer
+        .as_ref()
+        .map(|name| ISSUER.named(&address.namespace, name.to_string()));
+    own.or(app
+        .tls_cluster_issuer
+        .as_ref()
+        .map(|name| CLUSTER_ISSUER.named("", name.to_string())))
 }
 
 pub fn exposure(app: &App, site: &Site<'_>) -> Option<Expose> {
@@ -74,19 +90,29 @@ pub fn objects(app: &App, site: &Site<'_>) -> Vec<Desired> {
         "template": {"metadata": {"labels": labels}, "spec": pod(app, site)},
     });
     let mut objects = vec![
-        Desired::new(names.service, "name", json!({"spec": {"selector": labels, "ports": ports}})),
+        Desired::new(
+            names.service,
+            "name",
+            json!({"spec": {"selector": labels, "ports": ports}}),
+        ),
         Desired::new(names.deployment, "image", json!({"spec": spec})),
     ];
     if let Some(expose) = exposure(app, site) {
         if let Some(issuer) = issuer(app, site.address) {
             let spec = json!({"secretName": expose.tls_secret, "dnsNames": [site.host], "issuerRef": {"kind": issuer.kind, "name": issuer.name}});
-            objects.push(Desired::new(names.certificate, "dns", json!({"spec": spec})));
+            objects.push(Desired::new(
+                names.certificate,
+                "dns",
+                json!({"spec": spec}),
+            ));
         }
         let mut ingress = expose.render(site.address, SERVICE_PORT, "/", site.on_okd);
         ingress.argument = "dns";
         objects.push(ingress);
     }
-    objects.iter_mut().for_each(|object| object.body["metadata"]["labels"] = labels.clone());
+    objects
+        .iter_mut()
+        .for_each(|object| object.body["metadata"]["labels"] = labels.clone());
     objects
 }
 
@@ -99,12 +125,17 @@ fn probe(path: &Option<String>, period: u64, failures: u64) -> Json {
 }
 
 fn pod(app: &App, site: &Site<'_>) -> Json {
-    let words =
-        |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|word| literal(word)).collect::<Json>());
+    let words = |words: &[String]| {
+        (!words.is_empty()).then(|| words.iter().map(|word| literal(word)).collect::<Json>())
+    };
     let mut secrets: Vec<_> = app.secret_env.iter().collect();
     secrets.sort_by_key(|variable| &variable.name);
     let variables = app.env.iter().map(|(name, value)| variable(name, value));
-    let variables = variables.chain(secrets.iter().map(|it| secret_variable(&it.name, &it.secret, &it.key)));
+    let variables = variables.chain(
+        secrets
+            .iter()
+            .map(|it| secret_variable(&it.name, &it.secret, &it.key)),
+    );
     let user = app.run_as_user.or((!site.assigns_user).then_some(USER));
     let mut container = json!({
         "name": "app", "image": app.image, "command": words(&app.command), "args": words(&app.args),
@@ -119,7 +150,10 @@ fn pod(app: &App, site: &Site<'_>) -> Json {
     put(
         &mut container,
         "envFrom",
-        app.env_from_secrets.iter().map(|name| json!({"secretRef": {"name": name}})).collect::<Json>(),
+        app.env_from_secrets
+            .iter()
+            .map(|name| json!({"secretRef": {"name": name}}))
+            .collect::<Json>(),
     );
     put(&mut container, "resources", app.resources.render("", 0));
     // The SCC `anyuid`, which root needs, refuses any seccomp profile.
@@ -130,6 +164,11 @@ fn pod(app: &App, site: &Site<'_>) -> Json {
         "enableServiceLinks": false, "automountServiceAccountToken": app.service_account_name.is_some(),
         "securityContext": security, "containers": [container],
     });
-    place(&mut pod, (&app.node_selector, &app.toleration), &app.service_account_name, &app.image_pull_secrets);
+    place(
+        &mut pod,
+        (&app.node_selector, &app.toleration),
+        &app.service_account_name,
+        &app.image_pull_secrets,
+    );
     pod
 }

@@ -101,24 +101,37 @@ impl App {
 }
 
 fn usable_paths(health: &Option<String>, liveness: &Option<String>) -> Result<(), Diagnostic> {
-    [("health_path", health), ("liveness_path", liveness)].into_iter().try_for_each(|(argument, path)| match path {
-        Some(path) if !path.starts_with('/') || path.contains(char::is_whitespace) => {
-            Diagnostic::invalid(argument, "Give a path such as \"/healthz\", with no host or spaces.")
-        }
-        _ => Ok(()),
-    })
+    [("health_path", health), ("liveness_path", liveness)]
+        .into_iter()
+        .try_for_each(|(argument, path)| match path {
+            Some(path) if !path.starts_with('/') || path.contains(char::is_whitespace) => {
+                Diagnostic::invalid(
+                    argument,
+                    "Give a path such as \"/healthz\", with no host or spaces.",
+                )
+            }
+            _ => Ok(()),
+        })
 }
 
 fn usable_startup(timeout: &Span) -> Result<(), Diagnostic> {
-    if timeout.seconds() < 2 { Diagnostic::invalid("startup_timeout", "Give at least \"2s\".") } else { Ok(()) }
+    if timeout.seconds() < 2 {
+        Diagnostic::invalid("startup_timeout", "Give at least \"2s\".")
+    } else {
+        Ok(())
+    }
 }
 
 fn each_variable_once(env: &Environment, secrets: &[SecretVariable]) -> Result<(), Diagnostic> {
     let mut names: BTreeSet<_> = env.keys().collect();
-    match secrets.iter().position(|variable| !names.insert(&variable.name)) {
-        Some(index) => {
-            Diagnostic::invalid(Path::from("secret_env").index(index).attribute("name"), "That variable is set twice.")
-        }
+    match secrets
+        .iter()
+        .position(|variable| !names.insert(&variable.name))
+    {
+        Some(index) => Diagnostic::invalid(
+            Path::from("secret_env").index(index).attribute("name"),
+            "That variable is set twice.",
+        ),
         None => Ok(()),
     }
 }
@@ -132,10 +145,21 @@ fn one_certificate(
     issuer: &Named,
     cluster_issuer: &Named,
 ) -> Result<(), Diagnostic> {
-    let sources = [("tls_secret", secret), ("tls_issuer", issuer), ("tls_cluster_issuer", cluster_issuer)];
-    match sources.into_iter().filter(|(_, source)| source.is_some()).map(|(argument, _)| argument).collect::<Vec<_>>()[..]
+    let sources = [
+        ("tls_secret", secret),
+        ("tls_issuer", issuer),
+        ("tls_cluster_issuer", cluster_issuer),
+    ];
+    match sources
+        .into_iter()
+        .filter(|(_, source)| source.is_some())
+        .map(|(argument, _)| argument)
+        .collect::<Vec<_>>()[..]
     {
-        [first, second, ..] => Diagnostic::invalid(second, format!("The certificate already comes from `{first}`.")),
+        [first, second, ..] => Diagnostic::invalid(
+            second,
+            format!("The certificate already comes from `{first}`."),
+        ),
         [only] if !(*expose && *tls) => {
             Diagnostic::invalid(only, "With `expose` or `tls` off, no certificate is used.")
         }
@@ -148,7 +172,9 @@ fn exposed(expose: &bool, dns: &Option<Host>, class: &Named) -> Result<(), Diagn
         .into_iter()
         .find(|(_, is_set)| *is_set && !expose)
     {
-        Some((argument, _)) => Diagnostic::invalid(argument, "With `expose = false` there is no Ingress."),
+        Some((argument, _)) => {
+            Diagnostic::invalid(argument, "With `expose = false` there is no Ingress.")
+        }
         None => Ok(()),
     }
 }

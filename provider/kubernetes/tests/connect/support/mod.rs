@@ -35,8 +35,15 @@ impl World {
     pub async fn named(names: &[&str]) -> Self {
         let (authority, home) = (Authority::new(), TempDir::new().unwrap());
         let server = Server::start(Some(&authority.issue(names))).await;
-        let environment = Environment::default().with("HOME", home.path()).with("PATH", "/usr/bin:/bin");
-        Self { authority, server, environment, home }
+        let environment = Environment::default()
+            .with("HOME", home.path())
+            .with("PATH", "/usr/bin:/bin");
+        Self {
+            authority,
+            server,
+            environment,
+            home,
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
@@ -60,9 +67,11 @@ impl World {
 
     /// A kubeconfig for the server, with `cluster` laid over its cluster entry.
     pub fn kubeconfig(&self, cluster: Value, user: Value) -> String {
-        let mut entry =
-            json!({ "server": self.server.url(), "certificate-authority-data": base64(&self.authority.pem) });
-        entry.as_object_mut().unwrap().extend(cluster.as_object().unwrap().clone());
+        let mut entry = json!({ "server": self.server.url(), "certificate-authority-data": base64(&self.authority.pem) });
+        entry
+            .as_object_mut()
+            .unwrap()
+            .extend(cluster.as_object().unwrap().clone());
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -76,7 +85,10 @@ impl World {
 
     /// Saves `content` as `kube/config`, and gives the settings that name it.
     pub fn saved(&self, content: impl AsRef<[u8]>) -> Settings {
-        Settings { config_path: Some(self.write("kube/config", content)), ..east() }
+        Settings {
+            config_path: Some(self.write("kube/config", content)),
+            ..east()
+        }
     }
 
     pub fn with_user(&self, user: Value) -> Settings {
@@ -89,11 +101,18 @@ impl World {
 
     /// Settings that reach the server with no kubeconfig and no credentials.
     pub fn direct(&self) -> Settings {
-        Settings { host: Some(self.server.url()), cluster_ca_certificate: Some(self.authority.pem.clone()), ..east() }
+        Settings {
+            host: Some(self.server.url()),
+            cluster_ca_certificate: Some(self.authority.pem.clone()),
+            ..east()
+        }
     }
 
     pub async fn connect(&self, settings: &Settings) -> Connection {
-        settings.connect_in(&self.environment).await.unwrap_or_else(|error| panic!("{error}"))
+        settings
+            .connect_in(&self.environment)
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// What the server sees of one request with `settings`.
@@ -116,7 +135,10 @@ impl World {
 
 /// Settings that name no source.
 pub fn east() -> Settings {
-    Settings { name: "east".to_owned(), ..Settings::default() }
+    Settings {
+        name: "east".to_owned(),
+        ..Settings::default()
+    }
 }
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {
@@ -124,14 +146,19 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub async fn get(connection: &Connection) -> kube::Result<u16> {
-    let response = connection.client.send(Request::get("/version?a=b").body(Body::empty()).unwrap()).await?;
+    let response = connection
+        .client
+        .send(Request::get("/version?a=b").body(Body::empty()).unwrap())
+        .await?;
     let status = response.status().as_u16();
     response.into_body().collect_bytes().await?;
     Ok(status)
 }
 
 pub async fn status(connection: &Connection) -> u16 {
-    get(connection).await.unwrap_or_else(|error| panic!("{:?}", connection.explain(&error)))
+    get(connection)
+        .await
+        .unwrap_or_else(|error| panic!("{:?}", connection.explain(&error)))
 }
 
 pub async fn fault(connection: &Connection) -> Fault {

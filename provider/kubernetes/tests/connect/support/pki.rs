@@ -18,11 +18,16 @@ pub struct Leaf {
 impl Leaf {
     pub fn self_signed(params: &CertificateParams) -> Self {
         let key = KeyPair::generate().unwrap();
-        Self { pem: params.self_signed(&key).unwrap().pem(), key }
+        Self {
+            pem: params.self_signed(&key).unwrap().pem(),
+            key,
+        }
     }
 
     pub fn chain(&self) -> Vec<CertificateDer<'static>> {
-        CertificateDer::pem_slice_iter(self.pem.as_bytes()).map(Result::unwrap).collect()
+        CertificateDer::pem_slice_iter(self.pem.as_bytes())
+            .map(Result::unwrap)
+            .collect()
     }
 }
 
@@ -46,13 +51,19 @@ impl Authority {
     pub fn new() -> Self {
         let params = authority_params("root", &[]);
         let Leaf { pem, key } = Leaf::self_signed(&params);
-        Self { pem, issuer: Issuer::new(params, key) }
+        Self {
+            pem,
+            issuer: Issuer::new(params, key),
+        }
     }
 
     pub fn intermediate(&self) -> Self {
         let params = authority_params("intermediate", &[]);
         let Leaf { pem, key } = self.sign(&params, KeyPair::generate().unwrap());
-        Self { pem, issuer: Issuer::new(params, key) }
+        Self {
+            pem,
+            issuer: Issuer::new(params, key),
+        }
     }
 
     pub fn issue(&self, names: &[&str]) -> Leaf {
@@ -60,7 +71,10 @@ impl Authority {
     }
 
     pub fn sign(&self, params: &CertificateParams, key: KeyPair) -> Leaf {
-        Leaf { pem: params.signed_by(&key, &self.issuer).unwrap().pem(), key }
+        Leaf {
+            pem: params.signed_by(&key, &self.issuer).unwrap().pem(),
+            key,
+        }
     }
 
     /// An X.509 v1 certificate: one without a version field and without extensions.
@@ -69,8 +83,15 @@ impl Authority {
         let parts = elements(&leaf.chain()[0]);
         let signed = sequence(&elements(&parts[0])[1..7]);
         let signature = self.issuer.key().sign(&signed).unwrap();
-        let signature = yasna::construct_der(|der| der.write_bitvec_bytes(&signature, signature.len() * 8));
-        Leaf { pem: pem("CERTIFICATE", &sequence(&[signed, parts[1].clone(), signature])), key: leaf.key }
+        let signature =
+            yasna::construct_der(|der| der.write_bitvec_bytes(&signature, signature.len() * 8));
+        Leaf {
+            pem: pem(
+                "CERTIFICATE",
+                &sequence(&[signed, parts[1].clone(), signature]),
+            ),
+            key: leaf.key,
+        }
     }
 }
 
@@ -80,17 +101,29 @@ pub fn unwrapped(key: &KeyPair) -> Vec<u8> {
 }
 
 pub fn pem(label: &str, der: &[u8]) -> String {
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", wrap(&base64(der), 64, "\n"))
+    format!(
+        "-----BEGIN {label}-----\n{}\n-----END {label}-----\n",
+        wrap(&base64(der), 64, "\n")
+    )
 }
 
 pub fn wrap(text: &str, width: usize, separator: &str) -> String {
-    text.as_bytes().chunks(width).map(String::from_utf8_lossy).collect::<Vec<_>>().join(separator)
+    text.as_bytes()
+        .chunks(width)
+        .map(String::from_utf8_lossy)
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 fn elements(sequence: &[u8]) -> Vec<Vec<u8>> {
-    yasna::parse_der(sequence, |der| der.collect_sequence_of(|element| element.read_der())).unwrap()
+    yasna::parse_der(sequence, |der| {
+        der.collect_sequence_of(|element| element.read_der())
+    })
+    .unwrap()
 }
 
 fn sequence(elements: &[Vec<u8>]) -> Vec<u8> {
-    yasna::construct_der(|der| der.write_sequence(|der| elements.iter().for_each(|one| der.next().write_der(one))))
+    yasna::construct_der(|der| {
+        der.write_sequence(|der| elements.iter().for_each(|one| der.next().write_der(one)))
+    })
 }

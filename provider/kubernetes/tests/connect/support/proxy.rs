@@ -27,7 +27,10 @@ pub struct Proxy {
 impl Proxy {
     pub async fn start(kind: Kind, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap(), asked: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap(),
+            asked: Arc::default(),
+        };
         let asked = Arc::clone(&proxy.asked);
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -61,13 +64,17 @@ async fn relay(
     asked.lock().unwrap().push(request);
     let (target, reply): (_, &[u8]) = match kind {
         Kind::Refusing(status) => {
-            return client.write_all(format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n").as_bytes()).await;
+            return client
+                .write_all(format!("HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n").as_bytes())
+                .await;
         }
         Kind::Http(target) => (target, b"HTTP/1.0 200 Connection established\r\n\r\n"),
         Kind::Socks(target) => (target, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]),
     };
     client.write_all(reply).await?;
-    tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await.map(drop)
+    tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?)
+        .await
+        .map(drop)
 }
 
 async fn http_request(client: &mut (impl AsyncRead + Unpin)) -> io::Result<String> {
@@ -81,7 +88,9 @@ async fn http_request(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Strin
 async fn socks_request(client: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<String> {
     assert_eq!(client.read_u8().await?, 5);
     let has_login = counted(client).await?.contains('\u{2}');
-    client.write_all(&[5, if has_login { 2 } else { 0 }]).await?;
+    client
+        .write_all(&[5, if has_login { 2 } else { 0 }])
+        .await?;
     let mut login = String::new();
     if has_login {
         client.read_u8().await?;

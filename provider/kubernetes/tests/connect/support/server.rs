@@ -66,24 +66,41 @@ pub struct Server {
 impl Server {
     /// Plain HTTP without a certificate.
     pub async fn start(certificate: Option<&Leaf>) -> Self {
-        Self::serve(TcpListener::bind("127.0.0.1:0").await.unwrap(), certificate.map(|leaf| acceptor(leaf, false)))
+        Self::serve(
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            certificate.map(|leaf| acceptor(leaf, false)),
+        )
     }
 
     pub fn serve(listener: TcpListener, tls: Option<TlsAcceptor>) -> Self {
-        let state = Arc::new(Mutex::new(State { seen: Vec::new(), answer: Box::new(|_| (200, "{}".to_owned())) }));
+        let state = Arc::new(Mutex::new(State {
+            seen: Vec::new(),
+            answer: Box::new(|_| (200, "{}".to_owned())),
+        }));
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let server = Self { address: listener.local_addr().unwrap(), scheme, state: Arc::clone(&state) };
+        let server = Self {
+            address: listener.local_addr().unwrap(),
+            scheme,
+            state: Arc::clone(&state),
+        };
         tokio::spawn(async move {
             while let Ok((stream, peer)) = listener.accept().await {
                 let (tls, state) = (tls.clone(), Arc::clone(&state));
-                let seen = Seen { peer_port: peer.port(), ..Seen::default() };
+                let seen = Seen {
+                    peer_port: peer.port(),
+                    ..Seen::default()
+                };
                 tokio::spawn(async move {
-                    let Some(tls) = tls else { return converse(stream, seen, state).await };
+                    let Some(tls) = tls else {
+                        return converse(stream, seen, state).await;
+                    };
                     let stream = match tls.accept(stream).into_fallible().await {
                         Ok(stream) => stream,
                         // Closing with unread input would reset the connection before the client reads the alert.
                         Err((_, mut stream)) => {
-                            return drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await);
+                            return drop(
+                                tokio::io::copy(&mut stream, &mut tokio::io::sink()).await,
+                            );
                         }
                     };
                     let session = stream.get_ref().1;
@@ -111,7 +128,16 @@ impl Server {
     /// Answers 401 to every other token.
     pub fn accept_only(&self, token: &str) {
         let token = token.to_owned();
-        self.answer(move |seen| (if seen.token() == Some(&token) { 200 } else { 401 }, "{}".to_owned()));
+        self.answer(move |seen| {
+            (
+                if seen.token() == Some(&token) {
+                    200
+                } else {
+                    401
+                },
+                "{}".to_owned(),
+            )
+        });
     }
 
     pub fn requests(&self) -> Vec<Seen> {
@@ -123,26 +149,50 @@ impl Server {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, connection: Seen, state: Arc<Mutex<State>>) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    connection: Seen,
+    state: Arc<Mutex<State>>,
+) {
     let service = service_fn(|request: Request<Incoming>| async {
         let (head, body) = request.into_parts();
         let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-        let seen = Seen { uri: head.uri.to_string(), headers: head.headers, body, ..connection.clone() };
+        let seen = Seen {
+            uri: head.uri.to_string(),
+            headers: head.headers,
+            body,
+            ..connection.clone()
+        };
         let mut state = state.lock().unwrap();
         let (status, body) = (state.answer)(&seen);
         state.seen.push(seen);
         Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap())
     });
-    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
+    http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok();
 }
 
 pub fn acceptor(leaf: &Leaf, needs_certificate: bool) -> TlsAcceptor {
     let provider = aws_lc_rs::default_provider();
-    let verifier = AnyClient { algorithms: provider.signature_verification_algorithms, needs_certificate };
-    let key = provider.key_provider.load_private_key(PrivateKeyDer::try_from(leaf.key.serialize_der()).unwrap());
+    let verifier = AnyClient {
+        algorithms: provider.signature_verification_algorithms,
+        needs_certificate,
+    };
+    let key = provider
+        .key_provider
+        .load_private_key(PrivateKeyDer::try_from(leaf.key.serialize_der()).unwrap());
     let certificate = SingleCertAndKey::from(CertifiedKey::new(leaf.chain(), key.unwrap()));
-    let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap();
-    Arc::new(builder.with_client_cert_verifier(Arc::new(verifier)).with_cert_resolver(Arc::new(certificate))).into()
+    let builder = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    Arc::new(
+        builder
+            .with_client_cert_verifier(Arc::new(verifier))
+            .with_cert_resolver(Arc::new(certificate)),
+    )
+    .into()
 }
 
 /// Like the API server, it asks for a certificate and leaves judging it until after the handshake.

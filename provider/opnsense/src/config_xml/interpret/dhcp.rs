@@ -6,8 +6,16 @@ use crate::config_xml::{DhcpServer, Interface, StaticMapping};
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-pub(super) fn mappings(document: &Document, interfaces: &[Interface], warnings: &mut Warnings) -> Vec<StaticMapping> {
-    let mut found = Mappings { interfaces, warnings, list: Vec::new() };
+pub(super) fn mappings(
+    document: &Document,
+    interfaces: &[Interface],
+    warnings: &mut Warnings,
+) -> Vec<StaticMapping> {
+    let mut found = Mappings {
+        interfaces,
+        warnings,
+        list: Vec::new(),
+    };
     found.isc(document);
     found.dnsmasq(document);
     found.kea(document);
@@ -55,8 +63,12 @@ impl Mappings<'_> {
     }
 
     fn dnsmasq(&mut self, document: &Document) {
-        let running = document.dnsmasq.iter().any(|dnsmasq| dnsmasq.enable.is_on());
-        for (number, host) in (1..).zip(document.dnsmasq.iter().flat_map(|dnsmasq| &dnsmasq.hosts)) {
+        let running = document
+            .dnsmasq
+            .iter()
+            .any(|dnsmasq| dnsmasq.enable.is_on());
+        for (number, host) in (1..).zip(document.dnsmasq.iter().flat_map(|dnsmasq| &dnsmasq.hosts))
+        {
             self.add(Entry {
                 label: format!("dnsmasq host {number}"),
                 source: DhcpServer::Dnsmasq,
@@ -72,15 +84,37 @@ impl Mappings<'_> {
     }
 
     fn kea(&mut self, document: &Document) {
-        let sections = || document.models.iter().flat_map(|models| &models.kea).flat_map(|kea| &kea.dhcp4);
-        let running = sections().flat_map(|kea| &kea.general).any(|general| general.enabled.is_on());
-        let subnets = sections().flat_map(|kea| &kea.subnets).flat_map(|subnets| &subnets.subnet4);
-        let subnets: HashMap<_, _> = subnets.filter_map(|subnet| Some((subnet.uuid.as_deref()?, subnet))).collect();
-        let domain = |options: &[Options]| options.iter().find_map(|options| options.domain_name.text());
-        let reservations = sections().flat_map(|kea| &kea.reservations).flat_map(|all| &all.reservation);
+        let sections = || {
+            document
+                .models
+                .iter()
+                .flat_map(|models| &models.kea)
+                .flat_map(|kea| &kea.dhcp4)
+        };
+        let running = sections()
+            .flat_map(|kea| &kea.general)
+            .any(|general| general.enabled.is_on());
+        let subnets = sections()
+            .flat_map(|kea| &kea.subnets)
+            .flat_map(|subnets| &subnets.subnet4);
+        let subnets: HashMap<_, _> = subnets
+            .filter_map(|subnet| Some((subnet.uuid.as_deref()?, subnet)))
+            .collect();
+        let domain = |options: &[Options]| {
+            options
+                .iter()
+                .find_map(|options| options.domain_name.text())
+        };
+        let reservations = sections()
+            .flat_map(|kea| &kea.reservations)
+            .flat_map(|all| &all.reservation);
         for (number, reservation) in (1..).zip(reservations) {
-            let subnet = reservation.subnet.first_text().and_then(|uuid| subnets.get(uuid));
-            let network = subnet.and_then(|subnet| subnet.subnet.first_text()?.split('/').next()?.parse().ok());
+            let subnet = reservation
+                .subnet
+                .first_text()
+                .and_then(|uuid| subnets.get(uuid));
+            let network = subnet
+                .and_then(|subnet| subnet.subnet.first_text()?.split('/').next()?.parse().ok());
             self.add(Entry {
                 label: format!("Kea reservation {number}"),
                 source: DhcpServer::Kea,
@@ -97,8 +131,14 @@ impl Mappings<'_> {
 
     fn add(&mut self, entry: Entry<'_>) {
         let (macs, addresses) = (entry.macs.1.items(), entry.addresses.1.items());
-        let ip = addresses.iter().find_map(|address| address.parse::<Ipv4Addr>().ok());
-        if !macs.is_empty() && addresses.iter().any(|address| address.parse::<IpAddr>().is_err()) {
+        let ip = addresses
+            .iter()
+            .find_map(|address| address.parse::<Ipv4Addr>().ok());
+        if !macs.is_empty()
+            && addresses
+                .iter()
+                .any(|address| address.parse::<IpAddr>().is_err())
+        {
             self.warnings.invalid(&entry.label, entry.addresses.0);
         }
         if ip.is_none() && !addresses.is_empty() {
@@ -128,9 +168,13 @@ impl Mappings<'_> {
     fn interface_of(&self, address: Ipv4Addr) -> Option<String> {
         let holding = self.interfaces.iter().filter(|interface| {
             let network = interface.ipv4_address.zip(interface.ipv4_prefix);
-            network.is_some_and(|(own, prefix)| (own.to_bits() ^ address.to_bits()).leading_zeros() >= prefix.into())
+            network.is_some_and(|(own, prefix)| {
+                (own.to_bits() ^ address.to_bits()).leading_zeros() >= prefix.into()
+            })
         });
-        let best = holding.rev().max_by_key(|interface| (interface.enabled, interface.ipv4_prefix));
+        let best = holding
+            .rev()
+            .max_by_key(|interface| (interface.enabled, interface.ipv4_prefix));
         best.map(|interface| interface.name.clone())
     }
 }

@@ -31,12 +31,20 @@ pub(super) trait Values {
 
 impl Values for [Text] {
     fn first_text(&self) -> Option<&str> {
-        self.iter().map(|text| text.0.as_str()).find(|text| !text.is_empty())
+        self.iter()
+            .map(|text| text.0.as_str())
+            .find(|text| !text.is_empty())
     }
 
     fn items(&self) -> Vec<String> {
-        let items = self.iter().flat_map(|text| text.0.split(',')).map(str::trim);
-        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+        let items = self
+            .iter()
+            .flat_map(|text| text.0.split(','))
+            .map(str::trim);
+        items
+            .filter(|item| !item.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     fn is_present(&self) -> bool {
@@ -65,5 +73,7 @@ impl Warnings {
 
 /// A MAC with colons, dashes, dots or no separator, in lower case with colons.
 pub(super) fn mac(text: &str) -> Option<String> {
-    text.parse::<crate::names::MacAddress>().ok().map(|mac| mac.to_string())
+    text.parse::<crate::names::MacAddress>()
+        .ok()
+        .map(|mac| mac.to_string())
 }

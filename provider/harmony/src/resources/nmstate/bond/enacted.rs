@@ -25,11 +25,16 @@ pub fn labels(policy: &ObjectRef) -> String {
 }
 
 pub fn node_of<'a>(enactment: &'a Json, policy: &Json) -> &'a str {
-    enactment.name().strip_suffix(policy.name()).unwrap_or_default().trim_end_matches('.')
+    enactment
+        .name()
+        .strip_suffix(policy.name())
+        .unwrap_or_default()
+        .trim_end_matches('.')
 }
 
 fn holds<'a>(enactment: &'a Json, policy: &Json, kind: &str) -> Option<&'a Json> {
-    let is_current = enactment.count("/status/policyGeneration") == policy.count("/metadata/generation");
+    let is_current =
+        enactment.count("/status/policyGeneration") == policy.count("/metadata/generation");
     Some(enactment.condition(kind)).filter(|condition| is_current && condition["status"] == "True")
 }
 
@@ -39,19 +44,34 @@ pub fn has_succeeded(enactment: &Json, policy: &Json) -> bool {
 
 /// Between two tries a node is both failing and progressing.
 pub fn failure(enactment: &Json, policy: &Json) -> Option<String> {
-    let failing = holds(enactment, policy, "Failing").filter(|_| holds(enactment, policy, "Progressing").is_none())?;
-    Some(format!("Node {}: {:.SHOWN$}", node_of(enactment, policy), explanation(failing)))
+    let failing = holds(enactment, policy, "Failing")
+        .filter(|_| holds(enactment, policy, "Progressing").is_none())?;
+    Some(format!(
+        "Node {}: {:.SHOWN$}",
+        node_of(enactment, policy),
+        explanation(failing)
+    ))
 }
 
 /// NMState refuses a change until then.
 pub fn is_settled(policy: &Json) -> bool {
-    !matches!(policy.condition("Available").text("/reason"), "" | "ConfigurationProgressing")
+    !matches!(
+        policy.condition("Available").text("/reason"),
+        "" | "ConfigurationProgressing"
+    )
 }
 
 impl Enacted {
     pub fn new(policy: ObjectRef, selector: &Json) -> Self {
-        let labels = selector.as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", value.text("")));
-        Self { policy, nodes: labels.collect::<Vec<_>>().join(",") }
+        let labels = selector
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| format!("{key}={}", value.text("")));
+        Self {
+            policy,
+            nodes: labels.collect::<Vec<_>>().join(","),
+        }
     }
 }
 
@@ -62,33 +82,56 @@ impl Condition for Enacted {
 
     fn clues(&self) -> Vec<Clue> {
         let nodes = Clue::labelled(kinds::NODE.all(""), &self.nodes);
-        vec![nodes, Clue::labelled(ENACTMENT.all(""), labels(&self.policy)).vital()]
+        vec![
+            nodes,
+            Clue::labelled(ENACTMENT.all(""), labels(&self.policy)).vital(),
+        ]
     }
 
     fn assess(&mut self, policy: Option<&Json>, clues: &Clues) -> Progress {
-        let Some(policy) = policy else { return Progress::failed("Someone deleted it.", Duration::ZERO) };
+        let Some(policy) = policy else {
+            return Progress::failed("Someone deleted it.", Duration::ZERO);
+        };
         if clues.has_none(kinds::NODE) {
             return Progress::failed(format!("{NO_NODE} {}.", self.nodes), Duration::ZERO);
         }
-        let failures: Vec<_> = clues.of(ENACTMENT).filter_map(|enactment| failure(enactment, policy)).collect();
+        let failures: Vec<_> = clues
+            .of(ENACTMENT)
+            .filter_map(|enactment| failure(enactment, policy))
+            .collect();
         if !failures.is_empty() {
             return Progress::failed(failures.join("\n\n"), LEFTOVER_GRACE);
         }
-        let (done, pending): (Vec<_>, Vec<_>) =
-            clues.of(ENACTMENT).partition(|enactment| has_succeeded(enactment, policy));
-        let is_done = |node: &&str| done.iter().any(|enactment| node_of(enactment, policy) == *node);
-        let mut waiting: Vec<_> = clues.of(kinds::NODE).map(Object::name).filter(|node| !is_done(node)).collect();
+        let (done, pending): (Vec<_>, Vec<_>) = clues
+            .of(ENACTMENT)
+            .partition(|enactment| has_succeeded(enactment, policy));
+        let is_done = |node: &&str| {
+            done.iter()
+                .any(|enactment| node_of(enactment, policy) == *node)
+        };
+        let mut waiting: Vec<_> = clues
+            .of(kinds::NODE)
+            .map(Object::name)
+            .filter(|node| !is_done(node))
+            .collect();
         waiting.extend(pending.iter().map(|enactment| node_of(enactment, policy)));
         waiting.sort_unstable();
         waiting.dedup();
         match (is_settled(policy), waiting.is_empty() && !done.is_empty()) {
             (true, true) => Progress::Ready,
             (true, false) => {
-                let detail =
-                    format!("NMState has finished without these nodes, which are down or run no handler: {waiting:?}.");
-                Progress::failed(format!("{detail} {}", explanation(policy.condition("Available"))), HANDLER_GRACE)
+                let detail = format!(
+                    "NMState has finished without these nodes, which are down or run no handler: {waiting:?}."
+                );
+                Progress::failed(
+                    format!("{detail} {}", explanation(policy.condition("Available"))),
+                    HANDLER_GRACE,
+                )
             }
-            (false, _) => Progress::pending(format!("{} nodes are done. Waiting for: {waiting:?}.", done.len())),
+            (false, _) => Progress::pending(format!(
+                "{} nodes are done. Waiting for: {waiting:?}.",
+                done.len()
+            )),
         }
     }
 }

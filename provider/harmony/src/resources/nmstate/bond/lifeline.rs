@@ -19,9 +19,20 @@ fn built_on<'a>(bond: &'a str, interfaces: &'a [Json]) -> BTreeSet<&'a str> {
     loop {
         let known = names.clone();
         for interface in interfaces {
-            let ports = interface.items("/bridge/port").iter().map(|port| port.text("/name"));
-            let bases = interface.as_object().into_iter().flatten().map(|(_, section)| section.text("/base-iface"));
-            if ports.clone().chain(bases).any(|lower| known.contains(lower)) {
+            let ports = interface
+                .items("/bridge/port")
+                .iter()
+                .map(|port| port.text("/name"));
+            let bases = interface
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(_, section)| section.text("/base-iface"));
+            if ports
+                .clone()
+                .chain(bases)
+                .any(|lower| known.contains(lower))
+            {
                 names.insert(interface.text("/name"));
             }
             if known.contains(interface.text("/name")) {
@@ -40,37 +51,64 @@ fn built_on<'a>(bond: &'a str, interfaces: &'a [Json]) -> BTreeSet<&'a str> {
 }
 
 fn is_internal(name: &str, interfaces: &[Json]) -> bool {
-    interfaces.iter().any(|interface| interface["name"] == name && interface["type"] == "ovs-interface")
+    interfaces
+        .iter()
+        .any(|interface| interface["name"] == name && interface["type"] == "ovs-interface")
 }
 
 /// The interfaces that carry the node's default route or its own address, and which of the two.
 fn lifelines<'a>(state: &'a Json, node: &Json) -> Vec<(&'a str, &'static str)> {
-    let routes =
-        state.items("/routes/running").iter().filter(|route| DEFAULT_ROUTES.contains(&route.text("/destination")));
+    let routes = state
+        .items("/routes/running")
+        .iter()
+        .filter(|route| DEFAULT_ROUTES.contains(&route.text("/destination")));
     let has_address = |interface: &&Json| {
-        let mut addresses = ["/ipv4/address", "/ipv6/address"].into_iter().flat_map(|family| interface.items(family));
-        addresses.any(|address| !node.item("/status/addresses", "address", address.text("/ip")).is_null())
+        let mut addresses = ["/ipv4/address", "/ipv6/address"]
+            .into_iter()
+            .flat_map(|family| interface.items(family));
+        addresses.any(|address| {
+            !node
+                .item("/status/addresses", "address", address.text("/ip"))
+                .is_null()
+        })
     };
-    let addressed =
-        state.items("/interfaces").iter().filter(has_address).map(|interface| (interface.text("/name"), "address"));
-    routes.map(|route| (route.text("/next-hop-interface"), "default route")).chain(addressed).collect()
+    let addressed = state
+        .items("/interfaces")
+        .iter()
+        .filter(has_address)
+        .map(|interface| (interface.text("/name"), "address"));
+    routes
+        .map(|route| (route.text("/next-hop-interface"), "default route"))
+        .chain(addressed)
+        .collect()
 }
 
 pub fn learn(bond: &Bond, all: &Live, facts: &mut Facts) {
     facts.retain(|fact, _| fact != DIRECT && fact != STACKED);
     let name = bond.interface.to_string();
     for node in all.of(kinds::NODE) {
-        let state = all.get(&NODE_STATE.named("", node.name())).at("/status/currentState");
+        let state = all
+            .get(&NODE_STATE.named("", node.name()))
+            .at("/status/currentState");
         if state.is_null() {
             facts.insert(
                 DIRECT.to_owned(),
-                format!("Node {} has not reported its network, so it may need {name}", node.name()),
+                format!(
+                    "Node {} has not reported its network, so it may need {name}",
+                    node.name()
+                ),
             );
         }
         let above = built_on(&name, state.items("/interfaces"));
-        for (interface, what) in lifelines(state, node).into_iter().filter(|(interface, _)| above.contains(interface)) {
+        for (interface, what) in lifelines(state, node)
+            .into_iter()
+            .filter(|(interface, _)| above.contains(interface))
+        {
             let fact = if interface == name { DIRECT } else { STACKED };
-            facts.entry(fact.to_owned()).or_insert(format!("The {what} of node {} is on {interface}", node.name()));
+            facts.entry(fact.to_owned()).or_insert(format!(
+                "The {what} of node {} is on {interface}",
+                node.name()
+            ));
         }
     }
 }
@@ -79,7 +117,9 @@ pub fn check(bond: &Bond, facts: &Facts) -> Result<(), Diagnostic> {
     let detail = match (facts.get(STACKED), facts.get(DIRECT)) {
         _ if bond.on_destroy == OnDestroy::Keep => return Ok(()),
         (Some(why), _) => {
-            format!("{why}, which is built on the bond.\n\nMove it first, or apply `on_destroy = \"keep\"` on its own.")
+            format!(
+                "{why}, which is built on the bond.\n\nMove it first, or apply `on_destroy = \"keep\"` on its own."
+            )
         }
         (None, Some(why)) if bond.fallback_port.is_none() => format!(
             "{why}, and its ports would be left without an address.\n\nFirst apply, on its own, a `fallback_port` to take over, or \
@@ -91,7 +131,11 @@ pub fn check(bond: &Bond, facts: &Facts) -> Result<(), Diagnostic> {
         ),
         _ => return Ok(()),
     };
-    Err(Diagnostic::error(format!("Removing {} would strand a node", bond.interface), detail).at("on_destroy"))
+    Err(Diagnostic::error(
+        format!("Removing {} would strand a node", bond.interface),
+        detail,
+    )
+    .at("on_destroy"))
 }
 
 #[cfg(test)]
@@ -108,6 +152,9 @@ mod tests {
             {"name": "bond0.7", "vlan": {"base-iface": "bond0", "id": 7}},
             {"name": "bond0"}, {"name": "eno1", "controller": "bond0"}, {"name": "eno3"},
         ]);
-        assert_eq!(built_on("bond0", interfaces.items("")), ["bond0", "bond0.7", "br-ex", "mgmt"].into());
+        assert_eq!(
+            built_on("bond0", interfaces.items("")),
+            ["bond0", "bond0.7", "br-ex", "mgmt"].into()
+        );
     }
 }

@@ -7,8 +7,15 @@ use std::fmt;
 use std::str::FromStr;
 use tfplugin::{Diagnostic, Model, Parsed, Path};
 
-const MODES: [&str; 7] =
-    ["active-backup", "802.3ad", "balance-rr", "balance-xor", "broadcast", "balance-tlb", "balance-alb"];
+const MODES: [&str; 7] = [
+    "active-backup",
+    "802.3ad",
+    "balance-rr",
+    "balance-xor",
+    "broadcast",
+    "balance-tlb",
+    "balance-alb",
+];
 pub const NUMBERS: [&str; 13] = [
     "miimon",
     "updelay",
@@ -116,8 +123,15 @@ pub struct Interface(String);
 impl FromStr for Interface {
     type Err = BadText;
     fn from_str(text: &str) -> Result<Self, BadText> {
-        let is_valid = (1..16).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic() && !"/:".contains(c));
-        if is_valid { Ok(Self(text.to_owned())) } else { Err(BadText::Interface(text.to_owned())) }
+        let is_valid = (1..16).contains(&text.len())
+            && text
+                .chars()
+                .all(|c| c.is_ascii_graphic() && !"/:".contains(c));
+        if is_valid {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(BadText::Interface(text.to_owned()))
+        }
     }
 }
 
@@ -132,7 +146,9 @@ pub struct Prefixed(pub IpNet);
 impl FromStr for Prefixed {
     type Err = BadText;
     fn from_str(text: &str) -> Result<Self, BadText> {
-        text.parse().map(Self).map_err(|_| BadText::Address(text.to_owned()))
+        text.parse()
+            .map(Self)
+            .map_err(|_| BadText::Address(text.to_owned()))
     }
 }
 
@@ -144,7 +160,11 @@ impl fmt::Display for Prefixed {
 
 impl Bond {
     pub fn uses_dhcp(&self) -> bool {
-        self.dhcp.unwrap_or(self.addresses.iter().all(|address| address.0.0.addr().is_ipv6()))
+        self.dhcp.unwrap_or(
+            self.addresses
+                .iter()
+                .all(|address| address.0.0.addr().is_ipv6()),
+        )
     }
 }
 
@@ -152,15 +172,24 @@ type Port = Parsed<Interface>;
 
 fn fits_label(name: &ObjectName) -> Result<(), Diagnostic> {
     if name.len() > 63 {
-        Diagnostic::invalid("name", "NMState puts it in a label, so it can have 63 characters at most.")
+        Diagnostic::invalid(
+            "name",
+            "NMState puts it in a label, so it can have 63 characters at most.",
+        )
     } else {
         Ok(())
     }
 }
 
-fn selects(node: &Option<LabelValue>, selector: &Labels, addresses: &[Parsed<Prefixed>]) -> Result<(), Diagnostic> {
+fn selects(
+    node: &Option<LabelValue>,
+    selector: &Labels,
+    addresses: &[Parsed<Prefixed>],
+) -> Result<(), Diagnostic> {
     match node {
-        None if selector.is_empty() => Diagnostic::invalid("node", "Set `node`, or `node_selector` for several."),
+        None if selector.is_empty() => {
+            Diagnostic::invalid("node", "Set `node`, or `node_selector` for several.")
+        }
         None if !addresses.is_empty() => Diagnostic::invalid(
             "addresses",
             "Every node would get the same address. Set `node`, with one resource for each.",
@@ -173,16 +202,20 @@ fn known_mode(mode: &str) -> Result<(), Diagnostic> {
     if MODES.contains(&mode) {
         Ok(())
     } else {
-        Diagnostic::invalid("mode", format!("Expected one of {}, not {mode:?}.", MODES.join(", ")))
+        Diagnostic::invalid(
+            "mode",
+            format!("Expected one of {}, not {mode:?}.", MODES.join(", ")),
+        )
     }
 }
 
 fn distinct(interface: &Port, ports: &[Port]) -> Result<(), Diagnostic> {
     match BTreeSet::from_iter(ports.iter().chain([interface])).len() {
         _ if ports.is_empty() => Diagnostic::invalid("ports", "A bond needs a port."),
-        names if names <= ports.len() => {
-            Diagnostic::invalid("ports", "A port is listed twice, or has the bond's own name.")
-        }
+        names if names <= ports.len() => Diagnostic::invalid(
+            "ports",
+            "A port is listed twice, or has the bond's own name.",
+        ),
         _ => Ok(()),
     }
 }
@@ -205,35 +238,47 @@ fn known_options(options: &BTreeMap<String, String>, ports: &[Port]) -> Result<(
                 format!("{value:?} is not one of `ports`.")
             }
             name if [&NUMBERS[..], &SWITCHES, &WORDS].concat().contains(&name) => return Ok(()),
-            _ => format!("NMState knows these: {}.", [&NUMBERS[..], &SWITCHES, &WORDS].concat().join(", ")),
+            _ => format!(
+                "NMState knows these: {}.",
+                [&NUMBERS[..], &SWITCHES, &WORDS].concat().join(", ")
+            ),
         };
         Diagnostic::invalid(Path::from("options").key(name), detail)
     })
 }
 
-fn among_ports(ports: &[Port], mac_from: &Option<Port>, fallback: &Option<Port>) -> Result<(), Diagnostic> {
-    [("mac_from", mac_from), ("fallback_port", fallback)].into_iter().try_for_each(|(argument, port)| match port {
-        Some(port) if !ports.contains(port) => {
-            Diagnostic::invalid(argument, format!("\"{port}\" is not one of `ports`."))
-        }
-        _ => Ok(()),
-    })
+fn among_ports(
+    ports: &[Port],
+    mac_from: &Option<Port>,
+    fallback: &Option<Port>,
+) -> Result<(), Diagnostic> {
+    [("mac_from", mac_from), ("fallback_port", fallback)]
+        .into_iter()
+        .try_for_each(|(argument, port)| match port {
+            Some(port) if !ports.contains(port) => {
+                Diagnostic::invalid(argument, format!("\"{port}\" is not one of `ports`."))
+            }
+            _ => Ok(()),
+        })
 }
 
 fn reachable(addresses: &[Parsed<Prefixed>], gateways: &[Ip]) -> Result<(), Diagnostic> {
-    if BTreeSet::from_iter(gateways.iter().map(|gateway| gateway.is_ipv4())).len() < gateways.len() {
+    if BTreeSet::from_iter(gateways.iter().map(|gateway| gateway.is_ipv4())).len() < gateways.len()
+    {
         return Diagnostic::invalid("gateways", "Give one for IPv4 and one for IPv6 at most.");
     }
     let is_near = |gateway: &Ip| {
-        let is_link_local = matches!(gateway.0, std::net::IpAddr::V6(address) if address.is_unicast_link_local());
-        addresses
-            .iter()
-            .any(|address| address.0.0.contains(&gateway.0) || is_link_local && address.0.0.addr().is_ipv6())
+        let is_link_local =
+            matches!(gateway.0, std::net::IpAddr::V6(address) if address.is_unicast_link_local());
+        addresses.iter().any(|address| {
+            address.0.0.contains(&gateway.0) || is_link_local && address.0.0.addr().is_ipv6()
+        })
     };
     match gateways.iter().find(|gateway| !is_near(gateway)) {
-        Some(gateway) => {
-            Diagnostic::invalid("gateways", format!("{gateway} is in the network of none of `addresses`."))
-        }
+        Some(gateway) => Diagnostic::invalid(
+            "gateways",
+            format!("{gateway} is in the network of none of `addresses`."),
+        ),
         None => Ok(()),
     }
 }

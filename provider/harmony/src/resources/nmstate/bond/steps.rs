@@ -12,16 +12,25 @@ impl Bond {
     async fn make_way(&self, run: &mut Run<'_>, next: &Json) -> Result<(), Error> {
         let policy = run.live.get(&self.reference());
         if !policy.is_null() && next != &policy["spec"] && !enacted::is_settled(policy) {
-            run.session.wait(vec![Box::new(Settled(self.reference()))]).await?;
+            run.session
+                .wait(vec![Box::new(Settled(self.reference()))])
+                .await?;
         }
         Ok(())
     }
 
     /// Two policies for one interface of one node undo each other at every reboot.
     async fn refuse_rival(&self, session: &Session) -> Result<(), Error> {
-        let (all, nodes) =
-            (session.list(&POLICY.all("")).await?, session.select(&kinds::NODE.all(""), &self.enacted().nodes).await?);
-        for other in all.iter().filter(|other| other.name() != &**self.name && !other.is_terminating()) {
+        let (all, nodes) = (
+            session.list(&POLICY.all("")).await?,
+            session
+                .select(&kinds::NODE.all(""), &self.enacted().nodes)
+                .await?,
+        );
+        for other in all
+            .iter()
+            .filter(|other| other.name() != &**self.name && !other.is_terminating())
+        {
             let selects = |node: &&Json| {
                 other
                     .at("/spec/nodeSelector")
@@ -30,10 +39,22 @@ impl Bond {
                     .flatten()
                     .all(|(key, value)| node["metadata"]["labels"][key] == *value)
             };
-            let theirs = other.item("/spec/desiredState/interfaces", "name", &self.interface.to_string());
-            if let Some(node) = nodes.iter().find(selects).filter(|_| theirs["type"] == "bond") {
-                let summary =
-                    format!("Policy {} already configures {} on node {}", other.name(), self.interface, node.name());
+            let theirs = other.item(
+                "/spec/desiredState/interfaces",
+                "name",
+                &self.interface.to_string(),
+            );
+            if let Some(node) = nodes
+                .iter()
+                .find(selects)
+                .filter(|_| theirs["type"] == "bond")
+            {
+                let summary = format!(
+                    "Policy {} already configures {} on node {}",
+                    other.name(),
+                    self.interface,
+                    node.name()
+                );
                 return Err(Diagnostic::error(
                     summary,
                     "Import that policy or delete it, or choose another `interface`.",
@@ -50,24 +71,41 @@ impl Bond {
 impl Steps for Bond {
     async fn consult(&self, session: &Session, _: &Live) -> Result<Live, Error> {
         let mut all = Live::default();
-        all.add_all(session, ENACTMENT.all(""), &enacted::labels(&self.reference())).await?;
+        all.add_all(
+            session,
+            ENACTMENT.all(""),
+            &enacted::labels(&self.reference()),
+        )
+        .await?;
         if self.on_destroy == OnDestroy::Remove {
-            all.add_all(session, kinds::NODE.all(""), &self.enacted().nodes).await?;
-            let states = all.of(kinds::NODE).map(|node| NODE_STATE.named("", node.name())).collect();
+            all.add_all(session, kinds::NODE.all(""), &self.enacted().nodes)
+                .await?;
+            let states = all
+                .of(kinds::NODE)
+                .map(|node| NODE_STATE.named("", node.name()))
+                .collect();
             all.0.extend(Live::fetch(session, states).await?.0);
         }
         Ok(all)
     }
 
     fn concern(&self, all: &Live) -> Option<Diagnostic> {
-        let failure =
-            all.of(ENACTMENT).find_map(|enactment| enacted::failure(enactment, all.get(&self.reference())))?;
-        Some(Diagnostic::warning(format!("The policy {} has failed", self.name), failure))
+        let failure = all
+            .of(ENACTMENT)
+            .find_map(|enactment| enacted::failure(enactment, all.get(&self.reference())))?;
+        Some(Diagnostic::warning(
+            format!("The policy {} has failed", self.name),
+            failure,
+        ))
     }
 
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
-        let (existing, next) = (run.live.get(&self.reference()), self.policy(state::present(self)).body["spec"].take());
-        let [old, new] = [&existing["spec"], &next].map(|spec| spec.at("/desiredState/interfaces/0/link-aggregation"));
+        let (existing, next) = (
+            run.live.get(&self.reference()),
+            self.policy(state::present(self)).body["spec"].take(),
+        );
+        let [old, new] = [&existing["spec"], &next]
+            .map(|spec| spec.at("/desiredState/interfaces/0/link-aggregation"));
         let dropped: Vec<_> = old["options"]
             .as_object()
             .into_iter()
@@ -78,17 +116,30 @@ impl Steps for Bond {
             let detail = format!(
                 "NMState keeps an option that leaves the policy. To change it from {value}, give its new value."
             );
-            (run.warn)(Diagnostic::warning(format!("The nodes keep their {name}"), detail).at("options"));
+            (run.warn)(
+                Diagnostic::warning(format!("The nodes keep their {name}"), detail).at("options"),
+            );
         }
         if existing.is_null()
-            && run.session.select(&kinds::NODE.all(""), &self.enacted().nodes).await?.is_empty()
+            && run
+                .session
+                .select(&kinds::NODE.all(""), &self.enacted().nodes)
+                .await?
+                .is_empty()
             && run.wait
         {
-            let argument = if self.node.is_some() { "node" } else { "node_selector" };
+            let argument = if self.node.is_some() {
+                "node"
+            } else {
+                "node_selector"
+            };
             let detail = "`node` is the value of a node's label kubernetes.io/hostname. For nodes that have yet to join, set `wait = false`.";
-            return Err(Diagnostic::error(format!("{} {}", enacted::NO_NODE, self.enacted().nodes), detail)
-                .at(argument)
-                .into());
+            return Err(Diagnostic::error(
+                format!("{} {}", enacted::NO_NODE, self.enacted().nodes),
+                detail,
+            )
+            .at(argument)
+            .into());
         }
         if existing.is_null() {
             self.refuse_rival(run.session).await?;

@@ -24,16 +24,27 @@ impl Condition for Serving {
     }
 
     fn clues(&self) -> Vec<Clue> {
-        let ObjectRef { namespace, name, .. } = &self.0;
-        let pods = Clue::labelled(kinds::POD.all(namespace), format!("olm.catalogSource={name}"));
+        let ObjectRef {
+            namespace, name, ..
+        } = &self.0;
+        let pods = Clue::labelled(
+            kinds::POD.all(namespace),
+            format!("olm.catalogSource={name}"),
+        );
         vec![pods, kinds::EVENT.all(namespace).into()]
     }
 
     fn assess(&mut self, catalog: Option<&Json>, clues: &Clues) -> Progress {
         self.1.note_earlier_failures(clues);
-        let Some(catalog) = catalog else { return Progress::failed("It does not exist.", Duration::from_secs(10)) };
+        let Some(catalog) = catalog else {
+            return Progress::failed("It does not exist.", Duration::from_secs(10));
+        };
         if !catalog.text("/status/reason").is_empty() {
-            let detail = format!("{}: {}", catalog.text("/status/reason"), catalog.text("/status/message"));
+            let detail = format!(
+                "{}: {}",
+                catalog.text("/status/reason"),
+                catalog.text("/status/message")
+            );
             return Progress::failed(detail, Duration::from_secs(60));
         }
         // The status has no generation, so only the pods tell whether it is about this image.
@@ -44,8 +55,10 @@ impl Condition for Serving {
                 .any(|containers| !pod.item(containers, "image", image).is_null())
         };
         if !clues.is_blind_to(kinds::POD) && !image.is_empty() {
-            let (current, old): (Vec<_>, Vec<_>) =
-                clues.of(kinds::POD).filter(|pod| !pod.is_terminating()).partition(has_image);
+            let (current, old): (Vec<_>, Vec<_>) = clues
+                .of(kinds::POD)
+                .filter(|pod| !pod.is_terminating())
+                .partition(has_image);
             match self.1.worst(current, clues, false) {
                 Some(Progress::Ready) if old.is_empty() => {}
                 Some(Progress::Ready) | None => {

@@ -42,21 +42,38 @@ pub fn installed_version(csv: &Json) -> Option<Version> {
 }
 
 pub fn next_step(goal: &Goal, subscription: &Json, seen: &Clues) -> Step {
-    let named = |kind, at| seen.of(kind).find(|object| object.name() == subscription.text(at)).unwrap_or(&Json::Null);
-    let (installed, plan) = (named(CSV, "/status/installedCSV"), named(PLAN, "/status/installPlanRef/name"));
-    let (version, next) = (installed_version(installed), subscription.text("/status/currentCSV"));
+    let named = |kind, at| {
+        seen.of(kind)
+            .find(|object| object.name() == subscription.text(at))
+            .unwrap_or(&Json::Null)
+    };
+    let (installed, plan) = (
+        named(CSV, "/status/installedCSV"),
+        named(PLAN, "/status/installPlanRef/name"),
+    );
+    let (version, next) = (
+        installed_version(installed),
+        subscription.text("/status/currentCSV"),
+    );
     if seen.has_none(GROUP) {
         return Step::MakeGroup;
     }
     let wanted = goal.pin.as_ref().or(goal.channel.head.as_ref());
-    if !installed.is_null() && wanted.map_or(next == installed.name(), |wanted| version.as_ref() >= Some(wanted)) {
+    if !installed.is_null()
+        && wanted.map_or(next == installed.name(), |wanted| {
+            version.as_ref() >= Some(wanted)
+        })
+    {
         return outcome(installed, goal.wait);
     }
     // One hop at a time, but an upgrade may be what mends a version that is stuck.
     let is_stuck = installed.text("/status/reason") == "RequirementsNotMet";
     if !installed.is_null()
         && !is_stuck
-        && matches!(installed.text("/status/phase"), "" | "Pending" | "InstallReady" | "Installing")
+        && matches!(
+            installed.text("/status/phase"),
+            "" | "Pending" | "InstallReady" | "Installing"
+        )
     {
         return outcome(installed, true);
     }
@@ -64,29 +81,47 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &Clues) -> Step {
         return Step::Discard(plan.name().to_owned(), plan.uid().to_owned());
     }
     if plan.at("/spec/approved") == false
-        && plan.items("/spec/clusterServiceVersionNames").iter().any(|name| name == next)
+        && plan
+            .items("/spec/clusterServiceVersionNames")
+            .iter()
+            .any(|name| name == next)
     {
         return judge(goal, (next, plan), seen);
     }
     if !goal.wait
-        && (goal.pin.is_none() || plan.at("/spec/approved") == true && goal.channel.versions.get(next) == wanted)
+        && (goal.pin.is_none()
+            || plan.at("/spec/approved") == true && goal.channel.versions.get(next) == wanted)
     {
         return Step::Done;
     }
-    let holds = |kind: &str| Some(subscription.condition(kind)).filter(|condition| condition["status"] == "True");
-    for (kind, grace) in
-        [("InstallPlanFailed", MOMENT), ("BundleUnpackFailed", MOMENT), ("ResolutionFailed", RESOLUTION)]
-    {
+    let holds = |kind: &str| {
+        Some(subscription.condition(kind)).filter(|condition| condition["status"] == "True")
+    };
+    for (kind, grace) in [
+        ("InstallPlanFailed", MOMENT),
+        ("BundleUnpackFailed", MOMENT),
+        ("ResolutionFailed", RESOLUTION),
+    ] {
         if let Some(condition) = holds(kind) {
-            let catalogs =
-                holds("CatalogSourcesUnhealthy").map(|it| format!("\n{}", explanation(it))).unwrap_or_default();
-            return Step::Fail(format!("{kind}: {}{catalogs}", explanation(condition)), grace);
+            let catalogs = holds("CatalogSourcesUnhealthy")
+                .map(|it| format!("\n{}", explanation(it)))
+                .unwrap_or_default();
+            return Step::Fail(
+                format!("{kind}: {}{catalogs}", explanation(condition)),
+                grace,
+            );
         }
     }
     match holds("BundleUnpacking").or(holds("CatalogSourcesUnhealthy")) {
-        Some(condition) => Step::Await(format!("{}: {}", condition.text("/type"), explanation(condition))),
+        Some(condition) => Step::Await(format!(
+            "{}: {}",
+            condition.text("/type"),
+            explanation(condition)
+        )),
         None if !installed.is_null() && next == installed.name() => Step::Fail(
-            format!("OLM finds no upgrade from {next} in this channel. Go through a channel that has one."),
+            format!(
+                "OLM finds no upgrade from {next} in this channel. Go through a channel that has one."
+            ),
             RESOLUTION,
         ),
         None if next.is_empty() => Step::Await("OLM has not resolved it yet.".to_owned()),
@@ -96,12 +131,18 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &Clues) -> Step {
 
 fn outcome(csv: &Json, wait: bool) -> Step {
     let (phase, reason) = (csv.text("/status/phase"), csv.text("/status/reason"));
-    let detail = format!("{} is in phase {phase:?}. {}", csv.name(), explanation(&csv["status"]));
+    let detail = format!(
+        "{} is in phase {phase:?}. {}",
+        csv.name(),
+        explanation(&csv["status"])
+    );
     match phase {
         _ if !wait => Step::Done,
         "Succeeded" => Step::Done,
         // OLM tries again after any failure, but these do not mend themselves.
-        "Failed" if reason.contains("OperatorGroup") || reason.ends_with("NoRetry") => Step::Fail(detail, MOMENT),
+        "Failed" if reason.contains("OperatorGroup") || reason.ends_with("NoRetry") => {
+            Step::Fail(detail, MOMENT)
+        }
         "Failed" if reason == "InstallCheckFailed" => Step::Fail(detail, Duration::ZERO),
         "Failed" => Step::Fail(detail, RESOLUTION),
         _ => Step::Await(detail),
@@ -118,12 +159,19 @@ fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &Clues) -> Step {
         );
         return match &goal.discarded {
             None => Step::Discard(plan.name().to_owned(), plan.uid().to_owned()),
-            Some(uid) if uid == plan.uid() => Step::Await("OLM has not made a new plan yet.".to_owned()),
+            Some(uid) if uid == plan.uid() => {
+                Step::Await("OLM has not made a new plan yet.".to_owned())
+            }
             Some(_) => Step::Fail(detail, Duration::ZERO),
         };
     }
-    let names = plan.items("/spec/clusterServiceVersionNames").iter().filter_map(Json::as_str);
-    let others: Vec<_> = names.filter(|name| *name != next && !is_welcome(name, plan, seen)).collect();
+    let names = plan
+        .items("/spec/clusterServiceVersionNames")
+        .iter()
+        .filter_map(Json::as_str);
+    let others: Vec<_> = names
+        .filter(|name| *name != next && !is_welcome(name, plan, seen))
+        .collect();
     if others.is_empty() {
         return Step::Approve(plan.name().to_owned());
     }
@@ -139,7 +187,10 @@ fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &Clues) -> Step {
 
 /// Whether a CSV of another package is a new dependency, or what its own Subscription asks for.
 fn is_welcome(csv: &str, plan: &Json, seen: &Clues) -> bool {
-    let Some(owner) = seen.of(SUBSCRIPTION).find(|other| other.text("/status/currentCSV") == csv) else {
+    let Some(owner) = seen
+        .of(SUBSCRIPTION)
+        .find(|other| other.text("/status/currentCSV") == csv)
+    else {
         return plan
             .items("/status/plan")
             .iter()
@@ -147,7 +198,10 @@ fn is_welcome(csv: &str, plan: &Json, seen: &Clues) -> bool {
     };
     match owner.annotation(PIN).parse::<Pin>() {
         Ok(pin) => version_in(csv).is_some_and(|version| version <= pin.0),
-        Err(_) => owner.text("/spec/installPlanApproval") != "Manual" && owner.text("/status/installedCSV").is_empty(),
+        Err(_) => {
+            owner.text("/spec/installPlanApproval") != "Manual"
+                && owner.text("/status/installedCSV").is_empty()
+        }
     }
 }
 
@@ -157,10 +211,20 @@ mod tests {
     use serde_json::json;
 
     fn step(pin: &str, next: &str, also: &[&str], mut seen: Vec<Json>) -> Step {
-        let versions =
-            ["1.1.0", "1.2.0", "1.3.0"].map(|version| (format!("a.v{version}"), version.parse().unwrap())).into();
-        let channel = Channel { versions, head: "1.3.0".parse().ok(), ..Channel::default() };
-        let goal = Goal { pin: pin.parse().ok(), channel, wait: true, discarded: Some("earlier".to_owned()) };
+        let versions = ["1.1.0", "1.2.0", "1.3.0"]
+            .map(|version| (format!("a.v{version}"), version.parse().unwrap()))
+            .into();
+        let channel = Channel {
+            versions,
+            head: "1.3.0".parse().ok(),
+            ..Channel::default()
+        };
+        let goal = Goal {
+            pin: pin.parse().ok(),
+            channel,
+            wait: true,
+            discarded: Some("earlier".to_owned()),
+        };
         seen.push(json!({
             "kind": "InstallPlan", "metadata": {"name": "plan"},
             "spec": {"approved": false, "clusterServiceVersionNames": ([&[next], also].concat())},
@@ -184,19 +248,30 @@ mod tests {
     fn only_the_way_to_the_pinned_version_is_approved() {
         let approve = Step::Approve("plan".to_owned());
         assert_eq!(step("1.2.0", "a.v1.1.0", &[], vec![]), approve);
-        assert_eq!(step("1.2.0", "a.v1.2.0", &["needed.v1.0.0"], vec![]), approve);
+        assert_eq!(
+            step("1.2.0", "a.v1.2.0", &["needed.v1.0.0"], vec![]),
+            approve
+        );
         assert_eq!(step("", "a.v1.3.0", &[], vec![]), approve);
-        assert!(matches!(step("1.2.0", "a.v1.3.0", &[], vec![]), Step::Fail(..)));
+        assert!(matches!(
+            step("1.2.0", "a.v1.3.0", &[], vec![]),
+            Step::Fail(..)
+        ));
     }
 
     #[test]
     fn another_operator_rides_along_only_if_it_asked_for_that_version() {
-        let is_approved = |seen| step("1.2.0", "a.v1.2.0", &["b.v2.0.0"], seen) == Step::Approve("plan".to_owned());
+        let is_approved = |seen| {
+            step("1.2.0", "a.v1.2.0", &["b.v2.0.0"], seen) == Step::Approve("plan".to_owned())
+        };
         assert!(is_approved(other("Manual", "2.0.0", "b.v1.0.0")));
         assert!(is_approved(other("Automatic", "", "")));
-        for seen in
-            [other("Manual", "1.0.0", "b.v1.0.0"), other("Manual", "", ""), other("Automatic", "", "b.v1.0.0"), vec![]]
-        {
+        for seen in [
+            other("Manual", "1.0.0", "b.v1.0.0"),
+            other("Manual", "", ""),
+            other("Automatic", "", "b.v1.0.0"),
+            vec![],
+        ] {
             assert!(!is_approved(seen));
         }
     }

@@ -16,17 +16,32 @@ pub fn ours(namespace: &str) -> ObjectRef {
 }
 
 pub fn scope_of(group: &Json) -> Scope {
-    let has_selector = group.at("/spec/selector").as_object().is_some_and(|selector| !selector.is_empty());
+    let has_selector = group
+        .at("/spec/selector")
+        .as_object()
+        .is_some_and(|selector| !selector.is_empty());
     let listed = match group.items("/spec/targetNamespaces") {
         [] if has_selector => group.items("/status/namespaces"),
         [] => return ["*".to_owned()].into(),
         listed => listed,
     };
-    listed.iter().map(|name| name.as_str().filter(|name| !name.is_empty()).unwrap_or("*").to_owned()).collect()
+    listed
+        .iter()
+        .map(|name| {
+            name.as_str()
+                .filter(|name| !name.is_empty())
+                .unwrap_or("*")
+                .to_owned()
+        })
+        .collect()
 }
 
 pub fn set_scope(group: &mut Json, scope: &Scope) {
-    group["spec"]["targetNamespaces"] = if scope.contains("*") { Json::Null } else { json!(scope) };
+    group["spec"]["targetNamespaces"] = if scope.contains("*") {
+        Json::Null
+    } else {
+        json!(scope)
+    };
 }
 
 fn is_supported(scope: &Scope, namespace: &str, modes: &BTreeSet<String>) -> bool {
@@ -49,11 +64,22 @@ pub fn choose(
     (modes, are_certain): (&BTreeSet<String>, bool),
     is_alone: bool,
 ) -> Result<Option<Scope>, Diagnostic> {
-    let (namespace, package, asked) = (&**operator.namespace, operator.package(), operator.targets());
+    let (namespace, package, asked) = (
+        &**operator.namespace,
+        operator.package(),
+        operator.targets(),
+    );
     let fits = |scope: &Scope| !are_certain || is_supported(scope, namespace, modes);
-    let supports = format!("{package} supports {}", Vec::from_iter(modes.iter().cloned()).join(", "));
+    let supports = format!(
+        "{package} supports {}",
+        Vec::from_iter(modes.iter().cloned()).join(", ")
+    );
     let usual = ["*", namespace].map(|name| Scope::from([name.to_owned()]));
-    let wanted = asked.clone().or_else(|| usual.into_iter().find(|scope| is_supported(scope, namespace, modes)));
+    let wanted = asked.clone().or_else(|| {
+        usual
+            .into_iter()
+            .find(|scope| is_supported(scope, namespace, modes))
+    });
     let wanted = || {
         let refusal = || {
             Diagnostic::error(
@@ -61,26 +87,45 @@ pub fn choose(
                 format!("{supports}. Set `target_namespaces` to fit."),
             )
         };
-        wanted.filter(&fits).ok_or_else(|| refusal().at("target_namespaces"))
+        wanted
+            .filter(&fits)
+            .ok_or_else(|| refusal().at("target_namespaces"))
     };
     match groups {
         [] => wanted().map(Some),
-        [group] if fits(&scope_of(group)) && asked.as_ref().is_none_or(|asked| *asked == scope_of(group)) => Ok(None),
+        [group]
+            if fits(&scope_of(group))
+                && asked.as_ref().is_none_or(|asked| *asked == scope_of(group)) =>
+        {
+            Ok(None)
+        }
         [group] if is_alone && group.name() == ours(namespace).name => wanted().map(Some),
         [group] => {
-            let why = asked.map_or(supports.clone(), |asked| format!("`target_namespaces` is {asked:?}"));
+            let why = asked.map_or(supports.clone(), |asked| {
+                format!("`target_namespaces` is {asked:?}")
+            });
             let detail = format!(
                 "It targets {:?}, but {why}. A namespace can have only one, and others may depend on it.\n\nInstall the operator \
                  in a namespace of its own.",
                 scope_of(group)
             );
-            Err(Diagnostic::error(format!("OperatorGroup {namespace}/{} does not fit", group.name()), detail)
-                .at("namespace"))
+            Err(Diagnostic::error(
+                format!("OperatorGroup {namespace}/{} does not fit", group.name()),
+                detail,
+            )
+            .at("namespace"))
         }
         _ => {
             let names: Vec<_> = groups.iter().map(|group| group.name()).collect();
-            let detail = format!("OLM installs nothing there. Delete all but one of: {}.", names.join(", "));
-            Err(Diagnostic::error(format!("Namespace {namespace} has several OperatorGroups"), detail).at("namespace"))
+            let detail = format!(
+                "OLM installs nothing there. Delete all but one of: {}.",
+                names.join(", ")
+            );
+            Err(Diagnostic::error(
+                format!("Namespace {namespace} has several OperatorGroups"),
+                detail,
+            )
+            .at("namespace"))
         }
     }
 }

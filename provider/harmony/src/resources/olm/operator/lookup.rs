@@ -17,30 +17,58 @@ const LISTING_PATIENCE: Duration = Duration::from_secs(15);
 const LOADING_PATIENCE: Duration = Duration::from_secs(300);
 
 impl Operator {
-    pub(super) async fn channel(&self, session: &Session, installed: Option<&Version>) -> Result<Channel, Error> {
-        let (namespace, source, package) = (&**self.source_namespace, &**self.source, self.package());
+    pub(super) async fn channel(
+        &self,
+        session: &Session,
+        installed: Option<&Version>,
+    ) -> Result<Channel, Error> {
+        let (namespace, source, package) =
+            (&**self.source_namespace, &**self.source, self.package());
         let catalog = CATALOG.named(namespace, source);
-        session.await_kind(&catalog).await.map_err(|error| Error::Refused("name", error))?;
+        session
+            .await_kind(&catalog)
+            .await
+            .map_err(|error| Error::Refused("name", error))?;
         match session.get(&catalog).await {
             Err(error) if error.is_forbidden() => {}
             Ok(None) => {
-                let all = session.list(&CATALOG.all(namespace)).await.unwrap_or_default();
+                let all = session
+                    .list(&CATALOG.all(namespace))
+                    .await
+                    .unwrap_or_default();
                 let detail = format!(
                     "The catalogs in {namespace} are: {:?}. Check `source` and `source_namespace`. To install from a catalog of this \
                      apply, set `source` to its resource's `name`.",
                     all.iter().map(Object::name).collect::<Vec<_>>()
                 );
-                return Err(Diagnostic::error(format!("There is no {catalog}"), detail).at("source").into());
+                return Err(Diagnostic::error(format!("There is no {catalog}"), detail)
+                    .at("source")
+                    .into());
             }
-            found => found.map(|_| session.wait(vec![Box::new(Serving::new(catalog.clone()))]))?.await?,
+            found => {
+                found
+                    .map(|_| session.wait(vec![Box::new(Serving::new(catalog.clone()))]))?
+                    .await?
+            }
         }
         // Several catalogs can have a package of one name, and only a list tells them apart.
-        let (manifest, labels) =
-            (PACKAGE.named(namespace, &package), format!("catalog={source},catalog-namespace={namespace}"));
+        let (manifest, labels) = (
+            PACKAGE.named(namespace, &package),
+            format!("catalog={source},catalog-namespace={namespace}"),
+        );
         let is_complete = |manifest: &Json| Channel::of(self, manifest, installed).is_ok();
-        let mut found = session.await_listed((&manifest, &labels), LISTING_PATIENCE, is_complete).await?;
-        if found.is_none() && session.select(&PACKAGE.all(namespace), &labels).await?.is_empty() {
-            found = session.await_listed((&manifest, &labels), LOADING_PATIENCE, is_complete).await?;
+        let mut found = session
+            .await_listed((&manifest, &labels), LISTING_PATIENCE, is_complete)
+            .await?;
+        if found.is_none()
+            && session
+                .select(&PACKAGE.all(namespace), &labels)
+                .await?
+                .is_empty()
+        {
+            found = session
+                .await_listed((&manifest, &labels), LOADING_PATIENCE, is_complete)
+                .await?;
         }
         let manifest = found.ok_or_else(|| {
             let detail = format!("List its packages with: kubectl get packagemanifests --namespace {namespace} --selector catalog={source}");

@@ -13,13 +13,19 @@ use tfplugin::Diagnostic;
 pub struct Pin(pub Version, String);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a version such as \"1.2.0\". Give all three numbers, with no range and not the CSV's name.")]
+#[error(
+    "{0:?} is not a version such as \"1.2.0\". Give all three numbers, with no range and not the CSV's name."
+)]
 pub struct BadPin(String);
 
 impl FromStr for Pin {
     type Err = BadPin;
     fn from_str(text: &str) -> Result<Self, BadPin> {
-        let version = text.strip_prefix('v').unwrap_or(text).parse().map_err(|_| BadPin(text.to_owned()))?;
+        let version = text
+            .strip_prefix('v')
+            .unwrap_or(text)
+            .parse()
+            .map_err(|_| BadPin(text.to_owned()))?;
         Ok(Self(version, text.to_owned()))
     }
 }
@@ -32,7 +38,9 @@ impl fmt::Display for Pin {
 
 /// The version that a CSV's name ends in, by custom.
 pub fn version_in(name: &str) -> Option<Version> {
-    name.match_indices('.').find_map(|(at, _)| name[at + 1..].parse::<Pin>().ok()).map(|pin| pin.0)
+    name.match_indices('.')
+        .find_map(|(at, _)| name[at + 1..].parse::<Pin>().ok())
+        .map(|pin| pin.0)
 }
 
 /// The channel that an operator subscribes to.
@@ -47,25 +55,46 @@ pub struct Channel {
 
 impl Channel {
     /// Refuses a channel or a version that the package lacks, unless that version is `installed` already.
-    pub fn of(operator: &Operator, manifest: &Json, installed: Option<&Version>) -> Result<Self, Diagnostic> {
+    pub fn of(
+        operator: &Operator,
+        manifest: &Json,
+        installed: Option<&Version>,
+    ) -> Result<Self, Diagnostic> {
         let package = operator.package();
-        let name = operator
-            .channel
-            .as_ref()
-            .map_or_else(|| manifest.text("/status/defaultChannel").to_owned(), ToString::to_string);
+        let name = operator.channel.as_ref().map_or_else(
+            || manifest.text("/status/defaultChannel").to_owned(),
+            ToString::to_string,
+        );
         let found = manifest.item("/status/channels", "name", &name);
         if found.is_null() {
-            let names: Vec<_> =
-                manifest.items("/status/channels").iter().map(|channel| channel.text("/name")).collect();
+            let names: Vec<_> = manifest
+                .items("/status/channels")
+                .iter()
+                .map(|channel| channel.text("/name"))
+                .collect();
             let detail = format!("Its channels are: {}.", names.join(", "));
-            return Err(Diagnostic::error(format!("{package} has no channel {name:?}"), detail).at("channel"));
+            return Err(
+                Diagnostic::error(format!("{package} has no channel {name:?}"), detail)
+                    .at("channel"),
+            );
         }
-        let head = (found.text("/currentCSV"), found.text("/currentCSVDesc/version"));
-        let entries =
-            found.items("/entries").iter().map(|entry| (entry.text("/name"), entry.text("/version"))).chain([head]);
-        let modes = found.items("/currentCSVDesc/installModes").iter().filter(|mode| mode["supported"] == true);
+        let head = (
+            found.text("/currentCSV"),
+            found.text("/currentCSVDesc/version"),
+        );
+        let entries = found
+            .items("/entries")
+            .iter()
+            .map(|entry| (entry.text("/name"), entry.text("/version")))
+            .chain([head]);
+        let modes = found
+            .items("/currentCSVDesc/installModes")
+            .iter()
+            .filter(|mode| mode["supported"] == true);
         let channel = Self {
-            versions: entries.filter_map(|(name, version)| Some((name.to_owned(), version.parse().ok()?))).collect(),
+            versions: entries
+                .filter_map(|(name, version)| Some((name.to_owned(), version.parse().ok()?)))
+                .collect(),
             head: head.1.parse().ok(),
             modes: modes.map(|mode| mode.text("/type").to_owned()).collect(),
         };
@@ -78,14 +107,20 @@ impl Channel {
                     .map(ToString::to_string)
                     .collect();
                 let detail = format!("The newest in that channel are: {}.", newest.join(", "));
-                Err(Diagnostic::error(format!("{package} has no version {pin} in channel {name:?}"), detail)
-                    .at("version"))
+                Err(Diagnostic::error(
+                    format!("{package} has no version {pin} in channel {name:?}"),
+                    detail,
+                )
+                .at("version"))
             }
             _ => Ok(channel),
         }
     }
 
     pub fn csv(&self, version: &Version) -> Option<&String> {
-        self.versions.iter().find(|(_, found)| *found == version).map(|(name, _)| name)
+        self.versions
+            .iter()
+            .find(|(_, found)| *found == version)
+            .map(|(name, _)| name)
     }
 }

@@ -56,21 +56,29 @@ pub struct Outputs {
 }
 
 fn one_scope(targets: &[String]) -> Result<(), Diagnostic> {
-    match targets.iter().find_map(|target| target.parse::<DnsLabel>().err()).filter(|_| targets != ["*"]) {
-        Some(error) => {
-            Diagnostic::invalid("target_namespaces", format!("{error} For all namespaces, give \"*\" alone."))
-        }
+    match targets
+        .iter()
+        .find_map(|target| target.parse::<DnsLabel>().err())
+        .filter(|_| targets != ["*"])
+    {
+        Some(error) => Diagnostic::invalid(
+            "target_namespaces",
+            format!("{error} For all namespaces, give \"*\" alone."),
+        ),
         None => Ok(()),
     }
 }
 
 impl Operator {
     pub fn package(&self) -> String {
-        self.package.as_ref().map_or_else(|| self.name.to_string(), ToString::to_string)
+        self.package
+            .as_ref()
+            .map_or_else(|| self.name.to_string(), ToString::to_string)
     }
 
     /// `None` if the choice is left to us.
     pub fn targets(&self) -> Option<BTreeSet<String>> {
-        (!self.target_namespaces.is_empty()).then(|| self.target_namespaces.iter().cloned().collect())
+        (!self.target_namespaces.is_empty())
+            .then(|| self.target_namespaces.iter().cloned().collect())
     }
 }

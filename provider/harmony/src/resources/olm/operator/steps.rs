@@ -23,12 +23,23 @@ impl Operator {
 
     /// The CSVs of the package, also those that no Subscription names.
     fn csvs<'a>(&self, all: &'a Live) -> Vec<&'a Json> {
-        let label: String = format!("{}.{}", self.package(), self.namespace).chars().take(63).collect();
-        let label = format!("operators.coreos.com/{}", label.trim_end_matches(['.', '_', '-']));
+        let label: String = format!("{}.{}", self.package(), self.namespace)
+            .chars()
+            .take(63)
+            .collect();
+        let label = format!(
+            "operators.coreos.com/{}",
+            label.trim_end_matches(['.', '_', '-'])
+        );
         let status = &all.get(&self.subscription())["status"];
-        let is_named = |csv: &Json| status["installedCSV"] == csv.name() || status["currentCSV"] == csv.name();
+        let is_named =
+            |csv: &Json| status["installedCSV"] == csv.name() || status["currentCSV"] == csv.name();
         all.of(CSV)
-            .filter(|csv| is_named(csv) || self.is_leaving(csv) || csv["metadata"]["labels"].get(&label).is_some())
+            .filter(|csv| {
+                is_named(csv)
+                    || self.is_leaving(csv)
+                    || csv["metadata"]["labels"].get(&label).is_some()
+            })
             .collect()
     }
 
@@ -38,29 +49,49 @@ impl Operator {
 
     async fn look(&self, session: &Session) -> Result<Live, Error> {
         let mut all = self.consult(session, &Live::default()).await?;
-        all.add_all(session, SUBSCRIPTION.all(&self.namespace), "").await?;
+        all.add_all(session, SUBSCRIPTION.all(&self.namespace), "")
+            .await?;
         Ok(all)
     }
 
-    async fn delete_csvs(&self, session: &Session, csvs: Vec<&Json>, wait: bool) -> Result<(), Error> {
-        let mut doomed: Live =
-            csvs.into_iter().map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone())).collect();
-        doomed.delete(session, &Vec::from_iter(doomed.0.keys().cloned()), wait).await
+    async fn delete_csvs(
+        &self,
+        session: &Session,
+        csvs: Vec<&Json>,
+        wait: bool,
+    ) -> Result<(), Error> {
+        let mut doomed: Live = csvs
+            .into_iter()
+            .map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone()))
+            .collect();
+        doomed
+            .delete(session, &Vec::from_iter(doomed.0.keys().cloned()), wait)
+            .await
     }
 
     async fn ensure_group(&self, session: &Session, channel: &Channel) -> Result<(), Error> {
         let (all, ours) = (self.look(session).await?, group::ours(&self.namespace));
         let is_alone = all.has(&self.subscription()) && all.of(SUBSCRIPTION).count() == 1;
-        let modes = (&channel.modes, self.pin().is_none() || self.pin() == channel.head.as_ref());
+        let modes = (
+            &channel.modes,
+            self.pin().is_none() || self.pin() == channel.head.as_ref(),
+        );
         if group::choose(self, &all.of(GROUP).collect::<Vec<_>>(), modes, is_alone)?.is_none() {
             return Ok(());
         }
         // Another operator may have made it since.
         let write = |object: &mut Json| {
-            if let Some(scope) =
-                group::choose(self, Some(&*object).filter(|it| !it.is_null()).as_slice(), modes, is_alone)?
-            {
-                *object = if object.is_null() { ours.skeleton() } else { object.take() };
+            if let Some(scope) = group::choose(
+                self,
+                Some(&*object).filter(|it| !it.is_null()).as_slice(),
+                modes,
+                is_alone,
+            )? {
+                *object = if object.is_null() {
+                    ours.skeleton()
+                } else {
+                    object.take()
+                };
                 group::set_scope(object, &scope);
             }
             Ok(())
@@ -75,7 +106,10 @@ impl Steps for Operator {
         facts.clear();
         if let Some(pin) = self.pin() {
             facts.extend(
-                self.channel(session, None).await?.csv(pin).map(|name| (STARTING_CSV.to_owned(), name.clone())),
+                self.channel(session, None)
+                    .await?
+                    .csv(pin)
+                    .map(|name| (STARTING_CSV.to_owned(), name.clone())),
             );
         }
         Ok(())
@@ -83,28 +117,42 @@ impl Steps for Operator {
 
     async fn consult(&self, session: &Session, _: &Live) -> Result<Live, Error> {
         let mut all = Live::default();
-        all.add_all(session, CSV.all(&self.namespace), NO_COPIES).await?;
+        all.add_all(session, CSV.all(&self.namespace), NO_COPIES)
+            .await?;
         all.add_all(session, GROUP.all(&self.namespace), "").await?;
         Ok(all)
     }
 
     fn drift(&self, all: &Live) -> Vec<String> {
-        let (groups, installed): (Vec<_>, _) = (all.of(GROUP).map(group::scope_of).collect(), self.installed(all));
+        let (groups, installed): (Vec<_>, _) = (
+            all.of(GROUP).map(group::scope_of).collect(),
+            self.installed(all),
+        );
         let group = match &groups[..] {
-            [scope] => {
-                self.targets().filter(|asked| asked != scope).map(|_| format!("The OperatorGroup targets {scope:?}."))
-            }
-            _ => Some(format!("The namespace has {} OperatorGroups.", groups.len())),
+            [scope] => self
+                .targets()
+                .filter(|asked| asked != scope)
+                .map(|_| format!("The OperatorGroup targets {scope:?}.")),
+            _ => Some(format!(
+                "The namespace has {} OperatorGroups.",
+                groups.len()
+            )),
         };
-        let version = self.pin().filter(|pin| installed_version(installed).as_ref() != Some(pin)).map(|_| {
-            match installed.name() {
+        let version = self
+            .pin()
+            .filter(|pin| installed_version(installed).as_ref() != Some(pin))
+            .map(|_| match installed.name() {
                 "" => "No version is installed.".to_owned(),
                 name => format!("{name} is installed."),
-            }
-        });
-        let leaving =
-            self.csvs(all).iter().any(|csv| self.is_leaving(csv)).then(|| "A destroy did not finish.".to_owned());
-        let version = version.or(self.has_lost_csv(all).then(|| "Its ClusterServiceVersion was deleted.".to_owned()));
+            });
+        let leaving = self
+            .csvs(all)
+            .iter()
+            .any(|csv| self.is_leaving(csv))
+            .then(|| "A destroy did not finish.".to_owned());
+        let version = version.or(self
+            .has_lost_csv(all)
+            .then(|| "Its ClusterServiceVersion was deleted.".to_owned()));
         group.into_iter().chain(version).chain(leaving).collect()
     }
 
@@ -117,35 +165,58 @@ impl Steps for Operator {
     }
 
     fn remains(&self, all: &Live) -> bool {
-        let is_group_idle = all.has(&group::ours(&self.namespace)) && all.of(CSV).all(Object::is_terminating);
+        let is_group_idle =
+            all.has(&group::ours(&self.namespace)) && all.of(CSV).all(Object::is_terminating);
         is_group_idle || all.of(CSV).any(|csv| self.is_leaving(csv))
     }
 
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let mut all = self.look(run.session).await?;
         if self.has_lost_csv(&all) {
-            run.live.delete(run.session, &[self.subscription()], true).await?;
+            run.live
+                .delete(run.session, &[self.subscription()], true)
+                .await?;
             all = self.look(run.session).await?;
         }
         let (package, installed) = (self.package(), installed_version(self.installed(&all)));
-        if let Some((pin, installed)) = self.pin().zip(installed.as_ref()).filter(|(pin, installed)| pin < installed) {
+        if let Some((pin, installed)) = self
+            .pin()
+            .zip(installed.as_ref())
+            .filter(|(pin, installed)| pin < installed)
+        {
             let detail = format!(
                 "{installed} is installed, and OLM cannot go back to {pin}. Pin {installed}, or destroy the resource first."
             );
-            return Err(Diagnostic::error(format!("{package} cannot be downgraded"), detail).at("version").into());
+            return Err(
+                Diagnostic::error(format!("{package} cannot be downgraded"), detail)
+                    .at("version")
+                    .into(),
+            );
         }
-        if let Some(twin) =
-            all.of(SUBSCRIPTION).find(|other| other["spec"]["name"] == package && other.name() != &**self.name)
+        if let Some(twin) = all
+            .of(SUBSCRIPTION)
+            .find(|other| other["spec"]["name"] == package && other.name() != &**self.name)
         {
-            let detail =
-                format!("Subscription {} in that namespace has it. Set `name` to that, and import it.", twin.name());
-            return Err(Diagnostic::error(format!("{package} is already subscribed to"), detail).at("name").into());
+            let detail = format!(
+                "Subscription {} in that namespace has it. Set `name` to that, and import it.",
+                twin.name()
+            );
+            return Err(
+                Diagnostic::error(format!("{package} is already subscribed to"), detail)
+                    .at("name")
+                    .into(),
+            );
         }
         let channel = self.channel(run.session, installed.as_ref()).await?;
         let csvs = self.csvs(&all);
         if all.has(&self.subscription()) {
             for csv in csvs.into_iter().filter(|csv| self.is_leaving(csv)) {
-                annotate(run.session, &CSV.named(&self.namespace, csv.name()), Json::Null).await?;
+                annotate(
+                    run.session,
+                    &CSV.named(&self.namespace, csv.name()),
+                    Json::Null,
+                )
+                .await?;
             }
         } else if let Some(orphan) = csvs.iter().find(|csv| !self.is_leaving(csv)) {
             let detail = format!(
@@ -154,9 +225,11 @@ impl Steps for Operator {
                 self.namespace,
                 orphan.name()
             );
-            return Err(
-                Diagnostic::error(format!("{} is left from an earlier installation", orphan.name()), detail).into()
-            );
+            return Err(Diagnostic::error(
+                format!("{} is left from an earlier installation", orphan.name()),
+                detail,
+            )
+            .into());
         } else {
             self.delete_csvs(run.session, csvs, true).await?;
         }
@@ -166,16 +239,29 @@ impl Steps for Operator {
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let session = run.session;
         let channel = self.channel(session, self.pin()).await?;
-        let mut goal = Goal { pin: self.pin().cloned(), channel, wait: run.wait, discarded: None };
+        let mut goal = Goal {
+            pin: self.pin().cloned(),
+            channel,
+            wait: run.wait,
+            discarded: None,
+        };
         loop {
             let [subscriptions, plans, groups] =
                 [SUBSCRIPTION, PLAN, GROUP].map(|kind| Clue::from(kind.all(&self.namespace)));
             let csvs = Clue::labelled(CSV.all(&self.namespace), NO_COPIES);
             // Only a pinned version needs its plan approved.
-            let plans = if goal.pin.is_some() { plans.vital() } else { plans };
+            let plans = if goal.pin.is_some() {
+                plans.vital()
+            } else {
+                plans
+            };
             let clues = vec![subscriptions, plans, groups.vital(), csvs.vital()];
             let now = goal.clone();
-            let decide = move |subscription: &Json, seen: &Clues| match next_step(&now, subscription, seen) {
+            let decide = move |subscription: &Json, seen: &Clues| match next_step(
+                &now,
+                subscription,
+                seen,
+            ) {
                 Step::Await(detail) => Err(Progress::pending(detail)),
                 Step::Fail(detail, grace) => Err(Progress::failed(detail, grace)),
                 step => Ok(step),
@@ -184,11 +270,15 @@ impl Steps for Operator {
                 Some(Step::MakeGroup) => self.ensure_group(session, &goal.channel).await?,
                 Some(Step::Approve(plan)) => {
                     session
-                        .amend(&PLAN.named(&self.namespace, plan), |plan| plan["spec"]["approved"] = true.into())
+                        .amend(&PLAN.named(&self.namespace, plan), |plan| {
+                            plan["spec"]["approved"] = true.into()
+                        })
                         .await?;
                 }
                 Some(Step::Discard(plan, uid)) => {
-                    session.delete(&PLAN.named(&self.namespace, plan), uid, false).await?;
+                    session
+                        .delete(&PLAN.named(&self.namespace, plan), uid, false)
+                        .await?;
                     goal.discarded = Some(uid.clone());
                 }
                 _ => return Ok(()),
@@ -198,21 +288,42 @@ impl Steps for Operator {
 
     async fn before_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         for csv in self.csvs(&self.look(run.session).await?) {
-            annotate(run.session, &CSV.named(&self.namespace, csv.name()), self.name.to_string().into()).await?;
+            annotate(
+                run.session,
+                &CSV.named(&self.namespace, csv.name()),
+                self.name.to_string().into(),
+            )
+            .await?;
         }
         Ok(())
     }
 
     async fn after_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
-        self.delete_csvs(run.session, self.csvs(&self.look(run.session).await?), run.wait).await?;
+        self.delete_csvs(
+            run.session,
+            self.csvs(&self.look(run.session).await?),
+            run.wait,
+        )
+        .await?;
         let (all, ours) = (self.look(run.session).await?, group::ours(&self.namespace));
-        if all.has(&ours) && all.of(SUBSCRIPTION).chain(all.of(CSV)).all(Object::is_terminating) {
-            run.session.delete(&ours, all.get(&ours).uid(), false).await?;
+        if all.has(&ours)
+            && all
+                .of(SUBSCRIPTION)
+                .chain(all.of(CSV))
+                .all(Object::is_terminating)
+        {
+            run.session
+                .delete(&ours, all.get(&ours).uid(), false)
+                .await?;
         }
         Ok(())
     }
 }
 
 async fn annotate(session: &Session, csv: &ObjectRef, leaving: Json) -> Result<(), Error> {
-    Ok(session.amend(csv, |csv| csv["metadata"]["annotations"][LEAVING] = leaving.clone()).await?)
+    Ok(session
+        .amend(csv, |csv| {
+            csv["metadata"]["annotations"][LEAVING] = leaving.clone()
+        })
+        .await?)
 }

@@ -51,14 +51,23 @@ fn fits_kind(
     listener: &Option<ObjectName>,
 ) -> Result<(), Diagnostic> {
     match kind {
-        Kind::Gateway if name.is_none() => Diagnostic::invalid("kind", "\"gateway\" needs `gateway_name`."),
-        Kind::Gateway if !allow.is_empty() => {
-            Diagnostic::invalid("allow", "A TLSRoute cannot filter by address. Restrict the Gateway instead.")
+        Kind::Gateway if name.is_none() => {
+            Diagnostic::invalid("kind", "\"gateway\" needs `gateway_name`.")
         }
-        Kind::Route if name.is_some() || namespace.is_some() || listener.is_some() => Diagnostic::invalid(
-            if name.is_some() { "gateway_name" } else { "kind" },
-            "The `gateway_*` arguments need `kind = \"gateway\"`.",
+        Kind::Gateway if !allow.is_empty() => Diagnostic::invalid(
+            "allow",
+            "A TLSRoute cannot filter by address. Restrict the Gateway instead.",
         ),
+        Kind::Route if name.is_some() || namespace.is_some() || listener.is_some() => {
+            Diagnostic::invalid(
+                if name.is_some() {
+                    "gateway_name"
+                } else {
+                    "kind"
+                },
+                "The `gateway_*` arguments need `kind = \"gateway\"`.",
+            )
+        }
         _ => Ok(()),
     }
 }

@@ -26,18 +26,32 @@ fn adopt(
     timeout: Duration,
 ) -> Result<Option<(String, bool)>, Diagnostic> {
     let mut adopted: Option<(String, bool)> = None;
-    let youngest_only = outposts.iter().any(|outpost| !outpost.cluster().is_null()).then_some(timeout);
+    let youngest_only = outposts
+        .iter()
+        .any(|outpost| !outpost.cluster().is_null())
+        .then_some(timeout);
     for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
         outpost.is_itself()?;
         let cluster = outpost.cluster().clone();
-        let layout = render::layout(args, hosts, site, (&Role::of(&cluster), &cluster), &Shared::default());
-        if let Found::Adoptable { owner_id, unfinished } = adoption::judge(&layout, &mut outpost.live, youngest_only)? {
+        let layout = render::layout(
+            args,
+            hosts,
+            site,
+            (&Role::of(&cluster), &cluster),
+            &Shared::default(),
+        );
+        if let Found::Adoptable {
+            owner_id,
+            unfinished,
+        } = adoption::judge(&layout, &mut outpost.live, youngest_only)?
+        {
             adopted = Some((owner_id, unfinished && adopted.is_none_or(|(_, all)| all)));
         }
         if !cluster.is_null() {
             let existing = imported(&Database::import(&cluster))?;
-            plan::check_database(&existing, &args.1)
-                .map_err(|refusal| refusal.note("That is left from an earlier apply, and may hold data."))?;
+            plan::check_database(&existing, &args.1).map_err(|refusal| {
+                refusal.note("That is left from an earlier apply, and may hold data.")
+            })?;
         }
     }
     Ok(adopted)
@@ -46,33 +60,71 @@ fn adopt(
 pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagnostic> {
     let ((topology, database), address) = (args, args.1.address());
     let timeout = topology.timeouts.create.map_or(TIMEOUT, |span| span.0);
-    let mut outposts = open(cx, &Vec::from_iter(&topology.site), &Records::new(), Some(timeout)).await;
-    let home =
-        outposts.iter().min_by_key(|outpost| &outpost.name).ok_or_else(|| Diagnostic::bug("There is no site."))?;
-    let _turn = cx.provider.clusters.reserve_new(&home.session()?.cluster, NAME, &address).await?;
+    let mut outposts = open(
+        cx,
+        &Vec::from_iter(&topology.site),
+        &Records::new(),
+        Some(timeout),
+    )
+    .await;
+    let home = outposts
+        .iter()
+        .min_by_key(|outpost| &outpost.name)
+        .ok_or_else(|| Diagnostic::bug("There is no site."))?;
+    let _turn = cx
+        .provider
+        .clusters
+        .reserve_new(&home.session()?.cluster, NAME, &address)
+        .await?;
     let (owner_id, mut records) = (hex::encode(stamps::random()), Records::new());
     enrol(cx, args, &outposts, &mut records, &owner_id).await?;
     let hosts = render::hosts(args, &records)?;
-    join_all(outposts.iter_mut().map(|outpost| outpost.look(&address, None))).await;
-    outposts.iter().try_for_each(|outpost| outpost.session().map(drop))?;
+    join_all(
+        outposts
+            .iter_mut()
+            .map(|outpost| outpost.look(&address, None)),
+    )
+    .await;
+    outposts
+        .iter()
+        .try_for_each(|outpost| outpost.session().map(drop))?;
 
     let adopted = adopt(args, &hosts, &mut outposts, timeout)?;
     if adopted.is_some() {
         let detail = "They come from an apply that did not finish, or from one with the same arguments. This resource takes them over.";
-        cx.warn(Diagnostic::warning(format!("Adopting the existing objects of {address}"), detail));
+        cx.warn(Diagnostic::warning(
+            format!("Adopting the existing objects of {address}"),
+            detail,
+        ));
         // Until the end they keep the owner that they have, which after a killed adoption differs from object to object.
         for outpost in &outposts {
-            let Some(record) = records.get_mut(&outpost.name) else { continue };
+            let Some(record) = records.get_mut(&outpost.name) else {
+                continue;
+            };
             record.imported = fingerprints(&outpost.live.0);
             if let Some(object) = outpost.live.0.values().next() {
                 record.owner_id = stamps::owner(object).to_owned();
             }
         }
     }
-    let goal = Goal { primary: &topology.primary, previous: &topology.primary, creating: true, wait: topology.wait };
+    let goal = Goal {
+        primary: &topology.primary,
+        previous: &topology.primary,
+        creating: true,
+        wait: topology.wait,
+    };
     let unfinished = adopted.is_none_or(|(_, unfinished)| unfinished);
-    let mut drive =
-        Drive { cx, args, before: args, goal, hosts, records, outposts, unfinished, memory: Default::default() };
+    let mut drive = Drive {
+        cx,
+        args,
+        before: args,
+        goal,
+        hosts,
+        records,
+        outposts,
+        unfinished,
+        memory: Default::default(),
+    };
     let finished = async {
         drive.run().await?;
         for index in 0..drive.outposts.len() {
@@ -93,10 +145,20 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
             database.name,
             left.join(" and ")
         );
-        return Err(if left.is_empty() { error } else { error.note(note) });
+        return Err(if left.is_empty() {
+            error
+        } else {
+            error.note(note)
+        });
     }
     for record in drive.records.values_mut() {
         (record.owner_id, record.imported) = (owner_id.clone(), BTreeMap::new());
     }
-    Ok(report::outputs(args, &drive.hosts, &drive.outposts, drive.records, None))
+    Ok(report::outputs(
+        args,
+        &drive.hosts,
+        &drive.outposts,
+        drive.records,
+        None,
+    ))
 }

@@ -117,7 +117,8 @@ impl Site {
     }
 
     fn claims(&self) -> bool {
-        self.copy().is_some_and(|copy| copy.role.primary == self.name)
+        self.copy()
+            .is_some_and(|copy| copy.role.primary == self.name)
     }
 
     pub fn writes(&self) -> bool {
@@ -125,17 +126,25 @@ impl Site {
     }
 
     fn is_outdated(&self) -> bool {
-        self.copy().is_some_and(|copy| self.generation > copy.role.generation)
+        self.copy()
+            .is_some_and(|copy| self.generation > copy.role.generation)
     }
 }
 
 impl SiteCopy {
     fn is_sound_primary(&self) -> bool {
-        self.healthy && !self.leaving && self.promotion == Promotion::Settled && self.writable != Some(false)
+        self.healthy
+            && !self.leaving
+            && self.promotion == Promotion::Settled
+            && self.writable != Some(false)
     }
 
     fn is_sound_replica(&self) -> bool {
-        self.healthy && !self.leaving && !self.demoting && self.writable != Some(true) && self.streaming != Some(false)
+        self.healthy
+            && !self.leaving
+            && !self.demoting
+            && self.writable != Some(true)
+            && self.streaming != Some(false)
     }
 }
 
@@ -153,25 +162,43 @@ pub fn next_step(goal: &Goal<'_>, sites: &[Site]) -> Next {
         .iter()
         .position(|site| site.name == goal.primary)
         .ok_or_else(|| Refusal::NoPrimary(goal.primary.to_owned()))?;
-    let situation = Situation { goal, sites, target };
+    let situation = Situation {
+        goal,
+        sites,
+        target,
+    };
     if let Some(step) = situation.fence()? {
         return Ok(step);
     }
-    if let Some(site) = sites.iter().find(|site| site.seen == Seen::Unreachable && !site.lost) {
+    if let Some(site) = sites
+        .iter()
+        .find(|site| site.seen == Seen::Unreachable && !site.lost)
+    {
         return Err(Refusal::Unreachable(site.name.clone()));
     }
-    let writers: Vec<_> = situation.copies().filter(|(_, site, _)| site.writes()).collect();
+    let writers: Vec<_> = situation
+        .copies()
+        .filter(|(_, site, _)| site.writes())
+        .collect();
     match writers[..] {
-        [] => situation.without_primary().map(|step| situation.once_all_have_stopped(step)),
+        [] => situation
+            .without_primary()
+            .map(|step| situation.once_all_have_stopped(step)),
         [(index, _, copy)] if index == target => situation.with_right_primary(copy),
         [(index, _, copy)] => situation.switch_over(index, copy),
-        [(_, first, _), (_, second, _), ..] => Err(Refusal::TwoPrimaries(first.name.clone(), second.name.clone())),
+        [(_, first, _), (_, second, _), ..] => Err(Refusal::TwoPrimaries(
+            first.name.clone(),
+            second.name.clone(),
+        )),
     }
 }
 
 impl<'a> Situation<'a> {
     fn copies(&self) -> impl Iterator<Item = (usize, &'a Site, &'a SiteCopy)> + use<'a> {
-        self.sites.iter().enumerate().filter_map(|(index, site)| Some((index, site, site.copy()?)))
+        self.sites
+            .iter()
+            .enumerate()
+            .filter_map(|(index, site)| Some((index, site, site.copy()?)))
     }
 
     fn name(&self, index: usize) -> String {
@@ -179,7 +206,11 @@ impl<'a> Situation<'a> {
     }
 
     fn next_epoch(&self) -> u32 {
-        self.copies().map(|(_, _, copy)| copy.role.epoch.max(copy.role.followed_epoch)).max().unwrap_or(0) + 1
+        self.copies()
+            .map(|(_, _, copy)| copy.role.epoch.max(copy.role.followed_epoch))
+            .max()
+            .unwrap_or(0)
+            + 1
     }
 
     /// A primary must name a source too.
@@ -191,7 +222,11 @@ impl<'a> Situation<'a> {
                 .filter(|(other, site)| *other != index && !site.removed)
                 .map(|(_, site)| &site.name)
         };
-        others().find(|name| *name == current).or(others().next()).cloned().unwrap_or_default()
+        others()
+            .find(|name| *name == current)
+            .or(others().next())
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Stops a writer that is lost, or that the primary was promoted in place of. That comes before all else.
@@ -206,8 +241,9 @@ impl<'a> Situation<'a> {
                 leads && theirs.role.supersedes.contains(&site.name)
             })
         };
-        let Some((index, site, copy)) =
-            self.copies().find(|(_, site, _)| site.writes() && (site.lost || superseded(site)))
+        let Some((index, site, copy)) = self
+            .copies()
+            .find(|(_, site, _)| site.writes() && (site.lost || superseded(site)))
         else {
             return Ok(None);
         };
@@ -222,12 +258,21 @@ impl<'a> Situation<'a> {
                 _ => return Err(Refusal::NoData(target.name.clone())),
             }
         }
-        Ok(Some(Step::Write(index, Action::Fencing, Role { fenced: true, ..copy.role.clone() })))
+        Ok(Some(Step::Write(
+            index,
+            Action::Fencing,
+            Role {
+                fenced: true,
+                ..copy.role.clone()
+            },
+        )))
     }
 
     /// A fence or a demotion takes a moment, so what a site is told is not yet what it does.
     fn once_all_have_stopped(&self, step: Step) -> Step {
-        let running = self.copies().find(|(index, _, copy)| *index != self.target && copy.writable == Some(true));
+        let running = self
+            .copies()
+            .find(|(index, _, copy)| *index != self.target && copy.writable == Some(true));
         match (step, running) {
             (Step::Write(..), Some((index, ..))) => Step::Await(index, Awaited::Operator),
             (step, _) => step,
@@ -251,12 +296,19 @@ impl<'a> Situation<'a> {
         if site.claims() {
             // Fenced for a failover that never came: all the others still follow it.
             let follows = |other: &Site| {
-                other
-                    .copy()
-                    .is_some_and(|theirs| theirs.role.primary == site.name && theirs.role.epoch <= copy.role.epoch)
+                other.copy().is_some_and(|theirs| {
+                    theirs.role.primary == site.name && theirs.role.epoch <= copy.role.epoch
+                })
             };
             return match self.sites.iter().all(follows) {
-                true => Ok(Step::Write(self.target, Action::Unfencing, Role { fenced: false, ..copy.role.clone() })),
+                true => Ok(Step::Write(
+                    self.target,
+                    Action::Unfencing,
+                    Role {
+                        fenced: false,
+                        ..copy.role.clone()
+                    },
+                )),
                 false => Err(Refusal::Fenced(site.name.clone())),
             };
         }
@@ -268,19 +320,43 @@ impl<'a> Situation<'a> {
         let demoted = latest.filter(|(_, site, copy)| copy.role.switching_over && !site.claims());
         let gone = |site: &Site| site.lost && (site.copy().is_none() || site.claims());
         let (action, source, token) = match demoted {
-            Some((index, _, SiteCopy { demoting: false, demotion_token: Some(token), role, .. })) => {
-                let heirs =
-                    self.sites.iter().filter(|heir| heir.name == role.primary || role.passed_over.contains(&heir.name));
-                let passed_over: BTreeSet<_> = heirs.filter(|heir| gone(heir)).map(|heir| heir.name.clone()).collect();
+            Some((
+                index,
+                _,
+                SiteCopy {
+                    demoting: false,
+                    demotion_token: Some(token),
+                    role,
+                    ..
+                },
+            )) => {
+                let heirs = self.sites.iter().filter(|heir| {
+                    heir.name == role.primary || role.passed_over.contains(&heir.name)
+                });
+                let passed_over: BTreeSet<_> = heirs
+                    .filter(|heir| gone(heir))
+                    .map(|heir| heir.name.clone())
+                    .collect();
                 let is_missing = |name: &&String| {
-                    self.sites.iter().all(|heir| heir.name != **name || heir.seen == Seen::Absent && !heir.lost)
+                    self.sites
+                        .iter()
+                        .all(|heir| heir.name != **name || heir.seen == Seen::Absent && !heir.lost)
                 };
-                if let Some(heir) = role.passed_over.iter().chain([&role.primary]).find(is_missing) {
+                if let Some(heir) = role
+                    .passed_over
+                    .iter()
+                    .chain([&role.primary])
+                    .find(is_missing)
+                {
                     return Err(Refusal::MissingPrimary(heir.clone()));
                 } else if index != self.target && role.primary != site.name {
                     // So the demoted site always names each site that may have been promoted after it.
-                    let role =
-                        Role { primary: site.name.clone(), source: site.name.clone(), passed_over, ..role.clone() };
+                    let role = Role {
+                        primary: site.name.clone(),
+                        source: site.name.clone(),
+                        passed_over,
+                        ..role.clone()
+                    };
                     return Ok(Step::Write(index, Action::Repointing, role));
                 } else if !passed_over.is_empty() {
                     // A lost heir may have taken writes, and then the token no longer fits.
@@ -290,12 +366,16 @@ impl<'a> Situation<'a> {
                 }
             }
             // It may still be taking writes.
-            Some((index, site, theirs)) if !site.lost || theirs.demoting || theirs.writable != Some(false) => {
+            Some((index, site, theirs))
+                if !site.lost || theirs.demoting || theirs.writable != Some(false) =>
+            {
                 return Ok(Step::Await(index, Awaited::Token));
             }
             _ if copy.demoting => return Ok(Step::Await(self.target, Awaited::Operator)),
             Some((index, ..)) => (Action::Forcing, self.name(index), None),
-            None if self.sites.iter().any(gone) => (Action::Forcing, copy.role.source.clone(), None),
+            None if self.sites.iter().any(gone) => {
+                (Action::Forcing, copy.role.source.clone(), None)
+            }
             None => return Err(Refusal::NoPrimary(site.name.clone())),
         };
         let role = Role {
@@ -303,7 +383,12 @@ impl<'a> Situation<'a> {
             source: self.source_for(self.target, &source),
             token,
             epoch: self.next_epoch(),
-            supersedes: self.sites.iter().filter(|site| site.lost).map(|site| site.name.clone()).collect(),
+            supersedes: self
+                .sites
+                .iter()
+                .filter(|site| site.lost)
+                .map(|site| site.name.clone())
+                .collect(),
             ..copy.role.clone()
         };
         Ok(Step::Write(self.target, action, role))
@@ -318,13 +403,30 @@ impl<'a> Situation<'a> {
         if leader.leaving {
             return Err(Refusal::MissingPrimary(site.name.clone()));
         }
-        let when_sound =
-            |step| Ok(Some(if leader.is_sound_primary() { step } else { Step::Await(primary, Awaited::Health) }));
-        let others = || self.copies().filter(|(index, other, _)| *index != primary && !other.removed);
-        let is_silent = |name: &str| self.sites.iter().any(|site| site.name == name && site.seen == Seen::Unreachable);
-        let is_ahead = |copy: &SiteCopy| copy.role.followed_epoch > leader.role.epoch && is_silent(&copy.role.primary);
+        let when_sound = |step| {
+            Ok(Some(if leader.is_sound_primary() {
+                step
+            } else {
+                Step::Await(primary, Awaited::Health)
+            }))
+        };
+        let others = || {
+            self.copies()
+                .filter(|(index, other, _)| *index != primary && !other.removed)
+        };
+        let is_silent = |name: &str| {
+            self.sites
+                .iter()
+                .any(|site| site.name == name && site.seen == Seen::Unreachable)
+        };
+        let is_ahead = |copy: &SiteCopy| {
+            copy.role.followed_epoch > leader.role.epoch && is_silent(&copy.role.primary)
+        };
         if let Some((_, other, _)) = others().find(|(_, _, copy)| is_ahead(copy)) {
-            return Err(Refusal::Ahead { replica: other.name.clone(), primary: site.name.clone() });
+            return Err(Refusal::Ahead {
+                replica: other.name.clone(),
+                primary: site.name.clone(),
+            });
         }
         let follow = |role: Role| Role {
             primary: site.name.clone(),
@@ -341,25 +443,41 @@ impl<'a> Situation<'a> {
                 () if other.claims() => {}
                 () if following == copy.role && (copy.configured || other.lost) => {}
                 () if copy.demoting => return Ok(Some(Step::Await(index, Awaited::Operator))),
-                () if following != copy.role => return Ok(Some(Step::Write(index, Action::Repointing, following))),
+                () if following != copy.role => {
+                    return Ok(Some(Step::Write(index, Action::Repointing, following)));
+                }
                 () => return Ok(Some(Step::Write(index, Action::Configuring, following))),
             }
         }
         if !leader.configured {
-            let unwell =
-                others().find(|(_, other, copy)| self.goal.wait && !other.lost && !other.claims() && !copy.healthy);
-            let role = Role { source: self.source_for(primary, &leader.role.source), ..leader.role.clone() };
-            return Ok(Some(unwell.map_or(Step::Write(primary, Action::Configuring, role), |(index, ..)| {
-                Step::Await(index, Awaited::Fitness)
-            })));
+            let unwell = others().find(|(_, other, copy)| {
+                self.goal.wait && !other.lost && !other.claims() && !copy.healthy
+            });
+            let role = Role {
+                source: self.source_for(primary, &leader.role.source),
+                ..leader.role.clone()
+            };
+            return Ok(Some(unwell.map_or(
+                Step::Write(primary, Action::Configuring, role),
+                |(index, ..)| Step::Await(index, Awaited::Fitness),
+            )));
         }
-        let is_wanted = |other: &Site| other.seen == Seen::Absent && !other.removed && (!other.lost || other.raised);
+        let is_wanted = |other: &Site| {
+            other.seen == Seen::Absent && !other.removed && (!other.lost || other.raised)
+        };
         let Some(index) = self.sites.iter().position(is_wanted) else {
             return Ok(None);
         };
-        let role = follow(Role { generation: self.sites[index].generation, ..Role::default() });
+        let role = follow(Role {
+            generation: self.sites[index].generation,
+            ..Role::default()
+        });
         let step = Step::Write(index, Action::Cloning, role);
-        if self.goal.wait { when_sound(step) } else { Ok(Some(step)) }
+        if self.goal.wait {
+            when_sound(step)
+        } else {
+            Ok(Some(step))
+        }
     }
 
     fn with_right_primary(&self, leader: &SiteCopy) -> Next {
@@ -371,26 +489,43 @@ impl<'a> Situation<'a> {
         if let Some(step) = self.maintain(self.target, leader)? {
             return Ok(step);
         }
-        let was_moved =
-            self.copies().any(|(_, _, copy)| copy.role.switching_over) || self.goal.previous != self.goal.primary;
-        let removed = self.sites.iter().position(|site| site.removed && site.copy().is_some());
+        let was_moved = self.copies().any(|(_, _, copy)| copy.role.switching_over)
+            || self.goal.previous != self.goal.primary;
+        let removed = self
+            .sites
+            .iter()
+            .position(|site| site.removed && site.copy().is_some());
         if (self.goal.wait || was_moved || removed.is_some()) && !leader.is_sound_primary() {
             return Ok(Step::Await(self.target, Awaited::Health));
         }
         if let Some(index) = removed {
             return Ok(Step::Remove(index));
         }
-        let mut replicas =
-            self.copies().filter(|(_, site, _)| self.goal.wait && !site.claims() && !site.lost && !site.given_up);
+        let mut replicas = self.copies().filter(|(_, site, _)| {
+            self.goal.wait && !site.claims() && !site.lost && !site.given_up
+        });
         if let Some((index, ..)) = replicas.find(|(_, _, copy)| !copy.is_sound_replica()) {
             return Ok(Step::Await(index, Awaited::Streaming));
         }
         let may_claim = |name: &String| {
-            self.sites.iter().any(|site| site.name == *name && (site.seen == Seen::Unreachable || site.claims()))
+            self.sites
+                .iter()
+                .any(|site| site.name == *name && (site.seen == Seen::Unreachable || site.claims()))
         };
         for (index, _, copy) in self.copies().filter(|(_, _, copy)| !copy.role.fenced) {
-            let supersedes = copy.role.supersedes.iter().filter(|name| may_claim(name)).cloned().collect();
-            let tidy = Role { switching_over: false, passed_over: BTreeSet::new(), supersedes, ..copy.role.clone() };
+            let supersedes = copy
+                .role
+                .supersedes
+                .iter()
+                .filter(|name| may_claim(name))
+                .cloned()
+                .collect();
+            let tidy = Role {
+                switching_over: false,
+                passed_over: BTreeSet::new(),
+                supersedes,
+                ..copy.role.clone()
+            };
             if tidy != copy.role {
                 return Ok(Step::Write(index, Action::Finishing, tidy));
             }
@@ -403,7 +538,10 @@ impl<'a> Situation<'a> {
         let target = &self.sites[self.target];
         let is_ours = self.copies().any(|(_, _, copy)| copy.role.switching_over);
         if self.goal.previous == self.goal.primary && !is_ours {
-            return Err(Refusal::Stale { actual: self.name(current), wanted: target.name.clone() });
+            return Err(Refusal::Stale {
+                actual: self.name(current),
+                wanted: target.name.clone(),
+            });
         }
         let demoted = Role {
             primary: target.name.clone(),
@@ -418,7 +556,11 @@ impl<'a> Situation<'a> {
                 return Ok(Step::Write(
                     current,
                     Action::Repointing,
-                    Role { epoch: 0, switching_over: false, ..demoted },
+                    Role {
+                        epoch: 0,
+                        switching_over: false,
+                        ..demoted
+                    },
                 ));
             }
             Promotion::Waiting => return Ok(Step::Await(current, Awaited::Operator)),
@@ -437,6 +579,14 @@ impl<'a> Situation<'a> {
         if !target.copy().is_some_and(SiteCopy::is_sound_replica) {
             return Ok(Step::Await(self.target, Awaited::Fitness));
         }
-        Ok(Step::Write(current, Action::Demoting, Role { epoch: self.next_epoch(), switching_over: true, ..demoted }))
+        Ok(Step::Write(
+            current,
+            Action::Demoting,
+            Role {
+                epoch: self.next_epoch(),
+                switching_over: true,
+                ..demoted
+            },
+        ))
     }
 }

@@ -64,38 +64,73 @@ pub struct Memory {
 impl Drive<'_> {
     fn layout(&self, args: &Args, index: usize, role: &Role, shared: &Shared) -> Option<Layout> {
         let outpost = &self.outposts[index];
-        Some(render::layout(args, &self.hosts, args.0.site(&outpost.name)?, (role, outpost.cluster()), shared))
+        Some(render::layout(
+            args,
+            &self.hosts,
+            args.0.site(&outpost.name)?,
+            (role, outpost.cluster()),
+            shared,
+        ))
     }
 
     fn is_lost(&self, name: &str) -> bool {
-        self.args.0.site(name).or(self.before.0.site(name)).is_some_and(|site| site.lost)
+        self.args
+            .0
+            .site(name)
+            .or(self.before.0.site(name))
+            .is_some_and(|site| site.lost)
     }
 
     pub async fn look(&mut self) -> Result<(), Diagnostic> {
         let address = self.args.1.address();
-        let lost: Vec<_> = self.outposts.iter().map(|outpost| self.is_lost(&outpost.name)).collect();
+        let lost: Vec<_> = self
+            .outposts
+            .iter()
+            .map(|outpost| self.is_lost(&outpost.name))
+            .collect();
         join_all(
-            self.outposts.iter_mut().zip(&lost).map(|(outpost, lost)| outpost.look(&address, lost.then_some(PATIENCE))),
+            self.outposts
+                .iter_mut()
+                .zip(&lost)
+                .map(|(outpost, lost)| outpost.look(&address, lost.then_some(PATIENCE))),
         )
         .await;
         if self.cx.stop.is_cancelled() {
-            return Err(Diagnostic::error("Interrupted", "The next apply goes on from here."));
+            return Err(Diagnostic::error(
+                "Interrupted",
+                "The next apply goes on from here.",
+            ));
         }
         for (outpost, is_lost) in self.outposts.iter_mut().zip(lost) {
             if let Some(record) = self.records.get(&outpost.name) {
-                let displaced = outpost.confirm(record, self.cx.provider.clusters.allow_target_change, is_lost).await?;
+                let displaced = outpost
+                    .confirm(
+                        record,
+                        self.cx.provider.clusters.allow_target_change,
+                        is_lost,
+                    )
+                    .await?;
                 if let Some(error) = displaced.into_iter().find(|_| !is_lost) {
-                    return Err(Diagnostic::from(error).note(format!("It is at site {:?}.", outpost.name)));
+                    return Err(
+                        Diagnostic::from(error).note(format!("It is at site {:?}.", outpost.name))
+                    );
                 }
             }
         }
         // Between a demotion and the promotion nobody can write, and no decision needs the instances.
-        let is_between = |outpost: &Outpost| Role::of(outpost.cluster()).switching_over && !self.is_lost(&outpost.name);
-        let has_claimant = self.outposts.iter().any(|outpost| Role::of(outpost.cluster()).primary == outpost.name);
+        let is_between = |outpost: &Outpost| {
+            Role::of(outpost.cluster()).switching_over && !self.is_lost(&outpost.name)
+        };
+        let has_claimant = self
+            .outposts
+            .iter()
+            .any(|outpost| Role::of(outpost.cluster()).primary == outpost.name);
         if has_claimant || !self.outposts.iter().any(is_between) {
             survey::probe(&mut self.outposts).await;
         } else {
-            self.outposts.iter_mut().for_each(|outpost| (outpost.instance, outpost.flow) = (None, None));
+            self.outposts
+                .iter_mut()
+                .for_each(|outpost| (outpost.instance, outpost.flow) = (None, None));
         }
         Ok(())
     }
@@ -108,9 +143,15 @@ impl Drive<'_> {
             None => Seen::Absent,
             Some(mut copy) => {
                 let layout = self.layout(self.args, index, &copy.role, &Shared::default());
-                let is_current = |layout: Layout| report::texts(&layout, &outpost.live) == text::planned(&layout, &[]);
-                copy.configured = memory.written.contains(&outpost.name) || layout.is_none_or(is_current);
-                let kept = memory.tokens.get(&(outpost.name.clone(), copy.role.epoch)).and_then(|token| token.get());
+                let is_current = |layout: Layout| {
+                    report::texts(&layout, &outpost.live) == text::planned(&layout, &[])
+                };
+                copy.configured =
+                    memory.written.contains(&outpost.name) || layout.is_none_or(is_current);
+                let kept = memory
+                    .tokens
+                    .get(&(outpost.name.clone(), copy.role.epoch))
+                    .and_then(|token| token.get());
                 copy.demotion_token = copy.demotion_token.or(kept.cloned());
                 Seen::Present(copy)
             }
@@ -130,9 +171,15 @@ impl Drive<'_> {
 
     pub async fn run(&mut self) -> Result<(), Diagnostic> {
         let outcome = self.steps().await;
-        let is_down = self.outposts.iter().any(|outpost| Role::of(outpost.cluster()).switching_over)
+        let is_down = self
+            .outposts
+            .iter()
+            .any(|outpost| Role::of(outpost.cluster()).switching_over)
             && !self.outposts.iter().any(|outpost| {
-                outpost.writes() && outpost.copy().is_some_and(|copy| copy.promotion == Default::default())
+                outpost.writes()
+                    && outpost
+                        .copy()
+                        .is_some_and(|copy| copy.promotion == Default::default())
             });
         let note = "No site is writable now. Apply again to finish the switchover, or set `primary` back to undo it.";
         outcome.map_err(|error| if is_down { error.note(note) } else { error })
@@ -141,13 +188,18 @@ impl Drive<'_> {
     async fn steps(&mut self) -> Result<(), Diagnostic> {
         loop {
             self.look().await?;
-            let sites: Vec<_> = (0..self.outposts.len()).map(|index| self.site(index)).collect();
+            let sites: Vec<_> = (0..self.outposts.len())
+                .map(|index| self.site(index))
+                .collect();
             let step = next_step(&self.goal, &sites).map_err(|refusal| {
-                let cause = self.outposts.iter().find(|outpost| refusal == Refusal::Unreachable(outpost.name.clone()));
+                let cause = self
+                    .outposts
+                    .iter()
+                    .find(|outpost| refusal == Refusal::Unreachable(outpost.name.clone()));
                 let cause = cause.and_then(|outpost| outpost.session().err());
-                cause
-                    .into_iter()
-                    .fold(refuse(&refusal), |error, cause| error.note(format!("{}. {}", cause.summary, cause.detail)))
+                cause.into_iter().fold(refuse(&refusal), |error, cause| {
+                    error.note(format!("{}. {}", cause.summary, cause.detail))
+                })
             })?;
             match step {
                 Step::Done => return Ok(()),
@@ -163,9 +215,13 @@ impl Drive<'_> {
     async fn demote(&mut self, index: usize, role: Role) -> Result<(), Diagnostic> {
         let (now, target) = (
             jiff::Timestamp::now().as_second(),
-            self.outposts.iter().find(|outpost| outpost.name == self.goal.primary),
+            self.outposts
+                .iter()
+                .find(|outpost| outpost.name == self.goal.primary),
         );
-        if target.is_some_and(|target| (0..RECOVERY_SECONDS).contains(&(now - Role::of(target.cluster()).demoted_at))) {
+        if target.is_some_and(|target| {
+            (0..RECOVERY_SECONDS).contains(&(now - Role::of(target.cluster()).demoted_at))
+        }) {
             return self.wait(index, Awaited::Operator).await;
         }
         if target.is_some_and(|target| target.flow.is_none()) {
@@ -173,7 +229,15 @@ impl Drive<'_> {
                 "The switchover went ahead without proof that the target streams. It still loses no row.",
             ));
         }
-        self.act(index, Action::Demoting, &Role { demoted_at: now, ..role }).await
+        self.act(
+            index,
+            Action::Demoting,
+            &Role {
+                demoted_at: now,
+                ..role
+            },
+        )
+        .await
     }
 
     async fn act(&mut self, index: usize, action: Action, role: &Role) -> Result<(), Diagnostic> {
@@ -183,7 +247,11 @@ impl Drive<'_> {
         if self.outposts[index].cluster().is_terminating() && action != Action::Fencing {
             return self.wait(index, Awaited::Operator).await;
         }
-        let patience = if self.is_lost(&name) { GRACE } else { Duration::MAX };
+        let patience = if self.is_lost(&name) {
+            GRACE
+        } else {
+            Duration::MAX
+        };
         let write = async {
             match action {
                 Action::Fencing => self.outposts[index].fence(&self.args.1.address()).await,
@@ -196,13 +264,19 @@ impl Drive<'_> {
         }
         self.memory.waiting = None;
         if self.goal.wait
-            && matches!(action, Action::Initialising | Action::Cloning | Action::Configuring)
+            && matches!(
+                action,
+                Action::Initialising | Action::Cloning | Action::Configuring
+            )
             && !self.is_lost(&name)
         {
             let address = self.args.1.address();
             self.watch(
                 index,
-                vec![Box::new(Healthy::new(Names::at(&address).cluster)), Box::new(Admitted(route_of(&address)))],
+                vec![
+                    Box::new(Healthy::new(Names::at(&address).cluster)),
+                    Box::new(Admitted(route_of(&address))),
+                ],
             )
             .await?;
         }
@@ -212,52 +286,105 @@ impl Drive<'_> {
     /// For a lost site whose API server answers, but whose operator does not.
     fn go_on_without(&mut self, index: usize) -> Result<(), Diagnostic> {
         let outpost = &mut self.outposts[index];
-        let summary = format!("The operator at the lost site {:?} does not respond", outpost.name);
-        if outpost.instance.as_ref().is_some_and(|instance| instance.written.is_some()) {
+        let summary = format!(
+            "The operator at the lost site {:?} does not respond",
+            outpost.name
+        );
+        if outpost
+            .instance
+            .as_ref()
+            .is_some_and(|instance| instance.written.is_some())
+        {
             return Err(Diagnostic::error(
                 summary,
                 "Its PostgreSQL still takes writes, and cannot be fenced. Stop it by hand.",
             ));
         }
-        let error = Diagnostic::error(summary, "It counts as unreachable for this apply, and may not be fenced.");
+        let error = Diagnostic::error(
+            summary,
+            "It counts as unreachable for this apply, and may not be fenced.",
+        );
         (outpost.session, outpost.live) = (Err(error), Default::default());
         Ok(())
     }
 
     /// Writes a site's objects. With an `owner_id`, they are then finished and that owner's.
-    pub async fn write(&mut self, index: usize, role: &Role, owner_id: Option<&str>) -> Result<(), Diagnostic> {
-        let (name, names) = (self.outposts[index].name.clone(), Names::at(&self.args.1.address()));
+    pub async fn write(
+        &mut self,
+        index: usize,
+        role: &Role,
+        owner_id: Option<&str>,
+    ) -> Result<(), Diagnostic> {
+        let (name, names) = (
+            self.outposts[index].name.clone(),
+            Names::at(&self.args.1.address()),
+        );
         let shared = match &self.memory.shared {
             Some(shared) => shared.clone(),
             None => {
                 // The primary's are the ones in force.
                 let mut outposts: Vec<_> = self.outposts.iter().collect();
                 outposts.sort_by_key(|outpost| {
-                    (outpost.name != self.goal.previous || !outpost.writes(), !outpost.writes())
+                    (
+                        outpost.name != self.goal.previous || !outpost.writes(),
+                        !outpost.writes(),
+                    )
                 });
                 let found: Vec<_> = outposts
                     .iter()
-                    .map(|outpost| [&names.authority, &names.application].map(|secret| outpost.live.get(secret)))
+                    .map(|outpost| {
+                        [&names.authority, &names.application]
+                            .map(|secret| outpost.live.get(secret))
+                    })
                     .collect();
-                self.memory.shared.insert(secrets::shared(&self.args.1.address(), &self.args.1.owner, &found)?).clone()
+                self.memory
+                    .shared
+                    .insert(secrets::shared(
+                        &self.args.1.address(),
+                        &self.args.1.owner,
+                        &found,
+                    )?)
+                    .clone()
             }
         };
-        let before = self.layout(self.before, index, &Role::of(self.outposts[index].cluster()), &shared);
+        let before = self.layout(
+            self.before,
+            index,
+            &Role::of(self.outposts[index].cluster()),
+            &shared,
+        );
         // A site that is leaving has no new arguments.
-        let layout =
-            self.layout(self.args, index, role, &shared).or_else(|| self.layout(self.before, index, role, &shared));
+        let layout = self
+            .layout(self.args, index, role, &shared)
+            .or_else(|| self.layout(self.before, index, role, &shared));
         let (Some(layout), Some(record)) = (layout, self.records.get(&name)) else {
             return Err(Diagnostic::bug(format!("Site {name} has no record.")));
         };
-        let stamps =
-            Stamps { owner_id: record.owner_id.clone(), unfinished: self.unfinished, members: Default::default() };
+        let stamps = Stamps {
+            owner_id: record.owner_id.clone(),
+            unfinished: self.unfinished,
+            members: Default::default(),
+        };
         let Outpost { session, live, .. } = &mut self.outposts[index];
         let session = session.as_ref().map_err(Clone::clone)?;
         let before = before.as_ref().unwrap_or(&layout);
-        let mut run = Run { session, layout: &layout, before, live, wait: false, steps: &(), warn: &drop };
-        run.converge(vec![(layout.objects.len(), Vec::new())], stamps, owner_id, false)
-            .await
-            .map_err(|error| error.advised(advise))?;
+        let mut run = Run {
+            session,
+            layout: &layout,
+            before,
+            live,
+            wait: false,
+            steps: &(),
+            warn: &drop,
+        };
+        run.converge(
+            vec![(layout.objects.len(), Vec::new())],
+            stamps,
+            owner_id,
+            false,
+        )
+        .await
+        .map_err(|error| error.advised(advise))?;
         self.memory.written.insert(name);
         Ok(())
     }
@@ -265,19 +392,33 @@ impl Drive<'_> {
     /// Waits until it is gone with its volumes, which a new Cluster of its name would otherwise adopt.
     async fn delete(&mut self, index: usize, everything: bool) -> Result<(), Diagnostic> {
         let address = self.args.1.address();
-        let doomed: Vec<_> =
-            survey::parts(&address).into_iter().rev().take(if everything { usize::MAX } else { 1 }).collect();
+        let doomed: Vec<_> = survey::parts(&address)
+            .into_iter()
+            .rev()
+            .take(if everything { usize::MAX } else { 1 })
+            .collect();
         tracing::info!("deleting the data of {}", self.outposts[index].name);
         self.memory.written.remove(&self.outposts[index].name);
         self.outposts[index].delete(&doomed, true).await
     }
 
-    async fn watch(&self, index: usize, conditions: Vec<Box<dyn Condition>>) -> Result<(), Diagnostic> {
-        self.outposts[index].session()?.wait(conditions).await.map_err(|error| Error::from(error).advised(advise))
+    async fn watch(
+        &self,
+        index: usize,
+        conditions: Vec<Box<dyn Condition>>,
+    ) -> Result<(), Diagnostic> {
+        self.outposts[index]
+            .session()?
+            .wait(conditions)
+            .await
+            .map_err(|error| Error::from(error).advised(advise))
     }
 
     async fn wait(&mut self, index: usize, awaited: Awaited) -> Result<(), Diagnostic> {
-        let (outpost, reference) = (&self.outposts[index], Names::at(&self.args.1.address()).cluster);
+        let (outpost, reference) = (
+            &self.outposts[index],
+            Names::at(&self.args.1.address()).cluster,
+        );
         let cluster: &Json = outpost.cluster();
         let since = self
             .memory
@@ -291,19 +432,29 @@ impl Drive<'_> {
                 .unwrap_or_else(|| "It does not take writes yet.".to_owned())
         };
         match awaited {
-            _ if self.is_lost(&outpost.name) && since.elapsed() >= GRACE => return self.go_on_without(index),
+            _ if self.is_lost(&outpost.name) && since.elapsed() >= GRACE => {
+                return self.go_on_without(index);
+            }
             Awaited::Token if !self.is_lost(&outpost.name) => {
-                let token =
-                    self.memory.tokens.entry((outpost.name.clone(), Role::of(cluster).epoch)).or_default().clone();
-                self.watch(index, vec![Box::new(Demoted(reference, token))]).await?;
+                let token = self
+                    .memory
+                    .tokens
+                    .entry((outpost.name.clone(), Role::of(cluster).epoch))
+                    .or_default()
+                    .clone();
+                self.watch(index, vec![Box::new(Demoted(reference, token))])
+                    .await?;
                 tracing::info!("demoted {}", outpost.name);
                 return Ok(());
             }
             // An update can do without a replica, but not without its primary.
             Awaited::Health | Awaited::Streaming
-                if ailment(cluster).is_some() && (self.goal.creating || awaited == Awaited::Health) =>
+                if ailment(cluster).is_some()
+                    && (self.goal.creating || awaited == Awaited::Health) =>
             {
-                return self.watch(index, vec![Box::new(Healthy::new(reference))]).await;
+                return self
+                    .watch(index, vec![Box::new(Healthy::new(reference))])
+                    .await;
             }
             Awaited::Fitness | Awaited::Streaming if since.elapsed() >= GRACE => {
                 if awaited == Awaited::Streaming && !self.goal.creating {
@@ -314,13 +465,21 @@ impl Drive<'_> {
                     "{}\n\nThe primary has not moved. Mend the site or, if it is gone for good, mark it `lost`.",
                     why()
                 );
-                return Err(Diagnostic::error(format!("Site {:?} is not healthy and streaming", outpost.name), detail)
-                    .at("primary"));
+                return Err(Diagnostic::error(
+                    format!("Site {:?} is not healthy and streaming", outpost.name),
+                    detail,
+                )
+                .at("primary"));
             }
             _ => {}
         }
-        let changed = Changed(reference, cluster.text("/metadata/resourceVersion").to_owned());
-        let outcome = tokio::time::timeout(TICK, self.watch(index, vec![Box::new(changed)])).await.unwrap_or(Ok(()));
+        let changed = Changed(
+            reference,
+            cluster.text("/metadata/resourceVersion").to_owned(),
+        );
+        let outcome = tokio::time::timeout(TICK, self.watch(index, vec![Box::new(changed)]))
+            .await
+            .unwrap_or(Ok(()));
         outcome.map_err(|error| error.note(format!("Site {:?}: {}", outpost.name, why())))
     }
 }

@@ -68,17 +68,26 @@ impl World {
     }
 
     fn writers(&self) -> impl Iterator<Item = (usize, &Place)> {
-        self.places.iter().enumerate().filter(|(_, place)| place.server.as_ref().is_some_and(|server| server.writable))
+        self.places
+            .iter()
+            .enumerate()
+            .filter(|(_, place)| place.server.as_ref().is_some_and(|server| server.writable))
     }
 
     fn is_leaving(&self, index: usize) -> bool {
-        self.places[index].server.as_ref().is_some_and(|server| server.leaving)
+        self.places[index]
+            .server
+            .as_ref()
+            .is_some_and(|server| server.leaving)
     }
 
     /// A site that was written off counts again only once the user has given up its successor too.
     fn counts_again(&self, index: usize) -> bool {
         let replaced = |server: &Server| server.role.supersedes.contains(NAMES[index]);
-        self.places.iter().filter(|place| place.server.as_ref().is_some_and(replaced)).all(|place| place.lost)
+        self.places
+            .iter()
+            .filter(|place| place.server.as_ref().is_some_and(replaced))
+            .all(|place| place.lost)
     }
 
     fn seen(&self, index: usize) -> Site {
@@ -96,7 +105,10 @@ impl World {
                 demotion_token: server.token.map(|epoch| epoch.to_string()),
                 promotion: server.promotion,
                 writable: Some(server.writable),
-                streaming: Some(self.writers().any(|(at, from)| NAMES[at] == server.role.source && !from.cut_off)),
+                streaming: Some(
+                    self.writers()
+                        .any(|(at, from)| NAMES[at] == server.role.source && !from.cut_off),
+                ),
             }),
         };
         let name = NAMES[index].to_owned();
@@ -113,8 +125,19 @@ impl World {
 
     fn step(&self) -> Option<Step> {
         let (primary, previous) = (NAMES[self.primary], NAMES[self.previous]);
-        let sites: Vec<_> = (0..self.places.len()).map(|index| self.seen(index)).collect();
-        next_step(&Goal { primary, previous, creating: self.creating, wait: true }, &sites).ok()
+        let sites: Vec<_> = (0..self.places.len())
+            .map(|index| self.seen(index))
+            .collect();
+        next_step(
+            &Goal {
+                primary,
+                previous,
+                creating: self.creating,
+                wait: true,
+            },
+            &sites,
+        )
+        .ok()
     }
 
     /// Takes our next step, and asserts that it is safe.
@@ -123,12 +146,19 @@ impl World {
         match self.step()? {
             Step::Await(..) => return None,
             Step::Done => {
-                assert!(self.writers().any(|(index, _)| index == self.primary), "done without a primary: {self:#?}");
+                assert!(
+                    self.writers().any(|(index, _)| index == self.primary),
+                    "done without a primary: {self:#?}"
+                );
                 (next.previous, next.creating) = (self.primary, false);
             }
             Step::Discard(index) | Step::Remove(index) => {
-                let follows =
-                    |other: usize| self.places[index].server.iter().all(|ours| ours.role.source == NAMES[other]);
+                let follows = |other: usize| {
+                    self.places[index]
+                        .server
+                        .iter()
+                        .all(|ours| ours.role.source == NAMES[other])
+                };
                 let is_kept = self.writers().any(|(other, place)| {
                     other != index
                         && !place.cut_off
@@ -138,36 +168,65 @@ impl World {
                 assert!(is_kept, "deletes the only good copy, at {index}: {self:#?}");
                 (next.places[index].server, next.places[index].written_off) = (None, false);
             }
-            Step::Write(index, action, _) if action != Action::Fencing && self.is_leaving(index) => return None,
+            Step::Write(index, action, _)
+                if action != Action::Fencing && self.is_leaving(index) =>
+            {
+                return None;
+            }
             Step::Write(index, action, role) => next.write(index, action, role),
         }
         Some(next)
     }
 
     fn write(&mut self, index: usize, action: Action, role: Role) {
-        assert!(!self.places[index].cut_off, "writes to a site that is cut off: {self:#?}");
+        assert!(
+            !self.places[index].cut_off,
+            "writes to a site that is cut off: {self:#?}"
+        );
         match action {
-            Action::Initialising => assert!(self.places.iter().all(|place| place.server.is_none()), "{self:#?}"),
+            Action::Initialising => assert!(
+                self.places.iter().all(|place| place.server.is_none()),
+                "{self:#?}"
+            ),
             Action::Promoting => {
-                assert_eq!(role.token, self.last_word.map(|epoch| epoch.to_string()), "a stale token: {self:#?}");
+                assert_eq!(
+                    role.token,
+                    self.last_word.map(|epoch| epoch.to_string()),
+                    "a stale token: {self:#?}"
+                );
             }
             Action::Demoting if self.places[index].written_off => {
                 assert!(self.counts_again(index), "hands over old data: {self:#?}");
-                self.places.iter_mut().for_each(|place| place.written_off = place.lost);
+                self.places
+                    .iter_mut()
+                    .for_each(|place| place.written_off = place.lost);
             }
             Action::Forcing => {
-                assert!(self.places.iter().any(|place| place.lost), "forces unasked: {self:#?}");
-                self.places.iter_mut().for_each(|place| place.written_off |= place.lost);
+                assert!(
+                    self.places.iter().any(|place| place.lost),
+                    "forces unasked: {self:#?}"
+                );
+                self.places
+                    .iter_mut()
+                    .for_each(|place| place.written_off |= place.lost);
             }
             // Of two primaries, the user has chosen the one to keep.
             Action::Fencing if self.places[index].lost => {
                 self.places[index].written_off = true;
-                let claims =
-                    |at: &usize| self.places[*at].server.as_ref().is_some_and(|server| server.role.writes(NAMES[*at]));
-                let others: Vec<_> =
-                    (0..self.places.len()).filter(|at| !self.places[*at].lost).filter(claims).collect();
+                let claims = |at: &usize| {
+                    self.places[*at]
+                        .server
+                        .as_ref()
+                        .is_some_and(|server| server.role.writes(NAMES[*at]))
+                };
+                let others: Vec<_> = (0..self.places.len())
+                    .filter(|at| !self.places[*at].lost)
+                    .filter(claims)
+                    .collect();
                 if let [kept] = others[..] {
-                    self.places.iter_mut().for_each(|place| place.written_off |= place.lost);
+                    self.places
+                        .iter_mut()
+                        .for_each(|place| place.written_off |= place.lost);
                     self.places[kept].written_off = false;
                 }
             }
@@ -178,7 +237,10 @@ impl World {
             server.promotion = Promotion::Waiting;
         }
         server.role = role;
-        self.places[index].written_off &= !matches!(action, Action::Promoting | Action::Forcing | Action::Unfencing);
+        self.places[index].written_off &= !matches!(
+            action,
+            Action::Promoting | Action::Forcing | Action::Unfencing
+        );
     }
 
     /// The one thing that the operator does next at a site, if any.
@@ -191,8 +253,12 @@ impl World {
             () if server.writable && server.role.fenced => server.writable = false,
             () if server.writable && !claims && !server.demoting => server.demoting = true,
             () if server.demoting => {
-                (server.writable, server.demoting, server.token) = (false, false, Some(server.role.epoch));
-                next.last_word = server.token.filter(|_| !self.places[index].written_off).or(self.last_word);
+                (server.writable, server.demoting, server.token) =
+                    (false, false, Some(server.role.epoch));
+                next.last_word = server
+                    .token
+                    .filter(|_| !self.places[index].written_off)
+                    .or(self.last_word);
             }
             () if claims && !server.role.fenced && !server.writable => {
                 (server.writable, server.promotion) = (true, Promotion::Settled);
@@ -210,20 +276,27 @@ impl World {
             if place.cut_off {
                 worlds.push(self.with(|next| next.places[index].cut_off = false));
             } else if self.outages_left > 0 {
-                worlds.push(
-                    self.with(|next| (next.places[index].cut_off, next.outages_left) = (true, self.outages_left - 1)),
-                );
-            }
-            if self.with_deletions && self.outages_left > 0 && place.server.is_some() && !self.creating {
                 worlds.push(self.with(|next| {
-                    next.places[index].server.iter_mut().for_each(|server| server.leaving = true);
+                    (next.places[index].cut_off, next.outages_left) = (true, self.outages_left - 1)
+                }));
+            }
+            if self.with_deletions
+                && self.outages_left > 0
+                && place.server.is_some()
+                && !self.creating
+            {
+                worlds.push(self.with(|next| {
+                    next.places[index]
+                        .server
+                        .iter_mut()
+                        .for_each(|server| server.leaving = true);
                     next.outages_left -= 1;
                 }));
             }
             if place.server.as_ref().is_some_and(|server| server.leaving) {
-                worlds.push(
-                    self.with(|next| (next.places[index].server, next.places[index].written_off) = (None, false)),
-                );
+                worlds.push(self.with(|next| {
+                    (next.places[index].server, next.places[index].written_off) = (None, false)
+                }));
             }
             if self.edits_left == 0 || self.creating || place.removed {
                 continue;
@@ -232,10 +305,13 @@ impl World {
             worlds.push(edited.with(|next| next.places[index].generation += 1));
             if index != self.primary {
                 worlds.push(edited.with(|next| next.places[index].lost ^= true));
-                if self.with_deletions && self.places.iter().filter(|place| !place.removed).count() > 2 {
+                if self.with_deletions
+                    && self.places.iter().filter(|place| !place.removed).count() > 2
+                {
                     worlds.push(edited.with(|next| next.places[index].removed = true));
                 }
-                let moved = edited.with(|next| (next.primary, next.places[index].lost) = (index, false));
+                let moved =
+                    edited.with(|next| (next.primary, next.places[index].lost) = (index, false));
                 worlds.push(moved.with(|next| next.places[self.primary].lost = true));
                 worlds.push(moved);
             }
@@ -248,7 +324,10 @@ impl World {
         let mut world = self.clone();
         for _ in 0..100 {
             let by_operator = (0..world.places.len()).find_map(|index| world.after_operator(index));
-            match by_operator.or_else(|| world.after_us()).filter(|next| *next != world) {
+            match by_operator
+                .or_else(|| world.after_us())
+                .filter(|next| *next != world)
+            {
                 Some(next) => world = next,
                 None => return world,
             }
@@ -263,7 +342,10 @@ fn reachable(start: World) -> HashSet<World> {
         if seen.contains(&world) {
             continue;
         }
-        let writers = world.writers().filter(|(_, place)| !place.written_off).count();
+        let writers = world
+            .writers()
+            .filter(|(_, place)| !place.written_off)
+            .count();
         assert!(writers <= 1, "two writers: {world:#?}");
         queue.extend(world.after_us());
         queue.extend((0..world.places.len()).filter_map(|index| world.after_operator(index)));
@@ -275,7 +357,10 @@ fn reachable(start: World) -> HashSet<World> {
 
 #[test]
 fn no_order_of_events_gives_two_writers_or_deletes_the_only_good_copy() {
-    let with_deletions = |world| World { with_deletions: true, ..world };
+    let with_deletions = |world| World {
+        with_deletions: true,
+        ..world
+    };
     for start in [
         with_deletions(World::new(2, 3, 2)),
         with_deletions(World::new(3, 2, 1)),
@@ -285,36 +370,60 @@ fn no_order_of_events_gives_two_writers_or_deletes_the_only_good_copy() {
         let removes = start.with_deletions && start.places.len() > 2;
         let worlds = reachable(start);
         let steps: Vec<_> = worlds.iter().filter_map(World::step).collect();
-        for action in [Action::Demoting, Action::Promoting, Action::Forcing, Action::Fencing] {
+        for action in [
+            Action::Demoting,
+            Action::Promoting,
+            Action::Forcing,
+            Action::Fencing,
+        ] {
             assert!(
-                steps.iter().any(|step| matches!(step, Step::Write(_, taken, _) if *taken == action)),
+                steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Write(_, taken, _) if *taken == action)),
                 "{action:?}"
             );
         }
         assert!(steps.iter().any(|step| matches!(step, Step::Discard(_))));
-        assert_eq!(steps.iter().any(|step| matches!(step, Step::Remove(_))), removes);
+        assert_eq!(
+            steps.iter().any(|step| matches!(step, Step::Remove(_))),
+            removes
+        );
     }
 }
 
 #[test]
 fn an_interrupted_switchover_is_finished_or_undone() {
     for sites in [2, 3] {
-        let mut queue = vec![World::new(sites, 0, 0).settled().with(|world| world.primary = 1)];
+        let mut queue = vec![
+            World::new(sites, 0, 0)
+                .settled()
+                .with(|world| world.primary = 1),
+        ];
         let mut seen = HashSet::new();
         while let Some(world) = queue.pop() {
             for primary in 0..sites {
                 let end = world.with(|world| world.primary = primary).settled();
                 // Once it has finished, the old configuration is like any stale one.
                 let is_finished = world.writers().any(|(index, _)| index == 1)
-                    && !world.places.iter().flat_map(|place| &place.server).any(|server| server.role.switching_over);
+                    && !world
+                        .places
+                        .iter()
+                        .flat_map(|place| &place.server)
+                        .any(|server| server.role.switching_over);
                 if is_finished && primary == world.previous && primary != 1 {
                     assert_eq!((end.step(), end.writers().count()), (None, 1));
                     continue;
                 }
                 assert_eq!(end.step(), Some(Step::Done), "from {world:#?} to {end:#?}");
-                assert_eq!(end.writers().map(|(index, _)| index).collect::<Vec<_>>(), [primary]);
+                assert_eq!(
+                    end.writers().map(|(index, _)| index).collect::<Vec<_>>(),
+                    [primary]
+                );
             }
-            let next = world.after_us().into_iter().chain((0..sites).filter_map(|index| world.after_operator(index)));
+            let next = world
+                .after_us()
+                .into_iter()
+                .chain((0..sites).filter_map(|index| world.after_operator(index)));
             queue.extend(next.filter(|next| seen.insert(next.clone())));
         }
     }

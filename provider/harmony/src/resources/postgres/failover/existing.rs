@@ -15,18 +15,42 @@ pub async fn read(
     cx: &Context<Harmony>,
     mut state: State<PostgresFailover>,
 ) -> Result<Option<State<PostgresFailover>>, Diagnostic> {
-    let (args, mut records, address) = (&state.args, state.outputs.record.clone(), state.args.1.address());
+    let (args, mut records, address) = (
+        &state.args,
+        state.outputs.record.clone(),
+        state.args.1.address(),
+    );
     let mut outposts = open(cx, &Vec::from_iter(&args.0.site), &records, None).await;
-    join_all(outposts.iter_mut().map(|outpost| outpost.look(&address, Some(PATIENCE)))).await;
+    join_all(
+        outposts
+            .iter_mut()
+            .map(|outpost| outpost.look(&address, Some(PATIENCE))),
+    )
+    .await;
     for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
-        let Some(record) = records.get_mut(&outpost.name) else { continue };
-        let displaced = outpost.confirm(record, cx.provider.clusters.allow_target_change, site.lost).await?;
-        displaced
-            .into_iter()
-            .for_each(|error| cx.warn(error.into_warning().note(format!("It is at site {:?}.", outpost.name))));
-        let Ok(session) = &outpost.session else { continue };
-        if cx.provider.clusters.allow_target_change && outpost.live.is_elsewhere(session, record).await? {
-            cx.warn(cx.provider.clusters.left_behind(format!("Site {:?} of {address}", outpost.name), &record.target));
+        let Some(record) = records.get_mut(&outpost.name) else {
+            continue;
+        };
+        let displaced = outpost
+            .confirm(record, cx.provider.clusters.allow_target_change, site.lost)
+            .await?;
+        displaced.into_iter().for_each(|error| {
+            cx.warn(
+                error
+                    .into_warning()
+                    .note(format!("It is at site {:?}.", outpost.name)),
+            )
+        });
+        let Ok(session) = &outpost.session else {
+            continue;
+        };
+        if cx.provider.clusters.allow_target_change
+            && outpost.live.is_elsewhere(session, record).await?
+        {
+            cx.warn(cx.provider.clusters.left_behind(
+                format!("Site {:?} of {address}", outpost.name),
+                &record.target,
+            ));
         }
         cx.provider.clusters.note_domain(session, &mut record.facts);
         if record.target.server != session.cluster.connection.server || outpost.live.0.is_empty() {
@@ -34,12 +58,21 @@ pub async fn read(
         }
     }
     // A Route or a Secret keeps it in the state, so that a destroy that was cut short can go on.
-    if outposts.iter().all(|outpost| outpost.session.is_ok() && outpost.live.0.is_empty()) {
+    if outposts
+        .iter()
+        .all(|outpost| outpost.session.is_ok() && outpost.live.0.is_empty())
+    {
         return Ok(None);
     }
     survey::probe(&mut outposts).await;
     report::warn(cx, args, &outposts);
-    state.outputs = report::outputs(args, &render::hosts(args, &records)?, &outposts, records, Some(&state.outputs));
+    state.outputs = report::outputs(
+        args,
+        &render::hosts(args, &records)?,
+        &outposts,
+        records,
+        Some(&state.outputs),
+    );
     Ok(Some(state))
 }
 
@@ -49,46 +82,114 @@ pub async fn update(
     args: &Args,
 ) -> Result<Outputs, Diagnostic> {
     let (topology, before) = (&args.0, &prior.args);
-    let sites: Vec<_> =
-        topology.site.iter().chain(before.0.site.iter().filter(|site| topology.site(&site.name).is_none())).collect();
+    let sites: Vec<_> = topology
+        .site
+        .iter()
+        .chain(
+            before
+                .0
+                .site
+                .iter()
+                .filter(|site| topology.site(&site.name).is_none()),
+        )
+        .collect();
     let mut records = prior.outputs.record.clone();
-    let outposts = open(cx, &sites, &records, Some(topology.timeouts.update.map_or(TIMEOUT, |span| span.0))).await;
-    let owner_id = records.values().next().map(|record| record.owner_id.clone()).unwrap_or_default();
+    let outposts = open(
+        cx,
+        &sites,
+        &records,
+        Some(topology.timeouts.update.map_or(TIMEOUT, |span| span.0)),
+    )
+    .await;
+    let owner_id = records
+        .values()
+        .next()
+        .map(|record| record.owner_id.clone())
+        .unwrap_or_default();
     enrol(cx, args, &outposts, &mut records, &owner_id).await?;
     let mut hosts = render::hosts(before, &records)?;
     hosts.extend(render::hosts(args, &records)?);
     let creating = plan::has_no_database(prior);
-    let goal = Goal { primary: &topology.primary, previous: &before.0.primary, creating, wait: topology.wait };
-    let mut drive =
-        Drive { cx, args, before, goal, hosts, records, outposts, unfinished: false, memory: Default::default() };
+    let goal = Goal {
+        primary: &topology.primary,
+        previous: &before.0.primary,
+        creating,
+        wait: topology.wait,
+    };
+    let mut drive = Drive {
+        cx,
+        args,
+        before,
+        goal,
+        hosts,
+        records,
+        outposts,
+        unfinished: false,
+        memory: Default::default(),
+    };
     drive.run().await?;
-    for outpost in drive.outposts.iter().filter(|outpost| outpost.session.is_err()) {
+    for outpost in drive
+        .outposts
+        .iter()
+        .filter(|outpost| outpost.session.is_err())
+    {
         topology
             .site(&outpost.name)
             .filter(|site| plan::is_rebuilt(prior, site))
             .map_or(Ok(()), |site| plan::out_of_reach(topology, site))?;
     }
 
-    for outpost in drive.outposts.iter_mut().filter(|outpost| topology.site(&outpost.name).is_none()) {
+    for outpost in drive
+        .outposts
+        .iter_mut()
+        .filter(|outpost| topology.site(&outpost.name).is_none())
+    {
         match outpost.session {
-            Ok(_) => outpost.delete(&survey::parts(&args.1.address()), topology.wait).await?,
+            Ok(_) => {
+                outpost
+                    .delete(&survey::parts(&args.1.address()), topology.wait)
+                    .await?
+            }
             Err(_) => cx.warn(forgotten(outpost)),
         }
     }
-    drive.records.retain(|name, _| topology.site(name).is_some());
+    drive
+        .records
+        .retain(|name, _| topology.site(name).is_some());
     report::warn(cx, args, &drive.outposts);
-    Ok(report::outputs(args, &drive.hosts, &drive.outposts, drive.records, Some(&prior.outputs)))
+    Ok(report::outputs(
+        args,
+        &drive.hosts,
+        &drive.outposts,
+        drive.records,
+        Some(&prior.outputs),
+    ))
 }
 
 fn forgotten(outpost: &Outpost) -> Diagnostic {
     let detail = "It is lost and does not answer, so nothing was deleted there. If it comes back, it may take writes: delete its Cluster by hand.";
-    Diagnostic::warning(format!("Site {:?} was only forgotten", outpost.name), detail)
+    Diagnostic::warning(
+        format!("Site {:?} was only forgotten", outpost.name),
+        detail,
+    )
 }
 
-pub async fn delete(cx: &Context<Harmony>, prior: &State<PostgresFailover>) -> Result<(), Diagnostic> {
+pub async fn delete(
+    cx: &Context<Harmony>,
+    prior: &State<PostgresFailover>,
+) -> Result<(), Diagnostic> {
     let (args, records, address) = (&prior.args, &prior.outputs.record, prior.args.1.address());
-    let mut outposts = open(cx, &Vec::from_iter(&args.0.site), records, Some(args.0.timeouts.delete())).await;
-    let home = outposts.iter().min_by_key(|outpost| &outpost.name).and_then(|outpost| outpost.session.as_ref().ok());
+    let mut outposts = open(
+        cx,
+        &Vec::from_iter(&args.0.site),
+        records,
+        Some(args.0.timeouts.delete()),
+    )
+    .await;
+    let home = outposts
+        .iter()
+        .min_by_key(|outpost| &outpost.name)
+        .and_then(|outpost| outpost.session.as_ref().ok());
     let _turn = futures::future::OptionFuture::from(
         home.map(|home| cx.provider.clusters.reserve(&home.cluster, NAME, &address)),
     )
@@ -105,20 +206,30 @@ pub async fn delete(cx: &Context<Harmony>, prior: &State<PostgresFailover>) -> R
         outpost.is_itself()?;
         match (&outpost.session, records.get(&outpost.name)) {
             (Ok(session), Some(record)) => {
-                let confirmed =
-                    outpost.live.confirm_target(session, record, cx.provider.clusters.allow_target_change).await;
+                let confirmed = outpost
+                    .live
+                    .confirm_target(session, record, cx.provider.clusters.allow_target_change)
+                    .await;
                 confirmed.or_else(|error| if site.lost { Ok(()) } else { Err(error) })?;
-                outpost.live.0.retain(|reference, object| record.owns(reference, object));
+                outpost
+                    .live
+                    .0
+                    .retain(|reference, object| record.owns(reference, object));
             }
             (Err(error), _) if !site.lost => {
-                return Err(error.clone().note("If this site is gone for good, apply `lost = true` on it first."));
+                return Err(error
+                    .clone()
+                    .note("If this site is gone for good, apply `lost = true` on it first."));
             }
             _ => cx.warn(forgotten(outpost)),
         }
     }
     outposts.sort_by_key(Outpost::writes);
     let doomed: Vec<_> = survey::parts(&address).into_iter().rev().collect();
-    for outpost in outposts.iter_mut().filter(|outpost| !outpost.live.0.is_empty()) {
+    for outpost in outposts
+        .iter_mut()
+        .filter(|outpost| !outpost.live.0.is_empty())
+    {
         outpost.delete(&doomed, args.0.wait).await?;
     }
     Ok(())

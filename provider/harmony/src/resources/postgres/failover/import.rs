@@ -16,34 +16,72 @@ use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use tfplugin::{Context, Diagnostic, State};
 
-pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFailover>, Diagnostic> {
+pub async fn import(
+    cx: &Context<Harmony>,
+    id: &str,
+) -> Result<State<PostgresFailover>, Diagnostic> {
     let (clusters, address) = parse_id(id)?;
     let refuse = |why: String| {
         Diagnostic::error(format!("Cannot import {address}"), why)
             .note("The id is cluster,cluster/namespace/name, with every site's cluster.")
     };
-    let (owner_id, mut records, mut outposts, mut sites) =
-        (hex::encode(stamps::random()), BTreeMap::new(), Vec::new(), Vec::new());
+    let (owner_id, mut records, mut outposts, mut sites) = (
+        hex::encode(stamps::random()),
+        BTreeMap::new(),
+        Vec::new(),
+        Vec::new(),
+    );
     for name in &clusters {
-        let mut outpost = Outpost::new("", Ok(cx.provider.clusters.require(Some(name)).await?.reading(&cx.stop)));
+        let mut outpost = Outpost::new(
+            "",
+            Ok(cx
+                .provider
+                .clusters
+                .require(Some(name))
+                .await?
+                .reading(&cx.stop)),
+        );
         outpost.look(&address, None).await;
-        let (record, cluster) = (new_record(cx, outpost.session()?, &owner_id).await?, outpost.cluster());
+        let (record, cluster) = (
+            new_record(cx, outpost.session()?, &owner_id).await?,
+            outpost.cluster(),
+        );
         if cluster.annotation(stamps::RESOURCE) != format!("{NAME}/{address}") {
-            return Err(refuse(format!("Cluster {name:?} has no site of it that harmony made.")));
+            return Err(refuse(format!(
+                "Cluster {name:?} has no site of it that harmony made."
+            )));
         }
-        let (site, (host, port)) = (cluster.text("/spec/replica/self").to_owned(), public_address(cluster).unzip());
+        let (site, (host, port)) = (
+            cluster.text("/spec/replica/self").to_owned(),
+            public_address(cluster).unzip(),
+        );
         let role = Role::of(cluster);
         sites.push(json!({"name": site, "cluster": (*name != site).then_some(name), "host": host, "port": port, "generation": role.generation}));
-        records.insert(site.clone(), Record { imported: fingerprints(&outpost.live.0), ..record });
-        outposts.push(Outpost { name: site, ..outpost });
+        records.insert(
+            site.clone(),
+            Record {
+                imported: fingerprints(&outpost.live.0),
+                ..record
+            },
+        );
+        outposts.push(Outpost {
+            name: site,
+            ..outpost
+        });
     }
     let writers: Vec<_> = outposts.iter().filter(|outpost| outpost.writes()).collect();
     let [primary] = writers[..] else {
-        return Err(refuse(format!("{} of these sites take writes, and one must.", writers.len())));
+        return Err(refuse(format!(
+            "{} of these sites take writes, and one must.",
+            writers.len()
+        )));
     };
     let cluster = primary.cluster();
     if cluster.items("/spec/externalClusters").len() != outposts.len() {
-        return Err(refuse(format!("It has {} sites.", cluster.items("/spec/externalClusters").len())));
+        return Err(refuse(format!(
+            "It has {} sites.",
+            cluster.items("/spec/externalClusters").len()
+        )));
     }
 
     let mut arguments = Database::import(cluster);
@@ -51,12 +89,17 @@ pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFai
         .as_object_mut()
         .and_then(|parameters| parameters.remove("wal_keep_size"))
         .unwrap_or_default();
-    let wal_mib = wal.text("").strip_suffix("MB").and_then(|size| size.parse::<u64>().ok());
+    let wal_mib = wal
+        .text("")
+        .strip_suffix("MB")
+        .and_then(|size| size.parse::<u64>().ok());
     if wal_mib.is_none() {
         arguments["parameters"]["wal_keep_size"] = wal;
     }
     arguments["wal_keep_size"] = wal_mib
-        .filter(|size| imported(&arguments).is_ok_and(|database| *size != default_wal_mib(&database)))
+        .filter(|size| {
+            imported(&arguments).is_ok_and(|database| *size != default_wal_mib(&database))
+        })
         .map(|size| format!("{size}Mi"))
         .into();
     arguments["allow"] = json!(allowed_by(primary.live.get(&route_of(&address))));
@@ -66,12 +109,27 @@ pub async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<PostgresFai
         drop_default_host(&mut site.host, &address, &records[&**site.name].facts);
     }
     let hosts = render::hosts(&args, &records)?;
-    let implied = args
-        .0
-        .site(&primary.name)
-        .map(|site| render::layout(&args, &hosts, site, (&Role::of(cluster), cluster), &Shared::default()));
-    let implied = implied.and_then(|mut layout| layout.objects.pop()).map_or(Json::Null, |cluster| cluster.body);
+    let implied = args.0.site(&primary.name).map(|site| {
+        render::layout(
+            &args,
+            &hosts,
+            site,
+            (&Role::of(cluster), cluster),
+            &Shared::default(),
+        )
+    });
+    let implied = implied
+        .and_then(|mut layout| layout.objects.pop())
+        .map_or(Json::Null, |cluster| cluster.body);
     args.0.labels = own_metadata(cluster, "/metadata/labels", implied.at("/metadata/labels"));
-    args.0.annotations = own_metadata(cluster, "/metadata/annotations", implied.at("/metadata/annotations"));
-    Ok(State { outputs: report::outputs(&args, &hosts, &outposts, records, None), args, private: Vec::new() })
+    args.0.annotations = own_metadata(
+        cluster,
+        "/metadata/annotations",
+        implied.at("/metadata/annotations"),
+    );
+    Ok(State {
+        outputs: report::outputs(&args, &hosts, &outposts, records, None),
+        args,
+        private: Vec::new(),
+    })
 }

@@ -18,7 +18,10 @@ pub fn refuse_loss(prior: &Prior, change: &str) -> Result<(), Diagnostic> {
     let detail = format!(
         "{change} would delete data.\n\nIf that is meant, first apply `deletion_protection = false` on its own."
     );
-    Err(Diagnostic::error(format!("{} is protected from deletion", prior.args.1.address()), detail))
+    Err(Diagnostic::error(
+        format!("{} is protected from deletion", prior.args.1.address()),
+        detail,
+    ))
 }
 
 fn standing(prior: &Prior, site: &str) -> Option<Standing> {
@@ -27,32 +30,56 @@ fn standing(prior: &Prior, site: &str) -> Option<Standing> {
 
 /// Whether every site answered, and none has a Cluster.
 pub fn has_no_database(prior: &Prior) -> bool {
-    prior.outputs.sites.values().all(|status| status.role == Standing::Absent)
+    prior
+        .outputs
+        .sites
+        .values()
+        .all(|status| status.role == Standing::Absent)
 }
 
 /// A `generation` that was stored but not carried out would discard the data at some later apply, with no warning.
 pub fn out_of_reach(topology: &Topology, site: &Site) -> Result<(), Diagnostic> {
-    let detail =
-        format!("Site \"{}\" cannot be reached, so it cannot be cloned again. Raise this once it is back.", site.name);
+    let detail = format!(
+        "Site \"{}\" cannot be reached, so it cannot be cloned again. Raise this once it is back.",
+        site.name
+    );
     Diagnostic::invalid(topology.path(&site.name, "generation"), detail)
 }
 
 pub fn is_rebuilt(prior: &Prior, site: &Site) -> bool {
-    prior.args.0.site(&site.name).is_some_and(|old| site.generation > old.generation)
+    prior
+        .args
+        .0
+        .site(&site.name)
+        .is_some_and(|old| site.generation > old.generation)
 }
 
-pub async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, PostgresFailover>) -> Result<(), Diagnostic> {
-    let sites = plan.assumed.filter(|_| plan.knows("site")).map(|(topology, _)| topology);
-    for (topology, site) in sites.iter().flat_map(|topology| topology.site.iter().map(move |site| (topology, site))) {
+pub async fn plan(
+    cx: &Context<Harmony>,
+    plan: &mut Plan<'_, PostgresFailover>,
+) -> Result<(), Diagnostic> {
+    let sites = plan
+        .assumed
+        .filter(|_| plan.knows("site"))
+        .map(|(topology, _)| topology);
+    for (topology, site) in sites
+        .iter()
+        .flat_map(|topology| topology.site.iter().map(move |site| (topology, site)))
+    {
         cx.provider
             .clusters
             .select(Some(site.cluster()))
             .map_err(|error| error.at(topology.path(&site.name, "name")))?;
     }
-    let Some(prior) = plan.prior else { return Ok(()) };
+    let Some(prior) = plan.prior else {
+        return Ok(());
+    };
     if let Some(argument) = plan.replacing().first() {
-        return refuse_loss(prior, &format!("Changing `{argument}` replaces the resource, which"))
-            .map_err(|error| error.at(argument.clone()));
+        return refuse_loss(
+            prior,
+            &format!("Changing `{argument}` replaces the resource, which"),
+        )
+        .map_err(|error| error.at(argument.clone()));
     }
     if let Some(args) = plan.assumed {
         check_database(&prior.args.1, &args.1)?;
@@ -62,18 +89,36 @@ pub async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, PostgresFailover>) 
         }
     }
 
-    let has_records = |args: &&Args| args.0.site.iter().all(|site| prior.outputs.record.contains_key(&**site.name));
+    let has_records = |args: &&Args| {
+        args.0
+            .site
+            .iter()
+            .all(|site| prior.outputs.record.contains_key(&**site.name))
+    };
     let authority = Names::at(&prior.args.1.address()).authority.key();
-    if !prior.outputs.objects.keys().any(|key| key.ends_with(&authority)) {
+    if !prior
+        .outputs
+        .objects
+        .keys()
+        .any(|key| key.ends_with(&authority))
+    {
         let detail = "It is missing at every site, so a new one is made. Clients need the new `ca_certificate`.";
-        cx.warn(Diagnostic::warning(format!("The CA of {} is replaced", prior.args.1.address()), detail));
+        cx.warn(Diagnostic::warning(
+            format!("The CA of {} is replaced", prior.args.1.address()),
+            detail,
+        ));
         plan.defer("ca_certificate");
     }
     // Only the apply sees which of two primaries is fenced.
-    let writers = prior.outputs.sites.values().filter(|status| status.role == Standing::Primary).count();
-    let Some(args) =
-        plan.args.filter(|args| has_records(args) && (writers < 2 || args.0.site.iter().any(|site| site.lost)))
-    else {
+    let writers = prior
+        .outputs
+        .sites
+        .values()
+        .filter(|status| status.role == Standing::Primary)
+        .count();
+    let Some(args) = plan.args.filter(|args| {
+        has_records(args) && (writers < 2 || args.0.site.iter().any(|site| site.lost))
+    }) else {
         plan.defer("objects");
         return Ok(());
     };
@@ -119,25 +164,39 @@ pub fn check_database(old: &Database, new: &Database) -> Result<(), Diagnostic> 
     old.check_update(new)?;
     if new.image.major != old.image.major {
         let detail = "Sites of different major versions cannot replicate. Make a new database and copy the data over.";
-        return Err(Diagnostic::error("A major upgrade is not supported across sites", detail).at("image"));
+        return Err(
+            Diagnostic::error("A major upgrade is not supported across sites", detail).at("image"),
+        );
     }
     Ok(())
 }
 
-async fn check_sites(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args) -> Result<(), Diagnostic> {
+async fn check_sites(
+    cx: &Context<Harmony>,
+    prior: &Prior,
+    (topology, _): &Args,
+) -> Result<(), Diagnostic> {
     for old in &prior.args.0.site {
         let name = &**old.name;
         let new = topology.site(name);
         let is_primary = match standing(prior, name) {
             Some(Standing::Primary) => !new.unwrap_or(old).lost,
-            role => role == Some(Standing::Unreachable) && old.name == prior.args.0.primary && !new.unwrap_or(old).lost,
+            role => {
+                role == Some(Standing::Unreachable)
+                    && old.name == prior.args.0.primary
+                    && !new.unwrap_or(old).lost
+            }
         };
         let Some(new) = new else {
             refuse_loss(prior, &format!("Removing or renaming site {name:?}"))?;
             if is_primary {
                 return Err(refuse(&Refusal::IsPrimary(name.to_owned())));
             }
-            if let Some(heir) = topology.site.iter().find(|site| site.cluster() == old.cluster()) {
+            if let Some(heir) = topology
+                .site
+                .iter()
+                .find(|site| site.cluster() == old.cluster())
+            {
                 let detail = format!(
                     "Site {name:?} still has that cluster. Remove it in one apply, and add this one in the next."
                 );
@@ -147,7 +206,10 @@ async fn check_sites(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args)
         };
         let at = |argument| topology.path(name, argument);
         if new.generation < old.generation {
-            return Diagnostic::invalid(at("generation"), format!("It is {}, and can only be raised.", old.generation));
+            return Diagnostic::invalid(
+                at("generation"),
+                format!("It is {}, and can only be raised.", old.generation),
+            );
         }
         if new.generation > old.generation {
             if is_primary {
@@ -156,16 +218,29 @@ async fn check_sites(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args)
             if standing(prior, name) == Some(Standing::Unreachable) {
                 return out_of_reach(topology, new);
             }
-            let detail =
-                "Its volumes are deleted, with any transactions that only it has, and it is cloned from the primary.";
+            let detail = "Its volumes are deleted, with any transactions that only it has, and it is cloned from the primary.";
             cx.warn(
-                Diagnostic::warning(format!("The data of site {name:?} will be discarded"), detail)
-                    .at(at("generation")),
+                Diagnostic::warning(
+                    format!("The data of site {name:?} will be discarded"),
+                    detail,
+                )
+                .at(at("generation")),
             );
         }
-        let server = prior.outputs.record.get(name).map_or("", |record| &record.target.server);
+        let server = prior
+            .outputs
+            .record
+            .get(name)
+            .map_or("", |record| &record.target.server);
         if new.cluster() != old.cluster()
-            && cx.provider.clusters.moves(Some((Some(old.cluster()), server)), Some(Some(new.cluster()))).await?
+            && cx
+                .provider
+                .clusters
+                .moves(
+                    Some((Some(old.cluster()), server)),
+                    Some(Some(new.cluster())),
+                )
+                .await?
         {
             return Diagnostic::invalid(
                 at("cluster"),
@@ -176,7 +251,11 @@ async fn check_sites(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args)
     Ok(())
 }
 
-fn check_primary(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args) -> Result<(), Diagnostic> {
+fn check_primary(
+    cx: &Context<Harmony>,
+    prior: &Prior,
+    (topology, _): &Args,
+) -> Result<(), Diagnostic> {
     let (wanted, previous) = (&**topology.primary, &**prior.args.0.primary);
     let is_lost = |name: &str| topology.site(name).is_some_and(|site| site.lost);
     let writer = prior
@@ -186,9 +265,14 @@ fn check_primary(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args) -> 
         .find(|(name, status)| status.role == Standing::Primary && !is_lost(name))
         .map(|(name, _)| &**name);
     let is_sound = |name: &str| {
-        prior.outputs.sites.get(name).is_some_and(|status| status.healthy && status.streaming != Some(false))
+        prior
+            .outputs
+            .sites
+            .get(name)
+            .is_some_and(|status| status.healthy && status.streaming != Some(false))
     };
-    let warn = |summary: String, detail: &str| cx.warn(Diagnostic::warning(summary, detail).at("primary"));
+    let warn =
+        |summary: String, detail: &str| cx.warn(Diagnostic::warning(summary, detail).at("primary"));
     match (standing(prior, wanted), writer) {
         (Some(Standing::Primary), _) => {}
         // If that apply were killed, the state would not know the site that may have been promoted.
@@ -204,18 +288,27 @@ fn check_primary(cx: &Context<Harmony>, prior: &Prior, (topology, _): &Args) -> 
         ),
         (Some(Standing::Unreachable), _) if wanted == previous => {}
         (_, Some(actual)) if wanted == previous && !prior.outputs.switching_over => {
-            return Err(refuse(&Refusal::Stale { actual: actual.to_owned(), wanted: wanted.to_owned() }));
+            return Err(refuse(&Refusal::Stale {
+                actual: actual.to_owned(),
+                wanted: wanted.to_owned(),
+            }));
         }
-        (Some(Standing::Unreachable), _) => return Err(refuse(&Refusal::Unreachable(wanted.to_owned()))),
+        (Some(Standing::Unreachable), _) => {
+            return Err(refuse(&Refusal::Unreachable(wanted.to_owned())));
+        }
         (_, Some(actual)) => warn(
             format!("Switchover from {actual:?} to {wanted:?}"),
             "The primary is stopped, and the other promoted once it has every transaction. Nothing is lost. Writes pause \
              for some seconds, open connections are closed, and clients must then connect to the new `primary_host`.",
         ),
         (Some(Standing::Replica), None)
-            if is_sound(wanted) && is_sound(previous) && standing(prior, previous) == Some(Standing::Primary) =>
+            if is_sound(wanted)
+                && is_sound(previous)
+                && standing(prior, previous) == Some(Standing::Primary) =>
         {
-            return Err(refuse(&Refusal::NotLost(previous.to_owned())).at(topology.path(previous, "lost")));
+            return Err(
+                refuse(&Refusal::NotLost(previous.to_owned())).at(topology.path(previous, "lost"))
+            );
         }
         (Some(Standing::Absent), None) if wanted == previous => {
             return Err(refuse(&Refusal::MissingPrimary(wanted.to_owned())));

@@ -4,7 +4,9 @@ use tfplugin::Diagnostic;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    #[error("Site {0:?} cannot be reached.\n\nIf it is down and cannot take writes, set `lost = true` on it.")]
+    #[error(
+        "Site {0:?} cannot be reached.\n\nIf it is down and cannot take writes, set `lost = true` on it."
+    )]
     Unreachable(String),
     #[error(
         "Sites {0:?} and {1:?} both take writes.\n\nSet `primary` to the one to keep, and `lost = true` on the other, which fences it."
@@ -15,7 +17,9 @@ pub enum Refusal {
          `primary = {actual:?}` and apply. To move it back, change `primary` again after that."
     )]
     Stale { actual: String, wanted: String },
-    #[error("Site {0:?} is marked lost, but it answers and can switch over with no loss.\n\nRemove `lost = true`.")]
+    #[error(
+        "Site {0:?} is marked lost, but it answers and can switch over with no loss.\n\nRemove `lost = true`."
+    )]
     NotLost(String),
     #[error(
         "Site {0:?} has no database, or one that is being deleted, and another site may hold the data, so it is not initialised anew.\n\nSet \
@@ -26,7 +30,9 @@ pub enum Refusal {
         "Site {0:?} is fenced, and its data may be behind another site's.\n\nRaise its `generation` to clone it again."
     )]
     Fenced(String),
-    #[error("Site {0:?} is the primary, so its data cannot be discarded.\n\nSwitch over in an apply of its own first.")]
+    #[error(
+        "Site {0:?} is the primary, so its data cannot be discarded.\n\nSwitch over in an apply of its own first."
+    )]
     IsPrimary(String),
     #[error(
         "Site {0:?} refused its promotion token, and is still a standby. No site is writable.\n\nSet `primary` back to the \
@@ -57,7 +63,9 @@ pub fn refuse(refusal: &Refusal) -> Diagnostic {
         Refusal::MissingPrimary(_) => "The primary is missing",
         Refusal::IsPrimary(_) => "The primary's data cannot be discarded",
         Refusal::PromotionFailed(_) | Refusal::NoPrimary(_) => "No site is writable",
-        Refusal::Fenced(_) | Refusal::NoData(_) | Refusal::Ahead { .. } => "That site cannot be the primary",
+        Refusal::Fenced(_) | Refusal::NoData(_) | Refusal::Ahead { .. } => {
+            "That site cannot be the primary"
+        }
     };
     Diagnostic::error(summary, refusal.to_string()).at("primary")
 }

@@ -25,20 +25,29 @@ pub struct Shared {
     pub application: Json,
 }
 
-pub fn hosts((topology, database): &Args, records: &BTreeMap<String, Record>) -> Result<Hosts, Diagnostic> {
+pub fn hosts(
+    (topology, database): &Args,
+    records: &BTreeMap<String, Record>,
+) -> Result<Hosts, Diagnostic> {
     let mut hosts = Hosts::new();
     for site in &topology.site {
-        let facts = records.get(&**site.name).map(|record| record.facts.clone()).unwrap_or_default();
+        let facts = records
+            .get(&**site.name)
+            .map(|record| record.facts.clone())
+            .unwrap_or_default();
         let host = render::host(&site.host, &database.address(), &facts)
             .map_err(|error| error.at(topology.path(&site.name, "name")))?;
-        if hosts
-            .iter()
-            .any(|(other, theirs)| *theirs == host && topology.site(other).is_some_and(|other| other.port == site.port))
-        {
+        if hosts.iter().any(|(other, theirs)| {
+            *theirs == host
+                && topology
+                    .site(other)
+                    .is_some_and(|other| other.port == site.port)
+        }) {
             let detail = format!(
                 "Two sites would have {host}. Give each cluster its own `public_domain`, or each site a `host`."
             );
-            return Err(Diagnostic::error("Sites share a host", detail).at(topology.path(&site.name, "name")));
+            return Err(Diagnostic::error("Sites share a host", detail)
+                .at(topology.path(&site.name, "name")));
         }
         hosts.insert(site.name.to_string(), host);
     }
@@ -52,28 +61,60 @@ pub fn default_wal_mib(database: &Database) -> u64 {
 
 /// What passes with a switchover, or counts only at a site's making, is no part of `objects`.
 fn hide_passing(object: &mut Json, _: &mut dyn FnMut(&mut Json)) {
-    for (parent, field) in [("/spec", "bootstrap"), ("/spec/replica", "source"), ("/spec/replica", "promotionToken")] {
-        object.pointer_mut(parent).and_then(Json::as_object_mut).map(|members| members.remove(field));
+    for (parent, field) in [
+        ("/spec", "bootstrap"),
+        ("/spec/replica", "source"),
+        ("/spec/replica", "promotionToken"),
+    ] {
+        object
+            .pointer_mut(parent)
+            .and_then(Json::as_object_mut)
+            .map(|members| members.remove(field));
     }
-    let annotations = object.pointer_mut("/metadata/annotations").and_then(Json::as_object_mut);
+    let annotations = object
+        .pointer_mut("/metadata/annotations")
+        .and_then(Json::as_object_mut);
     annotations.into_iter().for_each(|annotations| {
         annotations.retain(|key, _| !key.starts_with(harmony_kubernetes::fields::STAMP_PREFIX))
     });
 }
 
 /// The layout of `site` in `role`, whose Cluster is `live` now.
-pub fn layout(args: &Args, hosts: &Hosts, site: &Site, (role, live): (&Role, &Json), shared: &Shared) -> Layout {
+pub fn layout(
+    args: &Args,
+    hosts: &Hosts,
+    site: &Site,
+    (role, live): (&Role, &Json),
+    shared: &Shared,
+) -> Layout {
     let (topology, database) = args;
-    let (address, host) = (database.address(), hosts.get(&**site.name).map_or("", String::as_str));
+    let (address, host) = (
+        database.address(),
+        hosts.get(&**site.name).map_or("", String::as_str),
+    );
     let names = Names::at(&address);
     let secret = |reference, [key, other]: [&'static str; 2], data: &Json| {
-        let mut secret = Desired::secret(reference, "name", key, SecretSource::Copied(data.clone()), 1);
+        let mut secret = Desired::secret(
+            reference,
+            "name",
+            key,
+            SecretSource::Copied(data.clone()),
+            1,
+        );
         secret.body["data"][other] = MASKED.into();
         secret.body["metadata"]["labels"]["cnpg.io/reload"] = "true".into();
         secret
     };
-    let authority = secret(names.authority.clone(), ["ca.key", "ca.crt"], &shared.authority);
-    let mut application = secret(names.application.clone(), ["password", "username"], &shared.application);
+    let authority = secret(
+        names.authority.clone(),
+        ["ca.key", "ca.crt"],
+        &shared.authority,
+    );
+    let mut application = secret(
+        names.application.clone(),
+        ["password", "username"],
+        &shared.application,
+    );
     application.body["type"] = "kubernetes.io/basic-auth".into();
 
     // Each operator issues and renews its own leaves from the one CA, so nothing that expires is ever copied.
@@ -97,20 +138,28 @@ pub fn layout(args: &Args, hosts: &Hosts, site: &Site, (role, live): (&Role, &Js
     for field in ["serverCASecret", "clientCASecret"] {
         spec["certificates"][field] = names.authority.name.as_str().into();
     }
-    let wal_mib = topology.wal_keep_size.as_ref().map_or_else(|| default_wal_mib(database), |size| size.units() >> 20);
+    let wal_mib = topology
+        .wal_keep_size
+        .as_ref()
+        .map_or_else(|| default_wal_mib(database), |size| size.units() >> 20);
     if spec["postgresql"]["parameters"]["wal_keep_size"].is_null() {
         spec["postgresql"]["parameters"]["wal_keep_size"] = format!("{wal_mib}MB").into();
     }
     // Without the same Secret at both, a promotion would draw a new password.
-    let mut bootstrap =
-        json!({"database": database.database, "owner": database.owner, "secret": {"name": names.application.name}});
+    let mut bootstrap = json!({"database": database.database, "owner": database.owner, "secret": {"name": names.application.name}});
     let cloned_from = match &live["spec"]["bootstrap"] {
         Json::Null => (role.primary != **site.name).then(|| role.primary.as_str().into()),
-        existing => existing.get("pg_basebackup").map(|clone| clone["source"].clone()),
+        existing => existing
+            .get("pg_basebackup")
+            .map(|clone| clone["source"].clone()),
     };
     // The operator wants that source among the peers, even once the site has left.
     let cloned_from = cloned_from.map(|source| {
-        if topology.site(source.as_str().unwrap_or_default()).is_some() { source } else { role.source.as_str().into() }
+        if topology.site(source.as_str().unwrap_or_default()).is_some() {
+            source
+        } else {
+            role.source.as_str().into()
+        }
     });
     spec["bootstrap"] = match cloned_from {
         Some(source) => {
@@ -124,7 +173,22 @@ pub fn layout(args: &Args, hosts: &Hosts, site: &Site, (role, live): (&Role, &Js
     cluster.body["metadata"]["annotations"]["cnpg.io/skipWalArchiving"] = "enabled".into();
     role.put_on(&mut cluster.body, live);
 
-    let objects = vec![authority, application, render::route(&address, host, &topology.allow), cluster];
-    let stages = vec![Stage { objects, ready: Vec::new() }];
-    Layout::new((NAME, id(args)), &address, stages, (&topology.labels, &topology.annotations), hide_passing).0
+    let objects = vec![
+        authority,
+        application,
+        render::route(&address, host, &topology.allow),
+        cluster,
+    ];
+    let stages = vec![Stage {
+        objects,
+        ready: Vec::new(),
+    }];
+    Layout::new(
+        (NAME, id(args)),
+        &address,
+        stages,
+        (&topology.labels, &topology.annotations),
+        hide_passing,
+    )
+    .0
 }

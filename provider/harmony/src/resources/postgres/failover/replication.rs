@@ -28,7 +28,11 @@ impl Instance {
     fn parse(status: &Json) -> Self {
         Self {
             system: status.text("/systemID").to_owned(),
-            timeline: status.count("/timeLineID").try_into().ok().filter(|timeline| *timeline > 0),
+            timeline: status
+                .count("/timeLineID")
+                .try_into()
+                .ok()
+                .filter(|timeline| *timeline > 0),
             written: position(status.text("/currentLsn")).filter(|_| status["isPrimary"] == true),
             replayed: position(status.text("/replayLsn")),
             receiving: status["isWalReceiverActive"] == true,
@@ -39,9 +43,15 @@ impl Instance {
     /// `None` if there is no way to ask.
     pub async fn ask(session: &Session, cluster: &Json) -> Option<Self> {
         let name = Some(cluster.text("/status/currentPrimary")).filter(|name| !name.is_empty())?;
-        let (pod, brief) = (kinds::POD.named(cluster.text("/metadata/namespace"), name), session.afterwards());
-        match tokio::time::timeout(std::time::Duration::from_secs(2), brief.ask_pod(&pod, STATUS_PORT, "/pg/status"))
-            .await
+        let (pod, brief) = (
+            kinds::POD.named(cluster.text("/metadata/namespace"), name),
+            session.afterwards(),
+        );
+        match tokio::time::timeout(
+            std::time::Duration::from_secs(2),
+            brief.ask_pod(&pod, STATUS_PORT, "/pg/status"),
+        )
+        .await
         {
             Ok(Ok(status)) => status.as_ref().map(Self::parse),
             Ok(Err(error)) if error.is_forbidden() => None,
@@ -64,7 +74,8 @@ pub enum Flow {
 /// Judges a replica that was asked between two samples of the primary, and gives its lag. It must have reached the
 /// `first` of them, and cannot honestly be past the `last`.
 pub fn judge(first: &Instance, replica: &Instance, last: &Instance) -> (Flow, Option<u64>) {
-    let (Some(from), Some(replayed), Some(to)) = (first.written, replica.replayed, last.written) else {
+    let (Some(from), Some(replayed), Some(to)) = (first.written, replica.replayed, last.written)
+    else {
         return (Flow::Stopped, None);
     };
     match () {
@@ -82,16 +93,23 @@ mod tests {
 
     #[test]
     fn an_active_receiver_or_a_lag_of_nothing_alone_proves_no_streaming() {
-        let primary = |lsn: &str| Instance::parse(&json!({"systemID": "7", "isPrimary": true, "currentLsn": lsn}));
+        let primary = |lsn: &str| {
+            Instance::parse(&json!({"systemID": "7", "isPrimary": true, "currentLsn": lsn}))
+        };
         let flow = |lsn: &str, receiving: bool| {
-            let replica =
-                Instance::parse(&json!({"systemID": "7", "replayLsn": lsn, "isWalReceiverActive": receiving}));
+            let replica = Instance::parse(
+                &json!({"systemID": "7", "replayLsn": lsn, "isWalReceiverActive": receiving}),
+            );
             judge(&primary("1/A0"), &replica, &primary("1/B0"))
         };
         assert_eq!(flow("1/A0", true), (Flow::Streaming, Some(16)));
         assert_eq!(flow("0/FFFFFFFF", true), (Flow::Behind, Some(0xB1)));
         assert_eq!(flow("1/B0", false), (Flow::Stopped, Some(0)));
         assert_eq!(flow("1/B8", true), (Flow::Diverged, None));
-        assert_eq!(primary("").written, None, "a fenced primary has no position");
+        assert_eq!(
+            primary("").written,
+            None,
+            "a fenced primary has no position"
+        );
     }
 }

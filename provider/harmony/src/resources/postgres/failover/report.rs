@@ -28,10 +28,15 @@ pub fn texts(layout: &Layout, live: &Live) -> Texts {
 }
 
 fn of_site(site: &Site, texts: Texts) -> impl Iterator<Item = (String, String)> {
-    texts.into_iter().map(|(key, text)| (format!("{}: {key}", site.name), text))
+    texts
+        .into_iter()
+        .map(|(key, text)| (format!("{}: {key}", site.name), text))
 }
 
-pub fn stored_for<'a>(site: &Site, stored: &'a Texts) -> impl Iterator<Item = (String, String)> + use<'a> {
+pub fn stored_for<'a>(
+    site: &Site,
+    stored: &'a Texts,
+) -> impl Iterator<Item = (String, String)> + use<'a> {
     let name = site.name.to_string();
     stored
         .iter()
@@ -40,7 +45,10 @@ pub fn stored_for<'a>(site: &Site, stored: &'a Texts) -> impl Iterator<Item = (S
 }
 
 fn layout(args: &Args, hosts: &Hosts, site: &Site) -> Layout {
-    let role = Role { primary: args.0.primary.to_string(), ..Role::default() };
+    let role = Role {
+        primary: args.0.primary.to_string(),
+        ..Role::default()
+    };
     render::layout(args, hosts, site, (&role, &Json::Null), &Shared::default())
 }
 
@@ -73,21 +81,39 @@ pub fn outputs(
     let (topology, database) = args;
     let host = |site: &Site| hosts.get(&**site.name).cloned().unwrap_or_default();
     let (mut sites, mut objects) = (BTreeMap::new(), Texts::new());
-    for (outpost, site) in outposts.iter().filter_map(|outpost| Some((outpost, topology.site(&outpost.name)?))) {
+    for (outpost, site) in outposts
+        .iter()
+        .filter_map(|outpost| Some((outpost, topology.site(&outpost.name)?)))
+    {
         let (role, cluster) = (standing(outpost), outpost.cluster());
         match role {
-            Standing::Primary if site.lost => objects.extend([(outpost.name.clone(), TO_BE_FENCED.to_owned())]),
-            _ if site.lost || role == Standing::Fenced => objects.extend(planned(args, hosts, site, true)),
-            Standing::Unreachable => {
-                objects.extend(prior.into_iter().flat_map(|prior| stored_for(site, &prior.objects)))
+            Standing::Primary if site.lost => {
+                objects.extend([(outpost.name.clone(), TO_BE_FENCED.to_owned())])
             }
-            _ => objects.extend(of_site(site, texts(&layout(args, hosts, site), &outpost.live))),
+            _ if site.lost || role == Standing::Fenced => {
+                objects.extend(planned(args, hosts, site, true))
+            }
+            Standing::Unreachable => objects.extend(
+                prior
+                    .into_iter()
+                    .flat_map(|prior| stored_for(site, &prior.objects)),
+            ),
+            _ => objects.extend(of_site(
+                site,
+                texts(&layout(args, hosts, site), &outpost.live),
+            )),
         }
-        let reported = u32::try_from(cluster.count("/status/timelineID")).ok().filter(|timeline| *timeline > 0);
+        let reported = u32::try_from(cluster.count("/status/timelineID"))
+            .ok()
+            .filter(|timeline| *timeline > 0);
         let status = Status {
             role,
             healthy: ailment(cluster).is_none() && role != Standing::Fenced,
-            timeline: outpost.instance.as_ref().and_then(|instance| instance.timeline).or(reported),
+            timeline: outpost
+                .instance
+                .as_ref()
+                .and_then(|instance| instance.timeline)
+                .or(reported),
             streaming: outpost.flow.map(|(flow, _)| flow == Flow::Streaming),
             lag_bytes: outpost.flow.and_then(|(_, lag)| lag),
             host: host(site),
@@ -95,8 +121,13 @@ pub fn outputs(
         };
         sites.insert(outpost.name.clone(), status);
     }
-    let (authority, primary) = (Names::at(&database.address()).authority, topology.site(&topology.primary));
-    let certificate = outposts.iter().find_map(|outpost| ca_certificate(outpost.live.get(&authority)));
+    let (authority, primary) = (
+        Names::at(&database.address()).authority,
+        topology.site(&topology.primary),
+    );
+    let certificate = outposts
+        .iter()
+        .find_map(|outpost| ca_certificate(outpost.live.get(&authority)));
     Outputs {
         id: id(args),
         primary_host: primary.map(host).unwrap_or_default(),
@@ -123,7 +154,9 @@ pub fn cannot_ask(consequence: &str) -> Diagnostic {
 /// What is wrong with a replica's stream.
 pub fn flow_trouble(outpost: &Outpost) -> Option<String> {
     let (flow, lag) = outpost.flow?;
-    let lag = lag.map(|bytes| format!(", and is {bytes} bytes behind")).unwrap_or_default();
+    let lag = lag
+        .map(|bytes| format!(", and is {bytes} bytes behind"))
+        .unwrap_or_default();
     Some(match flow {
         Flow::Streaming => return None,
         Flow::Behind => format!(
@@ -145,8 +178,11 @@ pub fn flow_trouble(outpost: &Outpost) -> Option<String> {
 pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outpost]) {
     let address = database.address();
     let warn = |summary: String, detail: &str| cx.warn(Diagnostic::warning(summary, detail));
-    let writers: Vec<_> =
-        outposts.iter().filter(|outpost| outpost.writes()).map(|outpost| format!("{:?}", outpost.name)).collect();
+    let writers: Vec<_> = outposts
+        .iter()
+        .filter(|outpost| outpost.writes())
+        .map(|outpost| format!("{:?}", outpost.name))
+        .collect();
     if writers.len() > 1 {
         let detail = format!(
             "Sites {} all take writes, and their data is diverging. Keep clients away from all but one. An apply fences \
@@ -160,12 +196,18 @@ pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outp
             "A switchover has not finished, or the primary is missing or fenced.",
         );
     }
-    for outpost in outposts.iter().filter(|outpost| topology.site(&outpost.name).is_some()) {
+    for outpost in outposts
+        .iter()
+        .filter(|outpost| topology.site(&outpost.name).is_some())
+    {
         let site = format!("Site {:?} of {address}", outpost.name);
         match (&outpost.session, standing(outpost), flow_trouble(outpost)) {
             (Err(cause), ..) => warn(
                 format!("{site} is unreachable"),
-                &format!("Its state is kept as it was.\n\n{}. {}", cause.summary, cause.detail),
+                &format!(
+                    "Its state is kept as it was.\n\n{}. {}",
+                    cause.summary, cause.detail
+                ),
             ),
             (_, Standing::Fenced, _) => warn(
                 format!("{site} is fenced"),
@@ -184,7 +226,10 @@ pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outp
             );
         }
     }
-    if outposts.iter().any(|outpost| ailment(outpost.cluster()).is_none() && outpost.instance.is_none()) {
+    if outposts
+        .iter()
+        .any(|outpost| ailment(outpost.cluster()).is_none() && outpost.instance.is_none())
+    {
         cx.warn(cannot_ask("So `streaming` and `lag_bytes` are null."));
     }
 }

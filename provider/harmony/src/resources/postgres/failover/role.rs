@@ -43,13 +43,20 @@ impl Role {
     pub fn of(cluster: &Json) -> Self {
         let token = cluster.text("/spec/replica/promotionToken");
         let primary = cluster.text("/spec/replica/primary");
-        let sites = |key| cluster.annotation(key).split_whitespace().map(Into::into).collect();
+        let sites = |key| {
+            cluster
+                .annotation(key)
+                .split_whitespace()
+                .map(Into::into)
+                .collect()
+        };
         Self {
             primary: primary.to_owned(),
             source: cluster.text("/spec/replica/source").to_owned(),
             token: (!token.is_empty()).then(|| token.to_owned()),
             // The operator also fences a site while demoting it, and lifts that itself.
-            fenced: cluster.annotation(FENCE).contains("\"*\"") && primary == cluster.text("/spec/replica/self"),
+            fenced: cluster.annotation(FENCE).contains("\"*\"")
+                && primary == cluster.text("/spec/replica/self"),
             epoch: cluster.annotation(EPOCH).parse().unwrap_or(0),
             followed_epoch: cluster.annotation(FOLLOWED_EPOCH).parse().unwrap_or(0),
             demoted_at: cluster.annotation(DEMOTED_AT).parse().unwrap_or(0),
@@ -68,7 +75,8 @@ impl Role {
     /// Writes it into a desired Cluster. `live` tells whether there is a fence of ours to lift.
     pub fn put_on(&self, body: &mut Json, live: &Json) {
         let replica = &mut body["spec"]["replica"];
-        (replica["primary"], replica["source"]) = (self.primary.as_str().into(), self.source.as_str().into());
+        (replica["primary"], replica["source"]) =
+            (self.primary.as_str().into(), self.source.as_str().into());
         replica["promotionToken"] = self.token.as_deref().into();
         let annotations = &mut body["metadata"]["annotations"];
         if self.fenced || Self::of(live).fenced {
@@ -78,8 +86,13 @@ impl Role {
         annotations[FOLLOWED_EPOCH] = self.followed_epoch.to_string().into();
         annotations[DEMOTED_AT] = self.demoted_at.to_string().into();
         annotations[SWITCHING] = self.switching_over.then_some("true").into();
-        for (key, sites) in [(PASSED_OVER, &self.passed_over), (SUPERSEDES, &self.supersedes)] {
-            annotations[key] = (!sites.is_empty()).then(|| Vec::from_iter(sites.iter().cloned()).join(" ")).into();
+        for (key, sites) in [
+            (PASSED_OVER, &self.passed_over),
+            (SUPERSEDES, &self.supersedes),
+        ] {
+            annotations[key] = (!sites.is_empty())
+                .then(|| Vec::from_iter(sites.iter().cloned()).join(" "))
+                .into();
         }
         annotations[GENERATION] = self.generation.to_string().into();
     }

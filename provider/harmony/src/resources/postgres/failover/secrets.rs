@@ -18,15 +18,34 @@ fn new_authority(address: &Address) -> Option<(String, String)> {
     let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING).ok()?;
     let sec1: EcPrivateKeyRfc5915Der<'_> = key.private_key().as_der().ok()?;
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, &*address.name);
-    params.distinguished_name.push(DnType::OrganizationalUnitName, &*address.namespace);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, &*address.name);
+    params
+        .distinguished_name
+        .push(DnType::OrganizationalUnitName, &*address.namespace);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    params.key_usages = vec![
+        KeyUsagePurpose::KeyCertSign,
+        KeyUsagePurpose::DigitalSignature,
+    ];
     let now = SystemTime::now();
-    (params.not_before, params.not_after) = ((now - Duration::from_secs(86_400)).into(), (now + LIFETIME).into());
-    let certificate = params.self_signed(&KeyPair::try_from(key.to_pkcs8v1().ok()?.as_ref()).ok()?).ok()?;
-    let lines: String = sec1.as_ref().chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-    Some((certificate.pem(), format!("-----BEGIN EC PRIVATE KEY-----\n{lines}-----END EC PRIVATE KEY-----\n")))
+    (params.not_before, params.not_after) = (
+        (now - Duration::from_secs(86_400)).into(),
+        (now + LIFETIME).into(),
+    );
+    let certificate = params
+        .self_signed(&KeyPair::try_from(key.to_pkcs8v1().ok()?.as_ref()).ok()?)
+        .ok()?;
+    let lines: String = sec1
+        .as_ref()
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n")
+        .collect();
+    Some((
+        certificate.pem(),
+        format!("-----BEGIN EC PRIVATE KEY-----\n{lines}-----END EC PRIVATE KEY-----\n"),
+    ))
 }
 
 /// Takes each Secret's data from the first of these sites that has it, and makes it anew only if none has.
@@ -36,13 +55,23 @@ pub fn shared(address: &Address, owner: &str, found: &[[&Json; 2]]) -> Result<Sh
             .iter()
             .map(|secrets| &secrets[which]["data"])
             .find(|data| keys.iter().all(|key| data[key].is_string()))?;
-        Some(keys.into_iter().map(|key| (key, data[key].clone())).collect::<Json>())
+        Some(
+            keys.into_iter()
+                .map(|key| (key, data[key].clone()))
+                .collect::<Json>(),
+        )
     };
     let encode = |text: &str| BASE64_STANDARD.encode(text);
     let authority = existing(0, ["ca.crt", "ca.key"]).or_else(|| {
-        new_authority(address).map(|(certificate, key)| json!({"ca.crt": encode(&certificate), "ca.key": encode(&key)}))
+        new_authority(address).map(
+            |(certificate, key)| json!({"ca.crt": encode(&certificate), "ca.key": encode(&key)}),
+        )
     });
-    let application = existing(1, ["username", "password"])
-        .unwrap_or_else(|| json!({"username": encode(owner), "password": encode(&stamps::random_secret())}));
-    Ok(Shared { authority: authority.ok_or_else(|| Diagnostic::bug("Cannot generate a CA."))?, application })
+    let application = existing(1, ["username", "password"]).unwrap_or_else(
+        || json!({"username": encode(owner), "password": encode(&stamps::random_secret())}),
+    );
+    Ok(Shared {
+        authority: authority.ok_or_else(|| Diagnostic::bug("Cannot generate a CA."))?,
+        application,
+    })
 }

@@ -28,23 +28,35 @@ pub async fn open(
 ) -> Vec<Outpost> {
     let clusters = &cx.provider.clusters;
     let open = async |site: &&Site| {
-        let server = records.get(&**site.name).map_or("", |record| &record.target.server);
+        let server = records
+            .get(&**site.name)
+            .map_or("", |record| &record.target.server);
         let cluster = clusters
             .reopen(Some(site.cluster()), server)
             .await
             .and_then(|cluster| cluster.ok_or_else(|| clusters.not_known_yet()));
         let session = cluster.map(|cluster| {
-            timeout.map_or_else(|| cluster.reading(&cx.stop), |timeout| cluster.changing(&cx.stop, timeout))
+            timeout.map_or_else(
+                || cluster.reading(&cx.stop),
+                |timeout| cluster.changing(&cx.stop, timeout),
+            )
         });
         Outpost::new(&site.name, session)
     };
     join_all(sites.iter().map(open)).await
 }
 
-pub async fn new_record(cx: &Context<Harmony>, session: &Session, owner_id: &str) -> Result<Record, Error> {
+pub async fn new_record(
+    cx: &Context<Harmony>,
+    session: &Session,
+    owner_id: &str,
+) -> Result<Record, Error> {
     let mut facts = Facts::new();
     cx.provider.clusters.note_domain(session, &mut facts);
-    Ok(Record { owner_id: owner_id.to_owned(), ..Record::new(Target::of(session).await?, facts) })
+    Ok(Record {
+        owner_id: owner_id.to_owned(),
+        ..Record::new(Target::of(session).await?, facts)
+    })
 }
 
 /// Makes a record for each site that has none, once it is seen to have what a site needs.
@@ -55,23 +67,31 @@ pub async fn enrol(
     records: &mut Records,
     owner_id: &str,
 ) -> Result<(), Diagnostic> {
-    for outpost in outposts.iter().filter(|outpost| args.0.site(&outpost.name).is_some()) {
+    for outpost in outposts
+        .iter()
+        .filter(|outpost| args.0.site(&outpost.name).is_some())
+    {
         if records.contains_key(&outpost.name) {
             continue;
         }
         let session = outpost.session()?;
         let record = new_record(cx, session, owner_id).await?;
-        if let Some((other, _)) = records.iter().find(|(_, other)| other.target.is(&record.target)) {
+        if let Some((other, _)) = records
+            .iter()
+            .find(|(_, other)| other.target.is(&record.target))
+        {
             let detail = format!(
                 "Sites {other:?} and {:?} both lead to {}. Each needs a cluster of its own.",
                 outpost.name, record.target
             );
-            return Err(
-                Diagnostic::error("Two sites are on one cluster", detail).at(args.0.path(&outpost.name, "name"))
-            );
+            return Err(Diagnostic::error("Two sites are on one cluster", detail)
+                .at(args.0.path(&outpost.name, "name")));
         }
         for part in survey::parts(&args.1.address()).iter().rev() {
-            session.await_kind(part).await.map_err(|error| Error::Refused("name", error).advised(advise))?;
+            session
+                .await_kind(part)
+                .await
+                .map_err(|error| Error::Refused("name", error).advised(advise))?;
         }
         OPERATOR.check(session).await?;
         records.insert(outpost.name.clone(), record);

@@ -74,12 +74,15 @@ impl Topology {
     /// The place of a site's argument.
     pub fn path(&self, name: &str, argument: &str) -> Path {
         let index = self.site.iter().position(|site| **site.name == *name);
-        index.map(|index| Path::from("site").index(index).attribute(argument)).unwrap_or_default()
+        index
+            .map(|index| Path::from("site").index(index).attribute(argument))
+            .unwrap_or_default()
     }
 }
 
 fn usable_wal(size: &Option<Quantity>) -> Result<(), Diagnostic> {
-    size.iter().try_for_each(|size| plausible_bytes("wal_keep_size", size))
+    size.iter()
+        .try_for_each(|size| plausible_bytes("wal_keep_size", size))
 }
 
 fn sound_sites(primary: &DnsLabel, sites: &[Site]) -> Result<(), Diagnostic> {
@@ -96,17 +99,26 @@ fn sound_sites(primary: &DnsLabel, sites: &[Site]) -> Result<(), Diagnostic> {
             let shared = [
                 ("name", earlier.name == site.name),
                 ("cluster", earlier.cluster() == site.cluster()),
-                ("host", site.host.is_some() && (&earlier.host, earlier.port) == (&site.host, site.port)),
+                (
+                    "host",
+                    site.host.is_some() && (&earlier.host, earlier.port) == (&site.host, site.port),
+                ),
             ];
             if let Some((argument, _)) = shared.into_iter().find(|(_, same)| *same) {
                 return Diagnostic::invalid(
                     at(argument),
-                    format!("Site \"{}\" has the same {argument}. Each needs its own.", earlier.name),
+                    format!(
+                        "Site \"{}\" has the same {argument}. Each needs its own.",
+                        earlier.name
+                    ),
                 );
             }
         }
         if site.cluster().contains(',') {
-            return Diagnostic::invalid(at("cluster"), "A comma separates the clusters in the resource's id.");
+            return Diagnostic::invalid(
+                at("cluster"),
+                "A comma separates the clusters in the resource's id.",
+            );
         }
         if site.lost && site.name == *primary {
             return Diagnostic::invalid(

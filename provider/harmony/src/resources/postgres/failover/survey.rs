@@ -30,13 +30,23 @@ pub struct Outpost {
 }
 
 pub fn parts(address: &Address) -> Vec<ObjectRef> {
-    let Names { cluster, authority, application } = Names::at(address);
+    let Names {
+        cluster,
+        authority,
+        application,
+    } = Names::at(address);
     vec![authority, application, render::route_of(address), cluster]
 }
 
 impl Outpost {
     pub fn new(name: &str, session: Result<Session, Diagnostic>) -> Self {
-        Self { name: name.to_owned(), session, live: Live::default(), instance: None, flow: None }
+        Self {
+            name: name.to_owned(),
+            session,
+            live: Live::default(),
+            instance: None,
+            flow: None,
+        }
     }
 
     pub fn session(&self) -> Result<&Session, Diagnostic> {
@@ -45,7 +55,11 @@ impl Outpost {
 
     /// Its Cluster, or null.
     pub fn cluster(&self) -> &Json {
-        let cluster = self.live.0.iter().find(|(reference, _)| reference.is(CLUSTER));
+        let cluster = self
+            .live
+            .0
+            .iter()
+            .find(|(reference, _)| reference.is(CLUSTER));
         cluster.map_or(&Json::Null, |(_, cluster)| cluster)
     }
 
@@ -56,8 +70,11 @@ impl Outpost {
     /// Reads its objects. A site that fails to answer is not asked again.
     pub async fn look(&mut self, address: &Address, patience: Option<Duration>) {
         let Ok(session) = &self.session else { return };
-        let fetched =
-            tokio::time::timeout(patience.unwrap_or(Duration::MAX), Live::fetch(session, parts(address))).await;
+        let fetched = tokio::time::timeout(
+            patience.unwrap_or(Duration::MAX),
+            Live::fetch(session, parts(address)),
+        )
+        .await;
         let silent = |_| {
             let (name, server) = (session.cluster_name(), &session.cluster.connection.server);
             Diagnostic::error(
@@ -81,14 +98,27 @@ impl Outpost {
         allow_target_change: bool,
         is_lost: bool,
     ) -> Result<Vec<Error>, Error> {
-        let Ok(session) = &self.session else { return Ok(Vec::new()) };
+        let Ok(session) = &self.session else {
+            return Ok(Vec::new());
+        };
         self.is_itself()?;
-        match self.live.confirm_target(session, record, allow_target_change).await {
-            Err(error) if is_lost => (self.session, self.live) = (Err(error.into()), Live::default()),
+        match self
+            .live
+            .confirm_target(session, record, allow_target_change)
+            .await
+        {
+            Err(error) if is_lost => {
+                (self.session, self.live) = (Err(error.into()), Live::default())
+            }
             confirmed => confirmed?,
         }
-        let foreign = self.live.0.extract_if(.., |reference, object| !record.owns(reference, object));
-        let judge = |(reference, object): (ObjectRef, Json)| match Error::foreign(&reference, &object, record) {
+        let foreign = self
+            .live
+            .0
+            .extract_if(.., |reference, object| !record.owns(reference, object));
+        let judge = |(reference, object): (ObjectRef, Json)| match Error::foreign(
+            &reference, &object, record,
+        ) {
             displaced @ Error::Displaced(_) if !reference.is(CLUSTER) => Ok(displaced),
             error => Err(error),
         };
@@ -104,19 +134,31 @@ impl Outpost {
         let detail = format!(
             "The Cluster there is site {found:?}. Check the site's `cluster`, and that `kubernetes` block's context."
         );
-        Err(Diagnostic::error(format!("The connection of site {:?} leads to another site", self.name), detail))
+        Err(Diagnostic::error(
+            format!(
+                "The connection of site {:?} leads to another site",
+                self.name
+            ),
+            detail,
+        ))
     }
 
     /// Changes nothing else, so that no other part of its configuration can hold the fence up.
     pub async fn fence(&self, address: &Address) -> Result<(), Diagnostic> {
-        Ok(self.session()?.amend(&Names::at(address).cluster, role::fence).await.map_err(Error::from)?)
+        Ok(self
+            .session()?
+            .amend(&Names::at(address).cluster, role::fence)
+            .await
+            .map_err(Error::from)?)
     }
 
     /// Deletes those of `doomed` that it has, one after another.
     pub async fn delete(&mut self, doomed: &[ObjectRef], wait: bool) -> Result<(), Diagnostic> {
         let session = self.session.as_ref().map_err(Clone::clone)?;
         for reference in doomed {
-            self.live.delete(session, std::slice::from_ref(reference), wait).await?;
+            self.live
+                .delete(session, std::slice::from_ref(reference), wait)
+                .await?;
         }
         Ok(())
     }
@@ -130,7 +172,9 @@ impl Outpost {
         let cluster = Some(self.cluster()).filter(|cluster| !cluster.is_null())?;
         let (role, token) = (Role::of(cluster), cluster.text("/status/demotionToken"));
         let promotion = match &role.token {
-            Some(token) if cluster.text("/status/lastPromotionToken") == token => Promotion::Settled,
+            Some(token) if cluster.text("/status/lastPromotionToken") == token => {
+                Promotion::Settled
+            }
             Some(_) if cluster.text("/status/phase") == UNRECOVERABLE => Promotion::Failed,
             Some(_) => Promotion::Waiting,
             None => Promotion::Settled,
@@ -138,12 +182,18 @@ impl Outpost {
         Some(SiteCopy {
             configured: true,
             healthy: ailment(cluster).is_none()
-                && !self.instance.as_ref().is_some_and(|instance| instance.restart_pending),
+                && !self
+                    .instance
+                    .as_ref()
+                    .is_some_and(|instance| instance.restart_pending),
             has_data: !cluster.text("/status/currentPrimary").is_empty(),
             leaving: cluster.is_terminating(),
             demoting: cluster.at("/status/switchReplicaClusterStatus/inProgress") == true,
             demotion_token: (!token.is_empty()).then(|| token.to_owned()),
-            writable: self.instance.as_ref().map(|instance| instance.written.is_some()),
+            writable: self
+                .instance
+                .as_ref()
+                .map(|instance| instance.written.is_some()),
             streaming: self.flow.map(|(flow, _)| flow == Flow::Streaming),
             promotion,
             role,
@@ -160,11 +210,22 @@ pub async fn probe(outposts: &mut [Outpost]) {
         .for_each(|(outpost, instance)| (outpost.instance, outpost.flow) = (instance, None));
     let writers: Vec<_> = outposts.iter().filter(|outpost| outpost.writes()).collect();
     let [primary] = writers[..] else { return };
-    let Some(first) = &primary.instance else { return };
+    let Some(first) = &primary.instance else {
+        return;
+    };
     let follow = async |replica: &Outpost| {
-        let answered = replica.instance.as_ref().filter(|_| Role::of(replica.cluster()).primary != replica.name)?;
+        let answered = replica
+            .instance
+            .as_ref()
+            .filter(|_| Role::of(replica.cluster()).primary != replica.name)?;
         // Another round with an instance that is down would only take time.
-        let mut verdict = (first.written.and(answered.timeline).map_or(Flow::Stopped, |_| Flow::Behind), None);
+        let mut verdict = (
+            first
+                .written
+                .and(answered.timeline)
+                .map_or(Flow::Stopped, |_| Flow::Behind),
+            None,
+        );
         for sample in 0..SAMPLES {
             if verdict.0 != Flow::Behind {
                 break;
@@ -175,5 +236,8 @@ pub async fn probe(outposts: &mut [Outpost]) {
         Some(verdict)
     };
     let flows = join_all(outposts.iter().map(follow)).await;
-    outposts.iter_mut().zip(flows).for_each(|(outpost, flow)| outpost.flow = flow);
+    outposts
+        .iter_mut()
+        .zip(flows)
+        .for_each(|(outpost, flow)| outpost.flow = flow);
 }

@@ -39,7 +39,9 @@ impl Condition for Demoted {
         match self.1.get() {
             None => Progress::pending("It has not shown its demotion token."),
             Some(_) if cluster.at("/status/switchReplicaClusterStatus/inProgress") == true => {
-                Progress::pending("It has shown its demotion token, and is restarting as a standby.")
+                Progress::pending(
+                    "It has shown its demotion token, and is restarting as a standby.",
+                )
             }
             Some(_) => Progress::Ready,
         }
