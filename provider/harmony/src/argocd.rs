@@ -27,7 +27,7 @@ pub struct Instance {
 /// What was found, and if that may not be all, why.
 pub struct Found {
     pub instances: Vec<Instance>,
-    pub blind: Option<Error>,
+    pub forbidden: Option<Error>,
 }
 
 fn matches(pattern: &str, namespace: &str) -> bool {
@@ -74,14 +74,14 @@ async fn readable(
 
 /// `near` is a namespace to look in as well, if the whole cluster cannot be listed.
 pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error> {
-    let (mut all, blind) = match controllers(session, "").await {
+    let (mut all, forbidden) = match controllers(session, "").await {
         Err(error) if error.is_forbidden() => (Vec::new(), Some(error.into())),
         found => (found?, None),
     };
     for namespace in near
         .into_iter()
         .chain(USUAL_NAMESPACES)
-        .filter(|_| blind.is_some())
+        .filter(|_| forbidden.is_some())
     {
         match controllers(session, namespace).await {
             Err(error) if error.is_forbidden() => {}
@@ -106,7 +106,10 @@ pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error>
             instances.push(Instance::of(session, controller).await?);
         }
     }
-    Ok(Found { instances, blind })
+    Ok(Found {
+        instances,
+        forbidden,
+    })
 }
 
 impl Instance {

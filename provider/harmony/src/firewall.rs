@@ -102,8 +102,8 @@ impl<F: Pattern> Resource for OnFirewall<F> {
             return Ok(());
         };
         if let Some(prior) = plan.prior {
-            let (stack, tenure) = (stack(pattern), prior.outputs.record.tenure());
-            let dropped = tenure.dropped(&stack).collect::<Vec<_>>().join(", ");
+            let (stack, ownership) = (stack(pattern), prior.outputs.record.ownership());
+            let dropped = ownership.dropped(&stack).collect::<Vec<_>>().join(", ");
             if !dropped.is_empty() {
                 let detail = format!(
                     "These go, with whatever was set on them by hand, such as TLS, a weight or being disabled: {dropped}. An \
@@ -111,7 +111,7 @@ impl<F: Pattern> Resource for OnFirewall<F> {
                 );
                 cx.warn(Diagnostic::warning("Hand-made items are removed", detail));
             }
-            plan.set("objects", &state::planned(&stack, &tenure));
+            plan.set("objects", &state::planned(&stack, &ownership));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //! about the groups in use, so the cost does not grow with the number of CRDs.
 
 use crate::session::lock;
-use crate::{Error, Object, ObjectRef, Session, Trouble, kinds};
+use crate::{Error, ErrorKind, Object, ObjectRef, Session, kinds};
 use http::Method;
 use serde_json::Value as Json;
 use std::collections::HashMap;
@@ -98,7 +98,7 @@ impl Session {
         // The grace lets our own request, which has the same deadline, fail first and say why.
         let overdue = self.deadline + Duration::from_millis(100);
         let answer = tokio::time::timeout_at(overdue, cell.get_or_try_init(|| Box::pin(ask))).await;
-        answer.unwrap_or_else(|_| Err(self.error("discover the API", Trouble::TimedOut)))
+        answer.unwrap_or_else(|_| Err(self.error("discover the API", ErrorKind::TimedOut)))
     }
 
     /// The name of a kind in URLs.
@@ -165,7 +165,7 @@ impl Session {
             .ok_or_else(|| {
                 self.error(
                     &action,
-                    Trouble::NotServed {
+                    ErrorKind::NotServed {
                         api_version: of.api_version.clone(),
                         kind: of.kind.clone(),
                     },

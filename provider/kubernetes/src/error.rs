@@ -4,7 +4,7 @@ use crate::connect::Fault;
 
 /// A failed request, with the cluster that it went to.
 #[derive(Debug, thiserror::Error)]
-#[error("Cannot {action} on cluster {cluster:?} ({server}): {trouble}")]
+#[error("Cannot {action} on cluster {cluster:?} ({server}): {kind}")]
 pub struct Error {
     /// The cluster's name in the configuration.
     pub cluster: String,
@@ -13,12 +13,12 @@ pub struct Error {
     /// What we tried, such as `read Deployment llm/qwen`.
     pub action: String,
     /// What came of it.
-    pub trouble: Box<Trouble>,
+    pub kind: Box<ErrorKind>,
 }
 
 /// What came of a request.
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum ErrorKind {
     /// No answer.
     #[error("The request failed: {cause}.\n\n{advice}")]
     Unreachable {
@@ -27,7 +27,7 @@ pub enum Trouble {
         /// The setting to look at.
         advice: String,
         /// Whether a retry can help.
-        passing: bool,
+        transient: bool,
     },
     /// 401, with advice on the credentials.
     #[error("The server did not accept the credentials (401 Unauthorized).\n\n{0}")]
@@ -57,27 +57,27 @@ pub enum Trouble {
     Interrupted,
 }
 
-impl From<Fault> for Trouble {
+impl From<Fault> for ErrorKind {
     fn from(
         Fault {
             cause,
             advice,
-            passing,
+            transient,
         }: Fault,
     ) -> Self {
         Self::Unreachable {
             cause,
             advice,
-            passing,
+            transient,
         }
     }
 }
 
-impl Trouble {
+impl ErrorKind {
     /// Whether the same request may succeed later.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable { passing, .. } => *passing,
+            Self::Unreachable { transient, .. } => *transient,
             Self::NotTheApi(code) => matches!(code, 408 | 429 | 500..),
             // Server-side apply reports an object that does not fit its schema as a server error.
             Self::Refused(status) if status.message.contains("failed to create typed") => false,
@@ -93,8 +93,8 @@ impl Trouble {
 
 impl Error {
     fn status(&self) -> Option<&kube::core::Status> {
-        match &*self.trouble {
-            Trouble::Refused(status) => Some(status),
+        match &*self.kind {
+            ErrorKind::Refused(status) => Some(status),
             _ => None,
         }
     }
@@ -112,7 +112,7 @@ impl Error {
 
     /// Whether the cluster lacks the kind.
     pub fn is_not_served(&self) -> bool {
-        matches!(*self.trouble, Trouble::NotServed { .. })
+        matches!(*self.kind, ErrorKind::NotServed { .. })
     }
 
     /// Whether the object is not as the request assumed.
@@ -134,7 +134,7 @@ impl Error {
 
     /// Whether anything answered 404.
     pub(crate) fn is_404(&self) -> bool {
-        matches!(*self.trouble, Trouble::NotTheApi(404))
+        matches!(*self.kind, ErrorKind::NotTheApi(404))
             || self.status().is_some_and(|status| status.code == 404)
     }
 }

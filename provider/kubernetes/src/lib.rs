@@ -1,7 +1,7 @@
 //! Kubernetes for a declarative tool: connect, observe, apply, wait and delete. It knows no Terraform.
 //!
 //! [`connect`] turns settings into a [`Cluster`]. Each operation then opens a [`Session`] on it, which retries
-//! passing faults until its deadline and ends at once on Ctrl-C. Objects are JSON, read through [`Object`].
+//! transient faults until its deadline and ends at once on Ctrl-C. Objects are JSON, read through [`Object`].
 
 pub mod connect;
 mod discovery;
@@ -15,7 +15,7 @@ mod session;
 mod verbs;
 pub mod wait;
 
-pub use error::{Error, Trouble};
+pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 pub use session::{Cluster, Session};

@@ -3,7 +3,7 @@
 use crate::connect::Connection;
 use crate::discovery::Discovered;
 use crate::listing::Listings;
-use crate::{Error, Trouble};
+use crate::{Error, ErrorKind};
 use base64::Engine;
 use bytes::Bytes;
 use http::{Method, header};
@@ -16,10 +16,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// How long a read retries passing faults.
-const READ_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a read retries transient faults.
+const READ_RETRY_BUDGET: Duration = Duration::from_secs(10);
 /// How long a change retries a server that has never answered: more likely a wrong address than a restart.
-const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_CONTACT_RETRY_BUDGET: Duration = Duration::from_secs(30);
 /// Longer than the API server gives its admission webhooks.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -48,10 +48,10 @@ impl Cluster {
         })
     }
 
-    /// A session that gives up on passing faults after ten seconds.
+    /// A session that gives up on transient faults after ten seconds.
     pub fn reading(self: &Arc<Self>, stop: &CancellationToken) -> Session {
         Session {
-            patience: Some(READ_PATIENCE),
+            retry_budget: Some(READ_RETRY_BUDGET),
             ..self.changing(stop, Duration::from_secs(300))
         }
     }
@@ -65,14 +65,14 @@ impl Cluster {
         }
     }
 
-    /// A session that retries passing faults until `timeout` has run out.
+    /// A session that retries transient faults until `timeout` has run out.
     pub fn changing(self: &Arc<Self>, stop: &CancellationToken, timeout: Duration) -> Session {
         let deadline = Instant::now() + timeout;
         Session {
             cluster: self.clone(),
             stop: stop.clone(),
             deadline,
-            patience: None,
+            retry_budget: None,
             lists_by: None,
             concealed: Arc::default(),
         }
@@ -85,7 +85,7 @@ pub struct Session {
     pub cluster: Arc<Cluster>,
     pub(crate) stop: CancellationToken,
     pub(crate) deadline: Instant,
-    patience: Option<Duration>,
+    retry_budget: Option<Duration>,
     pub(crate) lists_by: Option<&'static str>,
     concealed: Arc<Mutex<Vec<String>>>,
 }
@@ -94,7 +94,7 @@ pub struct Session {
 pub(crate) type Payload<'a> = Option<(&'static str, &'a Json)>;
 
 /// An answer, or a failure with the pause that the server asked for.
-type Attempt = Result<Bytes, (Trouble, Duration)>;
+type Attempt = Result<Bytes, (ErrorKind, Duration)>;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -135,7 +135,7 @@ impl Session {
     pub fn afterwards(&self) -> Self {
         let brief = self.cluster.changing(&self.stop, Duration::from_secs(5));
         Self {
-            patience: Some(Duration::ZERO),
+            retry_budget: Some(Duration::ZERO),
             concealed: self.concealed.clone(),
             ..brief
         }
@@ -144,8 +144,8 @@ impl Session {
     /// As [`Session::afterwards`], with retries: for what goes into the state.
     pub fn winding_up(&self) -> Self {
         Self {
-            patience: Some(READ_PATIENCE / 2),
-            deadline: Instant::now() + READ_PATIENCE,
+            retry_budget: Some(READ_RETRY_BUDGET / 2),
+            deadline: Instant::now() + READ_RETRY_BUDGET,
             ..self.afterwards()
         }
     }
@@ -171,42 +171,42 @@ impl Session {
             })
     }
 
-    pub(crate) fn error(&self, action: &str, trouble: Trouble) -> Error {
+    pub(crate) fn error(&self, action: &str, kind: ErrorKind) -> Error {
         let Connection { name, server, .. } = &self.cluster.connection;
         Error {
             cluster: name.clone(),
             server: server.clone(),
             action: action.to_owned(),
-            trouble: Box::new(trouble),
+            kind: Box::new(kind),
         }
     }
 
     /// Runs `work` unless Ctrl-C or the deadline comes first.
-    pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, Trouble> {
+    pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorKind> {
         tokio::select! {
             biased;
-            () = self.stop.cancelled() => Err(Trouble::Interrupted),
-            () = sleep_until(self.deadline) => Err(Trouble::TimedOut),
+            () = self.stop.cancelled() => Err(ErrorKind::Interrupted),
+            () = sleep_until(self.deadline) => Err(ErrorKind::TimedOut),
             result = work => Ok(result),
         }
     }
 
-    pub(crate) fn classify(&self, error: kube::Error) -> Trouble {
+    pub(crate) fn classify(&self, error: kube::Error) -> ErrorKind {
         match error {
             kube::Error::Api(status) if status.code == 401 => {
-                Trouble::Unauthorized(self.cluster.connection.credentials_advice())
+                ErrorKind::Unauthorized(self.cluster.connection.credentials_advice())
             }
             kube::Error::Api(status) if status.reason == "Failed to parse error data" => {
-                Trouble::NotTheApi(status.code)
+                ErrorKind::NotTheApi(status.code)
             }
-            kube::Error::Api(status) => Trouble::Refused(
+            kube::Error::Api(status) => ErrorKind::Refused(
                 Status {
                     message: self.redact(&status.message),
                     ..*status
                 }
                 .boxed(),
             ),
-            kube::Error::SerdeError(_) => Trouble::NotTheApi(200),
+            kube::Error::SerdeError(_) => ErrorKind::NotTheApi(200),
             other => self.cluster.connection.explain(&other).into(),
         }
     }
@@ -246,20 +246,19 @@ impl Session {
         let status = serde_json::from_slice::<Json>(&body)
             .ok()
             .filter(|answer| answer["kind"] == "Status");
-        let trouble = match status.and_then(|status| serde_json::from_value::<Status>(status).ok())
-        {
+        let kind = match status.and_then(|status| serde_json::from_value::<Status>(status).ok()) {
             Some(status) => self.classify(kube::Error::Api(Box::new(Status { code, ..status }))),
             None if code == 401 => {
-                Trouble::Unauthorized(self.cluster.connection.credentials_advice())
+                ErrorKind::Unauthorized(self.cluster.connection.credentials_advice())
             }
-            None => Trouble::NotTheApi(code),
+            None => ErrorKind::NotTheApi(code),
         };
         let seconds = head
             .headers
             .get(header::RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse::<u8>().ok());
         Err((
-            trouble,
+            kind,
             Duration::from_secs(seconds.unwrap_or(0).min(10).into()),
         ))
     }
@@ -273,7 +272,7 @@ impl Session {
                 .map_err(|_| self.cluster.connection.explain_silence())
             {
                 Ok(outcome) => return outcome,
-                Err(fault) if fault.passing => return Err((fault.into(), Duration::ZERO)),
+                Err(fault) if fault.transient => return Err((fault.into(), Duration::ZERO)),
                 Err(_) => tracing::info!(
                     cluster = self.cluster_name(),
                     "waiting for the credential plugin"
@@ -282,7 +281,7 @@ impl Session {
         }
     }
 
-    /// Sends a request, again after each passing fault. So it must be safe to repeat.
+    /// Sends a request, again after each transient fault. So it must be safe to repeat.
     pub(crate) async fn send(
         &self,
         action: &str,
@@ -295,41 +294,41 @@ impl Session {
             let (started, mut pause) = (Instant::now(), Duration::from_millis(50));
             loop {
                 let attempted = Instant::now();
-                let (trouble, asked) = match self
+                let (kind, asked) = match self
                     .unless_silent(self.attempt(&method, path, payload))
                     .await
                 {
-                    Err((trouble, asked)) if trouble.is_passing() => (trouble, asked),
+                    Err((kind, asked)) if kind.is_transient() => (kind, asked),
                     settled => {
                         *lock(&self.cluster.failing_since) = None;
-                        return settled.map_err(|(trouble, _)| trouble);
+                        return settled.map_err(|(kind, _)| kind);
                     }
                 };
                 let since =
                     started.min(*lock(&self.cluster.failing_since).get_or_insert(attempted));
-                let stranger =
-                    (!self.cluster.has_answered.load(Relaxed)).then_some(FIRST_CONTACT_PATIENCE);
+                let first_contact = (!self.cluster.has_answered.load(Relaxed))
+                    .then_some(FIRST_CONTACT_RETRY_BUDGET);
                 if self
-                    .patience
-                    .or(stranger)
-                    .is_some_and(|patience| since.elapsed() >= patience)
+                    .retry_budget
+                    .or(first_contact)
+                    .is_some_and(|retry_budget| since.elapsed() >= retry_budget)
                 {
-                    return Err(trouble);
+                    return Err(kind);
                 }
                 tracing::info!(
                     cluster = self.cluster_name(),
-                    "will try again to {action}: {trouble}"
+                    "will try again to {action}: {kind}"
                 );
-                last = Some(trouble);
+                last = Some(kind);
                 sleep(pause.max(asked)).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
         };
         let outcome = match self.bounded(retrying).await {
-            Err(Trouble::TimedOut) => Err(last.unwrap_or(Trouble::TimedOut)),
+            Err(ErrorKind::TimedOut) => Err(last.unwrap_or(ErrorKind::TimedOut)),
             other => other.flatten(),
         };
-        outcome.map_err(|trouble| self.error(action, trouble))
+        outcome.map_err(|kind| self.error(action, kind))
     }
 
     /// As [`Session::send`], for an answer in JSON that has the field `proof`.
@@ -343,6 +342,6 @@ impl Session {
             serde_json::from_slice::<Json>(&self.send(action, method, path, payload).await?).ok();
         answer
             .filter(|answer| answer.get(proof).is_some())
-            .ok_or_else(|| self.error(action, Trouble::NotTheApi(200)))
+            .ok_or_else(|| self.error(action, ErrorKind::NotTheApi(200)))
     }
 }

@@ -13,14 +13,14 @@ mod rollout;
 mod status;
 
 pub use admission::{Accepted, Admitted, Converted};
-pub use condition::{Cause, Clue, Clues, Condition, Progress, Report};
+pub use condition::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 pub use fleet::Fleet;
 pub use gone::Gone;
-pub use pod::Examiner;
+pub use pod::PodDiagnoser;
 pub use rollout::Rollout;
 pub use status::{HasCondition, HasValue, explanation};
 
-use crate::{Error, ObjectRef, Session, Trouble};
+use crate::{Error, ErrorKind, ObjectRef, Session};
 use futures::stream::{self, StreamExt};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
@@ -30,7 +30,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// A permission may be granted by the same apply, and an API server that is starting refuses everyone.
-const BLIND_GRACE: Duration = Duration::from_secs(10);
+const UNREADABLE_GRACE: Duration = Duration::from_secs(10);
 
 /// Why a wait ended without success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub enum WaitError {
 struct Tracked {
     condition: Box<dyn Condition>,
     subject: Option<Json>,
-    clues: Clues,
+    related: RelatedObjects,
     /// How many of its watches have not listed yet.
     unlisted: usize,
     /// Why a vital clue cannot be read, by its kind.
@@ -83,10 +83,13 @@ impl Tracked {
         if self.unlisted > 0 {
             return false;
         }
-        let progress = self.condition.assess(self.subject.as_ref(), &self.clues);
+        let progress = self.condition.assess(self.subject.as_ref(), &self.related);
         let (report, grace) = match (progress, self.unseen.values().next()) {
             (Progress::Ready, _) => (None, None),
-            (_, Some(why)) => (Some(Report::new(Cause::Unseen, why)), Some(BLIND_GRACE)),
+            (_, Some(why)) => (
+                Some(Report::new(Cause::Unseen, why)),
+                Some(UNREADABLE_GRACE),
+            ),
             (Progress::Waiting(report), None) => (Some(report), None),
             (Progress::Stuck(report, grace), None) => (Some(report), Some(grace)),
         };
@@ -118,7 +121,7 @@ impl Tracked {
 /// One watch, and its copy of the objects.
 struct Watch {
     tracked: usize,
-    clue: Clue,
+    watched: RelatedWatch,
     is_subject: bool,
     listed: bool,
     relisting: BTreeMap<String, Json>,
@@ -143,9 +146,9 @@ impl Watch {
             &mut own
         } else {
             tracked
-                .clues
+                .related
                 .0
-                .entry(self.clue.objects.kind.clone())
+                .entry(self.watched.objects.kind.clone())
                 .or_default()
         };
         match event {
@@ -153,7 +156,7 @@ impl Watch {
             Event::InitApply(object) => return self.relisting.extend([named(object)]),
             Event::InitDone => {
                 *objects = std::mem::take(&mut self.relisting);
-                tracked.unseen.remove(&self.clue.objects.kind);
+                tracked.unseen.remove(&self.watched.objects.kind);
                 tracked.unlisted -= usize::from(!std::mem::replace(&mut self.listed, true));
             }
             Event::Apply(object) => objects.extend([named(object)]),
@@ -164,15 +167,15 @@ impl Watch {
         }
     }
 
-    fn go_blind(&mut self, trouble: &Trouble, tracked: &mut Tracked) {
+    fn mark_unreadable(&mut self, kind: &ErrorKind, tracked: &mut Tracked) {
         self.record(Event::InitDone, tracked);
-        let kind = &self.clue.objects.kind;
-        tracked.clues.0.remove(kind);
-        if self.clue.is_vital {
+        let object_kind = &self.watched.objects.kind;
+        tracked.related.0.remove(object_kind);
+        if self.watched.is_required {
             let why = format!(
-                "That shows only in objects of the kind {kind}, which cannot be watched. {trouble}"
+                "That shows only in objects of the kind {object_kind}, which cannot be watched. {kind}"
             );
-            tracked.unseen.insert(kind.clone(), why);
+            tracked.unseen.insert(object_kind.clone(), why);
         }
     }
 }
@@ -182,8 +185,8 @@ impl Session {
     pub async fn wait(&self, conditions: Vec<Box<dyn Condition>>) -> Result<(), WaitError> {
         let (mut all, mut watches, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for (tracked, condition) in conditions.into_iter().enumerate() {
-            let mut sources = vec![Clue::from(condition.subject().clone())];
-            sources.extend(condition.clues());
+            let mut sources = vec![RelatedWatch::from(condition.subject().clone())];
+            sources.extend(condition.related());
             let (unlisted, report) = (
                 sources.len(),
                 Some(Report::new(
@@ -195,17 +198,17 @@ impl Session {
                 let index = watches.len();
                 let events = match self.watch(&source).await {
                     Err(error) if position > 0 && error.is_not_served() => {
-                        stream::iter([Err(*error.trouble)])
+                        stream::iter([Err(*error.kind)])
                             .chain(stream::pending())
                             .boxed()
                     }
                     events => events?,
                 };
                 streams.push(events.map(move |event| (index, event)));
-                let (clue, is_subject) = (source, position == 0);
+                let (watched, is_subject) = (source, position == 0);
                 watches.push(Watch {
                     tracked,
-                    clue,
+                    watched,
                     is_subject,
                     listed: false,
                     relisting: BTreeMap::new(),
@@ -214,7 +217,7 @@ impl Session {
             all.push(Tracked {
                 condition,
                 subject: None,
-                clues: Clues::default(),
+                related: RelatedObjects::default(),
                 unlisted,
                 unseen: BTreeMap::new(),
                 report,
@@ -244,7 +247,7 @@ impl Session {
             {
                 Ok(Ok(Some(event))) => event,
                 Ok(_) => continue,
-                Err(Trouble::Interrupted) => break (Ending::Interrupted, unmet),
+                Err(ErrorKind::Interrupted) => break (Ending::Interrupted, unmet),
                 Err(_) => break (Ending::TimedOut, unmet),
             };
             let watch = &mut watches[index];
@@ -253,24 +256,24 @@ impl Session {
                     outage.take_if(|_| watch.is_subject && !matches!(event, Event::Init));
                     watch.record(event, &mut all[watch.tracked]);
                 }
-                Err(trouble) if trouble.is_passing() => {
+                Err(kind) if kind.is_transient() => {
                     tracing::info!(
                         cluster = self.cluster_name(),
-                        "will watch {} again: {trouble}",
-                        watch.clue.objects
+                        "will watch {} again: {kind}",
+                        watch.watched.objects
                     );
-                    outage = watch.is_subject.then_some(trouble).or(outage);
+                    outage = watch.is_subject.then_some(kind).or(outage);
                 }
-                Err(trouble) if watch.is_subject => {
-                    Err(self.error(&format!("watch {}", watch.clue.objects), trouble))?
+                Err(kind) if watch.is_subject => {
+                    Err(self.error(&format!("watch {}", watch.watched.objects), kind))?
                 }
-                Err(trouble) => {
+                Err(kind) => {
                     tracing::warn!(
                         cluster = self.cluster_name(),
-                        "cannot watch {}: {trouble}",
-                        watch.clue.objects
+                        "cannot watch {}: {kind}",
+                        watch.watched.objects
                     );
-                    watch.go_blind(&trouble, &mut all[watch.tracked]);
+                    watch.mark_unreadable(&kind, &mut all[watch.tracked]);
                 }
             }
         };
@@ -279,9 +282,9 @@ impl Session {
             condition, report, ..
         } = all.swap_remove(index);
         let mut report = report.unwrap_or_default();
-        if let Some(trouble) = outage {
+        if let Some(kind) = outage {
             report.detail +=
-                &format!("\n\nThat may be out of date, because the watch was broken. {trouble}");
+                &format!("\n\nThat may be out of date, because the watch was broken. {kind}");
         }
         self.afterwards().add_evidence(&mut report).await;
         let (cluster, subject) = (

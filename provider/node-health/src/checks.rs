@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 const ROUTER: &str = "127.0.0.1:1936";
 /// Less than a balancer's own timeout, so that it gets the reason.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Check {
@@ -34,7 +34,7 @@ pub struct Outcome {
 
 pub async fn run((name, check): (&'static str, Check), node: &Knowledge) -> Outcome {
     let (passed, detail) = match (check, node) {
-        (Check::Router, _) => match tokio::time::timeout(PATIENCE, ask_router()).await {
+        (Check::Router, _) => match tokio::time::timeout(SITE_TIMEOUT, ask_router()).await {
             Ok(Ok(status)) => (
                 status == http::StatusCode::OK,
                 format!("{ROUTER} answered {status}"),
@@ -42,7 +42,7 @@ pub async fn run((name, check): (&'static str, Check), node: &Knowledge) -> Outc
             Ok(Err(error)) => (false, format!("{ROUTER}: {error}")),
             Err(_) => (
                 false,
-                format!("{ROUTER} gave no answer within {PATIENCE:?}"),
+                format!("{ROUTER} gave no answer within {SITE_TIMEOUT:?}"),
             ),
         },
         // An outage of the API server would otherwise fail every node at once.

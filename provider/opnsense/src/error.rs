@@ -4,23 +4,23 @@ use crate::Identity;
 
 /// A failure on one firewall.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("Firewall {firewall:?} ({url}): {trouble}")]
+#[error("Firewall {firewall:?} ({url}): {kind}")]
 pub struct Error {
     /// Its name in the configuration.
     pub firewall: String,
     /// Its URL.
     pub url: String,
     /// What went wrong.
-    pub trouble: Box<Trouble>,
+    pub kind: Box<ErrorKind>,
     /// The item that causes it, where we can tell.
-    pub culprit: Option<Culprit>,
+    pub field_ref: Option<FieldRef>,
     /// What became of our edits, if any were saved.
-    pub aftermath: Option<Aftermath>,
+    pub rollback_outcome: Option<RollbackOutcome>,
 }
 
 /// One field of one wanted item.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Culprit {
+pub struct FieldRef {
     /// The item's [`Wanted::key`](crate::Wanted::key).
     pub key: String,
     /// The API's name of the field, or `bind=<address>` for one bind; empty for the item as a whole.
@@ -29,7 +29,7 @@ pub struct Culprit {
 
 /// The state of the firewall after a change that failed.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Aftermath {
+pub enum RollbackOutcome {
     /// As before.
     #[error("Our items were put back as they were.")]
     Restored,
@@ -42,13 +42,13 @@ pub enum Aftermath {
     #[error(
         "Some of our edits may be saved but not active. The next apply finishes them. They were not undone: {0}"
     )]
-    Unfinished(Box<Trouble>),
+    Unfinished(Box<ErrorKind>),
 }
 
 /// What went wrong.
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
-pub enum Trouble {
+pub enum ErrorKind {
     #[error(
         "The request failed: {0}.\n\nCheck `url`, and that the web GUI can be reached from here."
     )]
@@ -128,9 +128,9 @@ pub enum Trouble {
     Interrupted,
 }
 
-impl Trouble {
+impl ErrorKind {
     /// Whether the same request may succeed later.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Busy(..))
     }
 }

@@ -3,7 +3,7 @@
 use crate::settings::{SettingError, Settings, wrong};
 use crate::tls::{Trust, Verifier};
 use crate::transaction::Queue;
-use crate::{Error, Trouble};
+use crate::{Error, ErrorKind};
 use reqwest::{Client, Url, redirect};
 use secrecy::SecretString;
 use std::net::IpAddr;
@@ -96,13 +96,13 @@ impl Firewall {
     }
 
     /// A trouble as an error of this firewall.
-    pub fn error(&self, trouble: Trouble) -> Error {
+    pub fn error(&self, kind: ErrorKind) -> Error {
         Error {
             firewall: self.name.clone(),
             url: self.url.clone(),
-            trouble: Box::new(trouble),
-            culprit: None,
-            aftermath: None,
+            kind: Box::new(kind),
+            field_ref: None,
+            rollback_outcome: None,
         }
     }
 }

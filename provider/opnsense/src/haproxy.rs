@@ -5,7 +5,7 @@ pub(crate) mod sections;
 
 pub use address::{BadAddress, Bind, Endpoint, Node};
 
-use crate::{Fields, Firewall, Holdings, Item, Kind, Service, Snapshot, Wanted};
+use crate::{Fields, Firewall, Item, Kind, OwnedItems, Service, Snapshot, Wanted};
 
 /// The plugin `os-haproxy`.
 pub const HAPROXY: Service = Service {
@@ -90,7 +90,7 @@ pub fn item(kind: &'static Kind, owner: &str, path: &[&str]) -> Wanted {
 
 /// A backend's tunnel timeout; empty if it has none.
 pub fn tunnel_timeout(backend: &Item) -> &str {
-    crate::holdings::saved(backend, TUNNEL_TIMEOUT).unwrap_or_default()
+    crate::owned_items::saved(backend, TUNNEL_TIMEOUT).unwrap_or_default()
 }
 
 /// The firewall-wide settings that must change so that HAProxy runs, and a reload drops no connection.
@@ -145,7 +145,7 @@ const GUI_ADVICE: &str = "The web GUI listens on port 443 of all the firewall's 
 /// What about the firewall itself keeps `wanted` from working, and in which field.
 pub(crate) fn obstacle(
     wanted: &Wanted,
-    holdings: &Holdings<'_>,
+    owned_items: &OwnedItems<'_>,
     firewall: &Firewall,
 ) -> Option<(String, String)> {
     let (port, address) = (
@@ -162,7 +162,10 @@ pub(crate) fn obstacle(
             ),
         ));
     }
-    let is_forced = holdings.snapshot.setting("general.tuning.sslServerVerify") == Some("required");
+    let is_forced = owned_items
+        .snapshot
+        .setting("general.tuning.sslServerVerify")
+        == Some("required");
     (is_forced && wanted.get("sslVerify") == "0").then(|| {
         let why = "HAProxy's global parameters enforce the verification of server certificates, so this unverified TLS \
                    check would take every server down. Set \"Verify SSL Server Certificates\" there to no preference.";

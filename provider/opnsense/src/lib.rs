@@ -1,6 +1,6 @@
 //! OPNsense for a declarative tool. It knows no Terraform.
 //!
-//! A resource describes its items as a [`Stack`]. [`Holdings`] compares that with a [`Snapshot`] of the service, and
+//! A resource describes its items as a [`Stack`]. [`OwnedItems`] compares that with a [`Snapshot`] of the service, and
 //! [`Firewall::apply`] makes the difference in one transaction.
 
 pub mod config_xml;
@@ -8,26 +8,26 @@ pub mod dnsmasq;
 mod error;
 mod firewall;
 pub mod haproxy;
-mod holdings;
 mod mark;
 mod model;
 pub mod names;
+mod owned_items;
+mod ownership;
 mod session;
 mod settings;
 mod stack;
-mod tenure;
 mod tls;
 mod transaction;
 
-pub use error::{Aftermath, Culprit, Error, Trouble};
+pub use error::{Error, ErrorKind, FieldRef, RollbackOutcome};
 pub use firewall::{Firewall, Identity};
-pub use holdings::{Holdings, View};
 pub use mark::{Mark, as_in_key, key, unkey};
 pub use model::{Fields, Item, Kind, Service, Snapshot};
+pub use owned_items::{OwnedItems, View};
+pub use ownership::OwnershipRecord;
 pub use session::Session;
 pub use settings::{SettingError, Settings};
 pub use stack::{Stack, Wanted};
-pub use tenure::Tenure;
 pub use transaction::{Applied, Change};
 
 /// In hexadecimal.

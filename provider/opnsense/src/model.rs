@@ -2,7 +2,7 @@
 
 mod parse;
 
-use crate::{Error, Session, Trouble};
+use crate::{Error, ErrorKind, Session};
 use std::collections::BTreeMap;
 
 /// Fields as `set` takes them: all text, with lists joined by commas.
@@ -139,7 +139,7 @@ impl Snapshot {
 }
 
 impl Session {
-    pub(crate) async fn load(&self, service: &'static Service) -> Result<Snapshot, Trouble> {
+    pub(crate) async fn load(&self, service: &'static Service) -> Result<Snapshot, ErrorKind> {
         Snapshot::parse(
             service,
             &self
@@ -148,7 +148,7 @@ impl Session {
         )
     }
 
-    pub(crate) async fn status(&self, service: &Service) -> Result<String, Trouble> {
+    pub(crate) async fn status(&self, service: &Service) -> Result<String, ErrorKind> {
         self.text(
             &format!("{}/service/status", service.module),
             None,
@@ -165,6 +165,6 @@ impl Session {
                 self.status(service).await? == "running",
             ))
         };
-        both.await.map_err(|trouble| self.firewall.error(trouble))
+        both.await.map_err(|kind| self.firewall.error(kind))
     }
 }

@@ -1,7 +1,7 @@
 //! One operation's requests to a firewall.
 
 use crate::firewall::REQUEST_TIMEOUT;
-use crate::{Error, Firewall, Trouble};
+use crate::{Error, ErrorKind, Firewall};
 use reqwest::header;
 use secrecy::ExposeSecret;
 use serde_json::Value as Json;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 /// How long a read, or a firewall that has never answered, is retried.
-const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+const SHORT_RETRY_BUDGET: Duration = Duration::from_secs(10);
 
 /// One operation's access to a firewall.
 pub struct Session {
@@ -20,19 +20,19 @@ pub struct Session {
     pub firewall: Arc<Firewall>,
     pub(crate) stop: CancellationToken,
     deadline: Instant,
-    patient: bool,
+    retries_until_deadline: bool,
 }
 
 impl Firewall {
-    /// A session that gives up on passing faults after ten seconds.
+    /// A session that gives up on transient faults after ten seconds.
     pub fn reading(self: &Arc<Self>, stop: &CancellationToken) -> Session {
         Session {
-            patient: false,
+            retries_until_deadline: false,
             ..self.changing(stop, 2 * REQUEST_TIMEOUT)
         }
     }
 
-    /// A session that retries passing faults until `timeout` has run out.
+    /// A session that retries transient faults until `timeout` has run out.
     pub(crate) fn changing(
         self: &Arc<Self>,
         stop: &CancellationToken,
@@ -42,7 +42,7 @@ impl Firewall {
             firewall: self.clone(),
             stop: stop.clone(),
             deadline: Instant::now() + timeout,
-            patient: true,
+            retries_until_deadline: true,
         }
     }
 }
@@ -67,23 +67,23 @@ fn requirements(path: &str) -> (&'static str, &'static str) {
 
 impl Session {
     /// Runs `work` unless Ctrl-C or the deadline comes first.
-    pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, Trouble> {
+    pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorKind> {
         tokio::select! {
             biased;
-            () = self.stop.cancelled() => Err(Trouble::Interrupted),
-            () = sleep_until(self.deadline) => Err(Trouble::TimedOut),
+            () = self.stop.cancelled() => Err(ErrorKind::Interrupted),
+            () = sleep_until(self.deadline) => Err(ErrorKind::TimedOut),
             result = work => Ok(result),
         }
     }
 
-    pub(crate) async fn pause(&self, duration: Duration) -> Result<(), Trouble> {
+    pub(crate) async fn pause(&self, duration: Duration) -> Result<(), ErrorKind> {
         self.bounded(sleep(duration)).await
     }
 
-    fn unreachable(&self, error: &reqwest::Error) -> Trouble {
+    fn unreachable(&self, error: &reqwest::Error) -> ErrorKind {
         let presented = self.firewall.verifier.presented();
         if let Some(why) = presented.refusal.filter(|_| error.is_connect()) {
-            return Trouble::Untrusted {
+            return ErrorKind::Untrusted {
                 why,
                 sha256: presented.sha256,
             };
@@ -93,7 +93,7 @@ impl Session {
         })
         .last();
         let cause = root.map(ToString::to_string).unwrap_or_default();
-        Trouble::Unreachable(
+        ErrorKind::Unreachable(
             cause
                 + self
                     .firewall
@@ -108,7 +108,7 @@ impl Session {
         &self,
         path: &str,
         body: Option<&Json>,
-    ) -> Result<Vec<u8>, Trouble> {
+    ) -> Result<Vec<u8>, ErrorKind> {
         let Firewall {
             client,
             url,
@@ -157,34 +157,35 @@ impl Session {
             complaint["errorMessage"].as_str().unwrap_or_default(),
         );
         Err(match (status, title) {
-            (300..=399, _) => Trouble::Redirected(location.unwrap_or_default()),
-            (401, _) => Trouble::BadKey,
-            (403, _) => Trouble::Forbidden { path, privilege },
-            (404, _) if complaint.is_object() => Trouble::NoEndpoint { path, advice },
-            (500, _) if message.contains("user-config-readonly") => Trouble::ReadOnly,
-            (500, Some(title)) => Trouble::Refused(path, format!("{title} {}", message.trim())),
-            (408 | 429 | 500.., _) => Trouble::Busy(status, path),
-            _ => Trouble::NotTheApi(format!("{path} (HTTP {status})")),
+            (300..=399, _) => ErrorKind::Redirected(location.unwrap_or_default()),
+            (401, _) => ErrorKind::BadKey,
+            (403, _) => ErrorKind::Forbidden { path, privilege },
+            (404, _) if complaint.is_object() => ErrorKind::NoEndpoint { path, advice },
+            (500, _) if message.contains("user-config-readonly") => ErrorKind::ReadOnly,
+            (500, Some(title)) => ErrorKind::Refused(path, format!("{title} {}", message.trim())),
+            (408 | 429 | 500.., _) => ErrorKind::Busy(status, path),
+            _ => ErrorKind::NotTheApi(format!("{path} (HTTP {status})")),
         })
     }
 
-    /// Sends a request that is safe to repeat, again after each passing fault.
-    pub(crate) async fn send(&self, path: &str, body: Option<&Json>) -> Result<Vec<u8>, Trouble> {
+    /// Sends a request that is safe to repeat, again after each transient fault.
+    pub(crate) async fn send(&self, path: &str, body: Option<&Json>) -> Result<Vec<u8>, ErrorKind> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
         loop {
-            let trouble = match self.attempt(path, body).await {
-                Err(trouble) if trouble.is_passing() => trouble,
+            let kind = match self.attempt(path, body).await {
+                Err(kind) if kind.is_transient() => kind,
                 settled => return settled,
             };
-            let is_patient = self.patient && self.firewall.gui_address.get().is_some();
-            if !is_patient && started.elapsed() >= SHORT_PATIENCE
+            let keeps_retrying =
+                self.retries_until_deadline && self.firewall.gui_address.get().is_some();
+            if !keeps_retrying && started.elapsed() >= SHORT_RETRY_BUDGET
                 || Instant::now() + 2 * pause >= self.deadline
             {
-                return Err(trouble);
+                return Err(kind);
             }
             tracing::info!(
                 firewall = self.firewall.name,
-                "will try /api/{path} again: {trouble}"
+                "will try /api/{path} again: {kind}"
             );
             self.pause(pause).await?;
             pause = Duration::from_secs(2).min(pause * 2);
@@ -197,13 +198,13 @@ impl Session {
         path: &str,
         body: Option<&Json>,
         field: &str,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, ErrorKind> {
         let answer: Json =
             serde_json::from_slice(&self.send(path, body).await?).unwrap_or_default();
         answer[field]
             .as_str()
             .map(str::to_owned)
-            .ok_or_else(|| Trouble::NotTheApi(format!("/api/{path}")))
+            .ok_or_else(|| ErrorKind::NotTheApi(format!("/api/{path}")))
     }
 
     /// Posts to an action on items, such as `del` and `Server`, in whichever spelling the firewall knows.
@@ -213,7 +214,7 @@ impl Session {
         [verb, noun]: [&str; 2],
         uuids: &str,
         body: &Json,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, ErrorKind> {
         let post = async |snake_case: bool| {
             let action = if snake_case {
                 format!("{verb}_{}", noun.to_lowercase())
@@ -229,7 +230,7 @@ impl Session {
         };
         let snake_case = self.firewall.snake_case.load(Relaxed);
         match post(snake_case).await {
-            Err(Trouble::NoEndpoint { .. }) => post(!snake_case)
+            Err(ErrorKind::NoEndpoint { .. }) => post(!snake_case)
                 .await
                 .inspect(|_| self.firewall.snake_case.store(!snake_case, Relaxed)),
             answer => answer,
@@ -240,6 +241,6 @@ impl Session {
     pub async fn download_config(&self) -> Result<Vec<u8>, Error> {
         self.send("core/backup/download/this", None)
             .await
-            .map_err(|trouble| self.firewall.error(trouble))
+            .map_err(|kind| self.firewall.error(kind))
     }
 }

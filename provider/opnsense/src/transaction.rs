@@ -14,7 +14,8 @@ pub(crate) use queue::Queue;
 
 use crate::haproxy::{self, HAPROXY};
 use crate::{
-    Aftermath, Culprit, Fields, Identity, Service, Session, Snapshot, Stack, Tenure, Trouble,
+    ErrorKind, FieldRef, Fields, Identity, OwnershipRecord, RollbackOutcome, Service, Session,
+    Snapshot, Stack,
 };
 use admit::Job;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ pub struct Change {
     /// What it should have afterwards: nothing, for a delete.
     pub stack: Stack,
     /// What it has.
-    pub tenure: Tenure,
+    pub ownership: OwnershipRecord,
     /// Whether it is new, and so may adopt.
     pub creating: bool,
     /// The firewall that it must be on, if none of its items are here.
@@ -49,33 +50,33 @@ pub struct Applied {
 /// A transaction that failed.
 #[derive(Debug)]
 struct Failure {
-    trouble: Trouble,
+    kind: ErrorKind,
     /// The change that causes it, by its position in the batch, and perhaps the item.
-    blamed: Option<(usize, Option<Box<Culprit>>)>,
-    aftermath: Option<Aftermath>,
+    blamed: Option<(usize, Option<Box<FieldRef>>)>,
+    rollback_outcome: Option<RollbackOutcome>,
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
+impl From<ErrorKind> for Failure {
+    fn from(kind: ErrorKind) -> Self {
         Self {
-            trouble,
+            kind,
             blamed: None,
-            aftermath: None,
+            rollback_outcome: None,
         }
     }
 }
 
 impl Failure {
-    fn of(job: usize, key: &str, field: &str, trouble: Trouble) -> Self {
-        let culprit = (!key.is_empty()).then(|| {
-            Box::new(Culprit {
+    fn of(job: usize, key: &str, field: &str, kind: ErrorKind) -> Self {
+        let field_ref = (!key.is_empty()).then(|| {
+            Box::new(FieldRef {
                 key: key.to_owned(),
                 field: field.to_owned(),
             })
         });
         Self {
-            blamed: Some((job, culprit)),
-            ..trouble.into()
+            blamed: Some((job, field_ref)),
+            ..kind.into()
         }
     }
 }
@@ -83,7 +84,7 @@ impl Failure {
 /// The changes of several resources to one service, which share their saves and their reload.
 struct Transaction<'a> {
     session: &'a Session,
-    turn: &'a queue::Turn,
+    write_lock: &'a queue::WriteLock,
     service: &'static Service,
     jobs: Vec<Job<'a>>,
     before: &'a Snapshot,
@@ -91,15 +92,15 @@ struct Transaction<'a> {
     now: Snapshot,
     /// The firewall-wide settings that it needs.
     settings: Fields,
-    /// The passing fault that the latest `set` met.
-    failed_save: Option<Trouble>,
+    /// The transient fault that the latest `set` met.
+    failed_save: Option<ErrorKind>,
     has_saved: bool,
     has_reloaded: bool,
 }
 
 async fn run(
     session: &Session,
-    turn: &queue::Turn,
+    write_lock: &queue::WriteLock,
     changes: &[&Change],
 ) -> Result<Vec<Applied>, Failure> {
     let Some(service) = changes.first().map(|change| change.stack.service) else {
@@ -117,7 +118,7 @@ async fn run(
     };
     let mut transaction = Transaction {
         session,
-        turn,
+        write_lock,
         service,
         jobs,
         before,
@@ -129,13 +130,13 @@ async fn run(
     };
 
     let is_down = async || {
-        Ok::<_, Trouble>(serves && !only_deletes && session.status(service).await? != "running")
+        Ok::<_, ErrorKind>(serves && !only_deletes && session.status(service).await? != "running")
     };
     if !transaction.has_work()? && !is_down().await? {
         transaction.settings.clear();
     } else if let Err(failure) = transaction.commit(serves).await {
         return Err(Failure {
-            aftermath: transaction.undo().await,
+            rollback_outcome: transaction.undo().await,
             ..failure
         });
     }
@@ -163,10 +164,10 @@ impl Transaction<'_> {
             self.activate().await?;
         }
         // The change is live. Should a marker stay, the next plan shows an update that removes it.
-        if let Err(trouble) = self.delete_markers().await {
+        if let Err(kind) = self.delete_markers().await {
             tracing::warn!(
                 firewall = self.session.firewall.name,
-                "cannot remove the transaction's marker: {trouble}"
+                "cannot remove the transaction's marker: {kind}"
             );
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use harmony::lifecycle::{Address, Blueprint, Desired, Facts, Live, Stage};
 use harmony::types::{DnsLabel, ObjectName};
-use harmony_kubernetes::wait::{Clues, Condition, Progress};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
 use tfplugin::{Diagnostic, Model};
@@ -87,7 +87,7 @@ impl Condition for Signed {
         &self.0
     }
 
-    fn assess(&mut self, note: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, note: Option<&Json>, _: &RelatedObjects) -> Progress {
         match note.map(|note| note.annotation("signed")) {
             None | Some("") => Progress::pending("Nobody has signed it."),
             Some(_) => Progress::Ready,

@@ -9,7 +9,7 @@ use super::{OnFirewall, Pattern, stack};
 use crate::Harmony;
 use crate::types::Span;
 use harmony_opnsense::haproxy::{HAPROXY, HARD_STOP};
-use harmony_opnsense::{Change, Firewall, Holdings, Snapshot, Stack, Tenure, Trouble};
+use harmony_opnsense::{Change, ErrorKind, Firewall, OwnedItems, OwnershipRecord, Snapshot, Stack};
 use std::sync::Arc;
 use std::time::Duration;
 use tfplugin::{Context, Diagnostic, State};
@@ -46,21 +46,21 @@ async fn change<F: Pattern>(
     (stack, record): (Stack, Option<&Record>),
     timeout: Option<Span>,
 ) -> Result<Outputs, Diagnostic> {
-    let tenure = record.map_or_else(
-        || Tenure {
+    let ownership = record.map_or_else(
+        || OwnershipRecord {
             owner_id: new_owner(),
-            ..Tenure::default()
+            ..OwnershipRecord::default()
         },
-        Record::tenure,
+        Record::ownership,
     );
     let home = record
         .filter(|_| !cx.provider.firewalls.allow_target_change)
         .map(Record::identity);
-    let (objects, is_delete) = (state::planned(&stack, &tenure), stack.items.is_empty());
+    let (objects, is_delete) = (state::planned(&stack, &ownership), stack.items.is_empty());
     let timeout = timeout.map_or(TIMEOUT, |span| span.0);
     let change = Change {
         stack,
-        tenure: tenure.clone(),
+        ownership: ownership.clone(),
         creating: record.is_none(),
         home: home.clone(),
         timeout,
@@ -111,7 +111,7 @@ async fn change<F: Pattern>(
     Ok(Outputs {
         id: id(args),
         objects,
-        record: Record::new(tenure, firewall),
+        record: Record::new(ownership, firewall),
     })
 }
 
@@ -121,7 +121,7 @@ pub async fn create<F: Pattern>(
 ) -> Result<Outputs, Diagnostic> {
     let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
     let firewall = firewalls.require(common.firewall.as_deref()).await?;
-    let _turn = firewalls
+    let _reservation = firewalls
         .reserve_new(&firewall, F::NAME, pattern.name())
         .await?;
     change(
@@ -164,7 +164,7 @@ pub async fn delete<F: Pattern>(
         .reopen(common.firewall.as_deref(), &record.url)
         .await?
         .ok_or_else(|| firewalls.not_known_yet())?;
-    let _turn = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
+    let _reservation = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
     let nothing = Stack {
         items: Vec::new(),
         ..stack(pattern)
@@ -198,42 +198,42 @@ pub async fn read<F: Pattern>(
         .observe(F::SERVICE)
         .await
         .map_err(diagnose)?;
-    let (stack, tenure, home) = (stack(pattern), record.tenure(), record.identity());
-    let holdings = Holdings::of(&stack, &tenure, &snapshot);
-    let refuse = |trouble| {
+    let (stack, ownership, home) = (stack(pattern), record.ownership(), record.identity());
+    let owned_items = OwnedItems::of(&stack, &ownership, &snapshot);
+    let refuse = |kind| {
         Err(explain(
-            firewall.error(trouble),
+            firewall.error(kind),
             pattern,
             &state.outputs.id,
             Some(&home),
         ))
     };
-    let is_elsewhere = holdings.is_empty() && firewall.identity() != home;
-    match holdings.rivals.first() {
+    let is_elsewhere = owned_items.is_empty() && firewall.identity() != home;
+    match owned_items.other_owners.first() {
         _ if is_elsewhere && !firewalls.allow_target_change => {
-            return refuse(Trouble::WrongTarget(firewall.identity()));
+            return refuse(ErrorKind::WrongTarget(firewall.identity()));
         }
-        Some(rival) if !is_elsewhere => {
-            return refuse(Trouble::OtherOwner {
-                ours: tenure.owner_id.clone(),
-                theirs: rival.clone(),
+        Some(other_owner) if !is_elsewhere => {
+            return refuse(ErrorKind::OtherOwner {
+                ours: ownership.owner_id.clone(),
+                theirs: other_owner.clone(),
             });
         }
         _ if is_elsewhere => {
             cx.warn(firewalls.left_behind(pattern.name(), &record.url));
             return Ok(None);
         }
-        _ if holdings.is_empty() => return Ok(None),
+        _ if owned_items.is_empty() => return Ok(None),
         _ => warn_if_off::<F>(cx, &firewall, &snapshot),
     }
-    for (item, advice) in holdings.unmarked() {
+    for (item, advice) in owned_items.unmarked() {
         cx.warn(Diagnostic::warning(
             format!("The {item} has no ownership mark"),
             format!("So it is left alone. {advice}"),
         ));
     }
-    state.outputs.objects = state::observed(&stack, &holdings, &snapshot, is_running);
-    state.outputs.record = Record::new(tenure.pruned(&stack, &snapshot), &firewall);
+    state.outputs.objects = state::observed(&stack, &owned_items, &snapshot, is_running);
+    state.outputs.record = Record::new(ownership.pruned(&stack, &snapshot), &firewall);
     Ok(Some(state))
 }
 
@@ -259,9 +259,9 @@ pub async fn import<F: Pattern>(
         );
         Diagnostic::error("Nothing to import", detail)
     })?;
-    let tenure = Tenure::importing(new_owner(), &stack(&pattern), &found);
-    if !tenure.kept.is_empty() {
-        let fields = tenure
+    let ownership = OwnershipRecord::importing(new_owner(), &stack(&pattern), &found);
+    if !ownership.kept.is_empty() {
+        let fields = ownership
             .kept
             .keys()
             .map(|place| place.replace('#', ": "))
@@ -286,7 +286,7 @@ pub async fn import<F: Pattern>(
     let outputs = Outputs {
         id: id(&args),
         objects: Default::default(),
-        record: Record::new(tenure, &firewall),
+        record: Record::new(ownership, &firewall),
     };
     Ok(State {
         args,

@@ -2,7 +2,7 @@
 
 use crate::lifecycle::Timeouts;
 use harmony_opnsense::haproxy::HAPROXY;
-use harmony_opnsense::{Firewall, Holdings, Identity, Snapshot, Stack, Tenure, View};
+use harmony_opnsense::{Firewall, Identity, OwnedItems, OwnershipRecord, Snapshot, Stack, View};
 use std::collections::BTreeMap;
 use tfplugin::Model;
 
@@ -14,7 +14,7 @@ const HEALTHY: &str = "applied: true\n";
 pub struct Common {
     /// The name of one of the provider's `opnsense` blocks. Choosing another firewall replaces the resource.
     pub firewall: Option<String>,
-    /// How long an operation may take, as `"90s"` or `"10m"`. Passing faults are retried until then. Default: `"10m"`.
+    /// How long an operation may take, as `"90s"` or `"10m"`. Transient faults are retried until then. Default: `"10m"`.
     #[tf(block)]
     pub timeouts: Timeouts,
 }
@@ -47,11 +47,11 @@ pub struct Record {
 
 impl Record {
     pub fn new(
-        Tenure {
+        OwnershipRecord {
             owner_id,
             imported,
             kept,
-        }: Tenure,
+        }: OwnershipRecord,
         firewall: &Firewall,
     ) -> Self {
         let Identity { url, certificate } = firewall.identity();
@@ -64,8 +64,8 @@ impl Record {
         }
     }
 
-    pub fn tenure(&self) -> Tenure {
-        Tenure {
+    pub fn ownership(&self) -> OwnershipRecord {
+        OwnershipRecord {
             owner_id: self.owner_id.clone(),
             imported: self.imported.clone(),
             kept: self.kept.clone(),
@@ -89,20 +89,20 @@ fn texts(views: BTreeMap<String, View>, service: String) -> BTreeMap<String, Str
         .collect()
 }
 
-pub fn planned(stack: &Stack, tenure: &Tenure) -> BTreeMap<String, String> {
-    texts(tenure.planned(stack), HEALTHY.to_owned())
+pub fn planned(stack: &Stack, ownership: &OwnershipRecord) -> BTreeMap<String, String> {
+    texts(ownership.planned(stack), HEALTHY.to_owned())
 }
 
 /// Work that is pending but changes no item shows under `service`.
 pub fn observed(
     stack: &Stack,
-    holdings: &Holdings<'_>,
+    owned_items: &OwnedItems<'_>,
     snapshot: &Snapshot,
     is_running: bool,
 ) -> BTreeMap<String, String> {
     let title = stack.service.title;
     let why = match (snapshot.is_enabled(), is_running) {
-        _ if holdings.is_pending() => {
+        _ if owned_items.is_pending() => {
             Some("An apply saved its edits and did not finish.".to_owned())
         }
         (true, false) => Some(format!("{title} is not running.")),
@@ -110,7 +110,7 @@ pub fn observed(
         _ => None,
     };
     texts(
-        holdings.observed(),
+        owned_items.observed(),
         why.map_or(HEALTHY.to_owned(), |why| {
             format!("applied: false # {why}\n")
         }),

@@ -91,7 +91,7 @@ pub trait Blueprint: Model {
         false
     }
 
-    /// Whether a change to `new` calls for another [`Steps::forecast`].
+    /// Whether a change to `new` calls for another [`Steps::plan_warnings`].
     fn is_resized(&self, _new: &Self) -> bool {
         false
     }

@@ -27,7 +27,7 @@ pub struct Common {
     /// Whether apply waits until it is ready, and destroy until it is gone.
     #[tf(default = true)]
     pub wait: bool,
-    /// How long an operation may take, as `"90s"` or `"1h30m"`. Passing faults are retried until then. The lifecycle
+    /// How long an operation may take, as `"90s"` or `"1h30m"`. Transient faults are retried until then. The lifecycle
     /// guide has the defaults.
     #[tf(block)]
     pub timeouts: Timeouts,

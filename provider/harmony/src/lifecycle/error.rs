@@ -4,7 +4,7 @@ use super::layout::Layout;
 use super::record::{Record, Target};
 use super::{Blueprint, stamps};
 use harmony_kubernetes::wait::{Cause, Ending, WaitError};
-use harmony_kubernetes::{self as kubernetes, ObjectRef, Trouble};
+use harmony_kubernetes::{self as kubernetes, ErrorKind, ObjectRef};
 use tfplugin::{Diagnostic, Severity};
 
 /// A failed operation. It becomes a diagnostic at the boundary.
@@ -153,7 +153,7 @@ impl Error {
                 ..
             }) => None,
             Self::Wait(WaitError::Unmet { report, .. }) => advise(report.cause, &report.detail),
-            Self::Refused(_, error) if matches!(*error.trouble, Trouble::NotServed { .. }) => {
+            Self::Refused(_, error) if matches!(*error.kind, ErrorKind::NotServed { .. }) => {
                 advise(Cause::NotServed, &error.action)
             }
             _ => None,
@@ -168,18 +168,16 @@ impl Error {
 
 fn failed_request(error: &kubernetes::Error) -> Diagnostic {
     let summary = format!("Cannot {} on cluster {:?}", error.action, error.cluster);
-    let diagnostic = Diagnostic::error(
-        summary,
-        format!("Server: {}\n{}", error.server, error.trouble),
-    );
-    match &*error.trouble {
-        Trouble::NotServed { .. } => diagnostic
+    let diagnostic =
+        Diagnostic::error(summary, format!("Server: {}\n{}", error.server, error.kind));
+    match &*error.kind {
+        ErrorKind::NotServed { .. } => diagnostic
             .note("Install what provides this API, or use a kind and version that `kubectl api-resources` lists."),
-        Trouble::Refused(status) if error.is_forbidden() && status.message.contains(" cannot ") => diagnostic.note(
+        ErrorKind::Refused(status) if error.is_forbidden() && status.message.contains(" cannot ") => diagnostic.note(
             "Grant that permission, or give the provider other credentials. A tenant's namespace must exist \
                  already; on OKD, `oc new-project` makes one.",
         ),
-        Trouble::Refused(status) if status.message.contains("failed to create typed") => diagnostic.note(
+        ErrorKind::Refused(status) if status.message.contains("failed to create typed") => diagnostic.note(
             "The object does not fit its kind: the field named there is misspelled, repeated or of another type.",
         ),
         _ => diagnostic,
@@ -232,8 +230,8 @@ impl From<Error> for Diagnostic {
         let titled = |summary: String| Self::error(summary, error.to_string());
         match &error {
             Error::Request(error) => failed_request(error),
-            Error::Refused(argument, error) => match *error.trouble {
-                Trouble::Refused(_) | Trouble::NotServed { .. } => {
+            Error::Refused(argument, error) => match *error.kind {
+                ErrorKind::Refused(_) | ErrorKind::NotServed { .. } => {
                     failed_request(error).at(*argument)
                 }
                 _ => failed_request(error),

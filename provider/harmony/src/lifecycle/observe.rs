@@ -4,7 +4,7 @@ use super::layout::Layout;
 use super::record::{Record, Target};
 use super::{Error, stamps};
 use futures::future::try_join_all;
-use harmony_kubernetes::wait::Clues;
+use harmony_kubernetes::wait::RelatedObjects;
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session};
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -68,7 +68,7 @@ impl Live {
     }
 
     /// For a condition to judge.
-    pub(crate) fn clues(&self) -> Clues {
+    pub(crate) fn related(&self) -> RelatedObjects {
         self.0.values().cloned().collect()
     }
 

@@ -59,7 +59,7 @@ async fn outputs<B: Blueprint>(
 }
 
 /// Where we are, and what there affects rendering.
-async fn bearings<B: Blueprint>(
+async fn discover_cluster<B: Blueprint>(
     clusters: &Clusters,
     session: &Session,
 ) -> Result<(Target, Facts), Error> {

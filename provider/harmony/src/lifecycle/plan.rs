@@ -38,7 +38,7 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
     if let Some((new, common)) = plan.args.filter(|(new, _)| is_news(new)) {
         let warnings = new
             .steps()
-            .forecast((*cx.provider).as_ref(), common.cluster.as_deref(), &cx.stop)
+            .plan_warnings((*cx.provider).as_ref(), common.cluster.as_deref(), &cx.stop)
             .await;
         warnings.into_iter().for_each(|warning| cx.warn(warning));
     }

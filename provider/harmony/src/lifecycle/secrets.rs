@@ -77,7 +77,7 @@ pub fn is_ours(layout: &Layout, reference: &ObjectRef) -> bool {
 }
 
 /// `<revision>:<key>:<digest>`.
-fn seal(revision: &str, key: &str, encoded: &str) -> String {
+fn checksum(revision: &str, key: &str, encoded: &str) -> String {
     format!(
         "{revision}:{key}:{}",
         stamps::digest(revision.as_bytes(), encoded)
@@ -86,7 +86,7 @@ fn seal(revision: &str, key: &str, encoded: &str) -> String {
 
 fn revision(secret: &Json) -> &str {
     secret
-        .annotation(stamps::SEAL)
+        .annotation(stamps::CHECKSUM)
         .split(':')
         .next()
         .unwrap_or_default()
@@ -94,11 +94,11 @@ fn revision(secret: &Json) -> &str {
 
 /// Whether a live Secret still has the value that we wrote.
 pub fn is_intact(secret: &Json) -> bool {
-    let found = secret.annotation(stamps::SEAL);
+    let found = secret.annotation(stamps::CHECKSUM);
     let key = found.split(':').nth(1).unwrap_or_default();
     secret["data"][key]
         .as_str()
-        .is_some_and(|encoded| seal(revision(secret), key, encoded) == found)
+        .is_some_and(|encoded| checksum(revision(secret), key, encoded) == found)
 }
 
 /// Whether a Secret, as its text in `objects` shows it, can stay as it is.
@@ -130,7 +130,8 @@ pub fn fill(
         } else {
             hex::encode(stamps::random())
         };
-        body["metadata"]["annotations"][stamps::SEAL] = seal(&revision, key, encoded).into();
+        body["metadata"]["annotations"][stamps::CHECKSUM] =
+            checksum(&revision, key, encoded).into();
         body["data"] = data.clone();
         return Ok(body);
     }
@@ -159,7 +160,7 @@ pub fn fill(
         hex::encode(stamps::random())
     };
     let encoded = base64::engine::general_purpose::STANDARD.encode(value);
-    body["metadata"]["annotations"][stamps::SEAL] = seal(&revision, key, &encoded).into();
+    body["metadata"]["annotations"][stamps::CHECKSUM] = checksum(&revision, key, &encoded).into();
     body["data"][key] = encoded.into();
     Ok(body)
 }

@@ -16,7 +16,7 @@ pub const MEMBERS: &str = "terraform-provider-harmony/members";
 /// Annotation on an object of someone else's: what it had before we changed it, as JSON.
 pub const PREVIOUS: &str = "terraform-provider-harmony/previous";
 /// Annotation on a Secret: its revision and a digest of its data.
-pub const SEAL: &str = "terraform-provider-harmony/seal";
+pub const CHECKSUM: &str = "terraform-provider-harmony/seal";
 /// Annotation on a pod template: the revisions of our Secrets that it reads.
 pub const SECRET_REVISIONS: &str = "terraform-provider-harmony/secrets";
 

@@ -11,7 +11,7 @@ use tfplugin::{CancellationToken, Diagnostic, async_trait};
 #[async_trait]
 pub trait Steps: Send + Sync {
     /// Warnings for the plan of a create or of a change, which may look at the cluster. It must be brief, and cannot fail.
-    async fn forecast(
+    async fn plan_warnings(
         &self,
         _provider: &Harmony,
         _cluster: Option<&str>,

@@ -8,7 +8,7 @@ use tokio::sync::{OnceCell, OwnedMutexGuard};
 
 const DEFAULT: &str = "default";
 
-type Turn = Arc<tokio::sync::Mutex<bool>>;
+type Reservation = Arc<tokio::sync::Mutex<bool>>;
 
 /// A repeatable block of the provider that leads to something. Its default stands for the environment.
 pub trait Target: Model + Default {
@@ -42,7 +42,7 @@ pub struct Targets<T: Target> {
     incomplete: bool,
     pub(crate) allow_target_change: bool,
     /// By URL and resource.
-    reserved: Mutex<BTreeMap<(String, String), Turn>>,
+    reserved: Mutex<BTreeMap<(String, String), Reservation>>,
 }
 
 pub(crate) struct Entry<T: Target> {
@@ -292,8 +292,8 @@ impl<T: Target> Targets<T> {
         address: impl Display,
     ) -> OwnedMutexGuard<bool> {
         let key = (T::url(handle).to_owned(), format!("{type}/{address}"));
-        let turn = crate::lock(&self.reserved).entry(key).or_default().clone();
-        turn.lock_owned().await
+        let reservation = crate::lock(&self.reserved).entry(key).or_default().clone();
+        reservation.lock_owned().await
     }
 
     /// As [`Targets::reserve`], and refuses a second create, which would take the first for a killed run.

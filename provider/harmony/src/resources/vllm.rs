@@ -2,8 +2,8 @@
 
 mod api_key;
 mod flags;
-mod forecast;
 mod import;
+mod plan_warnings;
 mod render;
 mod rules;
 mod spec;
@@ -128,7 +128,7 @@ impl Blueprint for Vllm {
     }
 
     fn advise(&self, cause: Cause, detail: &str) -> Option<(&'static str, String)> {
-        let patience = format!(
+        let grace_note = format!(
             "This is tolerated for {} (`scheduling_grace`), in case an autoscaler can mend it.",
             self.scheduling_grace
         );
@@ -138,12 +138,12 @@ impl Blueprint for Vllm {
         };
         let (argument, advice) = match cause {
             Cause::Unschedulable if mentions(&format!("Insufficient {}", self.gpu_resource)) => {
-                ("gpus", format!("Lower `gpus` or `replicas`, free a GPU, or change `node_selector`. {patience}"))
+                ("gpus", format!("Lower `gpus` or `replicas`, free a GPU, or change `node_selector`. {grace_note}"))
             }
-            Cause::Unschedulable => pod::advise(cause, detail).map(|(argument, advice)| (argument, format!("{advice} {patience}")))?,
+            Cause::Unschedulable => pod::advise(cause, detail).map(|(argument, advice)| (argument, format!("{advice} {grace_note}")))?,
             Cause::Volume => (
                 "cache",
-                format!("Check `storage_class`, `access_mode` and `size` in `cache`, or set `ephemeral = true` there. {patience}"),
+                format!("Check `storage_class`, `access_mode` and `size` in `cache`, or set `ephemeral = true` there. {grace_note}"),
             ),
             Cause::ImagePull => pod::advise(cause, detail).map(|(argument, advice)| (argument, advice.to_owned()))?,
             Cause::Configuration if names(&self.hf_token_secret) || names(&self.api_key_secret) => {

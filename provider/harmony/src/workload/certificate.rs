@@ -1,6 +1,6 @@
 //! cert-manager's kinds, and waiting for them.
 
-use harmony_kubernetes::wait::{Clue, Clues, Condition, Progress, explanation};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, explanation};
 use harmony_kubernetes::{Kind, Object, ObjectRef};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -49,11 +49,11 @@ impl Condition for Issued {
         &self.certificate
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         vec![self.issuer.clone().into()]
     }
 
-    fn assess(&mut self, certificate: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, certificate: Option<&Json>, related: &RelatedObjects) -> Progress {
         let (certificate, kind) = (
             certificate.unwrap_or(&Json::Null),
             if self.issuer.is(ISSUER) {
@@ -63,7 +63,7 @@ impl Condition for Issued {
             },
         );
         let issuing = certificate.current_condition("Issuing");
-        match clues
+        match related
             .of(kind)
             .next()
             .map(|issuer| issuer.current_condition("Ready"))
@@ -73,7 +73,7 @@ impl Condition for Issued {
             _ if issuing["status"] == "False" => {
                 Progress::failed(explanation(issuing), Duration::ZERO)
             }
-            None if clues.has_none(kind) => {
+            None if related.has_none(kind) => {
                 Progress::failed(format!("There is no {}.", self.issuer), ISSUER_GRACE)
             }
             Some(ready) if ready["status"] == "False" => Progress::failed(

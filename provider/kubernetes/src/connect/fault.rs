@@ -21,7 +21,7 @@ pub struct Fault {
     /// Which setting to fix, in full sentences.
     pub advice: String,
     /// Whether the same request may succeed later.
-    pub passing: bool,
+    pub transient: bool,
 }
 
 type Cause<'a> = &'a (dyn Error + 'static);
@@ -139,10 +139,10 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
         return Fault {
             cause: "the answer was not the JSON that was expected".to_owned(),
             advice,
-            passing: false,
+            transient: false,
         };
     }
-    let (cause, passing) = summarize(error);
+    let (cause, transient) = summarize(error);
     if let (Some(DialError::Proxy(leg)), Some(proxy)) = (find(error), transport.dialer().proxy()) {
         let setting = &proxy.setting;
         let advice = match leg {
@@ -157,13 +157,13 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
         return Fault {
             cause: format!("the proxy {} failed: {cause}", proxy.address),
             advice,
-            passing,
+            transient,
         };
     }
     Fault {
         cause,
         advice: server_advice(error, transport),
-        passing,
+        transient,
     }
 }
 
@@ -213,12 +213,12 @@ fn reachability_advice(transport: &Transport) -> String {
 }
 
 fn renewal_fault(error: &RenewalError, holder: &str) -> Fault {
-    let (advice, passing) = match error {
+    let (advice, transient) = match error {
         // A file that is being replaced can be missing or half written for a moment.
         RenewalError::File(_) => (format!("Check the files of {holder}."), true),
         RenewalError::Oidc(error) => (
             format!("Sign in again, or check the `auth-provider` of {holder}."),
-            error.is_passing(),
+            error.is_transient(),
         ),
         RenewalError::Plugin(error) => match &error.failure {
             Failure::NotFound { hint } => (
@@ -233,7 +233,7 @@ fn renewal_fault(error: &RenewalError, holder: &str) -> Fault {
     Fault {
         cause: error.to_string().trim_end_matches('.').to_owned(),
         advice,
-        passing,
+        transient,
     }
 }
 
@@ -254,17 +254,17 @@ pub(super) fn explain_silence(transport: &Transport) -> Fault {
                 plugin.name()
             ),
             advice: plugin_advice(&credentials.holder),
-            passing: false,
+            transient: false,
         },
         Some(Issuer::Oidc(_)) => Fault {
             cause: "the OIDC issuer did not answer in time".to_owned(),
             advice: format!("Check the `auth-provider` of {}.", credentials.holder),
-            passing: true,
+            transient: true,
         },
         None => Fault {
             cause: "it did not answer in time".to_owned(),
             advice: reachability_advice(transport),
-            passing: true,
+            transient: true,
         },
     }
 }

@@ -42,7 +42,7 @@ pub(super) enum OidcError {
     Unreachable {
         issuer: String,
         cause: String,
-        passing: bool,
+        transient: bool,
     },
     #[error("the OIDC issuer did not answer within {REFRESH_TIMEOUT:?}")]
     Timeout,
@@ -56,9 +56,9 @@ pub(super) enum OidcError {
 }
 
 impl OidcError {
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable { passing, .. } => *passing,
+            Self::Unreachable { transient, .. } => *transient,
             Self::Timeout => true,
             Self::Refused { status, .. } => {
                 status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
@@ -322,11 +322,11 @@ impl Oidc {
             .client(None);
 
         let unreachable = |error: &(dyn std::error::Error + 'static)| {
-            let (cause, passing) = super::fault::summarize(error);
+            let (cause, transient) = super::fault::summarize(error);
             OidcError::Unreachable {
                 issuer: self.issuer.to_string(),
                 cause,
-                passing,
+                transient,
             }
         };
         let (head, body) = client

@@ -1,6 +1,6 @@
 //! Waiting for a router or gateway to take a route. Creating one says nothing about that.
 
-use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -34,7 +34,7 @@ impl Condition for Admitted {
         &self.0
     }
 
-    fn assess(&mut self, route: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, route: Option<&Json>, _: &RelatedObjects) -> Progress {
         let route = route.unwrap_or(&Json::Null);
         // A Route's status has no generation; the host is what tells an answer to an earlier one.
         let host = route.text("/spec/host");
@@ -75,28 +75,28 @@ impl Condition for Converted {
         &self.ingress
     }
 
-    fn clues(&self) -> Vec<Clue> {
-        let routes = Clue::from(kinds::ROUTE.all(&self.ingress.namespace)).vital();
+    fn related(&self) -> Vec<RelatedWatch> {
+        let routes = RelatedWatch::from(kinds::ROUTE.all(&self.ingress.namespace)).required();
         [routes]
             .into_iter()
-            .chain(self.secret.clone().map(Clue::from))
+            .chain(self.secret.clone().map(RelatedWatch::from))
             .collect()
     }
 
-    fn assess(&mut self, ingress: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, ingress: Option<&Json>, related: &RelatedObjects) -> Progress {
         let ingress = ingress.unwrap_or(&Json::Null);
         let is_its = |route: &&Json| {
             route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host")
         };
-        match (clues.of(kinds::ROUTE).find(is_its), &self.secret) {
-            (_, Some(secret)) if clues.has_none(kinds::SECRET) => Progress::Stuck(
+        match (related.of(kinds::ROUTE).find(is_its), &self.secret) {
+            (_, Some(secret)) if related.has_none(kinds::SECRET) => Progress::Stuck(
                 Report::new(
                     Cause::RouteRefused,
                     format!("OKD makes no Route while {secret} is missing."),
                 ),
                 ARRIVAL_GRACE,
             ),
-            (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), clues),
+            (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), related),
             (None, _) => Progress::pending("OKD has not made a Route of it yet."),
         }
     }
@@ -115,11 +115,11 @@ impl Condition for Accepted {
         &self.route
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         vec![self.gateway.clone().into()]
     }
 
-    fn assess(&mut self, route: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, route: Option<&Json>, related: &RelatedObjects) -> Progress {
         let route = route.unwrap_or(&Json::Null);
         let mut refusals = Vec::new();
         for parent in route.items("/status/parents") {
@@ -146,7 +146,7 @@ impl Condition for Accepted {
             }
         }
         match refusals[..] {
-            [] if clues.has_none(kinds::GATEWAY) => Progress::Stuck(
+            [] if related.has_none(kinds::GATEWAY) => Progress::Stuck(
                 Report::new(
                     Cause::RouteRefused,
                     format!("There is no {}.", self.gateway),
@@ -170,7 +170,7 @@ mod tests {
             let answer =
                 json!({"host": host, "conditions": [{"type": "Admitted", "status": status}]});
             let route = json!({"spec": {"host": "new.test"}, "status": {"ingress": [answer]}});
-            Admitted(kinds::ROUTE.named("a", "b")).assess(Some(&route), &Clues::default())
+            Admitted(kinds::ROUTE.named("a", "b")).assess(Some(&route), &RelatedObjects::default())
         };
         assert!(matches!(assess("old.test", "True"), Progress::Waiting(_)));
         assert!(matches!(assess("old.test", "False"), Progress::Waiting(_)));
@@ -188,7 +188,7 @@ mod tests {
                 route: kinds::HTTP_ROUTE.named("a", "b"),
                 gateway: kinds::GATEWAY.named("a", "g"),
             }
-            .assess(Some(&route), &Clues::default())
+            .assess(Some(&route), &RelatedObjects::default())
         };
         assert!(matches!(assess(1), Progress::Waiting(_)));
         assert_eq!(assess(2), Progress::Ready);

@@ -11,50 +11,50 @@ pub trait Condition: Send + Sync {
     fn subject(&self) -> &ObjectRef;
 
     /// Further objects that explain the subject's state. Those that we may not read are left out, unless they
-    /// are [vital](Clue::vital).
-    fn clues(&self) -> Vec<Clue> {
+    /// are [vital](RelatedWatch::required).
+    fn related(&self) -> Vec<RelatedWatch> {
         Vec::new()
     }
 
     /// Judges the latest objects. It is first called when all have been listed.
-    fn assess(&mut self, subject: Option<&Json>, clues: &Clues) -> Progress;
+    fn assess(&mut self, subject: Option<&Json>, related: &RelatedObjects) -> Progress;
 
     /// Whether it holds for this subject, with no waiting.
     fn holds(&mut self, subject: &Json) -> bool {
-        self.assess(Some(subject), &Clues::default()) == Progress::Ready
+        self.assess(Some(subject), &RelatedObjects::default()) == Progress::Ready
     }
 }
 
 /// Objects to watch beside a condition's subject.
 #[derive(Clone)]
-pub struct Clue {
+pub struct RelatedWatch {
     /// One object, or a collection.
     pub objects: ObjectRef,
     /// A label selector, or nothing.
     pub labels: String,
-    pub(super) is_vital: bool,
+    pub(super) is_required: bool,
 }
 
-impl Clue {
+impl RelatedWatch {
     /// Those of a collection that have these labels.
     pub fn labelled(objects: ObjectRef, labels: impl Into<String>) -> Self {
         Self {
             objects,
             labels: labels.into(),
-            is_vital: false,
+            is_required: false,
         }
     }
 
     /// The condition cannot come to hold unseen, so the wait ends if these cannot be read.
-    pub fn vital(self) -> Self {
+    pub fn required(self) -> Self {
         Self {
-            is_vital: true,
+            is_required: true,
             ..self
         }
     }
 }
 
-impl From<ObjectRef> for Clue {
+impl From<ObjectRef> for RelatedWatch {
     fn from(objects: ObjectRef) -> Self {
         Self::labelled(objects, "")
     }
@@ -62,31 +62,31 @@ impl From<ObjectRef> for Clue {
 
 /// The objects that the clues have found.
 #[derive(Default)]
-pub struct Clues(pub(super) BTreeMap<String, BTreeMap<String, Json>>);
+pub struct RelatedObjects(pub(super) BTreeMap<String, BTreeMap<String, Json>>);
 
 /// For judging objects that were read without a wait. Each must say its `kind`.
-impl FromIterator<Json> for Clues {
+impl FromIterator<Json> for RelatedObjects {
     fn from_iter<I: IntoIterator<Item = Json>>(objects: I) -> Self {
-        let mut clues = Self::default();
+        let mut related = Self::default();
         for object in objects {
-            clues
+            related
                 .0
                 .entry(object.text("/kind").to_owned())
                 .or_default()
                 .insert(object.name().to_owned(), object);
         }
-        clues
+        related
     }
 }
 
-impl Clues {
+impl RelatedObjects {
     /// Whether those of one kind could be read, and there are none.
     pub fn has_none(&self, kind: Kind) -> bool {
         self.0.get(kind.name).is_some_and(BTreeMap::is_empty)
     }
 
     /// Whether those of one kind could not be read.
-    pub fn is_blind_to(&self, kind: Kind) -> bool {
+    pub fn cannot_read(&self, kind: Kind) -> bool {
         !self.0.contains_key(kind.name)
     }
 
@@ -139,7 +139,7 @@ pub enum Cause {
     RouteRefused,
     /// Its controller reports a failure.
     Failed,
-    /// A [vital](Clue::vital) clue cannot be read.
+    /// A [vital](RelatedWatch::required) clue cannot be read.
     Unseen,
 }
 

@@ -1,6 +1,6 @@
 //! Waiting until there is something to do.
 
-use super::{Clue, Clues, Condition, Progress, WaitError};
+use super::{Condition, Progress, RelatedObjects, RelatedWatch, WaitError};
 use crate::{ObjectRef, Session};
 use serde_json::Value as Json;
 use std::sync::{Arc, Mutex};
@@ -8,27 +8,27 @@ use std::time::Duration;
 
 struct Decided<T, F> {
     subject: ObjectRef,
-    clues: Vec<Clue>,
+    related: Vec<RelatedWatch>,
     decide: F,
     decision: Arc<Mutex<Option<T>>>,
 }
 
-impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Condition
+impl<T: Send, F: Fn(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync> Condition
     for Decided<T, F>
 {
     fn subject(&self) -> &ObjectRef {
         &self.subject
     }
 
-    fn clues(&self) -> Vec<Clue> {
-        self.clues.clone()
+    fn related(&self) -> Vec<RelatedWatch> {
+        self.related.clone()
     }
 
-    fn assess(&mut self, subject: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, subject: Option<&Json>, related: &RelatedObjects) -> Progress {
         let Some(subject) = subject else {
             return Progress::failed("Someone deleted it.", Duration::ZERO);
         };
-        (self.decide)(subject, clues).map_or_else(
+        (self.decide)(subject, related).map_or_else(
             |progress| progress,
             |decision| {
                 *crate::session::lock(&self.decision) = Some(decision);
@@ -39,17 +39,17 @@ impl<T: Send, F: Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync> Conditi
 }
 
 impl Session {
-    /// Watches `subject` and the `clues` until `decide` gives a decision and no longer a reason to wait.
+    /// Watches `subject` and the `related` until `decide` gives a decision and no longer a reason to wait.
     pub async fn decision<T: Send + 'static>(
         &self,
         subject: ObjectRef,
-        clues: Vec<Clue>,
-        decide: impl Fn(&Json, &Clues) -> Result<T, Progress> + Send + Sync + 'static,
+        related: Vec<RelatedWatch>,
+        decide: impl Fn(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync + 'static,
     ) -> Result<Option<T>, WaitError> {
         let decision = Arc::new(Mutex::new(None));
         self.wait(vec![Box::new(Decided {
             subject,
-            clues,
+            related,
             decide,
             decision: decision.clone(),
         })])

@@ -1,22 +1,22 @@
 //! A list and a watch that resume after each fault.
 
-use super::Clue;
-use crate::{Error, Session, Trouble};
+use super::RelatedWatch;
+use crate::{Error, ErrorKind, Session};
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event};
 use std::time::Duration;
 
-type Events = BoxStream<'static, Result<Event<DynamicObject>, Trouble>>;
+type Events = BoxStream<'static, Result<Event<DynamicObject>, ErrorKind>>;
 
 impl Session {
     pub(super) async fn watch(
         &self,
-        &Clue {
+        &RelatedWatch {
             ref objects,
             ref labels,
-            is_vital,
-        }: &Clue,
+            is_required,
+        }: &RelatedWatch,
     ) -> Result<Events, Error> {
         let resource = ApiResource {
             group: objects.group().to_owned(),
@@ -51,19 +51,19 @@ impl Session {
                 let event = events.next().await?.map_err(|error| match error {
                     watcher::Error::InitialListFailed(error)
                     | watcher::Error::WatchStartFailed(error) => session.classify(error),
-                    broken => Trouble::Unreachable {
+                    broken => ErrorKind::Unreachable {
                         cause: broken.to_string(),
                         advice: String::new(),
-                        passing: true,
+                        transient: true,
                     },
                 });
                 let seconds = match &event {
                     Ok(_) => 0,
-                    Err(trouble) if trouble.is_passing() => 1,
+                    Err(kind) if kind.is_transient() => 1,
                     // The waiter drops what it knew of these, so a resumed watch would not be enough.
                     Err(_) => {
                         events = start();
-                        if is_vital { 1 } else { 30 }
+                        if is_required { 1 } else { 30 }
                     }
                 };
                 Some((

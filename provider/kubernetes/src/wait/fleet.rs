@@ -1,8 +1,8 @@
 //! Waiting for a DaemonSet or a StatefulSet.
 
-use super::pod::{Examiner, latest_event};
+use super::pod::{PodDiagnoser, latest_event};
 use super::rollout::{ADMISSION_GRACE, selector};
-use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use std::time::Duration;
 pub struct Fleet {
     workload: ObjectRef,
     selector: String,
-    examiner: Examiner,
+    diagnoser: PodDiagnoser,
 }
 
 /// How many pods a workload wants, has updated and has ready.
@@ -47,7 +47,7 @@ impl Fleet {
         Self {
             workload,
             selector: selector(desired),
-            examiner: Examiner::new(scheduling_grace),
+            diagnoser: PodDiagnoser::new(scheduling_grace),
         }
     }
 
@@ -70,19 +70,19 @@ impl Condition for Fleet {
         &self.workload
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         let namespace = &self.workload.namespace;
         let others = if self.workload.is(kinds::DAEMON_SET) {
             kinds::NODE.all("")
         } else {
             kinds::CLAIM.all(namespace)
         };
-        let pods = Clue::labelled(kinds::POD.all(namespace), &self.selector);
+        let pods = RelatedWatch::labelled(kinds::POD.all(namespace), &self.selector);
         vec![pods, kinds::EVENT.all(namespace).into(), others.into()]
     }
 
-    fn assess(&mut self, workload: Option<&Json>, clues: &Clues) -> Progress {
-        self.examiner.note_earlier_failures(clues);
+    fn assess(&mut self, workload: Option<&Json>, related: &RelatedObjects) -> Progress {
+        self.diagnoser.note_earlier_failures(related);
         let Some(workload) = workload else {
             return Progress::pending("It does not exist yet.");
         };
@@ -90,12 +90,12 @@ impl Condition for Fleet {
             return Progress::pending("Its controller has not seen the change yet.");
         }
         let is_down = |pod: &&Json| {
-            let mut nodes = clues
+            let mut nodes = related
                 .of(kinds::NODE)
                 .filter(|node| node.name() == pod.text("/spec/nodeName"));
             nodes.any(|node| node.condition("Ready")["status"] != "True")
         };
-        let (down, pods): (Vec<_>, Vec<_>) = clues
+        let (down, pods): (Vec<_>, Vec<_>) = related
             .of(kinds::POD)
             .filter(|pod| pod.is_owned_by(workload))
             .partition(is_down);
@@ -104,8 +104,8 @@ impl Condition for Fleet {
             .filter(|pod| is_current(pod, workload) && !pod.is_terminating())
             .collect();
         let verdict = self
-            .examiner
-            .worst(pods.iter().copied(), clues, false)
+            .diagnoser
+            .worst(pods.iter().copied(), related, false)
             .filter(|it| *it != Progress::Ready);
         let [wanted, updated, ready] = counts(workload);
         let excused = i64::try_from(down.len()).unwrap_or_default();
@@ -120,7 +120,7 @@ impl Condition for Fleet {
         ) {
             return Progress::Ready;
         }
-        let refusal = latest_event(clues, workload, |event| {
+        let refusal = latest_event(related, workload, |event| {
             event["type"] == "Warning" || event["reason"] == "SuccessfulCreate"
         });
         match (

@@ -1,6 +1,6 @@
 //! Waiting for a deletion.
 
-use super::{Clues, Condition, Progress};
+use super::{Condition, Progress, RelatedObjects};
 use crate::{Object, ObjectRef};
 use serde_json::Value as Json;
 
@@ -12,7 +12,7 @@ impl Condition for Gone {
         &self.0
     }
 
-    fn assess(&mut self, subject: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, subject: Option<&Json>, _: &RelatedObjects) -> Progress {
         let Some(object) = subject.filter(|object| object.uid() == self.1) else {
             return Progress::Ready;
         };

@@ -1,6 +1,6 @@
 //! Why a pod is not ready, and whether waiting can help.
 
-use super::{Cause, Clues, Progress, Report};
+use super::{Cause, Progress, RelatedObjects, Report};
 use crate::{Object, kinds, used_by_pod};
 use serde_json::Value as Json;
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ const PULLS: &str = "Pulls";
 const FAILED: &str = "Failed";
 
 /// Judges pods, for conditions on whatever runs them.
-pub struct Examiner {
+pub struct PodDiagnoser {
     scheduling_grace: Duration,
     /// How often something had failed before this wait began, by pod UID and by container, `PULLS` or `FAILED`.
     earlier: Option<HashMap<(String, String), i64>>,
@@ -48,11 +48,11 @@ fn exits(container: &Json) -> i64 {
 
 /// The newest event about `object` that passes `wanted`.
 pub(super) fn latest_event<'a>(
-    clues: &'a Clues,
+    related: &'a RelatedObjects,
     object: &Json,
     wanted: impl Fn(&Json) -> bool,
 ) -> Option<&'a Json> {
-    let events = clues
+    let events = related
         .of(kinds::EVENT)
         .filter(|event| event.text("/involvedObject/uid") == object.uid() && wanted(event));
     events.max_by_key(|event| last_seen(event))
@@ -66,14 +66,14 @@ fn last_seen(event: &Json) -> &str {
         .unwrap_or_default()
 }
 
-fn failed_pull<'a>(pod: &Json, clues: &'a Clues) -> Option<&'a Json> {
-    latest_event(clues, pod, |event| {
+fn failed_pull<'a>(pod: &Json, related: &'a RelatedObjects) -> Option<&'a Json> {
+    latest_event(related, pod, |event| {
         event.text("/message").starts_with("Failed to pull image")
     })
 }
 
-fn failed_pulls(pod: &Json, clues: &Clues) -> i64 {
-    failed_pull(pod, clues).map_or(0, |event| event.count("/count").max(1))
+fn failed_pulls(pod: &Json, related: &RelatedObjects) -> i64 {
+    failed_pull(pod, related).map_or(0, |event| event.count("/count").max(1))
 }
 
 fn has_failed(pod: &Json) -> bool {
@@ -104,7 +104,7 @@ fn quote(event: Option<&Json>) -> String {
         .unwrap_or_default()
 }
 
-impl Examiner {
+impl PodDiagnoser {
     /// A pod may be without a node or a volume for `scheduling_grace`.
     pub fn new(scheduling_grace: Duration) -> Self {
         Self {
@@ -114,10 +114,10 @@ impl Examiner {
     }
 
     /// On the first call, notes the failures that an earlier run has already seen, and that may be mended by now.
-    pub fn note_earlier_failures(&mut self, clues: &Clues) {
+    pub fn note_earlier_failures(&mut self, related: &RelatedObjects) {
         let each = |pod: &Json| {
             let others = [
-                (PULLS, failed_pulls(pod, clues)),
+                (PULLS, failed_pulls(pod, related)),
                 (FAILED, has_failed(pod).into()),
             ];
             let counts = containers(pod)
@@ -128,7 +128,7 @@ impl Examiner {
                 .collect::<Vec<_>>()
         };
         self.earlier
-            .get_or_insert_with(|| clues.of(kinds::POD).flat_map(each).collect());
+            .get_or_insert_with(|| related.of(kinds::POD).flat_map(each).collect());
     }
 
     /// If all `failures` came before this wait: long enough for the kubelet's next try.
@@ -163,11 +163,11 @@ impl Examiner {
     pub fn worst<'a>(
         &self,
         pods: impl IntoIterator<Item = &'a Json>,
-        clues: &Clues,
+        related: &RelatedObjects,
         making_room: bool,
     ) -> Option<Progress> {
         pods.into_iter()
-            .map(|pod| self.examine(pod, clues, making_room))
+            .map(|pod| self.examine(pod, related, making_room))
             .min_by_key(|verdict| match verdict {
                 Progress::Stuck(_, grace) => (0, *grace),
                 Progress::Waiting(report) => {
@@ -178,22 +178,22 @@ impl Examiner {
     }
 
     /// While others are `making_room`, a pod without a node is not stuck.
-    pub fn examine(&self, pod: &Json, clues: &Clues, making_room: bool) -> Progress {
+    pub fn examine(&self, pod: &Json, related: &RelatedObjects, making_room: bool) -> Progress {
         if pod.condition("Ready")["status"] == "True" {
             return Progress::Ready;
         }
         let (cause, detail, grace) = if has_failed(pod) {
             (Cause::Pending, failure(pod), None)
         } else if pod.text("/spec/nodeName").is_empty() {
-            let (cause, detail, grace) = self.unscheduled(pod, clues);
+            let (cause, detail, grace) = self.unscheduled(pod, related);
             (cause, detail, grace.filter(|_| !making_room))
         } else {
             let faults = containers(pod)
                 .filter(|c| c["ready"] != true)
-                .filter_map(|c| self.fault(pod, c, clues));
+                .filter_map(|c| self.fault(pod, c, related));
             faults
                 .min_by_key(|(_, _, grace)| grace.unwrap_or(Duration::MAX))
-                .unwrap_or_else(|| starting(pod, clues))
+                .unwrap_or_else(|| starting(pod, related))
         };
         let report = Report {
             cause,
@@ -206,7 +206,7 @@ impl Examiner {
         }
     }
 
-    fn unscheduled(&self, pod: &Json, clues: &Clues) -> Finding {
+    fn unscheduled(&self, pod: &Json, related: &RelatedObjects) -> Finding {
         let scheduled = pod.condition("PodScheduled");
         let (refused, why) = (scheduled["status"] == "False", scheduled.text("/message"));
         // The scheduler goes on about preemption, which is never what helps.
@@ -230,19 +230,19 @@ impl Examiner {
             .iter()
             .filter(|used| used.is(kinds::CLAIM))
         {
-            let claim = clues
+            let claim = related
                 .of(kinds::CLAIM)
                 .find(|claim| claim.name() == mounted.name);
             let Some(claim) = claim.filter(|claim| claim.at("/status/phase") != "Bound") else {
                 continue;
             };
             let event = latest_event(
-                clues,
+                related,
                 claim,
                 has_reason(&["ProvisioningFailed", "FailedBinding"]),
             );
             if blames_volume || event.is_some() {
-                let event = quote(event.or_else(|| latest_event(clues, claim, |_| true)));
+                let event = quote(event.or_else(|| latest_event(related, claim, |_| true)));
                 return (
                     Cause::Volume,
                     format!(
@@ -257,7 +257,7 @@ impl Examiner {
             return (Cause::Pending, "waits for a node.".to_owned(), None);
         }
         let autoscaler = latest_event(
-            clues,
+            related,
             pod,
             has_reason(&["TriggeredScaleUp", "Nominated", "NotTriggerScaleUp"]),
         );
@@ -275,14 +275,14 @@ impl Examiner {
         )
     }
 
-    fn fault(&self, pod: &Json, container: &Json, clues: &Clues) -> Option<Finding> {
+    fn fault(&self, pod: &Json, container: &Json, related: &RelatedObjects) -> Option<Finding> {
         let (name, waiting) = (container.text("/name"), container.at("/state/waiting"));
         let (reason, message) = (waiting.text("/reason"), waiting.text("/message"));
         match reason {
             "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull"
             | "ImageInspectError" => {
                 // While backing off, only an event still has the registry's answer.
-                let answer = failed_pull(pod, clues);
+                let answer = failed_pull(pod, related);
                 let event =
                     quote(answer.filter(|_| {
                         reason == "ImagePullBackOff" && !message.contains("ErrImagePull")
@@ -292,10 +292,10 @@ impl Examiner {
                     container.text("/image")
                 );
                 // The status keeps the old failure for as long as the next pull takes.
-                let pulling = latest_event(clues, pod, has_reason(&["Pulling"])).map(last_seen);
+                let pulling = latest_event(related, pod, has_reason(&["Pulling"])).map(last_seen);
                 let is_retrying = answer.is_some_and(|answer| pulling > Some(last_seen(answer)));
                 let grace = self
-                    .back_off(pod, PULLS, failed_pulls(pod, clues))
+                    .back_off(pod, PULLS, failed_pulls(pod, related))
                     .unwrap_or(RETRY_GRACE);
                 return Some((Cause::ImagePull, detail, (!is_retrying).then_some(grace)));
             }
@@ -312,8 +312,8 @@ impl Examiner {
         if exit.is_null() {
             return None;
         }
-        let probe = latest_event(clues, pod, has_reason(&["Unhealthy"]));
-        let killed = latest_event(clues, pod, |event| {
+        let probe = latest_event(related, pod, has_reason(&["Unhealthy"]));
+        let killed = latest_event(related, pod, |event| {
             event.text("/message").contains("failed startup probe")
         });
         let (cause, hopeless) = match exit.text("/reason") {
@@ -349,16 +349,16 @@ impl Examiner {
 /// Why a pod is not ready, the rest of a sentence about it, and how long that may last if it is hopeless.
 type Finding = (Cause, String, Option<Duration>);
 
-fn starting(pod: &Json, clues: &Clues) -> Finding {
+fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
     if containers(pod).any(|container| !container.at("/state/running").is_null()) {
-        let probe = quote(latest_event(clues, pod, has_reason(&["Unhealthy"])));
+        let probe = quote(latest_event(related, pod, has_reason(&["Unhealthy"])));
         return (
             Cause::Starting,
             format!("is running, but not ready yet.{probe}"),
             None,
         );
     }
-    let event = latest_event(clues, pod, |event| event["reason"] != "FailedScheduling");
+    let event = latest_event(related, pod, |event| event["reason"] != "FailedScheduling");
     match event.map_or("", |event| event.text("/reason")) {
         "FailedMount" | "FailedAttachVolume" => (
             Cause::Volume,

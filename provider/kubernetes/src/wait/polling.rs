@@ -6,18 +6,18 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// How long a change waits for a kind that is not served, in case its CRD is just being installed.
-const CRD_PATIENCE: Duration = Duration::from_secs(60);
+const CRD_WAIT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Session {
-    /// Repeats `ask` until its answer is `settled`, and after `patience` gives the answer as it is.
+    /// Repeats `ask` until its answer is `settled`, and after `time_limit` gives the answer as it is.
     async fn poll<T, F: Future<Output = Result<T, Error>>>(
         &self,
-        (what, patience): (&str, Duration),
+        (what, time_limit): (&str, Duration),
         ask: impl Fn() -> F,
         settled: impl Fn(&Result<T, Error>) -> bool,
     ) -> Result<T, Error> {
-        let give_up = self.deadline.min(Instant::now() + patience);
+        let give_up = self.deadline.min(Instant::now() + time_limit);
         loop {
             let answer = ask().await;
             if settled(&answer) || Instant::now() + 2 * PAUSE >= give_up {
@@ -26,15 +26,15 @@ impl Session {
             tracing::info!(cluster = self.cluster_name(), "waiting for {what}");
             self.bounded(sleep(PAUSE))
                 .await
-                .map_err(|trouble| self.error(&format!("find {what}"), trouble))?;
+                .map_err(|kind| self.error(&format!("find {what}"), kind))?;
         }
     }
 
-    /// Asks for an object until it is as `wanted`, and after `patience` gives it as it is.
+    /// Asks for an object until it is as `wanted`, and after `time_limit` gives it as it is.
     pub async fn await_listed(
         &self,
         (reference, labels): (&ObjectRef, &str),
-        patience: Duration,
+        time_limit: Duration,
         wanted: impl Fn(&Json) -> bool,
     ) -> Result<Option<Json>, Error> {
         let settled = |found: &Result<Vec<Json>, _>| {
@@ -44,7 +44,7 @@ impl Session {
         };
         Ok(self
             .poll(
-                (&reference.to_string(), patience),
+                (&reference.to_string(), time_limit),
                 || self.select(reference, labels),
                 settled,
             )
@@ -61,7 +61,7 @@ impl Session {
                 .is_err_and(|it| it.is_404() || it.is_not_served())
         };
         let what = format!("{} in {}", of.kind, of.api_version);
-        self.poll((&what, CRD_PATIENCE), || self.plural(of), settled)
+        self.poll((&what, CRD_WAIT), || self.plural(of), settled)
             .await
             .map(drop)
     }

@@ -1,7 +1,7 @@
 //! Waiting for a Deployment.
 
-use super::pod::Examiner;
-use super::{Cause, Clue, Clues, Condition, Progress, Report};
+use super::pod::PodDiagnoser;
+use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub(super) const ADMISSION_GRACE: Duration = Duration::from_secs(20);
 pub struct Rollout {
     deployment: ObjectRef,
     selector: String,
-    examiner: Examiner,
+    diagnoser: PodDiagnoser,
     /// Whether the progress deadline has been seen unexpired: one that ran out in an earlier run proves nothing now.
     progressed: bool,
 }
@@ -24,7 +24,7 @@ impl Rollout {
         Self {
             deployment,
             selector: selector(desired),
-            examiner: Examiner::new(scheduling_grace),
+            diagnoser: PodDiagnoser::new(scheduling_grace),
             progressed: false,
         }
     }
@@ -71,7 +71,7 @@ impl Condition for Rollout {
         &self.deployment
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         let sources = [
             (kinds::REPLICA_SET, &*self.selector),
             (kinds::POD, &self.selector),
@@ -79,12 +79,14 @@ impl Condition for Rollout {
             (kinds::EVENT, ""),
         ];
         sources
-            .map(|(kind, labels)| Clue::labelled(kind.all(&self.deployment.namespace), labels))
+            .map(|(kind, labels)| {
+                RelatedWatch::labelled(kind.all(&self.deployment.namespace), labels)
+            })
             .into()
     }
 
-    fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {
-        self.examiner.note_earlier_failures(clues);
+    fn assess(&mut self, deployment: Option<&Json>, related: &RelatedObjects) -> Progress {
+        self.diagnoser.note_earlier_failures(related);
         let stuck =
             |cause, detail: String, grace| Progress::Stuck(Report::new(cause, detail), grace);
         let Some(deployment) = deployment.filter(|deployment| !deployment.is_terminating()) else {
@@ -106,7 +108,7 @@ impl Condition for Rollout {
         }
 
         // Not by revision: under `Recreate` that moves on only once the old pods are gone.
-        let current = clues
+        let current = related
             .of(kinds::REPLICA_SET)
             .find(|set| set.is_owned_by(deployment) && template(set) == template(deployment));
         let refusal = current.map_or(&Json::Null, |set| set.condition("ReplicaFailure"));
@@ -118,15 +120,15 @@ impl Condition for Rollout {
             );
         }
         // Pods on their way out still hold the GPU and the volume.
-        let making_room = clues.of(kinds::POD).any(Object::is_terminating);
-        let pods = clues
+        let making_room = related.of(kinds::POD).any(Object::is_terminating);
+        let pods = related
             .of(kinds::POD)
             .filter(|pod| current.is_some_and(|set| pod.is_owned_by(set)) && !pod.is_terminating());
         let pods: Vec<_> = pods.collect();
-        if let Some(evicted) = self.examiner.evicted(pods.iter().copied()) {
+        if let Some(evicted) = self.diagnoser.evicted(pods.iter().copied()) {
             return evicted;
         }
-        let mut report = match self.examiner.worst(pods, clues, making_room) {
+        let mut report = match self.diagnoser.worst(pods, related, making_room) {
             Some(stuck @ Progress::Stuck(..)) => return stuck,
             Some(Progress::Waiting(report)) => report,
             _ => {

@@ -1,6 +1,6 @@
 //! Waiting for what any object's status says.
 
-use super::{Clues, Condition, Progress};
+use super::{Condition, Progress, RelatedObjects};
 use crate::{Object, ObjectRef};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -46,7 +46,7 @@ impl Condition for HasCondition {
         &self.object
     }
 
-    fn assess(&mut self, object: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, object: Option<&Json>, _: &RelatedObjects) -> Progress {
         let kind = &self.kind;
         let Some(object) = object else {
             return if self.held {
@@ -91,7 +91,7 @@ impl Condition for HasValue {
         &self.object
     }
 
-    fn assess(&mut self, object: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, object: Option<&Json>, _: &RelatedObjects) -> Progress {
         let object = object.unwrap_or(&Json::Null);
         let found = object.at(&self.pointer);
         if object.has_outgrown(&object["status"]) {

@@ -40,7 +40,7 @@ async fn r15_the_server_name_is_sent_and_verified() {
     let fault = world.fault(&world.direct()).await;
     assert_mentions(&fault.cause, &["127.0.0.1", "api.site-a.test"]);
     assert_mentions(&fault.advice, &["`tls_server_name`", "`host`"]);
-    assert!(!fault.passing);
+    assert!(!fault.transient);
 }
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn a_configured_authority_replaces_the_systems() {
         .await;
     assert_mentions(&fault.cause, &["not signed by a trusted authority"]);
     assert_mentions(&fault.advice, &["`cluster_ca_certificate`"]);
-    assert!(!fault.passing);
+    assert!(!fault.transient);
 
     world.write("roots.pem", "");
     assert_mentions(
@@ -202,7 +202,7 @@ async fn insecure_accepts_any_certificate_unless_it_is_overridden() {
                 ..settings
             })
             .await
-            .passing
+            .transient
     );
     let both = world.with_cluster(json!({ "insecure-skip-tls-verify": true }));
     assert_mentions(
@@ -317,5 +317,5 @@ async fn a_server_that_insists_on_a_certificate_is_not_retried() {
     world.server = Server::serve(TcpListener::bind("127.0.0.1:0").await.unwrap(), Some(tls));
     let fault = world.fault(&world.direct()).await;
     assert_mentions(&fault.advice, &["`client_certificate`"]);
-    assert!(!fault.passing);
+    assert!(!fault.transient);
 }

@@ -84,7 +84,7 @@ async fn a_refused_connection_may_pass_and_names_the_setting() {
         .fault(&world.with_cluster(json!({ "server": format!("https://{address}") })))
         .await;
     assert_eq!(
-        (fault.cause.as_str(), fault.passing),
+        (fault.cause.as_str(), fault.transient),
         ("the connection was refused", true)
     );
     assert_mentions(
@@ -100,7 +100,7 @@ async fn a_refused_connection_may_pass_and_names_the_setting() {
         .await;
     assert_mentions(&fault.cause, &["the proxy socks5://", "refused"]);
     assert_eq!(
-        (fault.advice.as_str(), fault.passing),
+        (fault.advice.as_str(), fault.transient),
         ("Check `proxy_url`.", true)
     );
 }
@@ -126,7 +126,7 @@ async fn a_connection_dropped_in_the_handshake_or_after_it_may_pass() {
     for expected in ["handshake failed", "connection was lost"] {
         let fault = world.fault(&settings).await;
         assert_mentions(&fault.cause, &[expected]);
-        assert!(fault.passing);
+        assert!(fault.transient);
     }
 }
 
@@ -141,5 +141,5 @@ async fn https_to_a_plain_port_points_at_the_scheme() {
         })
         .await;
     assert_mentions(&fault.advice, &["scheme", "`host`"]);
-    assert!(!fault.passing);
+    assert!(!fault.transient);
 }

@@ -114,13 +114,13 @@ async fn a_session_that_cannot_be_refreshed_asks_for_a_new_sign_in() {
             .await;
         assert_mentions(&fault.cause, &[cause]);
         assert_mentions(&fault.advice, &["Sign in again", "user \"me\""]);
-        assert!(!fault.passing);
+        assert!(!fault.transient);
     }
     issuer.answer(|_| (503, String::new()));
     assert!(
         world
             .fault(&signed_in(&world, &issuer, "", "refresh-0"))
             .await
-            .passing
+            .transient
     );
 }

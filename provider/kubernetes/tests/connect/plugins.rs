@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::support::*;
 
 const V1: &str = "client.authentication.k8s.io/v1";
-const PATIENCE: Duration = Duration::from_secs(20);
+const SITE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A plugin that notes its process id in `runs`, and then runs `script` in the home folder.
 fn exec(script: &str) -> Value {
@@ -39,7 +39,7 @@ async fn until(condition: impl Fn() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, wait).await.unwrap();
+    timeout(SITE_TIMEOUT, wait).await.unwrap();
 }
 
 #[tokio::test]
@@ -234,7 +234,7 @@ async fn a_failing_plugin_is_explained_without_its_secrets() {
             &format!("{}. {}", fault.cause, fault.advice),
             &[expected, "user \"me\""],
         );
-        assert!(!fault.passing);
+        assert!(!fault.transient);
     }
     assert!(world.server.requests().is_empty());
 }
@@ -282,7 +282,7 @@ async fn giving_up_kills_the_plugin_and_the_next_request_starts_afresh() {
 
     offer(&world, json!({ "token": "t" }));
     assert_eq!(status(&connection).await, 200);
-    assert!(connection.explain_silence().passing);
+    assert!(connection.explain_silence().transient);
 }
 
 #[tokio::test]
@@ -311,7 +311,7 @@ async fn a_noisy_plugin_and_what_it_leaves_running_do_not_hold_up_the_request() 
     offer(&world, json!({ "token": "t" }));
     let script = "head -c 3000000 /dev/zero >&2; (while [ -e answer ]; do sleep 0.05; done) > /dev/null & cat answer";
     assert_eq!(
-        timeout(PATIENCE, world.seen(&plugin(&world, script)))
+        timeout(SITE_TIMEOUT, world.seen(&plugin(&world, script)))
             .await
             .unwrap()
             .token(),

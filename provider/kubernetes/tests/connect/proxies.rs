@@ -71,7 +71,7 @@ async fn r17_a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
         host: Some(world.server.url_as("0.0.0.0")),
         ..world.direct()
     };
-    for (status, passing) in [(403, false), (407, false), (503, true)] {
+    for (status, transient) in [(403, false), (407, false), (503, true)] {
         let proxy = Proxy::start(Kind::Refusing(status), None).await;
         world.set(
             "HTTPS_PROXY",
@@ -83,7 +83,7 @@ async fn r17_a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
             &[&proxy.address.to_string(), &status.to_string()],
         );
         assert_mentions(&fault.advice, &["HTTPS_PROXY"]);
-        assert_eq!(fault.passing, passing);
+        assert_eq!(fault.transient, transient);
     }
     assert!(world.server.requests().is_empty());
     world.set("NO_PROXY", "0.0.0.0/8");

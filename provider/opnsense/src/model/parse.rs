@@ -1,7 +1,7 @@
 //! Reading the JSON that PHP writes for a whole model.
 
 use super::{Fields, Item, Service, Snapshot};
-use crate::Trouble;
+use crate::ErrorKind;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
@@ -100,13 +100,13 @@ fn fields_of<'a>(members: impl Iterator<Item = &'a (String, Box<RawValue>)>) -> 
 }
 
 impl Snapshot {
-    pub(crate) fn parse(service: &'static Service, answer: &[u8]) -> Result<Self, Trouble> {
+    pub(crate) fn parse(service: &'static Service, answer: &[u8]) -> Result<Self, ErrorKind> {
         let model = serde_json::from_slice::<Members>(answer)
             .ok()
             .and_then(|answer| answer.enter(service.module));
         let model = model
-            .ok_or_else(|| Trouble::NotTheApi(format!("/api/{}/settings/get", service.module)))?;
-        let lacks = |what: &str| Trouble::TooOld(format!("{}.{what}", service.module));
+            .ok_or_else(|| ErrorKind::NotTheApi(format!("/api/{}/settings/get", service.module)))?;
+        let lacks = |what: &str| ErrorKind::TooOld(format!("{}.{what}", service.module));
         let mut items = Vec::new();
         for kind in service.kinds {
             let collection = kind.path[1..]

@@ -2,7 +2,7 @@
 
 use super::{Failure, Transaction};
 use crate::haproxy::{self, BACKEND, FRONTEND, HAPROXY, sections};
-use crate::{Item, Mark, Snapshot, Trouble};
+use crate::{ErrorKind, Item, Mark, Snapshot};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const RELOAD_LIMIT: Duration = Duration::from_secs(30);
 
 impl Transaction<'_> {
     /// Renders the saved settings into the staging file, and gives HAProxy's fatal complaints about it.
-    async fn alerts(&self) -> Result<Vec<String>, Trouble> {
+    async fn alerts(&self) -> Result<Vec<String>, ErrorKind> {
         let output = self
             .session
             .text("haproxy/service/configtest", None, "result")
@@ -29,7 +29,7 @@ impl Transaction<'_> {
     }
 
     /// The sections in which the staging file differs from the live one.
-    async fn undeployed(&self) -> Result<Vec<sections::Section>, Trouble> {
+    async fn undeployed(&self) -> Result<Vec<sections::Section>, ErrorKind> {
         let diff = self
             .session
             .text("haproxy/export/diff", None, "response")
@@ -49,13 +49,13 @@ impl Transaction<'_> {
     fn own_titles(&self) -> BTreeSet<String> {
         let mut titles = BTreeSet::new();
         for job in &self.jobs {
-            let (before, now) = (job.holdings(self.before), job.holdings(&self.now));
+            let (before, now) = (job.owned_items(self.before), job.owned_items(&self.now));
             let held = before
                 .all()
                 .chain(now.all())
                 .map(|item| (item.kind.name, item.get("name")));
             titles.extend(
-                held.chain(job.change.tenure.imported_names())
+                held.chain(job.change.ownership.imported_names())
                     .map(|(kind, name)| format!("{kind} {name}")),
             );
         }
@@ -63,12 +63,12 @@ impl Transaction<'_> {
     }
 
     fn others_items<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Item> {
-        let holdings: Vec<_> = self
+        let owned_items: Vec<_> = self
             .jobs
             .iter()
-            .map(|job| job.holdings(self.before))
+            .map(|job| job.owned_items(self.before))
             .collect();
-        let ours: BTreeSet<_> = holdings
+        let ours: BTreeSet<_> = owned_items
             .iter()
             .flat_map(|held| held.all())
             .map(|item| &item.uuid)
@@ -125,7 +125,7 @@ impl Transaction<'_> {
         if sections.is_empty() {
             Ok(())
         } else {
-            Err(Trouble::PendingEdits {
+            Err(ErrorKind::PendingEdits {
                 sections: Vec::from_iter(sections),
                 alerts,
             }
@@ -144,12 +144,12 @@ impl Transaction<'_> {
             };
         }
         // Of the names that an alert holds, a server's is the longest and says the most.
-        let holdings = self
+        let owned_items = self
             .jobs
             .iter()
-            .map(|job| job.holdings(&self.now))
+            .map(|job| job.owned_items(&self.now))
             .enumerate();
-        let items = holdings.flat_map(|(position, held)| {
+        let items = owned_items.flat_map(|(position, held)| {
             held.current
                 .into_iter()
                 .map(move |(key, item)| (position, key, item))
@@ -159,23 +159,23 @@ impl Transaction<'_> {
             .flat_map(|alert| alert.split(['\'', '/']))
             .collect();
         let named = items.filter(|(_, _, item)| words.contains(item.get("name")));
-        let culprit = named.max_by_key(|(_, _, item)| {
+        let field_ref = named.max_by_key(|(_, _, item)| {
             (
                 item.kind != &FRONTEND && item.kind != &BACKEND,
                 item.get("name").len(),
             )
         });
-        Err(match culprit {
-            Some((position, key, _)) => Failure::of(position, &key, "", Trouble::Alerts(alerts)),
-            None => Trouble::Alerts(alerts).into(),
+        Err(match field_ref {
+            Some((position, key, _)) => Failure::of(position, &key, "", ErrorKind::Alerts(alerts)),
+            None => ErrorKind::Alerts(alerts).into(),
         })
     }
 
     /// Reloads, and gives the service's status once it is `running` or has had its time.
-    pub async fn reload(&mut self, confirm_file: bool) -> Result<String, Trouble> {
+    pub async fn reload(&mut self, confirm_file: bool) -> Result<String, ErrorKind> {
         let path = format!("{}/service/reconfigure", self.service.module);
         for attempts_left in (0..3).rev() {
-            self.session.pause(self.turn.until_reload()).await?;
+            self.session.pause(self.write_lock.until_reload()).await?;
             tracing::info!(
                 firewall = self.session.firewall.name,
                 "reloading {}",
@@ -183,7 +183,7 @@ impl Transaction<'_> {
             );
             self.has_reloaded = true;
             // Also before, for the process that comes after if this one is killed.
-            self.turn.note_reload();
+            self.write_lock.note_reload();
             let limit = if self.service == &HAPROXY {
                 RELOAD_LIMIT
             } else {
@@ -191,12 +191,12 @@ impl Transaction<'_> {
             };
             let answer =
                 tokio::time::timeout(limit, self.session.attempt(&path, Some(&json!({})))).await;
-            self.turn.note_reload();
+            self.write_lock.note_reload();
             let Ok(answer) = answer else {
                 return Ok("stuck in a restart".to_owned());
             };
             match answer {
-                Err(trouble) if trouble.is_passing() && attempts_left > 0 => continue,
+                Err(kind) if kind.is_transient() && attempts_left > 0 => continue,
                 answer => answer?,
             };
             break;
@@ -210,7 +210,7 @@ impl Transaction<'_> {
                 .filter(|section| titles.contains(&section.title));
             let stale: Vec<_> = stale.map(|section| section.title).collect();
             if !stale.is_empty() {
-                return Err(Trouble::NotDeployed(stale));
+                return Err(ErrorKind::NotDeployed(stale));
             }
         }
         let mut polls = 1..STATUS_POLLS;
@@ -241,7 +241,7 @@ impl Transaction<'_> {
             false => "Its log is under Services > Dnsmasq DNS & DHCP. Another DHCP or DNS server may hold its port."
                 .to_owned(),
         };
-        Err(Trouble::NotRunning {
+        Err(ErrorKind::NotRunning {
             service: self.service.title,
             status,
             advice,

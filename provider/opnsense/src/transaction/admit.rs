@@ -1,9 +1,9 @@
 //! What is refused before anything is saved.
 
 use super::{Change, Failure};
-use crate::holdings::{has, saved};
 use crate::mark::{Mark, Marker};
-use crate::{Firewall, Holdings, Item, Snapshot, Trouble, Wanted, dnsmasq, haproxy};
+use crate::owned_items::{has, saved};
+use crate::{ErrorKind, Firewall, Item, OwnedItems, Snapshot, Wanted, dnsmasq, haproxy};
 use std::collections::BTreeSet;
 
 /// A change that may go ahead.
@@ -15,13 +15,13 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn holdings<'s>(&self, snapshot: &'s Snapshot) -> Holdings<'s>
+    pub fn owned_items<'s>(&self, snapshot: &'s Snapshot) -> OwnedItems<'s>
     where
         'a: 's,
     {
-        Holdings::with_owners(
+        OwnedItems::with_owners(
             &self.change.stack,
-            &self.change.tenure,
+            &self.change.ownership,
             snapshot,
             &self.adopted,
         )
@@ -31,22 +31,22 @@ impl<'a> Job<'a> {
         change: &'a Change,
         snapshot: &Snapshot,
         firewall: &Firewall,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ErrorKind> {
         let mut job = Self {
             change,
             adopted: BTreeSet::new(),
             marker: Marker::Pending,
         };
-        let holdings = job.holdings(snapshot);
-        if holdings.is_empty()
+        let owned_items = job.owned_items(snapshot);
+        if owned_items.is_empty()
             && change
                 .home
                 .as_ref()
                 .is_some_and(|home| *home != firewall.identity())
         {
-            return Err(Trouble::WrongTarget(firewall.identity()));
+            return Err(ErrorKind::WrongTarget(firewall.identity()));
         }
-        let Some(rival) = holdings.rivals.first().cloned() else {
+        let Some(other_owner) = owned_items.other_owners.first().cloned() else {
             job.marker = if change.creating {
                 Marker::Unfinished
             } else {
@@ -56,19 +56,19 @@ impl<'a> Job<'a> {
         };
         if !change.creating {
             // A delete leaves another owner's items, as when create_before_destroy has just handed them on.
-            let ours = change.tenure.owner_id.clone();
+            let ours = change.ownership.owner_id.clone();
             return if change.stack.items.is_empty() {
                 Ok(job)
             } else {
-                Err(Trouble::OtherOwner {
+                Err(ErrorKind::OtherOwner {
                     ours,
-                    theirs: rival,
+                    theirs: other_owner,
                 })
             };
         }
-        job.adopted = holdings.rivals;
-        let theirs = job.holdings(snapshot);
-        let planned = change.tenure.planned(&change.stack);
+        job.adopted = owned_items.other_owners;
+        let theirs = job.owned_items(snapshot);
+        let planned = change.ownership.planned(&change.stack);
         let unfinished = theirs
             .markers
             .iter()
@@ -81,12 +81,12 @@ impl<'a> Job<'a> {
         {
             let why =
                 "harmony has made it with other arguments, so it may belong to another workspace.";
-            return Err(Trouble::Taken(why.to_owned()));
+            return Err(ErrorKind::Taken(why.to_owned()));
         }
         job.marker = if unfinished {
             Marker::Unfinished
         } else {
-            Marker::From(rival)
+            Marker::From(other_owner)
         };
         Ok(job)
     }
@@ -98,18 +98,17 @@ pub(super) fn all<'a>(
     firewall: &Firewall,
 ) -> Result<Vec<Job<'a>>, Failure> {
     let admit = |(position, change): (usize, &&'a Change)| {
-        Job::admit(change, snapshot, firewall)
-            .map_err(|trouble| Failure::of(position, "", "", trouble))
+        Job::admit(change, snapshot, firewall).map_err(|kind| Failure::of(position, "", "", kind))
     };
     let jobs = changes
         .iter()
         .enumerate()
         .map(admit)
         .collect::<Result<Vec<_>, _>>()?;
-    let holdings: Vec<_> = jobs.iter().map(|job| job.holdings(snapshot)).collect();
-    let ours: BTreeSet<_> = holdings
+    let owned_items: Vec<_> = jobs.iter().map(|job| job.owned_items(snapshot)).collect();
+    let ours: BTreeSet<_> = owned_items
         .iter()
-        .flat_map(Holdings::all)
+        .flat_map(OwnedItems::all)
         .map(|item| &item.uuid)
         .collect();
     let mut others: Vec<_> = snapshot
@@ -118,19 +117,19 @@ pub(super) fn all<'a>(
         .filter(|item| !ours.contains(&item.uuid))
         .cloned()
         .collect();
-    for (position, holdings) in holdings.iter().enumerate() {
-        for wanted in &holdings.stack.items {
-            check(wanted, holdings, &others, firewall)
-                .map_err(|(field, trouble)| Failure::of(position, &wanted.key, &field, trouble))?;
+    for (position, owned_items) in owned_items.iter().enumerate() {
+        for wanted in &owned_items.stack.items {
+            check(wanted, owned_items, &others, firewall)
+                .map_err(|(field, kind)| Failure::of(position, &wanted.key, &field, kind))?;
         }
-        if let Some((key, item)) = holdings
+        if let Some((key, item)) = owned_items
             .leftovers
             .iter()
-            .find(|(_, item)| holdings.used_by_others.contains(&*item.uuid))
+            .find(|(_, item)| owned_items.used_by_others.contains(&*item.uuid))
         {
             let users = others.iter().filter(|other| {
                 other.linked().any(|uuid| {
-                    holdings.used_by_others.contains(uuid) && ours.contains(&uuid.to_owned())
+                    owned_items.used_by_others.contains(uuid) && ours.contains(&uuid.to_owned())
                 })
             });
             let rule = (!snapshot.in_rules.is_empty()).then(|| "a rule".to_owned());
@@ -142,17 +141,17 @@ pub(super) fn all<'a>(
             let why = format!(
                 "Our {item} is no longer wanted, but is used through {users}, which is not this resource's. Unlink it first."
             );
-            return Err(Failure::of(position, key, "", Trouble::Conflict(why)));
+            return Err(Failure::of(position, key, "", ErrorKind::Conflict(why)));
         }
         // What this change will have counts against the next.
-        others.extend(holdings.stack.items.iter().map(|wanted| {
+        others.extend(owned_items.stack.items.iter().map(|wanted| {
             let mut fields = wanted.fields.clone();
             fields.extend(wanted.name.clone().map(|name| ("name".to_owned(), name)));
             fields.insert(
                 wanted.kind.mark.to_owned(),
-                holdings
+                owned_items
                     .stack
-                    .mark(wanted.kind, &holdings.tenure.owner_id, &wanted.key),
+                    .mark(wanted.kind, &owned_items.ownership.owner_id, &wanted.key),
             );
             Item {
                 kind: wanted.kind,
@@ -167,12 +166,12 @@ pub(super) fn all<'a>(
 /// Gives the field to blame with the trouble.
 fn check(
     wanted: &Wanted,
-    holdings: &Holdings<'_>,
+    owned_items: &OwnedItems<'_>,
     others: &[Item],
     firewall: &Firewall,
-) -> Result<(), (String, Trouble)> {
-    let current = holdings.current.get(&wanted.key).copied();
-    if let Some(sample) = current.or_else(|| holdings.snapshot.of(wanted.kind).next()) {
+) -> Result<(), (String, ErrorKind)> {
+    let current = owned_items.current.get(&wanted.key).copied();
+    if let Some(sample) = current.or_else(|| owned_items.snapshot.of(wanted.kind).next()) {
         refuse_missing_fields(wanted, sample)?;
     }
     // A clash that exists already is not this change's doing, and must not block it.
@@ -182,9 +181,9 @@ fn check(
             !has(item, field, wanted.get(field)) || !has(item, "enabled", wanted.get("enabled"))
         })
     };
-    let conflict = |(field, why): (String, String)| Err((field, Trouble::Conflict(why)));
+    let conflict = |(field, why): (String, String)| Err((field, ErrorKind::Conflict(why)));
     if let Some(found) =
-        haproxy::obstacle(wanted, holdings, firewall).filter(|(field, _)| is_new(field))
+        haproxy::obstacle(wanted, owned_items, firewall).filter(|(field, _)| is_new(field))
     {
         return conflict(found);
     }
@@ -194,7 +193,7 @@ fn check(
     {
         // An item with our own mark is here only if it is a clone.
         let is_resources = Mark::on(other)
-            .is_some_and(|mark| !mark.is_of(holdings.stack.r#type, &holdings.stack.name));
+            .is_some_and(|mark| !mark.is_of(owned_items.stack.r#type, &owned_items.stack.name));
         let whose = if is_resources {
             "another harmony resource's"
         } else {
@@ -215,7 +214,7 @@ fn check(
                         other.get(other.kind.mark)
                     )
                 }
-                None if holdings.lost_its_mark(wanted, other) => holdings.how_to_mark(wanted),
+                None if owned_items.lost_its_mark(wanted, other) => owned_items.how_to_mark(wanted),
                 None if wanted.kind == &haproxy::FRONTEND => {
                     format!(
                         "Change one of the two or, to manage that frontend, import it with the id {:?}.",
@@ -237,7 +236,7 @@ fn check(
 pub(super) fn refuse_missing_fields(
     wanted: &Wanted,
     sample: &Item,
-) -> Result<(), (String, Trouble)> {
+) -> Result<(), (String, ErrorKind)> {
     let missing = wanted
         .fields
         .iter()
@@ -245,7 +244,7 @@ pub(super) fn refuse_missing_fields(
     missing.map_or(Ok(()), |(field, _)| {
         Err((
             field.clone(),
-            Trouble::TooOld(format!("the field {field} of a {}", wanted.kind.name)),
+            ErrorKind::TooOld(format!("the field {field} of a {}", wanted.kind.name)),
         ))
     })
 }

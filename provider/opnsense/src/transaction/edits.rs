@@ -1,10 +1,10 @@
 //! The next `set` that brings a resource's items closer to what it wants. Pure.
 
 use super::admit::Job;
-use crate::holdings::has;
 use crate::mark::{self, Mark};
+use crate::owned_items::has;
 use crate::stack::{LINES, value_on_line};
-use crate::{Fields, Holdings, Item, Kind, Wanted};
+use crate::{Fields, Item, Kind, OwnedItems, Wanted};
 use serde_json::{Value as Json, json};
 
 /// One item in a `set`.
@@ -65,9 +65,9 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
 
 impl Job<'_> {
     /// The marker item, unless the right one exists.
-    pub fn marker_edit(&self, holdings: &Holdings<'_>) -> Option<Edit> {
-        let (stack, owner) = (holdings.stack, &holdings.tenure.owner_id);
-        if holdings.markers.iter().any(|(_, item)| {
+    pub fn marker_edit(&self, owned_items: &OwnedItems<'_>) -> Option<Edit> {
+        let (stack, owner) = (owned_items.stack, &owned_items.ownership.owner_id);
+        if owned_items.markers.iter().any(|(_, item)| {
             !self.change.creating || Mark::on(item).is_some_and(|mark| mark.owner == *owner)
         }) {
             return None;
@@ -93,14 +93,14 @@ impl Job<'_> {
 }
 
 /// The edits that can be made now. Links to items that do not exist yet wait for the next round.
-pub(super) fn edits(holdings: &Holdings<'_>) -> Vec<Edit> {
-    let wanted = holdings
+pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
+    let wanted = owned_items
         .stack
         .items
         .iter()
-        .filter_map(|wanted| edit(wanted, holdings));
+        .filter_map(|wanted| edit(wanted, owned_items));
     // Leftovers are taken out of service first, so that the configuration test sees what the reload will.
-    let active = holdings
+    let active = owned_items
         .leftovers
         .iter()
         .filter(|(_, item)| item.kind.can_idle && item.get("enabled") != "0");
@@ -114,11 +114,11 @@ pub(super) fn edits(holdings: &Holdings<'_>) -> Vec<Edit> {
 }
 
 /// Takes our mark off the copies of items that are about to go: each would then be taken for its original.
-pub(super) fn disowning(holdings: &Holdings<'_>) -> Vec<Edit> {
-    let orphans = holdings
+pub(super) fn disowning(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
+    let orphans = owned_items
         .copies
         .iter()
-        .filter(|(key, item)| holdings.stack.get(key).is_none() && item.kind.mark != "tag");
+        .filter(|(key, item)| owned_items.stack.get(key).is_none() && item.kind.mark != "tag");
     let edit = |(key, item): &(String, &Item)| {
         let note = item
             .get(item.kind.mark)
@@ -135,36 +135,37 @@ pub(super) fn disowning(holdings: &Holdings<'_>) -> Vec<Edit> {
 }
 
 /// Whether an item is hand-made, used by others too, and about to change. We then make our own copy of it.
-fn must_copy(wanted: &Wanted, holdings: &Holdings<'_>) -> bool {
-    let is_shared =
-        |item: &&&Item| holdings.used_by_others.contains(&*item.uuid) && Mark::on(item).is_none();
-    holdings
+fn must_copy(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> bool {
+    let is_shared = |item: &&&Item| {
+        owned_items.used_by_others.contains(&*item.uuid) && Mark::on(item).is_none()
+    };
+    owned_items
         .current
         .get(&wanted.key)
         .filter(is_shared)
         .is_some_and(|item| {
-            holdings
-                .tenure
+            owned_items
+                .ownership
                 .managed(wanted)
                 .any(|(field, value)| !has(item, field, value))
                 || wanted.links.iter().any(|(field, keys)| {
-                    resolve(keys, holdings).is_none_or(|uuids| !links_to(item, field, &uuids))
+                    resolve(keys, owned_items).is_none_or(|uuids| !links_to(item, field, &uuids))
                 })
         })
 }
 
 /// The UUIDs for these keys, once all exist.
-fn resolve<'a>(keys: &[String], holdings: &Holdings<'a>) -> Option<Vec<&'a str>> {
+fn resolve<'a>(keys: &[String], owned_items: &OwnedItems<'a>) -> Option<Vec<&'a str>> {
     let is_copied = |key: &String| {
-        !holdings.used_by_others.is_empty()
-            && holdings
+        !owned_items.used_by_others.is_empty()
+            && owned_items
                 .stack
                 .get(key)
-                .is_some_and(|wanted| must_copy(wanted, holdings))
+                .is_some_and(|wanted| must_copy(wanted, owned_items))
     };
     keys.iter()
         .map(|key| {
-            holdings
+            owned_items
                 .current
                 .get(key)
                 .filter(|_| !is_copied(key))
@@ -177,10 +178,10 @@ fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
     item.list(field).count() == uuids.len() && item.list(field).all(|uuid| uuids.contains(&uuid))
 }
 
-fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
-    let (kind, tenure) = (wanted.kind, holdings.tenure);
-    let found = holdings.current.get(&wanted.key).copied();
-    let item = found.filter(|_| !must_copy(wanted, holdings));
+fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
+    let (kind, ownership) = (wanted.kind, owned_items.ownership);
+    let found = owned_items.current.get(&wanted.key).copied();
+    let item = found.filter(|_| !must_copy(wanted, owned_items));
     let mut fields = match (found, item) {
         (Some(original), None) => original
             .fields
@@ -195,7 +196,7 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
         .iter()
         .map(|(field, value)| (field.as_str(), value.as_str()));
     let managed: Vec<_> = if found.is_some() {
-        tenure.managed(wanted).collect()
+        ownership.managed(wanted).collect()
     } else {
         all.collect()
     };
@@ -205,10 +206,12 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
     {
         put(&mut fields, item, field, value);
     }
-    if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != tenure.owner_id)) {
+    if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != ownership.owner_id)) {
         fields.insert(
             kind.mark.to_owned(),
-            holdings.stack.mark(kind, &tenure.owner_id, &wanted.key),
+            owned_items
+                .stack
+                .mark(kind, &ownership.owner_id, &wanted.key),
         );
     }
     fields.extend(
@@ -220,7 +223,7 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
     );
 
     for (field, keys) in &wanted.links {
-        match (resolve(keys, holdings), item) {
+        match (resolve(keys, owned_items), item) {
             (Some(uuids), _) if item.is_some_and(|item| links_to(item, field, &uuids)) => {}
             (Some(uuids), _) => drop(fields.insert((*field).to_owned(), uuids.join(","))),
             (None, None) if kind.can_idle => {
@@ -230,13 +233,13 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
             (None, _) => return None,
         }
     }
-    let siblings = holdings.stack.items.iter().filter(|other| {
-        wanted.last && other.kind == kind && !holdings.current.contains_key(&other.key)
+    let siblings = owned_items.stack.items.iter().filter(|other| {
+        wanted.last && other.kind == kind && !owned_items.current.contains_key(&other.key)
     });
     // Before them it would not be the last.
     if siblings
         .flat_map(|other| other.links.values())
-        .any(|keys| resolve(keys, holdings).is_none())
+        .any(|keys| resolve(keys, owned_items).is_none())
     {
         return None;
     }
@@ -246,7 +249,7 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
             .links
             .values()
             .flatten()
-            .filter_map(|key| holdings.stack.get(key))
+            .filter_map(|key| owned_items.stack.get(key))
             .filter(|target| target.kind.can_idle)
     };
     if kind.can_idle
@@ -254,7 +257,7 @@ fn edit(wanted: &Wanted, holdings: &Holdings<'_>) -> Option<Edit> {
             target
                 .links
                 .values()
-                .any(|keys| resolve(keys, holdings).is_none())
+                .any(|keys| resolve(keys, owned_items).is_none())
         })
     {
         if item.is_some() {

@@ -1,7 +1,7 @@
 //! Taking turns. Changes that wait together become one transaction, and so one reload.
 
 use super::{Applied, Change, Failure, run};
-use crate::{Error, Firewall, Session, Trouble};
+use crate::{Error, ErrorKind, Firewall, Session};
 use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::sync::{Arc, Mutex};
@@ -27,7 +27,7 @@ pub(crate) struct Queue {
 ///
 /// Provider aliases are separate processes, so it includes a lock file, whose modification time is that of the last
 /// reload. Against other machines there is only reading back.
-pub(super) struct Turn {
+pub(super) struct WriteLock {
     last_reload: Mutex<tokio::sync::OwnedMutexGuard<Option<SystemTime>>>,
     file: Option<File>,
 }
@@ -44,11 +44,11 @@ fn lock_file(firewall: &Firewall) -> std::io::Result<File> {
         .or_else(|_| File::open(&path))
 }
 
-impl Turn {
+impl WriteLock {
     async fn take(
         session: &Session,
         guard: tokio::sync::OwnedMutexGuard<Option<SystemTime>>,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ErrorKind> {
         let file = lock_file(&session.firewall)
             .inspect_err(|error| tracing::warn!("going on without a lock file: {error}"))
             .ok();
@@ -58,12 +58,14 @@ impl Turn {
         {
             session.pause(GATHERING).await?;
         }
-        let turn = Self {
+        let write_lock = Self {
             last_reload: Mutex::new(guard),
             file,
         };
-        session.pause(turn.until_reload().max(GATHERING)).await?;
-        Ok(turn)
+        session
+            .pause(write_lock.until_reload().max(GATHERING))
+            .await?;
+        Ok(write_lock)
     }
 
     /// How long until the next reload may start.
@@ -104,21 +106,26 @@ impl Firewall {
             Ok(outcome) = &mut receiver => return outcome,
             guard = self.queue.lock.clone().lock_owned() => guard,
         };
-        let turn = Turn::take(&self.changing(stop, timeout), guard).await;
+        let write_lock = WriteLock::take(&self.changing(stop, timeout), guard).await;
         let batch = waiting()
             .extract_if(.., |(change, _)| change.stack.service == service)
             .collect();
-        match turn {
-            Ok(turn) => self.run_all(&turn, batch, stop).await,
-            Err(trouble) => self.fail(batch, trouble.into()),
+        match write_lock {
+            Ok(write_lock) => self.run_all(&write_lock, batch, stop).await,
+            Err(kind) => self.fail(batch, kind.into()),
         }
         receiver
             .try_recv()
-            .map_err(|_| self.error(Trouble::Interrupted))?
+            .map_err(|_| self.error(ErrorKind::Interrupted))?
     }
 
     /// One change that fails does not fail the others, unless finding out which would stop the service again.
-    async fn run_all(self: &Arc<Self>, turn: &Turn, batch: Vec<Waiting>, stop: &CancellationToken) {
+    async fn run_all(
+        self: &Arc<Self>,
+        write_lock: &WriteLock,
+        batch: Vec<Waiting>,
+        stop: &CancellationToken,
+    ) {
         let mut batches = VecDeque::from([batch]);
         while let Some(mut batch) = batches.pop_front() {
             let changes: Vec<_> = batch.iter().map(|(change, _)| change).collect();
@@ -130,7 +137,7 @@ impl Firewall {
                     .max()
                     .unwrap_or_default(),
             );
-            match run(&session, turn, &changes).await {
+            match run(&session, write_lock, &changes).await {
                 Ok(applied) => batch
                     .into_iter()
                     .zip(applied)
@@ -145,7 +152,7 @@ impl Firewall {
                     batches.push_back(batch);
                 }
                 Err(Failure {
-                    trouble: Trouble::Alerts(_) | Trouble::Invalid(_) | Trouble::Refused(..),
+                    kind: ErrorKind::Alerts(_) | ErrorKind::Invalid(_) | ErrorKind::Refused(..),
                     ..
                 }) if batch.len() > 1 => {
                     batches.extend(batch.into_iter().map(|waiting| vec![waiting]));
@@ -159,15 +166,15 @@ impl Firewall {
         &self,
         batch: Vec<Waiting>,
         Failure {
-            trouble,
+            kind,
             blamed,
-            aftermath,
+            rollback_outcome,
         }: Failure,
     ) {
         let error = Error {
-            culprit: blamed.and_then(|(_, culprit)| Some(*culprit?)),
-            aftermath,
-            ..self.error(trouble)
+            field_ref: blamed.and_then(|(_, field_ref)| Some(*field_ref?)),
+            rollback_outcome,
+            ..self.error(kind)
         };
         batch
             .into_iter()

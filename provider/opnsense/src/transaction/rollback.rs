@@ -3,7 +3,7 @@
 use super::Transaction;
 use super::edits::Edit;
 use crate::haproxy::GRACEFUL;
-use crate::{Aftermath, Fields, Item, Mark, Trouble};
+use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const ROUNDS: u32 = 5;
 
 impl Transaction<'_> {
-    pub async fn undo(self) -> Option<Aftermath> {
+    pub async fn undo(self) -> Option<RollbackOutcome> {
         if !self.has_saved {
             return None;
         }
@@ -25,13 +25,13 @@ impl Transaction<'_> {
         .restore()
         .await;
         Some(match outcome {
-            Ok(()) => Aftermath::Restored,
-            Err(Trouble::NotRunning { service, .. }) => Aftermath::StillDown(service),
-            Err(trouble) => Aftermath::Unfinished(Box::new(trouble)),
+            Ok(()) => RollbackOutcome::Restored,
+            Err(ErrorKind::NotRunning { service, .. }) => RollbackOutcome::StillDown(service),
+            Err(kind) => RollbackOutcome::Unfinished(Box::new(kind)),
         })
     }
 
-    async fn restore(&mut self) -> Result<(), Trouble> {
+    async fn restore(&mut self) -> Result<(), ErrorKind> {
         // Without it, the reload below would close everyone's connections.
         let graceful = self
             .has_reloaded
@@ -51,7 +51,7 @@ impl Transaction<'_> {
         status
             .filter(|status| status != "running" && self.before.is_enabled())
             .map_or(Ok(()), |status| {
-                Err(Trouble::NotRunning {
+                Err(ErrorKind::NotRunning {
                     service: self.service.title,
                     status,
                     advice: String::new(),
@@ -60,7 +60,7 @@ impl Transaction<'_> {
     }
 
     /// Gives the markers that we made, which stay until the service is as it was too.
-    async fn restore_saved(&mut self) -> Result<Vec<Item>, Trouble> {
+    async fn restore_saved(&mut self) -> Result<Vec<Item>, ErrorKind> {
         for _ in 0..ROUNDS {
             self.now = self.session.load(self.service).await?;
             if let Some(markers) = self.restore_step().await? {
@@ -71,11 +71,11 @@ impl Transaction<'_> {
     }
 
     /// Undoes what the latest snapshot shows. Once that is nothing, it gives the markers that we made.
-    async fn restore_step(&mut self) -> Result<Option<Vec<Item>>, Trouble> {
+    async fn restore_step(&mut self) -> Result<Option<Vec<Item>>, ErrorKind> {
         let (mut old, mut added, mut markers) = (Vec::new(), Vec::new(), Vec::new());
         for job in &self.jobs {
-            old.extend(job.holdings(self.before).all().cloned());
-            let now = job.holdings(&self.now);
+            old.extend(job.owned_items(self.before).all().cloned());
+            let now = job.owned_items(&self.now);
             let marker_uuids: BTreeSet<_> =
                 now.markers.iter().map(|(_, item)| &item.uuid).collect();
             for item in now
@@ -130,7 +130,7 @@ impl Transaction<'_> {
         if !(changed.is_empty() && settings.is_empty())
             && let Some(validations) = self.set(&changed, &settings).await?
         {
-            return Err(Trouble::Invalid(format!(
+            return Err(ErrorKind::Invalid(format!(
                 "the earlier values: {}",
                 json!(validations)
             )));
@@ -158,7 +158,7 @@ impl Transaction<'_> {
     }
 
     /// Setting an unknown UUID creates the item under it, so the links to it hold again.
-    async fn recreate(&self, items: &[Item]) -> Result<(), Trouble> {
+    async fn recreate(&self, items: &[Item]) -> Result<(), ErrorKind> {
         for item in items {
             let body = json!({item.kind.name: self.as_saved(item)});
             if self
@@ -172,7 +172,7 @@ impl Transaction<'_> {
                 .await?
                 != "saved"
             {
-                return Err(Trouble::Invalid(format!("the earlier {item}.")));
+                return Err(ErrorKind::Invalid(format!("the earlier {item}.")));
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::admit::refuse_missing_fields;
 use super::edits::{self, Edit};
 use super::{Failure, Transaction};
-use crate::{Fields, Item, Trouble};
+use crate::{ErrorKind, Fields, Item};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,30 +19,29 @@ type Validations = BTreeMap<String, Json>;
 impl Transaction<'_> {
     /// Whether anything is to be saved, or was saved by a killed run.
     pub fn has_work(&self) -> Result<bool, Failure> {
-        let holdings = || self.jobs.iter().map(|job| job.holdings(&self.now));
+        let owned_items = || self.jobs.iter().map(|job| job.owned_items(&self.now));
         let is_off = self.settings.contains_key(self.service.switch);
         Ok(is_off
             || !self.edits()?.is_empty()
-            || holdings().any(|held| held.is_pending() || !held.leftovers.is_empty()))
+            || owned_items().any(|held| held.is_pending() || !held.leftovers.is_empty()))
     }
 
     /// With the position of each one's job.
     fn edits(&self) -> Result<Vec<(usize, Edit)>, Failure> {
         let mut all = Vec::new();
         for (position, job) in self.jobs.iter().enumerate() {
-            let holdings = job.holdings(&self.now);
-            for (wanted, item) in holdings
+            let owned_items = job.owned_items(&self.now);
+            for (wanted, item) in owned_items
                 .stack
                 .items
                 .iter()
-                .filter_map(|wanted| Some((wanted, holdings.current.get(&wanted.key)?)))
+                .filter_map(|wanted| Some((wanted, owned_items.current.get(&wanted.key)?)))
             {
-                refuse_missing_fields(wanted, item).map_err(|(field, trouble)| {
-                    Failure::of(position, &wanted.key, &field, trouble)
-                })?;
+                refuse_missing_fields(wanted, item)
+                    .map_err(|(field, kind)| Failure::of(position, &wanted.key, &field, kind))?;
             }
             all.extend(
-                edits::edits(&holdings)
+                edits::edits(&owned_items)
                     .into_iter()
                     .map(|edit| (position, edit)),
             );
@@ -53,7 +52,7 @@ impl Transaction<'_> {
     fn leftovers(&self) -> Vec<Item> {
         self.jobs
             .iter()
-            .flat_map(|job| job.holdings(&self.now).leftovers)
+            .flat_map(|job| job.owned_items(&self.now).leftovers)
             .map(|(_, item)| item.clone())
             .collect()
     }
@@ -63,11 +62,11 @@ impl Transaction<'_> {
         for round in 0..ROUNDS {
             let mut edits = Vec::new();
             for (position, job) in self.jobs.iter().enumerate() {
-                let holdings = job.holdings(&self.now);
+                let owned_items = job.owned_items(&self.now);
                 let first = job
-                    .marker_edit(&holdings)
+                    .marker_edit(&owned_items)
                     .into_iter()
-                    .chain(edits::disowning(&holdings));
+                    .chain(edits::disowning(&owned_items));
                 edits.extend(first.map(|edit| (position, edit)));
             }
             let in_the_way: Vec<_> = self
@@ -103,16 +102,16 @@ impl Transaction<'_> {
     }
 
     /// For when the rounds are used up. If the firewall said that it saved, someone else has overwritten that.
-    pub fn why_unsaved(&mut self) -> Trouble {
-        self.failed_save.take().unwrap_or(Trouble::LostWrites)
+    pub fn why_unsaved(&mut self) -> ErrorKind {
+        self.failed_save.take().unwrap_or(ErrorKind::LostWrites)
     }
 
-    /// A `set` that adds items cannot be repeated, so after a passing fault the next snapshot says what it did.
+    /// A `set` that adds items cannot be repeated, so after a transient fault the next snapshot says what it did.
     pub async fn set(
         &mut self,
         edits: impl IntoIterator<Item = &Edit>,
         settings: &Fields,
-    ) -> Result<Option<Validations>, Trouble> {
+    ) -> Result<Option<Validations>, ErrorKind> {
         let (module, had_saved) = (
             self.service.module,
             std::mem::replace(&mut self.has_saved, true),
@@ -129,22 +128,22 @@ impl Transaction<'_> {
         self.failed_save = None;
         let answer = match self.session.attempt(&path, Some(&body)).await {
             Ok(answer) => serde_json::from_slice::<Json>(&answer).unwrap_or_default(),
-            Err(trouble) if trouble.is_passing() => {
+            Err(kind) if kind.is_transient() => {
                 tracing::info!(
                     firewall = self.session.firewall.name,
-                    "will see what the save did: {trouble}"
+                    "will see what the save did: {kind}"
                 );
-                self.failed_save = Some(trouble);
+                self.failed_save = Some(kind);
                 return self
                     .session
                     .pause(Duration::from_secs(1))
                     .await
                     .map(|()| None);
             }
-            Err(trouble) => {
+            Err(kind) => {
                 self.has_saved =
-                    had_saved || matches!(trouble, Trouble::Interrupted | Trouble::TimedOut);
-                return Err(trouble);
+                    had_saved || matches!(kind, ErrorKind::Interrupted | ErrorKind::TimedOut);
+                return Err(kind);
             }
         };
         if answer["result"] == "saved" {
@@ -152,7 +151,7 @@ impl Transaction<'_> {
         }
         self.has_saved = had_saved;
         serde_json::from_value(answer["validations"].clone())
-            .map_err(|_| Trouble::NotTheApi(format!("/api/{path}")))
+            .map_err(|_| ErrorKind::NotTheApi(format!("/api/{path}")))
             .map(Some)
     }
 
@@ -170,7 +169,7 @@ impl Transaction<'_> {
                 .join(" ")
         };
         let Some((path, why)) = validations.iter().next() else {
-            return Trouble::Invalid("the settings, and gave no reason.".into()).into();
+            return ErrorKind::Invalid("the settings, and gave no reason.".into()).into();
         };
         let mut parts = path.rsplitn(3, '.');
         let (field, uuid, collection) = (
@@ -219,19 +218,19 @@ impl Transaction<'_> {
                     job,
                     &edit.key,
                     field,
-                    Trouble::Invalid(format!(
+                    ErrorKind::Invalid(format!(
                         "{field}{value} for {}: {}",
                         edit.key,
                         sentences(why)
                     )),
                 )
             }
-            None => Trouble::Invalid(format!("{path}: {}", sentences(why))).into(),
+            None => ErrorKind::Invalid(format!("{path}: {}", sentences(why))).into(),
         }
     }
 
     /// Deletes items, each before those that it links to.
-    pub async fn delete(&mut self, items: &[Item]) -> Result<(), Trouble> {
+    pub async fn delete(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
         for kind in self.service.kinds.iter().rev() {
             let uuids: Vec<_> = items
                 .iter()
@@ -276,11 +275,11 @@ impl Transaction<'_> {
         Err(self.why_unsaved().into())
     }
 
-    pub async fn delete_markers(&mut self) -> Result<(), Trouble> {
+    pub async fn delete_markers(&mut self) -> Result<(), ErrorKind> {
         let markers: Vec<_> = self
             .jobs
             .iter()
-            .flat_map(|job| job.holdings(&self.now).markers)
+            .flat_map(|job| job.owned_items(&self.now).markers)
             .map(|(_, item)| item.clone())
             .collect();
         self.delete(&markers).await?;

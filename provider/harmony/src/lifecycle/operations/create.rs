@@ -1,6 +1,6 @@
 //! Create, which is also how a failed or killed create is resumed.
 
-use super::{Outputs, bearings, outputs, refresh};
+use super::{Outputs, discover_cluster, outputs, refresh};
 use crate::lifecycle::adoption::{self, Found};
 use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
@@ -21,7 +21,7 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let (clusters, (blueprint, common)) = (clusters_of(cx), args);
     let cluster = clusters.require(common.cluster.as_deref()).await?;
     let address = blueprint.address();
-    let _turn = clusters.reserve_new(&cluster, B::NAME, &address).await?;
+    let _reservation = clusters.reserve_new(&cluster, B::NAME, &address).await?;
     let timeout = common
         .timeouts
         .create
@@ -115,7 +115,7 @@ async fn survey<B: Blueprint>(
     args: &(B, Common),
     timeout: Duration,
 ) -> Result<(Record, Live, Found), Error> {
-    let (target, mut facts) = bearings::<B>(clusters, session).await?;
+    let (target, mut facts) = discover_cluster::<B>(clusters, session).await?;
     args.0.steps().survey(session, &mut facts).await?;
     args.0.check_facts(&facts)?;
     let (layout, schedule) = Layout::scheduled(args, &facts);

@@ -206,7 +206,7 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
         .ok_or_else(|| clusters.not_known_yet())?
         .changing(&cx.stop, common.timeouts.delete());
     let (layout, schedule) = Layout::scheduled(&prior.args, &prior.outputs.1.record.facts);
-    let _turn = clusters
+    let _reservation = clusters
         .reserve(&session.cluster, B::NAME, prior.args.0.address())
         .await;
     let (mut live, foreign) = inspect(cx, &session, prior, [&layout; 2]).await?;

@@ -1,6 +1,6 @@
 //! Import. It writes nothing: the objects become ours through their UIDs, and get our id at the first update.
 
-use super::{bearings, outputs};
+use super::{discover_cluster, outputs};
 use crate::Harmony;
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::{Record, fingerprints};
@@ -62,7 +62,7 @@ pub async fn import<B: Blueprint, P: Provider + AsRef<Harmony>>(
         return Err(Error::from(error).into());
     }
 
-    let (target, mut facts) = bearings::<B>(clusters, &session).await?;
+    let (target, mut facts) = discover_cluster::<B>(clusters, &session).await?;
     B::learn(&address, &live, &mut facts);
     blueprint.drop_defaults(&facts);
     let common = Common {

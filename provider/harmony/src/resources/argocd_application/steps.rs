@@ -64,8 +64,8 @@ impl Steps for Application {
             Error::from(Diagnostic::error(summary, detail).at("namespace"))
         };
         let home = match (named, &found.instances[..]) {
-            (Some(named), _) if found.blind.is_some() => named,
-            (None, []) if found.blind.is_some() => {
+            (Some(named), _) if found.forbidden.is_some() => named,
+            (None, []) if found.forbidden.is_some() => {
                 return Err(refusal(
                     "Cannot find Argo CD",
                     "These credentials may not look for it. Set `namespace`.".to_owned(),
@@ -171,7 +171,9 @@ impl Steps for Application {
                 .into());
             }
             let found = argocd::find(run.session, Some(namespace)).await?;
-            if found.blind.is_none() && !found.instances.iter().any(|instance| instance.is_ready) {
+            if found.forbidden.is_none()
+                && !found.instances.iter().any(|instance| instance.is_ready)
+            {
                 let detail = "Only Argo CD can remove the workloads, and the Application would wait for that for ever. Start it, or \
                               first apply `on_destroy = \"keep\"` with `wait = false`.";
                 return Err(Diagnostic::error("Argo CD is not running", detail)

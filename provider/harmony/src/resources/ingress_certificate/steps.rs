@@ -4,7 +4,7 @@ use super::trust::{self, BUNDLE};
 use super::{CHAIN, IngressCertificate, KEY, checks, secret};
 use crate::lifecycle::{Error, Live, Run, Steps};
 use crate::types::Certificate;
-use harmony_kubernetes::wait::{Clue, Clues, Condition, Progress, Rollout};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, Rollout};
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -248,11 +248,11 @@ impl Condition for Routers {
         self.rollout.subject()
     }
 
-    fn clues(&self) -> Vec<Clue> {
-        self.rollout.clues()
+    fn related(&self) -> Vec<RelatedWatch> {
+        self.rollout.related()
     }
 
-    fn assess(&mut self, deployment: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, deployment: Option<&Json>, related: &RelatedObjects) -> Progress {
         let volumes = deployment.map_or(&[][..], |deployment| {
             deployment.items("/spec/template/spec/volumes")
         });
@@ -265,7 +265,7 @@ impl Condition for Routers {
                 Progress::pending("The ingress operator has not changed it yet.")
             }
             None => Progress::Ready,
-            Some(_) => self.rollout.assess(deployment, clues),
+            Some(_) => self.rollout.assess(deployment, related),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::{LEAVES, NatsPki, part};
 use crate::lifecycle::{Blueprint, Error, Live, Run, Steps};
 use crate::types::Certificate;
 use crate::workload::certificate::{issued_for, occupied};
-use harmony_kubernetes::wait::{Clues, Condition, Progress};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use serde_json::Value as Json;
 use tfplugin::async_trait;
@@ -113,7 +113,7 @@ impl Condition for Reissued {
         &self.0
     }
 
-    fn assess(&mut self, secret: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, secret: Option<&Json>, _: &RelatedObjects) -> Progress {
         match secret
             .filter(|secret| secret.uid() != self.1)
             .and_then(certificate)

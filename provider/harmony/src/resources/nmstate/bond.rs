@@ -1,7 +1,7 @@
 //! `harmony_nmstate_bond`.
 
+mod connectivity;
 mod enacted;
-mod lifeline;
 mod spec;
 mod state;
 mod steps;
@@ -130,11 +130,11 @@ impl Blueprint for Bond {
     }
 
     fn relearn(&self, all: &Live, facts: &mut Facts) {
-        lifeline::learn(self, all, facts);
+        connectivity::learn(self, all, facts);
     }
 
     fn check_destroy(&self, facts: &Facts) -> Result<(), Diagnostic> {
-        lifeline::check(self, facts)
+        connectivity::check(self, facts)
     }
 
     /// A node has five tries, and each may last until its checkpoint ends after eight minutes.

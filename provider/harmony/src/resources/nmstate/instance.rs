@@ -7,7 +7,7 @@ use crate::types::{Labels, ObjectName};
 use crate::workload::pod::Toleration;
 use crate::workload::put;
 use harmony_kubernetes::wait::{
-    Cause, Clue, Clues, Condition, Fleet, Progress, Rollout, explanation,
+    Cause, Condition, Fleet, Progress, RelatedObjects, RelatedWatch, Rollout, explanation,
 };
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
@@ -85,7 +85,7 @@ impl Blueprint for Nmstate {
     fn outputs(&self, all: &Live) -> Outputs {
         let reference = self.reference();
         Outputs {
-            ready: Deployed(reference.clone()).assess(Some(all.get(&reference)), &all.clues())
+            ready: Deployed(reference.clone()).assess(Some(all.get(&reference)), &all.related())
                 == Progress::Ready,
         }
     }
@@ -146,19 +146,19 @@ impl Condition for Deployed {
         &self.0
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         let workloads = WORKLOADS
             .into_iter()
-            .map(|(kind, name)| Clue::from(kind.named("", name)).vital());
+            .map(|(kind, name)| RelatedWatch::from(kind.named("", name)).required());
         workloads.chain([kinds::NODE.all("").into()]).collect()
     }
 
-    fn assess(&mut self, instance: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, instance: Option<&Json>, related: &RelatedObjects) -> Progress {
         let Some(instance) = instance else {
             return Progress::failed("It was deleted.", Duration::ZERO);
         };
         let [handlers, webhook] = WORKLOADS.map(|(kind, _)| {
-            clues
+            related
                 .of(kind)
                 .find(|it| !it.is_terminating())
                 .unwrap_or(&Json::Null)
@@ -174,7 +174,7 @@ impl Condition for Deployed {
             handlers.count("/status/numberAvailable"),
             handlers.count("/status/desiredNumberScheduled"),
         );
-        let down = clues
+        let down = related
             .of(kinds::NODE)
             .map(|node| i64::from(node.condition("Ready")["status"] != "True"))
             .sum();

@@ -3,7 +3,7 @@
 mod spec;
 
 use super::database::{self, Database};
-use super::health::{Healthy, ailment};
+use super::health::{Healthy, unhealthy_reason};
 use super::{CLUSTER, Names, OPERATOR, PORT, ca_certificate, render, service_host};
 use crate::lifecycle::{Address, Blueprint, Desired, Facts, Live, Operator, Stage, imported};
 use crate::workload::exposure::allowed_by;
@@ -114,7 +114,7 @@ impl Blueprint for PostgresCluster {
             external_host: public.map(|(host, _)| host.to_owned()),
             external_port: public.map(|(_, port)| port),
             ca_certificate: ca_certificate(live.get(&names.authority)),
-            ready: ailment(cluster).is_none(),
+            ready: unhealthy_reason(cluster).is_none(),
         }
     }
 

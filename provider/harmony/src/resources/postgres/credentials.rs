@@ -12,7 +12,7 @@ use std::time::Duration;
 use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
 
 /// A lost site that has returned says that it is the primary too, so the others get this long to name a later one.
-const RIVAL_PATIENCE: Duration = Duration::from_secs(3);
+const OTHER_SITES_WAIT: Duration = Duration::from_secs(3);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// How the application signs in to a `harmony_postgres_cluster` or `harmony_postgres_failover`, without putting the
@@ -149,12 +149,12 @@ impl DataSource for PostgresCredentials {
         let mut best: Result<(Option<u32>, Outputs), _> =
             Err(Diagnostic::bug("An id names at least one cluster."));
         loop {
-            let patience = if matches!(best, Ok((Some(_), _))) {
-                RIVAL_PATIENCE
+            let time_limit = if matches!(best, Ok((Some(_), _))) {
+                OTHER_SITES_WAIT
             } else {
                 Duration::MAX
             };
-            let Ok(Some(answer)) = tokio::time::timeout(patience, answers.next()).await else {
+            let Ok(Some(answer)) = tokio::time::timeout(time_limit, answers.next()).await else {
                 break;
             };
             if best

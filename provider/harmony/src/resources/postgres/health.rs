@@ -1,6 +1,8 @@
 //! When a Cluster is ready. Its status has no generation, and its `Ready` condition only mirrors the phase.
 
-use harmony_kubernetes::wait::{Cause, Clue, Clues, Condition, Examiner, Progress, Report};
+use harmony_kubernetes::wait::{
+    Cause, Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report,
+};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::{Duration, Instant};
@@ -18,7 +20,7 @@ const SETTLING: Duration = Duration::from_secs(3);
 const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
 
 /// Why the status is not that of a healthy Cluster; `None` if it is.
-pub fn ailment(cluster: &Json) -> Option<String> {
+pub fn unhealthy_reason(cluster: &Json) -> Option<String> {
     let (phase, ready, wanted) = (
         cluster.text("/status/phase"),
         cluster.count("/status/readyInstances"),
@@ -44,7 +46,7 @@ pub fn ailment(cluster: &Json) -> Option<String> {
 /// The Cluster is healthy, and all its instances run its image.
 pub struct Healthy {
     cluster: ObjectRef,
-    examiner: Examiner,
+    diagnoser: PodDiagnoser,
     /// When we first saw it, and whether we have seen it at work since.
     watched: Option<(Instant, bool)>,
 }
@@ -53,7 +55,7 @@ impl Healthy {
     pub fn new(cluster: ObjectRef) -> Self {
         Self {
             cluster,
-            examiner: Examiner::new(SCHEDULING_GRACE),
+            diagnoser: PodDiagnoser::new(SCHEDULING_GRACE),
             watched: None,
         }
     }
@@ -64,7 +66,7 @@ impl Condition for Healthy {
         &self.cluster
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         let own = format!("cnpg.io/cluster={}", self.cluster.name);
         let sources = [
             (kinds::POD, &*own),
@@ -72,19 +74,19 @@ impl Condition for Healthy {
             (kinds::EVENT, ""),
         ];
         sources
-            .map(|(kind, labels)| Clue::labelled(kind.all(&self.cluster.namespace), labels))
+            .map(|(kind, labels)| RelatedWatch::labelled(kind.all(&self.cluster.namespace), labels))
             .into()
     }
 
-    fn assess(&mut self, cluster: Option<&Json>, clues: &Clues) -> Progress {
-        self.examiner.note_earlier_failures(clues);
+    fn assess(&mut self, cluster: Option<&Json>, related: &RelatedObjects) -> Progress {
+        self.diagnoser.note_earlier_failures(related);
         let stuck =
             |detail: String, grace| Progress::Stuck(Report::new(Cause::Pending, detail), grace);
         let Some(cluster) = cluster else {
             return stuck("Someone deleted it.".to_owned(), Duration::ZERO);
         };
         let pods = || {
-            clues
+            related
                 .of(kinds::POD)
                 .filter(|pod| !pod.is_terminating() && pod.at("/status/phase") != "Succeeded")
         };
@@ -92,14 +94,14 @@ impl Condition for Healthy {
             pod.label("cnpg.io/podRole") == "instance"
                 && pod.at("/spec/containers/0/image") != cluster.at("/spec/imageName")
         };
-        let ailment = ailment(cluster).or_else(|| {
+        let unhealthy_reason = unhealthy_reason(cluster).or_else(|| {
             pods()
                 .find(is_old)
                 .map(|pod| format!("Pod {} still runs the old image.", pod.name()))
         });
         let (since, was_busy) = self.watched.get_or_insert((Instant::now(), false));
-        *was_busy |= ailment.is_some();
-        let Some(ailment) = ailment else {
+        *was_busy |= unhealthy_reason.is_some();
+        let Some(unhealthy_reason) = unhealthy_reason else {
             let is_current = *was_busy || since.elapsed() >= SETTLING;
             return if is_current {
                 Progress::Ready
@@ -108,7 +110,7 @@ impl Condition for Healthy {
             };
         };
         if NEEDS_A_PERSON.contains(&cluster.text("/status/phase")) {
-            return stuck(ailment, 2 * SETTLING);
+            return stuck(unhealthy_reason, 2 * SETTLING);
         }
         // An instance exits and starts again in its ordinary work, so only what keeps one from running at all is hopeless.
         let is_hopeless = |cause| {
@@ -117,7 +119,7 @@ impl Condition for Healthy {
                 Cause::Unschedulable | Cause::Volume | Cause::ImagePull | Cause::OutOfMemory
             )
         };
-        let verdicts = pods().map(|pod| self.examiner.examine(pod, clues, false));
+        let verdicts = pods().map(|pod| self.diagnoser.examine(pod, related, false));
         let mut verdicts: Vec<_> = verdicts
             .filter(|verdict| *verdict != Progress::Ready)
             .collect();
@@ -129,10 +131,10 @@ impl Condition for Healthy {
                 Progress::Stuck(report, grace)
             }
             Some(Progress::Stuck(mut report, _) | Progress::Waiting(mut report)) => {
-                report.detail = format!("{ailment}\n{}", report.detail);
+                report.detail = format!("{unhealthy_reason}\n{}", report.detail);
                 Progress::Waiting(report)
             }
-            _ => Progress::pending(ailment),
+            _ => Progress::pending(unhealthy_reason),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Waiting for the nodes. The policy's own conditions can be stale, and call a selector that matches nothing a success.
 
 use super::ENACTMENT;
-use harmony_kubernetes::wait::{Clue, Clues, Condition, Progress, explanation};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, explanation};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -80,36 +80,36 @@ impl Condition for Enacted {
         &self.policy
     }
 
-    fn clues(&self) -> Vec<Clue> {
-        let nodes = Clue::labelled(kinds::NODE.all(""), &self.nodes);
+    fn related(&self) -> Vec<RelatedWatch> {
+        let nodes = RelatedWatch::labelled(kinds::NODE.all(""), &self.nodes);
         vec![
             nodes,
-            Clue::labelled(ENACTMENT.all(""), labels(&self.policy)).vital(),
+            RelatedWatch::labelled(ENACTMENT.all(""), labels(&self.policy)).required(),
         ]
     }
 
-    fn assess(&mut self, policy: Option<&Json>, clues: &Clues) -> Progress {
+    fn assess(&mut self, policy: Option<&Json>, related: &RelatedObjects) -> Progress {
         let Some(policy) = policy else {
             return Progress::failed("Someone deleted it.", Duration::ZERO);
         };
-        if clues.has_none(kinds::NODE) {
+        if related.has_none(kinds::NODE) {
             return Progress::failed(format!("{NO_NODE} {}.", self.nodes), Duration::ZERO);
         }
-        let failures: Vec<_> = clues
+        let failures: Vec<_> = related
             .of(ENACTMENT)
             .filter_map(|enactment| failure(enactment, policy))
             .collect();
         if !failures.is_empty() {
             return Progress::failed(failures.join("\n\n"), LEFTOVER_GRACE);
         }
-        let (done, pending): (Vec<_>, Vec<_>) = clues
+        let (done, pending): (Vec<_>, Vec<_>) = related
             .of(ENACTMENT)
             .partition(|enactment| has_succeeded(enactment, policy));
         let is_done = |node: &&str| {
             done.iter()
                 .any(|enactment| node_of(enactment, policy) == *node)
         };
-        let mut waiting: Vec<_> = clues
+        let mut waiting: Vec<_> = related
             .of(kinds::NODE)
             .map(Object::name)
             .filter(|node| !is_done(node))
@@ -144,7 +144,7 @@ impl Condition for Settled {
         &self.0
     }
 
-    fn assess(&mut self, policy: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, policy: Option<&Json>, _: &RelatedObjects) -> Progress {
         if policy.is_none_or(is_settled) {
             Progress::Ready
         } else {

@@ -1,7 +1,7 @@
 //! Changing a policy that NMState is busy with, and taking a bond apart: deleting its policy undoes nothing.
 
 use super::enacted::{self, Settled};
-use super::{Bond, ENACTMENT, NODE_STATE, POLICY, lifeline, state};
+use super::{Bond, ENACTMENT, NODE_STATE, POLICY, connectivity, state};
 use crate::lifecycle::{Error, Facts, Live, Run, Steps};
 use crate::types::OnDestroy;
 use harmony_kubernetes::{Object, Session, kinds};
@@ -20,7 +20,7 @@ impl Bond {
     }
 
     /// Two policies for one interface of one node undo each other at every reboot.
-    async fn refuse_rival(&self, session: &Session) -> Result<(), Error> {
+    async fn refuse_conflicting_policy(&self, session: &Session) -> Result<(), Error> {
         let (all, nodes) = (
             session.list(&POLICY.all("")).await?,
             session
@@ -142,7 +142,7 @@ impl Steps for Bond {
             .into());
         }
         if existing.is_null() {
-            self.refuse_rival(run.session).await?;
+            self.refuse_conflicting_policy(run.session).await?;
         }
         self.make_way(run, &next).await
     }
@@ -152,8 +152,8 @@ impl Steps for Bond {
             return Ok(());
         }
         let (all, mut facts) = (self.consult(run.session, run.live).await?, Facts::new());
-        lifeline::learn(self, &all, &mut facts);
-        lifeline::check(self, &facts)?;
+        connectivity::learn(self, &all, &mut facts);
+        connectivity::check(self, &facts)?;
         if all.of(kinds::NODE).next().is_none() {
             return Ok(());
         }

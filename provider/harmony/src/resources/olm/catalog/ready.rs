@@ -1,16 +1,16 @@
 //! Waiting for a catalog.
 
-use harmony_kubernetes::wait::{Clue, Clues, Condition, Examiner, Progress};
+use harmony_kubernetes::wait::{Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
 
 /// OLM is connected to the catalog's current image.
-pub struct Serving(ObjectRef, Examiner);
+pub struct Serving(ObjectRef, PodDiagnoser);
 
 impl Serving {
     pub fn new(catalog: ObjectRef) -> Self {
-        Self(catalog, Examiner::new(Duration::from_secs(120)))
+        Self(catalog, PodDiagnoser::new(Duration::from_secs(120)))
     }
 }
 
@@ -23,19 +23,19 @@ impl Condition for Serving {
         &self.0
     }
 
-    fn clues(&self) -> Vec<Clue> {
+    fn related(&self) -> Vec<RelatedWatch> {
         let ObjectRef {
             namespace, name, ..
         } = &self.0;
-        let pods = Clue::labelled(
+        let pods = RelatedWatch::labelled(
             kinds::POD.all(namespace),
             format!("olm.catalogSource={name}"),
         );
         vec![pods, kinds::EVENT.all(namespace).into()]
     }
 
-    fn assess(&mut self, catalog: Option<&Json>, clues: &Clues) -> Progress {
-        self.1.note_earlier_failures(clues);
+    fn assess(&mut self, catalog: Option<&Json>, related: &RelatedObjects) -> Progress {
+        self.1.note_earlier_failures(related);
         let Some(catalog) = catalog else {
             return Progress::failed("It does not exist.", Duration::from_secs(10));
         };
@@ -54,12 +54,12 @@ impl Condition for Serving {
                 .iter()
                 .any(|containers| !pod.item(containers, "image", image).is_null())
         };
-        if !clues.is_blind_to(kinds::POD) && !image.is_empty() {
-            let (current, old): (Vec<_>, Vec<_>) = clues
+        if !related.cannot_read(kinds::POD) && !image.is_empty() {
+            let (current, old): (Vec<_>, Vec<_>) = related
                 .of(kinds::POD)
                 .filter(|pod| !pod.is_terminating())
                 .partition(has_image);
-            match self.1.worst(current, clues, false) {
+            match self.1.worst(current, related, false) {
                 Some(Progress::Ready) if old.is_empty() => {}
                 Some(Progress::Ready) | None => {
                     return Progress::pending("OLM has not moved to a pod with this image yet.");

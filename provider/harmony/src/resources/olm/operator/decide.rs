@@ -4,7 +4,7 @@ use super::PIN;
 use super::package::{Channel, Pin, version_in};
 use crate::resources::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_kubernetes::Object;
-use harmony_kubernetes::wait::{Clues, explanation};
+use harmony_kubernetes::wait::{RelatedObjects, explanation};
 use semver::Version;
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub fn installed_version(csv: &Json) -> Option<Version> {
     csv.text("/spec/version").parse().ok()
 }
 
-pub fn next_step(goal: &Goal, subscription: &Json, seen: &Clues) -> Step {
+pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Step {
     let named = |kind, at| {
         seen.of(kind)
             .find(|object| object.name() == subscription.text(at))
@@ -150,7 +150,7 @@ fn outcome(csv: &Json, wait: bool) -> Step {
 }
 
 /// A plan is approved whole, and holds all that is pending in its namespace.
-fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &Clues) -> Step {
+fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &RelatedObjects) -> Step {
     let offered = goal.channel.versions.get(next);
     if offered.is_none_or(|offered| goal.pin.as_ref().is_some_and(|pin| offered > pin)) {
         let detail = format!(
@@ -186,7 +186,7 @@ fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &Clues) -> Step {
 }
 
 /// Whether a CSV of another package is a new dependency, or what its own Subscription asks for.
-fn is_welcome(csv: &str, plan: &Json, seen: &Clues) -> bool {
+fn is_welcome(csv: &str, plan: &Json, seen: &RelatedObjects) -> bool {
     let Some(owner) = seen
         .of(SUBSCRIPTION)
         .find(|other| other.text("/status/currentCSV") == csv)

@@ -12,9 +12,9 @@ use std::time::Duration;
 use tfplugin::Diagnostic;
 
 /// How long the package server may lag behind a catalog that is ready.
-const LISTING_PATIENCE: Duration = Duration::from_secs(15);
+const LISTING_WAIT: Duration = Duration::from_secs(15);
 /// The same, while it lists nothing at all of that catalog.
-const LOADING_PATIENCE: Duration = Duration::from_secs(300);
+const LOADING_WAIT: Duration = Duration::from_secs(300);
 
 impl Operator {
     pub(super) async fn channel(
@@ -58,7 +58,7 @@ impl Operator {
         );
         let is_complete = |manifest: &Json| Channel::of(self, manifest, installed).is_ok();
         let mut found = session
-            .await_listed((&manifest, &labels), LISTING_PATIENCE, is_complete)
+            .await_listed((&manifest, &labels), LISTING_WAIT, is_complete)
             .await?;
         if found.is_none()
             && session
@@ -67,7 +67,7 @@ impl Operator {
                 .is_empty()
         {
             found = session
-                .await_listed((&manifest, &labels), LOADING_PATIENCE, is_complete)
+                .await_listed((&manifest, &labels), LOADING_WAIT, is_complete)
                 .await?;
         }
         let manifest = found.ok_or_else(|| {

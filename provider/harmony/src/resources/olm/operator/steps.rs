@@ -5,7 +5,7 @@ use super::package::Channel;
 use super::{Operator, STARTING_CSV, group};
 use crate::lifecycle::{Error, Facts, Live, Run, Steps};
 use crate::resources::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
-use harmony_kubernetes::wait::{Clue, Clues, Progress};
+use harmony_kubernetes::wait::{Progress, RelatedObjects, RelatedWatch};
 use harmony_kubernetes::{Object, ObjectRef, Session};
 use semver::Version;
 use serde_json::Value as Json;
@@ -246,18 +246,18 @@ impl Steps for Operator {
             discarded: None,
         };
         loop {
-            let [subscriptions, plans, groups] =
-                [SUBSCRIPTION, PLAN, GROUP].map(|kind| Clue::from(kind.all(&self.namespace)));
-            let csvs = Clue::labelled(CSV.all(&self.namespace), NO_COPIES);
+            let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP]
+                .map(|kind| RelatedWatch::from(kind.all(&self.namespace)));
+            let csvs = RelatedWatch::labelled(CSV.all(&self.namespace), NO_COPIES);
             // Only a pinned version needs its plan approved.
             let plans = if goal.pin.is_some() {
-                plans.vital()
+                plans.required()
             } else {
                 plans
             };
-            let clues = vec![subscriptions, plans, groups.vital(), csvs.vital()];
+            let related = vec![subscriptions, plans, groups.required(), csvs.required()];
             let now = goal.clone();
-            let decide = move |subscription: &Json, seen: &Clues| match next_step(
+            let decide = move |subscription: &Json, seen: &RelatedObjects| match next_step(
                 &now,
                 subscription,
                 seen,
@@ -266,7 +266,10 @@ impl Steps for Operator {
                 Step::Fail(detail, grace) => Err(Progress::failed(detail, grace)),
                 step => Ok(step),
             };
-            match &session.decision(self.subscription(), clues, decide).await? {
+            match &session
+                .decision(self.subscription(), related, decide)
+                .await?
+            {
                 Some(Step::MakeGroup) => self.ensure_group(session, &goal.channel).await?,
                 Some(Step::Approve(plan)) => {
                     session

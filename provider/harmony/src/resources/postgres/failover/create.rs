@@ -6,7 +6,7 @@ use super::render::{self, Hosts, Shared};
 use super::role::Role;
 use super::sites::{Records, TIMEOUT, enrol, open};
 use super::spec::Outputs;
-use super::survey::Outpost;
+use super::survey::SiteConnection;
 use super::{Args, NAME, plan, report};
 use crate::Harmony;
 use crate::lifecycle::adoption::{self, Found};
@@ -22,17 +22,17 @@ use tfplugin::{Context, Diagnostic};
 fn adopt(
     args: &Args,
     hosts: &Hosts,
-    outposts: &mut [Outpost],
+    connections: &mut [SiteConnection],
     timeout: Duration,
 ) -> Result<Option<(String, bool)>, Diagnostic> {
     let mut adopted: Option<(String, bool)> = None;
-    let youngest_only = outposts
+    let youngest_only = connections
         .iter()
-        .any(|outpost| !outpost.cluster().is_null())
+        .any(|connection| !connection.cluster().is_null())
         .then_some(timeout);
-    for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
-        outpost.is_itself()?;
-        let cluster = outpost.cluster().clone();
+    for (connection, site) in connections.iter_mut().zip(&args.0.site) {
+        connection.is_itself()?;
+        let cluster = connection.cluster().clone();
         let layout = render::layout(
             args,
             hosts,
@@ -43,7 +43,7 @@ fn adopt(
         if let Found::Adoptable {
             owner_id,
             unfinished,
-        } = adoption::judge(&layout, &mut outpost.live, youngest_only)?
+        } = adoption::judge(&layout, &mut connection.live, youngest_only)?
         {
             adopted = Some((owner_id, unfinished && adopted.is_none_or(|(_, all)| all)));
         }
@@ -60,36 +60,36 @@ fn adopt(
 pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagnostic> {
     let ((topology, database), address) = (args, args.1.address());
     let timeout = topology.timeouts.create.map_or(TIMEOUT, |span| span.0);
-    let mut outposts = open(
+    let mut connections = open(
         cx,
         &Vec::from_iter(&topology.site),
         &Records::new(),
         Some(timeout),
     )
     .await;
-    let home = outposts
+    let home = connections
         .iter()
-        .min_by_key(|outpost| &outpost.name)
+        .min_by_key(|connection| &connection.name)
         .ok_or_else(|| Diagnostic::bug("There is no site."))?;
-    let _turn = cx
+    let _reservation = cx
         .provider
         .clusters
         .reserve_new(&home.session()?.cluster, NAME, &address)
         .await?;
     let (owner_id, mut records) = (hex::encode(stamps::random()), Records::new());
-    enrol(cx, args, &outposts, &mut records, &owner_id).await?;
+    enrol(cx, args, &connections, &mut records, &owner_id).await?;
     let hosts = render::hosts(args, &records)?;
     join_all(
-        outposts
+        connections
             .iter_mut()
-            .map(|outpost| outpost.look(&address, None)),
+            .map(|connection| connection.look(&address, None)),
     )
     .await;
-    outposts
+    connections
         .iter()
-        .try_for_each(|outpost| outpost.session().map(drop))?;
+        .try_for_each(|connection| connection.session().map(drop))?;
 
-    let adopted = adopt(args, &hosts, &mut outposts, timeout)?;
+    let adopted = adopt(args, &hosts, &mut connections, timeout)?;
     if adopted.is_some() {
         let detail = "They come from an apply that did not finish, or from one with the same arguments. This resource takes them over.";
         cx.warn(Diagnostic::warning(
@@ -97,12 +97,12 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
             detail,
         ));
         // Until the end they keep the owner that they have, which after a killed adoption differs from object to object.
-        for outpost in &outposts {
-            let Some(record) = records.get_mut(&outpost.name) else {
+        for connection in &connections {
+            let Some(record) = records.get_mut(&connection.name) else {
                 continue;
             };
-            record.imported = fingerprints(&outpost.live.0);
-            if let Some(object) = outpost.live.0.values().next() {
+            record.imported = fingerprints(&connection.live.0);
+            if let Some(object) = connection.live.0.values().next() {
                 record.owner_id = stamps::owner(object).to_owned();
             }
         }
@@ -121,24 +121,24 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
         goal,
         hosts,
         records,
-        outposts,
+        connections,
         unfinished,
         memory: Default::default(),
     };
     let finished = async {
         drive.run().await?;
-        for index in 0..drive.outposts.len() {
-            let role = Role::of(drive.outposts[index].cluster());
+        for index in 0..drive.connections.len() {
+            let role = Role::of(drive.connections[index].cluster());
             drive.write(index, &role, Some(&owner_id)).await?;
         }
         Ok::<_, Diagnostic>(())
     };
     if let Err(error) = finished.await {
         let left: Vec<_> = drive
-            .outposts
+            .connections
             .iter()
-            .filter(|outpost| !outpost.live.0.is_empty())
-            .map(|outpost| format!("{:?}", outpost.name))
+            .filter(|connection| !connection.live.0.is_empty())
+            .map(|connection| format!("{:?}", connection.name))
             .collect();
         let note = format!(
             "Left in place, and not in the state: {} and its objects at {}. The next apply adopts them and goes on.",
@@ -157,7 +157,7 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
     Ok(report::outputs(
         args,
         &drive.hosts,
-        &drive.outposts,
+        &drive.connections,
         drive.records,
         None,
     ))

@@ -330,25 +330,26 @@ impl<'a> Situation<'a> {
                     ..
                 },
             )) => {
-                let heirs = self.sites.iter().filter(|heir| {
-                    heir.name == role.primary || role.passed_over.contains(&heir.name)
+                let successors = self.sites.iter().filter(|successor| {
+                    successor.name == role.primary || role.passed_over.contains(&successor.name)
                 });
-                let passed_over: BTreeSet<_> = heirs
-                    .filter(|heir| gone(heir))
-                    .map(|heir| heir.name.clone())
+                let passed_over: BTreeSet<_> = successors
+                    .filter(|successor| gone(successor))
+                    .map(|successor| successor.name.clone())
                     .collect();
                 let is_missing = |name: &&String| {
-                    self.sites
-                        .iter()
-                        .all(|heir| heir.name != **name || heir.seen == Seen::Absent && !heir.lost)
+                    self.sites.iter().all(|successor| {
+                        successor.name != **name
+                            || successor.seen == Seen::Absent && !successor.lost
+                    })
                 };
-                if let Some(heir) = role
+                if let Some(successor) = role
                     .passed_over
                     .iter()
                     .chain([&role.primary])
                     .find(is_missing)
                 {
-                    return Err(Refusal::MissingPrimary(heir.clone()));
+                    return Err(Refusal::MissingPrimary(successor.clone()));
                 } else if index != self.target && role.primary != site.name {
                     // So the demoted site always names each site that may have been promoted after it.
                     let role = Role {

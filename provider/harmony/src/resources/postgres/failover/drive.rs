@@ -4,7 +4,7 @@ use super::decide::{Action, Awaited, Goal, Seen, Site, Step, next_step};
 use super::refusal::{Refusal, refuse};
 use super::render::{self, Hosts, Shared};
 use super::role::Role;
-use super::survey::{self, Outpost, PATIENCE};
+use super::survey::{self, SITE_TIMEOUT, SiteConnection};
 use super::watch::{Changed, Demoted};
 use super::{Args, report, secrets};
 use crate::Harmony;
@@ -14,7 +14,7 @@ use crate::lifecycle::record::Record;
 use crate::lifecycle::stamps::Stamps;
 use crate::lifecycle::{Error, text};
 use crate::resources::postgres::database::advise;
-use crate::resources::postgres::health::{Healthy, ailment};
+use crate::resources::postgres::health::{Healthy, unhealthy_reason};
 use crate::resources::postgres::{Names, render::route_of};
 use futures::future::join_all;
 use harmony_kubernetes::Object;
@@ -43,7 +43,7 @@ pub struct Drive<'a> {
     pub hosts: Hosts,
     pub records: BTreeMap<String, Record>,
     /// The wanted sites, and then those that have left the configuration.
-    pub outposts: Vec<Outpost>,
+    pub connections: Vec<SiteConnection>,
     /// Whether the objects are those of a create that has not finished.
     pub unfinished: bool,
     pub memory: Memory,
@@ -63,12 +63,12 @@ pub struct Memory {
 
 impl Drive<'_> {
     fn layout(&self, args: &Args, index: usize, role: &Role, shared: &Shared) -> Option<Layout> {
-        let outpost = &self.outposts[index];
+        let connection = &self.connections[index];
         Some(render::layout(
             args,
             &self.hosts,
-            args.0.site(&outpost.name)?,
-            (role, outpost.cluster()),
+            args.0.site(&connection.name)?,
+            (role, connection.cluster()),
             shared,
         ))
     }
@@ -84,15 +84,15 @@ impl Drive<'_> {
     pub async fn look(&mut self) -> Result<(), Diagnostic> {
         let address = self.args.1.address();
         let lost: Vec<_> = self
-            .outposts
+            .connections
             .iter()
-            .map(|outpost| self.is_lost(&outpost.name))
+            .map(|connection| self.is_lost(&connection.name))
             .collect();
         join_all(
-            self.outposts
+            self.connections
                 .iter_mut()
                 .zip(&lost)
-                .map(|(outpost, lost)| outpost.look(&address, lost.then_some(PATIENCE))),
+                .map(|(connection, lost)| connection.look(&address, lost.then_some(SITE_TIMEOUT))),
         )
         .await;
         if self.cx.stop.is_cancelled() {
@@ -101,9 +101,9 @@ impl Drive<'_> {
                 "The next apply goes on from here.",
             ));
         }
-        for (outpost, is_lost) in self.outposts.iter_mut().zip(lost) {
-            if let Some(record) = self.records.get(&outpost.name) {
-                let displaced = outpost
+        for (connection, is_lost) in self.connections.iter_mut().zip(lost) {
+            if let Some(record) = self.records.get(&connection.name) {
+                let displaced = connection
                     .confirm(
                         record,
                         self.cx.provider.clusters.allow_target_change,
@@ -111,60 +111,59 @@ impl Drive<'_> {
                     )
                     .await?;
                 if let Some(error) = displaced.into_iter().find(|_| !is_lost) {
-                    return Err(
-                        Diagnostic::from(error).note(format!("It is at site {:?}.", outpost.name))
-                    );
+                    return Err(Diagnostic::from(error)
+                        .note(format!("It is at site {:?}.", connection.name)));
                 }
             }
         }
         // Between a demotion and the promotion nobody can write, and no decision needs the instances.
-        let is_between = |outpost: &Outpost| {
-            Role::of(outpost.cluster()).switching_over && !self.is_lost(&outpost.name)
+        let is_between = |connection: &SiteConnection| {
+            Role::of(connection.cluster()).switching_over && !self.is_lost(&connection.name)
         };
         let has_claimant = self
-            .outposts
+            .connections
             .iter()
-            .any(|outpost| Role::of(outpost.cluster()).primary == outpost.name);
-        if has_claimant || !self.outposts.iter().any(is_between) {
-            survey::probe(&mut self.outposts).await;
+            .any(|connection| Role::of(connection.cluster()).primary == connection.name);
+        if has_claimant || !self.connections.iter().any(is_between) {
+            survey::probe(&mut self.connections).await;
         } else {
-            self.outposts
+            self.connections
                 .iter_mut()
-                .for_each(|outpost| (outpost.instance, outpost.flow) = (None, None));
+                .for_each(|connection| (connection.instance, connection.flow) = (None, None));
         }
         Ok(())
     }
 
     fn site(&self, index: usize) -> Site {
-        let (outpost, memory) = (&self.outposts[index], &self.memory);
-        let wanted = self.args.0.site(&outpost.name);
-        let seen = match outpost.copy() {
-            _ if outpost.session.is_err() => Seen::Unreachable,
+        let (connection, memory) = (&self.connections[index], &self.memory);
+        let wanted = self.args.0.site(&connection.name);
+        let seen = match connection.copy() {
+            _ if connection.session.is_err() => Seen::Unreachable,
             None => Seen::Absent,
             Some(mut copy) => {
                 let layout = self.layout(self.args, index, &copy.role, &Shared::default());
                 let is_current = |layout: Layout| {
-                    report::texts(&layout, &outpost.live) == text::planned(&layout, &[])
+                    report::texts(&layout, &connection.live) == text::planned(&layout, &[])
                 };
                 copy.configured =
-                    memory.written.contains(&outpost.name) || layout.is_none_or(is_current);
+                    memory.written.contains(&connection.name) || layout.is_none_or(is_current);
                 let kept = memory
                     .tokens
-                    .get(&(outpost.name.clone(), copy.role.epoch))
+                    .get(&(connection.name.clone(), copy.role.epoch))
                     .and_then(|token| token.get());
                 copy.demotion_token = copy.demotion_token.or(kept.cloned());
                 Seen::Present(copy)
             }
         };
         Site {
-            name: outpost.name.clone(),
-            lost: self.is_lost(&outpost.name),
+            name: connection.name.clone(),
+            lost: self.is_lost(&connection.name),
             removed: wanted.is_none(),
             generation: wanted.map_or(0, |site| site.generation),
             raised: wanted
-                .zip(self.before.0.site(&outpost.name))
+                .zip(self.before.0.site(&connection.name))
                 .is_some_and(|(new, old)| new.generation > old.generation),
-            given_up: memory.given_up.contains(&outpost.name),
+            given_up: memory.given_up.contains(&connection.name),
             seen,
         }
     }
@@ -172,12 +171,12 @@ impl Drive<'_> {
     pub async fn run(&mut self) -> Result<(), Diagnostic> {
         let outcome = self.steps().await;
         let is_down = self
-            .outposts
+            .connections
             .iter()
-            .any(|outpost| Role::of(outpost.cluster()).switching_over)
-            && !self.outposts.iter().any(|outpost| {
-                outpost.writes()
-                    && outpost
+            .any(|connection| Role::of(connection.cluster()).switching_over)
+            && !self.connections.iter().any(|connection| {
+                connection.writes()
+                    && connection
                         .copy()
                         .is_some_and(|copy| copy.promotion == Default::default())
             });
@@ -188,15 +187,15 @@ impl Drive<'_> {
     async fn steps(&mut self) -> Result<(), Diagnostic> {
         loop {
             self.look().await?;
-            let sites: Vec<_> = (0..self.outposts.len())
+            let sites: Vec<_> = (0..self.connections.len())
                 .map(|index| self.site(index))
                 .collect();
             let step = next_step(&self.goal, &sites).map_err(|refusal| {
                 let cause = self
-                    .outposts
+                    .connections
                     .iter()
-                    .find(|outpost| refusal == Refusal::Unreachable(outpost.name.clone()));
-                let cause = cause.and_then(|outpost| outpost.session().err());
+                    .find(|connection| refusal == Refusal::Unreachable(connection.name.clone()));
+                let cause = cause.and_then(|connection| connection.session().err());
                 cause.into_iter().fold(refuse(&refusal), |error, cause| {
                     error.note(format!("{}. {}", cause.summary, cause.detail))
                 })
@@ -215,9 +214,9 @@ impl Drive<'_> {
     async fn demote(&mut self, index: usize, role: Role) -> Result<(), Diagnostic> {
         let (now, target) = (
             jiff::Timestamp::now().as_second(),
-            self.outposts
+            self.connections
                 .iter()
-                .find(|outpost| outpost.name == self.goal.primary),
+                .find(|connection| connection.name == self.goal.primary),
         );
         if target.is_some_and(|target| {
             (0..RECOVERY_SECONDS).contains(&(now - Role::of(target.cluster()).demoted_at))
@@ -241,24 +240,24 @@ impl Drive<'_> {
     }
 
     async fn act(&mut self, index: usize, action: Action, role: &Role) -> Result<(), Diagnostic> {
-        let name = self.outposts[index].name.clone();
+        let name = self.connections[index].name.clone();
         tracing::info!("{} {name}", format!("{action:?}").to_lowercase());
         // Writing it would make it anew, and empty.
-        if self.outposts[index].cluster().is_terminating() && action != Action::Fencing {
+        if self.connections[index].cluster().is_terminating() && action != Action::Fencing {
             return self.wait(index, Awaited::Operator).await;
         }
-        let patience = if self.is_lost(&name) {
+        let time_limit = if self.is_lost(&name) {
             GRACE
         } else {
             Duration::MAX
         };
         let write = async {
             match action {
-                Action::Fencing => self.outposts[index].fence(&self.args.1.address()).await,
+                Action::Fencing => self.connections[index].fence(&self.args.1.address()).await,
                 _ => self.write(index, role, None).await,
             }
         };
-        match tokio::time::timeout(patience, write).await {
+        match tokio::time::timeout(time_limit, write).await {
             Ok(written) => written?,
             Err(_) => return self.go_on_without(index),
         }
@@ -285,12 +284,12 @@ impl Drive<'_> {
 
     /// For a lost site whose API server answers, but whose operator does not.
     fn go_on_without(&mut self, index: usize) -> Result<(), Diagnostic> {
-        let outpost = &mut self.outposts[index];
+        let connection = &mut self.connections[index];
         let summary = format!(
             "The operator at the lost site {:?} does not respond",
-            outpost.name
+            connection.name
         );
-        if outpost
+        if connection
             .instance
             .as_ref()
             .is_some_and(|instance| instance.written.is_some())
@@ -304,7 +303,7 @@ impl Drive<'_> {
             summary,
             "It counts as unreachable for this apply, and may not be fenced.",
         );
-        (outpost.session, outpost.live) = (Err(error), Default::default());
+        (connection.session, connection.live) = (Err(error), Default::default());
         Ok(())
     }
 
@@ -316,25 +315,25 @@ impl Drive<'_> {
         owner_id: Option<&str>,
     ) -> Result<(), Diagnostic> {
         let (name, names) = (
-            self.outposts[index].name.clone(),
+            self.connections[index].name.clone(),
             Names::at(&self.args.1.address()),
         );
         let shared = match &self.memory.shared {
             Some(shared) => shared.clone(),
             None => {
                 // The primary's are the ones in force.
-                let mut outposts: Vec<_> = self.outposts.iter().collect();
-                outposts.sort_by_key(|outpost| {
+                let mut connections: Vec<_> = self.connections.iter().collect();
+                connections.sort_by_key(|connection| {
                     (
-                        outpost.name != self.goal.previous || !outpost.writes(),
-                        !outpost.writes(),
+                        connection.name != self.goal.previous || !connection.writes(),
+                        !connection.writes(),
                     )
                 });
-                let found: Vec<_> = outposts
+                let found: Vec<_> = connections
                     .iter()
-                    .map(|outpost| {
+                    .map(|connection| {
                         [&names.authority, &names.application]
-                            .map(|secret| outpost.live.get(secret))
+                            .map(|secret| connection.live.get(secret))
                     })
                     .collect();
                 self.memory
@@ -350,7 +349,7 @@ impl Drive<'_> {
         let before = self.layout(
             self.before,
             index,
-            &Role::of(self.outposts[index].cluster()),
+            &Role::of(self.connections[index].cluster()),
             &shared,
         );
         // A site that is leaving has no new arguments.
@@ -365,7 +364,7 @@ impl Drive<'_> {
             unfinished: self.unfinished,
             members: Default::default(),
         };
-        let Outpost { session, live, .. } = &mut self.outposts[index];
+        let SiteConnection { session, live, .. } = &mut self.connections[index];
         let session = session.as_ref().map_err(Clone::clone)?;
         let before = before.as_ref().unwrap_or(&layout);
         let mut run = Run {
@@ -397,9 +396,9 @@ impl Drive<'_> {
             .rev()
             .take(if everything { usize::MAX } else { 1 })
             .collect();
-        tracing::info!("deleting the data of {}", self.outposts[index].name);
-        self.memory.written.remove(&self.outposts[index].name);
-        self.outposts[index].delete(&doomed, true).await
+        tracing::info!("deleting the data of {}", self.connections[index].name);
+        self.memory.written.remove(&self.connections[index].name);
+        self.connections[index].delete(&doomed, true).await
     }
 
     async fn watch(
@@ -407,7 +406,7 @@ impl Drive<'_> {
         index: usize,
         conditions: Vec<Box<dyn Condition>>,
     ) -> Result<(), Diagnostic> {
-        self.outposts[index]
+        self.connections[index]
             .session()?
             .wait(conditions)
             .await
@@ -415,11 +414,11 @@ impl Drive<'_> {
     }
 
     async fn wait(&mut self, index: usize, awaited: Awaited) -> Result<(), Diagnostic> {
-        let (outpost, reference) = (
-            &self.outposts[index],
+        let (connection, reference) = (
+            &self.connections[index],
             Names::at(&self.args.1.address()).cluster,
         );
-        let cluster: &Json = outpost.cluster();
+        let cluster: &Json = connection.cluster();
         let since = self
             .memory
             .waiting
@@ -427,29 +426,29 @@ impl Drive<'_> {
             .map_or_else(Instant::now, |(.., since)| since);
         self.memory.waiting = Some((index, awaited, since));
         let why = || {
-            ailment(cluster)
-                .or(report::flow_trouble(outpost))
+            unhealthy_reason(cluster)
+                .or(report::streaming_problem(connection))
                 .unwrap_or_else(|| "It does not take writes yet.".to_owned())
         };
         match awaited {
-            _ if self.is_lost(&outpost.name) && since.elapsed() >= GRACE => {
+            _ if self.is_lost(&connection.name) && since.elapsed() >= GRACE => {
                 return self.go_on_without(index);
             }
-            Awaited::Token if !self.is_lost(&outpost.name) => {
+            Awaited::Token if !self.is_lost(&connection.name) => {
                 let token = self
                     .memory
                     .tokens
-                    .entry((outpost.name.clone(), Role::of(cluster).epoch))
+                    .entry((connection.name.clone(), Role::of(cluster).epoch))
                     .or_default()
                     .clone();
                 self.watch(index, vec![Box::new(Demoted(reference, token))])
                     .await?;
-                tracing::info!("demoted {}", outpost.name);
+                tracing::info!("demoted {}", connection.name);
                 return Ok(());
             }
             // An update can do without a replica, but not without its primary.
             Awaited::Health | Awaited::Streaming
-                if ailment(cluster).is_some()
+                if unhealthy_reason(cluster).is_some()
                     && (self.goal.creating || awaited == Awaited::Health) =>
             {
                 return self
@@ -458,7 +457,7 @@ impl Drive<'_> {
             }
             Awaited::Fitness | Awaited::Streaming if since.elapsed() >= GRACE => {
                 if awaited == Awaited::Streaming && !self.goal.creating {
-                    self.memory.given_up.insert(outpost.name.clone());
+                    self.memory.given_up.insert(connection.name.clone());
                     return Ok(());
                 }
                 let detail = format!(
@@ -466,7 +465,7 @@ impl Drive<'_> {
                     why()
                 );
                 return Err(Diagnostic::error(
-                    format!("Site {:?} is not healthy and streaming", outpost.name),
+                    format!("Site {:?} is not healthy and streaming", connection.name),
                     detail,
                 )
                 .at("primary"));
@@ -480,6 +479,6 @@ impl Drive<'_> {
         let outcome = tokio::time::timeout(TICK, self.watch(index, vec![Box::new(changed)]))
             .await
             .unwrap_or(Ok(()));
-        outcome.map_err(|error| error.note(format!("Site {:?}: {}", outpost.name, why())))
+        outcome.map_err(|error| error.note(format!("Site {:?}: {}", connection.name, why())))
     }
 }

@@ -4,7 +4,7 @@ use super::decide::Goal;
 use super::drive::Drive;
 use super::sites::{TIMEOUT, enrol, open};
 use super::spec::Outputs;
-use super::survey::{self, Outpost, PATIENCE};
+use super::survey::{self, SITE_TIMEOUT, SiteConnection};
 use super::{Args, NAME, PostgresFailover, plan, render, report};
 use crate::Harmony;
 use crate::lifecycle::record::Target;
@@ -20,56 +20,57 @@ pub async fn read(
         state.outputs.record.clone(),
         state.args.1.address(),
     );
-    let mut outposts = open(cx, &Vec::from_iter(&args.0.site), &records, None).await;
+    let mut connections = open(cx, &Vec::from_iter(&args.0.site), &records, None).await;
     join_all(
-        outposts
+        connections
             .iter_mut()
-            .map(|outpost| outpost.look(&address, Some(PATIENCE))),
+            .map(|connection| connection.look(&address, Some(SITE_TIMEOUT))),
     )
     .await;
-    for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
-        let Some(record) = records.get_mut(&outpost.name) else {
+    for (connection, site) in connections.iter_mut().zip(&args.0.site) {
+        let Some(record) = records.get_mut(&connection.name) else {
             continue;
         };
-        let displaced = outpost
+        let displaced = connection
             .confirm(record, cx.provider.clusters.allow_target_change, site.lost)
             .await?;
         displaced.into_iter().for_each(|error| {
             cx.warn(
                 error
                     .into_warning()
-                    .note(format!("It is at site {:?}.", outpost.name)),
+                    .note(format!("It is at site {:?}.", connection.name)),
             )
         });
-        let Ok(session) = &outpost.session else {
+        let Ok(session) = &connection.session else {
             continue;
         };
         if cx.provider.clusters.allow_target_change
-            && outpost.live.is_elsewhere(session, record).await?
+            && connection.live.is_elsewhere(session, record).await?
         {
             cx.warn(cx.provider.clusters.left_behind(
-                format!("Site {:?} of {address}", outpost.name),
+                format!("Site {:?} of {address}", connection.name),
                 &record.target,
             ));
         }
         cx.provider.clusters.note_domain(session, &mut record.facts);
-        if record.target.server != session.cluster.connection.server || outpost.live.0.is_empty() {
+        if record.target.server != session.cluster.connection.server || connection.live.0.is_empty()
+        {
             record.target = Target::of(session).await?;
         }
     }
     // A Route or a Secret keeps it in the state, so that a destroy that was cut short can go on.
-    if outposts
+    if connections
         .iter()
-        .all(|outpost| outpost.session.is_ok() && outpost.live.0.is_empty())
+        .all(|connection| connection.session.is_ok() && connection.live.0.is_empty())
     {
         return Ok(None);
     }
-    survey::probe(&mut outposts).await;
-    report::warn(cx, args, &outposts);
+    survey::probe(&mut connections).await;
+    report::warn(cx, args, &connections);
     state.outputs = report::outputs(
         args,
         &render::hosts(args, &records)?,
-        &outposts,
+        &connections,
         records,
         Some(&state.outputs),
     );
@@ -94,7 +95,7 @@ pub async fn update(
         )
         .collect();
     let mut records = prior.outputs.record.clone();
-    let outposts = open(
+    let connections = open(
         cx,
         &sites,
         &records,
@@ -106,7 +107,7 @@ pub async fn update(
         .next()
         .map(|record| record.owner_id.clone())
         .unwrap_or_default();
-    enrol(cx, args, &outposts, &mut records, &owner_id).await?;
+    enrol(cx, args, &connections, &mut records, &owner_id).await?;
     let mut hosts = render::hosts(before, &records)?;
     hosts.extend(render::hosts(args, &records)?);
     let creating = plan::has_no_database(prior);
@@ -123,53 +124,53 @@ pub async fn update(
         goal,
         hosts,
         records,
-        outposts,
+        connections,
         unfinished: false,
         memory: Default::default(),
     };
     drive.run().await?;
-    for outpost in drive
-        .outposts
+    for connection in drive
+        .connections
         .iter()
-        .filter(|outpost| outpost.session.is_err())
+        .filter(|connection| connection.session.is_err())
     {
         topology
-            .site(&outpost.name)
+            .site(&connection.name)
             .filter(|site| plan::is_rebuilt(prior, site))
             .map_or(Ok(()), |site| plan::out_of_reach(topology, site))?;
     }
 
-    for outpost in drive
-        .outposts
+    for connection in drive
+        .connections
         .iter_mut()
-        .filter(|outpost| topology.site(&outpost.name).is_none())
+        .filter(|connection| topology.site(&connection.name).is_none())
     {
-        match outpost.session {
+        match connection.session {
             Ok(_) => {
-                outpost
+                connection
                     .delete(&survey::parts(&args.1.address()), topology.wait)
                     .await?
             }
-            Err(_) => cx.warn(forgotten(outpost)),
+            Err(_) => cx.warn(forgotten(connection)),
         }
     }
     drive
         .records
         .retain(|name, _| topology.site(name).is_some());
-    report::warn(cx, args, &drive.outposts);
+    report::warn(cx, args, &drive.connections);
     Ok(report::outputs(
         args,
         &drive.hosts,
-        &drive.outposts,
+        &drive.connections,
         drive.records,
         Some(&prior.outputs),
     ))
 }
 
-fn forgotten(outpost: &Outpost) -> Diagnostic {
+fn forgotten(connection: &SiteConnection) -> Diagnostic {
     let detail = "It is lost and does not answer, so nothing was deleted there. If it comes back, it may take writes: delete its Cluster by hand.";
     Diagnostic::warning(
-        format!("Site {:?} was only forgotten", outpost.name),
+        format!("Site {:?} was only forgotten", connection.name),
         detail,
     )
 }
@@ -179,39 +180,39 @@ pub async fn delete(
     prior: &State<PostgresFailover>,
 ) -> Result<(), Diagnostic> {
     let (args, records, address) = (&prior.args, &prior.outputs.record, prior.args.1.address());
-    let mut outposts = open(
+    let mut connections = open(
         cx,
         &Vec::from_iter(&args.0.site),
         records,
         Some(args.0.timeouts.delete()),
     )
     .await;
-    let home = outposts
+    let home = connections
         .iter()
-        .min_by_key(|outpost| &outpost.name)
-        .and_then(|outpost| outpost.session.as_ref().ok());
-    let _turn = futures::future::OptionFuture::from(
+        .min_by_key(|connection| &connection.name)
+        .and_then(|connection| connection.session.as_ref().ok());
+    let _reservation = futures::future::OptionFuture::from(
         home.map(|home| cx.provider.clusters.reserve(&home.cluster, NAME, &address)),
     )
     .await;
     join_all(
-        outposts
+        connections
             .iter_mut()
             .zip(&args.0.site)
-            .map(|(outpost, site)| outpost.look(&address, site.lost.then_some(PATIENCE))),
+            .map(|(connection, site)| connection.look(&address, site.lost.then_some(SITE_TIMEOUT))),
     )
     .await;
     // Nothing is deleted until every site is accounted for.
-    for (outpost, site) in outposts.iter_mut().zip(&args.0.site) {
-        outpost.is_itself()?;
-        match (&outpost.session, records.get(&outpost.name)) {
+    for (connection, site) in connections.iter_mut().zip(&args.0.site) {
+        connection.is_itself()?;
+        match (&connection.session, records.get(&connection.name)) {
             (Ok(session), Some(record)) => {
-                let confirmed = outpost
+                let confirmed = connection
                     .live
                     .confirm_target(session, record, cx.provider.clusters.allow_target_change)
                     .await;
                 confirmed.or_else(|error| if site.lost { Ok(()) } else { Err(error) })?;
-                outpost
+                connection
                     .live
                     .0
                     .retain(|reference, object| record.owns(reference, object));
@@ -221,16 +222,16 @@ pub async fn delete(
                     .clone()
                     .note("If this site is gone for good, apply `lost = true` on it first."));
             }
-            _ => cx.warn(forgotten(outpost)),
+            _ => cx.warn(forgotten(connection)),
         }
     }
-    outposts.sort_by_key(Outpost::writes);
+    connections.sort_by_key(SiteConnection::writes);
     let doomed: Vec<_> = survey::parts(&address).into_iter().rev().collect();
-    for outpost in outposts
+    for connection in connections
         .iter_mut()
-        .filter(|outpost| !outpost.live.0.is_empty())
+        .filter(|connection| !connection.live.0.is_empty())
     {
-        outpost.delete(&doomed, args.0.wait).await?;
+        connection.delete(&doomed, args.0.wait).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::render::{self, Shared, default_wal_mib};
 use super::role::Role;
 use super::sites::new_record;
-use super::survey::Outpost;
+use super::survey::SiteConnection;
 use super::{Args, NAME, PostgresFailover, parse_id, report};
 use crate::Harmony;
 use crate::lifecycle::record::{Record, fingerprints};
@@ -25,14 +25,14 @@ pub async fn import(
         Diagnostic::error(format!("Cannot import {address}"), why)
             .note("The id is cluster,cluster/namespace/name, with every site's cluster.")
     };
-    let (owner_id, mut records, mut outposts, mut sites) = (
+    let (owner_id, mut records, mut connections, mut sites) = (
         hex::encode(stamps::random()),
         BTreeMap::new(),
         Vec::new(),
         Vec::new(),
     );
     for name in &clusters {
-        let mut outpost = Outpost::new(
+        let mut connection = SiteConnection::new(
             "",
             Ok(cx
                 .provider
@@ -41,10 +41,10 @@ pub async fn import(
                 .await?
                 .reading(&cx.stop)),
         );
-        outpost.look(&address, None).await;
+        connection.look(&address, None).await;
         let (record, cluster) = (
-            new_record(cx, outpost.session()?, &owner_id).await?,
-            outpost.cluster(),
+            new_record(cx, connection.session()?, &owner_id).await?,
+            connection.cluster(),
         );
         if cluster.annotation(stamps::RESOURCE) != format!("{NAME}/{address}") {
             return Err(refuse(format!(
@@ -60,16 +60,19 @@ pub async fn import(
         records.insert(
             site.clone(),
             Record {
-                imported: fingerprints(&outpost.live.0),
+                imported: fingerprints(&connection.live.0),
                 ..record
             },
         );
-        outposts.push(Outpost {
+        connections.push(SiteConnection {
             name: site,
-            ..outpost
+            ..connection
         });
     }
-    let writers: Vec<_> = outposts.iter().filter(|outpost| outpost.writes()).collect();
+    let writers: Vec<_> = connections
+        .iter()
+        .filter(|connection| connection.writes())
+        .collect();
     let [primary] = writers[..] else {
         return Err(refuse(format!(
             "{} of these sites take writes, and one must.",
@@ -77,7 +80,7 @@ pub async fn import(
         )));
     };
     let cluster = primary.cluster();
-    if cluster.items("/spec/externalClusters").len() != outposts.len() {
+    if cluster.items("/spec/externalClusters").len() != connections.len() {
         return Err(refuse(format!(
             "It has {} sites.",
             cluster.items("/spec/externalClusters").len()
@@ -128,7 +131,7 @@ pub async fn import(
         implied.at("/metadata/annotations"),
     );
     Ok(State {
-        outputs: report::outputs(&args, &hosts, &outposts, records, None),
+        outputs: report::outputs(&args, &hosts, &connections, records, None),
         args,
         private: Vec::new(),
     })

@@ -2,7 +2,7 @@
 
 use super::refusal::{Refusal, refuse};
 use super::report::{self, Texts};
-use super::spec::{Site, Standing, Topology};
+use super::spec::{Site, SiteRole, Topology};
 use super::{Args, PostgresFailover, render};
 use crate::Harmony;
 use crate::resources::postgres::Names;
@@ -24,7 +24,7 @@ pub fn refuse_loss(prior: &Prior, change: &str) -> Result<(), Diagnostic> {
     ))
 }
 
-fn standing(prior: &Prior, site: &str) -> Option<Standing> {
+fn site_role(prior: &Prior, site: &str) -> Option<SiteRole> {
     prior.outputs.sites.get(site).map(|status| status.role)
 }
 
@@ -34,7 +34,7 @@ pub fn has_no_database(prior: &Prior) -> bool {
         .outputs
         .sites
         .values()
-        .all(|status| status.role == Standing::Absent)
+        .all(|status| status.role == SiteRole::Absent)
 }
 
 /// A `generation` that was stored but not carried out would discard the data at some later apply, with no warning.
@@ -114,7 +114,7 @@ pub async fn plan(
         .outputs
         .sites
         .values()
-        .filter(|status| status.role == Standing::Primary)
+        .filter(|status| status.role == SiteRole::Primary)
         .count();
     let Some(args) = plan.args.filter(|args| {
         has_records(args) && (writers < 2 || args.0.site.iter().any(|site| site.lost))
@@ -143,11 +143,11 @@ pub async fn plan(
     .any(|argument| plan.changes(argument));
     let mut objects = Texts::new();
     for site in &args.0.site {
-        let is_fenced = standing(prior, &site.name) == Some(Standing::Fenced)
+        let is_fenced = site_role(prior, &site.name) == Some(SiteRole::Fenced)
             && !is_rebuilt(prior, site)
             && site.name != args.0.primary;
-        match standing(prior, &site.name) {
-            Some(Standing::Unreachable) if !is_changed => {
+        match site_role(prior, &site.name) {
+            Some(SiteRole::Unreachable) if !is_changed => {
                 objects.extend(report::stored_for(site, &prior.outputs.objects))
             }
             _ => objects.extend(report::planned(args, &hosts, site, site.lost || is_fenced)),
@@ -179,10 +179,10 @@ async fn check_sites(
     for old in &prior.args.0.site {
         let name = &**old.name;
         let new = topology.site(name);
-        let is_primary = match standing(prior, name) {
-            Some(Standing::Primary) => !new.unwrap_or(old).lost,
+        let is_primary = match site_role(prior, name) {
+            Some(SiteRole::Primary) => !new.unwrap_or(old).lost,
             role => {
-                role == Some(Standing::Unreachable)
+                role == Some(SiteRole::Unreachable)
                     && old.name == prior.args.0.primary
                     && !new.unwrap_or(old).lost
             }
@@ -192,7 +192,7 @@ async fn check_sites(
             if is_primary {
                 return Err(refuse(&Refusal::IsPrimary(name.to_owned())));
             }
-            if let Some(heir) = topology
+            if let Some(successor) = topology
                 .site
                 .iter()
                 .find(|site| site.cluster() == old.cluster())
@@ -200,7 +200,7 @@ async fn check_sites(
                 let detail = format!(
                     "Site {name:?} still has that cluster. Remove it in one apply, and add this one in the next."
                 );
-                return Diagnostic::invalid(topology.path(&heir.name, "name"), detail);
+                return Diagnostic::invalid(topology.path(&successor.name, "name"), detail);
             }
             continue;
         };
@@ -215,7 +215,7 @@ async fn check_sites(
             if is_primary {
                 return Err(refuse(&Refusal::IsPrimary(name.to_owned())).at(at("generation")));
             }
-            if standing(prior, name) == Some(Standing::Unreachable) {
+            if site_role(prior, name) == Some(SiteRole::Unreachable) {
                 return out_of_reach(topology, new);
             }
             let detail = "Its volumes are deleted, with any transactions that only it has, and it is cloned from the primary.";
@@ -262,7 +262,7 @@ fn check_primary(
         .outputs
         .sites
         .iter()
-        .find(|(name, status)| status.role == Standing::Primary && !is_lost(name))
+        .find(|(name, status)| status.role == SiteRole::Primary && !is_lost(name))
         .map(|(name, _)| &**name);
     let is_sound = |name: &str| {
         prior
@@ -273,8 +273,8 @@ fn check_primary(
     };
     let warn =
         |summary: String, detail: &str| cx.warn(Diagnostic::warning(summary, detail).at("primary"));
-    match (standing(prior, wanted), writer) {
-        (Some(Standing::Primary), _) => {}
+    match (site_role(prior, wanted), writer) {
+        (Some(SiteRole::Primary), _) => {}
         // If that apply were killed, the state would not know the site that may have been promoted.
         (None, _) => {
             return Diagnostic::invalid(
@@ -286,14 +286,14 @@ fn check_primary(
             format!("An empty database will be made at {wanted:?}"),
             "No site has a Cluster any more. If they were deleted by mistake, restore one before you apply.",
         ),
-        (Some(Standing::Unreachable), _) if wanted == previous => {}
+        (Some(SiteRole::Unreachable), _) if wanted == previous => {}
         (_, Some(actual)) if wanted == previous && !prior.outputs.switching_over => {
             return Err(refuse(&Refusal::Stale {
                 actual: actual.to_owned(),
                 wanted: wanted.to_owned(),
             }));
         }
-        (Some(Standing::Unreachable), _) => {
+        (Some(SiteRole::Unreachable), _) => {
             return Err(refuse(&Refusal::Unreachable(wanted.to_owned())));
         }
         (_, Some(actual)) => warn(
@@ -301,16 +301,16 @@ fn check_primary(
             "The primary is stopped, and the other promoted once it has every transaction. Nothing is lost. Writes pause \
              for some seconds, open connections are closed, and clients must then connect to the new `primary_host`.",
         ),
-        (Some(Standing::Replica), None)
+        (Some(SiteRole::Replica), None)
             if is_sound(wanted)
                 && is_sound(previous)
-                && standing(prior, previous) == Some(Standing::Primary) =>
+                && site_role(prior, previous) == Some(SiteRole::Primary) =>
         {
             return Err(
                 refuse(&Refusal::NotLost(previous.to_owned())).at(topology.path(previous, "lost"))
             );
         }
-        (Some(Standing::Absent), None) if wanted == previous => {
+        (Some(SiteRole::Absent), None) if wanted == previous => {
             return Err(refuse(&Refusal::MissingPrimary(wanted.to_owned())));
         }
         _ if topology.site.iter().any(|site| site.lost) => warn(
@@ -318,7 +318,7 @@ fn check_primary(
             "It is promoted without the lost site. Transactions that had not reached it are lost. Make sure first that no \
              client can still write to the lost site. Nothing there is deleted, although its objects leave `objects`.",
         ),
-        _ if standing(prior, previous) == Some(Standing::Unreachable) => {
+        _ if site_role(prior, previous) == Some(SiteRole::Unreachable) => {
             return Err(refuse(&Refusal::Unreachable(previous.to_owned())));
         }
         _ => warn(

@@ -60,7 +60,7 @@ pub fn default_wal_mib(database: &Database) -> u64 {
 }
 
 /// What passes with a switchover, or counts only at a site's making, is no part of `objects`.
-fn hide_passing(object: &mut Json, _: &mut dyn FnMut(&mut Json)) {
+fn hide_transient_fields(object: &mut Json, _: &mut dyn FnMut(&mut Json)) {
     for (parent, field) in [
         ("/spec", "bootstrap"),
         ("/spec/replica", "source"),
@@ -188,7 +188,7 @@ pub fn layout(
         &address,
         stages,
         (&topology.labels, &topology.annotations),
-        hide_passing,
+        hide_transient_fields,
     )
     .0
 }

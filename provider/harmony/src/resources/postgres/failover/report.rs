@@ -3,14 +3,14 @@
 use super::render::{self, Hosts, Shared};
 use super::replication::Flow;
 use super::role::Role;
-use super::spec::{Outputs, Site, Standing, Status};
-use super::survey::Outpost;
+use super::spec::{Outputs, Site, SiteRole, Status};
+use super::survey::SiteConnection;
 use super::{Args, id};
 use crate::Harmony;
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{Live, text};
-use crate::resources::postgres::health::ailment;
+use crate::resources::postgres::health::unhealthy_reason;
 use crate::resources::postgres::{Names, ca_certificate};
 use harmony_kubernetes::Object;
 use serde_json::Value as Json;
@@ -60,13 +60,13 @@ pub fn planned(args: &Args, hosts: &Hosts, site: &Site, stays_out: bool) -> Text
     }
 }
 
-fn standing(outpost: &Outpost) -> Standing {
-    match Role::of(outpost.cluster()) {
-        _ if outpost.session.is_err() => Standing::Unreachable,
-        _ if outpost.cluster().is_null() => Standing::Absent,
-        role if role.fenced => Standing::Fenced,
-        role if role.primary == outpost.name => Standing::Primary,
-        _ => Standing::Replica,
+fn site_role(connection: &SiteConnection) -> SiteRole {
+    match Role::of(connection.cluster()) {
+        _ if connection.session.is_err() => SiteRole::Unreachable,
+        _ if connection.cluster().is_null() => SiteRole::Absent,
+        role if role.fenced => SiteRole::Fenced,
+        role if role.primary == connection.name => SiteRole::Primary,
+        _ => SiteRole::Replica,
     }
 }
 
@@ -74,33 +74,33 @@ fn standing(outpost: &Outpost) -> Standing {
 pub fn outputs(
     args: &Args,
     hosts: &Hosts,
-    outposts: &[Outpost],
+    connections: &[SiteConnection],
     record: BTreeMap<String, Record>,
     prior: Option<&Outputs>,
 ) -> Outputs {
     let (topology, database) = args;
     let host = |site: &Site| hosts.get(&**site.name).cloned().unwrap_or_default();
     let (mut sites, mut objects) = (BTreeMap::new(), Texts::new());
-    for (outpost, site) in outposts
+    for (connection, site) in connections
         .iter()
-        .filter_map(|outpost| Some((outpost, topology.site(&outpost.name)?)))
+        .filter_map(|connection| Some((connection, topology.site(&connection.name)?)))
     {
-        let (role, cluster) = (standing(outpost), outpost.cluster());
+        let (role, cluster) = (site_role(connection), connection.cluster());
         match role {
-            Standing::Primary if site.lost => {
-                objects.extend([(outpost.name.clone(), TO_BE_FENCED.to_owned())])
+            SiteRole::Primary if site.lost => {
+                objects.extend([(connection.name.clone(), TO_BE_FENCED.to_owned())])
             }
-            _ if site.lost || role == Standing::Fenced => {
+            _ if site.lost || role == SiteRole::Fenced => {
                 objects.extend(planned(args, hosts, site, true))
             }
-            Standing::Unreachable => objects.extend(
+            SiteRole::Unreachable => objects.extend(
                 prior
                     .into_iter()
                     .flat_map(|prior| stored_for(site, &prior.objects)),
             ),
             _ => objects.extend(of_site(
                 site,
-                texts(&layout(args, hosts, site), &outpost.live),
+                texts(&layout(args, hosts, site), &connection.live),
             )),
         }
         let reported = u32::try_from(cluster.count("/status/timelineID"))
@@ -108,34 +108,34 @@ pub fn outputs(
             .filter(|timeline| *timeline > 0);
         let status = Status {
             role,
-            healthy: ailment(cluster).is_none() && role != Standing::Fenced,
-            timeline: outpost
+            healthy: unhealthy_reason(cluster).is_none() && role != SiteRole::Fenced,
+            timeline: connection
                 .instance
                 .as_ref()
                 .and_then(|instance| instance.timeline)
                 .or(reported),
-            streaming: outpost.flow.map(|(flow, _)| flow == Flow::Streaming),
-            lag_bytes: outpost.flow.and_then(|(_, lag)| lag),
+            streaming: connection.flow.map(|(flow, _)| flow == Flow::Streaming),
+            lag_bytes: connection.flow.and_then(|(_, lag)| lag),
             host: host(site),
             port: site.port,
         };
-        sites.insert(outpost.name.clone(), status);
+        sites.insert(connection.name.clone(), status);
     }
     let (authority, primary) = (
         Names::at(&database.address()).authority,
         topology.site(&topology.primary),
     );
-    let certificate = outposts
+    let certificate = connections
         .iter()
-        .find_map(|outpost| ca_certificate(outpost.live.get(&authority)));
+        .find_map(|connection| ca_certificate(connection.live.get(&authority)));
     Outputs {
         id: id(args),
         primary_host: primary.map(host).unwrap_or_default(),
         primary_port: primary.map_or(0, |site| site.port),
         ca_certificate: certificate.or_else(|| prior?.ca_certificate.clone()),
-        switching_over: outposts
+        switching_over: connections
             .iter()
-            .map(|outpost| Role::of(outpost.cluster()))
+            .map(|connection| Role::of(connection.cluster()))
             .any(|role| role.switching_over && !role.fenced),
         sites,
         objects,
@@ -152,8 +152,8 @@ pub fn cannot_ask(consequence: &str) -> Diagnostic {
 }
 
 /// What is wrong with a replica's stream.
-pub fn flow_trouble(outpost: &Outpost) -> Option<String> {
-    let (flow, lag) = outpost.flow?;
+pub fn streaming_problem(connection: &SiteConnection) -> Option<String> {
+    let (flow, lag) = connection.flow?;
     let lag = lag
         .map(|bytes| format!(", and is {bytes} bytes behind"))
         .unwrap_or_default();
@@ -175,13 +175,13 @@ pub fn flow_trouble(outpost: &Outpost) -> Option<String> {
 }
 
 /// Says what the operator would not.
-pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outpost]) {
+pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, connections: &[SiteConnection]) {
     let address = database.address();
     let warn = |summary: String, detail: &str| cx.warn(Diagnostic::warning(summary, detail));
-    let writers: Vec<_> = outposts
+    let writers: Vec<_> = connections
         .iter()
-        .filter(|outpost| outpost.writes())
-        .map(|outpost| format!("{:?}", outpost.name))
+        .filter(|connection| connection.writes())
+        .map(|connection| format!("{:?}", connection.name))
         .collect();
     if writers.len() > 1 {
         let detail = format!(
@@ -190,18 +190,26 @@ pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outp
             writers.join(" and ")
         );
         warn(format!("SPLIT BRAIN: {address} has two primaries"), &detail);
-    } else if writers.is_empty() && outposts.iter().all(|outpost| outpost.session.is_ok()) {
+    } else if writers.is_empty()
+        && connections
+            .iter()
+            .all(|connection| connection.session.is_ok())
+    {
         warn(
             format!("No site of {address} is writable"),
             "A switchover has not finished, or the primary is missing or fenced.",
         );
     }
-    for outpost in outposts
+    for connection in connections
         .iter()
-        .filter(|outpost| topology.site(&outpost.name).is_some())
+        .filter(|connection| topology.site(&connection.name).is_some())
     {
-        let site = format!("Site {:?} of {address}", outpost.name);
-        match (&outpost.session, standing(outpost), flow_trouble(outpost)) {
+        let site = format!("Site {:?} of {address}", connection.name);
+        match (
+            &connection.session,
+            site_role(connection),
+            streaming_problem(connection),
+        ) {
             (Err(cause), ..) => warn(
                 format!("{site} is unreachable"),
                 &format!(
@@ -209,16 +217,16 @@ pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outp
                     cause.summary, cause.detail
                 ),
             ),
-            (_, Standing::Fenced, _) => warn(
+            (_, SiteRole::Fenced, _) => warn(
                 format!("{site} is fenced"),
                 "Its data is kept. Raising its `generation` discards that and clones it again.",
             ),
-            (_, _, Some(trouble)) => warn(format!("{site} is not replicating"), &trouble),
+            (_, _, Some(kind)) => warn(format!("{site} is not replicating"), &kind),
             _ => {}
         }
         if ["/spec/backup/barmanObjectStore", "/spec/plugins"]
             .iter()
-            .any(|field| !outpost.cluster().at(field).is_null())
+            .any(|field| !connection.cluster().at(field).is_null())
         {
             warn(
                 format!("{site} archives no WAL"),
@@ -226,10 +234,9 @@ pub fn warn(cx: &Context<Harmony>, (topology, database): &Args, outposts: &[Outp
             );
         }
     }
-    if outposts
-        .iter()
-        .any(|outpost| ailment(outpost.cluster()).is_none() && outpost.instance.is_none())
-    {
+    if connections.iter().any(|connection| {
+        unhealthy_reason(connection.cluster()).is_none() && connection.instance.is_none()
+    }) {
         cx.warn(cannot_ask("So `streaming` and `lag_bytes` are null."));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Args;
 use super::spec::Site;
-use super::survey::{self, Outpost};
+use super::survey::{self, SiteConnection};
 use crate::Harmony;
 use crate::lifecycle::record::{Record, Target};
 use crate::lifecycle::{Error, Facts};
@@ -25,7 +25,7 @@ pub async fn open(
     sites: &[&Site],
     records: &Records,
     timeout: Option<Duration>,
-) -> Vec<Outpost> {
+) -> Vec<SiteConnection> {
     let clusters = &cx.provider.clusters;
     let open = async |site: &&Site| {
         let server = records
@@ -41,7 +41,7 @@ pub async fn open(
                 |timeout| cluster.changing(&cx.stop, timeout),
             )
         });
-        Outpost::new(&site.name, session)
+        SiteConnection::new(&site.name, session)
     };
     join_all(sites.iter().map(open)).await
 }
@@ -63,18 +63,18 @@ pub async fn new_record(
 pub async fn enrol(
     cx: &Context<Harmony>,
     args: &Args,
-    outposts: &[Outpost],
+    connections: &[SiteConnection],
     records: &mut Records,
     owner_id: &str,
 ) -> Result<(), Diagnostic> {
-    for outpost in outposts
+    for connection in connections
         .iter()
-        .filter(|outpost| args.0.site(&outpost.name).is_some())
+        .filter(|connection| args.0.site(&connection.name).is_some())
     {
-        if records.contains_key(&outpost.name) {
+        if records.contains_key(&connection.name) {
             continue;
         }
-        let session = outpost.session()?;
+        let session = connection.session()?;
         let record = new_record(cx, session, owner_id).await?;
         if let Some((other, _)) = records
             .iter()
@@ -82,10 +82,10 @@ pub async fn enrol(
         {
             let detail = format!(
                 "Sites {other:?} and {:?} both lead to {}. Each needs a cluster of its own.",
-                outpost.name, record.target
+                connection.name, record.target
             );
             return Err(Diagnostic::error("Two sites are on one cluster", detail)
-                .at(args.0.path(&outpost.name, "name")));
+                .at(args.0.path(&connection.name, "name")));
         }
         for part in survey::parts(&args.1.address()).iter().rev() {
             session
@@ -94,7 +94,7 @@ pub async fn enrol(
                 .map_err(|error| Error::Refused("name", error).advised(advise))?;
         }
         OPERATOR.check(session).await?;
-        records.insert(outpost.name.clone(), record);
+        records.insert(connection.name.clone(), record);
     }
     Ok(())
 }

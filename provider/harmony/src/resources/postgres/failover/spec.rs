@@ -161,7 +161,7 @@ pub struct Outputs {
 #[derive(Clone, Model)]
 pub struct Status {
     /// What it is.
-    pub role: Standing,
+    pub role: SiteRole,
     /// Whether the operator calls all its instances healthy. That says nothing about replication.
     pub healthy: bool,
     /// Its timeline. A replica's follows the primary's only at its next restart point.
@@ -177,7 +177,7 @@ pub struct Status {
 }
 
 #[derive(Choice, Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum SiteRole {
     Primary,
     Replica,
     Fenced,

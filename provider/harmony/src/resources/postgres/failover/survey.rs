@@ -5,7 +5,7 @@ use super::replication::{Flow, Instance, judge};
 use super::role::{self, Role};
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{Address, Error, Live};
-use crate::resources::postgres::health::{UNRECOVERABLE, ailment};
+use crate::resources::postgres::health::{UNRECOVERABLE, unhealthy_reason};
 use crate::resources::postgres::{CLUSTER, Names, render};
 use futures::future::join_all;
 use harmony_kubernetes::{Object, ObjectRef, Session};
@@ -15,12 +15,12 @@ use tfplugin::Diagnostic;
 
 /// How long a site may take to answer before it counts as unreachable. With the instances' answers, a read takes
 /// under ten seconds.
-pub const PATIENCE: Duration = Duration::from_secs(6);
+pub const SITE_TIMEOUT: Duration = Duration::from_secs(6);
 /// How often a replica that is merely behind is asked again.
 const SAMPLES: u32 = 8;
 
 /// A site's connection, and what was last seen there.
-pub struct Outpost {
+pub struct SiteConnection {
     pub name: String,
     /// Why there is none, or why it does not answer.
     pub session: Result<Session, Diagnostic>,
@@ -38,7 +38,7 @@ pub fn parts(address: &Address) -> Vec<ObjectRef> {
     vec![authority, application, render::route_of(address), cluster]
 }
 
-impl Outpost {
+impl SiteConnection {
     pub fn new(name: &str, session: Result<Session, Diagnostic>) -> Self {
         Self {
             name: name.to_owned(),
@@ -68,10 +68,10 @@ impl Outpost {
     }
 
     /// Reads its objects. A site that fails to answer is not asked again.
-    pub async fn look(&mut self, address: &Address, patience: Option<Duration>) {
+    pub async fn look(&mut self, address: &Address, time_limit: Option<Duration>) {
         let Ok(session) = &self.session else { return };
         let fetched = tokio::time::timeout(
-            patience.unwrap_or(Duration::MAX),
+            time_limit.unwrap_or(Duration::MAX),
             Live::fetch(session, parts(address)),
         )
         .await;
@@ -79,7 +79,7 @@ impl Outpost {
             let (name, server) = (session.cluster_name(), &session.cluster.connection.server);
             Diagnostic::error(
                 format!("Cannot reach cluster {name:?}"),
-                format!("{server} gave no usable answer within {PATIENCE:?}."),
+                format!("{server} gave no usable answer within {SITE_TIMEOUT:?}."),
             )
         };
         match fetched.map_err(silent).and_then(|live| Ok(live?)) {
@@ -181,7 +181,7 @@ impl Outpost {
         };
         Some(SiteCopy {
             configured: true,
-            healthy: ailment(cluster).is_none()
+            healthy: unhealthy_reason(cluster).is_none()
                 && !self
                     .instance
                     .as_ref()
@@ -202,18 +202,23 @@ impl Outpost {
 }
 
 /// Asks each site's instance, and judges the replicas against a sole primary.
-pub async fn probe(outposts: &mut [Outpost]) {
-    let instances = join_all(outposts.iter().map(Outpost::ask)).await;
-    outposts
+pub async fn probe(connections: &mut [SiteConnection]) {
+    let instances = join_all(connections.iter().map(SiteConnection::ask)).await;
+    connections
         .iter_mut()
         .zip(instances)
-        .for_each(|(outpost, instance)| (outpost.instance, outpost.flow) = (instance, None));
-    let writers: Vec<_> = outposts.iter().filter(|outpost| outpost.writes()).collect();
+        .for_each(|(connection, instance)| {
+            (connection.instance, connection.flow) = (instance, None)
+        });
+    let writers: Vec<_> = connections
+        .iter()
+        .filter(|connection| connection.writes())
+        .collect();
     let [primary] = writers[..] else { return };
     let Some(first) = &primary.instance else {
         return;
     };
-    let follow = async |replica: &Outpost| {
+    let follow = async |replica: &SiteConnection| {
         let answered = replica
             .instance
             .as_ref()
@@ -235,9 +240,9 @@ pub async fn probe(outposts: &mut [Outpost]) {
         }
         Some(verdict)
     };
-    let flows = join_all(outposts.iter().map(follow)).await;
-    outposts
+    let flows = join_all(connections.iter().map(follow)).await;
+    connections
         .iter_mut()
         .zip(flows)
-        .for_each(|(outpost, flow)| outpost.flow = flow);
+        .for_each(|(connection, flow)| connection.flow = flow);
 }

@@ -1,6 +1,6 @@
 //! What a run waits for between two decisions.
 
-use harmony_kubernetes::wait::{Clues, Condition, Progress};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef};
 use serde_json::Value as Json;
 use std::sync::{Arc, OnceLock};
@@ -13,7 +13,7 @@ impl Condition for Changed {
         &self.0
     }
 
-    fn assess(&mut self, object: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, object: Option<&Json>, _: &RelatedObjects) -> Progress {
         match object.filter(|object| object.text("/metadata/resourceVersion") == self.1) {
             Some(cluster) => Progress::pending(cluster.text("/status/phase")),
             None => Progress::Ready,
@@ -30,7 +30,7 @@ impl Condition for Demoted {
         &self.0
     }
 
-    fn assess(&mut self, cluster: Option<&Json>, _: &Clues) -> Progress {
+    fn assess(&mut self, cluster: Option<&Json>, _: &RelatedObjects) -> Progress {
         let cluster = cluster.unwrap_or(&Json::Null);
         let token = cluster.text("/status/demotionToken");
         if !token.is_empty() {

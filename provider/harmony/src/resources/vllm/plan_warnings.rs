@@ -65,9 +65,9 @@ impl Vllm {
     fn may_run_on(&self, node: &Json) -> bool {
         let tolerates = |taint: &Json| {
             // The cluster itself tolerates the taint named after the GPUs, and lifts those of a node's condition.
-            let is_passing = taint["key"] == **self.gpu_resource
+            let is_transient = taint["key"] == **self.gpu_resource
                 || taint.text("/key").starts_with("node.kubernetes.io/");
-            is_passing
+            is_transient
                 || taint["effect"] == "PreferNoSchedule"
                 || self
                     .toleration
@@ -281,7 +281,7 @@ impl Vllm {
 
 #[async_trait]
 impl Steps for Vllm {
-    async fn forecast(
+    async fn plan_warnings(
         &self,
         provider: &Harmony,
         cluster: Option<&str>,

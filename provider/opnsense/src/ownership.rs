@@ -1,12 +1,12 @@
 //! What a resource remembers of its items from one run to the next.
 
-use crate::holdings::{has, view};
-use crate::{Holdings, Item, Mark, Snapshot, Stack, View, Wanted};
+use crate::owned_items::{has, view};
+use crate::{Item, Mark, OwnedItems, Snapshot, Stack, View, Wanted};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// What a resource remembers in order to know its items.
 #[derive(Clone, Debug, Default)]
-pub struct Tenure {
+pub struct OwnershipRecord {
     /// The id in its marks.
     pub owner_id: String,
     /// By key, the items that an import found. Those made by hand never get a mark: it would replace their description.
@@ -25,15 +25,15 @@ fn fingerprint(item: &Item) -> String {
     )
 }
 
-impl Tenure {
+impl OwnershipRecord {
     /// The tenure of a resource that has imported these items, by key, and whose arguments give `stack`.
     pub fn importing(owner_id: String, stack: &Stack, found: &[(String, &Item)]) -> Self {
-        let mut tenure = Self {
+        let mut ownership = Self {
             owner_id,
             ..Self::default()
         };
         for (key, item) in found {
-            tenure
+            ownership
                 .imported
                 .insert(key.clone(), fingerprint(item) + item.get("name"));
             let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else {
@@ -44,12 +44,12 @@ impl Tenure {
                 .keys()
                 .filter(|field| !has(item, field, wanted.get(field)))
             {
-                tenure
+                ownership
                     .kept
                     .insert(format!("{key}#{field}"), wanted.signature(field));
             }
         }
-        tenure
+        ownership
     }
 
     fn keeps(&self, wanted: &Wanted, field: &str) -> bool {
@@ -92,12 +92,12 @@ impl Tenure {
 
     /// This tenure, without what no longer applies.
     pub fn pruned(&self, stack: &Stack, snapshot: &Snapshot) -> Self {
-        let holdings = Holdings::of(stack, self, snapshot);
-        let held: BTreeSet<_> = holdings.all().map(fingerprint).collect();
+        let owned_items = OwnedItems::of(stack, self, snapshot);
+        let held: BTreeSet<_> = owned_items.all().map(fingerprint).collect();
         let mut pruned = self.clone();
         // While a killed run is pending, the live haproxy.conf may still have an item that it deleted.
         pruned.imported.retain(|_, recorded| {
-            holdings.is_pending() || held.iter().any(|held| recorded.starts_with(held))
+            owned_items.is_pending() || held.iter().any(|held| recorded.starts_with(held))
         });
         pruned.kept.retain(|place, _| {
             place.split_once('#').is_some_and(|(key, field)| {

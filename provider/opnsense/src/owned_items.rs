@@ -2,7 +2,7 @@
 
 use crate::mark::{Mark, Marker};
 use crate::stack::{LINES, value_on_line};
-use crate::{Fields, Item, Snapshot, Stack, Tenure, Wanted};
+use crate::{Fields, Item, OwnershipRecord, Snapshot, Stack, Wanted};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// Fields that an older firewall lacks, and does well enough without.
@@ -73,9 +73,9 @@ pub(crate) fn view<'a>(
 }
 
 /// A resource's items in one snapshot.
-pub struct Holdings<'a> {
+pub struct OwnedItems<'a> {
     pub(crate) stack: &'a Stack,
-    pub(crate) tenure: &'a Tenure,
+    pub(crate) ownership: &'a OwnershipRecord,
     pub(crate) snapshot: &'a Snapshot,
     /// The item for each wanted key that has one.
     pub(crate) current: BTreeMap<String, &'a Item>,
@@ -87,19 +87,19 @@ pub struct Holdings<'a> {
     /// The UUIDs of the items that an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
     /// The owner ids on items that have our type and name, and are not ours.
-    pub rivals: BTreeSet<String>,
+    pub other_owners: BTreeSet<String>,
 }
 
-impl<'a> Holdings<'a> {
+impl<'a> OwnedItems<'a> {
     /// Sorts the items of a snapshot.
-    pub fn of(stack: &'a Stack, tenure: &'a Tenure, snapshot: &'a Snapshot) -> Self {
-        Self::with_owners(stack, tenure, snapshot, &BTreeSet::new())
+    pub fn of(stack: &'a Stack, ownership: &'a OwnershipRecord, snapshot: &'a Snapshot) -> Self {
+        Self::with_owners(stack, ownership, snapshot, &BTreeSet::new())
     }
 
-    /// As [`Holdings::of`], where the items of the `adopted` owners are ours too.
+    /// As [`OwnedItems::of`], where the items of the `adopted` owners are ours too.
     pub(crate) fn with_owners(
         stack: &'a Stack,
-        tenure: &'a Tenure,
+        ownership: &'a OwnershipRecord,
         snapshot: &'a Snapshot,
         adopted: &BTreeSet<String>,
     ) -> Self {
@@ -111,16 +111,18 @@ impl<'a> Holdings<'a> {
             ))
         });
         let marked: Vec<_> = marked.collect();
-        let imported_as = tenure.imported_keys();
+        let imported_as = ownership.imported_keys();
         // A create that was killed while adopting our items is in no state, so they are still ours.
-        let usurper = Some(Marker::From(tenure.owner_id.clone()));
-        let usurpers: Vec<_> = marked
+        let adoption_marker = Some(Marker::From(ownership.owner_id.clone()));
+        let adopting_owners: Vec<_> = marked
             .iter()
-            .filter(|(mark, _)| Marker::parse(&mark.key) == usurper)
+            .filter(|(mark, _)| Marker::parse(&mark.key) == adoption_marker)
             .map(|(mark, _)| &mark.owner)
             .collect();
         let is_ours = |owner: &String| {
-            *owner == tenure.owner_id || adopted.contains(owner) || usurpers.contains(&owner)
+            *owner == ownership.owner_id
+                || adopted.contains(owner)
+                || adopting_owners.contains(&owner)
         };
 
         let (ours, theirs): (Vec<_>, Vec<_>) = marked
@@ -151,14 +153,14 @@ impl<'a> Holdings<'a> {
                 .into_iter()
                 .map(|(mark, item)| (mark.key.clone(), *item)),
         );
-        let rivals = theirs
+        let other_owners = theirs
             .into_iter()
             .map(|(mark, _)| mark.owner.clone())
             .collect();
         for item in snapshot
             .items
             .iter()
-            .filter(|item| !tenure.imported.is_empty() && Mark::on(item).is_none())
+            .filter(|item| !ownership.imported.is_empty() && Mark::on(item).is_none())
         {
             match imported_as(item) {
                 Some(key) if first.contains_key(key) => leftovers.push((key.clone(), item)),
@@ -168,20 +170,20 @@ impl<'a> Holdings<'a> {
         }
         let wanted: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
         leftovers.extend(first.extract_if(.., |key, _| !wanted.contains(key)));
-        let mut holdings = Self {
+        let mut owned_items = Self {
             stack,
-            tenure,
+            ownership,
             snapshot,
             current: first,
             leftovers,
             markers,
             copies,
             used_by_others: BTreeSet::new(),
-            rivals,
+            other_owners,
         };
-        holdings.find_sharing();
-        holdings.displace_misordered();
-        holdings
+        owned_items.find_sharing();
+        owned_items.displace_misordered();
+        owned_items
     }
 
     /// A hand-made item that others use too stays when we no longer want it.
@@ -253,7 +255,7 @@ impl<'a> Holdings<'a> {
     pub(crate) fn how_to_mark(&self, wanted: &Wanted) -> String {
         let mark = self
             .stack
-            .mark(wanted.kind, &self.tenure.owner_id, &wanted.key);
+            .mark(wanted.kind, &self.ownership.owner_id, &wanted.key);
         format!(
             "If it is this resource's and its description was overwritten, start that with {mark:?} and a space again."
         )
@@ -287,7 +289,7 @@ impl<'a> Holdings<'a> {
         !self.markers.is_empty()
     }
 
-    /// The items as they are, by key. They equal [`Tenure::planned`] exactly when nothing has drifted.
+    /// The items as they are, by key. They equal [`OwnershipRecord::planned`] exactly when nothing has drifted.
     pub fn observed(&self) -> BTreeMap<String, View> {
         let keys: HashMap<_, _> = self
             .current
@@ -323,7 +325,7 @@ impl<'a> Holdings<'a> {
             });
             views.insert(
                 wanted.key.clone(),
-                view(self.tenure.managed(wanted).map(shown), links),
+                view(self.ownership.managed(wanted).map(shown), links),
             );
         }
         for (key, item) in &self.leftovers {
