@@ -1,0 +1,77 @@
+//! The refusals that `deletion_protection` causes before anything is deleted.
+
+use crate::adoption::ADOPT_EXISTING;
+use crate::{ObjectInfo, Ownership};
+use std::fmt::Display;
+use tfplugin::Diagnostic;
+
+/// The error of a plan whose `change` would delete the `data` of a protected `resource`.
+pub fn planned_loss(resource: impl Display, change: &str, data: impl Display) -> Diagnostic {
+    let detail = format!(
+        "{change} would delete {data} and its data.\n\nIf that is meant, first apply \
+         `deletion_protection = false` on its own. If the resource is tainted, untaint it."
+    );
+    Diagnostic::error(format!("{resource} is protected from deletion"), detail)
+}
+
+/// The error of a change that would let the deletion of a protected volume claim finish.
+pub fn terminating_claim(claim: impl Display) -> Diagnostic {
+    let detail = "Someone has deleted it, and it lasts only while a pod mounts it. This change \
+                  could stop that pod, and the volume would go with it.\n\nTo keep the volume, set \
+                  its reclaim policy to Retain before any pod stops:\n\n  kubectl patch pv <volume> \
+                  --patch '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'\n\nThen stop \
+                  the pods by hand, remove `claimRef` from the volume, and name the volume in the \
+                  claim's `volumeName`. To give the data up instead, only stop the pods.";
+    Diagnostic::error(format!("{claim} is protected from deletion"), detail)
+}
+
+/// Whether the object's protection is on for everyone but its owner.
+fn is_protected_from_others(object: &ObjectInfo) -> bool {
+    object.stored_protection.unwrap_or(object.holds_data)
+}
+
+/// Refuses a create that would write these existing objects without protection.
+///
+/// Another workspace cannot be told from a retry, so nothing lifts this.
+pub fn refuse_lowering_by_create<'a>(
+    mut unprotected: impl Iterator<Item = &'a ObjectInfo>,
+) -> Result<(), Diagnostic> {
+    let Some(data) = unprotected.find(|object| is_protected_from_others(object)) else {
+        return Ok(());
+    };
+    let detail = "It exists already, and may hold another workspace's data. Nothing was changed.\n\n\
+                  A test or a second workspace needs another name or namespace. If this retries a \
+                  create that failed, apply with `deletion_protection = true` first.";
+    Err(lowering(data, detail))
+}
+
+/// Refuses an update that would write these objects without protection, if they are ours only by
+/// an import. `is_allowed` is the variable that lifts this.
+pub fn refuse_lowering_after_import<'a>(
+    ownership: &Ownership,
+    mut unprotected: impl Iterator<Item = &'a ObjectInfo>,
+    is_allowed: bool,
+) -> Result<(), Diagnostic> {
+    let is_lowered = |object: &&ObjectInfo| {
+        object.owner_id != ownership.owner_id && is_protected_from_others(object)
+    };
+    match unprotected.find(is_lowered) {
+        Some(data) if !is_allowed => Err(lowering_after_import(data)),
+        _ => Ok(()),
+    }
+}
+
+/// The error of [`refuse_lowering_after_import`].
+pub fn lowering_after_import(data: impl Display) -> Diagnostic {
+    let detail = format!(
+        "This resource has only imported it, so it may hold another workspace's data: an `import` \
+         block also runs in a test. Nothing was changed.\n\nIf this workspace is the only one that \
+         manages it, set {ADOPT_EXISTING}=true for this one run."
+    );
+    lowering(data, &detail)
+}
+
+fn lowering(data: impl Display, detail: &str) -> Diagnostic {
+    let summary = format!("This would lower the deletion protection of {data}");
+    Diagnostic::error(summary, detail).at("deletion_protection")
+}
