@@ -17,8 +17,9 @@ mod observe;
 mod operations;
 mod plan;
 mod prerequisite;
+pub(crate) mod progress;
 pub(crate) mod record;
-mod removal;
+pub(crate) mod removal;
 mod secrets;
 pub(crate) mod stamps;
 mod steps;
@@ -34,6 +35,7 @@ pub use error::Error;
 pub use imported::imported;
 pub use observe::Live;
 pub use prerequisite::Operator;
+pub use removal::Removal;
 pub use secrets::{SecretSource, StoredSecret};
 pub use steps::Steps;
 pub(crate) use text::yaml;
@@ -67,9 +69,8 @@ impl<B: Blueprint, P: Provider + AsRef<Harmony>> Resource for Managed<B, P> {
         plan::plan(cx, plan).await
     }
 
-    fn plan_destroy(prior: &State<Self>) -> Result<(), Diagnostic> {
-        prior.args.0.check_destroy(&prior.outputs.1.record.facts)?;
-        plan::refuse_loss(prior, "Destroying the resource", |_| true)
+    async fn plan_destroy(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
+        plan::destroy(cx, prior).await
     }
 
     async fn create(
@@ -95,7 +96,7 @@ impl<B: Blueprint, P: Provider + AsRef<Harmony>> Resource for Managed<B, P> {
 
     async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
         // The plan has not asked if the instance is tainted or replaced with -replace.
-        Self::plan_destroy(prior)?;
+        plan::refuse_destroy(prior)?;
         operations::delete(cx, prior).await
     }
 

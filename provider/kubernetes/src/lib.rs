@@ -19,4 +19,4 @@ pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 pub use session::{Cluster, Session};
-pub use verbs::CONFLICT_ATTEMPTS;
+pub use verbs::{CONFLICT_ATTEMPTS, Deletion};

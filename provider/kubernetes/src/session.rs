@@ -150,6 +150,15 @@ impl Session {
         }
     }
 
+    /// One second without retries that Ctrl-C does not end, for a last write after a failure.
+    pub fn after_interrupt(&self) -> Self {
+        Self {
+            stop: CancellationToken::new(),
+            deadline: Instant::now() + Duration::from_secs(1),
+            ..self.afterwards()
+        }
+    }
+
     /// Keeps `secret` out of this session's errors and logs, should the cluster echo it.
     pub fn conceal(&self, secret: &str) {
         let mut concealed = lock(&self.concealed);

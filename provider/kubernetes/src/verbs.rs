@@ -15,6 +15,17 @@ const NOT_YET_STORED: &str = "1";
 /// Each attempt starts from a fresh read, so only a fight with a controller, or a webhook, uses them up.
 pub const CONFLICT_ATTEMPTS: u32 = 20;
 
+/// What came of a request to delete an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    /// The object is gone.
+    Done,
+    /// The object is terminating.
+    Begun,
+    /// The object has changed since it was read, and stays.
+    Outdated,
+}
+
 pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }
@@ -148,22 +159,23 @@ impl Session {
             .await
     }
 
-    /// Lets `change` edit an object of someone else's, and starts again if they write in between. It gets null if
-    /// there is none. Leaving it as it is writes nothing, and setting it to null deletes it.
+    /// Lets `change` edit an object of someone else's, and starts again if they write in between.
+    /// `change` gets null if there is none. Leaving the object as it is writes nothing. If `change` sets
+    /// it to null, it is returned for the caller to delete.
     pub async fn edit<E: From<Error>>(
         &self,
         reference: &ObjectRef,
         mut change: impl FnMut(&mut Json) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<Option<Json>, E> {
         let mut attempts = 1..CONFLICT_ATTEMPTS;
         loop {
             let live = self.get(reference).await?.unwrap_or_default();
             let mut next = live.clone();
             change(&mut next)?;
             let written = match (&live, &next) {
-                _ if next == live => return Ok(()),
+                _ if next == live => return Ok(None),
                 (Json::Null, _) => self.create(reference, &next).await.map(drop),
-                (_, Json::Null) => self.delete(reference, live.uid(), false).await.map(drop),
+                (_, Json::Null) => return Ok(Some(live)),
                 _ => self
                     .write(Method::PUT, reference, "", (JSON, &fields::stated(&next)))
                     .await
@@ -171,7 +183,7 @@ impl Session {
             };
             match written {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {}
-                written => return Ok(written?),
+                written => return Ok(written.map(|()| None)?),
             }
         }
     }
@@ -188,7 +200,26 @@ impl Session {
             }
             Ok(())
         };
-        self.edit(reference, edit).await
+        self.edit(reference, edit).await.map(drop)
+    }
+
+    /// Merges `metadata` into that of `live`, and returns the object. If `live` is out of date, the
+    /// error is a conflict.
+    pub async fn patch_metadata(
+        &self,
+        reference: &ObjectRef,
+        live: &Json,
+        mut metadata: Json,
+    ) -> Result<Json, Error> {
+        metadata["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
+        let patch = json!({"metadata": metadata});
+        self.write(
+            Method::PATCH,
+            reference,
+            "",
+            ("application/merge-patch+json", &patch),
+        )
+        .await
     }
 
     async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
@@ -260,23 +291,25 @@ impl Session {
         }
     }
 
-    /// Starts deleting the object with that UID, and tells whether it is gone already. With `dependents_first`,
-    /// it stays until what it owns is gone.
+    /// Starts deleting the object, if it is still exactly `live`. With `dependents_first`, it stays
+    /// until what it owns is gone.
     pub async fn delete(
         &self,
         reference: &ObjectRef,
-        uid: &str,
+        live: &Json,
         dependents_first: bool,
-    ) -> Result<bool, Error> {
+    ) -> Result<Deletion, Error> {
         let Some((served, plural)) = self.locate(reference).await? else {
-            return Ok(true);
+            return Ok(Deletion::Done);
         };
         let policy = if dependents_first {
             "Foreground"
         } else {
             "Background"
         };
-        let options = json!({"propagationPolicy": policy, "preconditions": {"uid": uid}});
+        let preconditions =
+            json!({"uid": live.uid(), "resourceVersion": live.at("/metadata/resourceVersion")});
+        let options = json!({"propagationPolicy": policy, "preconditions": preconditions});
         tracing::info!(cluster = self.cluster_name(), "deleting {reference}");
         let request = (
             Method::DELETE,
@@ -287,11 +320,10 @@ impl Session {
             .exchange(&format!("delete {reference}"), request, "kind")
             .await
         {
-            // A conflict means that the name now belongs to another object.
-            Err(error) if error.is_conflict() || error.is_missing(&plural, &reference.name) => {
-                Ok(true)
-            }
-            answer => Ok(!answer?.is_terminating()),
+            Err(error) if error.is_conflict() => Ok(Deletion::Outdated),
+            Err(error) if error.is_missing(&plural, &reference.name) => Ok(Deletion::Done),
+            Ok(answer) if answer.is_terminating() => Ok(Deletion::Begun),
+            answer => answer.map(|_| Deletion::Done),
         }
     }
 }

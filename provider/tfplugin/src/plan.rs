@@ -39,6 +39,16 @@ impl<R: Resource> Plan<'_, R> {
         self.draft.planned.get(argument).is_known()
     }
 
+    /// The planned value of an argument or block, which may have unknown parts.
+    pub fn value(&self, argument: &str) -> &Value {
+        self.draft.planned.get(argument)
+    }
+
+    /// Whether any argument or block differs from the prior one, or may.
+    pub fn changes_arguments(&self) -> bool {
+        self.draft.planned != *self.draft.prior
+    }
+
     /// Replaces the resource because of this argument, which must have changed.
     pub fn replace(&mut self, argument: &str) {
         self.draft.replace.push(argument.into());
@@ -76,7 +86,7 @@ impl<'a> Draft<'a> {
     pub fn new(block: &'a Block, prior: &'a Value, config: &Value) -> Self {
         let mut planned = config.clone();
         block.settle(&mut planned);
-        keep_order(block, prior, config, &mut planned);
+
         for output in block.outputs() {
             planned.set(output.name, prior.get(output.name).clone());
         }
@@ -120,54 +130,8 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Plans repeated blocks that were only reordered in their prior order, where the CLI allows it: it accepts
-/// a prior value in place of a configured one only if both are set.
-fn keep_order(block: &Block, prior: &Value, config: &Value, planned: &mut Value) {
-    for nested in block.blocks.iter().filter(|nested| nested.repeated) {
-        let (Value::List(before), Value::List(after)) =
-            (prior.get(nested.name), planned.get(nested.name))
-        else {
-            continue;
-        };
-        let count =
-            |list: &[Value], item: &Value| list.iter().filter(|other| *other == item).count();
-        let same = before.len() == after.len()
-            && before
-                .iter()
-                .all(|item| count(before, item) == count(after, item));
-        let configured = config.get(nested.name);
-        if same
-            && before
-                .iter()
-                .enumerate()
-                .all(|(i, item)| may_stand_for(&nested.block, item, configured.at(i)))
-        {
-            planned.set(nested.name, prior.get(nested.name).clone());
-        }
-    }
-}
-
-fn may_stand_for(block: &Block, prior: &Value, config: &Value) -> bool {
-    let attributes = block.attributes.iter().all(|attribute| {
-        attribute.default.is_some()
-            || prior.get(attribute.name).is_null() == config.get(attribute.name).is_null()
-    });
-    let blocks =
-        block.blocks.iter().all(
-            |nested| match (prior.get(nested.name), config.get(nested.name)) {
-                (Value::List(a), Value::List(b)) => {
-                    a.len() == b.len()
-                        && a.iter()
-                            .zip(b)
-                            .all(|(a, b)| may_stand_for(&nested.block, a, b))
-                }
-                (a @ Value::Map(_), b @ Value::Map(_)) => may_stand_for(&nested.block, a, b),
-                (a, b) => a == b,
-            },
-        );
-    attributes && blocks
-}
-
+/// Adds the paths of the `replace` arguments that differ. Repeated blocks are compared by position,
+/// as the CLI compares them, so adding or removing one that sets such an argument replaces too.
 fn find_replacements(
     block: &Block,
     prior: &Value,
@@ -189,14 +153,39 @@ fn find_replacements(
             found.push(at.clone().attribute(attribute.name));
         }
     }
-    for nested in block.blocks.iter().filter(|nested| !nested.repeated) {
+    for nested in &block.blocks {
         let at = at.clone().attribute(nested.name);
-        find_replacements(
-            &nested.block,
-            prior.get(nested.name),
-            planned.get(nested.name),
-            &at,
-            found,
-        );
+        let (before, after) = (prior.get(nested.name), planned.get(nested.name));
+        let mut inside = Vec::new();
+        match (before, after) {
+            _ if !nested.repeated => find_replacements(&nested.block, before, after, &at, found),
+            (Value::List(old), Value::List(new)) if old.len() == new.len() => {
+                for (index, (old, new)) in old.iter().zip(new).enumerate() {
+                    find_replacements(&nested.block, old, new, &at.clone().index(index), found);
+                }
+            }
+            // The list has another length or is unknown, so the path names all of it.
+            _ => {
+                let length = |list: &Value| {
+                    if let Value::List(repeats) = list {
+                        repeats.len()
+                    } else {
+                        1
+                    }
+                };
+                for index in 0..length(before).max(length(after)) {
+                    find_replacements(
+                        &nested.block,
+                        before.at(index),
+                        after.at(index),
+                        &at,
+                        &mut inside,
+                    );
+                }
+            }
+        }
+        if !inside.is_empty() {
+            found.push(at);
+        }
     }
 }

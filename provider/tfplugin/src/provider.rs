@@ -98,7 +98,10 @@ pub trait Resource: Sized + Send + Sync + 'static {
     }
 
     /// Refuses a planned destroy. The CLI skips this for a tainted instance and for `-replace`.
-    fn plan_destroy(_prior: &State<Self>) -> Result<(), Diagnostic> {
+    async fn plan_destroy(
+        _cx: &Context<Self::Provider>,
+        _prior: &State<Self>,
+    ) -> Result<(), Diagnostic> {
         Ok(())
     }
 

@@ -18,7 +18,7 @@ pub struct Block {
 pub struct NestedBlock {
     /// Its name in HCL.
     pub name: &'static str,
-    /// Whether it may be repeated. The order of repeats has no meaning.
+    /// Whether it may be repeated. Plan and state keep the configured order.
     pub repeated: bool,
     /// Its body.
     pub block: Block,

@@ -69,7 +69,7 @@ impl Blueprint for Vault {
         let parts = Self::parts(address);
         let size = live.get(&parts[0]).text("/data/size").parse::<u32>().ok();
         imported(
-            &json!({"name": address.name, "namespace": address.namespace, "size": size, "copy": live.has(&parts[1])}),
+            &json!({"name": address.name, "namespace": address.namespace, "size": size, "copy": live.has(&parts[1]), "deletion_protection": live.is_protected(|_| true)}),
         )
     }
 

@@ -1,76 +1,89 @@
-//! Whether a create may take over objects that exist already.
+//! What a create finds under its names, for the engine to judge.
 
+use super::Live;
 use super::layout::Layout;
-use super::{Error, Live, secrets, stamps, text};
-use harmony_kubernetes::{Object, fields};
-use std::time::Duration;
+use super::stamps::Stamps;
+use harmony_engine::adoption::{Adoption, Create, Found, Refusal};
+use harmony_engine::{Ownership, protection};
+use tfplugin::Diagnostic;
 
-/// What a create found under its names.
-#[derive(Debug, PartialEq)]
-pub enum Found {
-    Nothing,
-    /// Objects of an earlier create, with their owner id.
-    Adoptable {
-        owner_id: String,
-        unfinished: bool,
-    },
+/// Sorts the live objects of each site by whether its layout names them.
+pub fn found<'a>(sites: impl IntoIterator<Item = (&'a Layout, &'a Live)>) -> Found {
+    let mut found = Found::default();
+    for (layout, live) in sites {
+        for (reference, object) in live
+            .0
+            .iter()
+            .filter(|(reference, _)| !layout.is_shared(reference))
+        {
+            let list = if layout.keeps(reference) {
+                &mut found.named
+            } else {
+                &mut found.unnamed
+            };
+            list.push(layout.info(reference, object));
+        }
+    }
+    found
 }
 
-/// Judges the objects in `live`, and drops those that are neither needed nor part of what is adopted.
-///
-/// `youngest_only` is for resources that hold data: a finished one is then adopted only up to that age.
-pub fn judge(
+/// The create of the resource with this layout.
+pub fn create(layout: &Layout, is_named_after_objects: bool) -> Result<Create<'_>, Diagnostic> {
+    Ok(Create {
+        type_name: layout.import.0,
+        id: &layout.import.1,
+        resource: &layout.resource,
+        is_named_after_objects,
+        adopts_finished: harmony_engine::adoption::is_allowed_by_environment()?,
+    })
+}
+
+/// Judges what is at the sites.
+pub fn judge(create: &Create<'_>, sites: &[(&Layout, &Live)]) -> Result<Adoption, Refusal> {
+    let adoption = create.judge(&found(sites.iter().copied()))?;
+    for (layout, live) in sites {
+        protection::refuse_lowering_by_create(layout.unprotected(live).iter())?;
+    }
+    Ok(adoption)
+}
+
+/// The rights and stamps of a create with this `owner_id` at one site. Drops from `live` what the
+/// layout does not name.
+pub fn begin(
+    adoption: &Adoption,
+    owner_id: &str,
     layout: &Layout,
     live: &mut Live,
-    youngest_only: Option<Duration>,
-) -> Result<Found, Error> {
-    let made_here = |object: &serde_json::Value| {
-        let maker = object.annotation(stamps::RESOURCE);
-        maker == layout.resource || layout.aliases.iter().any(|alias| alias == maker)
-    };
+) -> (Ownership, Stamps) {
     live.0
-        .retain(|reference, object| layout.get(reference).is_some() || made_here(object));
-    let found: Vec<_> = live
-        .0
-        .iter()
-        .filter(|(reference, _)| !layout.is_shared(reference))
+        .retain(|reference, _| layout.get(reference).is_some());
+    let keys = layout
+        .owned()
+        .map(|object| object.reference.key())
         .collect();
-    let Some((_, first)) = found.first() else {
-        return Ok(Found::Nothing);
+    let ownership = Ownership {
+        owner_id: owner_id.to_owned(),
+        imported: Default::default(),
+        adopted: adoption.at_site(keys),
+        is_protected: layout.is_protected,
     };
-    let anchor = Some(live.anchor(layout))
-        .filter(|anchor| !anchor.is_null())
-        .unwrap_or(first);
-    let unfinished = found
+    let creates = adoption
+        .owner_ids
         .iter()
-        .any(|(_, object)| stamps::is_unfinished(object));
-    for (reference, object) in &found {
-        let body = layout.body(reference);
-        let mut view = fields::project(&body, object);
-        if secrets::is_ours(layout, reference) {
-            let hidden = body["data"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(_, value)| *value == text::MASKED);
-            hidden.for_each(|(key, value)| view["data"][key] = value.clone());
-        }
-        let reason = if !made_here(object) || stamps::owner(object).is_empty() {
-            "This resource did not make it."
-        } else if unfinished {
-            continue;
-        } else if layout.get(reference).is_none() || view != fields::stated(&body) {
-            "harmony made it with other arguments, so it may belong to another workspace, or to the instance \
-             that `create_before_destroy` keeps."
-        } else if youngest_only.is_some_and(|limit| object.age().is_none_or(|age| age > limit)) {
-            "It is older than the create timeout and may hold another workspace's data."
+        .cloned()
+        .chain([owner_id.to_owned()]);
+    let stamps = Stamps {
+        owner_id: adoption
+            .owner_ids
+            .first()
+            .map_or(owner_id, String::as_str)
+            .to_owned(),
+        unfinished_creates: if adoption.is_finished {
+            Default::default()
         } else {
-            continue;
-        };
-        return Err(Error::taken(layout, reference, reason));
-    }
-    Ok(Found::Adoptable {
-        owner_id: stamps::owner(anchor).to_owned(),
-        unfinished,
-    })
+            creates.collect()
+        },
+        running_create: Some(owner_id.to_owned()),
+    };
+    (ownership, stamps)
 }

@@ -59,10 +59,8 @@ pub trait Blueprint: Model {
         Address::parse(id, Self::NAMESPACED)
     }
 
-    /// The addresses that a failed create may have had, if an edit of the arguments can change the address.
-    fn other_addresses(&self) -> Vec<Address> {
-        Vec::new()
-    }
+    /// Whether its address is that of its first object, and so can change.
+    const IS_NAMED_AFTER_OBJECTS: bool = false;
 
     /// What it does beyond writing its objects. These alone do I/O.
     fn steps(&self) -> &dyn Steps {

@@ -1,18 +1,47 @@
 //! Volume claims, which can grow and otherwise never change.
 
-use super::{Desired, Error};
-use harmony_kubernetes::{Object, ObjectRef, Quantity, fields, kinds, used_by_pod};
+use super::{Desired, Error, Live};
+use harmony_kubernetes::{Object, ObjectRef, Quantity, Session, fields, kinds, used_by_pod};
 use serde_json::Value as Json;
 
 const SIZE: &str = "/spec/resources/requests/storage";
 
-/// The claims that a live workload's pods mount.
+/// The claims that the pods of a live workload mount. A Pod is a workload too.
 pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
-    let used = used_by_pod(
-        workload.text("/metadata/namespace"),
-        workload.at("/spec/template/spec"),
-    );
-    used.into_iter().filter(|used| used.is(kinds::CLAIM))
+    let namespace = workload.text("/metadata/namespace");
+    let pods = [
+        "/spec/template/spec",
+        "/spec/jobTemplate/spec/template/spec",
+        "/spec",
+    ];
+    let used = pods
+        .iter()
+        .flat_map(|pod| used_by_pod(namespace, workload.at(pod)));
+    let mut claims: Vec<_> = used.filter(|used| used.is(kinds::CLAIM)).collect();
+    let first = workload.count("/spec/ordinals/start");
+    for template in workload.items("/spec/volumeClaimTemplates") {
+        let name = |ordinal| format!("{}-{}-{ordinal}", template.name(), workload.name());
+        claims.extend(
+            (first..first + workload.count("/spec/replicas"))
+                .map(|ordinal| kinds::CLAIM.named(namespace, name(ordinal))),
+        );
+    }
+    claims.into_iter()
+}
+
+/// The terminating claims that a workload's pods mount. Credentials that may not read claims see none.
+pub async fn kept_alive_by(session: &Session, workload: &Json) -> Result<Live, Error> {
+    let mut claims = match Live::fetch(session, mounted_by(workload).collect()).await {
+        Err(Error::Request(error)) if error.is_forbidden() => Live::default(),
+        claims => claims?,
+    };
+    claims.0.retain(|_, claim| claim.is_terminating());
+    Ok(claims)
+}
+
+/// Whether this is a claim that has no volume, and so holds nothing.
+pub fn was_never_bound(reference: &ObjectRef, object: &Json) -> bool {
+    reference.is(kinds::CLAIM) && object.text("/spec/volumeName").is_empty()
 }
 
 /// Refuses a claim that is smaller than the `existing` one.
@@ -38,7 +67,7 @@ pub fn must_remake(desired: &Desired, live: &Json) -> Result<bool, Error> {
         return Ok(false);
     }
     let next = fields::overlay(live, &desired.body, &desired.body);
-    if live.text("/spec/volumeName").is_empty() {
+    if was_never_bound(&desired.reference, live) {
         return Ok(next["spec"] != live["spec"]);
     }
     refuse_shrinking(desired, live)?;

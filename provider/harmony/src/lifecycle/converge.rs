@@ -1,13 +1,14 @@
 //! Making the cluster match a layout. Every step starts from what is live, so any run can resume a killed one.
 
 use super::layout::{Layout, Schedule};
-use super::record::fingerprint;
-use super::stamps::{self, Stamps};
+use super::removal::Removal;
+use super::stamps::Stamps;
 use super::{Desired, Error, Live, Steps, StoredSecret, claims, secrets, text};
-use harmony_kubernetes::wait::Condition;
+use harmony_engine::{Ownership, protection};
+use harmony_kubernetes::wait::{Condition, Gone};
 use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, fields, kinds};
 use serde_json::Value as Json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use tfplugin::Diagnostic;
 
 /// One create, update or delete under way.
@@ -21,6 +22,8 @@ pub struct Run<'a> {
     pub live: &'a mut Live,
     /// Whether to wait for readiness.
     pub wait: bool,
+    pub(crate) ownership: &'a Ownership,
+    pub(crate) stamps: &'a Stamps,
     pub(crate) steps: &'a dyn Steps,
     /// Shows a warning.
     pub warn: &'a (dyn Fn(Diagnostic) + Sync),
@@ -65,17 +68,21 @@ fn changes_host(desired: &Desired, before: &Json, live: &Json) -> bool {
 }
 
 impl Run<'_> {
-    /// Writes, waits and prunes under the `working` stamps, and only then gives the objects `owner_id`. So a failed
-    /// adoption leaves them with the owner that they had. Without an `owner_id` there is more to come.
+    /// Writes, waits and prunes. A create stays unfinished until [`super::progress::finish`].
     pub(crate) async fn converge(
         &mut self,
         schedule: Schedule,
-        mut working: Stamps,
-        owner_id: Option<&str>,
         creating: bool,
     ) -> Result<(), Error> {
         let (layout, steps) = (self.layout, self.steps);
         text::conceal(layout, self.session);
+        self.refuse_terminating_claims()?;
+        let strays = self
+            .live
+            .0
+            .keys()
+            .filter(|reference| !layout.keeps(reference));
+        self.refuse_loss(&Vec::from_iter(strays.cloned())).await?;
         steps.before_write(self).await?;
         self.clear_the_way().await?;
         let mut bodies = BTreeMap::new();
@@ -112,18 +119,15 @@ impl Run<'_> {
         let (early, late): (Vec<_>, Vec<_>) = strays.into_iter().partition(is_route);
         self.remove(&early).await?;
 
-        let members = layout.owned().map(|object| object.reference.clone());
-        let finished = Stamps {
-            owner_id: owner_id.unwrap_or(&working.owner_id).to_owned(),
-            unfinished: working.unfinished && owner_id.is_none(),
-            members: members.collect(),
-        };
-        working.members = finished
-            .members
-            .iter()
-            .chain(late.iter().filter(|r| !self.before.is_shared(r)))
-            .cloned()
+        let members: BTreeSet<_> = layout
+            .owned()
+            .map(|object| object.reference.clone())
             .collect();
+        let pruned = late
+            .iter()
+            .filter(|reference| !self.before.is_shared(reference));
+        let with_pruned: BTreeSet<_> = members.iter().chain(pruned).cloned().collect();
+
         let mut objects = layout.objects.iter();
         for (count, conditions) in schedule {
             for object in objects.by_ref().take(count) {
@@ -131,7 +135,7 @@ impl Run<'_> {
                     .await_kind(&object.reference)
                     .await
                     .map_err(|error| Error::Refused(object.argument, error))?;
-                self.write(object, &bodies[&object.reference], &working)
+                self.write(object, &bodies[&object.reference], &with_pruned)
                     .await?;
             }
             if self.wait {
@@ -141,11 +145,9 @@ impl Run<'_> {
         steps.after_write(self).await?;
         self.remove(&late).await?;
 
-        for object in layout.owned().rev() {
-            if working.owner_id != finished.owner_id || layout.anchor() == Some(&object.reference) {
-                self.write(object, &bodies[&object.reference], &finished)
-                    .await?;
-            }
+        if let Some(anchor) = layout.owned().next().filter(|_| with_pruned != members) {
+            self.write(anchor, &bodies[&anchor.reference], &members)
+                .await?;
         }
         Ok(())
     }
@@ -157,17 +159,21 @@ impl Run<'_> {
             .owned()
             .map(|object| object.reference.clone())
             .collect();
-        let owner_id = stamps::owner(self.live.get(&object.reference)).to_owned();
-        self.write(
-            object,
-            &object.body,
-            &Stamps {
-                owner_id,
-                unfinished: false,
-                members,
-            },
-        )
-        .await
+        self.write(object, &object.body, &members).await
+    }
+
+    /// Any write could stop the pod that keeps such a claim alive.
+    fn refuse_terminating_claims(&self) -> Result<(), Diagnostic> {
+        let mut claims =
+            self.live.0.iter().filter(|(reference, object)| {
+                reference.is(kinds::CLAIM) && object.is_terminating()
+            });
+        match claims
+            .find(|(reference, claim)| self.ownership.protects(&self.layout.info(reference, claim)))
+        {
+            Some((claim, _)) => Err(protection::terminating_claim(claim)),
+            None => Ok(()),
+        }
     }
 
     /// Waits, unless `wait = false`.
@@ -180,7 +186,7 @@ impl Run<'_> {
 
     /// Refuses what cannot be done to a claim before anything is written, and removes what must be made anew.
     async fn clear_the_way(&mut self) -> Result<(), Error> {
-        let mut remade = Vec::new();
+        let (mut remade, mut terminating) = (Vec::new(), Vec::new());
         for object in self.layout.owned() {
             let (live, before) = (
                 self.live.get(&object.reference),
@@ -189,26 +195,42 @@ impl Run<'_> {
             // A claim that is being deleted stays for as long as a pod mounts it.
             let holds_on =
                 claims::mounted_by(live).any(|claim| self.live.get(&claim).is_terminating());
-            if live.is_terminating()
-                || holds_on
+            if live.is_terminating() {
+                terminating.push(object.reference.clone());
+            } else if holds_on
                 || changes_host(object, &before, live) && object.body.at("/spec/host").is_null()
                 || claims::must_remake(object, live)?
             {
                 remade.push(object.reference.clone());
             }
         }
-        self.live.delete(self.session, &remade, true).await
+        self.delete(Removal::Remake, &remade).await?;
+        let gone = |reference: &ObjectRef| {
+            let uid = self
+                .live
+                .0
+                .remove(reference)
+                .unwrap_or_default()
+                .uid()
+                .to_owned();
+            Box::new(Gone(reference.clone(), uid)) as Box<dyn Condition>
+        };
+        Ok(self
+            .session
+            .wait(terminating.iter().map(gone).collect())
+            .await?)
     }
 
-    async fn write(&mut self, object: &Desired, body: &Json, stamps: &Stamps) -> Result<(), Error> {
+    async fn write(
+        &mut self,
+        object: &Desired,
+        body: &Json,
+        members: &BTreeSet<ObjectRef>,
+    ) -> Result<(), Error> {
         let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
         secrets::tie_pods(layout, object, self.live, &mut body);
         if !object.shared {
-            stamps.put_on(
-                &mut body,
-                &layout.resource,
-                layout.anchor() == Some(reference),
-            );
+            self.stamps.put_on(&mut body, reference, layout, members);
         }
         let before = self.before.body(reference);
         let mut attempts = 1..CONFLICT_ATTEMPTS;
@@ -225,21 +247,12 @@ impl Run<'_> {
                 // Someone wrote in between, or our own write succeeded and its answer was lost.
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let found = self.session.get(reference).await?;
-                    let judged = self
-                        .live
-                        .0
-                        .remove(reference)
-                        .map(|object| fingerprint(&object));
+                    self.live.0.remove(reference);
                     if let Some(found) = found {
-                        if !(object.shared
-                            || stamps::owner(&found) == stamps.owner_id
-                            || judged == Some(fingerprint(&found)))
-                        {
-                            return Err(Error::taken(
-                                layout,
-                                reference,
-                                "Someone else took it during this apply.",
-                            ));
+                        let is_ours = self.ownership.owns(&layout.info(reference, &found))
+                            && !super::progress::is_held_by_another_create(&found, self.stamps);
+                        if !(object.shared || is_ours) {
+                            return Err(Error::taken(reference));
                         }
                         self.live.0.insert(reference.clone(), found);
                     }
@@ -249,8 +262,7 @@ impl Run<'_> {
                         && self.live.has(reference)
                         && changes_host(object, &before, self.live.get(reference)) =>
                 {
-                    self.live
-                        .delete(self.session, std::slice::from_ref(reference), true)
+                    self.delete(Removal::Remake, std::slice::from_ref(reference))
                         .await?;
                 }
                 Err(error) => return Err(Error::Refused(object.argument, error)),

@@ -1,6 +1,5 @@
 //! What can go wrong in the lifecycle, and how the user is told.
 
-use super::layout::Layout;
 use super::record::{Record, Target};
 use super::{Blueprint, stamps};
 use harmony_kubernetes::wait::{Cause, Ending, WaitError};
@@ -18,31 +17,7 @@ pub enum Error {
     Refused(&'static str, kubernetes::Error),
     #[error(transparent)]
     Wait(#[from] WaitError),
-    #[error(
-        "{reason} Nothing of it was changed.\n\nChoose another name or, to manage what exists with this resource, \
-         import it:\n\n  import {{\n    to = {type_name}.<name>\n    id = {id:?}\n  }}"
-    )]
-    Taken {
-        object: Box<ObjectRef>,
-        reason: &'static str,
-        type_name: &'static str,
-        id: String,
-    },
-    #[error(
-        "It has the owner id {theirs}, and this resource has {ours}. Another workspace or resource has adopted or \
-         imported it.\n\nTo leave it to them, remove this resource from the state (`state rm`). To take it back, \
-         import it after that."
-    )]
-    OtherOwner {
-        object: Box<ObjectRef>,
-        ours: String,
-        theirs: String,
-    },
-    #[error(
-        "It lacks the owner id, as an object made or replaced by hand does. An apply stops at it, and a destroy leaves \
-         it.\n\nRemove the resource from the state and import it or, if nothing of it is needed, delete it."
-    )]
-    Displaced(Box<ObjectRef>),
+
     #[error("{}", .0.summary)]
     Arguments(Box<Diagnostic>),
     #[error("It runs version {found}, and {least} or newer is needed. {install}")]
@@ -103,14 +78,10 @@ impl Error {
         object: &serde_json::Value,
         record: &Record,
     ) -> Self {
-        match (Box::new(reference.clone()), stamps::owner(object)) {
-            (object, "") => Self::Displaced(object),
-            (object, theirs) => Self::OtherOwner {
-                object,
-                ours: record.owner_id.clone(),
-                theirs: theirs.to_owned(),
-            },
-        }
+        record
+            .ownership(true)
+            .not_ours(&stamps::info(reference, object, false))
+            .into()
     }
 
     pub(crate) fn into_warning(self) -> Diagnostic {
@@ -120,22 +91,10 @@ impl Error {
         }
     }
 
-    pub(crate) fn taken(layout: &Layout, object: &ObjectRef, reason: &'static str) -> Self {
-        let (type_name, mut id) = layout.import.clone();
-        // A resource that any of its objects can name must be imported by the one that exists.
-        if let Some((_, address)) = layout
-            .resource
-            .split_once('/')
-            .filter(|_| !layout.aliases.is_empty())
-        {
-            id = id.replace(address, &object.key());
-        }
-        Self::Taken {
-            object: Box::new(object.clone()),
-            reason,
-            type_name,
-            id,
-        }
+    /// For an object that another run has taken since this one judged it.
+    pub(crate) fn taken(object: &ObjectRef) -> Self {
+        let detail = "Someone else took it during this apply. Apply again to see whose it is.";
+        Diagnostic::error(format!("{object} already exists"), detail).into()
     }
 
     /// As `into`, with the blueprint's advice on a wait that failed.
@@ -237,13 +196,12 @@ impl From<Error> for Diagnostic {
                 _ => failed_request(error),
             },
             Error::Wait(error) => failed_wait(error),
-            Error::Taken { object, .. } => titled(format!("{object} already exists")),
+
             Error::Arguments(refusal) => (**refusal).clone(),
             Error::OldOperator { title, cluster, .. } => {
                 titled(format!("{title} is too old on cluster {cluster:?}"))
             }
-            Error::Displaced(object) => titled(format!("{object} is not this resource's")),
-            Error::OtherOwner { object, .. } => titled(format!("{object} has another owner")),
+
             Error::Incompatible(_, refusal) => refusal.clone().note(error.to_string()),
             Error::WrongTarget(_) => {
                 titled("The provider points at a different cluster".to_owned())

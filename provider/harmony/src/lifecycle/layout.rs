@@ -15,8 +15,10 @@ type Mask = fn(&mut Json, &mut dyn FnMut(&mut Json));
 pub struct Layout {
     /// The resource's type and address.
     pub resource: String,
-    /// The same for its other addresses.
-    pub aliases: Vec<String>,
+    /// Its `deletion_protection`.
+    pub is_protected: bool,
+    /// [`Blueprint::holds_data`].
+    pub holds_data: fn(&ObjectRef) -> bool,
     /// The type name and id, for an import block.
     pub import: (&'static str, String),
     /// In the order of writing.
@@ -42,12 +44,14 @@ impl Layout {
             (&common.labels, &common.annotations),
             B::mask,
         );
-        let aliases = blueprint
-            .other_addresses()
-            .iter()
-            .map(|other| format!("{}/{other}", B::NAME))
-            .collect();
-        (Self { aliases, ..layout }, schedule)
+        (
+            Self {
+                is_protected: blueprint.is_protected(),
+                holds_data: B::holds_data,
+                ..layout
+            },
+            schedule,
+        )
     }
 
     pub fn new(
@@ -77,7 +81,8 @@ impl Layout {
         (
             Self {
                 resource: format!("{}/{address}", import.0),
-                aliases: Vec::new(),
+                is_protected: false,
+                holds_data: |_| false,
                 import,
                 objects,
                 mask,
@@ -90,6 +95,25 @@ impl Layout {
         self.objects
             .iter()
             .find(|object| object.reference == *reference)
+    }
+
+    /// The protection that it stores on an object; `None` if that holds no data.
+    pub fn protection(&self, reference: &ObjectRef) -> Option<bool> {
+        (self.holds_data)(reference).then_some(self.is_protected)
+    }
+
+    /// What the engine needs to know of a live object.
+    pub fn info(&self, reference: &ObjectRef, object: &Json) -> harmony_engine::ObjectInfo {
+        super::stamps::info(reference, object, (self.holds_data)(reference))
+    }
+
+    /// The live objects that it would write without protection.
+    pub fn unprotected(&self, live: &super::Live) -> Vec<harmony_engine::ObjectInfo> {
+        let references = self.owned().map(|object| &object.reference);
+        references
+            .filter(|it| live.has(it) && self.protection(it) != Some(true))
+            .map(|it| self.info(it, live.get(it)))
+            .collect()
     }
 
     /// Whether the object is part of it, in any version of its API.

@@ -67,15 +67,16 @@ impl Live {
         Ok(())
     }
 
+    /// For an import: `false` only if all of the objects that hold data say that they are unprotected.
+    pub fn is_protected(&self, holds_data: impl Fn(&ObjectRef) -> bool) -> bool {
+        let data = self.0.iter().filter(|(reference, _)| holds_data(reference));
+        let stored: Vec<_> = data.map(|(_, object)| stamps::protection(object)).collect();
+        stored.is_empty() || stored.iter().any(|stored| *stored != Some(false))
+    }
+
     /// For a condition to judge.
     pub(crate) fn related(&self) -> RelatedObjects {
         self.0.values().cloned().collect()
-    }
-
-    pub(crate) fn anchor(&self, layout: &Layout) -> &Json {
-        layout
-            .anchor()
-            .map_or(&Json::Null, |anchor| self.get(anchor))
     }
 
     /// Reads the objects of `layout`, the `known` ones, and any others that an anchor lists: one request each.

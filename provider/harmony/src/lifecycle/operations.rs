@@ -5,7 +5,7 @@ mod existing;
 mod import;
 
 pub(super) use create::create;
-pub(super) use existing::{delete, read, update};
+pub(super) use existing::{delete, lost_home, read, update};
 pub(super) use import::import;
 
 use super::common::Tracking;

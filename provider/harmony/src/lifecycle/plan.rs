@@ -1,10 +1,14 @@
 //! Planning. But for a forecast it makes no request: all that it knows of the cluster is what Read stored.
 
 use super::layout::Layout;
+use super::operations::lost_home;
 use super::{
     Blueprint, Desired, Error, Facts, Managed, SecretSource, claims, clusters_of, secrets, text,
 };
 use crate::Harmony;
+use harmony_engine::adoption::is_allowed_by_environment;
+use harmony_engine::moves::Planned;
+use harmony_engine::protection;
 use harmony_kubernetes::{Object, ObjectRef, fields, kinds, used_by_pod};
 use serde_json::Value as Json;
 use std::collections::BTreeMap;
@@ -30,6 +34,13 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
     if clusters.moves(home, cluster).await? {
         plan.replace("cluster");
     }
+    let lost_home = match plan.prior {
+        Some(prior) => lost_home(cx, prior).await,
+        None => None,
+    };
+    if let Some(cluster) = cluster.filter(|_| plan.prior.is_none()) {
+        clusters.refuse_lost(cluster)?;
+    }
     // The CLI plans a replacement a second time, as a create.
     let is_news = |new: &B| {
         plan.prior
@@ -47,7 +58,11 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
             return Ok(());
         };
         args.0.check_create()?;
-        return require_values(&Layout::of(args, &Facts::new()), &Texts::new());
+        let layout = Layout::of(args, &Facts::new());
+        if let Some(cluster) = cluster.filter(|_| plan.args.is_some()) {
+            note_names(cx, cluster, &layout, !B::IS_NAMED_AFTER_OBJECTS)?;
+        }
+        return require_values(&layout, &Texts::new());
     };
     let (stored, record) = (&prior.outputs.1.objects, &prior.outputs.1.record);
 
@@ -63,6 +78,10 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
         let change = format!("Changing `{argument}` replaces the resource, which");
         refuse_loss(prior, &change, |_| true).map_err(|error| error.at(argument.clone()))?;
         prior.args.0.check_destroy(&record.facts)?;
+        if let Some(name) = lost_home {
+            return Err(clusters.is_lost(name).at(argument.clone()));
+        }
+        note_deletions(cx, prior, true, |_| true)?;
         generated(&Layout::of(&prior.args, &record.facts))
             .for_each(|secret| cx.warn(new_value(secret, "The resource is replaced")));
         return Ok(());
@@ -73,6 +92,18 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
         args.0.check_facts(&record.facts)?;
         let layout = Layout::of(args, &record.facts);
         refuse_loss(prior, "This change", |reference| !layout.keeps(reference))?;
+        refuse_lowering(prior, &layout)?;
+        if lost_home.is_some() {
+            return keep_unapplied(cx, plan);
+        }
+        refuse_terminating_claims(prior)?;
+        if let Some(cluster) = cluster.filter(|_| plan.args.is_some()) {
+            note_names(cx, cluster, &layout, false)?;
+        }
+        note_deletions(cx, prior, false, |reference| !layout.keeps(reference))?;
+        if record.deferred.is_some() {
+            plan.defer("record");
+        }
         let planned = text::planned(&layout, &prior.private);
         if planned != *stored {
             check_changes(&layout, stored)?;
@@ -111,8 +142,164 @@ pub async fn plan<B: Blueprint, P: Provider + AsRef<Harmony>>(
     Ok(())
 }
 
-/// Refuses to delete a `doomed` object that holds data, while the stored arguments protect it.
-pub fn refuse_loss<B: Blueprint, P: Provider + AsRef<Harmony>>(
+/// Plans an update on a lost cluster, which stores its arguments and changes no object.
+fn keep_unapplied<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    plan: &mut Plan<'_, Managed<B, P>>,
+) -> Result<(), Diagnostic> {
+    if let Some(prior) = plan.prior.filter(|_| plan.changes_arguments()) {
+        cx.warn(clusters_of(cx).not_applied(prior.args.0.address()));
+        plan.set("objects", &prior.outputs.1.objects);
+        plan.defer("record");
+    }
+    Ok(())
+}
+
+pub async fn destroy<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    prior: &State<Managed<B, P>>,
+) -> Result<(), Diagnostic> {
+    refuse_destroy(prior)?;
+    let Some(name) = lost_home(cx, prior).await else {
+        return note_deletions(cx, prior, true, |_| true);
+    };
+    cx.warn(clusters_of(cx).forgotten(
+        prior.args.0.address(),
+        name,
+        &text::references(&prior.outputs.1.objects),
+    ));
+    Ok(())
+}
+
+pub fn refuse_destroy<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    prior: &State<Managed<B, P>>,
+) -> Result<(), Diagnostic> {
+    prior.args.0.check_destroy(&prior.outputs.1.record.facts)?;
+    refuse_loss(prior, "Destroying the resource", |_| true)
+}
+
+/// An object's name in any version of its API.
+fn versionless(reference: &ObjectRef, namespace: &str) -> String {
+    format!(
+        "{}/{}/{namespace}/{}",
+        reference.group(),
+        reference.kind,
+        reference.name
+    )
+}
+
+fn planned_on<P: AsRef<Harmony>>(
+    cx: &Context<P>,
+    cluster: Option<&str>,
+    layout: &Layout,
+    is_whole: bool,
+) -> Option<Planned> {
+    let target = clusters_of(cx).select(cluster).ok()??.name.clone();
+    Some(Planned {
+        target,
+        whole_resource: is_whole.then(|| layout.resource.clone()),
+    })
+}
+
+fn note_names<P: AsRef<Harmony>>(
+    cx: &Context<P>,
+    cluster: Option<&str>,
+    layout: &Layout,
+    is_whole: bool,
+) -> Result<(), Diagnostic> {
+    let Some(by) = planned_on(cx, cluster, layout, is_whole) else {
+        return Ok(());
+    };
+    for Desired { reference, .. } in layout.owned() {
+        // A plan may not know yet that a kind has no namespaces.
+        for namespace in [&*reference.namespace, ""] {
+            clusters_of(cx)
+                .planned
+                .name(&by, versionless(reference, namespace))?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses to delete what another resource of the plan names, and warns of custom objects.
+fn note_deletions<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    prior: &State<Managed<B, P>>,
+    is_whole: bool,
+    doomed: impl Fn(&ObjectRef) -> bool,
+) -> Result<(), Diagnostic> {
+    let mut objects = text::references(&prior.outputs.1.objects);
+    objects.retain(doomed);
+    if objects.is_empty() {
+        return Ok(());
+    }
+    let before = Layout::of(&prior.args, &prior.outputs.1.record.facts);
+    let by = planned_on(
+        cx,
+        prior.args.1.cluster.as_deref(),
+        &before,
+        is_whole && !B::IS_NAMED_AFTER_OBJECTS,
+    );
+    for object in objects.iter().filter(|object| !before.is_shared(object)) {
+        if let Some(by) = &by {
+            clusters_of(cx).planned.delete(
+                by,
+                versionless(object, &object.namespace),
+                object.to_string(),
+            )?;
+        }
+        if B::IS_NAMED_AFTER_OBJECTS && !object.is_built_in() {
+            let detail = "It is a custom object, so its controller may delete what it stands for, data included.";
+            cx.warn(Diagnostic::warning(
+                format!("{object} will be deleted"),
+                detail,
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn refuse_lowering<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    prior: &State<Managed<B, P>>,
+    layout: &Layout,
+) -> Result<(), Diagnostic> {
+    let is_lowered = prior.args.0.is_protected() && !layout.is_protected;
+    match text::references(&prior.outputs.1.record.imported)
+        .into_iter()
+        .find(B::holds_data)
+    {
+        Some(data) if is_lowered && !is_allowed_by_environment()? => {
+            Err(protection::lowering_after_import(data))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_protected<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    prior: &State<Managed<B, P>>,
+    object: &ObjectRef,
+) -> bool {
+    B::holds_data(object) && prior.args.0.is_protected()
+        || prior.outputs.1.objects[&object.key()].contains(text::STILL_PROTECTED)
+}
+
+fn refuse_terminating_claims<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    prior: &State<Managed<B, P>>,
+) -> Result<(), Diagnostic> {
+    let objects = &prior.outputs.1.objects;
+    let is_lost = |object: &ObjectRef| {
+        object.is(kinds::CLAIM)
+            && objects[&object.key()].starts_with(text::LEAVING)
+            && is_protected(prior, object)
+    };
+    text::references(objects)
+        .into_iter()
+        .find(is_lost)
+        .map_or(Ok(()), |claim| Err(protection::terminating_claim(claim)))
+}
+
+/// Refuses to delete a `doomed` object that is protected.
+fn refuse_loss<B: Blueprint, P: Provider + AsRef<Harmony>>(
     prior: &State<Managed<B, P>>,
     change: &str,
     doomed: impl Fn(&ObjectRef) -> bool,
@@ -120,15 +307,12 @@ pub fn refuse_loss<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let objects = text::references(&prior.outputs.1.objects);
     match objects
         .iter()
-        .find(|object| B::holds_data(object) && doomed(object))
-        .filter(|_| prior.args.0.is_protected())
+        .find(|object| doomed(object) && is_protected(prior, object))
     {
-        Some(object) => Err(Diagnostic::error(
-            format!("{} is protected from deletion", prior.args.0.address()),
-            format!(
-                "{change} would delete {object} and its data.\n\nIf that is meant, first apply \
-                 `deletion_protection = false` on its own. If the resource is tainted, untaint it."
-            ),
+        Some(object) => Err(protection::planned_loss(
+            prior.args.0.address(),
+            change,
+            object,
         )),
         None => Ok(()),
     }

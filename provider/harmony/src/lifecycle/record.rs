@@ -16,6 +16,8 @@ pub struct Record {
     pub imported: BTreeMap<String, String>,
     /// What was found at create or import, and affects its objects.
     pub facts: Facts,
+    /// Whether its arguments were stored while its cluster was lost, and have not been applied.
+    pub deferred: Option<bool>,
 }
 
 #[derive(Clone, Debug, Model)]
@@ -82,13 +84,32 @@ impl Record {
             target,
             imported: BTreeMap::new(),
             facts,
+            deferred: None,
+        }
+    }
+
+    /// What a run on this record may touch.
+    pub fn ownership(&self, is_protected: bool) -> harmony_engine::Ownership {
+        harmony_engine::Ownership {
+            owner_id: self.owner_id.clone(),
+            imported: self.imported.clone(),
+            adopted: Default::default(),
+            is_protected,
         }
     }
 
     /// Whether we may change and delete this object.
     pub fn owns(&self, reference: &ObjectRef, object: &Json) -> bool {
-        stamps::owner(object) == self.owner_id
-            || self.imported.get(&reference.key()) == Some(&fingerprint(object))
+        self.ownership(true)
+            .owns(&stamps::info(reference, object, false))
+    }
+
+    /// Forgets the imported objects that have changed owner or are gone.
+    pub fn prune_imported(&mut self, live: &super::Live) {
+        self.imported.retain(|key, recorded| {
+            key.parse()
+                .is_ok_and(|reference| fingerprint(live.get(&reference)) == *recorded)
+        });
     }
 }
 

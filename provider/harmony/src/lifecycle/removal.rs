@@ -1,14 +1,21 @@
 //! Taking objects away.
 
 use super::converge::Run;
-use super::{Error, Live};
+use super::layout::Layout;
+use super::{Error, Live, claims, stamps};
+use harmony_engine::deletion::{self, Deletable, Grounds, Permit};
+use harmony_engine::{ObjectInfo, Ownership};
 use harmony_kubernetes::wait::{Condition, Gone};
-use harmony_kubernetes::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, kinds};
+use harmony_kubernetes::{CONFLICT_ATTEMPTS, Deletion, Object, ObjectRef, Session, kinds};
+use serde_json::Value as Json;
+use tfplugin::{Diagnostic, Severity, async_trait};
 
 impl Run<'_> {
     /// Removes everything, in the reverse of the order of creation. The anchor goes last, since it lists the rest.
     pub(crate) async fn remove_all(&mut self, stage_sizes: Vec<usize>) -> Result<(), Error> {
         let (layout, steps) = (self.layout, self.steps);
+        self.refuse_loss(&Vec::from_iter(self.live.0.keys().cloned()))
+            .await?;
         steps.before_delete(self).await?;
         let strays: Vec<_> = self
             .live
@@ -67,40 +74,199 @@ impl Run<'_> {
                 u8::from(reference.is_built_in())
             }
         };
-        for turn in 0..3 {
+        for number in 0..3 {
             let doomed = Vec::from_iter(
                 owned
                     .iter()
-                    .filter(|reference| wave(reference) == turn)
+                    .filter(|reference| wave(reference) == number)
                     .cloned(),
             );
-            self.live.delete(self.session, &doomed, self.wait).await?;
+            self.delete(Removal::Unwanted, &doomed).await?;
         }
         Ok(())
     }
-}
 
-impl Live {
-    /// Deletes those of `references` that it holds, and forgets them.
-    pub(crate) async fn delete(
+    fn doomed<'a>(&'a self, removal: Removal, references: &[ObjectRef]) -> Doomed<'a> {
+        let owned = self
+            .live
+            .0
+            .iter()
+            .filter(|(it, _)| references.contains(it) && !self.before.is_shared(it));
+        let objects = owned
+            .map(|(reference, object)| (reference.clone(), object.clone()))
+            .collect();
+        Doomed::new(self.session, self.before, objects, removal, self.wait)
+    }
+
+    /// Refuses, before anything is written, to go on with a run that could not delete these objects.
+    pub(crate) async fn refuse_loss(&self, references: &[ObjectRef]) -> Result<(), Error> {
+        let objects = self
+            .doomed(Removal::Unwanted, references)
+            .describe()
+            .await?;
+        Ok(deletion::refuse_loss(&objects, self.ownership)?)
+    }
+
+    /// Deletes those of `references` that are among its live objects, and forgets them.
+    pub async fn delete(
         &mut self,
-        session: &Session,
+        removal: Removal,
         references: &[ObjectRef],
-        wait: bool,
     ) -> Result<(), Error> {
-        let mut pending: Vec<Box<dyn Condition>> = Vec::new();
-        for reference in references.iter().filter(|reference| self.has(reference)) {
-            let uid = self.get(reference).uid();
-            // A workload is gone only when its pods have let go of their GPUs and volumes.
-            let dependents_first =
-                wait && matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io");
-            if !session.delete(reference, uid, dependents_first).await? && wait {
-                pending.push(Box::new(Gone(reference.clone(), uid.to_owned())));
-            }
+        let left = self
+            .doomed(removal, references)
+            .delete(self.ownership)
+            .await?;
+        for object in left {
+            (self.warn)(Diagnostic {
+                severity: Severity::Warning,
+                ..self.ownership.not_ours(&object)
+            });
         }
-        session.wait(pending).await?;
-        self.0
+        self.live
+            .0
             .retain(|reference, _| !references.contains(reference));
         Ok(())
+    }
+
+    /// Deletes objects that exist only because of the resource, and carry no owner id.
+    pub async fn delete_dependents(&self, objects: Live, wait: bool) -> Result<(), Error> {
+        let doomed = Doomed::new(self.session, self.before, objects, Removal::Dependent, wait);
+        match doomed.delete(self.ownership).await?.first() {
+            Some(object) => Err(self.ownership.not_ours(object).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// As [`Session::edit`], and deletes the object if `change` sets it to null.
+    pub async fn edit(
+        &self,
+        reference: &ObjectRef,
+        change: impl FnMut(&mut Json) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let unwanted = self.session.edit(reference, change).await?;
+        self.delete_dependents(
+            unwanted
+                .map(|object| (reference.clone(), object))
+                .into_iter()
+                .collect(),
+            false,
+        )
+        .await
+    }
+}
+
+/// Why objects are deleted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Removal {
+    /// They are ours, and no longer wanted.
+    Unwanted,
+    /// They are ours, and cannot be changed in place. This always waits until they are gone.
+    Remake,
+    /// See [`Grounds::Discarded`].
+    Discard,
+    /// See [`Grounds::Dependent`].
+    Dependent,
+}
+
+/// Objects on their way through [`deletion::delete`].
+pub(crate) struct Doomed<'a> {
+    session: &'a Session,
+    layout: &'a Layout,
+    /// Those that are still to be deleted, as last seen.
+    objects: Live,
+    removal: Removal,
+    wait: bool,
+    terminating: Vec<Box<dyn Condition>>,
+}
+
+impl<'a> Doomed<'a> {
+    pub fn new(
+        session: &'a Session,
+        layout: &'a Layout,
+        objects: Live,
+        removal: Removal,
+        wait: bool,
+    ) -> Self {
+        Self {
+            session,
+            layout,
+            objects,
+            removal,
+            wait: wait || removal == Removal::Remake,
+            terminating: Vec::new(),
+        }
+    }
+
+    /// Returns the objects that were left because they have another owner.
+    pub async fn delete(mut self, ownership: &Ownership) -> Result<Vec<ObjectInfo>, Error> {
+        let grounds = match self.removal {
+            Removal::Unwanted | Removal::Remake => Grounds::Owned,
+            Removal::Discard => Grounds::Discarded,
+            Removal::Dependent => Grounds::Dependent,
+        };
+        let left = deletion::delete(&mut self, ownership, grounds).await?;
+        self.session.wait(self.terminating).await?;
+        Ok(left)
+    }
+
+    pub async fn describe(&self) -> Result<Vec<ObjectInfo>, Error> {
+        let mut all = Vec::new();
+        for (reference, object) in &self.objects.0 {
+            let mut info = self.layout.info(reference, object);
+            if self.removal == Removal::Remake && claims::was_never_bound(reference, object) {
+                (info.holds_data, info.stored_protection) = (false, None);
+            }
+            for (claim, object) in claims::kept_alive_by(self.session, object).await?.0 {
+                let is_ours = stamps::owner(&object) == info.owner_id && self.layout.keeps(&claim);
+                info.keeps_alive.push(stamps::info(
+                    &claim,
+                    &object,
+                    !is_ours || (self.layout.holds_data)(&claim),
+                ));
+            }
+            all.push(info);
+        }
+        Ok(all)
+    }
+}
+
+#[async_trait]
+impl Deletable for Doomed<'_> {
+    type Error = Error;
+
+    async fn inspect(&mut self) -> Result<Vec<ObjectInfo>, Error> {
+        let mut now = Live::fetch(self.session, self.objects.0.keys().cloned().collect()).await?;
+        // Only its UID ties a dependent object to the resource.
+        now.0.retain(|reference, object| {
+            self.removal != Removal::Dependent || object.uid() == self.objects.get(reference).uid()
+        });
+        self.objects = now;
+        self.describe().await
+    }
+
+    async fn remove(&mut self, permit: Permit) -> Result<bool, Error> {
+        let is_permitted =
+            |reference: &ObjectRef| permit.objects().iter().any(|it| it.key == reference.key());
+        for (reference, object) in std::mem::take(&mut self.objects.0) {
+            if !is_permitted(&reference) {
+                continue;
+            }
+            // A workload is gone only when its pods have let go of their GPUs and volumes.
+            let dependents_first =
+                self.wait && matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io");
+            match self
+                .session
+                .delete(&reference, &object, dependents_first)
+                .await?
+            {
+                Deletion::Outdated => drop(self.objects.0.insert(reference, object)),
+                Deletion::Begun if self.wait => self
+                    .terminating
+                    .push(Box::new(Gone(reference, object.uid().to_owned()))),
+                Deletion::Begun | Deletion::Done => {}
+            }
+        }
+        Ok(self.objects.0.is_empty())
     }
 }

@@ -1,5 +1,7 @@
 //! The bookkeeping that we keep on objects. None of it shows in `objects`.
 
+use super::layout::Layout;
+use harmony_engine::ObjectInfo;
 use harmony_kubernetes::{Object, ObjectRef};
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -8,8 +10,13 @@ use std::collections::BTreeSet;
 pub const OWNER: &str = "terraform-provider-harmony/owner";
 /// Annotation: the type and address of the resource that made it.
 pub const RESOURCE: &str = "terraform-provider-harmony/resource";
-/// Annotation on the anchor: its create has not succeeded yet.
+/// Annotation on the anchor: the owner ids of the creates that worked on it, while none has
+/// finished. Release 0.1.0 wrote `true`.
 pub const UNFINISHED: &str = "terraform-provider-harmony/unfinished";
+/// Annotation on the anchor while a create runs: that create's owner id, a colon and a counter.
+pub const HEARTBEAT: &str = "terraform-provider-harmony/heartbeat";
+/// Annotation on an object that holds data: its resource's `deletion_protection`.
+pub const PROTECTED: &str = "terraform-provider-harmony/protected";
 /// Annotation on the anchor: the resource's objects. It is written before them, so it also names those that a
 /// killed run could not put in state.
 pub const MEMBERS: &str = "terraform-provider-harmony/members";
@@ -36,29 +43,93 @@ pub fn members(anchor: &Json) -> impl Iterator<Item = ObjectRef> {
         .filter_map(|key| key.parse().ok())
 }
 
-/// The stamps of one write.
-#[derive(Clone)]
+/// The stored `deletion_protection`. Any value but `false` protects.
+pub fn protection(object: &Json) -> Option<bool> {
+    match object.annotation(PROTECTED) {
+        "" => None,
+        stored => Some(stored != "false"),
+    }
+}
+
+/// The owner id of the create whose heartbeat is on the object.
+pub fn running_create(anchor: &Json) -> Option<&str> {
+    Some(anchor.annotation(HEARTBEAT).split_once(':')?.0)
+}
+
+/// What the engine needs to know of an object.
+pub fn info(reference: &ObjectRef, object: &Json, holds_data: bool) -> ObjectInfo {
+    let creates = object.annotation(UNFINISHED).split_whitespace();
+    let creates = creates
+        .flat_map(|create| [create, owner(object)])
+        .filter(|create| *create != "true");
+    let heartbeat = object.annotation(HEARTBEAT);
+    ObjectInfo {
+        key: reference.key(),
+        title: reference.to_string(),
+        uid: object.uid().to_owned(),
+        owner_id: owner(object).to_owned(),
+        resource: object.annotation(RESOURCE).to_owned(),
+        unfinished_creates: creates.map(Into::into).collect(),
+        heartbeat: (!heartbeat.is_empty()).then(|| heartbeat.to_owned()),
+        holds_data: holds_data || protection(object).is_some(),
+        stored_protection: protection(object),
+        keeps_alive: Vec::new(),
+    }
+}
+
+/// The stamps that a run writes until it finishes.
+#[derive(Clone, Default)]
 pub struct Stamps {
+    /// During an adoption this is the earlier owner, who keeps the objects if the adoption fails.
     pub owner_id: String,
-    pub unfinished: bool,
-    pub members: BTreeSet<ObjectRef>,
+    /// For [`UNFINISHED`].
+    pub unfinished_creates: BTreeSet<String>,
+    /// For a create: its own owner id, for [`HEARTBEAT`].
+    pub running_create: Option<String>,
 }
 
 impl Stamps {
-    pub fn put_on(&self, body: &mut Json, resource: &str, is_anchor: bool) {
+    /// Those of an update.
+    pub fn of_owner(owner_id: &str) -> Self {
+        Self {
+            owner_id: owner_id.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    /// The annotations of the anchor that say whether its create is running and has finished.
+    pub fn progress(&self) -> Json {
+        let creates = Vec::from_iter(self.unfinished_creates.iter().cloned()).join(" ");
+        serde_json::json!({
+            UNFINISHED: (!creates.is_empty()).then_some(creates),
+            HEARTBEAT: self.running_create.as_ref().map(|owner_id| format!("{owner_id}:0")),
+        })
+    }
+
+    /// Adds them to the body of one of the layout's objects.
+    pub fn put_on(
+        &self,
+        body: &mut Json,
+        reference: &ObjectRef,
+        layout: &Layout,
+        members: &BTreeSet<ObjectRef>,
+    ) {
+        let is_anchor = layout.anchor() == Some(reference);
+        let progress = if is_anchor {
+            self.progress()
+        } else {
+            Json::Null
+        };
+        let members = members.iter().map(ObjectRef::key);
         body["metadata"]["labels"][OWNER] = self.owner_id.as_str().into();
         let annotations = &mut body["metadata"]["annotations"];
-        annotations[RESOURCE] = resource.into();
-        annotations[UNFINISHED] = (is_anchor && self.unfinished).then_some("true").into();
+        annotations[RESOURCE] = layout.resource.as_str().into();
+        annotations[UNFINISHED] = progress[UNFINISHED].clone();
+        annotations[HEARTBEAT] = progress[HEARTBEAT].clone();
         annotations[MEMBERS] = is_anchor
-            .then(|| {
-                self.members
-                    .iter()
-                    .map(ObjectRef::key)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            })
+            .then(|| members.collect::<Vec<_>>().join("\n"))
             .into();
+        annotations[PROTECTED] = layout.protection(reference).map(|on| on.to_string()).into();
     }
 }
 

@@ -12,6 +12,9 @@ const CHANGED: &str = "(masked, changed)";
 /// Starts the text of an object whose deletion has begun.
 pub const LEAVING: &str = "# Someone is deleting this. It will be made again.\n";
 
+/// In the text of an object that is protected although its resource is not.
+pub const STILL_PROTECTED: &str = "# Its stored deletion protection is on.\n";
+
 /// The texts that a plan promises.
 pub fn planned(layout: &Layout, mask_key: &[u8]) -> BTreeMap<String, String> {
     let text = |reference, body| yaml(&masked(layout, reference, fields::stated(body), mask_key));
@@ -61,12 +64,22 @@ pub fn observed(layout: &Layout, live: &Live, mask_key: &[u8]) -> BTreeMap<Strin
         } else {
             note
         };
+        let protection = protection_note(layout, reference, object);
         (
             reference.key(),
-            note.to_owned() + &yaml(&masked(layout, reference, view, mask_key)),
+            note.to_owned() + protection + &yaml(&masked(layout, reference, view, mask_key)),
         )
     };
     live.0.iter().map(text).collect()
+}
+
+/// The comment for an object whose stored protection is not the resource's.
+pub fn protection_note(layout: &Layout, reference: &ObjectRef, object: &Json) -> &'static str {
+    match (stamps::protection(object), layout.protection(reference)) {
+        (Some(true), Some(false) | None) => STILL_PROTECTED,
+        (Some(false), Some(true)) => "# Its stored deletion protection is off.\n",
+        _ => "",
+    }
 }
 
 /// Starts the anchor's text with a comment for each line of the notes.

@@ -44,6 +44,10 @@ pub struct Kubernetes {
     pub insecure: Option<bool>,
     /// Uses the service account of the pod in which the CLI runs.
     pub in_cluster: Option<bool>,
+    /// Set this during a disaster, while the cluster does not answer. Its resources then keep their
+    /// state and are not changed, so that an apply can go on elsewhere. See
+    /// [a lost cluster](guides/lifecycle.md#a-lost-cluster).
+    pub lost: Option<bool>,
     #[tf(block)]
     pub exec: Option<Exec>,
 }

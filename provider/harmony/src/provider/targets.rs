@@ -1,14 +1,13 @@
 //! The configured clusters or firewalls, found by name and connected on first use.
 
-use std::collections::BTreeMap;
+use harmony_engine::moves::PlannedObjects;
+use harmony_engine::reservation::{Reservation, Reservations};
 use std::fmt::Display;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use tfplugin::{Diagnostic, Known, Model, Path, Value};
-use tokio::sync::{OnceCell, OwnedMutexGuard};
+use tokio::sync::OnceCell;
 
 const DEFAULT: &str = "default";
-
-type Reservation = Arc<tokio::sync::Mutex<bool>>;
 
 /// A repeatable block of the provider that leads to something. Its default stands for the environment.
 pub trait Target: Model + Default {
@@ -41,14 +40,16 @@ pub struct Targets<T: Target> {
     /// Whether there may be blocks whose names are not known yet.
     incomplete: bool,
     pub(crate) allow_target_change: bool,
-    /// By URL and resource.
-    reserved: Mutex<BTreeMap<(String, String), Reservation>>,
+    reservations: Reservations,
+    pub(crate) planned: PlannedObjects,
 }
 
 pub(crate) struct Entry<T: Target> {
     pub name: String,
     /// `None` while it is unknown.
     pub block: Option<T>,
+    /// Its `lost` argument.
+    pub is_lost: bool,
     handle: OnceCell<Arc<T::Handle>>,
 }
 
@@ -85,7 +86,8 @@ impl<T: Target> Targets<T> {
             entries: Vec::new(),
             incomplete: blocks.is_none(),
             allow_target_change,
-            reserved: Mutex::default(),
+            reservations: Reservations::default(),
+            planned: PlannedObjects::default(),
         };
         let blocks = blocks.map(|blocks| {
             if blocks.is_empty() {
@@ -95,6 +97,7 @@ impl<T: Target> Targets<T> {
             }
         });
         for (index, block) in blocks.into_iter().flatten().enumerate() {
+            let is_lost = *block.encode().get("lost") == Value::Bool(true);
             let (name, block) = match block {
                 Known::Yes(block) => (block.name().unwrap_or(DEFAULT).to_owned(), Some(block)),
                 Known::NotYet(value) => match value.get("name") {
@@ -137,6 +140,7 @@ impl<T: Target> Targets<T> {
             targets.entries.push(Entry {
                 name,
                 block,
+                is_lost,
                 handle: OnceCell::new(),
             });
         }
@@ -215,9 +219,81 @@ impl<T: Target> Targets<T> {
         Diagnostic::warning(format!("{resource} is left behind"), detail)
     }
 
-    /// The connection that a resource's argument selects, which must be known.
+    /// The connection that a resource's argument selects, which must be known and not lost.
     pub(crate) async fn require(&self, name: Option<&str>) -> Result<Arc<T::Handle>, Diagnostic> {
+        self.refuse_lost(name)?;
         self.open(name).await?.ok_or_else(|| self.not_known_yet())
+    }
+
+    /// Fails if the argument selects a block that is marked lost.
+    pub(crate) fn refuse_lost(&self, name: Option<&str>) -> Result<(), Diagnostic> {
+        match self.select(name)? {
+            Some(entry) if entry.is_lost => Err(self.is_lost(&entry.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The name of the block where an existing resource lives, if that is marked lost.
+    pub(crate) async fn lost_home(&self, name: Option<&str>, url: &str) -> Option<&str> {
+        if !self.entries.iter().any(|entry| entry.is_lost) {
+            return None;
+        }
+        let home = match self.reopen(name, url).await {
+            Ok(Some(handle)) => self.entries.iter().find(|entry| {
+                entry
+                    .handle
+                    .get()
+                    .is_some_and(|it| Arc::ptr_eq(it, &handle))
+            }),
+            // The settings of a lost block need not work any more.
+            _ => self.select(name).ok()?,
+        };
+        home.filter(|entry| entry.is_lost).map(|entry| &*entry.name)
+    }
+
+    /// The error of what cannot be done on a lost block.
+    pub(crate) fn is_lost(&self, name: &str) -> Diagnostic {
+        let detail = format!(
+            "Nothing is read, created or replaced there. Choose another {} or, once it is back, remove `lost = true` from its `{}` block.",
+            T::NOUN,
+            T::BLOCK
+        );
+        Diagnostic::error(format!("The {} {name:?} is marked lost", T::NOUN), detail)
+    }
+
+    pub(crate) fn not_refreshed_while_lost(
+        &self,
+        resource: impl Display,
+        name: &str,
+    ) -> Diagnostic {
+        let detail = format!(
+            "The {} {name:?} is marked lost, so the state is kept as it was.",
+            T::NOUN
+        );
+        Diagnostic::warning(format!("{resource} was not refreshed"), detail)
+    }
+
+    pub(crate) fn not_applied(&self, resource: impl Display) -> Diagnostic {
+        let detail = format!(
+            "Its {} is marked lost, so the new arguments are only stored. They are planned again once `lost` is removed.",
+            T::NOUN
+        );
+        Diagnostic::warning(format!("The change of {resource} is not applied"), detail)
+    }
+
+    pub(crate) fn forgotten(
+        &self,
+        resource: impl Display,
+        name: &str,
+        objects: &[impl Display],
+    ) -> Diagnostic {
+        let objects: Vec<_> = objects.iter().map(ToString::to_string).collect();
+        let detail = format!(
+            "The {} {name:?} is marked lost, so nothing is deleted. If it comes back, these are still there: {}.",
+            T::NOUN,
+            objects.join(", ")
+        );
+        Diagnostic::warning(format!("{resource} is only forgotten"), detail)
     }
 
     /// Where an existing resource lives. Its stored argument cannot change before it has been read, so where blocks
@@ -266,6 +342,9 @@ impl<T: Target> Targets<T> {
         self.select(new).map_err(|error| {
             error.note(format!("It lives on {url}. Choosing another replaces it."))
         })?;
+        if let Some(home) = self.lost_home(old, url).await {
+            return Ok(self.select(new)?.is_none_or(|entry| entry.name != home) && changed);
+        }
         let Some((from, to)) = self.reopen(old, url).await?.zip(self.open(new).await?) else {
             return Ok(changed);
         };
@@ -283,36 +362,30 @@ impl<T: Target> Targets<T> {
         Ok(from != to)
     }
 
-    /// Keeps other creates and deletes of one resource away. After a rename in the configuration the CLI runs both at
-    /// once, and the delete would take what the create adopts.
+    /// Keeps a create of the same resource away during a destroy.
     pub(crate) async fn reserve(
         &self,
         handle: &T::Handle,
         r#type: &str,
         address: impl Display,
-    ) -> OwnedMutexGuard<bool> {
-        let key = (T::url(handle).to_owned(), format!("{type}/{address}"));
-        let reservation = crate::lock(&self.reserved).entry(key).or_default().clone();
-        reservation.lock_owned().await
+    ) -> Reservation {
+        let resource = format!("{type}/{address}");
+        self.reservations
+            .for_destroy(T::url(handle), &resource)
+            .await
     }
 
-    /// As [`Targets::reserve`], and refuses a second create, which would take the first for a killed run.
+    /// The same for a create, and refuses a second one.
     pub(crate) async fn reserve_new(
         &self,
         handle: &T::Handle,
         r#type: &str,
         address: impl Display,
-    ) -> Result<OwnedMutexGuard<bool>, Diagnostic> {
-        let mut created = self.reserve(handle, r#type, &address).await;
-        if std::mem::replace(&mut *created, true) {
-            let detail = format!(
-                "Another {type} in this configuration has the same name and {}. Give each its own.",
-                T::NOUN
-            );
-            return Err(
-                Diagnostic::error(format!("Two resources are called {address}"), detail).at("name"),
-            );
-        }
-        Ok(created)
+    ) -> Result<Reservation, Diagnostic> {
+        let resource = format!("{type}/{address}");
+        self.reservations.for_create(T::url(handle), &resource).await.ok_or_else(|| {
+let detail = format!("Another {type} in this configuration has the same name and {}. Give each its own.", T::NOUN);
+Diagnostic::error(format!("Two resources are called {address}"), detail).at("name")
+})
     }
 }

@@ -43,7 +43,8 @@ pub struct Manifest {
     /// The namespace of those that need one and name none. It is created if missing, and never deleted.
     #[tf(default = "default")]
     namespace: DnsLabel,
-    /// Refuses to delete a Namespace, CustomResourceDefinition, PersistentVolumeClaim or PersistentVolume of the text.
+    /// Refuses to delete a Namespace, CustomResourceDefinition, PersistentVolumeClaim,
+    /// PersistentVolume or CloudNativePG Cluster of the text.
     #[tf(default = true)]
     deletion_protection: bool,
     #[tf(block)]
@@ -121,7 +122,7 @@ impl Manifest {
         let namespace = match self.is_namespaced(reference, facts) {
             _ if is_definition(reference) => "",
             Some(false) => "",
-            Some(true) if reference.namespace.is_empty() => &self.namespace,
+            _ if reference.namespace.is_empty() => &self.namespace,
             _ => &reference.namespace,
         };
         ObjectRef {
@@ -154,6 +155,7 @@ impl Blueprint for Manifest {
     const NAME: &'static str = "harmony_manifest";
     const MANUAL: &'static str = include_str!("manifest/manual.md");
     const NEVER_TAINTED: bool = true;
+    const IS_NAMED_AFTER_OBJECTS: bool = true;
     type Outputs = ();
 
     fn address(&self) -> Address {
@@ -196,14 +198,6 @@ impl Blueprint for Manifest {
                 name: keys.to_owned(),
             },
         ))
-    }
-
-    fn other_addresses(&self) -> Vec<Address> {
-        self.content
-            .all
-            .iter()
-            .map(|document| self.address_of(document))
-            .collect()
     }
 
     fn steps(&self) -> &dyn Steps {
@@ -249,8 +243,9 @@ impl Blueprint for Manifest {
     }
 
     fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
-        export::arguments(&references(address).collect::<Vec<_>>(), live)
-            .and_then(|arguments| imported(&arguments))
+        let mut arguments = export::arguments(&references(address).collect::<Vec<_>>(), live)?;
+        arguments["deletion_protection"] = live.is_protected(Self::holds_data).into();
+        imported(&arguments)
     }
 
     fn learn(_: &Address, live: &Live, facts: &mut Facts) {
@@ -268,7 +263,10 @@ impl Blueprint for Manifest {
     }
 
     fn holds_data(object: &ObjectRef) -> bool {
-        is_definition(object) || object.is(kinds::CLAIM) || object.is(kinds::VOLUME)
+        is_definition(object)
+            || object.is(kinds::CLAIM)
+            || object.is(kinds::VOLUME)
+            || (object.group(), &*object.kind) == ("postgresql.cnpg.io", "Cluster")
     }
 
     fn is_protected(&self) -> bool {

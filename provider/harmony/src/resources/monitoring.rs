@@ -188,11 +188,10 @@ impl Steps for UserWorkloadMonitoring {
 
     async fn after_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         for (map, wanted) in self.settings() {
-            run.session
-                .edit(&map, |object| {
-                    settings::set(&map, object, &wanted).map_err(Error::from)
-                })
-                .await?;
+            run.edit(&map, |object| {
+                settings::set(&map, object, &wanted).map_err(Error::from)
+            })
+            .await?;
         }
         for server in self.servers() {
             run.until(Fleet::new(server, &Json::Null, Duration::from_secs(120)))
@@ -203,11 +202,10 @@ impl Steps for UserWorkloadMonitoring {
 
     async fn before_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         for (map, _) in self.settings().into_iter().rev() {
-            run.session
-                .edit(&map, |object| {
-                    settings::set(&map, object, &Vec::new()).map_err(Error::from)
-                })
-                .await?;
+            run.edit(&map, |object| {
+                settings::set(&map, object, &Vec::new()).map_err(Error::from)
+            })
+            .await?;
         }
         Ok(())
     }

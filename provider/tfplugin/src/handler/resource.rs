@@ -129,7 +129,9 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             .then(|| stored::<R>(prior))
             .transpose()?;
         if config.is_null() {
-            state.as_ref().map(R::plan_destroy).transpose()?;
+            if let Some(state) = &state {
+                R::plan_destroy(cx, state).await?;
+            }
             return Ok((Value::Null, Vec::new()));
         }
         // No plan depends on a write-only value, so one that is unknown must not make the rest so.

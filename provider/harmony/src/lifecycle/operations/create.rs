@@ -1,17 +1,18 @@
 //! Create, which is also how a failed or killed create is resumed.
 
 use super::{Outputs, discover_cluster, outputs, refresh};
-use crate::lifecycle::adoption::{self, Found};
 use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::Record;
-use crate::lifecycle::stamps::{self, Stamps};
+use crate::lifecycle::stamps;
 use crate::lifecycle::{Blueprint, Common, Error, Live, claims, clusters_of};
+use crate::lifecycle::{adoption, progress};
 use crate::{Clusters, Harmony};
+use harmony_engine::adoption::{Adoption, Refusal};
 use harmony_kubernetes::wait::{Condition, Gone};
 use harmony_kubernetes::{Object, Session};
-use std::time::Duration;
-use tfplugin::{Context, Diagnostic, Failed, Provider};
+
+use tfplugin::{Context, Failed, Provider};
 
 pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
@@ -21,64 +22,58 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let (clusters, (blueprint, common)) = (clusters_of(cx), args);
     let cluster = clusters.require(common.cluster.as_deref()).await?;
     let address = blueprint.address();
-    let _reservation = clusters.reserve_new(&cluster, B::NAME, &address).await?;
+    let reservation = clusters.reserve_new(&cluster, B::NAME, &address).await?;
     let timeout = common
         .timeouts
         .create
         .map_or_else(|| blueprint.timeout(), |span| span.0);
     let session = cluster.changing(&cx.stop, timeout);
-    let (record, mut live, found) = survey(clusters, &session, args, timeout)
-        .await
-        .map_err(|error| error.explain(blueprint))?;
+    let (_reservation, surveyed) = match survey(cx, &session, args).await {
+        Err(refusal) if refusal.is_same_resource => {
+            let reservation = reservation.after_destroy().await.ok_or(refusal.error)?;
+            (reservation, survey(cx, &session, args).await)
+        }
+        surveyed => (reservation, surveyed),
+    };
+    let (record, mut live, adopted) = surveyed.map_err(|refusal| refusal.error)?;
+    adopted
+        .warnings
+        .iter()
+        .for_each(|warning| cx.warn(warning.clone()));
 
-    let (owner_id, unfinished) = match &found {
-        Found::Nothing => (record.owner_id.clone(), true),
-        Found::Adoptable {
-            owner_id,
-            unfinished,
-        } => {
-            let origin = if *unfinished {
-                "an apply that did not finish"
-            } else {
-                "an apply with the same arguments"
-            };
-            cx.warn(Diagnostic::warning(
-                format!("Adopting the existing objects of {address}"),
-                format!("They come from {origin}: {}. This resource takes them over, and deletes any that it no longer has.", names(&live)),
-            ));
-            (owner_id.clone(), *unfinished)
-        }
-    };
     let (layout, schedule) = Layout::scheduled(args, &record.facts);
-    let working = Stamps {
-        owner_id,
-        unfinished,
-        members: Default::default(),
-    };
+    let (ownership, working) = &adoption::begin(&adopted, &record.owner_id, &layout, &mut live);
     let (wait, steps, warn) = (common.wait, blueprint.steps(), &|warning| cx.warn(warning));
-    let mut run = Run {
-        session: &session,
-        layout: &layout,
-        before: &layout,
-        live: &mut live,
-        wait,
-        steps,
-        warn,
+    let created = async {
+        progress::claim(&session, &layout, &mut live, working).await?;
+        let mut run = Run {
+            session: &session,
+            layout: &layout,
+            before: &layout,
+            live: &mut live,
+            wait,
+            ownership,
+            stamps: working,
+            steps,
+            warn,
+        };
+        run.converge(schedule, true).await?;
+        progress::verify(&session, &layout, &mut live, ownership, working).await?;
+        progress::finish(&session, &layout, &mut live, ownership, working).await
     };
-    let Err(error) = run
-        .converge(schedule, working, Some(&record.owner_id), true)
-        .await
-    else {
-        if common.wait {
-            refresh(&session, &mut live).await;
-        }
+    let created = tokio::select! {
+        created = created => created,
+        never = progress::heartbeat(session.afterwards(), layout.anchor().cloned(), &record.owner_id) => match never {},
+    };
+    let Err(error) = created else {
         return Ok(outputs(&session, blueprint, (&layout, &live), record, mask_key).await);
     };
+    progress::give_up(&session, &layout, &record.owner_id).await;
 
     let error = error.explain(blueprint);
     // Stored state would be tainted, and the next apply would begin by deleting.
     let must_survive = B::NEVER_TAINTED
-        || found != Found::Nothing
+        || !adopted.owner_ids.is_empty()
         || layout.owned().any(|o| B::holds_data(&o.reference));
     if !must_survive && layout.owned().any(|object| live.has(&object.reference)) {
         return Err(Failed {
@@ -87,7 +82,9 @@ pub async fn create<B: Blueprint, P: Provider + AsRef<Harmony>>(
         });
     }
     refresh(&session, &mut live).await;
-    live.0.retain(|reference, _| !layout.is_shared(reference));
+    live.0.retain(|reference, object| {
+        !layout.is_shared(reference) && ownership.owns(&layout.info(reference, object))
+    });
     let Some(left) = live.0.values().next() else {
         return Err(error.into());
     };
@@ -109,12 +106,46 @@ fn names(live: &Live) -> String {
 }
 
 /// Finds out where we are and what holds our names. Writes nothing.
-async fn survey<B: Blueprint>(
+async fn survey<B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    session: &Session,
+    args: &(B, Common),
+) -> Result<(Record, Live, Adoption), Refusal> {
+    let explain = |error: Error| error.explain(&args.0);
+    let (record, mut live) = discover(clusters_of(cx), session, args)
+        .await
+        .map_err(explain)?;
+    let layout = Layout::of(args, &record.facts);
+    let create = adoption::create(&layout, B::IS_NAMED_AFTER_OBJECTS)?;
+    let mut adopted = adoption::judge(&create, &[(&layout, &live)])?;
+    let observe = async || Live::observe(session, &layout, []).await.map_err(explain);
+    let found = async || Ok(adoption::found([(&layout, &observe().await?)]));
+    if create
+        .refuse_running(&adoption::found([(&layout, &live)]), &cx.stop, found)
+        .await?
+    {
+        live = observe().await?;
+        adopted = adoption::judge(&create, &[(&layout, &live)])?;
+    }
+    if let Some(data) = layout
+        .owned()
+        .find(|object| B::holds_data(&object.reference) && live.has(&object.reference))
+    {
+        args.0.check_adoption(&live).map_err(|refusal| {
+            explain(Error::Incompatible(
+                Box::new(data.reference.clone()),
+                Box::new(refusal),
+            ))
+        })?;
+    }
+    Ok((record, live, adopted))
+}
+
+async fn discover<B: Blueprint>(
     clusters: &Clusters,
     session: &Session,
     args: &(B, Common),
-    timeout: Duration,
-) -> Result<(Record, Live, Found), Error> {
+) -> Result<(Record, Live), Error> {
     let (target, mut facts) = discover_cluster::<B>(clusters, session).await?;
     args.0.steps().survey(session, &mut facts).await?;
     args.0.check_facts(&facts)?;
@@ -139,24 +170,5 @@ async fn survey<B: Blueprint>(
     let address = args.0.address();
     B::learn(&address, &live, &mut facts);
     args.0.relearn(&live, &mut facts);
-    let layout = Layout::of(args, &facts);
-    let data = layout
-        .owned()
-        .find(|object| B::holds_data(&object.reference) && live.has(&object.reference));
-    let found = adoption::judge(&layout, &mut live, data.map(|_| timeout))?;
-    if let Some(left) = live
-        .0
-        .keys()
-        .find(|left| B::holds_data(left) && !layout.keeps(left) && args.0.is_protected())
-    {
-        let detail = "It is left from an earlier apply, and this one would delete it with its data.\n\nPut it back in the \
-                      configuration, delete it by hand, or set `deletion_protection = false`.";
-        return Err(Diagnostic::error(format!("{left} is protected from deletion"), detail).into());
-    }
-    if let Some(data) = data {
-        args.0.check_adoption(&live).map_err(|refusal| {
-            Error::Incompatible(Box::new(data.reference.clone()), Box::new(refusal))
-        })?;
-    }
-    Ok((Record::new(target, facts), live, found))
+    Ok((Record::new(target, facts), live))
 }

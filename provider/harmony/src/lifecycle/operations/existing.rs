@@ -4,14 +4,16 @@ use super::{Outputs, consult, outputs, refresh, tracking};
 use crate::Harmony;
 use crate::lifecycle::converge::{Run, await_kinds};
 use crate::lifecycle::layout::Layout;
-use crate::lifecycle::record::{Record, Target, fingerprint};
+use crate::lifecycle::record::{Record, Target};
 use crate::lifecycle::stamps::{self, Stamps};
 use crate::lifecycle::{Blueprint, Common, Error, Live, Managed, clusters_of, text};
 
+use crate::lifecycle::progress;
+use harmony_engine::protection;
 use harmony_kubernetes::{Cluster, Object, ObjectRef, Session};
 use serde_json::Value as Json;
 use std::sync::Arc;
-use tfplugin::{Context, Diagnostic, Failed, Provider, State};
+use tfplugin::{Context, Diagnostic, Failed, Model, Provider, State};
 
 async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
@@ -20,6 +22,19 @@ async fn home<B: Blueprint, P: Provider + AsRef<Harmony>>(
     let clusters = clusters_of(cx);
     clusters
         .reopen(
+            state.args.1.cluster.as_deref(),
+            &state.outputs.1.record.target.server,
+        )
+        .await
+}
+
+/// The name of the resource's cluster, if that is marked lost.
+pub async fn lost_home<'a, B: Blueprint, P: Provider + AsRef<Harmony>>(
+    cx: &'a Context<P>,
+    state: &State<Managed<B, P>>,
+) -> Option<&'a str> {
+    clusters_of(cx)
+        .lost_home(
             state.args.1.cluster.as_deref(),
             &state.outputs.1.record.target.server,
         )
@@ -54,6 +69,10 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     mut state: State<Managed<B, P>>,
 ) -> Result<Option<State<Managed<B, P>>>, Diagnostic> {
+    if let Some(name) = lost_home(cx, &state).await {
+        cx.warn(clusters_of(cx).not_refreshed_while_lost(state.args.0.address(), name));
+        return Ok(Some(state));
+    }
     let Some(cluster) = home(cx, &state).await? else {
         let clusters = clusters_of(cx);
         cx.warn(clusters.not_refreshed(state.args.0.address()));
@@ -78,8 +97,8 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
         return Ok(None);
     }
     refuse_other_owner(&foreign, &record)?;
-    for (reference, _) in &foreign {
-        cx.warn(Error::Displaced(Box::new(reference.clone())).into_warning());
+    for (reference, object) in &foreign {
+        cx.warn(Error::foreign(reference, object, &record).into_warning());
     }
 
     let connection = &cluster.connection;
@@ -93,10 +112,7 @@ pub async fn read<B: Blueprint, P: Provider + AsRef<Harmony>>(
     {
         record.target = Target::of(&session).await?;
     }
-    record.imported.retain(|key, recorded| {
-        key.parse()
-            .is_ok_and(|reference| fingerprint(live.get(&reference)) == *recorded)
-    });
+    record.prune_imported(&live);
     if state.private.is_empty() {
         state.private = stamps::random();
     }
@@ -119,6 +135,11 @@ pub async fn update<B: Blueprint, P: Provider + AsRef<Harmony>>(
     args: &(B, Common),
 ) -> Result<Outputs<B>, Failed<Outputs<B>>> {
     let (clusters, (blueprint, common)) = (clusters_of(cx), args);
+    if lost_home(cx, prior).await.is_some() {
+        let mut unchanged: Outputs<B> = Model::from_stored(&prior.outputs.encode())?;
+        unchanged.1.record.deferred = Some(true);
+        return Ok(unchanged);
+    }
     let timeout = common
         .timeouts
         .update
@@ -139,47 +160,55 @@ pub async fn update<B: Blueprint, P: Provider + AsRef<Harmony>>(
         Layout::of(&prior.args, &record.facts),
         Layout::scheduled(args, &record.facts),
     );
+    let ownership = &record.ownership(before.is_protected);
     let inspected = async {
         await_kinds(&session, &layout, &schedule).await?;
         let (live, foreign) = inspect(cx, &session, prior, [&layout, &before]).await?;
         refuse_other_owner(&foreign, &record)?;
-        foreign.first().map_or(Ok(live), |(reference, _)| {
-            Err(Error::Displaced(Box::new(reference.clone())))
-        })
+        if let Some((reference, object)) = foreign.first() {
+            return Err(Error::foreign(reference, object, &record));
+        }
+        let is_allowed = harmony_engine::adoption::is_allowed_by_environment()?;
+        protection::refuse_lowering_after_import(
+            ownership,
+            layout.unprotected(&live).iter(),
+            is_allowed,
+        )?;
+        Ok(live)
     };
     let mut live = inspected.await.map_err(|error| error.explain(blueprint))?;
 
-    let working = Stamps {
-        owner_id: record.owner_id.clone(),
-        unfinished: false,
-        members: Default::default(),
-    };
+    let working = &Stamps::of_owner(&record.owner_id);
     let (wait, steps, warn) = (common.wait, blueprint.steps(), &|warning| cx.warn(warning));
-    let mut run = Run {
-        session: &session,
-        layout: &layout,
-        before: &before,
-        live: &mut live,
-        wait,
-        steps,
-        warn,
+    let outcome = async {
+        let mut run = Run {
+            session: &session,
+            layout: &layout,
+            before: &before,
+            live: &mut live,
+            wait,
+            ownership,
+            stamps: working,
+            steps,
+            warn,
+        };
+        run.converge(schedule, false).await?;
+        progress::verify(&session, &layout, &mut live, ownership, working).await
     };
-    let outcome = run
-        .converge(schedule, working, Some(&record.owner_id), false)
-        .await;
-    if common.wait {
-        refresh(&session, &mut live).await;
-    }
-    match outcome {
-        Ok(()) => Ok(outputs(
-            &session,
-            blueprint,
-            (&layout, &live),
-            record,
-            &prior.private,
-        )
-        .await),
+    match outcome.await {
+        Ok(()) => {
+            record.deferred = None;
+            Ok(outputs(
+                &session,
+                blueprint,
+                (&layout, &live),
+                record,
+                &prior.private,
+            )
+            .await)
+        }
         Err(error) => {
+            refresh(&session, &mut live).await;
             let outputs = outputs(
                 &session,
                 &prior.args.0,
@@ -201,6 +230,14 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
     prior: &State<Managed<B, P>>,
 ) -> Result<(), Diagnostic> {
     let (clusters, common) = (clusters_of(cx), &prior.args.1);
+    if let Some(name) = lost_home(cx, prior).await {
+        cx.warn(clusters.forgotten(
+            prior.args.0.address(),
+            name,
+            &text::references(&prior.outputs.1.objects),
+        ));
+        return Ok(());
+    }
     let session = home(cx, prior)
         .await?
         .ok_or_else(|| clusters.not_known_yet())?
@@ -223,12 +260,19 @@ pub async fn delete<B: Blueprint, P: Provider + AsRef<Harmony>>(
         &()
     };
     let (wait, warn) = (common.wait, &|warning| cx.warn(warning));
+    let record = &prior.outputs.1.record;
+    let (ownership, stamps) = (
+        &record.ownership(layout.is_protected),
+        &Stamps::of_owner(&record.owner_id),
+    );
     let mut run = Run {
         session: &session,
         layout: &layout,
         before: &layout,
         live: &mut live,
         wait,
+        ownership,
+        stamps,
         steps,
         warn,
     };

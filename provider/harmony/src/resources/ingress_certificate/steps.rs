@@ -113,7 +113,8 @@ impl IngressCertificate {
     }
 
     /// Takes back the CAs that we added, but for those to `keep`.
-    async fn withdraw(&self, session: &Session, keep: &[Certificate]) -> Result<(), Error> {
+    async fn withdraw(&self, run: &Run<'_>, keep: &[Certificate]) -> Result<(), Error> {
+        let session = run.session;
         let all = self.consult(session, &Live::default()).await?;
         let (name, own) = (bundle_in_use(&all), bundle(OWN_BUNDLE));
         let mut rest = session.get(&own).await?.unwrap_or_default();
@@ -130,7 +131,8 @@ impl IngressCertificate {
                     trust::point_back(proxy, "trustedCA", OWN_BUNDLE)
                 })
                 .await?;
-            session.amend(&own, |map| *map = Json::Null).await?;
+            run.delete_dependents(Live::fetch(session, vec![own]).await?, false)
+                .await?;
         }
         Ok(())
     }
@@ -212,7 +214,7 @@ impl Steps for IngressCertificate {
             })
             .await?;
         run.until(Routers::new(true)).await?;
-        self.withdraw(run.session, &self.authorities()).await
+        self.withdraw(run, &self.authorities()).await
     }
 
     async fn before_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
@@ -222,7 +224,7 @@ impl Steps for IngressCertificate {
             })
             .await?;
         run.until(Routers::new(false)).await?;
-        self.withdraw(run.session, &[]).await
+        self.withdraw(run, &[]).await
     }
 }
 

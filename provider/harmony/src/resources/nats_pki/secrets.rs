@@ -90,7 +90,13 @@ impl Steps for NatsPki {
         let all = self.consult(run.session, run.live).await?;
         for secret in self.orphans(&all) {
             let uid = all.get(&secret).uid().to_owned();
-            run.session.delete(&secret, &uid, false).await?;
+            run.delete_dependents(
+                [(secret.clone(), all.get(&secret).clone())]
+                    .into_iter()
+                    .collect(),
+                false,
+            )
+            .await?;
             run.until(Reissued(secret, uid)).await?;
         }
         Ok(())
@@ -98,10 +104,11 @@ impl Steps for NatsPki {
 
     async fn after_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let all = self.consult(run.session, run.live).await?;
-        for (reference, secret) in self.doomed(&all) {
-            run.session.delete(reference, secret.uid(), false).await?;
-        }
-        Ok(())
+        let doomed = self
+            .doomed(&all)
+            .into_iter()
+            .map(|(reference, secret)| (reference.clone(), secret.clone()));
+        run.delete_dependents(doomed.collect(), false).await
     }
 }
 

@@ -91,11 +91,16 @@ fn outputs(address: &Address, [cluster, application, authority]: [Json; 3]) -> O
     })
 }
 
-/// With its epoch, if this site takes writes.
-async fn read_site(
-    session: Session,
-    address: &Address,
-) -> Result<(Option<u32>, Outputs), Diagnostic> {
+/// What one site says.
+struct Answer {
+    cluster: String,
+    /// Its epoch, if it takes writes.
+    epoch: Option<u32>,
+    is_standby: bool,
+    outputs: Outputs,
+}
+
+async fn read_site(session: Session, address: &Address) -> Result<Answer, Diagnostic> {
     let names = Names::at(address);
     let found = tokio::try_join!(
         session.get(&names.cluster),
@@ -120,7 +125,12 @@ async fn read_site(
         .at("id")
     };
     let epoch = (is_primary && !objects[0].is_null()).then(|| Role::of(&objects[0]).epoch);
-    Ok((epoch, outputs(address, objects).ok_or_else(missing)?))
+    Ok(Answer {
+        cluster: session.cluster_name().to_owned(),
+        epoch,
+        is_standby: !is_primary,
+        outputs: outputs(address, objects).ok_or_else(missing)?,
+    })
 }
 
 #[async_trait]
@@ -146,10 +156,9 @@ impl DataSource for PostgresCredentials {
             .await
         };
         let mut answers: FuturesUnordered<_> = names.into_iter().map(read).collect();
-        let mut best: Result<(Option<u32>, Outputs), _> =
-            Err(Diagnostic::bug("An id names at least one cluster."));
+        let mut best: Result<Answer, _> = Err(Diagnostic::bug("An id names at least one cluster."));
         loop {
-            let time_limit = if matches!(best, Ok((Some(_), _))) {
+            let time_limit = if matches!(best, Ok(Answer { epoch: Some(_), .. })) {
                 OTHER_SITES_WAIT
             } else {
                 Duration::MAX
@@ -160,11 +169,23 @@ impl DataSource for PostgresCredentials {
             if best
                 .as_ref()
                 .ok()
-                .is_none_or(|(epoch, _)| answer.as_ref().is_ok_and(|(other, _)| other > epoch))
+                .is_none_or(|best| answer.as_ref().is_ok_and(|other| other.epoch > best.epoch))
             {
                 best = answer;
             }
         }
-        best.map(|(_, outputs)| outputs)
+        let best = best?;
+        if best.is_standby || best.epoch.is_none() && clusters.len() > 1 {
+            let summary = format!(
+                "The site of {address} on cluster {:?} is not the primary",
+                best.cluster
+            );
+            let detail = format!(
+                "No site that takes writes has answered. The password is the same at every site, but `host` and the URIs lead to {}, which takes no writes.",
+                best.outputs.host
+            );
+            cx.warn(Diagnostic::warning(summary, detail).at("id"));
+        }
+        Ok(best.outputs)
     }
 }

@@ -216,6 +216,7 @@ impl Database {
             "image": if is_ours || !spec["imageName"].is_null() { &spec["imageName"] } else { cluster.at("/status/image") },
             "database": bootstrap["database"], "owner": bootstrap["owner"],
             "parameters": parameters,
+            "deletion_protection": crate::lifecycle::stamps::protection(cluster),
             "resources": Resources::import(spec),
         })
     }

@@ -72,7 +72,7 @@ impl Resource for PostgresFailover {
         plan::plan(cx, plan).await
     }
 
-    fn plan_destroy(prior: &State<Self>) -> Result<(), Diagnostic> {
+    async fn plan_destroy(_: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {
         plan::refuse_loss(prior, "Destroying the resource")
     }
 
@@ -101,7 +101,7 @@ impl Resource for PostgresFailover {
 
     async fn delete(cx: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {
         // The plan has not asked if the instance is tainted or replaced with -replace.
-        Self::plan_destroy(prior)?;
+        Self::plan_destroy(cx, prior).await?;
         existing::delete(cx, prior).await
     }
 

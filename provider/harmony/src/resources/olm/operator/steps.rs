@@ -54,19 +54,12 @@ impl Operator {
         Ok(all)
     }
 
-    async fn delete_csvs(
-        &self,
-        session: &Session,
-        csvs: Vec<&Json>,
-        wait: bool,
-    ) -> Result<(), Error> {
-        let mut doomed: Live = csvs
+    async fn delete_csvs(&self, run: &Run<'_>, csvs: Vec<&Json>, wait: bool) -> Result<(), Error> {
+        let doomed: Live = csvs
             .into_iter()
             .map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone()))
             .collect();
-        doomed
-            .delete(session, &Vec::from_iter(doomed.0.keys().cloned()), wait)
-            .await
+        run.delete_dependents(doomed, wait).await
     }
 
     async fn ensure_group(&self, session: &Session, channel: &Channel) -> Result<(), Error> {
@@ -96,7 +89,7 @@ impl Operator {
             }
             Ok(())
         };
-        session.edit(&ours, write).await
+        session.edit(&ours, write).await.map(drop)
     }
 }
 
@@ -173,8 +166,7 @@ impl Steps for Operator {
     async fn before_write(&self, run: &mut Run<'_>) -> Result<(), Error> {
         let mut all = self.look(run.session).await?;
         if self.has_lost_csv(&all) {
-            run.live
-                .delete(run.session, &[self.subscription()], true)
+            run.delete(crate::lifecycle::Removal::Remake, &[self.subscription()])
                 .await?;
             all = self.look(run.session).await?;
         }
@@ -231,7 +223,7 @@ impl Steps for Operator {
             )
             .into());
         } else {
-            self.delete_csvs(run.session, csvs, true).await?;
+            self.delete_csvs(run, csvs, true).await?;
         }
         self.ensure_group(run.session, &channel).await
     }
@@ -279,9 +271,14 @@ impl Steps for Operator {
                         .await?;
                 }
                 Some(Step::Discard(plan, uid)) => {
-                    session
-                        .delete(&PLAN.named(&self.namespace, plan), uid, false)
-                        .await?;
+                    let seen = serde_json::json!({"metadata": {"uid": uid}});
+                    run.delete_dependents(
+                        [(PLAN.named(&self.namespace, plan), seen)]
+                            .into_iter()
+                            .collect(),
+                        false,
+                    )
+                    .await?;
                     goal.discarded = Some(uid.clone());
                 }
                 _ => return Ok(()),
@@ -302,12 +299,8 @@ impl Steps for Operator {
     }
 
     async fn after_delete(&self, run: &mut Run<'_>) -> Result<(), Error> {
-        self.delete_csvs(
-            run.session,
-            self.csvs(&self.look(run.session).await?),
-            run.wait,
-        )
-        .await?;
+        self.delete_csvs(run, self.csvs(&self.look(run.session).await?), run.wait)
+            .await?;
         let (all, ours) = (self.look(run.session).await?, group::ours(&self.namespace));
         if all.has(&ours)
             && all
@@ -315,9 +308,13 @@ impl Steps for Operator {
                 .chain(all.of(CSV))
                 .all(Object::is_terminating)
         {
-            run.session
-                .delete(&ours, all.get(&ours).uid(), false)
-                .await?;
+            run.delete_dependents(
+                [(ours.clone(), all.get(&ours).clone())]
+                    .into_iter()
+                    .collect(),
+                false,
+            )
+            .await?;
         }
         Ok(())
     }

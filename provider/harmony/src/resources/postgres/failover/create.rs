@@ -2,59 +2,72 @@
 
 use super::decide::Goal;
 use super::drive::Drive;
-use super::render::{self, Hosts, Shared};
-use super::role::Role;
 use super::sites::{Records, TIMEOUT, enrol, open};
 use super::spec::Outputs;
-use super::survey::SiteConnection;
-use super::{Args, NAME, plan, report};
+use super::survey::{self, SiteConnection};
+use super::{Args, NAME, plan, render, report};
 use crate::Harmony;
-use crate::lifecycle::adoption::{self, Found};
-use crate::lifecycle::record::fingerprints;
-use crate::lifecycle::{imported, stamps};
+use crate::lifecycle::layout::Layout;
+use crate::lifecycle::{Live, adoption, imported, progress, stamps};
 use crate::resources::postgres::database::Database;
-use futures::future::join_all;
+use futures::future::{join_all, select_all, try_join_all};
+use harmony_engine::adoption::{Adoption, Refusal};
 use std::collections::BTreeMap;
-use std::time::Duration;
 use tfplugin::{Context, Diagnostic};
 
-/// Gives the owner id of what a create may take over, and whether that is unfinished.
-fn adopt(
+/// Looks at the sites, and judges what they have.
+async fn adopt(
+    cx: &Context<Harmony>,
     args: &Args,
-    hosts: &Hosts,
+    layouts: &[Layout],
     connections: &mut [SiteConnection],
-    timeout: Duration,
-) -> Result<Option<(String, bool)>, Diagnostic> {
-    let mut adopted: Option<(String, bool)> = None;
-    let youngest_only = connections
-        .iter()
-        .any(|connection| !connection.cluster().is_null())
-        .then_some(timeout);
-    for (connection, site) in connections.iter_mut().zip(&args.0.site) {
-        connection.is_itself()?;
-        let cluster = connection.cluster().clone();
-        let layout = render::layout(
-            args,
-            hosts,
-            site,
-            (&Role::of(&cluster), &cluster),
-            &Shared::default(),
-        );
-        if let Found::Adoptable {
-            owner_id,
-            unfinished,
-        } = adoption::judge(&layout, &mut connection.live, youngest_only)?
+) -> Result<Adoption, Refusal> {
+    let (address, create) = (args.1.address(), adoption::create(&layouts[0], false)?);
+    let mut has_waited = false;
+    loop {
+        join_all(
+            connections
+                .iter_mut()
+                .map(|connection| connection.look(&address, None)),
+        )
+        .await;
+        for connection in connections.iter() {
+            connection.session()?;
+            connection.is_itself()?;
+        }
+        let sites: Vec<_> = layouts
+            .iter()
+            .zip(connections.iter().map(|it| &it.live))
+            .collect();
+        let adopted = adoption::judge(&create, &sites)?;
+        let found = async || {
+            let fetch = async |connection: &SiteConnection| {
+                Ok::<_, Diagnostic>(
+                    Live::fetch(connection.session()?, survey::parts(&address)).await?,
+                )
+            };
+            let lives = try_join_all(connections.iter().map(fetch)).await?;
+            Ok(adoption::found(layouts.iter().zip(&lives)))
+        };
+        if !has_waited
+            && create
+                .refuse_running(&adoption::found(sites), &cx.stop, found)
+                .await?
         {
-            adopted = Some((owner_id, unfinished && adopted.is_none_or(|(_, all)| all)));
+            has_waited = true;
+            continue;
         }
-        if !cluster.is_null() {
-            let existing = imported(&Database::import(&cluster))?;
-            plan::check_database(&existing, &args.1).map_err(|refusal| {
-                refusal.note("That is left from an earlier apply, and may hold data.")
-            })?;
+        for cluster in connections
+            .iter()
+            .map(SiteConnection::cluster)
+            .filter(|it| !it.is_null())
+        {
+            plan::check_database(&imported(&Database::import(cluster))?, &args.1).map_err(
+                |refusal| refusal.note("That is left from an earlier apply, and may hold data."),
+            )?;
         }
+        return Ok(adopted);
     }
-    Ok(adopted)
 }
 
 pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagnostic> {
@@ -71,7 +84,7 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
         .iter()
         .min_by_key(|connection| &connection.name)
         .ok_or_else(|| Diagnostic::bug("There is no site."))?;
-    let _reservation = cx
+    let reservation = cx
         .provider
         .clusters
         .reserve_new(&home.session()?.cluster, NAME, &address)
@@ -79,41 +92,47 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
     let (owner_id, mut records) = (hex::encode(stamps::random()), Records::new());
     enrol(cx, args, &connections, &mut records, &owner_id).await?;
     let hosts = render::hosts(args, &records)?;
-    join_all(
-        connections
-            .iter_mut()
-            .map(|connection| connection.look(&address, None)),
-    )
-    .await;
-    connections
+    let layouts: Vec<_> = topology
+        .site
         .iter()
-        .try_for_each(|connection| connection.session().map(drop))?;
-
-    let adopted = adopt(args, &hosts, &mut connections, timeout)?;
-    if adopted.is_some() {
-        let detail = "They come from an apply that did not finish, or from one with the same arguments. This resource takes them over.";
-        cx.warn(Diagnostic::warning(
-            format!("Adopting the existing objects of {address}"),
-            detail,
-        ));
-        // Until the end they keep the owner that they have, which after a killed adoption differs from object to object.
-        for connection in &connections {
-            let Some(record) = records.get_mut(&connection.name) else {
-                continue;
-            };
-            record.imported = fingerprints(&connection.live.0);
-            if let Some(object) = connection.live.0.values().next() {
-                record.owner_id = stamps::owner(object).to_owned();
-            }
+        .map(|site| report::layout(args, &hosts, site))
+        .collect();
+    let (_reservation, adopted) = match adopt(cx, args, &layouts, &mut connections).await {
+        Err(refusal) if refusal.is_same_resource => {
+            let reservation = reservation.after_destroy().await.ok_or(refusal.error)?;
+            (
+                reservation,
+                adopt(cx, args, &layouts, &mut connections).await,
+            )
         }
+        adopted => (reservation, adopted),
+    };
+    let adopted = adopted.map_err(|refusal| refusal.error)?;
+    adopted
+        .warnings
+        .iter()
+        .for_each(|warning| cx.warn(warning.clone()));
+    let (mut creating, mut heartbeats) = (BTreeMap::new(), Vec::new());
+    for (connection, layout) in connections.iter_mut().zip(&layouts) {
+        let (ownership, stamps) =
+            adoption::begin(&adopted, &owner_id, layout, &mut connection.live);
+        let session = connection.session.as_ref().map_err(Clone::clone)?;
+        progress::claim(session, layout, &mut connection.live, &stamps).await?;
+        heartbeats.push(Box::pin(progress::heartbeat(
+            session.afterwards(),
+            layout.anchor().cloned(),
+            &owner_id,
+        )));
+        creating.insert(connection.name.clone(), (ownership, stamps));
     }
+
     let goal = Goal {
         primary: &topology.primary,
         previous: &topology.primary,
         creating: true,
         wait: topology.wait,
     };
-    let unfinished = adopted.is_none_or(|(_, unfinished)| unfinished);
+
     let mut drive = Drive {
         cx,
         args,
@@ -122,18 +141,25 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
         hosts,
         records,
         connections,
-        unfinished,
+        creating,
         memory: Default::default(),
     };
     let finished = async {
         drive.run().await?;
-        for index in 0..drive.connections.len() {
-            let role = Role::of(drive.connections[index].cluster());
-            drive.write(index, &role, Some(&owner_id)).await?;
-        }
-        Ok::<_, Diagnostic>(())
+        drive.finish().await
     };
-    if let Err(error) = finished.await {
+    let finished = tokio::select! {
+        finished = finished => finished,
+        (never, ..) = select_all(heartbeats) => match never {},
+    };
+    if let Err(error) = finished {
+        let sessions = drive
+            .connections
+            .iter()
+            .zip(&layouts)
+            .filter_map(|(it, layout)| Some((it.session().ok()?, layout)));
+        join_all(sessions.map(|(session, layout)| progress::give_up(session, layout, &owner_id)))
+            .await;
         let left: Vec<_> = drive
             .connections
             .iter()
@@ -151,9 +177,7 @@ pub async fn create(cx: &Context<Harmony>, args: &Args) -> Result<Outputs, Diagn
             error.note(note)
         });
     }
-    for record in drive.records.values_mut() {
-        (record.owner_id, record.imported) = (owner_id.clone(), BTreeMap::new());
-    }
+
     Ok(report::outputs(
         args,
         &drive.hosts,

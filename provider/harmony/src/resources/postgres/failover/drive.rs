@@ -12,11 +12,12 @@ use crate::lifecycle::converge::Run;
 use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::stamps::Stamps;
-use crate::lifecycle::{Error, text};
+use crate::lifecycle::{Error, Removal, progress, text};
 use crate::resources::postgres::database::advise;
 use crate::resources::postgres::health::{Healthy, unhealthy_reason};
 use crate::resources::postgres::{Names, render::route_of};
 use futures::future::join_all;
+use harmony_engine::Ownership;
 use harmony_kubernetes::Object;
 use harmony_kubernetes::wait::{Admitted, Condition};
 use serde_json::Value as Json;
@@ -44,8 +45,8 @@ pub struct Drive<'a> {
     pub records: BTreeMap<String, Record>,
     /// The wanted sites, and then those that have left the configuration.
     pub connections: Vec<SiteConnection>,
-    /// Whether the objects are those of a create that has not finished.
-    pub unfinished: bool,
+    /// For a create: its rights and stamps, by site.
+    pub creating: BTreeMap<String, (Ownership, Stamps)>,
     pub memory: Memory,
 }
 
@@ -71,6 +72,47 @@ impl Drive<'_> {
             (role, connection.cluster()),
             shared,
         ))
+    }
+
+    /// What this run may touch at a site, and how it stamps it.
+    pub fn rights(&self, name: &str) -> Result<(Ownership, Stamps), Diagnostic> {
+        let of_update = |record: &Record| {
+            (
+                record.ownership(self.before.1.deletion_protection),
+                Stamps::of_owner(&record.owner_id),
+            )
+        };
+        let rights = self
+            .creating
+            .get(name)
+            .cloned()
+            .or_else(|| self.records.get(name).map(of_update));
+        rights.ok_or_else(|| Diagnostic::bug(format!("Site {name} has no record.")))
+    }
+
+    /// Stores the owner id and the protection at each wanted site. A lost one gets a short try.
+    pub async fn finish(&mut self) -> Result<(), Diagnostic> {
+        for (index, site) in self.args.0.site.iter().enumerate() {
+            let (layout, (ownership, stamps)) = (
+                report::layout(self.args, &self.hosts, site),
+                self.rights(&site.name)?,
+            );
+            let SiteConnection {
+                session: Ok(session),
+                live,
+                ..
+            } = &mut self.connections[index]
+            else {
+                continue;
+            };
+            if site.lost {
+                let _ = progress::finish(&session.afterwards(), &layout, live, &ownership, &stamps)
+                    .await;
+            } else {
+                progress::finish(session, &layout, live, &ownership, &stamps).await?;
+            }
+        }
+        Ok(())
     }
 
     fn is_lost(&self, name: &str) -> bool {
@@ -102,7 +144,15 @@ impl Drive<'_> {
             ));
         }
         for (connection, is_lost) in self.connections.iter_mut().zip(lost) {
-            if let Some(record) = self.records.get(&connection.name) {
+            if let Some((ownership, stamps)) = self.creating.get(&connection.name) {
+                for (reference, object) in &connection.live.0 {
+                    let is_ours =
+                        ownership.owns(&crate::lifecycle::stamps::info(reference, object, false));
+                    if !is_ours || progress::is_held_by_another_create(object, stamps) {
+                        return Err(Error::taken(reference).into());
+                    }
+                }
+            } else if let Some(record) = self.records.get(&connection.name) {
                 let displaced = connection
                     .confirm(
                         record,
@@ -137,10 +187,17 @@ impl Drive<'_> {
     fn site(&self, index: usize) -> Site {
         let (connection, memory) = (&self.connections[index], &self.memory);
         let wanted = self.args.0.site(&connection.name);
+        let raised = wanted
+            .zip(self.before.0.site(&connection.name))
+            .is_some_and(|(new, old)| new.generation > old.generation);
         let seen = match connection.copy() {
             _ if connection.session.is_err() => Seen::Unreachable,
             None => Seen::Absent,
             Some(mut copy) => {
+                // Only the plan's `generation` discards a site, and never a note that is missing or low.
+                if let Some(site) = wanted.filter(|_| !raised) {
+                    copy.role.generation = copy.role.generation.max(site.generation);
+                }
                 let layout = self.layout(self.args, index, &copy.role, &Shared::default());
                 let is_current = |layout: Layout| {
                     report::texts(&layout, &connection.live) == text::planned(&layout, &[])
@@ -160,9 +217,7 @@ impl Drive<'_> {
             lost: self.is_lost(&connection.name),
             removed: wanted.is_none(),
             generation: wanted.map_or(0, |site| site.generation),
-            raised: wanted
-                .zip(self.before.0.site(&connection.name))
-                .is_some_and(|(new, old)| new.generation > old.generation),
+            raised,
             given_up: memory.given_up.contains(&connection.name),
             seen,
         }
@@ -254,7 +309,7 @@ impl Drive<'_> {
         let write = async {
             match action {
                 Action::Fencing => self.connections[index].fence(&self.args.1.address()).await,
-                _ => self.write(index, role, None).await,
+                _ => self.write(index, role).await,
             }
         };
         match tokio::time::timeout(time_limit, write).await {
@@ -307,13 +362,8 @@ impl Drive<'_> {
         Ok(())
     }
 
-    /// Writes a site's objects. With an `owner_id`, they are then finished and that owner's.
-    pub async fn write(
-        &mut self,
-        index: usize,
-        role: &Role,
-        owner_id: Option<&str>,
-    ) -> Result<(), Diagnostic> {
+    /// Writes a site's objects.
+    async fn write(&mut self, index: usize, role: &Role) -> Result<(), Diagnostic> {
         let (name, names) = (
             self.connections[index].name.clone(),
             Names::at(&self.args.1.address()),
@@ -356,14 +406,9 @@ impl Drive<'_> {
         let layout = self
             .layout(self.args, index, role, &shared)
             .or_else(|| self.layout(self.before, index, role, &shared));
-        let (Some(layout), Some(record)) = (layout, self.records.get(&name)) else {
-            return Err(Diagnostic::bug(format!("Site {name} has no record.")));
-        };
-        let stamps = Stamps {
-            owner_id: record.owner_id.clone(),
-            unfinished: self.unfinished,
-            members: Default::default(),
-        };
+        let layout =
+            layout.ok_or_else(|| Diagnostic::bug(format!("Site {name} has no arguments.")))?;
+        let (ownership, stamps) = &self.rights(&name)?;
         let SiteConnection { session, live, .. } = &mut self.connections[index];
         let session = session.as_ref().map_err(Clone::clone)?;
         let before = before.as_ref().unwrap_or(&layout);
@@ -373,17 +418,14 @@ impl Drive<'_> {
             before,
             live,
             wait: false,
+            ownership,
+            stamps,
             steps: &(),
             warn: &drop,
         };
-        run.converge(
-            vec![(layout.objects.len(), Vec::new())],
-            stamps,
-            owner_id,
-            false,
-        )
-        .await
-        .map_err(|error| error.advised(advise))?;
+        run.converge(vec![(layout.objects.len(), Vec::new())], false)
+            .await
+            .map_err(|error| error.advised(advise))?;
         self.memory.written.insert(name);
         Ok(())
     }
@@ -398,7 +440,34 @@ impl Drive<'_> {
             .collect();
         tracing::info!("deleting the data of {}", self.connections[index].name);
         self.memory.written.remove(&self.connections[index].name);
-        self.connections[index].delete(&doomed, true).await
+        let removal = if everything {
+            Removal::Unwanted
+        } else {
+            Removal::Discard
+        };
+        self.delete_objects(index, &doomed, removal, true).await
+    }
+
+    pub async fn delete_objects(
+        &mut self,
+        index: usize,
+        doomed: &[harmony_kubernetes::ObjectRef],
+        removal: Removal,
+        wait: bool,
+    ) -> Result<(), Diagnostic> {
+        let name = &self.connections[index].name;
+        let site = self
+            .before
+            .0
+            .site(name)
+            .ok_or_else(|| Diagnostic::bug(format!("Site {name} is new.")))?;
+        let (layout, (ownership, _)) = (
+            report::layout(self.before, &self.hosts, site),
+            self.rights(name)?,
+        );
+        self.connections[index]
+            .delete(doomed, &layout, &ownership, removal, wait)
+            .await
     }
 
     async fn watch(

@@ -7,6 +7,7 @@ use super::spec::Outputs;
 use super::survey::{self, SITE_TIMEOUT, SiteConnection};
 use super::{Args, NAME, PostgresFailover, plan, render, report};
 use crate::Harmony;
+use crate::lifecycle::Removal;
 use crate::lifecycle::record::Target;
 use futures::future::join_all;
 use tfplugin::{Context, Diagnostic, State};
@@ -52,6 +53,7 @@ pub async fn read(
                 &record.target,
             ));
         }
+        record.prune_imported(&connection.live);
         cx.provider.clusters.note_domain(session, &mut record.facts);
         if record.target.server != session.cluster.connection.server || connection.live.0.is_empty()
         {
@@ -125,10 +127,24 @@ pub async fn update(
         hosts,
         records,
         connections,
-        unfinished: false,
+        creating: Default::default(),
         memory: Default::default(),
     };
+    if !args.1.deletion_protection {
+        drive.look().await?;
+        let is_allowed = harmony_engine::adoption::is_allowed_by_environment()?;
+        for (connection, site) in drive.connections.iter().zip(&topology.site) {
+            let unprotected =
+                report::layout(args, &drive.hosts, site).unprotected(&connection.live);
+            harmony_engine::protection::refuse_lowering_after_import(
+                &drive.rights(&site.name)?.0,
+                unprotected.iter(),
+                is_allowed,
+            )?;
+        }
+    }
     drive.run().await?;
+    drive.finish().await?;
     for connection in drive
         .connections
         .iter()
@@ -140,18 +156,19 @@ pub async fn update(
             .map_or(Ok(()), |site| plan::out_of_reach(topology, site))?;
     }
 
-    for connection in drive
-        .connections
-        .iter_mut()
-        .filter(|connection| topology.site(&connection.name).is_none())
-    {
-        match connection.session {
+    for index in topology.site.len()..drive.connections.len() {
+        match drive.connections[index].session {
             Ok(_) => {
-                connection
-                    .delete(&survey::parts(&args.1.address()), topology.wait)
+                drive
+                    .delete_objects(
+                        index,
+                        &survey::parts(&args.1.address()),
+                        Removal::Unwanted,
+                        topology.wait,
+                    )
                     .await?
             }
-            Err(_) => cx.warn(forgotten(connection)),
+            Err(_) => cx.warn(forgotten(&drive.connections[index])),
         }
     }
     drive
@@ -187,6 +204,14 @@ pub async fn delete(
         Some(args.0.timeouts.delete()),
     )
     .await;
+    let is_lost = |site: &super::spec::Site| {
+        site.lost
+            || cx
+                .provider
+                .clusters
+                .refuse_lost(Some(site.cluster()))
+                .is_err()
+    };
     let home = connections
         .iter()
         .min_by_key(|connection| &connection.name)
@@ -199,7 +224,9 @@ pub async fn delete(
         connections
             .iter_mut()
             .zip(&args.0.site)
-            .map(|(connection, site)| connection.look(&address, site.lost.then_some(SITE_TIMEOUT))),
+            .map(|(connection, site)| {
+                connection.look(&address, is_lost(site).then_some(SITE_TIMEOUT))
+            }),
     )
     .await;
     // Nothing is deleted until every site is accounted for.
@@ -217,7 +244,7 @@ pub async fn delete(
                     .0
                     .retain(|reference, object| record.owns(reference, object));
             }
-            (Err(error), _) if !site.lost => {
+            (Err(error), _) if !is_lost(site) => {
                 return Err(error
                     .clone()
                     .note("If this site is gone for good, apply `lost = true` on it first."));
@@ -225,13 +252,34 @@ pub async fn delete(
             _ => cx.warn(forgotten(connection)),
         }
     }
-    connections.sort_by_key(SiteConnection::writes);
+    let hosts = render::hosts(args, records)?;
+    let mut sites = Vec::new();
+    for (connection, site) in connections.iter_mut().zip(&args.0.site) {
+        let Some(record) = records
+            .get(&connection.name)
+            .filter(|_| !connection.live.0.is_empty())
+        else {
+            continue;
+        };
+        let (layout, ownership) = (
+            report::layout(args, &hosts, site),
+            record.ownership(args.1.deletion_protection),
+        );
+        let objects: Vec<_> = connection
+            .live
+            .0
+            .iter()
+            .map(|(reference, object)| layout.info(reference, object))
+            .collect();
+        harmony_engine::deletion::refuse_loss(&objects, &ownership)?;
+        sites.push((connection, layout, ownership));
+    }
+    sites.sort_by_key(|(connection, ..)| connection.writes());
     let doomed: Vec<_> = survey::parts(&address).into_iter().rev().collect();
-    for connection in connections
-        .iter_mut()
-        .filter(|connection| !connection.live.0.is_empty())
-    {
-        connection.delete(&doomed, args.0.wait).await?;
+    for (connection, layout, ownership) in sites {
+        connection
+            .delete(&doomed, &layout, &ownership, Removal::Unwanted, args.0.wait)
+            .await?;
     }
     Ok(())
 }

@@ -7,12 +7,17 @@ use super::{Args, PostgresFailover, render};
 use crate::Harmony;
 use crate::resources::postgres::Names;
 use crate::resources::postgres::database::Database;
-use tfplugin::{Context, Diagnostic, Plan, State};
+use tfplugin::{Context, Diagnostic, Plan, State, Value};
 
 type Prior = State<PostgresFailover>;
 
 pub fn refuse_loss(prior: &Prior, change: &str) -> Result<(), Diagnostic> {
-    if !prior.args.1.deletion_protection {
+    let is_stored = prior
+        .outputs
+        .objects
+        .values()
+        .any(|text| text.contains(crate::lifecycle::text::STILL_PROTECTED));
+    if !prior.args.1.deletion_protection && !is_stored {
         return Ok(());
     }
     let detail = format!(
@@ -70,6 +75,20 @@ pub async fn plan(
             .clusters
             .select(Some(site.cluster()))
             .map_err(|error| error.at(topology.path(&site.name, "name")))?;
+        let Err(lost) = cx.provider.clusters.refuse_lost(Some(site.cluster())) else {
+            continue;
+        };
+        if plan
+            .prior
+            .is_none_or(|prior| prior.args.0.site(&site.name).is_none())
+            || !plan.replacing().is_empty()
+        {
+            return Err(lost.at(topology.path(&site.name, "name")));
+        }
+        if !site.lost && plan.changes_arguments() {
+            let advice = "The database changes only at all of its sites or without a lost one. If the site is down and cannot take writes, set `lost = true` on it too.";
+            return Err(lost.note(advice).at(topology.path(&site.name, "lost")));
+        }
     }
     let Some(prior) = plan.prior else {
         return Ok(());
@@ -81,8 +100,25 @@ pub async fn plan(
         )
         .map_err(|error| error.at(argument.clone()));
     }
+    if !plan.knows("site") || !plan.knows("primary") || plan.assumed.is_none() {
+        warn_of_possible_discards(cx, prior, plan.value("site"));
+    }
     if let Some(args) = plan.assumed {
         check_database(&prior.args.1, &args.1)?;
+        let is_imported = prior
+            .outputs
+            .record
+            .values()
+            .any(|record| !record.imported.is_empty());
+        if is_imported
+            && prior.args.1.deletion_protection
+            && !args.1.deletion_protection
+            && !harmony_engine::adoption::is_allowed_by_environment()?
+        {
+            return Err(harmony_engine::protection::lowering_after_import(
+                args.1.address(),
+            ));
+        }
         if sites.is_some() && plan.knows("primary") {
             check_sites(cx, prior, args).await?;
             check_primary(cx, prior, args)?;
@@ -158,6 +194,29 @@ pub async fn plan(
         plan.set("switching_over", &false);
     }
     Ok(())
+}
+
+/// For a plan that knows too little for [`check_sites`]. `sites` is the planned value of the blocks.
+fn warn_of_possible_discards(cx: &Context<Harmony>, prior: &Prior, sites: &Value) {
+    let blocks = match sites {
+        Value::List(blocks) => &blocks[..],
+        unknown => std::slice::from_ref(unknown),
+    };
+    for old in &prior.args.0.site {
+        let may_be_raised = |block: &Value| {
+            let may_be_it =
+                !block.get("name").is_known() || *block.get("name") == Value::from(&**old.name);
+            may_be_it
+                && !matches!(block.get("generation"), Value::Number(new) if new.to_f64() <= old.generation.into())
+        };
+        if blocks.iter().any(may_be_raised) {
+            let detail = "Its `generation` is raised, or known only after apply. If it rises, the site's volumes are deleted, with any transactions that only it has, and it is cloned from the primary.";
+            cx.warn(Diagnostic::warning(
+                format!("The data of site \"{}\" may be discarded", old.name),
+                detail,
+            ));
+        }
+    }
 }
 
 pub fn check_database(old: &Database, new: &Database) -> Result<(), Diagnostic> {

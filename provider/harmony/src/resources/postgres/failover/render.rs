@@ -183,12 +183,18 @@ pub fn layout(
         objects,
         ready: Vec::new(),
     }];
-    Layout::new(
+    let metadata = (&topology.labels, &topology.annotations);
+    let layout = Layout::new(
         (NAME, id(args)),
         &address,
         stages,
-        (&topology.labels, &topology.annotations),
+        metadata,
         hide_transient_fields,
     )
-    .0
+    .0;
+    Layout {
+        is_protected: database.deletion_protection,
+        holds_data: |it| it.is(crate::resources::postgres::CLUSTER),
+        ..layout
+    }
 }

@@ -44,7 +44,7 @@ pub fn stored_for<'a>(
         .map(|(key, text)| (key.clone(), text.clone()))
 }
 
-fn layout(args: &Args, hosts: &Hosts, site: &Site) -> Layout {
+pub fn layout(args: &Args, hosts: &Hosts, site: &Site) -> Layout {
     let role = Role {
         primary: args.0.primary.to_string(),
         ..Role::default()
@@ -102,6 +102,10 @@ pub fn outputs(
                 site,
                 texts(&layout(args, hosts, site), &connection.live),
             )),
+        }
+        if let Some(note) = objects.get_mut(&connection.name) {
+            let reference = Names::at(&database.address()).cluster;
+            *note += text::protection_note(&layout(args, hosts, site), &reference, cluster);
         }
         let reported = u32::try_from(cluster.count("/status/timelineID"))
             .ok()

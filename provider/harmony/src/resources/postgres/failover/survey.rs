@@ -3,11 +3,14 @@
 use super::decide::{Promotion, SiteCopy};
 use super::replication::{Flow, Instance, judge};
 use super::role::{self, Role};
+use crate::lifecycle::layout::Layout;
 use crate::lifecycle::record::Record;
+use crate::lifecycle::removal::{Doomed, Removal};
 use crate::lifecycle::{Address, Error, Live};
 use crate::resources::postgres::health::{UNRECOVERABLE, unhealthy_reason};
 use crate::resources::postgres::{CLUSTER, Names, render};
 use futures::future::join_all;
+use harmony_engine::Ownership;
 use harmony_kubernetes::{Object, ObjectRef, Session};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -116,11 +119,11 @@ impl SiteConnection {
             .live
             .0
             .extract_if(.., |reference, object| !record.owns(reference, object));
-        let judge = |(reference, object): (ObjectRef, Json)| match Error::foreign(
-            &reference, &object, record,
-        ) {
-            displaced @ Error::Displaced(_) if !reference.is(CLUSTER) => Ok(displaced),
-            error => Err(error),
+        let judge = |(reference, object): (ObjectRef, Json)| {
+            let error = Error::foreign(&reference, &object, record);
+            let is_displaced =
+                crate::lifecycle::stamps::owner(&object).is_empty() && !reference.is(CLUSTER);
+            if is_displaced { Ok(error) } else { Err(error) }
         };
         foreign.map(judge).collect()
     }
@@ -153,11 +156,19 @@ impl SiteConnection {
     }
 
     /// Deletes those of `doomed` that it has, one after another.
-    pub async fn delete(&mut self, doomed: &[ObjectRef], wait: bool) -> Result<(), Diagnostic> {
+    pub async fn delete(
+        &mut self,
+        doomed: &[ObjectRef],
+        layout: &Layout,
+        ownership: &Ownership,
+        removal: Removal,
+        wait: bool,
+    ) -> Result<(), Diagnostic> {
         let session = self.session.as_ref().map_err(Clone::clone)?;
         for reference in doomed {
-            self.live
-                .delete(session, std::slice::from_ref(reference), wait)
+            let objects = self.live.0.remove_entry(reference).into_iter().collect();
+            Doomed::new(session, layout, objects, removal, wait)
+                .delete(ownership)
                 .await?;
         }
         Ok(())
