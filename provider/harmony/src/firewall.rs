@@ -3,6 +3,7 @@
 //! A resource is a [`Pattern`]: pure functions from its arguments to the items of one service and back.
 //! [`OnFirewall`] gives it the lifecycle, on the transactions of `harmony_opnsense`.
 
+mod adoption;
 mod error;
 mod operations;
 mod state;
@@ -136,7 +137,7 @@ impl<F: Pattern> Resource for OnFirewall<F> {
         prior: &State<Self>,
         args: &Self::Args,
     ) -> Result<Outputs, Failed<Outputs>> {
-        Ok(operations::update(cx, &prior.outputs.record, args).await?)
+        Ok(operations::update(cx, prior, args).await?)
     }
 
     async fn delete(cx: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {

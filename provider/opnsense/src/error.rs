@@ -1,6 +1,6 @@
 //! Why a request or a change failed.
 
-use crate::Identity;
+use crate::{Identity, Owner};
 
 /// A failure on one firewall.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -93,8 +93,19 @@ pub enum ErrorKind {
     Invalid(String),
     #[error("{0}")]
     Conflict(String),
-    #[error("{0}")]
-    Taken(String),
+    #[error(
+        "A resource of this type and name already exists, and may belong to another workspace."
+    )]
+    AlreadyExists(Vec<Owner>),
+    #[error(
+        "A resource of this type and name is being created by another run.\n\nWait for that run to end, or choose \
+         another name."
+    )]
+    BeingCreated,
+    #[error(
+        "The marker of the unfinished create could not be removed, so any other create could adopt the items. {0}"
+    )]
+    MarkerRemains(Box<ErrorKind>),
     #[error("Its items have the owner id {theirs}, and this resource has {ours}.")]
     OtherOwner { ours: String, theirs: String },
     #[error("The resource is not there, and this is not the firewall that it lives on.")]

@@ -12,6 +12,7 @@ mod mark;
 mod model;
 pub mod names;
 mod owned_items;
+mod owners;
 mod ownership;
 mod session;
 mod settings;
@@ -24,11 +25,12 @@ pub use firewall::{Firewall, Identity};
 pub use mark::{Mark, as_in_key, key, unkey};
 pub use model::{Fields, Item, Kind, Service, Snapshot};
 pub use owned_items::{OwnedItems, View};
+pub use owners::{Observation, Owner};
 pub use ownership::OwnershipRecord;
 pub use session::Session;
 pub use settings::{SettingError, Settings};
 pub use stack::{Stack, Wanted};
-pub use transaction::{Applied, Change};
+pub use transaction::{Applied, Change, Operation};
 
 /// In hexadecimal.
 fn sha256(data: impl AsRef<[u8]>) -> String {

@@ -7,6 +7,8 @@ const OWNER_DIGITS: usize = 16;
 /// Three such names and the rest of a mark fit the 255 characters of a description.
 const LONGEST_PART: usize = 70;
 const RESOURCE_DIGITS: usize = 12;
+/// Precedes the heartbeat count in a marker's key. It has only letters, since a marker may be a bare name.
+const HEARTBEAT: &str = "Beat";
 
 /// What a marker item says about the transaction that made it. It exists from before the first edit until after the
 /// reload, so it shows that a run was killed in between.
@@ -16,22 +18,28 @@ pub(crate) enum Marker {
     Pending,
     /// A create.
     Unfinished,
-    /// A create that adopts the items of this owner.
+    /// A create that adopts the items of this finished owner.
     From(String),
 }
 
 impl Marker {
-    /// No name of a user's starts with `!`: [`escape`] sees to that.
-    pub fn path(&self) -> String {
-        match self {
+    /// The marker's path in its key, after this many heartbeats.
+    ///
+    /// No name of a user's starts with `!`, which [`escape`] encodes.
+    pub fn path(&self, heartbeats: u32) -> String {
+        let path = match self {
             Self::Pending => "!pending".to_owned(),
             Self::Unfinished => "!unfinished".to_owned(),
             Self::From(owner) => format!("!from{owner}"),
+        };
+        match heartbeats {
+            0 => path,
+            _ => format!("{path}{HEARTBEAT}{heartbeats}"),
         }
     }
 
     pub fn parse(key: &str) -> Option<Self> {
-        match key.split_once("/!")?.1 {
+        match key.split_once("/!")?.1.split(HEARTBEAT).next()? {
             "pending" => Some(Self::Pending),
             "unfinished" => Some(Self::Unfinished),
             other => other
@@ -181,6 +189,20 @@ mod tests {
     use crate::haproxy::SERVER;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn markers_are_read_with_and_without_a_heartbeat() {
+        let from = Marker::From("0123456789abcdef".into());
+        for (key, marker) in [
+            ("tag/!pending", Marker::Pending),
+            ("tag/!unfinished", Marker::Unfinished),
+            ("tag/!unfinishedBeat12", Marker::Unfinished),
+            ("tag/!from0123456789abcdef", from.clone()),
+            ("tag/!from0123456789abcdefBeat3", from),
+        ] {
+            assert_eq!(Marker::parse(key), Some(marker), "{key}");
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]

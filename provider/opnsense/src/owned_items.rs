@@ -86,8 +86,8 @@ pub struct OwnedItems<'a> {
     pub(crate) copies: Vec<(String, &'a Item)>,
     /// The UUIDs of the items that an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
-    /// The owner ids on items that have our type and name, and are not ours.
-    pub other_owners: BTreeSet<String>,
+    /// The items that have our type and name and another owner, such as those that an adoption left alone.
+    pub(crate) foreign: Vec<(Mark, &'a Item)>,
 }
 
 impl<'a> OwnedItems<'a> {
@@ -96,7 +96,7 @@ impl<'a> OwnedItems<'a> {
         Self::with_owners(stack, ownership, snapshot, &BTreeSet::new())
     }
 
-    /// As [`OwnedItems::of`], where the items of the `adopted` owners are ours too.
+    /// As [`OwnedItems::of`], where the `adopted` owners' markers, and their items that `stack` names, are ours too.
     pub(crate) fn with_owners(
         stack: &'a Stack,
         ownership: &'a OwnershipRecord,
@@ -119,15 +119,16 @@ impl<'a> OwnedItems<'a> {
             .filter(|(mark, _)| Marker::parse(&mark.key) == adoption_marker)
             .map(|(mark, _)| &mark.owner)
             .collect();
-        let is_ours = |owner: &String| {
-            *owner == ownership.owner_id
-                || adopted.contains(owner)
-                || adopting_owners.contains(&owner)
+        let wanted: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
+        let is_ours = |mark: &Mark| {
+            mark.owner == ownership.owner_id
+                || adopted.contains(&mark.owner) && (mark.is_marker() || wanted.contains(&mark.key))
+                || adopting_owners.contains(&&mark.owner)
         };
 
         let (ours, theirs): (Vec<_>, Vec<_>) = marked
             .iter()
-            .partition(|(mark, item)| is_ours(&mark.owner) || imported_as(item).is_some());
+            .partition(|(mark, item)| is_ours(mark) || imported_as(item).is_some());
         let (mut first, mut leftovers, mut markers, mut copies) = (
             BTreeMap::<String, &Item>::new(),
             Vec::new(),
@@ -153,10 +154,7 @@ impl<'a> OwnedItems<'a> {
                 .into_iter()
                 .map(|(mark, item)| (mark.key.clone(), *item)),
         );
-        let other_owners = theirs
-            .into_iter()
-            .map(|(mark, _)| mark.owner.clone())
-            .collect();
+        let foreign = theirs.into_iter().cloned().collect();
         for item in snapshot
             .items
             .iter()
@@ -168,7 +166,6 @@ impl<'a> OwnedItems<'a> {
                 None => {}
             }
         }
-        let wanted: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
         leftovers.extend(first.extract_if(.., |key, _| !wanted.contains(key)));
         let mut owned_items = Self {
             stack,
@@ -179,7 +176,7 @@ impl<'a> OwnedItems<'a> {
             markers,
             copies,
             used_by_others: BTreeSet::new(),
-            other_owners,
+            foreign,
         };
         owned_items.find_sharing();
         owned_items.displace_misordered();
@@ -277,6 +274,13 @@ impl<'a> OwnedItems<'a> {
                 self.how_to_mark(wanted),
             ))
         })
+    }
+
+    /// The id of another owner who holds an item that this resource wants, and so has taken the resource over.
+    pub fn other_owner(&self) -> Option<&str> {
+        let mut marks = self.foreign.iter().map(|(mark, _)| mark);
+        let mark = marks.find(|mark| self.stack.get(&mark.key).is_some())?;
+        Some(&mark.owner)
     }
 
     /// Whether the resource has nothing on this firewall.

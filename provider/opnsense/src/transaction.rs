@@ -6,18 +6,22 @@
 mod activate;
 mod admit;
 mod edits;
+mod heartbeat;
 mod queue;
 mod rollback;
 mod save;
+mod verify;
 
 pub(crate) use queue::Queue;
 
 use crate::haproxy::{self, HAPROXY};
 use crate::{
-    ErrorKind, FieldRef, Fields, Identity, OwnershipRecord, RollbackOutcome, Service, Session,
-    Snapshot, Stack,
+    ErrorKind, FieldRef, Fields, Identity, Owner, OwnershipRecord, RollbackOutcome, Service,
+    Session, Snapshot, Stack,
 };
 use admit::Job;
+use heartbeat::Heartbeat;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,12 +32,36 @@ pub struct Change {
     pub stack: Stack,
     /// What it has.
     pub ownership: OwnershipRecord,
-    /// Whether it is new, and so may adopt.
-    pub creating: bool,
+    /// Whether it is created, updated or deleted.
+    pub operation: Operation,
     /// The firewall that it must be on, if none of its items are here.
     pub home: Option<Identity>,
     /// How long it may take once its turn has come.
     pub timeout: Duration,
+}
+
+/// The three kinds of change.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    /// Fails with [`ErrorKind::AlreadyExists`] if the resource has any owner that is not among `adopted`.
+    Create {
+        /// The owners whose items it takes over, exactly as they were observed. Their items that the create does
+        /// not name stay as they are.
+        adopted: Vec<Owner>,
+    },
+    /// Fails with [`ErrorKind::OtherOwner`] if another owner has taken the resource over.
+    Update {
+        /// The keys of the items that the resource had before.
+        prior_keys: BTreeSet<String>,
+    },
+    /// Deletes the resource's own items, and leaves those of other owners.
+    Delete,
+}
+
+impl Change {
+    fn is_create(&self) -> bool {
+        matches!(self.operation, Operation::Create { .. })
+    }
 }
 
 /// A change that succeeded.
@@ -43,6 +71,8 @@ pub struct Applied {
     pub snapshot: Arc<Snapshot>,
     /// Whether a create took over the items of an earlier one.
     pub adopted: bool,
+    /// The items of earlier owners that a create does not name, and has left as they are.
+    pub not_adopted: Vec<String>,
     /// The firewall-wide settings that were changed for it.
     pub settings: Fields,
 }
@@ -86,7 +116,8 @@ struct Transaction<'a> {
     session: &'a Session,
     write_lock: &'a queue::WriteLock,
     service: &'static Service,
-    jobs: Vec<Job<'a>>,
+    jobs: &'a [Job<'a>],
+    heartbeat: &'a Heartbeat,
     before: &'a Snapshot,
     /// The latest snapshot.
     now: Snapshot,
@@ -94,6 +125,10 @@ struct Transaction<'a> {
     settings: Fields,
     /// The transient fault that the latest `set` met.
     failed_save: Option<ErrorKind>,
+    /// The UUIDs that it has asked the firewall to delete.
+    deleted: BTreeSet<String>,
+    /// The UUIDs that any earlier snapshot showed to be ours.
+    ever_owned: BTreeSet<String>,
     has_saved: bool,
     has_reloaded: bool,
 }
@@ -107,7 +142,8 @@ async fn run(
         return Ok(Vec::new());
     };
     let before = &session.load(service).await?;
-    let jobs = admit::all(changes, before, &session.firewall)?;
+    let jobs = &admit::all(changes, before, &session.firewall)?;
+    let heartbeat = &Heartbeat::default();
     let only_deletes = changes.iter().all(|change| change.stack.items.is_empty());
     // HAProxy is ours to turn on. dnsmasq is not: another DHCP server may be running.
     let serves = before.is_enabled() || service == &HAPROXY && !only_deletes;
@@ -121,6 +157,9 @@ async fn run(
         write_lock,
         service,
         jobs,
+        heartbeat,
+        deleted: BTreeSet::new(),
+        ever_owned: BTreeSet::new(),
         before,
         now: before.clone(),
         settings,
@@ -134,16 +173,27 @@ async fn run(
     };
     if !transaction.has_work()? && !is_down().await? {
         transaction.settings.clear();
-    } else if let Err(failure) = transaction.commit(serves).await {
-        return Err(Failure {
-            rollback_outcome: transaction.undo().await,
-            ..failure
-        });
+    } else {
+        let commit = async {
+            let Err(failure) = transaction.commit(serves).await else {
+                return Ok(());
+            };
+            // A rollback would change what the new owner relies on. The other changes of the batch are run again.
+            if matches!(failure.kind, ErrorKind::OtherOwner { .. }) {
+                return Err(failure);
+            }
+            Err(Failure {
+                rollback_outcome: transaction.undo().await,
+                ..failure
+            })
+        };
+        heartbeat.during(session, jobs, commit).await?;
     }
     let snapshot = Arc::new(transaction.now);
     let applied = |job: &Job<'_>| Applied {
         snapshot: snapshot.clone(),
         adopted: !job.adopted.is_empty(),
+        not_adopted: job.not_adopted(&snapshot),
         settings: transaction.settings.clone(),
     };
     Ok(transaction.jobs.iter().map(applied).collect())
@@ -163,13 +213,6 @@ impl Transaction<'_> {
         if serves {
             self.activate().await?;
         }
-        // The change is live. Should a marker stay, the next plan shows an update that removes it.
-        if let Err(kind) = self.delete_markers().await {
-            tracing::warn!(
-                firewall = self.session.firewall.name,
-                "cannot remove the transaction's marker: {kind}"
-            );
-        }
-        Ok(())
+        self.finish().await
     }
 }

@@ -3,6 +3,7 @@
 use acceptance_tests::firewall::Call;
 
 use super::nodes::Client;
+use super::ownership::ADOPT_EXISTING;
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -183,11 +184,24 @@ fn sweep(
 fn killed(site: &Site, nth: usize) -> Result<()> {
     site.fw.fault_at(nth, Fault::HangAfter);
     kill_at_the_fault(site)?;
-    site.ws.apply().map(drop)
+    let has_marker = site
+        .saved()
+        .values()
+        .flat_map(BTreeMap::values)
+        .any(|value| value.contains("unfinished"));
+    let run = site.ws.attempt(&["apply"])?;
+    // A create that is killed after removing its marker has finished, and only its state is lost.
+    if !has_marker && run.contains("already exists") {
+        site.ws.set_env(ADOPT_EXISTING, "true");
+        let adoption = site.ws.apply();
+        site.ws.set_env(ADOPT_EXISTING, "");
+        return adoption.map(drop);
+    }
+    run.succeeded().map(drop)
 }
 
 /// Tells whether the run got that far.
-fn kill_at_the_fault(site: &Site) -> Result<bool> {
+pub fn kill_at_the_fault(site: &Site) -> Result<bool> {
     let mut apply = site.ws.spawn(&["apply"])?;
     // A run may poll the status less often than the undisturbed one did, and so end before its nth call.
     acceptance_tests::eventually("the call", || {

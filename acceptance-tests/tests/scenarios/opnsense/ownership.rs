@@ -2,12 +2,20 @@
 
 use std::fs;
 
+use super::interruptions::kill_at_the_fault;
 use super::*;
+
+pub const ADOPT_EXISTING: &str = "HARMONY_ADOPT_EXISTING";
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        the_same_arguments_adopt_others_do_not_and_the_first_owner_is_told,
-        create_before_destroy_keeps_what_it_adopted: both,
+        a_killed_create_is_adopted_without_what_the_retry_does_not_name,
+        a_running_create_is_not_adopted,
+        a_run_whose_items_are_taken_over_fails_and_leaves_them,
+        a_create_that_cannot_remove_its_marker_fails,
+        a_finished_resource_is_adopted_only_on_request_and_the_first_owner_is_told,
+        adopting_a_finished_resource_leaves_what_it_does_not_name,
+        create_before_destroy_under_the_same_name_is_refused: both,
         a_resource_missing_from_another_firewall_is_an_error,
         a_hand_made_frontend_imports_clean_and_its_shared_server_is_spared: both,
         a_hand_made_frontend_keeps_a_server_that_it_borrowed,
@@ -22,24 +30,31 @@ fn import(address: &str, id: &str) -> String {
     format!("import {{\nto = {address}\nid = {}\n}}\n", quoted(id))
 }
 
-fn the_same_arguments_adopt_others_do_not_and_the_first_owner_is_told(cx: &Context) -> Result<()> {
+fn a_finished_resource_is_adopted_only_on_request_and_the_first_owner_is_told(
+    cx: &Context,
+) -> Result<()> {
     let site = Site::new(cx)?;
     let config = |number: u8| site.shop(&[number], "") + &lab(&host("a", number, ""));
     site.apply(&config(21))?;
     let (second, before) = (site.colleague()?, site.saved());
     site.fw.reset_counts();
-    let run = second.write(config(22))?.fails(&["apply"])?;
-    run.complains(&[
-        "import {",
-        &format!("to = {HAPROXY}."),
-        "shop\"",
-        &format!("to = {HOSTS}."),
-        "lab\"",
-    ])?;
+    for number in [21, 22] {
+        let run = second.write(config(number))?.fails(&["apply"])?;
+        run.complains(&[
+            "already exists",
+            ADOPT_EXISTING,
+            "import {",
+            &format!("to = {HAPROXY}."),
+            "shop\"",
+            &format!("to = {HOSTS}."),
+            "lab\"",
+        ])?;
+    }
     site.expect_no_writes()?;
 
+    second.set_env(ADOPT_EXISTING, "true");
     let said = warnings(&second.write(config(21))?.run(&["apply", "-json"])?);
-    assert!(said.to_lowercase().contains("adopt"), "{said}");
+    assert!(said.contains("Adopting"), "{said}");
     let adopted = site.saved();
     assert!(
         adopted.keys().eq(before.keys()) && adopted != before,
@@ -57,7 +72,7 @@ fn the_same_arguments_adopt_others_do_not_and_the_first_owner_is_told(cx: &Conte
     second.expect_no_changes().map(drop)
 }
 
-fn create_before_destroy_keeps_what_it_adopted(cx: &Context) -> Result<()> {
+fn create_before_destroy_under_the_same_name_is_refused(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let _node = site.nodes([21], &[8000])?;
     let early = "lifecycle {;create_before_destroy = true;};";
@@ -67,19 +82,142 @@ fn create_before_destroy_keeps_what_it_adopted(cx: &Context) -> Result<()> {
         &(site.service("web", 8080, &[21], "") + early),
     );
     site.apply(&(shop + &boot(&format!(r#"bios_file = "a.kpxe";{early}"#))))?;
-    let count = site.saved().len();
+    let before = site.saved();
+    site.fw.reset_counts();
     site.ws
-        .run(&[
+        .fails(&[
             "apply",
             "-replace",
             SHOP,
             "-replace",
             &format!("{PXE}.boot"),
         ])?
-        .says(&["2 added, 0 changed, 2 destroyed"])?;
-    assert_eq!(site.saved().len(), count);
+        .complains(&["already exists", "create_before_destroy"])?;
+    site.expect_no_writes()?;
+    assert_eq!(site.saved(), before);
     site.serves(8080, &[21])?;
     site.deployed(&["a.kpxe"])?;
+    site.ws.expect_no_changes().map(drop)
+}
+
+/// The saved items in which some field holds `text`.
+fn items_with(site: &Site, text: &str) -> BTreeMap<String, BTreeMap<String, String>> {
+    let mut saved = site.saved();
+    saved.retain(|_, fields| fields.values().any(|value| value.contains(text)));
+    saved
+}
+
+/// Starts an apply, and returns once its first reload hangs.
+fn apply_until_the_reload(site: &Site, hcl: &str) -> Result<acceptance_tests::Running> {
+    site.fw.fault_on("reconfigure", 1, Fault::HangAfter);
+    let mut apply = site.ws.write(hcl)?.spawn(&["apply"])?;
+    apply.until("the reload", || {
+        Ok((site.fw.faults_fired() > 0).then_some(()))
+    })?;
+    Ok(apply)
+}
+
+fn a_killed_create_is_adopted_without_what_the_retry_does_not_name(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let _nodes = site.nodes([21, 22], &[8000])?;
+    let shop = |hosts: &[u8], more: &str| {
+        resource(
+            HAPROXY,
+            "shop",
+            &(site.service("web", 8080, hosts, "") + more),
+        )
+    };
+    let old = site.service("old", 8081, &[21], "");
+    site.ws.write(shop(&[21], &old))?;
+    site.fw.fault_on("reconfigure", 1, Fault::HangAfter);
+    ensure!(kill_at_the_fault(&site)?, "there was no reload");
+    let unnamed = items_with(&site, "shop/old");
+    assert!(unnamed.len() >= 3, "{unnamed:?}");
+
+    site.refuses(&shop(&[21], &site.service("new", 8081, &[21], "")))?
+        .complains(&["conflict", ":8081", "shop_old", "never deletes"])?;
+    let said = warnings(&site.ws.write(shop(&[21], ""))?.run(&["apply", "-json"])?);
+    assert!(
+        said.contains("Adopting") && said.contains("frontend \"shop_old\""),
+        "{said}"
+    );
+    assert!(!site.ws.resource(SHOP)?.to_string().contains("/old"));
+    site.ws.expect_no_changes()?;
+    site.apply(&shop(&[21, 22], ""))?;
+    site.serves(8080, &[21, 22])?;
+    site.refuses(&shop(&[21, 22], &old))?
+        .complains(&["conflict", "shop_old"])?
+        .omits(&["another owner"])?;
+    site.ws.destroy()?;
+    assert_eq!(site.saved(), unnamed);
+    site.serves(8081, &[21])
+}
+
+fn adopting_a_finished_resource_leaves_what_it_does_not_name(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&lab(&(host("a", 21, "") + &host("unnamed", 22, ""))))?;
+    let unnamed = items_with(&site, "unnamed");
+    let second = site.colleague()?.env(ADOPT_EXISTING, "true");
+    let said = warnings(
+        &second
+            .write(lab(&host("a", 23, "")))?
+            .run(&["apply", "-json"])?,
+    );
+    assert!(
+        said.contains("Adopting") && said.contains("host \"unnamed\""),
+        "{said}"
+    );
+    second.set_env(ADOPT_EXISTING, "");
+    second.expect_no_changes()?;
+    site.ws.fails(&["plan"])?.complains(&["another owner"])?;
+    second.write(lab(&host("c", 24, "")))?.apply()?;
+    second.destroy()?;
+    assert_eq!((site.saved(), unnamed.len()), (unnamed, 1));
+    Ok(())
+}
+
+/// Each workspace has a temporary folder of its own, so the two share no lock file.
+fn a_running_create_is_not_adopted(cx: &Context) -> Result<()> {
+    let cli = cx.cli;
+    each(&[HAPROXY, HOSTS], |&kind| {
+        let site = Site::with(cli, Options::default())?;
+        let hcl = match kind {
+            HAPROXY => site.shop(&[21], ""),
+            _ => lab(&host("a", 21, "")),
+        };
+        let second = site.colleague()?.env(ADOPT_EXISTING, "true");
+        second.write(&hcl)?;
+        let first = apply_until_the_reload(&site, &hcl)?;
+        second
+            .fails(&["apply"])?
+            .complains(&["is being created by another run"])?;
+        site.fw.clear_faults();
+        first.wait()?.succeeded()?;
+        assert_eq!(items_with(&site, "unfinished"), BTreeMap::new());
+        site.ws.expect_no_changes().map(drop)
+    })
+}
+
+fn a_run_whose_items_are_taken_over_fails_and_leaves_them(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&lab(&host("a", 21, "")))?;
+    let update = apply_until_the_reload(&site, &lab(&host("a", 22, "")))?;
+    let second = site.colleague()?.env(ADOPT_EXISTING, "true");
+    second.write(lab(&host("a", 23, "")))?.apply()?;
+    let adopted = site.saved();
+    site.fw.clear_faults();
+    update.wait()?.failed()?.complains(&["another owner"])?;
+    assert_eq!(site.saved(), adopted);
+    second.expect_no_changes().map(drop)
+}
+
+fn a_create_that_cannot_remove_its_marker_fails(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.fw.fault_on("settings/del", 1, Fault::Status(403));
+    site.refuses(&lab(&host("a", 21, "")))?
+        .complains(&["marker"])?;
+    assert!(site.ws.instances(&format!("{HOSTS}.lab"))?.is_empty());
+    site.ws.apply()?;
     site.ws.expect_no_changes().map(drop)
 }
 
@@ -234,7 +372,7 @@ fn a_clone_of_our_item_belongs_to_whoever_made_it(cx: &Context) -> Result<()> {
     site.apply(&site.shop(&[21, 22], ""))?;
     site.serves(8080, &[21, 22])?;
     assert_eq!(cloned()?, before);
-    let second = site.colleague()?;
+    let second = site.colleague()?.env(ADOPT_EXISTING, "true");
     second.write(site.shop(&[21, 22], ""))?.apply()?;
     second.expect_no_changes()?;
     second.destroy()?;

@@ -8,7 +8,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         a_change_that_fails_the_config_test_is_undone_without_a_reload: both,
-        r22_someone_elses_alert_stops_the_reload_and_the_next_apply_activates,
+        someone_elses_alert_stops_the_reload_and_the_next_apply_activates,
         a_bind_that_fails_at_the_reload_is_rolled_back,
         the_web_gui_is_named_when_it_holds_the_port,
         a_bind_that_another_frontend_holds_is_refused,
@@ -17,8 +17,8 @@ pub fn all() -> Vec<Scenario> {
         a_stopped_disabled_or_emptied_haproxy_is_drift,
         firewall_wide_settings_are_changed_with_a_warning,
         the_firewalls_own_objections_point_at_the_argument,
-        r19_two_provider_aliases_lose_no_write,
-        r19_runs_that_share_no_lock_converge_without_duplicates,
+        two_provider_aliases_lose_no_write,
+        runs_that_share_no_lock_converge_without_duplicates,
     ]
 }
 
@@ -64,9 +64,7 @@ fn a_change_that_fails_the_config_test_is_undone_without_a_reload(cx: &Context) 
     site.serves(8080, &[21, 23])
 }
 
-fn r22_someone_elses_alert_stops_the_reload_and_the_next_apply_activates(
-    cx: &Context,
-) -> Result<()> {
+fn someone_elses_alert_stops_the_reload_and_the_next_apply_activates(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let _nodes = (site.legacy()?, site.nodes([21], &[8000])?);
     let theirs = site.uuid(Service::Haproxy, "server", "name", "old90")?;
@@ -286,7 +284,7 @@ fn the_firewalls_own_objections_point_at_the_argument(cx: &Context) -> Result<()
     Ok(())
 }
 
-fn r19_two_provider_aliases_lose_no_write(cx: &Context) -> Result<()> {
+fn two_provider_aliases_lose_no_write(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     site.fw
         .quirks(|quirks| quirks.slow_writes = Some(Duration::from_millis(200)));
@@ -329,7 +327,7 @@ fn r19_two_provider_aliases_lose_no_write(cx: &Context) -> Result<()> {
 }
 
 /// Each workspace has a temporary folder of its own, as runs on two machines do.
-fn r19_runs_that_share_no_lock_converge_without_duplicates(cx: &Context) -> Result<()> {
+fn runs_that_share_no_lock_converge_without_duplicates(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let (second, _node) = (site.colleague()?, site.nodes([21], &[8000])?);
     site.fw
@@ -341,7 +339,7 @@ fn r19_runs_that_share_no_lock_converge_without_duplicates(cx: &Context) -> Resu
     for run in runs {
         let run = run.wait()?;
         if run.code != Some(0) {
-            // R19 allows a retry or an error, and which write is lost decides what the error says.
+            // A run may retry or fail, and which write is lost decides what the error says.
             run.failed()?;
         }
     }

@@ -1,6 +1,7 @@
 //! A firewall's errors as diagnostics.
 
 use super::Pattern;
+use super::adoption::ADOPT_EXISTING;
 use harmony_opnsense::{Error, ErrorKind, Identity, unkey};
 use tfplugin::Diagnostic;
 
@@ -27,7 +28,11 @@ pub fn diagnose(error: Error) -> Diagnostic {
             format!("A change was refused by {firewall}")
         }
         ErrorKind::Conflict(_) => format!("A conflict on {firewall}"),
-        ErrorKind::Taken(_) => format!("The name already exists on {firewall}"),
+        ErrorKind::AlreadyExists(_) => format!("The resource already exists on {firewall}"),
+        ErrorKind::BeingCreated => {
+            format!("The resource is being created by another run on {firewall}")
+        }
+        ErrorKind::MarkerRemains(_) => format!("The create could not be finished on {firewall}"),
         ErrorKind::OtherOwner { .. } => format!("The resource has another owner on {firewall}"),
         ErrorKind::WrongTarget(_) => "The provider points at a different firewall".to_owned(),
         ErrorKind::PendingEdits { .. } => format!("Someone else has pending changes on {firewall}"),
@@ -57,8 +62,12 @@ pub fn explain<F: Pattern>(
     let place =
         |Identity { url, certificate }: &Identity| format!("{url} (certificate {certificate:.16})");
     let advice = match (&*error.kind, home) {
-        (ErrorKind::Taken(_), _) => Some(format!(
-            "Choose another name or, to manage what exists with this resource, import it:\n\n  import {{\n    to = {}.<name>\n    id = {id:?}\n  }}",
+        (ErrorKind::AlreadyExists(_), _) => Some(format!(
+            "Choose another name or, to manage what exists with this resource, import it:\n\n  import {{\n    to = {}.<name>\n    id = {id:?}\n  }}\n\n\
+             If a killed run has lost this resource's state, apply once with {ADOPT_EXISTING}=true. That takes the items \
+             from any other workspace that manages them, and a destroy here, or the end of a test, then deletes them.\n\n\
+             A replacement with `create_before_destroy` needs a new name, since a create is not told which resource it \
+             replaces. Change the name, or remove `create_before_destroy`.",
             F::NAME
         )),
         (ErrorKind::OtherOwner { .. }, _) => Some(

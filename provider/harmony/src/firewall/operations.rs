@@ -5,11 +5,13 @@
 
 use super::error::{diagnose, explain};
 use super::state::{self, Common, Outputs, Record};
-use super::{OnFirewall, Pattern, stack};
+use super::{OnFirewall, Pattern, adoption, stack};
 use crate::Harmony;
 use crate::types::Span;
 use harmony_opnsense::haproxy::{HAPROXY, HARD_STOP};
-use harmony_opnsense::{Change, ErrorKind, Firewall, OwnedItems, OwnershipRecord, Snapshot, Stack};
+use harmony_opnsense::{
+    Change, ErrorKind, Firewall, Operation, OwnedItems, OwnershipRecord, Snapshot, Stack,
+};
 use std::sync::Arc;
 use std::time::Duration;
 use tfplugin::{Context, Diagnostic, State};
@@ -43,7 +45,9 @@ async fn change<F: Pattern>(
     cx: &Context<Harmony>,
     firewall: &Arc<Firewall>,
     args: &(F, Common),
-    (stack, record): (Stack, Option<&Record>),
+    stack: Stack,
+    operation: Operation,
+    record: Option<&Record>,
     timeout: Option<Span>,
 ) -> Result<Outputs, Diagnostic> {
     let ownership = record.map_or_else(
@@ -61,19 +65,33 @@ async fn change<F: Pattern>(
     let change = Change {
         stack,
         ownership: ownership.clone(),
-        creating: record.is_none(),
+        operation,
         home: home.clone(),
         timeout,
     };
-    let applied = firewall
-        .apply(change, &cx.stop)
+    let applied = adoption::apply(cx, firewall, change)
         .await
         .map_err(|error| explain(error, &args.0, &id(args), home.as_ref()))?;
 
     if applied.adopted {
-        let detail = "They come from an apply that did not finish, or from one with the same arguments. This resource takes them over.";
+        let detail = format!(
+            "They come from a create that did not finish, or {} is set. This resource takes them over.",
+            adoption::ADOPT_EXISTING
+        );
         cx.warn(Diagnostic::warning(
             format!("Adopting the existing items of {}", args.0.name()),
+            detail,
+        ));
+    }
+    if !applied.not_adopted.is_empty() {
+        let detail = format!(
+            "The configuration does not name these, so they stay as they are and this resource does not manage them:\n  {}\n\n\
+             Delete them on the firewall if nothing needs them. While they exist, a new create of this name is refused, \
+             also as part of a replacement.",
+            applied.not_adopted.join("\n  ")
+        );
+        cx.warn(Diagnostic::warning(
+            format!("Some existing items of {} are not adopted", args.0.name()),
             detail,
         ));
     }
@@ -128,7 +146,11 @@ pub async fn create<F: Pattern>(
         cx,
         &firewall,
         args,
-        (stack(pattern), None),
+        stack(pattern),
+        Operation::Create {
+            adopted: Vec::new(),
+        },
+        None,
         common.timeouts.create,
     )
     .await
@@ -136,9 +158,16 @@ pub async fn create<F: Pattern>(
 
 pub async fn update<F: Pattern>(
     cx: &Context<Harmony>,
-    record: &Record,
+    prior: &State<OnFirewall<F>>,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
+    let prior_keys = prior
+        .args
+        .0
+        .render()
+        .into_iter()
+        .map(|item| item.key)
+        .collect();
     let firewall = cx
         .provider
         .firewalls
@@ -148,7 +177,9 @@ pub async fn update<F: Pattern>(
         cx,
         &firewall,
         args,
-        (stack(&args.0), Some(record)),
+        stack(&args.0),
+        Operation::Update { prior_keys },
+        Some(&prior.outputs.record),
         args.1.timeouts.update,
     )
     .await
@@ -173,7 +204,9 @@ pub async fn delete<F: Pattern>(
         cx,
         &firewall,
         args,
-        (nothing, Some(record)),
+        nothing,
+        Operation::Delete,
+        Some(record),
         common.timeouts.delete,
     )
     .await
@@ -209,14 +242,14 @@ pub async fn read<F: Pattern>(
         ))
     };
     let is_elsewhere = owned_items.is_empty() && firewall.identity() != home;
-    match owned_items.other_owners.first() {
+    match owned_items.other_owner() {
         _ if is_elsewhere && !firewalls.allow_target_change => {
             return refuse(ErrorKind::WrongTarget(firewall.identity()));
         }
         Some(other_owner) if !is_elsewhere => {
             return refuse(ErrorKind::OtherOwner {
                 ours: ownership.owner_id.clone(),
-                theirs: other_owner.clone(),
+                theirs: other_owner.to_owned(),
             });
         }
         _ if is_elsewhere => {

@@ -48,7 +48,7 @@ impl Transaction<'_> {
     /// The titles that our sections have, had or will have.
     fn own_titles(&self) -> BTreeSet<String> {
         let mut titles = BTreeSet::new();
-        for job in &self.jobs {
+        for job in self.jobs {
             let (before, now) = (job.owned_items(self.before), job.owned_items(&self.now));
             let held = before
                 .all()

@@ -1,10 +1,13 @@
 //! What is refused before anything is saved.
 
-use super::{Change, Failure};
+use super::{Change, Failure, Operation};
 use crate::mark::{Mark, Marker};
 use crate::owned_items::{has, saved};
-use crate::{ErrorKind, Firewall, Item, OwnedItems, Snapshot, Wanted, dnsmasq, haproxy};
+use crate::{ErrorKind, Firewall, Item, OwnedItems, Owner, Snapshot, Wanted, dnsmasq, haproxy};
 use std::collections::BTreeSet;
+
+const NOT_ADOPTED: &str = "A create adopts only the items that its configuration names, and never deletes the others. \
+    Delete that item on the firewall if nothing needs it, or import the resource to manage all of its items.";
 
 /// A change that may go ahead.
 pub(super) struct Job<'a> {
@@ -27,6 +30,30 @@ impl<'a> Job<'a> {
         )
     }
 
+    /// The resource's owners other than this change's.
+    pub fn other_owners(&self, snapshot: &Snapshot) -> Vec<Owner> {
+        let mut owners = snapshot.owners(&self.change.stack);
+        owners.retain(|owner| owner.id != self.change.ownership.owner_id);
+        owners
+    }
+
+    /// The error for finding the resource's items with this other owner.
+    pub fn other_owner(&self, theirs: &str) -> ErrorKind {
+        ErrorKind::OtherOwner {
+            ours: self.change.ownership.owner_id.clone(),
+            theirs: theirs.to_owned(),
+        }
+    }
+
+    /// The names of the adopted owners' items that this change leaves alone.
+    pub fn not_adopted(&self, snapshot: &Snapshot) -> Vec<String> {
+        let foreign = self.owned_items(snapshot).foreign.into_iter();
+        foreign
+            .filter(|(mark, _)| self.adopted.contains(&mark.owner))
+            .map(|(_, item)| item.to_string())
+            .collect()
+    }
+
     fn admit(
         change: &'a Change,
         snapshot: &Snapshot,
@@ -46,48 +73,28 @@ impl<'a> Job<'a> {
         {
             return Err(ErrorKind::WrongTarget(firewall.identity()));
         }
-        let Some(other_owner) = owned_items.other_owners.first().cloned() else {
-            job.marker = if change.creating {
-                Marker::Unfinished
-            } else {
-                Marker::Pending
-            };
-            return Ok(job);
-        };
-        if !change.creating {
-            // A delete leaves another owner's items, as when create_before_destroy has just handed them on.
-            let ours = change.ownership.owner_id.clone();
-            return if change.stack.items.is_empty() {
-                Ok(job)
-            } else {
-                Err(ErrorKind::OtherOwner {
-                    ours,
-                    theirs: other_owner,
-                })
-            };
+        match &change.operation {
+            Operation::Create { adopted } => {
+                let owners = job.other_owners(snapshot);
+                if !owners.iter().all(|owner| adopted.contains(owner)) {
+                    return Err(ErrorKind::AlreadyExists(owners));
+                }
+                // Of several finished owners, the one who holds the wanted items is the one who loses them.
+                let finished = owners.iter().filter(|owner| owner.is_finished);
+                job.marker = finished
+                    .max_by_key(|owner| Some(&*owner.id) == owned_items.other_owner())
+                    .map_or(Marker::Unfinished, |owner| Marker::From(owner.id.clone()));
+                job.adopted = owners.into_iter().map(|owner| owner.id).collect();
+            }
+            Operation::Update { prior_keys } => {
+                for (mark, _) in &owned_items.foreign {
+                    if prior_keys.contains(&mark.key) || owned_items.is_empty() {
+                        return Err(job.other_owner(&mark.owner));
+                    }
+                }
+            }
+            Operation::Delete => {}
         }
-        job.adopted = owned_items.other_owners;
-        let theirs = job.owned_items(snapshot);
-        let planned = change.ownership.planned(&change.stack);
-        let unfinished = theirs
-            .markers
-            .iter()
-            .any(|(marker, _)| *marker == Marker::Unfinished);
-        if !unfinished
-            && !theirs
-                .observed()
-                .iter()
-                .all(|(key, view)| planned.get(key) == Some(view))
-        {
-            let why =
-                "harmony has made it with other arguments, so it may belong to another workspace.";
-            return Err(ErrorKind::Taken(why.to_owned()));
-        }
-        job.marker = if unfinished {
-            Marker::Unfinished
-        } else {
-            Marker::From(other_owner)
-        };
         Ok(job)
     }
 }
@@ -182,6 +189,12 @@ fn check(
         })
     };
     let conflict = |(field, why): (String, String)| Err((field, ErrorKind::Conflict(why)));
+    let mut foreign = owned_items.foreign.iter();
+    if let Some((_, item)) = foreign.find(|(mark, _)| mark.key == wanted.key) {
+        let why =
+            format!("The {item} is left from an earlier resource of this name. {NOT_ADOPTED}");
+        return conflict((String::new(), why));
+    }
     if let Some(found) =
         haproxy::obstacle(wanted, owned_items, firewall).filter(|(field, _)| is_new(field))
     {
@@ -194,8 +207,14 @@ fn check(
         // An item with our own mark is here only if it is a clone.
         let is_resources = Mark::on(other)
             .is_some_and(|mark| !mark.is_of(owned_items.stack.r#type, &owned_items.stack.name));
+        let is_foreign = owned_items
+            .foreign
+            .iter()
+            .any(|(_, item)| item.uuid == other.uuid);
         let whose = if is_resources {
             "another harmony resource's"
+        } else if is_foreign {
+            "an earlier resource's"
         } else {
             "the hand-made"
         };
@@ -214,6 +233,7 @@ fn check(
                         other.get(other.kind.mark)
                     )
                 }
+                Some(_) if is_foreign => NOT_ADOPTED.to_owned(),
                 None if owned_items.lost_its_mark(wanted, other) => owned_items.how_to_mark(wanted),
                 None if wanted.kind == &haproxy::FRONTEND => {
                     format!(

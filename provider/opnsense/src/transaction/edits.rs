@@ -66,16 +66,18 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
 impl Job<'_> {
     /// The marker item, unless the right one exists.
     pub fn marker_edit(&self, owned_items: &OwnedItems<'_>) -> Option<Edit> {
-        let (stack, owner) = (owned_items.stack, &owned_items.ownership.owner_id);
-        if owned_items.markers.iter().any(|(_, item)| {
-            !self.change.creating || Mark::on(item).is_some_and(|mark| mark.owner == *owner)
-        }) {
-            return None;
-        }
-        let (kind, key) = (
-            stack.service.marker,
-            format!("{}/{}", stack.service.marker.name, self.marker.path()),
-        );
+        let owner = &self.change.ownership.owner_id;
+        let exists = owned_items.markers.iter().any(|(_, item)| {
+            !self.change.is_create() || Mark::on(item).is_some_and(|mark| mark.owner == *owner)
+        });
+        (!exists).then(|| self.new_marker(0))
+    }
+
+    /// The marker item after this many heartbeats.
+    pub fn new_marker(&self, heartbeats: u32) -> Edit {
+        let (stack, owner) = (&self.change.stack, &self.change.ownership.owner_id);
+        let kind = stack.service.marker;
+        let key = format!("{}/{}", kind.name, self.marker.path(heartbeats));
         let mut fields = Fields::from([(kind.mark.to_owned(), stack.mark(kind, owner, &key))]);
         if kind.identity == ["name"] {
             fields.insert(
@@ -83,12 +85,12 @@ impl Job<'_> {
                 mark::item_name(&["harmony", "applying", &stack.name]),
             );
         }
-        Some(Edit {
+        Edit {
             kind,
             uuid: None,
             key,
             fields,
-        })
+        }
     }
 }
 

@@ -13,14 +13,19 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const ROUNDS: u32 = 5;
 
 impl Transaction<'_> {
-    pub async fn undo(self) -> Option<RollbackOutcome> {
+    pub async fn undo(&mut self) -> Option<RollbackOutcome> {
         if !self.has_saved {
             return None;
         }
         let session = self.session.firewall.changing(&self.session.stop, TIMEOUT);
         let outcome = Transaction {
             session: &session,
-            ..self
+            now: self.now.clone(),
+            settings: self.settings.clone(),
+            deleted: self.deleted.clone(),
+            ever_owned: self.ever_owned.clone(),
+            failed_save: None,
+            ..*self
         }
         .restore()
         .await;
@@ -47,6 +52,7 @@ impl Transaction<'_> {
             self.settings.extend([setting]);
             self.restore_saved().await?;
         }
+        let _suspended = self.session.bounded(self.heartbeat.suspend()).await?;
         self.delete(&new_markers).await?;
         status
             .filter(|status| status != "running" && self.before.is_enabled())
@@ -62,7 +68,8 @@ impl Transaction<'_> {
     /// Gives the markers that we made, which stay until the service is as it was too.
     async fn restore_saved(&mut self) -> Result<Vec<Item>, ErrorKind> {
         for _ in 0..ROUNDS {
-            self.now = self.session.load(self.service).await?;
+            self.load(self.session).await?;
+            self.refuse_takeover().map_err(|failure| failure.kind)?;
             if let Some(markers) = self.restore_step().await? {
                 return Ok(markers);
             }
@@ -73,7 +80,7 @@ impl Transaction<'_> {
     /// Undoes what the latest snapshot shows. Once that is nothing, it gives the markers that we made.
     async fn restore_step(&mut self) -> Result<Option<Vec<Item>>, ErrorKind> {
         let (mut old, mut added, mut markers) = (Vec::new(), Vec::new(), Vec::new());
-        for job in &self.jobs {
+        for job in self.jobs {
             old.extend(job.owned_items(self.before).all().cloned());
             let now = job.owned_items(&self.now);
             let marker_uuids: BTreeSet<_> =
@@ -90,8 +97,12 @@ impl Transaction<'_> {
                 .push(item.clone());
             }
         }
+        let ours = self.owned_uuids();
         let changed = old.iter().filter_map(|was| {
             let is = self.now.find(&was.uuid)?;
+            if Mark::on(is).is_some() && !ours.contains(&is.uuid) {
+                return None;
+            }
             // The firewall draws an `id` for an item that is made again, and lets nobody set it.
             let fields = self
                 .as_saved(was)
@@ -114,7 +125,8 @@ impl Transaction<'_> {
             .filter(|(path, was)| self.now.setting(path) != Some(was))
             .collect();
         // In the order of the snapshot, which has each item after those that it links to.
-        let is_lost = |item: &&Item| old.contains(item) && self.now.find(&item.uuid).is_none();
+        let is_lost =
+            |item: &&Item| self.deleted.contains(&item.uuid) && self.now.find(&item.uuid).is_none();
         let lost: Vec<_> = self.before.items.iter().filter(is_lost).cloned().collect();
         if added.is_empty() && changed.is_empty() && settings.is_empty() && lost.is_empty() {
             return Ok(Some(markers));

@@ -5,7 +5,7 @@ use super::edits::{self, Edit};
 use super::{Failure, Transaction};
 use crate::{ErrorKind, Fields, Item};
 use serde_json::{Value as Json, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A change needs at most four rounds. The rest are for writes that were lost.
@@ -96,7 +96,7 @@ impl Transaction<'_> {
             {
                 return Err(self.blame(edits, validations).await);
             }
-            self.now = self.session.load(self.service).await?;
+            self.refresh().await?;
         }
         Err(self.why_unsaved().into())
     }
@@ -229,15 +229,20 @@ impl Transaction<'_> {
         }
     }
 
-    /// Deletes items, each before those that it links to.
+    /// Deletes those of `items` that the latest snapshot shows to be ours, each before those that it links to.
+    ///
+    /// Every deletion of a transaction goes through here, also those of markers and of a rollback.
     pub async fn delete(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
+        let ours = self.owned_uuids();
         for kind in self.service.kinds.iter().rev() {
             let uuids: Vec<_> = items
                 .iter()
-                .filter(|item| item.kind == *kind)
+                .filter(|item| item.kind == *kind && ours.contains(&item.uuid))
                 .map(|item| &*item.uuid)
                 .collect();
             self.has_saved |= !uuids.is_empty();
+            self.deleted
+                .extend(uuids.iter().map(|uuid| (*uuid).to_owned()));
             let delete = async |uuids: &str| {
                 self.session
                     .item_action(self.service.module, ["del", kind.route], uuids, &json!({}))
@@ -268,22 +273,23 @@ impl Transaction<'_> {
                 return Ok(());
             }
             self.delete(&leftovers).await?;
-            self.now = self.session.load(self.service).await?;
+            self.refresh().await?;
             // Another writer's stale copy of the configuration may have undone more than the deletes.
             self.save().await?;
         }
         Err(self.why_unsaved().into())
     }
 
-    pub async fn delete_markers(&mut self) -> Result<(), ErrorKind> {
-        let markers: Vec<_> = self
-            .jobs
-            .iter()
-            .flat_map(|job| job.owned_items(&self.now).markers)
-            .map(|(_, item)| item.clone())
-            .collect();
-        self.delete(&markers).await?;
-        self.now.items.retain(|item| !markers.contains(item));
-        Ok(())
+    /// The UUIDs of the items that are ours in the latest snapshot.
+    pub fn owned_uuids(&self) -> BTreeSet<String> {
+        let mut uuids = BTreeSet::new();
+        for job in self.jobs {
+            uuids.extend(
+                job.owned_items(&self.now)
+                    .all()
+                    .map(|item| item.uuid.clone()),
+            );
+        }
+        uuids
     }
 }

@@ -1,0 +1,148 @@
+//! Checking that a transaction's items are still its own, and ending it.
+
+use super::{Failure, Transaction};
+use crate::{ErrorKind, Item, Mark, Session};
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// How often markers are deleted when another writer's save keeps bringing them back.
+const ROUNDS: u32 = 3;
+/// How long to look whether a deletion that was cut short took effect. Ctrl-C must end a run within two seconds.
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
+impl Transaction<'_> {
+    /// Takes a new snapshot, and fails if another run has taken the resource over or is creating it too.
+    pub async fn refresh(&mut self) -> Result<(), Failure> {
+        self.load(self.session).await?;
+        self.refuse_takeover()?;
+        for (position, job) in self.jobs.iter().enumerate() {
+            let owned_items = job.owned_items(&self.now);
+            // Items can be adopted before the first read-back has shown them to be ours.
+            if let Some(theirs) = owned_items.other_owner()
+                && (!job.change.is_create() || owned_items.current.is_empty())
+            {
+                return Err(Failure::of(position, "", "", job.other_owner(theirs)));
+            }
+        }
+        self.refuse_concurrent_creates()
+    }
+
+    /// Takes a new snapshot, once no heartbeat is in flight.
+    pub async fn load(&mut self, session: &Session) -> Result<(), ErrorKind> {
+        self.ever_owned.extend(self.owned_uuids());
+        drop(session.bounded(self.heartbeat.suspend()).await?);
+        self.now = session.load(self.service).await?;
+        Ok(())
+    }
+
+    /// Fails if an item that an earlier snapshot showed to be ours now has another owner.
+    pub fn refuse_takeover(&self) -> Result<(), Failure> {
+        for (position, job) in self.jobs.iter().enumerate() {
+            let mut foreign = job.owned_items(&self.now).foreign.into_iter();
+            if let Some((mark, _)) = foreign.find(|(_, item)| self.ever_owned.contains(&item.uuid))
+            {
+                return Err(Failure::of(position, "", "", job.other_owner(&mark.owner)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a create has met another: one that started at the same moment, or one that it took for ended.
+    fn refuse_concurrent_creates(&self) -> Result<(), Failure> {
+        for (position, job) in self.jobs.iter().enumerate() {
+            let (before, now) = (job.other_owners(self.before), job.other_owners(&self.now));
+            let is_new = now
+                .iter()
+                .any(|is| before.iter().all(|was| was.id != is.id));
+            let has_moved = before.iter().any(|was| {
+                !was.heartbeat.is_empty()
+                    && !now
+                        .iter()
+                        .any(|is| is.id == was.id && is.heartbeat == was.heartbeat)
+            });
+            if job.change.is_create() && (is_new || has_moved) {
+                return Err(Failure::of(position, "", "", ErrorKind::BeingCreated));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless every wanted item exists, and has our mark if it has any.
+    fn verify_items(&self) -> Result<(), Failure> {
+        for (position, job) in self.jobs.iter().enumerate() {
+            let owned_items = job.owned_items(&self.now);
+            let mut marks = owned_items
+                .current
+                .values()
+                .filter_map(|item| Mark::on(item));
+            if let Some(mark) = marks.find(|mark| mark.owner != job.change.ownership.owner_id)
+                && !job.adopted.contains(&mark.owner)
+            {
+                return Err(Failure::of(position, "", "", job.other_owner(&mark.owner)));
+            }
+            let is_ours = |key| {
+                owned_items.current.get(key).is_some_and(|item| {
+                    Mark::on(item).is_none_or(|mark| mark.owner == job.change.ownership.owner_id)
+                })
+            };
+            if !job
+                .change
+                .stack
+                .items
+                .iter()
+                .all(|wanted| is_ours(&wanted.key))
+            {
+                return Err(Failure::of(position, "", "", ErrorKind::LostWrites));
+            }
+        }
+        Ok(())
+    }
+
+    fn markers(&self) -> Vec<Item> {
+        self.jobs
+            .iter()
+            .flat_map(|job| job.owned_items(&self.now).markers)
+            .map(|(_, item)| item.clone())
+            .collect()
+    }
+
+    /// Checks the owners once the change is live, and deletes the markers.
+    pub async fn finish(&mut self) -> Result<(), Failure> {
+        self.refresh().await?;
+        self.verify_items()?;
+        if self.jobs.iter().any(|job| job.change.is_create()) {
+            return self.finish_creates().await;
+        }
+        // Should an update's marker stay, the next plan shows an update that removes it.
+        if let Err(kind) = self.delete(&self.markers()).await {
+            tracing::warn!(
+                firewall = self.session.firewall.name,
+                "cannot remove the transaction's marker: {kind}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Succeeds exactly when the markers are gone, as far as that can be known. With a marker, any create could adopt
+    /// the items. Without one, the retry of a create that reported failure would be refused.
+    async fn finish_creates(&mut self) -> Result<(), Failure> {
+        let remains = |kind| Failure::from(ErrorKind::MarkerRemains(Box::new(kind)));
+        let firewall = &self.session.firewall;
+        for _ in 0..ROUNDS {
+            let deletion = self.delete(&self.markers()).await;
+            let session = match deletion {
+                Ok(()) => firewall.reading(&self.session.stop),
+                Err(_) => firewall.changing(&CancellationToken::new(), LAST_LOOK),
+            };
+            if self.load(&session).await.is_err() {
+                return deletion.map_err(remains);
+            }
+            self.refuse_takeover()?;
+            if self.markers().is_empty() {
+                return Ok(());
+            }
+            deletion.map_err(remains)?;
+        }
+        Err(remains(ErrorKind::LostWrites))
+    }
+}
