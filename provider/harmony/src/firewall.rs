@@ -1,6 +1,6 @@
 //! The behaviour of every firewall resource, written once.
 //!
-//! A resource is a [`Pattern`]: pure functions from its arguments to the items of one service and back.
+//! A resource is a [`Pattern`]: pure functions from its arguments to its items and back.
 //! [`OnFirewall`] gives it the lifecycle, on the transactions of `harmony_opnsense`.
 
 mod adoption;
@@ -11,13 +11,24 @@ mod state;
 pub use error::diagnose;
 
 use crate::Harmony;
-use harmony_opnsense::{Item, Mark, Service, Snapshot, Stack, Wanted};
+use crate::provider::Firewalls;
+use harmony_opnsense::{KeyedItem, Mark, Services, Snapshot, Stack, Wanted};
 use state::{Common, Outputs};
 use std::marker::PhantomData;
-use tfplugin::{Context, Diagnostic, Failed, Model, Path, Plan, Resource, State, async_trait};
+use tfplugin::{
+    Context, Diagnostic, Failed, Model, Path, Plan, Provider, Resource, State, async_trait,
+};
 
 /// The items that an import has found, with the keys that the arguments give them.
-pub type Found<'a> = Vec<(String, &'a Item)>;
+pub type Found<'a> = Vec<KeyedItem<'a>>;
+
+/// What an import has found.
+pub struct Imported<'a, F> {
+    /// The arguments that render the items.
+    pub arguments: F,
+    /// The items.
+    pub items: Found<'a>,
+}
 
 /// A firewall resource, implemented on the struct of its arguments. No function here does I/O.
 pub trait Pattern: Model {
@@ -27,8 +38,8 @@ pub trait Pattern: Model {
     const TYPE: &'static str;
     /// Markdown for the reference page, after the arguments.
     const MANUAL: &'static str;
-    /// The service that holds its items.
-    const SERVICE: &'static Service;
+    /// The services that it can have items in, in the order in which they are reloaded.
+    const SERVICES: Services;
 
     /// Its `name` argument.
     fn name(&self) -> &str;
@@ -40,12 +51,12 @@ pub trait Pattern: Model {
     fn import<'a>(
         name: &str,
         snapshot: &'a Snapshot,
-    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic>;
+    ) -> Result<Option<Imported<'a, Self>>, Diagnostic>;
 
-    /// The argument behind a field of the item with this kind and path. For a clash, the field is `bind=<address>`.
+    /// The argument behind a field of the item with this kind and path. For a conflict of binds, the field is `bind=<address>`.
     fn blame(&self, key: &[String], field: &str) -> Path;
 
-    /// What about the rest of the firewall keeps it from having its effect. It is shown after a create.
+    /// Warnings about the rest of the firewall that keep the resource from having its effect. A create shows them.
     fn caveats(&self, _snapshot: &Snapshot) -> Vec<Diagnostic> {
         Vec::new()
     }
@@ -59,8 +70,11 @@ pub trait Pattern: Model {
         let mut found = Found::new();
         for (mark, item) in marks.filter(|(mark, _)| mark.is_of(Self::TYPE, name)) {
             // A later item with the same mark is a copy made by hand.
-            if found.iter().all(|(key, _)| *key != mark.key) {
-                found.push((mark.key, item));
+            if found.iter().all(|earlier| earlier.key != mark.key) {
+                found.push(KeyedItem {
+                    key: mark.key,
+                    item,
+                });
             }
         }
         found
@@ -69,33 +83,39 @@ pub trait Pattern: Model {
 
 fn stack<F: Pattern>(pattern: &F) -> Stack {
     Stack {
-        service: F::SERVICE,
+        services: F::SERVICES,
         r#type: F::TYPE,
         name: pattern.name().to_owned(),
         items: pattern.render(),
     }
 }
 
-/// Pattern `F` as a resource.
-pub struct OnFirewall<F>(PhantomData<F>);
+/// The firewall resource `F` as a resource of provider `P`.
+pub struct OnFirewall<F, P = Harmony>(PhantomData<(F, P)>);
+
+/// The provider's firewalls.
+fn firewalls<P: AsRef<Harmony>>(cx: &Context<P>) -> &Firewalls {
+    &(*cx.provider).as_ref().firewalls
+}
 
 #[async_trait]
-impl<F: Pattern> Resource for OnFirewall<F> {
+impl<F: Pattern, P: Provider + AsRef<Harmony>> Resource for OnFirewall<F, P> {
     const NAME: &'static str = F::NAME;
     const MANUAL: &'static str = F::MANUAL;
-    type Provider = Harmony;
+    type Provider = P;
     type Args = (F, Common);
     type Outputs = Outputs;
 
-    async fn plan(cx: &Context<Harmony>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
-        let firewall = plan
-            .assumed
-            .filter(|_| plan.knows("firewall"))
-            .map(|(_, common)| common.firewall.as_deref());
-        let home = plan
-            .prior
-            .map(|prior| (prior.args.1.firewall.as_deref(), &*prior.outputs.record.url));
-        if cx.provider.firewalls.moves(home, firewall).await? {
+    async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+        let firewall = match plan.assumed {
+            Some((_, common)) if plan.knows("firewall") => Some(common.firewall.as_deref()),
+            _ => None,
+        };
+        let prior_firewall = plan.prior.map(|prior| {
+            let (_, common) = &prior.args;
+            (common.firewall.as_deref(), &*prior.outputs.record.url)
+        });
+        if firewalls(cx).moves(prior_firewall, firewall).await? {
             plan.replace("firewall");
         }
         let Some((pattern, _)) = plan.args else {
@@ -118,33 +138,30 @@ impl<F: Pattern> Resource for OnFirewall<F> {
     }
 
     async fn create(
-        cx: &Context<Harmony>,
+        cx: &Context<P>,
         args: &Self::Args,
         _: &mut Vec<u8>,
     ) -> Result<Outputs, Failed<Outputs>> {
         Ok(operations::create(cx, args).await?)
     }
 
-    async fn read(
-        cx: &Context<Harmony>,
-        state: State<Self>,
-    ) -> Result<Option<State<Self>>, Diagnostic> {
+    async fn read(cx: &Context<P>, state: State<Self>) -> Result<Option<State<Self>>, Diagnostic> {
         operations::read(cx, state).await
     }
 
     async fn update(
-        cx: &Context<Harmony>,
+        cx: &Context<P>,
         prior: &State<Self>,
         args: &Self::Args,
     ) -> Result<Outputs, Failed<Outputs>> {
         Ok(operations::update(cx, prior, args).await?)
     }
 
-    async fn delete(cx: &Context<Harmony>, prior: &State<Self>) -> Result<(), Diagnostic> {
+    async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
         operations::delete(cx, &prior.outputs.record, &prior.args).await
     }
 
-    async fn import(cx: &Context<Harmony>, id: &str) -> Result<State<Self>, Diagnostic> {
+    async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
         operations::import(cx, id).await
     }
 }

@@ -2,7 +2,7 @@
 
 mod argocd;
 mod data_sources;
-mod firewall;
+pub mod firewall;
 pub mod lifecycle;
 mod provider;
 mod resources;

@@ -24,6 +24,8 @@ use tfplugin::{Catalog, Diagnostic, Known, Model, Provider};
 
 /// The provider's `kubernetes` blocks.
 pub type Clusters = Targets<Kubernetes>;
+/// The provider's `opnsense` blocks.
+pub type Firewalls = Targets<Opnsense>;
 
 /// Runs language models and PostgreSQL on your own OKD or Kubernetes clusters, sets those clusters up, and runs
 /// their load balancer, DHCP and network boot on OPNsense.

@@ -1,16 +1,32 @@
 //! dnsmasq's model, and what cannot go together in it although the API would save it.
 
 use crate::names::MacAddress;
-use crate::{Item, Kind, Service, Wanted};
+use crate::service::{Conflict, ItemPair, Progress};
+use crate::{Item, Kind, Service, ServiceInfo, Wanted, WhenDisabled};
+use std::time::Duration;
 
 /// The DNS and DHCP server that comes with OPNsense.
-pub const DNSMASQ: Service = Service {
+pub const DNSMASQ: &dyn Service = &Dnsmasq;
+
+#[derive(Debug)]
+struct Dnsmasq;
+
+const INFO: ServiceInfo = ServiceInfo {
     module: "dnsmasq",
     title: "dnsmasq",
     kinds: &[&TAG, &HOST, &OPTION, &BOOT],
     marker: &TAG,
     rules: &["dhcp_ranges"],
-    switch: "enable",
+    enable_setting: "enable",
+    when_disabled: WhenDisabled::Warn(
+        "The entries are saved, but nothing serves them. harmony does not turn dnsmasq on, since another DHCP server may \
+         be running. Enable it under Services > Dnsmasq DNS & DHCP.",
+    ),
+    privilege: "\"Services: Dnsmasq DNS/DHCP: Settings\" (page-services-dnsforwarder)",
+    is_plugin: false,
+    missing_advice: "The firewall is too old: upgrade to OPNsense 25.7 or newer. If it is that already, check `url`.",
+    reload_limit: Duration::MAX,
+    reload_settings: &[],
 };
 
 /// A label that rules put on a DHCP client.
@@ -19,8 +35,9 @@ pub const TAG: Kind = Kind {
     route: "Tag",
     path: &["dhcp_tags"],
     mark: "tag",
+    mark_is_name: true,
     identity: &["tag"],
-    ..Kind::PLAIN
+    ..Kind::of(DNSMASQ)
 };
 
 /// A DHCP reservation, a DNS name, or both.
@@ -31,8 +48,10 @@ pub const HOST: Kind = Kind {
     mark: "descr",
     identity: &["host", "hwaddr", "domain", "ip"],
     links: &["set_tag"],
+    optional_fields: &["comments"],
+    unordered_fields: &["hwaddr", "aliases"],
     makes_room: true,
-    ..Kind::PLAIN
+    ..Kind::of(DNSMASQ)
 };
 
 /// A DHCP option to send or to match.
@@ -43,7 +62,7 @@ pub const OPTION: Kind = Kind {
     identity: &["option", "value"],
     links: &["set_tag", "tag"],
     makes_room: true,
-    ..Kind::PLAIN
+    ..Kind::of(DNSMASQ)
 };
 
 /// A boot file for the clients with some tags. Of those that match, the last one wins.
@@ -54,41 +73,59 @@ pub const BOOT: Kind = Kind {
     identity: &["filename", "interface"],
     links: &["tag"],
     makes_room: true,
-    ..Kind::PLAIN
+    ..Kind::of(DNSMASQ)
 };
 
-/// The names that a host answers to.
-fn names<'a>(field: impl Fn(&str) -> &'a str) -> Vec<(&'static str, String)> {
-    let own = Some(format!("{}.{}", field("host"), field("domain")))
-        .filter(|_| !field("host").is_empty());
-    let aliases = field("aliases")
-        .split(',')
-        .filter(|alias| !alias.is_empty())
-        .map(|alias| ("aliases", alias.to_owned()));
-    own.map(|name| ("host", name))
-        .into_iter()
-        .chain(aliases)
-        .map(|(field, name)| (field, name.trim_end_matches('.').to_lowercase()))
-        .collect()
+impl Service for Dnsmasq {
+    fn info(&self) -> &'static ServiceInfo {
+        &INFO
+    }
+
+    fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict> {
+        let ItemPair { wanted, other, .. } = pair;
+        if wanted.kind == &HOST {
+            return host_conflicts(wanted, other);
+        }
+        let (ours, theirs) = (wanted.get("interface"), other.get("interface"));
+        let overlaps = ours == theirs || ours.is_empty() || theirs.is_empty();
+        if wanted.kind == &BOOT && pair.is_another_resources && overlaps {
+            return vec![Conflict::new("interface", "Network boot on this interface")];
+        }
+        Vec::new()
+    }
+
+    fn why_stopped(&self, _progress: &Progress<'_>) -> String {
+        "Its log is under Services > Dnsmasq DNS & DHCP. Another DHCP or DNS server may hold its port.".to_owned()
+    }
 }
 
-/// What of `wanted` another item of its kind holds, and in which field.
-pub(crate) fn clashes(
-    wanted: &Wanted,
-    other: &Item,
-    is_another_resources: bool,
-) -> Vec<(&'static str, String)> {
-    let mut found = Vec::new();
-    let interfaces = [wanted.get("interface"), other.get("interface")];
-    if wanted.kind == &BOOT
-        && is_another_resources
-        && (interfaces[0] == interfaces[1] || interfaces.contains(&""))
-    {
-        found.push(("interface", "Network boot on this interface".to_owned()));
+/// A name that a host answers to.
+struct HostName {
+    /// The field that gives it.
+    field: &'static str,
+    name: String,
+}
+
+fn names<'a>(value_of: impl Fn(&str) -> &'a str) -> Vec<HostName> {
+    let host_name = |field, name: &str| HostName {
+        field,
+        name: name.trim_end_matches('.').to_lowercase(),
+    };
+    let mut names = Vec::new();
+    if !value_of("host").is_empty() {
+        names.push(host_name(
+            "host",
+            &format!("{}.{}", value_of("host"), value_of("domain")),
+        ));
     }
-    if wanted.kind != &HOST {
-        return found;
-    }
+    let aliases = value_of("aliases")
+        .split(',')
+        .filter(|alias| !alias.is_empty());
+    names.extend(aliases.map(|alias| host_name("aliases", alias)));
+    names
+}
+
+fn host_conflicts(wanted: &Wanted, other: &Item) -> Vec<Conflict> {
     let theirs: Vec<MacAddress> = other
         .list("hwaddr")
         .filter_map(|mac| mac.parse().ok())
@@ -97,16 +134,14 @@ pub(crate) fn clashes(
         .get("hwaddr")
         .split(',')
         .filter_map(|mac| mac.parse().ok());
-    found.extend(
-        macs.filter(|mac| theirs.contains(mac))
-            .map(|mac| ("hwaddr", format!("The MAC address {mac}"))),
-    );
-    let (address, is_reserved) = (
-        wanted.get("ip"),
-        !theirs.is_empty() || !other.get("client_id").is_empty(),
-    );
+    let mut found: Vec<_> = macs
+        .filter(|mac| theirs.contains(mac))
+        .map(|mac| Conflict::new("hwaddr", format!("The MAC address {mac}")))
+        .collect();
+    let address = wanted.get("ip");
+    let is_reserved = !theirs.is_empty() || !other.get("client_id").is_empty();
     if is_reserved && !wanted.get("hwaddr").is_empty() && other.list("ip").any(|ip| ip == address) {
-        found.push(("ip", format!("The address {address}")));
+        found.push(Conflict::new("ip", format!("The address {address}")));
     }
     // One name may have an address of each family, from two entries.
     if other
@@ -114,10 +149,11 @@ pub(crate) fn clashes(
         .any(|ip| ip.contains(':') == address.contains(':'))
     {
         let theirs = names(|field| other.get(field));
-        let shared = names(|field| wanted.get(field))
-            .into_iter()
-            .filter(|(_, name)| theirs.iter().any(|(_, other)| other == name));
-        found.extend(shared.map(|(field, name)| (field, format!("The name {name}"))));
+        for HostName { field, name } in names(|field| wanted.get(field)) {
+            if theirs.iter().any(|other| other.name == name) {
+                found.push(Conflict::new(field, format!("The name {name}")));
+            }
+        }
     }
     found
 }

@@ -30,15 +30,15 @@ pub struct FieldRef {
 /// The state of the firewall after a change that failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RollbackOutcome {
-    /// As before.
+    /// Our items are as before.
     #[error("Our items were put back as they were.")]
     Restored,
-    /// As before, but this service does not run.
+    /// Our items are as before, but this service does not run.
     #[error(
         "Our items were put back as they were, but {0} does not start with the earlier settings either. It is down."
     )]
     StillDown(&'static str),
-    /// With some of our edits, and why they are still there.
+    /// Some of our edits remain, for this reason.
     #[error(
         "Some of our edits may be saved but not active. The next apply finishes them. They were not undone: {0}"
     )]
@@ -111,18 +111,25 @@ pub enum ErrorKind {
     #[error("The resource is not there, and this is not the firewall that it lives on.")]
     WrongTarget(Identity),
     #[error(
-        "A reload would also activate HAProxy edits that someone has saved but not applied, in: {}.{}\n\nApply or undo \
-         them under Services > HAProxy, or set `allow_pending_changes = true` in the `opnsense` block.",
+        "A reload would also activate {service} edits that someone has saved but not applied, in: {}.{}\n\nApply or undo \
+         them under Services > {service}, or set `allow_pending_changes = true` in the `opnsense` block.",
         .sections.join(", "), .alerts.iter().map(|alert| format!("\n  {alert}")).collect::<String>()
     )]
     PendingEdits {
+        service: &'static str,
         sections: Vec<String>,
         alerts: Vec<String>,
     },
-    #[error("HAProxy's configuration test failed, so it was not reloaded:\n  {}", .0.join("\n  "))]
-    Alerts(Vec<String>),
-    #[error("It reported a reload, but the live haproxy.conf is still the old one in: {}.", .0.join(", "))]
-    NotDeployed(Vec<String>),
+    #[error("{service}'s configuration test failed, so it was not reloaded:\n  {}", .alerts.join("\n  "))]
+    Alerts {
+        service: &'static str,
+        alerts: Vec<String>,
+    },
+    #[error("It reported a reload, but the live {file} is still the old one in: {}.", .sections.join(", "))]
+    NotDeployed {
+        file: &'static str,
+        sections: Vec<String>,
+    },
     #[error("{service} has not come back after the reload: its status is {status:?}.\n\n{advice}")]
     NotRunning {
         service: &'static str,
@@ -140,6 +147,15 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    /// The title of the service whose plugin is not installed, if that is what went wrong.
+    pub fn missing_plugin(&self) -> Option<&'static str> {
+        let Self::NoEndpoint { path, .. } = self else {
+            return None;
+        };
+        let service = crate::service::at_path(path)?;
+        service.is_plugin.then_some(service.title)
+    }
+
     /// Whether the same request may succeed later.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Busy(..))

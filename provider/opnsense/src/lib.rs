@@ -1,8 +1,12 @@
 //! OPNsense for a declarative tool. It knows no Terraform.
 //!
-//! A resource describes its items as a [`Stack`]. [`OwnedItems`] compares that with a [`Snapshot`] of the service, and
-//! [`Firewall::apply`] makes the difference in one transaction.
+//! A resource describes its items as a [`Stack`]. They may belong to several [`Service`]s.
+//!
+//! - Observing: [`Session::observe`], [`Snapshot::owners`] and [`Firewall::watch_owners`] say what exists and whose it is.
+//! - Comparing: [`OwnershipRecord::planned`] and [`OwnedItems::observed`] give views that are equal unless something drifted.
+//! - Committing: [`Firewall::apply`] makes a [`Change`] in one transaction.
 
+mod compare;
 pub mod config_xml;
 pub mod dnsmasq;
 mod error;
@@ -14,25 +18,31 @@ pub mod names;
 mod owned_items;
 mod owners;
 mod ownership;
+mod service;
 mod session;
 mod settings;
 mod stack;
 mod tls;
 mod transaction;
 
+pub use compare::View;
 pub use error::{Error, ErrorKind, FieldRef, RollbackOutcome};
 pub use firewall::{Firewall, Identity};
 pub use mark::{Mark, as_in_key, key, unkey};
-pub use model::{Fields, Item, Kind, Service, Snapshot};
-pub use owned_items::{OwnedItems, View};
+pub use model::{Fields, Item, Kind, LiveState, Snapshot};
+pub use owned_items::{KeyedItem, OwnedItems, UnmarkedItem};
 pub use owners::{Observation, Owner};
 pub use ownership::OwnershipRecord;
+pub use service::{Service, ServiceInfo, Services, WhenDisabled};
 pub use session::Session;
 pub use settings::{SettingError, Settings};
 pub use stack::{Stack, Wanted};
-pub use transaction::{Applied, Change, Operation};
+pub use transaction::{Applied, Change, ChangedSettings, Operation};
 
-/// In hexadecimal.
+/// Every service that this crate knows.
+const SERVICES: Services = &[haproxy::HAPROXY, dnsmasq::DNSMASQ];
+
+/// The SHA-256 of `data`, in hexadecimal.
 fn sha256(data: impl AsRef<[u8]>) -> String {
     hex::encode(aws_lc_rs::digest::digest(
         &aws_lc_rs::digest::SHA256,
@@ -40,7 +50,7 @@ fn sha256(data: impl AsRef<[u8]>) -> String {
     ))
 }
 
-/// No panic leaves what these guard half changed.
+/// Locks a mutex and ignores poisoning, since no panic leaves the guarded values half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()

@@ -49,7 +49,7 @@ impl Marker {
     }
 }
 
-/// Whose an item is, and which of theirs.
+/// An item's ownership mark: its resource, its owner and its key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mark {
     /// The digest of the resource's type and name.
@@ -64,7 +64,7 @@ pub(crate) fn resource_digest(r#type: &str, name: &str) -> String {
     crate::sha256(format!("{type}/{}", escape(name)))[..RESOURCE_DIGITS].to_owned()
 }
 
-/// Text with nothing in it that means something in a key, in a description, or in a comment of `haproxy.conf`.
+/// Text with nothing in it that means something in a key, in a description, or in a comment of a service's file.
 fn escape(text: &str) -> String {
     let escape = |c: char| match c {
         _ if c.is_alphanumeric() || "._-*".contains(c) => c.to_string(),
@@ -116,7 +116,7 @@ pub fn unkey(key: &str) -> Vec<String> {
         .collect()
 }
 
-/// A name that HAProxy accepts for any kind of item. Different paths give different names.
+/// A name that the firewall accepts for any kind of item. Different paths give different names.
 pub fn item_name(path: &[&str]) -> String {
     path.iter()
         .map(|name| simplified(name))
@@ -125,23 +125,21 @@ pub fn item_name(path: &[&str]) -> String {
 }
 
 impl Mark {
-    /// The text for the kind's mark field. A dnsmasq tag has only its name, of letters and digits.
+    /// The text for the kind's mark field.
     pub(crate) fn text(kind: &Kind, r#type: &str, name: &str, owner: &str, key: &str) -> String {
         let path = key.split_once('/').map_or("", |(_, path)| path);
-        match kind.mark {
-            "tag" => format!(
-                "{}Harmony{owner}{}",
-                path.replace('!', "X"),
-                resource_digest(r#type, name)
-            ),
-            _ => format!("harmony:{type}:{owner}:{}/{path}", escape(name)),
+        if kind.mark_is_name {
+            let (path, resource) = (path.replace('!', "X"), resource_digest(r#type, name));
+            format!("{path}Harmony{owner}{resource}")
+        } else {
+            format!("harmony:{type}:{owner}:{}/{path}", escape(name))
         }
     }
 
     /// The mark on an item.
     pub fn on(item: &Item) -> Option<Self> {
         let text = item.get(item.kind.mark);
-        if item.kind.mark != "tag" {
+        if !item.kind.mark_is_name {
             return Self::parse(item.kind.name, text);
         }
         let (path, digits) = text.split_once("Harmony")?;

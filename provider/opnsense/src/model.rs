@@ -1,33 +1,18 @@
-//! A service's saved settings, as the API's whole-model `get` gives them.
+//! The services' saved settings, as the API's whole-model `get` gives them.
 
 mod parse;
 
-use crate::{Error, ErrorKind, Session};
+use crate::{Error, ErrorKind, Service, Services, Session};
 use std::collections::BTreeMap;
 
 /// Fields as `set` takes them: all text, with lists joined by commas.
 pub type Fields = BTreeMap<String, String>;
 
-/// A service of the firewall.
-#[derive(Debug, PartialEq)]
-pub struct Service {
-    /// Its name in URLs and bodies.
-    pub(crate) module: &'static str,
-    /// Its name for people.
-    pub title: &'static str,
-    /// Each before those that link to it.
-    pub(crate) kinds: &'static [&'static Kind],
-    /// A kind whose items do nothing on their own, and so can mark a transaction.
-    pub(crate) marker: &'static Kind,
-    /// The parts of the model whose items we never hold, but which can link to ours.
-    pub(crate) rules: &'static [&'static str],
-    /// The setting that turns it on.
-    pub(crate) switch: &'static str,
-}
-
 /// A kind of item.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Kind {
+    /// The service that has it.
+    pub service: &'static dyn Service,
     /// Its name in keys and bodies.
     pub name: &'static str,
     /// Its name in URLs.
@@ -36,30 +21,49 @@ pub struct Kind {
     pub(crate) path: &'static [&'static str],
     /// The field for our mark.
     pub(crate) mark: &'static str,
+    /// Whether that field is the item's name, of only letters and digits, and not a free description.
+    pub(crate) mark_is_name: bool,
     /// The fields that name an item.
     pub(crate) identity: &'static [&'static str],
     /// The fields that hold the UUIDs of other items.
     pub(crate) links: &'static [&'static str],
     /// Fields that mean something only together.
     pub(crate) groups: &'static [&'static [&'static str]],
-    /// Whether `enabled` can keep an item out of the service while it is incomplete or on its way out.
+    /// Fields that an older firewall lacks, and works well enough without.
+    pub(crate) optional_fields: &'static [&'static str],
+    /// List fields in which neither order nor case means anything.
+    pub(crate) unordered_fields: &'static [&'static str],
+    /// Whether `enabled` can keep an item out of the service while it is incomplete or about to be deleted.
     pub(crate) can_idle: bool,
     /// Whether an item must be deleted before a successor can take its values or its place.
     pub(crate) makes_room: bool,
 }
 
 impl Kind {
-    pub(crate) const PLAIN: Self = Self {
-        name: "",
-        route: "",
-        path: &[],
-        mark: "description",
-        identity: &["name"],
-        links: &[],
-        groups: &[],
-        can_idle: false,
-        makes_room: false,
-    };
+    /// The defaults for a kind of this service.
+    pub(crate) const fn of(service: &'static dyn Service) -> Self {
+        Self {
+            service,
+            name: "",
+            route: "",
+            path: &[],
+            mark: "description",
+            mark_is_name: false,
+            identity: &["name"],
+            links: &[],
+            groups: &[],
+            optional_fields: &[],
+            unordered_fields: &[],
+            can_idle: false,
+            makes_room: false,
+        }
+    }
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
 }
 
 /// A saved item.
@@ -102,27 +106,27 @@ impl std::fmt::Display for Item {
     }
 }
 
-/// All that a service has saved.
-#[derive(Clone, Debug)]
+/// All that some services have saved.
+#[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    pub(crate) service: &'static Service,
-    /// What is not an item, by dotted path.
-    settings: Fields,
+    /// The settings that are not items, by the service's module and then by dotted path.
+    settings: BTreeMap<&'static str, Fields>,
     /// The UUIDs of the items that a rule links to.
     pub(crate) in_rules: Vec<String>,
-    /// In the order of `config.xml`, within each kind.
+    /// The items, in the order of `config.xml`, within each kind.
     pub items: Vec<Item>,
 }
 
 impl Snapshot {
     /// A setting by its dotted path; `None` if this firewall has no such setting.
-    pub fn setting(&self, path: &str) -> Option<&str> {
-        self.settings.get(path).map(String::as_str)
+    pub fn setting(&self, service: &dyn Service, path: &str) -> Option<&str> {
+        let settings = self.settings.get(service.info().module)?;
+        settings.get(path).map(String::as_str)
     }
 
-    /// Whether the service is turned on.
-    pub fn is_enabled(&self) -> bool {
-        self.setting(self.service.switch) == Some("1")
+    /// Whether a service is turned on.
+    pub fn is_enabled(&self, service: &dyn Service) -> bool {
+        self.setting(service, service.info().enable_setting) == Some("1")
     }
 
     /// The item with this UUID.
@@ -138,33 +142,40 @@ impl Snapshot {
     }
 }
 
+/// What some services have saved, and which of them run.
+pub struct LiveState {
+    /// What they have saved.
+    pub snapshot: Snapshot,
+    /// Those that run.
+    pub running: Vec<&'static dyn Service>,
+}
+
 impl Session {
-    pub(crate) async fn load(&self, service: &'static Service) -> Result<Snapshot, ErrorKind> {
-        Snapshot::parse(
-            service,
-            &self
-                .send(&format!("{}/settings/get", service.module), None)
-                .await?,
-        )
+    pub(crate) async fn load(&self, services: Services) -> Result<Snapshot, ErrorKind> {
+        let mut snapshot = Snapshot::default();
+        for service in services {
+            let path = format!("{}/settings/get", service.info().module);
+            snapshot.add(service.info(), &self.send(&path, None).await?)?;
+        }
+        Ok(snapshot)
     }
 
-    pub(crate) async fn status(&self, service: &Service) -> Result<String, ErrorKind> {
-        self.text(
-            &format!("{}/service/status", service.module),
-            None,
-            "status",
-        )
-        .await
+    pub(crate) async fn status(&self, service: &dyn Service) -> Result<String, ErrorKind> {
+        let path = format!("{}/service/status", service.info().module);
+        self.text(&path, None, "status").await
     }
 
-    /// What a service has saved, and whether it runs. It takes two requests, however many items there are.
-    pub async fn observe(&self, service: &'static Service) -> Result<(Snapshot, bool), Error> {
-        let both = async {
-            Ok((
-                self.load(service).await?,
-                self.status(service).await? == "running",
-            ))
+    /// Reads the services, with two requests for each however many items there are.
+    pub async fn observe(&self, services: Services) -> Result<LiveState, Error> {
+        let state = async {
+            let (snapshot, mut running) = (self.load(services).await?, Vec::new());
+            for &service in services {
+                if self.status(service).await? == "running" {
+                    running.push(service);
+                }
+            }
+            Ok(LiveState { snapshot, running })
         };
-        both.await.map_err(|kind| self.firewall.error(kind))
+        state.await.map_err(|kind| self.firewall.error(kind))
     }
 }

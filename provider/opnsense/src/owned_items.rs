@@ -1,47 +1,38 @@
-//! Which saved items are a resource's, and how they differ from what it wants.
+//! Which saved items are a resource's.
 
 use crate::mark::{Mark, Marker};
-use crate::stack::{LINES, value_on_line};
-use crate::{Fields, Item, OwnershipRecord, Snapshot, Stack, Wanted};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use crate::{Item, OwnershipRecord, Service, Snapshot, Stack, Wanted};
+use std::collections::{BTreeMap, BTreeSet};
 
-/// Fields that an older firewall lacks, and does well enough without.
-const OPTIONAL: [&str; 4] = [
-    "healthCheckProxyProto",
-    "comments",
-    "tuning_timeoutCheck",
-    "persistence_cookiemode",
-];
-
-/// Lists in which neither order nor case means anything.
-const SETS: [&str; 3] = ["bind", "hwaddr", "aliases"];
-
-/// One item as a plan shows it: its fields that are set, and its links as keys.
-pub type View = BTreeMap<String, serde_json::Value>;
-
-/// A wanted field's saved value; `None` if this firewall has no such field.
-pub(crate) fn saved<'a>(item: &'a Item, field: &str) -> Option<&'a str> {
-    let Some((LINES, keyword)) = field.split_once('/') else {
-        return item.fields.get(field).map(String::as_str);
-    };
-    let mut lines = item.fields.get(LINES)?.lines().rev();
-    Some(
-        lines
-            .find_map(|line| value_on_line(line, keyword))
-            .unwrap_or_default(),
-    )
+/// A saved item, with the key that it has in its resource.
+pub struct KeyedItem<'a> {
+    /// Its [`Wanted::key`].
+    pub key: String,
+    /// The item.
+    pub item: &'a Item,
 }
 
-pub(crate) fn has(item: &Item, field: &str, value: &str) -> bool {
-    let elements = |list: &str| {
-        list.split(',')
-            .map(str::to_lowercase)
-            .collect::<BTreeSet<_>>()
-    };
-    saved(item, field).map_or(
-        matches!(value, "" | "0") || OPTIONAL.contains(&field),
-        |saved| saved == value || SETS.contains(&field) && elements(saved) == elements(value),
-    )
+/// A saved item, with the mark that it carries.
+pub(crate) struct MarkedItem<'a> {
+    pub mark: Mark,
+    pub item: &'a Item,
+}
+
+impl<'a> From<MarkedItem<'a>> for KeyedItem<'a> {
+    fn from(MarkedItem { mark, item }: MarkedItem<'a>) -> Self {
+        Self {
+            key: mark.key,
+            item,
+        }
+    }
+}
+
+/// An item that seems to be a resource's, and to have lost its mark.
+pub struct UnmarkedItem<'a> {
+    /// The item.
+    pub item: &'a Item,
+    /// How to put the mark back.
+    pub advice: String,
 }
 
 /// Whether a second item with one mark comes from a request that arrived twice, and not from someone's clone. The
@@ -56,22 +47,6 @@ fn is_twin(item: &Item, original: &Item) -> bool {
         })
 }
 
-pub(crate) fn view<'a>(
-    fields: impl Iterator<Item = (&'a str, &'a str)>,
-    links: impl Iterator<Item = (&'a str, Vec<String>)>,
-) -> View {
-    let fields = fields
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(field, value)| (field.to_owned(), value.into()));
-    fields
-        .chain(
-            links
-                .filter(|(_, keys)| !keys.is_empty())
-                .map(|(field, keys)| (field.to_owned(), keys.into())),
-        )
-        .collect()
-}
-
 /// A resource's items in one snapshot.
 pub struct OwnedItems<'a> {
     pub(crate) stack: &'a Stack,
@@ -79,15 +54,16 @@ pub struct OwnedItems<'a> {
     pub(crate) snapshot: &'a Snapshot,
     /// The item for each wanted key that has one.
     pub(crate) current: BTreeMap<String, &'a Item>,
-    /// Ours, and no longer wanted; with their keys.
-    pub(crate) leftovers: Vec<(String, &'a Item)>,
-    pub(crate) markers: Vec<(Marker, &'a Item)>,
-    /// Items that someone cloned from ours, mark and all; with the keys in those marks. They are not ours.
-    pub(crate) copies: Vec<(String, &'a Item)>,
+    /// Our items that are no longer desired.
+    pub(crate) leftovers: Vec<KeyedItem<'a>>,
+    /// Our items that only mark a transaction.
+    pub(crate) markers: Vec<&'a Item>,
+    /// Items that someone cloned from ours, with the mark. They are not ours.
+    pub(crate) copies: Vec<KeyedItem<'a>>,
     /// The UUIDs of the items that an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
     /// The items that have our type and name and another owner, such as those that an adoption left alone.
-    pub(crate) foreign: Vec<(Mark, &'a Item)>,
+    pub(crate) foreign: Vec<MarkedItem<'a>>,
 }
 
 impl<'a> OwnedItems<'a> {
@@ -96,7 +72,19 @@ impl<'a> OwnedItems<'a> {
         Self::with_owners(stack, ownership, snapshot, &BTreeSet::new())
     }
 
-    /// As [`OwnedItems::of`], where the `adopted` owners' markers, and their items that `stack` names, are ours too.
+    /// Sorts the items of a snapshot, where a create is taking over from the `adopted` owners.
+    ///
+    /// An item is ours if `ownership` recorded it at an import, or if its mark has our type and name and its owner is:
+    /// - our owner id;
+    /// - an `adopted` owner, and the item is a marker or has a desired key, so that adoption deletes nothing unnamed;
+    /// - a create that has started to adopt our items and has not finished, since no state holds that create.
+    ///
+    /// Of our items with one key, the first in the snapshot is `current` if the key is desired and the item is in the
+    /// right order, and otherwise in `leftovers`. A later one is in `leftovers` if a repeated request made it, and in
+    /// `copies` if a person did. A hand-made item that others use is never in `leftovers`.
+    ///
+    /// Another owner's item is in `copies` if we have an item with its key, and otherwise in `foreign`. No item is in two
+    /// of these fields, and only `leftovers` and `markers` are deleted by a change that succeeds.
     pub(crate) fn with_owners(
         stack: &'a Stack,
         ownership: &'a OwnershipRecord,
@@ -105,96 +93,91 @@ impl<'a> OwnedItems<'a> {
     ) -> Self {
         let resource = crate::mark::resource_digest(stack.r#type, &stack.name);
         let marked = snapshot.items.iter().filter_map(|item| {
-            Some((
-                Mark::on(item).filter(|mark| mark.resource == resource)?,
-                item,
-            ))
+            let mark = Mark::on(item).filter(|mark| mark.resource == resource)?;
+            Some(MarkedItem { mark, item })
         });
         let marked: Vec<_> = marked.collect();
         let imported_as = ownership.imported_keys();
-        // A create that was killed while adopting our items is in no state, so they are still ours.
         let adoption_marker = Some(Marker::From(ownership.owner_id.clone()));
         let adopting_owners: Vec<_> = marked
             .iter()
-            .filter(|(mark, _)| Marker::parse(&mark.key) == adoption_marker)
-            .map(|(mark, _)| &mark.owner)
+            .filter(|marked| Marker::parse(&marked.mark.key) == adoption_marker)
+            .map(|marked| marked.mark.owner.clone())
             .collect();
-        let wanted: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
-        let is_ours = |mark: &Mark| {
-            mark.owner == ownership.owner_id
-                || adopted.contains(&mark.owner) && (mark.is_marker() || wanted.contains(&mark.key))
-                || adopting_owners.contains(&&mark.owner)
-        };
+        let desired_keys: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            marked.into_iter().partition(|MarkedItem { mark, item }| {
+                mark.owner == ownership.owner_id
+                    || adopted.contains(&mark.owner)
+                        && (mark.is_marker() || desired_keys.contains(&mark.key))
+                    || adopting_owners.contains(&mark.owner)
+                    || imported_as(item).is_some()
+            });
 
-        let (ours, theirs): (Vec<_>, Vec<_>) = marked
-            .iter()
-            .partition(|(mark, item)| is_ours(mark) || imported_as(item).is_some());
-        let (mut first, mut leftovers, mut markers, mut copies) = (
-            BTreeMap::<String, &Item>::new(),
-            Vec::new(),
-            Vec::new(),
-            Vec::new(),
-        );
-        for (mark, item) in ours {
-            match (Marker::parse(&mark.key), first.get(&mark.key)) {
-                (Some(marker), _) => markers.push((marker, *item)),
-                (None, None) => drop(first.insert(mark.key.clone(), item)),
-                (None, Some(original)) if is_twin(item, original) => {
-                    leftovers.push((mark.key.clone(), *item));
-                }
-                (None, Some(_)) => copies.push((mark.key.clone(), *item)),
-            }
-        }
-        // A copy keeps the owner id that its original had then.
-        let (old_copies, theirs): (Vec<_>, Vec<_>) = theirs
-            .into_iter()
-            .partition(|(mark, _)| first.contains_key(&mark.key));
-        copies.extend(
-            old_copies
-                .into_iter()
-                .map(|(mark, item)| (mark.key.clone(), *item)),
-        );
-        let foreign = theirs.into_iter().cloned().collect();
-        for item in snapshot
-            .items
-            .iter()
-            .filter(|item| !ownership.imported.is_empty() && Mark::on(item).is_none())
-        {
-            match imported_as(item) {
-                Some(key) if first.contains_key(key) => leftovers.push((key.clone(), item)),
-                Some(key) => drop(first.insert(key.clone(), item)),
-                None => {}
-            }
-        }
-        leftovers.extend(first.extract_if(.., |key, _| !wanted.contains(key)));
-        let mut owned_items = Self {
+        let mut owned = Self {
             stack,
             ownership,
             snapshot,
-            current: first,
-            leftovers,
-            markers,
-            copies,
+            current: BTreeMap::new(),
+            leftovers: Vec::new(),
+            markers: Vec::new(),
+            copies: Vec::new(),
             used_by_others: BTreeSet::new(),
-            foreign,
+            foreign: Vec::new(),
         };
-        owned_items.find_sharing();
-        owned_items.displace_misordered();
-        owned_items
+        for marked in ours {
+            match owned.current.get(&marked.mark.key) {
+                _ if marked.mark.is_marker() => owned.markers.push(marked.item),
+                None => owned.current.extend([(marked.mark.key, marked.item)]),
+                Some(original) if is_twin(marked.item, original) => {
+                    owned.leftovers.push(marked.into())
+                }
+                Some(_) => owned.copies.push(marked.into()),
+            }
+        }
+        for marked in theirs {
+            // A clone keeps the owner id that its original had at the time.
+            if owned.current.contains_key(&marked.mark.key) {
+                owned.copies.push(marked.into());
+            } else {
+                owned.foreign.push(marked);
+            }
+        }
+        for item in &snapshot.items {
+            let Some(key) = imported_as(item).cloned() else {
+                continue;
+            };
+            match Mark::on(item) {
+                Some(_) => {}
+                None if owned.current.contains_key(&key) => {
+                    owned.leftovers.push(KeyedItem { key, item })
+                }
+                None => owned.current.extend([(key, item)]),
+            }
+        }
+        let undesired = owned
+            .current
+            .extract_if(.., |key, _| !desired_keys.contains(key));
+        owned
+            .leftovers
+            .extend(undesired.map(|(key, item)| KeyedItem { key, item }));
+        owned.find_sharing();
+        owned.displace_misordered();
+        owned
     }
 
-    /// A hand-made item that others use too stays when we no longer want it.
+    /// Fills `used_by_others`, and spares the hand-made items in it that we no longer desire.
     fn find_sharing(&mut self) {
         let ours: BTreeSet<_> = self.all().map(|item| &item.uuid).collect();
         self.used_by_others
             .extend(self.snapshot.in_rules.iter().map(String::as_str));
-        // Backwards, so that each item comes before those that it links to.
+        // In reverse order, each item comes before those that it links to.
         for item in self.snapshot.items.iter().rev() {
             if !ours.contains(&item.uuid) || self.used_by_others.contains(&*item.uuid) {
                 self.used_by_others.extend(item.linked());
             }
         }
-        self.leftovers.retain(|(_, item)| {
+        self.leftovers.retain(|KeyedItem { item, .. }| {
             Mark::on(item).is_some() || !self.used_by_others.contains(&*item.uuid)
         });
     }
@@ -221,18 +204,27 @@ impl<'a> OwnedItems<'a> {
                     .get(&other.key)
                     .is_none_or(|other| position(other) > position(item))
             }) {
-                self.leftovers
-                    .extend(self.current.remove_entry(&wanted.key));
+                self.current.remove(&wanted.key);
+                self.leftovers.push(KeyedItem {
+                    key: wanted.key.clone(),
+                    item,
+                });
             }
         }
     }
 
+    /// Whether the resource has or desires items in this service.
+    pub fn uses(&self, service: &'static dyn Service) -> bool {
+        self.stack.uses(service) || self.all().any(|item| item.kind.service == service)
+    }
+
+    /// All items that are ours.
     pub(crate) fn all(&self) -> impl Iterator<Item = &'a Item> + use<'a, '_> {
         let others = self
             .leftovers
             .iter()
-            .map(|(_, item)| *item)
-            .chain(self.markers.iter().map(|(_, item)| *item));
+            .map(|keyed| keyed.item)
+            .chain(self.markers.iter().copied());
         self.current.values().copied().chain(others)
     }
 
@@ -241,7 +233,7 @@ impl<'a> OwnedItems<'a> {
         let named =
             |field: &&str| item.get(field) == wanted.name.as_deref().unwrap_or(wanted.get(field));
         let is_alike = item.kind == wanted.kind
-            && item.kind.mark != "tag"
+            && !item.kind.mark_is_name
             && item.kind.identity.iter().all(named);
         is_alike
             && !self.current.contains_key(&wanted.key)
@@ -259,26 +251,24 @@ impl<'a> OwnedItems<'a> {
     }
 
     /// The items that seem to have lost their mark, each with how to put that back.
-    pub fn unmarked(&self) -> impl Iterator<Item = (&Item, String)> {
+    pub fn unmarked(&self) -> impl Iterator<Item = UnmarkedItem<'_>> {
         let missing = self
             .stack
             .items
             .iter()
             .filter(|wanted| !self.current.contains_key(&wanted.key));
         missing.filter_map(|wanted| {
-            Some((
-                self.snapshot
-                    .items
-                    .iter()
-                    .find(|item| self.lost_its_mark(wanted, item))?,
-                self.how_to_mark(wanted),
-            ))
+            let mut items = self.snapshot.items.iter();
+            Some(UnmarkedItem {
+                item: items.find(|item| self.lost_its_mark(wanted, item))?,
+                advice: self.how_to_mark(wanted),
+            })
         })
     }
 
     /// The id of another owner who holds an item that this resource wants, and so has taken the resource over.
     pub fn other_owner(&self) -> Option<&str> {
-        let mut marks = self.foreign.iter().map(|(mark, _)| mark);
+        let mut marks = self.foreign.iter().map(|marked| &marked.mark);
         let mark = marks.find(|mark| self.stack.get(&mark.key).is_some())?;
         Some(&mark.owner)
     }
@@ -291,62 +281,5 @@ impl<'a> OwnedItems<'a> {
     /// Whether edits were saved and perhaps never activated.
     pub fn is_pending(&self) -> bool {
         !self.markers.is_empty()
-    }
-
-    /// The items as they are, by key. They equal [`OwnershipRecord::planned`] exactly when nothing has drifted.
-    pub fn observed(&self) -> BTreeMap<String, View> {
-        let keys: HashMap<_, _> = self
-            .current
-            .iter()
-            .map(|(key, item)| (&*item.uuid, key))
-            .collect();
-        let target = |uuid: &str| match (keys.get(uuid), self.snapshot.find(uuid)) {
-            (Some(key), _) => (*key).clone(),
-            (None, found) => found.map_or_else(|| uuid.to_owned(), ToString::to_string),
-        };
-        let mut views = BTreeMap::new();
-        for (wanted, item) in self
-            .stack
-            .items
-            .iter()
-            .filter_map(|wanted| Some((wanted, *self.current.get(&wanted.key)?)))
-        {
-            let shown = |(field, value)| {
-                (
-                    field,
-                    if has(item, field, value) {
-                        value
-                    } else {
-                        saved(item, field).unwrap_or_default()
-                    },
-                )
-            };
-            let links = wanted.links.keys().map(|field| {
-                (
-                    *field,
-                    Vec::from_iter(item.list(field).map(target).collect::<BTreeSet<_>>()),
-                )
-            });
-            views.insert(
-                wanted.key.clone(),
-                view(self.ownership.managed(wanted).map(shown), links),
-            );
-        }
-        for (key, item) in &self.leftovers {
-            let identity: Fields = item
-                .kind
-                .identity
-                .iter()
-                .map(|field| ((*field).to_owned(), item.get(field).to_owned()))
-                .collect();
-            views.insert(
-                format!("{key} ({})", item.uuid),
-                view(
-                    identity.iter().map(|(k, v)| (&**k, &**v)),
-                    std::iter::empty(),
-                ),
-            );
-        }
-        views
     }
 }

@@ -88,7 +88,7 @@ impl Firewall {
             let snapshot = async {
                 session.pause(POLL_INTERVAL).await?;
                 is_last = Instant::now() >= deadline;
-                session.load(stack.service).await
+                session.load(stack.services).await
             };
             let snapshot = snapshot.await.map_err(|kind| self.error(kind))?;
             owners = snapshot.owners(stack);

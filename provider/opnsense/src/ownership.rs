@@ -1,7 +1,7 @@
 //! What a resource remembers of its items from one run to the next.
 
-use crate::owned_items::{has, view};
-use crate::{Item, Mark, OwnedItems, Snapshot, Stack, View, Wanted};
+use crate::compare::has;
+use crate::{Item, KeyedItem, Mark, OwnedItems, Snapshot, Stack, Wanted};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// What a resource remembers in order to know its items.
@@ -16,7 +16,7 @@ pub struct OwnershipRecord {
     pub kept: BTreeMap<String, String>,
 }
 
-/// `<uuid>/<owner>/<name>`. With the owner, it stops matching once someone else adopts the item.
+/// The start of an imported item's record, `<uuid>/<owner>/<name>`. It stops matching once someone else adopts the item.
 fn fingerprint(item: &Item) -> String {
     format!(
         "{}/{}/",
@@ -26,17 +26,17 @@ fn fingerprint(item: &Item) -> String {
 }
 
 impl OwnershipRecord {
-    /// The tenure of a resource that has imported these items, by key, and whose arguments give `stack`.
-    pub fn importing(owner_id: String, stack: &Stack, found: &[(String, &Item)]) -> Self {
+    /// The record of a resource that has imported these items, by key, and whose arguments give `stack`.
+    pub fn importing(owner_id: String, stack: &Stack, found: &[KeyedItem<'_>]) -> Self {
         let mut ownership = Self {
             owner_id,
             ..Self::default()
         };
-        for (key, item) in found {
+        for KeyedItem { key, item } in found {
             ownership
                 .imported
                 .insert(key.clone(), fingerprint(item) + item.get("name"));
-            let Some(wanted) = stack.get(key).filter(|_| Mark::on(item).is_none()) else {
+            let (Some(wanted), None) = (stack.get(key), Mark::on(item)) else {
                 continue;
             };
             for field in wanted
@@ -69,33 +69,12 @@ impl OwnershipRecord {
         fields.filter(|(field, _)| !self.keeps(wanted, field))
     }
 
-    /// The items as they will be, by key.
-    pub fn planned(&self, stack: &Stack) -> BTreeMap<String, View> {
-        let links = |wanted: &Wanted| {
-            wanted
-                .links
-                .clone()
-                .into_iter()
-                .map(|(field, keys)| (field as &str, keys))
-        };
-        stack
-            .items
-            .iter()
-            .map(|wanted| {
-                (
-                    wanted.key.clone(),
-                    view(self.managed(wanted), links(wanted)),
-                )
-            })
-            .collect()
-    }
-
-    /// This tenure, without what no longer applies.
+    /// This record, without what no longer applies.
     pub fn pruned(&self, stack: &Stack, snapshot: &Snapshot) -> Self {
         let owned_items = OwnedItems::of(stack, self, snapshot);
         let held: BTreeSet<_> = owned_items.all().map(fingerprint).collect();
         let mut pruned = self.clone();
-        // While a killed run is pending, the live haproxy.conf may still have an item that it deleted.
+        // While a killed run is pending, the service's live file may still have an item that it deleted.
         pruned.imported.retain(|_, recorded| {
             owned_items.is_pending() || held.iter().any(|held| recorded.starts_with(held))
         });

@@ -49,16 +49,9 @@ impl Firewall {
 
 /// The privilege that a path needs, and what its absence means.
 fn requirements(path: &str) -> (&'static str, &'static str) {
-    match path.split('/').next() {
-        Some("haproxy") => (
-            "\"Services: HAProxy\" (page-services-haproxy)",
-            "Install the plugin os-haproxy under System > Firmware > Plugins. If it is there, check `url`.",
-        ),
-        Some("dnsmasq") => (
-            "\"Services: Dnsmasq DNS/DHCP: Settings\" (page-services-dnsforwarder)",
-            "The firewall is too old: upgrade to OPNsense 25.7 or newer. If it is that already, check `url`.",
-        ),
-        _ => (
+    match crate::service::at_path(path) {
+        Some(service) => (service.privilege, service.missing_advice),
+        None => (
             "\"Diagnostics: Configuration History\" (page-diagnostics-configurationhistory)",
             "Check `url`.",
         ),

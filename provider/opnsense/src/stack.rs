@@ -1,14 +1,26 @@
-//! What one resource wants of a service. It is data: nothing here talks to a firewall.
+//! What one resource wants of a firewall. It is data: nothing here talks to a firewall.
 
 use crate::mark::{self, Mark};
-use crate::{Fields, Kind, Service};
+use crate::{Fields, Kind, Service, Services};
 use std::collections::BTreeMap;
 
-/// The field with free lines for `haproxy.conf`. Others' lines in it are theirs, so a wanted field called
-/// `customOptions/<keyword>` stands for only the line that starts with that keyword.
-pub(crate) const LINES: &str = "customOptions";
+/// One line of a field that holds free lines of configuration. The other lines of that field belong to others.
+pub(crate) struct Line<'a> {
+    /// The API's name of the field.
+    pub field: &'a str,
+    /// What the line starts with.
+    pub keyword: &'a str,
+}
 
-/// What follows `keyword`, if this line of [`LINES`] starts with it.
+impl<'a> Line<'a> {
+    /// Reads the name of a desired field, which stands for a line if it is `<field>/<keyword>`.
+    pub fn named(name: &'a str) -> Option<Self> {
+        let (field, keyword) = name.split_once('/')?;
+        Some(Self { field, keyword })
+    }
+}
+
+/// What follows `keyword`, if this line starts with it.
 pub(crate) fn value_on_line<'a>(line: &'a str, keyword: &str) -> Option<&'a str> {
     line.trim()
         .strip_prefix(keyword)?
@@ -19,8 +31,9 @@ pub(crate) fn value_on_line<'a>(line: &'a str, keyword: &str) -> Option<&'a str>
 /// The items of one resource.
 #[derive(Clone, Debug)]
 pub struct Stack {
-    /// Where they live.
-    pub service: &'static Service,
+    /// The services that the resource can have items in. All are read, and the kinds of the items that it has or
+    /// desires say which are saved and reloaded.
+    pub services: Services,
     /// The resource's type, as the mark spells it.
     pub r#type: &'static str,
     /// The resource's name.
@@ -34,7 +47,7 @@ pub struct Stack {
 pub struct Wanted {
     /// Its kind.
     pub kind: &'static Kind,
-    /// Tells it from the stack's other items, such as `server/https/web1`.
+    /// The key that tells it from the stack's other items, such as `server/https/web1`.
     pub key: String,
     /// The fields that we set. The rest are left to others.
     pub fields: Fields,
@@ -128,6 +141,13 @@ impl Wanted {
 }
 
 impl Stack {
+    /// Whether any of the items belongs to this service.
+    pub fn uses(&self, service: &'static dyn Service) -> bool {
+        self.items
+            .iter()
+            .any(|wanted| wanted.kind.service == service)
+    }
+
     pub(crate) fn mark(&self, kind: &Kind, owner: &str, key: &str) -> String {
         Mark::text(kind, self.r#type, &self.name, owner, key)
     }

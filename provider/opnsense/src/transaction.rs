@@ -14,10 +14,9 @@ mod verify;
 
 pub(crate) use queue::Queue;
 
-use crate::haproxy::{self, HAPROXY};
 use crate::{
     ErrorKind, FieldRef, Fields, Identity, Owner, OwnershipRecord, RollbackOutcome, Service,
-    Session, Snapshot, Stack,
+    Services, Session, Snapshot, Stack, WhenDisabled,
 };
 use admit::Job;
 use heartbeat::Heartbeat;
@@ -28,15 +27,15 @@ use std::time::Duration;
 /// What is to happen to one resource.
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// What it should have afterwards: nothing, for a delete.
+    /// What the resource should have afterwards: nothing, for a delete.
     pub stack: Stack,
-    /// What it has.
+    /// The record by which the resource knows its items.
     pub ownership: OwnershipRecord,
-    /// Whether it is created, updated or deleted.
+    /// Whether the resource is created, updated or deleted.
     pub operation: Operation,
-    /// The firewall that it must be on, if none of its items are here.
+    /// The firewall that the resource must be on, if none of its items are here.
     pub home: Option<Identity>,
-    /// How long it may take once its turn has come.
+    /// How long the change may take once it has the write lock.
     pub timeout: Duration,
 }
 
@@ -67,22 +66,32 @@ impl Change {
 /// A change that succeeded.
 #[derive(Clone, Debug)]
 pub struct Applied {
-    /// The service afterwards.
+    /// The resource's services afterwards.
     pub snapshot: Arc<Snapshot>,
     /// Whether a create took over the items of an earlier one.
     pub adopted: bool,
     /// The items of earlier owners that a create does not name, and has left as they are.
     pub not_adopted: Vec<String>,
     /// The firewall-wide settings that were changed for it.
-    pub settings: Fields,
+    pub settings: Vec<ChangedSettings>,
+}
+
+/// The firewall-wide settings of one service that a transaction has changed.
+#[derive(Clone, Debug)]
+pub struct ChangedSettings {
+    /// The service.
+    pub service: &'static dyn Service,
+    /// The new values, by dotted path.
+    pub values: Fields,
 }
 
 /// A transaction that failed.
 #[derive(Debug)]
 struct Failure {
     kind: ErrorKind,
-    /// The change that causes it, by its position in the batch, and perhaps the item.
-    blamed: Option<(usize, Option<Box<FieldRef>>)>,
+    /// The position in the batch of the change that causes it, if one does.
+    position: Option<usize>,
+    field_ref: Option<Box<FieldRef>>,
     rollback_outcome: Option<RollbackOutcome>,
 }
 
@@ -90,128 +99,183 @@ impl From<ErrorKind> for Failure {
     fn from(kind: ErrorKind) -> Self {
         Self {
             kind,
-            blamed: None,
+            position: None,
+            field_ref: None,
             rollback_outcome: None,
         }
     }
 }
 
 impl Failure {
-    fn of(job: usize, key: &str, field: &str, kind: ErrorKind) -> Self {
-        let field_ref = (!key.is_empty()).then(|| {
-            Box::new(FieldRef {
-                key: key.to_owned(),
-                field: field.to_owned(),
-            })
-        });
+    /// A failure that the change at this position causes.
+    fn of_change(position: usize, kind: ErrorKind) -> Self {
         Self {
-            blamed: Some((job, field_ref)),
+            position: Some(position),
             ..kind.into()
+        }
+    }
+
+    /// A failure that one item of a change causes. `field` is empty for the item as a whole.
+    fn of_item(position: usize, key: &str, field: &str, kind: ErrorKind) -> Self {
+        let field_ref = FieldRef {
+            key: key.to_owned(),
+            field: field.to_owned(),
+        };
+        Self {
+            field_ref: Some(Box::new(field_ref)),
+            ..Self::of_change(position, kind)
         }
     }
 }
 
-/// The changes of several resources to one service, which share their saves and their reload.
+/// What a transaction does with one service in which it has items.
+#[derive(Clone)]
+struct ServicePlan {
+    service: &'static dyn Service,
+    /// Whether some change desires items in the service, and does not only delete.
+    has_items: bool,
+    /// Whether the service is on or will be turned on, and so is tested and reloaded.
+    is_enabled: bool,
+    /// The firewall-wide settings that the service needs.
+    settings: Fields,
+}
+
+impl ServicePlan {
+    fn new(service: &'static dyn Service, jobs: &[Job<'_>], before: &Snapshot) -> Self {
+        let has_items = jobs.iter().any(|job| job.change.stack.uses(service));
+        let is_enabled = before.is_enabled(service)
+            || has_items && service.info().when_disabled == WhenDisabled::Enable;
+        let settings = if is_enabled {
+            service.needed_settings(before)
+        } else {
+            Fields::new()
+        };
+        Self {
+            service,
+            has_items,
+            is_enabled,
+            settings,
+        }
+    }
+}
+
+/// The changes of several resources to the same services. They share their saves, and one reload of each service.
 struct Transaction<'a> {
     session: &'a Session,
     write_lock: &'a queue::WriteLock,
-    service: &'static Service,
+    /// The services that each snapshot covers.
+    services: Services,
+    plans: &'a [ServicePlan],
     jobs: &'a [Job<'a>],
     heartbeat: &'a Heartbeat,
+    /// The snapshot from before the first save.
     before: &'a Snapshot,
     /// The latest snapshot.
     now: Snapshot,
-    /// The firewall-wide settings that it needs.
-    settings: Fields,
     /// The transient fault that the latest `set` met.
     failed_save: Option<ErrorKind>,
-    /// The UUIDs that it has asked the firewall to delete.
+    /// The UUIDs that the transaction has asked the firewall to delete.
     deleted: BTreeSet<String>,
     /// The UUIDs that any earlier snapshot showed to be ours.
     ever_owned: BTreeSet<String>,
+    /// The services that the transaction has asked the firewall to reload.
+    reloaded: Vec<&'static dyn Service>,
     has_saved: bool,
-    has_reloaded: bool,
 }
 
+/// Makes changes that all have the same [`Stack::services`], or none of them.
 async fn run(
     session: &Session,
     write_lock: &queue::WriteLock,
     changes: &[&Change],
 ) -> Result<Vec<Applied>, Failure> {
-    let Some(service) = changes.first().map(|change| change.stack.service) else {
+    let Some(services) = changes.first().map(|change| change.stack.services) else {
         return Ok(Vec::new());
     };
-    let before = &session.load(service).await?;
+    let before = &session.load(services).await?;
     let jobs = &admit::all(changes, before, &session.firewall)?;
+    let plans: Vec<_> = services
+        .iter()
+        .filter(|service| jobs.iter().any(|job| job.services.contains(service)))
+        .map(|service| ServicePlan::new(*service, jobs, before))
+        .collect();
     let heartbeat = &Heartbeat::default();
-    let only_deletes = changes.iter().all(|change| change.stack.items.is_empty());
-    // HAProxy is ours to turn on. dnsmasq is not: another DHCP server may be running.
-    let serves = before.is_enabled() || service == &HAPROXY && !only_deletes;
-    let settings = if serves && service == &HAPROXY {
-        haproxy::needed_settings(before)
-    } else {
-        Fields::new()
-    };
     let mut transaction = Transaction {
         session,
         write_lock,
-        service,
+        services,
+        plans: &plans,
         jobs,
         heartbeat,
-        deleted: BTreeSet::new(),
-        ever_owned: BTreeSet::new(),
         before,
         now: before.clone(),
-        settings,
         failed_save: None,
+        deleted: BTreeSet::new(),
+        ever_owned: BTreeSet::new(),
+        reloaded: Vec::new(),
         has_saved: false,
-        has_reloaded: false,
     };
 
-    let is_down = async || {
-        Ok::<_, ErrorKind>(serves && !only_deletes && session.status(service).await? != "running")
-    };
-    if !transaction.has_work()? && !is_down().await? {
-        transaction.settings.clear();
-    } else {
-        let commit = async {
-            let Err(failure) = transaction.commit(serves).await else {
-                return Ok(());
-            };
-            // A rollback would change what the new owner relies on. The other changes of the batch are run again.
-            if matches!(failure.kind, ErrorKind::OtherOwner { .. }) {
-                return Err(failure);
-            }
-            Err(Failure {
-                rollback_outcome: transaction.undo().await,
-                ..failure
-            })
-        };
-        heartbeat.during(session, jobs, commit).await?;
+    let mut settings = Vec::new();
+    if transaction.has_work()? || transaction.has_stopped_service().await? {
+        heartbeat
+            .during(session, jobs, transaction.commit_or_roll_back())
+            .await?;
+        for plan in plans.iter().filter(|plan| !plan.settings.is_empty()) {
+            settings.push(ChangedSettings {
+                service: plan.service,
+                values: plan.settings.clone(),
+            });
+        }
     }
     let snapshot = Arc::new(transaction.now);
     let applied = |job: &Job<'_>| Applied {
         snapshot: snapshot.clone(),
         adopted: !job.adopted.is_empty(),
         not_adopted: job.not_adopted(&snapshot),
-        settings: transaction.settings.clone(),
+        settings: settings.clone(),
     };
-    Ok(transaction.jobs.iter().map(applied).collect())
+    Ok(jobs.iter().map(applied).collect())
 }
 
 impl Transaction<'_> {
-    async fn commit(&mut self, serves: bool) -> Result<(), Failure> {
-        let tests = serves && self.service == &HAPROXY;
-        if tests {
-            self.refuse_pending_edits().await?;
+    async fn has_stopped_service(&self) -> Result<bool, ErrorKind> {
+        for plan in self.plans {
+            if plan.is_enabled
+                && plan.has_items
+                && self.session.status(plan.service).await? != "running"
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn commit_or_roll_back(&mut self) -> Result<(), Failure> {
+        let Err(mut failure) = self.commit().await else {
+            return Ok(());
+        };
+        // A rollback would change what a new owner relies on. The queue runs the other changes of the batch again.
+        if !matches!(failure.kind, ErrorKind::OtherOwner { .. }) {
+            failure.rollback_outcome = self.roll_back().await;
+        }
+        Err(failure)
+    }
+
+    /// No service is reloaded until all have been saved and have passed their tests.
+    async fn commit(&mut self) -> Result<(), Failure> {
+        let enabled = self.plans.iter().filter(|plan| plan.is_enabled);
+        let enabled: Vec<_> = enabled.map(|plan| plan.service).collect();
+        for service in &enabled {
+            service.refuse_pending_edits(&self.progress()).await?;
         }
         self.save().await?;
-        if tests {
-            self.test().await?;
+        for service in &enabled {
+            self.test(*service).await?;
         }
         self.delete_leftovers().await?;
-        if serves {
-            self.activate().await?;
+        for service in &enabled {
+            self.activate(*service).await?;
         }
         self.finish().await
     }

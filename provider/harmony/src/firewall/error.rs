@@ -18,12 +18,10 @@ pub fn diagnose(error: Error) -> Diagnostic {
         ErrorKind::Forbidden { .. } | ErrorKind::ReadOnly => {
             format!("The API key lacks a privilege on {firewall}")
         }
-        ErrorKind::NoEndpoint { path, .. } if path.contains("/haproxy/") => {
-            format!("The HAProxy plugin is missing on {firewall}")
-        }
-        ErrorKind::NoEndpoint { .. } | ErrorKind::TooOld(_) => {
-            format!("OPNsense is too old on {firewall}")
-        }
+        ErrorKind::NoEndpoint { .. } | ErrorKind::TooOld(_) => match error.kind.missing_plugin() {
+            Some(service) => format!("The {service} plugin is missing on {firewall}"),
+            None => format!("OPNsense is too old on {firewall}"),
+        },
         ErrorKind::Refused(..) | ErrorKind::Invalid(_) => {
             format!("A change was refused by {firewall}")
         }
@@ -36,8 +34,10 @@ pub fn diagnose(error: Error) -> Diagnostic {
         ErrorKind::OtherOwner { .. } => format!("The resource has another owner on {firewall}"),
         ErrorKind::WrongTarget(_) => "The provider points at a different firewall".to_owned(),
         ErrorKind::PendingEdits { .. } => format!("Someone else has pending changes on {firewall}"),
-        ErrorKind::Alerts(_) => format!("HAProxy refuses the configuration on {firewall}"),
-        ErrorKind::NotDeployed(_) => format!("The change did not go live on {firewall}"),
+        ErrorKind::Alerts { service, .. } => {
+            format!("{service} refuses the configuration on {firewall}")
+        }
+        ErrorKind::NotDeployed { .. } => format!("The change did not go live on {firewall}"),
         ErrorKind::NotRunning { service, .. } => format!("{service} is not running on {firewall}"),
         ErrorKind::LostWrites => format!("Writes are lost on {firewall}"),
         ErrorKind::TimedOut => format!("Timed out on {firewall}"),
@@ -52,7 +52,7 @@ pub fn diagnose(error: Error) -> Diagnostic {
         })
 }
 
-/// As [`diagnose`], on the argument that causes it, for the resource with this `id` and `home`.
+/// As [`diagnose`], on the argument that causes it, for the resource with this `id` that lives on `home`.
 pub fn explain<F: Pattern>(
     error: Error,
     pattern: &F,

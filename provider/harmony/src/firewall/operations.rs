@@ -5,16 +5,15 @@
 
 use super::error::{diagnose, explain};
 use super::state::{self, Common, Outputs, Record};
-use super::{OnFirewall, Pattern, adoption, stack};
+use super::{Imported, OnFirewall, Pattern, adoption, firewalls, stack};
 use crate::Harmony;
-use crate::types::Span;
-use harmony_opnsense::haproxy::{HAPROXY, HARD_STOP};
 use harmony_opnsense::{
-    Change, ErrorKind, Firewall, Operation, OwnedItems, OwnershipRecord, Snapshot, Stack,
+    Applied, Change, ChangedSettings, ErrorKind, Firewall, Operation, OwnedItems, OwnershipRecord,
+    Snapshot, Stack, UnmarkedItem, WhenDisabled,
 };
 use std::sync::Arc;
 use std::time::Duration;
-use tfplugin::{Context, Diagnostic, State};
+use tfplugin::{Context, Diagnostic, Provider, State};
 
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -30,56 +29,32 @@ fn new_owner() -> String {
     hex::encode(rand::random::<[u8; 8]>())
 }
 
-fn warn_if_off<F: Pattern>(cx: &Context<Harmony>, firewall: &Firewall, snapshot: &Snapshot) {
-    if !snapshot.is_enabled() && F::SERVICE != &HAPROXY {
-        cx.warn(Diagnostic::warning(
-            format!("dnsmasq is off on firewall {:?}", firewall.name),
-            "The entries are saved, but nothing serves them. harmony does not turn dnsmasq on, since another DHCP server may \
-             be running. Enable it under Services > Dnsmasq DNS & DHCP.",
-        ));
+/// Warns of each service that has items of the resource, is turned off, and is not ours to turn on.
+fn warn_if_disabled<P>(cx: &Context<P>, firewall: &Firewall, stack: &Stack, snapshot: &Snapshot) {
+    for &service in stack.services {
+        if let WhenDisabled::Warn(detail) = service.info().when_disabled
+            && stack.uses(service)
+            && !snapshot.is_enabled(service)
+        {
+            let summary = format!(
+                "{} is off on firewall {:?}",
+                service.info().title,
+                firewall.name
+            );
+            cx.warn(Diagnostic::warning(summary, detail));
+        }
     }
 }
 
-/// Makes the firewall hold `stack`. Without a `record`, the resource is new.
-async fn change<F: Pattern>(
-    cx: &Context<Harmony>,
-    firewall: &Arc<Firewall>,
-    args: &(F, Common),
-    stack: Stack,
-    operation: Operation,
-    record: Option<&Record>,
-    timeout: Option<Span>,
-) -> Result<Outputs, Diagnostic> {
-    let ownership = record.map_or_else(
-        || OwnershipRecord {
-            owner_id: new_owner(),
-            ..OwnershipRecord::default()
-        },
-        Record::ownership,
-    );
-    let home = record
-        .filter(|_| !cx.provider.firewalls.allow_target_change)
-        .map(Record::identity);
-    let (objects, is_delete) = (state::planned(&stack, &ownership), stack.items.is_empty());
-    let timeout = timeout.map_or(TIMEOUT, |span| span.0);
-    let change = Change {
-        stack,
-        ownership: ownership.clone(),
-        operation,
-        home: home.clone(),
-        timeout,
-    };
-    let applied = adoption::apply(cx, firewall, change)
-        .await
-        .map_err(|error| explain(error, &args.0, &id(args), home.as_ref()))?;
-
+/// Warns of what a change has done beyond its own items.
+fn warn_of_side_effects<P>(cx: &Context<P>, firewall: &Firewall, name: &str, applied: &Applied) {
     if applied.adopted {
         let detail = format!(
             "They come from a create that did not finish, or {} is set. This resource takes them over.",
             adoption::ADOPT_EXISTING
         );
         cx.warn(Diagnostic::warning(
-            format!("Adopting the existing items of {}", args.0.name()),
+            format!("Adopting the existing items of {name}"),
             detail,
         ));
     }
@@ -91,134 +66,131 @@ async fn change<F: Pattern>(
             applied.not_adopted.join("\n  ")
         );
         cx.warn(Diagnostic::warning(
-            format!("Some existing items of {} are not adopted", args.0.name()),
+            format!("Some existing items of {name} are not adopted"),
             detail,
         ));
     }
-    if !applied.settings.is_empty() {
-        let settings = applied
-            .settings
-            .iter()
-            .map(|(path, value)| format!("{path} = {value}"))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let was_serving = !applied.settings.contains_key("general.enabled");
-        let once = match was_serving && applied.settings.contains_key(HARD_STOP) {
-            true => {
-                " This once, connections from before the reload still end after the factory's 60 seconds."
-            }
-            false => "",
-        };
+    for ChangedSettings { service, values } in &applied.settings {
+        let summary = format!(
+            "Changed firewall-wide {} settings on firewall {:?}",
+            service.info().title,
+            firewall.name
+        );
         cx.warn(Diagnostic::warning(
-            format!("Changed firewall-wide HAProxy settings on firewall {:?}", firewall.name),
-            format!(
-                "So that HAProxy runs and a graceful reload drops no connection: {settings}. They apply to every frontend on \
-                 this firewall, and a destroy leaves them.{once}"
-            ),
+            summary,
+            service.explain_settings(values),
         ));
     }
-    if !is_delete {
-        warn_if_off::<F>(cx, firewall, &applied.snapshot);
-    }
+}
+
+/// Carries out an operation on the firewall. `record` is `None` for a create.
+async fn change<F: Pattern, P: AsRef<Harmony>>(
+    cx: &Context<P>,
+    firewall: &Arc<Firewall>,
+    args: &(F, Common),
+    operation: Operation,
+    record: Option<&Record>,
+) -> Result<Outputs, Diagnostic> {
+    let (pattern, common) = args;
+    let ownership = record.map_or_else(
+        || OwnershipRecord {
+            owner_id: new_owner(),
+            ..OwnershipRecord::default()
+        },
+        Record::ownership,
+    );
+    let home = if firewalls(cx).allow_target_change {
+        None
+    } else {
+        record.map(Record::identity)
+    };
+    let mut stack = stack(pattern);
+    let timeout = match operation {
+        Operation::Create { .. } => common.timeouts.create,
+        Operation::Update { .. } => common.timeouts.update,
+        Operation::Delete => {
+            stack.items.clear();
+            common.timeouts.delete
+        }
+    };
+    let change = Change {
+        stack: stack.clone(),
+        ownership: ownership.clone(),
+        operation,
+        home: home.clone(),
+        timeout: timeout.map_or(TIMEOUT, |span| span.0),
+    };
+    let applied = adoption::apply(cx, firewall, change)
+        .await
+        .map_err(|error| explain(error, pattern, &id(args), home.as_ref()))?;
+
+    warn_of_side_effects(cx, firewall, pattern.name(), &applied);
+    warn_if_disabled(cx, firewall, &stack, &applied.snapshot);
     if record.is_none() {
-        args.0
-            .caveats(&applied.snapshot)
-            .into_iter()
-            .for_each(|caveat| cx.warn(caveat));
+        for warning in pattern.caveats(&applied.snapshot) {
+            cx.warn(warning);
+        }
     }
     Ok(Outputs {
         id: id(args),
-        objects,
+        objects: state::planned(&stack, &ownership),
         record: Record::new(ownership, firewall),
     })
 }
 
-pub async fn create<F: Pattern>(
-    cx: &Context<Harmony>,
+pub async fn create<F: Pattern, P: AsRef<Harmony>>(
+    cx: &Context<P>,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
-    let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
+    let (firewalls, (pattern, common)) = (firewalls(cx), args);
     let firewall = firewalls.require(common.firewall.as_deref()).await?;
     let _reservation = firewalls
         .reserve_new(&firewall, F::NAME, pattern.name())
         .await?;
-    change(
-        cx,
-        &firewall,
-        args,
-        stack(pattern),
-        Operation::Create {
-            adopted: Vec::new(),
-        },
-        None,
-        common.timeouts.create,
-    )
-    .await
+    let operation = Operation::Create {
+        adopted: Vec::new(),
+    };
+    change(cx, &firewall, args, operation, None).await
 }
 
-pub async fn update<F: Pattern>(
-    cx: &Context<Harmony>,
-    prior: &State<OnFirewall<F>>,
+pub async fn update<F: Pattern, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    prior: &State<OnFirewall<F, P>>,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
-    let prior_keys = prior
-        .args
-        .0
+    let ((prior_pattern, _), (_, common)) = (&prior.args, args);
+    let firewall = firewalls(cx).require(common.firewall.as_deref()).await?;
+    let prior_keys = prior_pattern
         .render()
         .into_iter()
         .map(|item| item.key)
         .collect();
-    let firewall = cx
-        .provider
-        .firewalls
-        .require(args.1.firewall.as_deref())
-        .await?;
-    change(
-        cx,
-        &firewall,
-        args,
-        stack(&args.0),
-        Operation::Update { prior_keys },
-        Some(&prior.outputs.record),
-        args.1.timeouts.update,
-    )
-    .await
+    let operation = Operation::Update { prior_keys };
+    change(cx, &firewall, args, operation, Some(&prior.outputs.record)).await
 }
 
-pub async fn delete<F: Pattern>(
-    cx: &Context<Harmony>,
+pub async fn delete<F: Pattern, P: AsRef<Harmony>>(
+    cx: &Context<P>,
     record: &Record,
     args: &(F, Common),
 ) -> Result<(), Diagnostic> {
-    let (firewalls, (pattern, common)) = (&cx.provider.firewalls, args);
+    let (firewalls, (pattern, common)) = (firewalls(cx), args);
     let firewall = firewalls
         .reopen(common.firewall.as_deref(), &record.url)
         .await?
         .ok_or_else(|| firewalls.not_known_yet())?;
     let _reservation = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
-    let nothing = Stack {
-        items: Vec::new(),
-        ..stack(pattern)
-    };
-    change(
-        cx,
-        &firewall,
-        args,
-        nothing,
-        Operation::Delete,
-        Some(record),
-        common.timeouts.delete,
-    )
-    .await
-    .map(drop)
+    change(cx, &firewall, args, Operation::Delete, Some(record))
+        .await
+        .map(drop)
 }
 
-pub async fn read<F: Pattern>(
-    cx: &Context<Harmony>,
-    mut state: State<OnFirewall<F>>,
-) -> Result<Option<State<OnFirewall<F>>>, Diagnostic> {
+pub async fn read<F: Pattern, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
+    mut state: State<OnFirewall<F, P>>,
+) -> Result<Option<State<OnFirewall<F, P>>>, Diagnostic> {
     let (firewalls, (pattern, common), record) =
-        (&cx.provider.firewalls, &state.args, &state.outputs.record);
+        (firewalls(cx), &state.args, &state.outputs.record);
     let Some(firewall) = firewalls
         .reopen(common.firewall.as_deref(), &record.url)
         .await?
@@ -226,13 +198,13 @@ pub async fn read<F: Pattern>(
         cx.warn(firewalls.not_refreshed(pattern.name()));
         return Ok(Some(state));
     };
-    let (snapshot, is_running) = firewall
+    let live = firewall
         .reading(&cx.stop)
-        .observe(F::SERVICE)
+        .observe(F::SERVICES)
         .await
         .map_err(diagnose)?;
     let (stack, ownership, home) = (stack(pattern), record.ownership(), record.identity());
-    let owned_items = OwnedItems::of(&stack, &ownership, &snapshot);
+    let owned_items = OwnedItems::of(&stack, &ownership, &live.snapshot);
     let refuse = |kind| {
         Err(explain(
             firewall.error(kind),
@@ -257,33 +229,36 @@ pub async fn read<F: Pattern>(
             return Ok(None);
         }
         _ if owned_items.is_empty() => return Ok(None),
-        _ => warn_if_off::<F>(cx, &firewall, &snapshot),
+        _ => warn_if_disabled(cx, &firewall, &stack, &live.snapshot),
     }
-    for (item, advice) in owned_items.unmarked() {
+    for UnmarkedItem { item, advice } in owned_items.unmarked() {
         cx.warn(Diagnostic::warning(
             format!("The {item} has no ownership mark"),
             format!("So it is left alone. {advice}"),
         ));
     }
-    state.outputs.objects = state::observed(&stack, &owned_items, &snapshot, is_running);
-    state.outputs.record = Record::new(ownership.pruned(&stack, &snapshot), &firewall);
+    state.outputs.objects = state::observed(&stack, &owned_items, &live);
+    state.outputs.record = Record::new(ownership.pruned(&stack, &live.snapshot), &firewall);
     Ok(Some(state))
 }
 
-pub async fn import<F: Pattern>(
-    cx: &Context<Harmony>,
+pub async fn import<F: Pattern, P: Provider + AsRef<Harmony>>(
+    cx: &Context<P>,
     given: &str,
-) -> Result<State<OnFirewall<F>>, Diagnostic> {
+) -> Result<State<OnFirewall<F, P>>, Diagnostic> {
     // A name may itself hold a slash; its id then starts with one, or with the firewall.
     let (chosen, name) = given.split_once('/').unwrap_or(("", given));
     let chosen = Some(chosen).filter(|chosen| !chosen.is_empty());
-    let firewall = cx.provider.firewalls.require(chosen).await?;
-    let (snapshot, _) = firewall
+    let firewall = firewalls(cx).require(chosen).await?;
+    let live = firewall
         .reading(&cx.stop)
-        .observe(F::SERVICE)
+        .observe(F::SERVICES)
         .await
         .map_err(diagnose)?;
-    let (pattern, found) = F::import(name, &snapshot)?.ok_or_else(|| {
+    let Imported {
+        arguments: pattern,
+        items: found,
+    } = F::import(name, &live.snapshot)?.ok_or_else(|| {
         let detail = format!(
             "Firewall {:?} ({}) has no {} called {name:?}. The id is [firewall/]name.",
             firewall.name,

@@ -1,12 +1,13 @@
 //! The arguments and outputs that every firewall resource has.
 
 use crate::lifecycle::Timeouts;
-use harmony_opnsense::haproxy::HAPROXY;
-use harmony_opnsense::{Firewall, Identity, OwnedItems, OwnershipRecord, Snapshot, Stack, View};
+use harmony_opnsense::{
+    Firewall, Identity, LiveState, OwnedItems, OwnershipRecord, Service, Stack, View, WhenDisabled,
+};
 use std::collections::BTreeMap;
 use tfplugin::Model;
 
-/// The key in `objects` for the service itself.
+/// The key in `objects` for the state of the services themselves.
 const SERVICE: &str = "service";
 const HEALTHY: &str = "applied: true\n";
 
@@ -93,26 +94,34 @@ pub fn planned(stack: &Stack, ownership: &OwnershipRecord) -> BTreeMap<String, S
     texts(ownership.planned(stack), HEALTHY.to_owned())
 }
 
-/// Work that is pending but changes no item shows under `service`.
+/// Why an apply must start a service; `None` if it need not.
+fn why_down(service: &'static dyn Service, live: &LiveState) -> Option<String> {
+    let info = service.info();
+    if live.snapshot.is_enabled(service) {
+        (!live.running.contains(&service)).then(|| format!("{} is not running.", info.title))
+    } else {
+        (info.when_disabled == WhenDisabled::Enable)
+            .then(|| format!("{} is turned off.", info.title))
+    }
+}
+
+/// The texts for `objects` as the firewall has them. Work that is pending but changes no item shows under `service`.
 pub fn observed(
     stack: &Stack,
     owned_items: &OwnedItems<'_>,
-    snapshot: &Snapshot,
-    is_running: bool,
+    live: &LiveState,
 ) -> BTreeMap<String, String> {
-    let title = stack.service.title;
-    let why = match (snapshot.is_enabled(), is_running) {
-        _ if owned_items.is_pending() => {
-            Some("An apply saved its edits and did not finish.".to_owned())
-        }
-        (true, false) => Some(format!("{title} is not running.")),
-        (false, _) if stack.service == &HAPROXY => Some(format!("{title} is turned off.")),
-        _ => None,
+    let why = if owned_items.is_pending() {
+        Some("An apply saved its edits and did not finish.".to_owned())
+    } else {
+        let mut services = stack
+            .services
+            .iter()
+            .filter(|service| stack.uses(**service));
+        services.find_map(|service| why_down(*service, live))
     };
-    texts(
-        owned_items.observed(),
-        why.map_or(HEALTHY.to_owned(), |why| {
-            format!("applied: false # {why}\n")
-        }),
-    )
+    let service = why.map_or(HEALTHY.to_owned(), |why| {
+        format!("applied: false # {why}\n")
+    });
+    texts(owned_items.observed(), service)
 }

@@ -4,10 +4,10 @@ mod spec;
 
 pub use spec::DhcpHosts;
 
-use crate::firewall::{Found, Pattern};
+use crate::firewall::{Imported, Pattern};
 use crate::lifecycle::imported;
 use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
-use harmony_opnsense::{Service, Snapshot, Wanted, as_in_key, unkey};
+use harmony_opnsense::{KeyedItem, Services, Snapshot, Wanted, as_in_key, unkey};
 use serde_json::{Value as Json, json};
 use spec::Host;
 use tfplugin::{Diagnostic, Path};
@@ -39,7 +39,7 @@ impl Pattern for DhcpHosts {
     const NAME: &'static str = "harmony_opnsense_dhcp_hosts";
     const TYPE: &'static str = "hosts";
     const MANUAL: &'static str = include_str!("dhcp_hosts/manual.md");
-    const SERVICE: &'static Service = &DNSMASQ;
+    const SERVICES: Services = &[DNSMASQ];
 
     fn name(&self) -> &str {
         &self.name
@@ -55,13 +55,13 @@ impl Pattern for DhcpHosts {
     fn import<'a>(
         name: &str,
         snapshot: &'a Snapshot,
-    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+    ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
         let found = Self::marked(name, snapshot);
         let hosts = || {
             found
                 .iter()
-                .filter(|(_, item)| item.kind == &HOST)
-                .map(|(key, item)| (unkey(key), *item))
+                .filter(|keyed| keyed.item.kind == &HOST)
+                .map(|KeyedItem { key, item }| (unkey(key), *item))
         };
         let entries: Vec<_> = hosts().filter(|(path, _)| path.len() == 2).collect();
         let Some((_, first)) = entries.first() else {
@@ -76,7 +76,7 @@ impl Pattern for DhcpHosts {
                 .map(|(_, wildcard)| format!("*.{}", wildcard.get("domain")));
             json!({
                 "name": some(item.get("host")),
-                "domain": some(item.get("domain")).filter(|_| shared.is_none()),
+                "domain": if shared.is_none() { some(item.get("domain")) } else { None },
                 "address": item.list("ip").next(),
                 "macs": item.list("hwaddr").collect::<Vec<_>>(),
                 "aliases": item.list("aliases").map(str::to_owned).chain(wildcards).collect::<Vec<_>>(),
@@ -84,7 +84,10 @@ impl Pattern for DhcpHosts {
             })
         });
         let arguments = json!({"name": name, "domain": shared, "host": blocks.collect::<Json>()});
-        Ok(Some((imported(&arguments)?, found)))
+        Ok(Some(Imported {
+            arguments: imported(&arguments)?,
+            items: found,
+        }))
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {
@@ -116,7 +119,7 @@ impl Pattern for DhcpHosts {
 
     fn caveats(&self, snapshot: &Snapshot) -> Vec<Diagnostic> {
         let port = snapshot
-            .setting("port")
+            .setting(DNSMASQ, "port")
             .filter(|port| !matches!(*port, "" | "53"));
         let has_names = self
             .host
@@ -134,9 +137,9 @@ impl Pattern for DhcpHosts {
             );
             Diagnostic::warning("dnsmasq is not the DNS server on port 53", detail)
         };
-        port.filter(|_| has_names)
-            .map(warning)
-            .into_iter()
-            .collect()
+        match port {
+            Some(port) if has_names => vec![warning(port)],
+            _ => Vec::new(),
+        }
     }
 }

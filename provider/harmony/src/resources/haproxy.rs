@@ -9,16 +9,16 @@ mod status;
 pub(super) use rules::usable;
 pub use spec::Haproxy;
 
-use crate::firewall::{Found, Pattern};
+use crate::firewall::{Imported, Pattern};
 use harmony_opnsense::haproxy::{FRONTEND, HAPROXY};
-use harmony_opnsense::{Mark, Service, Snapshot, Wanted, as_in_key};
+use harmony_opnsense::{Mark, Services, Snapshot, Wanted, as_in_key};
 use tfplugin::{Diagnostic, Path};
 
 impl Pattern for Haproxy {
     const NAME: &'static str = "harmony_opnsense_haproxy";
     const TYPE: &'static str = "haproxy";
     const MANUAL: &'static str = include_str!("haproxy/manual.md");
-    const SERVICE: &'static Service = &HAPROXY;
+    const SERVICES: Services = &[HAPROXY];
 
     fn name(&self) -> &str {
         &self.name
@@ -31,7 +31,7 @@ impl Pattern for Haproxy {
     fn import<'a>(
         name: &str,
         snapshot: &'a Snapshot,
-    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+    ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
         let hand_made = snapshot
             .of(&FRONTEND)
             .find(|frontend| frontend.get("name") == name && Mark::on(frontend).is_none());

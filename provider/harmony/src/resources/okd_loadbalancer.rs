@@ -6,11 +6,11 @@ pub use spec::OkdLoadBalancer;
 
 use super::haproxy::spec::{Balance, Check, CheckType, Handshake, Mode, Persistence, Service};
 use super::haproxy::{import, render};
-use crate::firewall::{Found, Pattern};
+use crate::firewall::{Imported, Pattern};
 use crate::lifecycle::imported;
 use crate::types::{Ip, Name, Span};
 use harmony_opnsense::haproxy::{Bind, Endpoint, HAPROXY, Node};
-use harmony_opnsense::{Snapshot, Wanted, as_in_key};
+use harmony_opnsense::{Services, Snapshot, Wanted, as_in_key};
 use serde_json::json;
 use spec::{BOOTSTRAP, IngressCheck};
 use std::collections::BTreeMap;
@@ -70,9 +70,12 @@ impl OkdLoadBalancer {
                 }),
             )
         };
-        let addresses = [&self.private_address]
-            .into_iter()
-            .chain(self.public_address.iter().filter(|_| is_public));
+        let public_address = if is_public {
+            self.public_address.as_ref()
+        } else {
+            None
+        };
+        let addresses = [&self.private_address].into_iter().chain(public_address);
         Some(Service {
             name: name.parse().ok()?,
             bind: addresses
@@ -113,7 +116,7 @@ impl Pattern for OkdLoadBalancer {
     const NAME: &'static str = "harmony_okd_loadbalancer";
     const TYPE: &'static str = "okd";
     const MANUAL: &'static str = include_str!("okd_loadbalancer/manual.md");
-    const SERVICE: &'static harmony_opnsense::Service = &HAPROXY;
+    const SERVICES: Services = &[HAPROXY];
 
     fn name(&self) -> &str {
         &self.name
@@ -142,7 +145,7 @@ impl Pattern for OkdLoadBalancer {
                 self.public_api,
                 check(None, Some("/readyz"), Handshake::Tls, 3),
             ),
-            // It hands a node's configuration, secrets included, to anyone who asks.
+            // The machine config server hands a node's configuration, secrets included, to anyone who asks.
             self.service(
                 MACHINE_CONFIG,
                 22623,
@@ -158,23 +161,24 @@ impl Pattern for OkdLoadBalancer {
     fn import<'a>(
         name: &str,
         snapshot: &'a Snapshot,
-    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
-        let Some((haproxy, _)) =
-            import::arguments(name, snapshot, Self::marked(name, snapshot), None)?
+    ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
+        let Some(Imported {
+            arguments: haproxy, ..
+        }) = import::arguments(name, snapshot, Self::marked(name, snapshot), None)?
         else {
             return Ok(None);
         };
-        let service = |wanted: &str| {
+        let service = |service_name: &str| {
             let incomplete = || {
                 Diagnostic::error(
                     format!("Cannot import {name}"),
-                    format!("Its frontend for \"{wanted}\" is missing."),
+                    format!("Its frontend for \"{service_name}\" is missing."),
                 )
             };
             haproxy
                 .service
                 .iter()
-                .find(|service| **service.name == *wanted)
+                .find(|service| **service.name == *service_name)
                 .ok_or_else(incomplete)
         };
         let (api, private, https) = (
@@ -213,7 +217,10 @@ impl Pattern for OkdLoadBalancer {
             "drain": api.drain.iter().chain(&https.drain).collect::<std::collections::BTreeSet<_>>(),
             "idle_timeout": api.tunnel_timeout.map(|span| span.to_string()),
         });
-        Ok(Some((imported(&arguments)?, Self::marked(name, snapshot))))
+        Ok(Some(Imported {
+            arguments: imported(&arguments)?,
+            items: Self::marked(name, snapshot),
+        }))
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {

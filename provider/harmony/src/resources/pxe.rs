@@ -4,10 +4,10 @@ mod spec;
 
 pub use spec::Pxe;
 
-use crate::firewall::{Found, Pattern};
+use crate::firewall::{Imported, Pattern};
 use crate::lifecycle::imported;
 use harmony_opnsense::dnsmasq::{BOOT, DNSMASQ, OPTION, TAG};
-use harmony_opnsense::{Service, Snapshot, Wanted, unkey};
+use harmony_opnsense::{KeyedItem, Services, Snapshot, Wanted, unkey};
 use serde_json::json;
 use tfplugin::{Diagnostic, Path};
 
@@ -15,30 +15,59 @@ use tfplugin::{Diagnostic, Path};
 const ARCHITECTURE: u8 = 93;
 const USER_CLASS: u8 = 77;
 
-/// A kind of client: its name in keys and tags, the argument with its file, and the option values that identify it.
-struct Client(&'static str, &'static str, u8, &'static [&'static str]);
+/// A kind of client.
+struct Client {
+    /// Its name in keys and tags.
+    name: &'static str,
+    /// The argument with its file.
+    argument: &'static str,
+    /// The DHCP option that identifies it.
+    option: u8,
+    /// The values that it sends in that option.
+    values: &'static [&'static str],
+}
 
 /// iPXE sends its machine's architecture too. It must come last to win, or it would load itself for ever.
 const CLIENTS: [Client; 4] = [
-    Client("bios", "bios_file", ARCHITECTURE, &["0"]),
-    // x86-64 firmware says either.
-    Client("uefi", "uefi_file", ARCHITECTURE, &["7", "9"]),
-    Client("arm64", "uefi_arm64_file", ARCHITECTURE, &["11"]),
-    Client("ipxe", "ipxe_file", USER_CLASS, &["iPXE"]),
+    Client {
+        name: "bios",
+        argument: "bios_file",
+        option: ARCHITECTURE,
+        values: &["0"],
+    },
+    // x86-64 firmware sends either value.
+    Client {
+        name: "uefi",
+        argument: "uefi_file",
+        option: ARCHITECTURE,
+        values: &["7", "9"],
+    },
+    Client {
+        name: "arm64",
+        argument: "uefi_arm64_file",
+        option: ARCHITECTURE,
+        values: &["11"],
+    },
+    Client {
+        name: "ipxe",
+        argument: "ipxe_file",
+        option: USER_CLASS,
+        values: &["iPXE"],
+    },
 ];
 
 fn argument(key: &[String]) -> Option<&'static str> {
     CLIENTS
         .iter()
-        .find(|client| key.get(1).is_some_and(|name| name == client.0))
-        .map(|client| client.1)
+        .find(|client| key.get(1).is_some_and(|name| name == client.name))
+        .map(|client| client.argument)
 }
 
 impl Pattern for Pxe {
     const NAME: &'static str = "harmony_opnsense_pxe";
     const TYPE: &'static str = "pxe";
     const MANUAL: &'static str = include_str!("pxe/manual.md");
-    const SERVICE: &'static Service = &DNSMASQ;
+    const SERVICES: Services = &[DNSMASQ];
 
     fn name(&self) -> &str {
         &self.name
@@ -52,7 +81,15 @@ impl Pattern for Pxe {
             &self.ipxe_file,
         ];
         let mut items = Vec::new();
-        for (Client(name, _, option, values), file) in CLIENTS
+        for (
+            Client {
+                name,
+                option,
+                values,
+                ..
+            },
+            file,
+        ) in CLIENTS
             .iter()
             .zip(files)
             .filter_map(|(client, file)| Some((client, file.as_ref()?)))
@@ -88,19 +125,22 @@ impl Pattern for Pxe {
     fn import<'a>(
         name: &str,
         snapshot: &'a Snapshot,
-    ) -> Result<Option<(Self, Found<'a>)>, Diagnostic> {
+    ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
         let found = Self::marked(name, snapshot);
-        let boots = || found.iter().filter(|(_, item)| item.kind == &BOOT);
-        let Some((_, first)) = boots().next() else {
+        let boots = || found.iter().filter(|keyed| keyed.item.kind == &BOOT);
+        let Some(KeyedItem { item: first, .. }) = boots().next() else {
             return Ok(None);
         };
         let mut arguments = json!({"name": name, "server": first.list("address").next(), "interface": first.list("interface").next()});
         for (argument, boot) in
-            boots().filter_map(|(key, boot)| Some((argument(&unkey(key))?, boot)))
+            boots().filter_map(|boot| Some((argument(&unkey(&boot.key))?, boot.item)))
         {
             arguments[argument] = boot.get("filename").into();
         }
-        Ok(Some((imported(&arguments)?, found)))
+        Ok(Some(Imported {
+            arguments: imported(&arguments)?,
+            items: found,
+        }))
     }
 
     fn blame(&self, key: &[String], field: &str) -> Path {

@@ -56,9 +56,17 @@ fn both_files<'a>(diff: &'a str, staging: &'a str) -> (Vec<&'a str>, Vec<&'a str
     (live, next)
 }
 
-/// By title, each section's mark and the lines that mean something.
-fn sections<'a>(lines: &[&'a str]) -> BTreeMap<&'a str, (Option<Mark>, Vec<&'a str>)> {
-    let (mut sections, mut title, mut comment) = (BTreeMap::<_, (_, Vec<_>)>::new(), "", "");
+/// What one file has in a section.
+#[derive(Default)]
+struct Content<'a> {
+    mark: Option<Mark>,
+    /// The lines that mean something.
+    lines: Vec<&'a str>,
+}
+
+/// A file's sections, by title.
+fn sections<'a>(lines: &[&'a str]) -> BTreeMap<&'a str, Content<'a>> {
+    let (mut sections, mut title, mut comment) = (BTreeMap::<_, Content<'a>>::new(), "", "");
     for line in lines {
         let text = line.trim();
         if text.starts_with('#') {
@@ -68,10 +76,10 @@ fn sections<'a>(lines: &[&'a str]) -> BTreeMap<&'a str, (Option<Mark>, Vec<&'a s
             let description = comment
                 .split_once('(')
                 .map_or("", |(_, rest)| rest.trim_end_matches(')'));
-            sections.entry(title).or_default().0 = Mark::parse("", description);
-        // That line is a setting of ours, which a killed run may have left saved.
+            sections.entry(title).or_default().mark = Mark::parse("", description);
+        // `hard-stop-after` is a setting of ours, which a killed run may have left saved.
         } else if !text.is_empty() && !text.starts_with("hard-stop-after") {
-            sections.entry(title).or_default().1.push(text);
+            sections.entry(title).or_default().lines.push(text);
         }
     }
     sections
@@ -83,14 +91,15 @@ pub(crate) fn changed(diff: &str, staging: &str) -> Vec<Section> {
     let (live, next) = (sections(&live), sections(&next));
     let titles: BTreeSet<_> = live.keys().chain(next.keys()).collect();
     let differs = |title: &&&str| {
-        live.get(**title).map(|(_, lines)| lines) != next.get(**title).map(|(_, lines)| lines)
+        live.get(**title).map(|content| &content.lines)
+            != next.get(**title).map(|content| &content.lines)
     };
-    // Before the first deployment these two are nobody's edit.
+    // Before the first deployment `global` and `defaults` are nobody's edit.
     let is_edit = |title: &&&str| !live.is_empty() || !matches!(**title, "global" | "defaults");
     let section = |title: &&str| {
         let mark = [&next, &live]
             .into_iter()
-            .find_map(|file| file.get(title)?.0.clone());
+            .find_map(|file| file.get(title)?.mark.clone());
         Section {
             title: (*title).to_owned(),
             mark,

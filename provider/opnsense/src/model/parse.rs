@@ -1,7 +1,7 @@
 //! Reading the JSON that PHP writes for a whole model.
 
-use super::{Fields, Item, Service, Snapshot};
-use crate::ErrorKind;
+use super::{Fields, Item, Snapshot};
+use crate::{ErrorKind, ServiceInfo};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
@@ -100,7 +100,8 @@ fn fields_of<'a>(members: impl Iterator<Item = &'a (String, Box<RawValue>)>) -> 
 }
 
 impl Snapshot {
-    pub(crate) fn parse(service: &'static Service, answer: &[u8]) -> Result<Self, ErrorKind> {
+    /// Adds a service's answer to a whole-model `get`.
+    pub(super) fn add(&mut self, service: &ServiceInfo, answer: &[u8]) -> Result<(), ErrorKind> {
         let model = serde_json::from_slice::<Members>(answer)
             .ok()
             .and_then(|answer| answer.enter(service.module));
@@ -130,8 +131,8 @@ impl Snapshot {
                 .iter()
                 .filter(|(name, raw)| name == "general" || raw.get().starts_with('"')),
         );
-        if !settings.contains_key(service.switch) {
-            return Err(lacks(service.switch));
+        if !settings.contains_key(service.enable_setting) {
+            return Err(lacks(service.enable_setting));
         }
         let rules = fields_of(
             model
@@ -140,16 +141,11 @@ impl Snapshot {
                 .filter(|(name, _)| service.rules.contains(&&**name)),
         );
         let values: BTreeSet<_> = rules.values().flat_map(|value| value.split(',')).collect();
-        let in_rules = items
-            .iter()
-            .map(|item| item.uuid.clone())
-            .filter(|uuid| values.contains(&**uuid))
-            .collect();
-        Ok(Self {
-            service,
-            settings,
-            in_rules,
-            items,
-        })
+        let uuids = items.iter().map(|item| item.uuid.clone());
+        self.in_rules
+            .extend(uuids.filter(|uuid| values.contains(&**uuid)));
+        self.items.append(&mut items);
+        self.settings.insert(service.module, settings);
+        Ok(())
     }
 }

@@ -1,9 +1,11 @@
 //! What is refused before anything is saved.
 
 use super::{Change, Failure, Operation};
+use crate::compare::{has, saved};
 use crate::mark::{Mark, Marker};
-use crate::owned_items::{has, saved};
-use crate::{ErrorKind, Firewall, Item, OwnedItems, Owner, Snapshot, Wanted, dnsmasq, haproxy};
+use crate::owned_items::MarkedItem;
+use crate::service::{Conflict, ItemPair};
+use crate::{ErrorKind, Firewall, Item, KeyedItem, OwnedItems, Owner, Service, Snapshot, Wanted};
 use std::collections::BTreeSet;
 
 const NOT_ADOPTED: &str = "A create adopts only the items that its configuration names, and never deletes the others. \
@@ -15,6 +17,8 @@ pub(super) struct Job<'a> {
     /// The owners whose items a create takes over.
     pub adopted: BTreeSet<String>,
     pub marker: Marker,
+    /// The services in which the resource has or desires items.
+    pub services: Vec<&'static dyn Service>,
 }
 
 impl<'a> Job<'a> {
@@ -28,6 +32,11 @@ impl<'a> Job<'a> {
             snapshot,
             &self.adopted,
         )
+    }
+
+    /// Whether an item has the owner id of this change.
+    pub fn has_marked(&self, item: &Item) -> bool {
+        Mark::on(item).is_some_and(|mark| mark.owner == self.change.ownership.owner_id)
     }
 
     /// The resource's owners other than this change's.
@@ -49,8 +58,8 @@ impl<'a> Job<'a> {
     pub fn not_adopted(&self, snapshot: &Snapshot) -> Vec<String> {
         let foreign = self.owned_items(snapshot).foreign.into_iter();
         foreign
-            .filter(|(mark, _)| self.adopted.contains(&mark.owner))
-            .map(|(_, item)| item.to_string())
+            .filter(|marked| self.adopted.contains(&marked.mark.owner))
+            .map(|marked| marked.item.to_string())
             .collect()
     }
 
@@ -63,6 +72,7 @@ impl<'a> Job<'a> {
             change,
             adopted: BTreeSet::new(),
             marker: Marker::Pending,
+            services: Vec::new(),
         };
         let owned_items = job.owned_items(snapshot);
         if owned_items.is_empty()
@@ -87,7 +97,7 @@ impl<'a> Job<'a> {
                 job.adopted = owners.into_iter().map(|owner| owner.id).collect();
             }
             Operation::Update { prior_keys } => {
-                for (mark, _) in &owned_items.foreign {
+                for MarkedItem { mark, .. } in &owned_items.foreign {
                     if prior_keys.contains(&mark.key) || owned_items.is_empty() {
                         return Err(job.other_owner(&mark.owner));
                     }
@@ -95,17 +105,23 @@ impl<'a> Job<'a> {
             }
             Operation::Delete => {}
         }
+        let owned_items = job.owned_items(snapshot);
+        let services = change.stack.services.iter().copied();
+        job.services = services
+            .filter(|service| owned_items.uses(*service))
+            .collect();
         Ok(job)
     }
 }
 
+/// Admits all changes, or fails for the first that has the wrong owner or firewall, or conflicts with another item.
 pub(super) fn all<'a>(
     changes: &[&'a Change],
     snapshot: &Snapshot,
     firewall: &Firewall,
 ) -> Result<Vec<Job<'a>>, Failure> {
     let admit = |(position, change): (usize, &&'a Change)| {
-        Job::admit(change, snapshot, firewall).map_err(|kind| Failure::of(position, "", "", kind))
+        Job::admit(change, snapshot, firewall).map_err(|kind| Failure::of_change(position, kind))
     };
     let jobs = changes
         .iter()
@@ -126,13 +142,12 @@ pub(super) fn all<'a>(
         .collect();
     for (position, owned_items) in owned_items.iter().enumerate() {
         for wanted in &owned_items.stack.items {
-            check(wanted, owned_items, &others, firewall)
-                .map_err(|(field, kind)| Failure::of(position, &wanted.key, &field, kind))?;
+            check(position, wanted, owned_items, &others, firewall)?;
         }
-        if let Some((key, item)) = owned_items
+        if let Some(KeyedItem { key, item }) = owned_items
             .leftovers
             .iter()
-            .find(|(_, item)| owned_items.used_by_others.contains(&*item.uuid))
+            .find(|keyed| owned_items.used_by_others.contains(&*keyed.item.uuid))
         {
             let users = others.iter().filter(|other| {
                 other.linked().any(|uuid| {
@@ -148,9 +163,14 @@ pub(super) fn all<'a>(
             let why = format!(
                 "Our {item} is no longer wanted, but is used through {users}, which is not this resource's. Unlink it first."
             );
-            return Err(Failure::of(position, key, "", ErrorKind::Conflict(why)));
+            return Err(Failure::of_item(
+                position,
+                key,
+                "",
+                ErrorKind::Conflict(why),
+            ));
         }
-        // What this change will have counts against the next.
+        // The items that this change will have can conflict with those of the next change.
         others.extend(owned_items.stack.items.iter().map(|wanted| {
             let mut fields = wanted.fields.clone();
             fields.extend(wanted.name.clone().map(|name| ("name".to_owned(), name)));
@@ -170,101 +190,108 @@ pub(super) fn all<'a>(
     Ok(jobs)
 }
 
-/// Gives the field to blame with the trouble.
+/// Fails if the firewall cannot take one desired item of the change at `position`.
 fn check(
+    position: usize,
     wanted: &Wanted,
     owned_items: &OwnedItems<'_>,
     others: &[Item],
     firewall: &Firewall,
-) -> Result<(), (String, ErrorKind)> {
-    let current = owned_items.current.get(&wanted.key).copied();
+) -> Result<(), Failure> {
+    let (service, current) = (
+        wanted.kind.service,
+        owned_items.current.get(&wanted.key).copied(),
+    );
     if let Some(sample) = current.or_else(|| owned_items.snapshot.of(wanted.kind).next()) {
-        refuse_missing_fields(wanted, sample)?;
+        refuse_missing_fields(position, wanted, sample)?;
     }
-    // A clash that exists already is not this change's doing, and must not block it.
-    let is_new = |field: &str| {
-        let field = field.split('=').next().unwrap_or_default();
+    // A conflict that exists already is not caused by this change, and must not block it.
+    let is_new = |conflict: &Conflict| {
+        let field = conflict.field.split('=').next().unwrap_or_default();
         current.is_none_or(|item| {
             !has(item, field, wanted.get(field)) || !has(item, "enabled", wanted.get("enabled"))
         })
     };
-    let conflict = |(field, why): (String, String)| Err((field, ErrorKind::Conflict(why)));
+    let refuse = |field: &str, why| {
+        Err(Failure::of_item(
+            position,
+            &wanted.key,
+            field,
+            ErrorKind::Conflict(why),
+        ))
+    };
     let mut foreign = owned_items.foreign.iter();
-    if let Some((_, item)) = foreign.find(|(mark, _)| mark.key == wanted.key) {
-        let why =
-            format!("The {item} is left from an earlier resource of this name. {NOT_ADOPTED}");
-        return conflict((String::new(), why));
+    if let Some(MarkedItem { item, .. }) = foreign.find(|marked| marked.mark.key == wanted.key) {
+        return refuse(
+            "",
+            format!("The {item} is left from an earlier resource of this name. {NOT_ADOPTED}"),
+        );
     }
-    if let Some(found) =
-        haproxy::obstacle(wanted, owned_items, firewall).filter(|(field, _)| is_new(field))
+    if let Some(conflict) = service
+        .firewall_conflict(wanted, owned_items.snapshot, firewall)
+        .filter(is_new)
     {
-        return conflict(found);
+        return refuse(&conflict.field, conflict.description);
     }
-    for other in others
-        .iter()
-        .filter(|other| other.kind.name == wanted.kind.name)
-    {
-        // An item with our own mark is here only if it is a clone.
-        let is_resources = Mark::on(other)
-            .is_some_and(|mark| !mark.is_of(owned_items.stack.r#type, &owned_items.stack.name));
-        let is_foreign = owned_items
-            .foreign
-            .iter()
-            .any(|(_, item)| item.uuid == other.uuid);
-        let whose = if is_resources {
-            "another harmony resource's"
-        } else if is_foreign {
-            "an earlier resource's"
-        } else {
-            "the hand-made"
+    for other in others.iter().filter(|other| other.kind == wanted.kind) {
+        let pair = ItemPair {
+            wanted,
+            is_new: current.is_none(),
+            other,
+            is_another_resources: Mark::on(other)
+                .is_some_and(|mark| !mark.is_of(owned_items.stack.r#type, &owned_items.stack.name)),
         };
-        let clashes = haproxy::clash(wanted, other, current.is_none())
-            .into_iter()
-            .chain(
-                dnsmasq::clashes(wanted, other, is_resources)
-                    .into_iter()
-                    .map(|(field, what)| (field.to_owned(), what)),
+        if let Some(conflict) = service.item_conflicts(&pair).into_iter().find(is_new) {
+            let holder = describe_holder(&pair, owned_items);
+            return refuse(
+                &conflict.field,
+                format!("{} is held by {holder}", conflict.description),
             );
-        if let Some((field, what)) = clashes.into_iter().find(|(field, _)| is_new(field)) {
-            let advice = match Mark::on(other) {
-                Some(_) if is_resources => {
-                    format!(
-                        "Its mark is {}. To move this, take it out of that resource and apply that first.",
-                        other.get(other.kind.mark)
-                    )
-                }
-                Some(_) if is_foreign => NOT_ADOPTED.to_owned(),
-                None if owned_items.lost_its_mark(wanted, other) => owned_items.how_to_mark(wanted),
-                None if wanted.kind == &haproxy::FRONTEND => {
-                    format!(
-                        "Change one of the two or, to manage that frontend, import it with the id {:?}.",
-                        other.get("name")
-                    )
-                }
-                _ => "Change or remove one of the two.".to_owned(),
-            };
-            return conflict((
-                field,
-                format!("{what} is held by {whose} {other}. {advice}"),
-            ));
         }
     }
     Ok(())
 }
 
-/// The API ignores a field that it does not know, so the setting would silently have no effect.
+/// Names the other item of a conflict and its owner, and says what to do.
+fn describe_holder(pair: &ItemPair<'_>, owned_items: &OwnedItems<'_>) -> String {
+    let ItemPair { wanted, other, .. } = pair;
+    if pair.is_another_resources {
+        return format!(
+            "another harmony resource's {other}. Its mark is {}. To move this, take it out of that resource and apply that first.",
+            other.get(other.kind.mark)
+        );
+    }
+    if owned_items
+        .foreign
+        .iter()
+        .any(|marked| marked.item.uuid == other.uuid)
+    {
+        return format!("an earlier resource's {other}. {NOT_ADOPTED}");
+    }
+    // An item that has our mark and comes this far is a clone, which cannot be imported.
+    let advice = match (Mark::on(other), other.kind.service.import_id(other)) {
+        (None, _) if owned_items.lost_its_mark(wanted, other) => owned_items.how_to_mark(wanted),
+        (None, Some(id)) => format!(
+            "Change one of the two or, to manage that {}, import it with the id {id:?}.",
+            other.kind.name
+        ),
+        _ => "Change or remove one of the two.".to_owned(),
+    };
+    format!("the hand-made {other}. {advice}")
+}
+
+/// Fails if `sample` lacks a desired field. The API ignores a field that it does not know, so the setting would silently
+/// have no effect.
 pub(super) fn refuse_missing_fields(
+    position: usize,
     wanted: &Wanted,
     sample: &Item,
-) -> Result<(), (String, ErrorKind)> {
-    let missing = wanted
-        .fields
-        .iter()
-        .find(|(field, value)| saved(sample, field).is_none() && !has(sample, field, value));
-    missing.map_or(Ok(()), |(field, _)| {
-        Err((
-            field.clone(),
-            ErrorKind::TooOld(format!("the field {field} of a {}", wanted.kind.name)),
-        ))
-    })
+) -> Result<(), Failure> {
+    for (field, value) in &wanted.fields {
+        if saved(sample, field).is_none() && !has(sample, field, value) {
+            let kind = ErrorKind::TooOld(format!("the field {field} of a {}", wanted.kind.name));
+            return Err(Failure::of_item(position, &wanted.key, field, kind));
+        }
+    }
+    Ok(())
 }

@@ -1,17 +1,17 @@
-//! The next `set` that brings a resource's items closer to what it wants. Pure.
+//! The next `set` that brings a resource's items closer to what it desires. Nothing here does I/O.
 
 use super::admit::Job;
+use crate::compare::has;
 use crate::mark::{self, Mark};
-use crate::owned_items::has;
-use crate::stack::{LINES, value_on_line};
-use crate::{Fields, Item, Kind, OwnedItems, Wanted};
+use crate::stack::{Line, value_on_line};
+use crate::{Fields, Item, KeyedItem, Kind, OwnedItems, Service, Wanted};
 use serde_json::{Value as Json, json};
 
 /// One item in a `set`.
 #[derive(Clone, Debug)]
 pub(super) struct Edit {
     pub kind: &'static Kind,
-    /// `None` for a new item.
+    /// The UUID is `None` for a new item.
     pub uuid: Option<String>,
     pub key: String,
     pub fields: Fields,
@@ -44,13 +44,13 @@ pub(super) fn body<'a>(
 
 /// Sets a wanted field in `fields`, which will be laid over `base`.
 fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
-    let Some((LINES, keyword)) = field.split_once('/') else {
+    let Some(Line { field, keyword }) = Line::named(field) else {
         return drop(fields.insert(field.to_owned(), value.to_owned()));
     };
     let existing = fields
-        .get(LINES)
+        .get(field)
         .map(String::as_str)
-        .or(base.map(|item| item.get(LINES)))
+        .or(base.map(|item| item.get(field)))
         .unwrap_or_default();
     let ours = format!("{keyword} {value}");
     let theirs = existing
@@ -60,23 +60,26 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
         .chain((!value.is_empty()).then_some(&*ours))
         .collect::<Vec<_>>()
         .join("\n");
-    fields.insert(LINES.to_owned(), lines);
+    fields.insert(field.to_owned(), lines);
 }
 
 impl Job<'_> {
-    /// The marker item, unless the right one exists.
-    pub fn marker_edit(&self, owned_items: &OwnedItems<'_>) -> Option<Edit> {
-        let owner = &self.change.ownership.owner_id;
-        let exists = owned_items.markers.iter().any(|(_, item)| {
-            !self.change.is_create() || Mark::on(item).is_some_and(|mark| mark.owner == *owner)
+    /// The marker item for a service, unless the change does not use the service or the right marker exists.
+    pub fn marker_edit(
+        &self,
+        service: &'static dyn Service,
+        owned_items: &OwnedItems<'_>,
+    ) -> Option<Edit> {
+        let exists = owned_items.markers.iter().any(|item| {
+            item.kind.service == service && (!self.change.is_create() || self.has_marked(item))
         });
-        (!exists).then(|| self.new_marker(0))
+        (self.services.contains(&service) && !exists).then(|| self.new_marker(service, 0))
     }
 
-    /// The marker item after this many heartbeats.
-    pub fn new_marker(&self, heartbeats: u32) -> Edit {
+    /// A service's marker item after this many heartbeats.
+    pub fn new_marker(&self, service: &dyn Service, heartbeats: u32) -> Edit {
         let (stack, owner) = (&self.change.stack, &self.change.ownership.owner_id);
-        let kind = stack.service.marker;
+        let kind = service.info().marker;
         let key = format!("{}/{}", kind.name, self.marker.path(heartbeats));
         let mut fields = Fields::from([(kind.mark.to_owned(), stack.mark(kind, owner, &key))]);
         if kind.identity == ["name"] {
@@ -105,8 +108,8 @@ pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
     let active = owned_items
         .leftovers
         .iter()
-        .filter(|(_, item)| item.kind.can_idle && item.get("enabled") != "0");
-    let retired = active.map(|(key, item)| Edit {
+        .filter(|KeyedItem { item, .. }| item.kind.can_idle && item.get("enabled") != "0");
+    let retired = active.map(|KeyedItem { key, item }| Edit {
         kind: item.kind,
         uuid: Some(item.uuid.clone()),
         key: key.clone(),
@@ -117,11 +120,10 @@ pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
 
 /// Takes our mark off the copies of items that are about to go: each would then be taken for its original.
 pub(super) fn disowning(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
-    let orphans = owned_items
-        .copies
-        .iter()
-        .filter(|(key, item)| owned_items.stack.get(key).is_none() && item.kind.mark != "tag");
-    let edit = |(key, item): &(String, &Item)| {
+    let orphans = owned_items.copies.iter().filter(|KeyedItem { key, item }| {
+        owned_items.stack.get(key).is_none() && !item.kind.mark_is_name
+    });
+    let edit = |KeyedItem { key, item }: &KeyedItem<'_>| {
         let note = item
             .get(item.kind.mark)
             .split_once(' ')
@@ -167,11 +169,8 @@ fn resolve<'a>(keys: &[String], owned_items: &OwnedItems<'a>) -> Option<Vec<&'a 
     };
     keys.iter()
         .map(|key| {
-            owned_items
-                .current
-                .get(key)
-                .filter(|_| !is_copied(key))
-                .map(|item| &*item.uuid)
+            let item = owned_items.current.get(key)?;
+            (!is_copied(key)).then_some(&*item.uuid)
         })
         .collect()
 }
@@ -180,10 +179,22 @@ fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
     item.list(field).count() == uuids.len() && item.list(field).all(|uuid| uuids.contains(&uuid))
 }
 
+/// The next edit of one desired item; `None` if the item is as desired, or must wait for other items to exist.
+///
+/// Saving the edit always leaves a configuration that the service accepts, so a run may be killed after any round:
+/// - An existing item changes in one step, once all that it links to exists. The edit has only the managed fields that
+///   differ, and our mark if the item has an adopted or imported owner's. A hand-made item never gets a mark.
+/// - A new item whose links are incomplete is saved disabled if its kind allows that, and otherwise waits.
+/// - A hand-made item that others use too is never changed. The edit makes a marked copy of it.
+/// - An item that must be last waits until its siblings can be saved before it.
 fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
     let (kind, ownership) = (wanted.kind, owned_items.ownership);
     let found = owned_items.current.get(&wanted.key).copied();
-    let item = found.filter(|_| !must_copy(wanted, owned_items));
+    let item = if must_copy(wanted, owned_items) {
+        None
+    } else {
+        found
+    };
     let mut fields = match (found, item) {
         (Some(original), None) => original
             .fields
@@ -216,13 +227,9 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
                 .mark(kind, &ownership.owner_id, &wanted.key),
         );
     }
-    fields.extend(
-        wanted
-            .name
-            .clone()
-            .filter(|_| item.is_none())
-            .map(|name| ("name".to_owned(), name)),
-    );
+    if let (None, Some(name)) = (item, &wanted.name) {
+        fields.insert("name".to_owned(), name.clone());
+    }
 
     for (field, keys) in &wanted.links {
         match (resolve(keys, owned_items), item) {
@@ -238,14 +245,14 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
     let siblings = owned_items.stack.items.iter().filter(|other| {
         wanted.last && other.kind == kind && !owned_items.current.contains_key(&other.key)
     });
-    // Before them it would not be the last.
+    // An item that is saved before its siblings would not be the last.
     if siblings
         .flat_map(|other| other.links.values())
         .any(|keys| resolve(keys, owned_items).is_none())
     {
         return None;
     }
-    // An enabled frontend needs an enabled backend, and a new backend may still be waiting for its servers.
+    // An enabled item needs enabled targets, and a new target stays disabled until its own links are complete.
     let targets = || {
         wanted
             .links

@@ -2,7 +2,7 @@
 
 use super::admit::Job;
 use super::edits::{self, Edit};
-use crate::{ErrorKind, Fields, Mark, Session};
+use crate::{ErrorKind, Fields, Session};
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard};
@@ -62,24 +62,29 @@ impl Heartbeat {
 /// Writes `count` into the markers that exist. Saving a marker that an adopter has deleted would make it again.
 async fn beat(session: &Session, jobs: &[Job<'_>], count: u32) -> Result<(), ErrorKind> {
     let creates: Vec<_> = jobs.iter().filter(|job| job.change.is_create()).collect();
-    let Some(service) = creates.first().map(|job| job.change.stack.service) else {
+    let Some(services) = creates.first().map(|job| job.change.stack.services) else {
         return Ok(());
     };
-    let (snapshot, mut edits) = (session.load(service).await?, Vec::new());
-    for job in creates {
-        for (_, item) in job.owned_items(&snapshot).markers {
-            if Mark::on(item).is_some_and(|mark| mark.owner == job.change.ownership.owner_id) {
-                edits.push(Edit {
-                    uuid: Some(item.uuid.clone()),
-                    ..job.new_marker(count)
-                });
+    let snapshot = session.load(services).await?;
+    for &service in services {
+        let mut edits = Vec::new();
+        for job in &creates {
+            for item in job.owned_items(&snapshot).markers {
+                if item.kind.service == service && job.has_marked(item) {
+                    edits.push(Edit {
+                        uuid: Some(item.uuid.clone()),
+                        ..job.new_marker(service, count)
+                    });
+                }
             }
         }
-    }
-    if !edits.is_empty() {
-        let body = edits::body(service.module, &edits, &Fields::new());
-        let path = format!("{}/settings/set", service.module);
-        session.attempt(&path, Some(&body)).await?;
+        if !edits.is_empty() {
+            let module = service.info().module;
+            let body = edits::body(module, &edits, &Fields::new());
+            session
+                .attempt(&format!("{module}/settings/set"), Some(&body))
+                .await?;
+        }
     }
     Ok(())
 }

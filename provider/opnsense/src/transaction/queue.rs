@@ -1,4 +1,4 @@
-//! Taking turns. Changes that wait together become one transaction, and so one reload.
+//! The write lock, and the queue for it. Changes that wait together become one transaction, and share its reloads.
 
 use super::{Applied, Change, Failure, run};
 use crate::{Error, ErrorKind, Firewall, Session};
@@ -11,22 +11,26 @@ use tokio_util::sync::CancellationToken;
 
 /// Reloads in quick succession can leave a service stopped.
 const RELOAD_SPACING: Duration = Duration::from_millis(2500);
-/// Lets the resources that the CLI starts together arrive.
+/// How long a batch waits for the other resources that the CLI has started at the same time.
 const GATHERING: Duration = Duration::from_millis(50);
 
-type Waiting = (Change, oneshot::Sender<Result<Applied, Error>>);
+/// A change in the queue.
+struct Waiting {
+    change: Change,
+    outcome: oneshot::Sender<Result<Applied, Error>>,
+}
 
 #[derive(Default)]
 pub(crate) struct Queue {
     waiting: Mutex<Vec<Waiting>>,
-    /// Held while changing the firewall, with the time of this process's last reload.
+    /// The lock that is held while changing the firewall. It guards the time of this process's last reload.
     lock: Arc<tokio::sync::Mutex<Option<SystemTime>>>,
 }
 
 /// The right to change one firewall.
 ///
 /// Provider aliases are separate processes, so it includes a lock file, whose modification time is that of the last
-/// reload. Against other machines there is only reading back.
+/// reload. Runs on other machines are noticed only by reading back.
 pub(super) struct WriteLock {
     last_reload: Mutex<tokio::sync::OwnedMutexGuard<Option<SystemTime>>>,
     file: Option<File>,
@@ -90,16 +94,19 @@ impl WriteLock {
 }
 
 impl Firewall {
-    /// Makes a change, together with any others to the same service that are waiting.
+    /// Makes a change, together with any others to the same services that are waiting.
     pub async fn apply(
         self: &Arc<Self>,
         change: Change,
         stop: &CancellationToken,
     ) -> Result<Applied, Error> {
-        let (service, timeout) = (change.stack.service, change.timeout);
+        let (services, timeout) = (change.stack.services, change.timeout);
         let (sender, mut receiver) = oneshot::channel();
         let waiting = || crate::lock(&self.queue.waiting);
-        waiting().push((change, sender));
+        waiting().push(Waiting {
+            change,
+            outcome: sender,
+        });
         // Whoever holds the lock ends on Ctrl-C and at its own timeout, and may be making this change too.
         let guard = tokio::select! {
             biased;
@@ -108,7 +115,7 @@ impl Firewall {
         };
         let write_lock = WriteLock::take(&self.changing(stop, timeout), guard).await;
         let batch = waiting()
-            .extract_if(.., |(change, _)| change.stack.service == service)
+            .extract_if(.., |waiting| waiting.change.stack.services == services)
             .collect();
         match write_lock {
             Ok(write_lock) => self.run_all(&write_lock, batch, stop).await,
@@ -128,7 +135,7 @@ impl Firewall {
     ) {
         let mut batches = VecDeque::from([batch]);
         while let Some(mut batch) = batches.pop_front() {
-            let changes: Vec<_> = batch.iter().map(|(change, _)| change).collect();
+            let changes: Vec<_> = batch.iter().map(|waiting| &waiting.change).collect();
             let session = self.changing(
                 stop,
                 changes
@@ -141,10 +148,10 @@ impl Firewall {
                 Ok(applied) => batch
                     .into_iter()
                     .zip(applied)
-                    .for_each(|((_, sender), applied)| drop(sender.send(Ok(applied)))),
+                    .for_each(|(waiting, applied)| drop(waiting.outcome.send(Ok(applied)))),
                 Err(
                     failure @ Failure {
-                        blamed: Some((position, _)),
+                        position: Some(position),
                         ..
                     },
                 ) => {
@@ -152,7 +159,7 @@ impl Firewall {
                     batches.push_back(batch);
                 }
                 Err(Failure {
-                    kind: ErrorKind::Alerts(_) | ErrorKind::Invalid(_) | ErrorKind::Refused(..),
+                    kind: ErrorKind::Alerts { .. } | ErrorKind::Invalid(_) | ErrorKind::Refused(..),
                     ..
                 }) if batch.len() > 1 => {
                     batches.extend(batch.into_iter().map(|waiting| vec![waiting]));
@@ -167,17 +174,18 @@ impl Firewall {
         batch: Vec<Waiting>,
         Failure {
             kind,
-            blamed,
+            field_ref,
             rollback_outcome,
+            ..
         }: Failure,
     ) {
         let error = Error {
-            field_ref: blamed.and_then(|(_, field_ref)| Some(*field_ref?)),
+            field_ref: field_ref.map(|field_ref| *field_ref),
             rollback_outcome,
             ..self.error(kind)
         };
         batch
             .into_iter()
-            .for_each(|(_, sender)| drop(sender.send(Err(error.clone()))));
+            .for_each(|waiting| drop(waiting.outcome.send(Err(error.clone()))));
     }
 }

@@ -1,138 +1,135 @@
 //! Putting our items back as they were.
 
-use super::Transaction;
 use super::edits::Edit;
-use crate::haproxy::GRACEFUL;
-use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome};
+use super::{ServicePlan, Transaction};
+use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome, Service};
 use serde_json::json;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// A rollback gets its own time, since running out of that may be why it is needed.
+/// A rollback gets its own time, since running out of time may be why it is needed.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const ROUNDS: u32 = 5;
 
 impl Transaction<'_> {
-    pub async fn undo(&mut self) -> Option<RollbackOutcome> {
+    /// Undoes the transaction in every service; `None` if it has saved nothing.
+    pub async fn roll_back(&mut self) -> Option<RollbackOutcome> {
         if !self.has_saved {
             return None;
         }
         let session = self.session.firewall.changing(&self.session.stop, TIMEOUT);
-        let outcome = Transaction {
+        let mut rollback = Transaction {
             session: &session,
             now: self.now.clone(),
-            settings: self.settings.clone(),
             deleted: self.deleted.clone(),
             ever_owned: self.ever_owned.clone(),
+            reloaded: self.reloaded.clone(),
             failed_save: None,
             ..*self
-        }
-        .restore()
-        .await;
-        Some(match outcome {
-            Ok(()) => RollbackOutcome::Restored,
-            Err(ErrorKind::NotRunning { service, .. }) => RollbackOutcome::StillDown(service),
-            Err(kind) => RollbackOutcome::Unfinished(Box::new(kind)),
-        })
-    }
-
-    async fn restore(&mut self) -> Result<(), ErrorKind> {
-        // Without it, the reload below would close everyone's connections.
-        let graceful = self
-            .has_reloaded
-            .then(|| self.settings.remove_entry(GRACEFUL))
-            .flatten();
-        let new_markers = self.restore_saved().await?;
-        let status = if self.has_reloaded {
-            Some(self.reload(false).await?)
-        } else {
-            None
         };
-        if let Some(setting) = graceful {
-            self.settings.extend([setting]);
-            self.restore_saved().await?;
-        }
-        let _suspended = self.session.bounded(self.heartbeat.suspend()).await?;
-        self.delete(&new_markers).await?;
-        status
-            .filter(|status| status != "running" && self.before.is_enabled())
-            .map_or(Ok(()), |status| {
-                Err(ErrorKind::NotRunning {
-                    service: self.service.title,
-                    status,
-                    advice: String::new(),
-                })
-            })
+        Some(
+            rollback
+                .restore()
+                .await
+                .unwrap_or_else(|kind| RollbackOutcome::Unfinished(Box::new(kind))),
+        )
     }
 
-    /// Gives the markers that we made, which stay until the service is as it was too.
-    async fn restore_saved(&mut self) -> Result<Vec<Item>, ErrorKind> {
+    /// Restores what is saved, reloads the services that were reloaded, and only then deletes the new markers.
+    async fn restore(&mut self) -> Result<RollbackOutcome, ErrorKind> {
+        let mut early = self.plans.to_vec();
+        for plan in early
+            .iter_mut()
+            .filter(|plan| self.reloaded.contains(&plan.service))
+        {
+            let needed = plan.service.info().reload_settings;
+            plan.settings
+                .retain(|path, _| !needed.contains(&path.as_str()));
+        }
+        self.restore_saved(&early).await?;
+        let mut outcome = RollbackOutcome::Restored;
+        for service in self.reloaded.clone() {
+            if self.reload(service, false).await? != "running" && self.before.is_enabled(service) {
+                outcome = RollbackOutcome::StillDown(service.info().title);
+            }
+        }
+        if early
+            .iter()
+            .zip(self.plans)
+            .any(|(early, plan)| early.settings != plan.settings)
+        {
+            self.restore_saved(self.plans).await?;
+        }
+        let mut markers = self.markers();
+        markers.retain(|marker| self.before.find(&marker.uuid).is_none());
+        let _suspended = self.session.bounded(self.heartbeat.suspend()).await?;
+        self.delete(&markers).await?;
+        Ok(outcome)
+    }
+
+    /// Restores our items and the settings of `plans`, until a snapshot shows them as they were.
+    async fn restore_saved(&mut self, plans: &[ServicePlan]) -> Result<(), ErrorKind> {
         for _ in 0..ROUNDS {
             self.load(self.session).await?;
             self.refuse_takeover().map_err(|failure| failure.kind)?;
-            if let Some(markers) = self.restore_step().await? {
-                return Ok(markers);
+            let mut has_written = false;
+            for plan in plans {
+                has_written |= self.restore_step(plan).await?;
+            }
+            if !has_written {
+                return Ok(());
             }
         }
         Err(self.why_unsaved())
     }
 
-    /// Undoes what the latest snapshot shows. Once that is nothing, it gives the markers that we made.
-    async fn restore_step(&mut self) -> Result<Option<Vec<Item>>, ErrorKind> {
-        let (mut old, mut added, mut markers) = (Vec::new(), Vec::new(), Vec::new());
-        for job in self.jobs {
-            old.extend(job.owned_items(self.before).all().cloned());
-            let now = job.owned_items(&self.now);
-            let marker_uuids: BTreeSet<_> =
-                now.markers.iter().map(|(_, item)| &item.uuid).collect();
-            for item in now
-                .all()
-                .filter(|item| self.before.find(&item.uuid).is_none())
-            {
-                if marker_uuids.contains(&item.uuid) {
-                    &mut markers
-                } else {
-                    &mut added
-                }
-                .push(item.clone());
-            }
-        }
-        let ours = self.owned_uuids();
-        let changed = old.iter().filter_map(|was| {
-            let is = self.now.find(&was.uuid)?;
-            if Mark::on(is).is_some() && !ours.contains(&is.uuid) {
-                return None;
-            }
-            // The firewall draws an `id` for an item that is made again, and lets nobody set it.
-            let fields = self
-                .as_saved(was)
-                .into_iter()
-                .filter(|(field, _)| field != "id" && is.get(field) != was.get(field));
-            let fields: Fields = fields.collect();
-            (!fields.is_empty()).then(|| Edit {
-                kind: was.kind,
-                uuid: Some(was.uuid.clone()),
-                key: String::new(),
-                fields,
-            })
-        });
-        let changed: Vec<_> = changed.collect();
-        let settings = self
-            .settings
-            .keys()
-            .filter_map(|path| Some((path.clone(), self.before.setting(path)?.to_owned())));
-        let settings: Fields = settings
-            .filter(|(path, was)| self.now.setting(path) != Some(was))
+    /// Undoes the differences between `before` and the latest snapshot in one service, and tells whether there were any.
+    ///
+    /// It deletes the items that are ours and new, puts back the fields of those that were ours and still are, makes
+    /// again under the same UUID those that this transaction deleted, and puts back the settings that `plan` lists. It
+    /// leaves new markers, and whatever someone else has made, taken or deleted. It reloads nothing.
+    ///
+    /// Any of its writes can be lost, so the caller repeats it on a new snapshot until it returns `false`.
+    async fn restore_step(&mut self, plan: &ServicePlan) -> Result<bool, ErrorKind> {
+        let (service, ours) = (plan.service, self.owned_uuids());
+        let in_service = |item: &&Item| item.kind.service == service;
+        let is_added = |item: &&Item| {
+            ours.contains(&item.uuid)
+                && self.before.find(&item.uuid).is_none()
+                && !Mark::on(item).is_some_and(|mark| mark.is_marker())
+        };
+        let added: Vec<_> = self
+            .now
+            .items
+            .iter()
+            .filter(in_service)
+            .filter(is_added)
+            .cloned()
             .collect();
-        // In the order of the snapshot, which has each item after those that it links to.
+        // The snapshot has each item after those that it links to, which is the order for making them again.
         let is_lost =
             |item: &&Item| self.deleted.contains(&item.uuid) && self.now.find(&item.uuid).is_none();
-        let lost: Vec<_> = self.before.items.iter().filter(is_lost).cloned().collect();
+        let lost: Vec<_> = self
+            .before
+            .items
+            .iter()
+            .filter(in_service)
+            .filter(is_lost)
+            .cloned()
+            .collect();
+        let changed = self.reverting_edits(service);
+        let mut settings = Fields::new();
+        for path in plan.settings.keys() {
+            if let Some(was) = self.before.setting(service, path)
+                && self.now.setting(service, path) != Some(was)
+            {
+                settings.insert(path.clone(), was.to_owned());
+            }
+        }
         if added.is_empty() && changed.is_empty() && settings.is_empty() && lost.is_empty() {
-            return Ok(Some(markers));
+            return Ok(false);
         }
 
-        // Items that make room hold values that must be unique; the others are linked to.
+        // Items that are deleted first hold values that must be unique. The other items are linked to.
         let (added_early, added_late): (Vec<_>, Vec<_>) =
             added.into_iter().partition(|item| item.kind.makes_room);
         let (lost_late, lost_early): (Vec<_>, Vec<_>) =
@@ -140,7 +137,7 @@ impl Transaction<'_> {
         self.delete(&added_early).await?;
         self.recreate(&lost_early).await?;
         if !(changed.is_empty() && settings.is_empty())
-            && let Some(validations) = self.set(&changed, &settings).await?
+            && let Some(validations) = self.set(service, &changed, &settings).await?
         {
             return Err(ErrorKind::Invalid(format!(
                 "the earlier values: {}",
@@ -149,7 +146,36 @@ impl Transaction<'_> {
         }
         self.recreate(&lost_late).await?;
         self.delete(&added_late).await?;
-        Ok(None)
+        Ok(true)
+    }
+
+    /// The edits that give our earlier items in a service their earlier fields.
+    fn reverting_edits(&self, service: &'static dyn Service) -> Vec<Edit> {
+        let (ours, mut edits) = (self.owned_uuids(), Vec::new());
+        for job in self.jobs {
+            let owned_before = job.owned_items(self.before);
+            for was in owned_before
+                .all()
+                .filter(|item| item.kind.service == service)
+            {
+                let is_ours = |is: &&Item| Mark::on(is).is_none() || ours.contains(&is.uuid);
+                let Some(is) = self.now.find(&was.uuid).filter(is_ours) else {
+                    continue;
+                };
+                let mut fields = self.as_saved(was);
+                // The firewall draws an `id` for an item that is made again, and lets nobody set it.
+                fields.retain(|field, _| field != "id" && is.get(field) != was.get(field));
+                if !fields.is_empty() {
+                    edits.push(Edit {
+                        kind: was.kind,
+                        uuid: Some(was.uuid.clone()),
+                        key: String::new(),
+                        fields,
+                    });
+                }
+            }
+        }
+        edits
     }
 
     /// An earlier item's fields. A snapshot loses the order of links, so they get the one in which we save them.
@@ -176,7 +202,7 @@ impl Transaction<'_> {
             if self
                 .session
                 .item_action(
-                    self.service.module,
+                    item.kind.service.info().module,
                     ["set", item.kind.route],
                     &item.uuid,
                     &body,

@@ -2,8 +2,8 @@
 
 use super::admit::refuse_missing_fields;
 use super::edits::{self, Edit};
-use super::{Failure, Transaction};
-use crate::{ErrorKind, Fields, Item};
+use super::{Failure, ServicePlan, Transaction};
+use crate::{ErrorKind, Fields, Item, Service};
 use serde_json::{Value as Json, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,34 +16,48 @@ const UUIDS_PER_DELETE: usize = 50;
 /// The firewall's complaints about a `set`, by the path of the field.
 type Validations = BTreeMap<String, Json>;
 
+/// An edit, with the position in the batch of the change that needs it.
+struct BatchEdit {
+    position: usize,
+    edit: Edit,
+}
+
+/// The next write to one service.
+enum Write {
+    Set {
+        edits: Vec<BatchEdit>,
+        settings: Fields,
+    },
+    Delete(Vec<Item>),
+}
+
 impl Transaction<'_> {
     /// Whether anything is to be saved, or was saved by a killed run.
     pub fn has_work(&self) -> Result<bool, Failure> {
-        let owned_items = || self.jobs.iter().map(|job| job.owned_items(&self.now));
-        let is_off = self.settings.contains_key(self.service.switch);
-        Ok(is_off
+        let turns_on = |plan: &ServicePlan| {
+            plan.settings
+                .contains_key(plan.service.info().enable_setting)
+        };
+        Ok(self.plans.iter().any(turns_on)
             || !self.edits()?.is_empty()
-            || owned_items().any(|held| held.is_pending() || !held.leftovers.is_empty()))
+            || !self.markers().is_empty()
+            || !self.leftovers().is_empty())
     }
 
-    /// With the position of each one's job.
-    fn edits(&self) -> Result<Vec<(usize, Edit)>, Failure> {
+    /// The edits of all changes that can be made now.
+    fn edits(&self) -> Result<Vec<BatchEdit>, Failure> {
         let mut all = Vec::new();
         for (position, job) in self.jobs.iter().enumerate() {
             let owned_items = job.owned_items(&self.now);
-            for (wanted, item) in owned_items
-                .stack
-                .items
-                .iter()
-                .filter_map(|wanted| Some((wanted, owned_items.current.get(&wanted.key)?)))
-            {
-                refuse_missing_fields(wanted, item)
-                    .map_err(|(field, kind)| Failure::of(position, &wanted.key, &field, kind))?;
+            for wanted in &owned_items.stack.items {
+                if let Some(item) = owned_items.current.get(&wanted.key) {
+                    refuse_missing_fields(position, wanted, item)?;
+                }
             }
             all.extend(
                 edits::edits(&owned_items)
                     .into_iter()
-                    .map(|edit| (position, edit)),
+                    .map(|edit| BatchEdit { position, edit }),
             );
         }
         Ok(all)
@@ -53,67 +67,84 @@ impl Transaction<'_> {
         self.jobs
             .iter()
             .flat_map(|job| job.owned_items(&self.now).leftovers)
-            .map(|(_, item)| item.clone())
+            .map(|keyed| keyed.item.clone())
             .collect()
     }
 
-    /// Saves until a snapshot shows all that is wanted.
+    /// What the latest snapshot says to write to a service next; `None` once it has all that is desired.
+    fn next_write(&self, plan: &ServicePlan) -> Result<Option<Write>, Failure> {
+        let mut edits = Vec::new();
+        for (position, job) in self.jobs.iter().enumerate() {
+            let owned_items = job.owned_items(&self.now);
+            let marker = job.marker_edit(plan.service, &owned_items);
+            let first = marker.into_iter().chain(edits::disowning(&owned_items));
+            edits.extend(first.map(|edit| BatchEdit { position, edit }));
+        }
+        let mut blocking = self.leftovers();
+        blocking.retain(|item| item.kind.service == plan.service && item.kind.makes_room);
+        if blocking.is_empty() {
+            edits.extend(self.edits()?);
+        }
+        edits.retain(|BatchEdit { edit, .. }| edit.kind.service == plan.service);
+        let mut settings = plan.settings.clone();
+        settings.retain(|path, value| self.now.setting(plan.service, path) != Some(value));
+        Ok(if !edits.is_empty() || !settings.is_empty() {
+            Some(Write::Set { edits, settings })
+        } else if !blocking.is_empty() {
+            Some(Write::Delete(blocking))
+        } else {
+            None
+        })
+    }
+
+    /// Saves until a snapshot shows all that is desired, in every service.
     pub async fn save(&mut self) -> Result<(), Failure> {
         for round in 0..ROUNDS {
-            let mut edits = Vec::new();
-            for (position, job) in self.jobs.iter().enumerate() {
-                let owned_items = job.owned_items(&self.now);
-                let first = job
-                    .marker_edit(&owned_items)
-                    .into_iter()
-                    .chain(edits::disowning(&owned_items));
-                edits.extend(first.map(|edit| (position, edit)));
+            let mut has_written = false;
+            for plan in self.plans {
+                let Some(write) = self.next_write(plan)? else {
+                    continue;
+                };
+                has_written = true;
+                // A growing pause takes this run out of step with whatever else is writing.
+                let pause = Duration::from_millis(u64::from(round.saturating_sub(3)) * 300);
+                self.session.pause(pause).await?;
+                match write {
+                    Write::Delete(items) => self.delete(&items).await?,
+                    Write::Set { edits, settings } => {
+                        let sent = edits.iter().map(|BatchEdit { edit, .. }| edit);
+                        if let Some(validations) = self.set(plan.service, sent, &settings).await? {
+                            return Err(self
+                                .locate_invalid_edit(plan.service, edits, validations)
+                                .await);
+                        }
+                    }
+                }
             }
-            let in_the_way: Vec<_> = self
-                .leftovers()
-                .into_iter()
-                .filter(|item| item.kind.makes_room)
-                .collect();
-            let mut settings = self.settings.clone();
-            settings.retain(|path, value| self.now.setting(path) != Some(value));
-            if in_the_way.is_empty() {
-                edits.extend(self.edits()?);
-            }
-            if edits.is_empty() && settings.is_empty() && in_the_way.is_empty() {
+            if !has_written {
                 return Ok(());
-            }
-            // Out of step with whatever else is writing.
-            self.session
-                .pause(Duration::from_millis(
-                    u64::from(round.saturating_sub(3)) * 300,
-                ))
-                .await?;
-            if edits.is_empty() && settings.is_empty() {
-                self.delete(&in_the_way).await?;
-            } else if let Some(validations) = self
-                .set(edits.iter().map(|(_, edit)| edit), &settings)
-                .await?
-            {
-                return Err(self.blame(edits, validations).await);
             }
             self.refresh().await?;
         }
         Err(self.why_unsaved().into())
     }
 
-    /// For when the rounds are used up. If the firewall said that it saved, someone else has overwritten that.
+    /// The error for when the rounds are used up. If the firewall said that it saved, someone else has overwritten that.
     pub fn why_unsaved(&mut self) -> ErrorKind {
         self.failed_save.take().unwrap_or(ErrorKind::LostWrites)
     }
 
+    /// Sends one whole-model `set`, and gives the firewall's complaints if it refuses.
+    ///
     /// A `set` that adds items cannot be repeated, so after a transient fault the next snapshot says what it did.
     pub async fn set(
         &mut self,
+        service: &dyn Service,
         edits: impl IntoIterator<Item = &Edit>,
         settings: &Fields,
     ) -> Result<Option<Validations>, ErrorKind> {
         let (module, had_saved) = (
-            self.service.module,
+            service.info().module,
             std::mem::replace(&mut self.has_saved, true),
         );
         let (path, body) = (
@@ -123,7 +154,7 @@ impl Transaction<'_> {
         tracing::info!(
             firewall = self.session.firewall.name,
             "saving {} settings",
-            self.service.title
+            service.info().title
         );
         self.failed_save = None;
         let answer = match self.session.attempt(&path, Some(&body)).await {
@@ -159,7 +190,12 @@ impl Transaction<'_> {
     ///
     /// A new item is named there by a UUID that we never see. So the candidates are halved, in requests that also
     /// hold an item which is sure to be refused, and that therefore save nothing.
-    async fn blame(&mut self, mut edits: Vec<(usize, Edit)>, validations: Validations) -> Failure {
+    async fn locate_invalid_edit(
+        &mut self,
+        service: &dyn Service,
+        mut edits: Vec<BatchEdit>,
+        validations: Validations,
+    ) -> Failure {
         let sentences = |why: &Json| {
             why.as_array()
                 .unwrap_or(&vec![why.clone()])
@@ -178,10 +214,10 @@ impl Transaction<'_> {
             parts.next().unwrap_or_default(),
         );
         let named = self.now.find(uuid).is_some().then_some(uuid);
-        edits.retain(|(_, edit)| {
+        edits.retain(|BatchEdit { edit, .. }| {
             edit.uuid.as_deref() == named && collection.ends_with(&edit.kind.path.join("."))
         });
-        let marker = self.service.marker;
+        let marker = service.info().marker;
         let refused = Edit {
             kind: marker,
             uuid: None,
@@ -197,7 +233,11 @@ impl Transaction<'_> {
             };
             match self
                 .set(
-                    edits.iter().map(|(_, edit)| edit).chain([&refused]),
+                    service,
+                    edits
+                        .iter()
+                        .map(|BatchEdit { edit, .. }| edit)
+                        .chain([&refused]),
                     &Fields::new(),
                 )
                 .await
@@ -208,14 +248,14 @@ impl Transaction<'_> {
             }
         }
         match edits.pop() {
-            Some((job, edit)) => {
+            Some(BatchEdit { position, edit }) => {
                 let value = edit
                     .fields
                     .get(field)
                     .map(|value| format!(" = {value:?}"))
                     .unwrap_or_default();
-                Failure::of(
-                    job,
+                Failure::of_item(
+                    position,
                     &edit.key,
                     field,
                     ErrorKind::Invalid(format!(
@@ -234,7 +274,12 @@ impl Transaction<'_> {
     /// Every deletion of a transaction goes through here, also those of markers and of a rollback.
     pub async fn delete(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
         let ours = self.owned_uuids();
-        for kind in self.service.kinds.iter().rev() {
+        let kinds: Vec<_> = self
+            .services
+            .iter()
+            .flat_map(|service| service.info().kinds)
+            .collect();
+        for kind in kinds.into_iter().rev() {
             let uuids: Vec<_> = items
                 .iter()
                 .filter(|item| item.kind == *kind && ours.contains(&item.uuid))
@@ -245,7 +290,12 @@ impl Transaction<'_> {
                 .extend(uuids.iter().map(|uuid| (*uuid).to_owned()));
             let delete = async |uuids: &str| {
                 self.session
-                    .item_action(self.service.module, ["del", kind.route], uuids, &json!({}))
+                    .item_action(
+                        kind.service.info().module,
+                        ["del", kind.route],
+                        uuids,
+                        &json!({}),
+                    )
                     .await
             };
             for chunk in uuids.chunks(UUIDS_PER_DELETE) {

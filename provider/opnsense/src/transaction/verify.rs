@@ -21,7 +21,7 @@ impl Transaction<'_> {
             if let Some(theirs) = owned_items.other_owner()
                 && (!job.change.is_create() || owned_items.current.is_empty())
             {
-                return Err(Failure::of(position, "", "", job.other_owner(theirs)));
+                return Err(Failure::of_change(position, job.other_owner(theirs)));
             }
         }
         self.refuse_concurrent_creates()
@@ -31,7 +31,7 @@ impl Transaction<'_> {
     pub async fn load(&mut self, session: &Session) -> Result<(), ErrorKind> {
         self.ever_owned.extend(self.owned_uuids());
         drop(session.bounded(self.heartbeat.suspend()).await?);
-        self.now = session.load(self.service).await?;
+        self.now = session.load(self.services).await?;
         Ok(())
     }
 
@@ -39,9 +39,12 @@ impl Transaction<'_> {
     pub fn refuse_takeover(&self) -> Result<(), Failure> {
         for (position, job) in self.jobs.iter().enumerate() {
             let mut foreign = job.owned_items(&self.now).foreign.into_iter();
-            if let Some((mark, _)) = foreign.find(|(_, item)| self.ever_owned.contains(&item.uuid))
+            if let Some(taken) = foreign.find(|marked| self.ever_owned.contains(&marked.item.uuid))
             {
-                return Err(Failure::of(position, "", "", job.other_owner(&mark.owner)));
+                return Err(Failure::of_change(
+                    position,
+                    job.other_owner(&taken.mark.owner),
+                ));
             }
         }
         Ok(())
@@ -61,7 +64,7 @@ impl Transaction<'_> {
                         .any(|is| is.id == was.id && is.heartbeat == was.heartbeat)
             });
             if job.change.is_create() && (is_new || has_moved) {
-                return Err(Failure::of(position, "", "", ErrorKind::BeingCreated));
+                return Err(Failure::of_change(position, ErrorKind::BeingCreated));
             }
         }
         Ok(())
@@ -78,7 +81,7 @@ impl Transaction<'_> {
             if let Some(mark) = marks.find(|mark| mark.owner != job.change.ownership.owner_id)
                 && !job.adopted.contains(&mark.owner)
             {
-                return Err(Failure::of(position, "", "", job.other_owner(&mark.owner)));
+                return Err(Failure::of_change(position, job.other_owner(&mark.owner)));
             }
             let is_ours = |key| {
                 owned_items.current.get(key).is_some_and(|item| {
@@ -92,17 +95,18 @@ impl Transaction<'_> {
                 .iter()
                 .all(|wanted| is_ours(&wanted.key))
             {
-                return Err(Failure::of(position, "", "", ErrorKind::LostWrites));
+                return Err(Failure::of_change(position, ErrorKind::LostWrites));
             }
         }
         Ok(())
     }
 
-    fn markers(&self) -> Vec<Item> {
+    /// Our markers in the latest snapshot.
+    pub fn markers(&self) -> Vec<Item> {
         self.jobs
             .iter()
             .flat_map(|job| job.owned_items(&self.now).markers)
-            .map(|(_, item)| item.clone())
+            .cloned()
             .collect()
     }
 

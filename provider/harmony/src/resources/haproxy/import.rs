@@ -4,11 +4,11 @@
 use super::rules::plain_path;
 use super::spec::Haproxy;
 use super::status::Statuses;
-use crate::firewall::Found;
+use crate::firewall::{Found, Imported};
 use crate::lifecycle::imported;
 use crate::types::Span;
 use harmony_opnsense::haproxy::{BACKEND, Bind, CHECK, Endpoint, FRONTEND, SERVER, tunnel_timeout};
-use harmony_opnsense::{Item, Mark, Snapshot, key, unkey};
+use harmony_opnsense::{Item, KeyedItem, Mark, Snapshot, key, unkey};
 use serde_json::{Value as Json, json};
 use tfplugin::Diagnostic;
 
@@ -18,11 +18,11 @@ pub fn arguments<'a>(
     snapshot: &'a Snapshot,
     mut found: Found<'a>,
     hand_made: Option<&'a Item>,
-) -> Result<Option<(Haproxy, Found<'a>)>, Diagnostic> {
+) -> Result<Option<Imported<'a, Haproxy>>, Diagnostic> {
     let marked = found
         .iter()
-        .filter(|(_, item)| item.kind == &FRONTEND)
-        .map(|(key, item)| (unkey(key).swap_remove(1), *item));
+        .filter(|keyed| keyed.item.kind == &FRONTEND)
+        .map(|KeyedItem { key, item }| (unkey(key).swap_remove(1), *item));
     let mut frontends: Vec<_> = marked.collect();
     if frontends.iter().all(|(service, _)| service != name) {
         frontends.extend(hand_made.map(|frontend| (name.to_owned(), frontend)));
@@ -34,7 +34,12 @@ pub fn arguments<'a>(
     let services = services.collect::<Result<Vec<_>, _>>()?;
     let arguments = json!({"name": name, "service": services});
     (!services.is_empty())
-        .then(|| Ok((imported(&arguments)?, found)))
+        .then(|| {
+            Ok(Imported {
+                arguments: imported(&arguments)?,
+                items: found,
+            })
+        })
         .transpose()
 }
 
@@ -79,10 +84,10 @@ fn service<'a>(
     found: &mut Found<'a>,
 ) -> Result<Json, Obstacle> {
     let mut take = |key: String, item: &'a Item| match Mark::on(item) {
-        Some(_) if found.iter().any(|(_, ours)| ours.uuid == item.uuid) => Ok(()),
+        Some(_) if found.iter().any(|ours| ours.item.uuid == item.uuid) => Ok(()),
         Some(_) => Err(Obstacle::Shared(item.to_string())),
         None => {
-            found.push((key, item));
+            found.push(KeyedItem { key, item });
             Ok(())
         }
     };
@@ -111,9 +116,10 @@ fn service<'a>(
             .ok()
             .zip(server.get("port").parse().ok())
             .map(|(node, port)| Endpoint { node, port });
-        let endpoint = endpoint
-            .filter(|_| !servers.contains_key(&own))
-            .ok_or_else(|| Obstacle::Server(server.to_string()))?;
+        let endpoint = endpoint.ok_or_else(|| Obstacle::Server(server.to_string()))?;
+        if servers.contains_key(&own) {
+            return Err(Obstacle::Server(server.to_string()));
+        }
         take(key(&SERVER, &[name, &own]), server)?;
         drain.extend((server.get("weight") == "0").then(|| own.clone()));
         servers.insert(own, endpoint.to_string().into());
@@ -156,7 +162,16 @@ fn service<'a>(
 
 fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
     let is_http = check.get("type") == "http";
-    let sni = some(check.get("sslSNI")).filter(|_| check.get("ssl") == "sslsni");
+    let sni = if check.get("ssl") == "sslsni" {
+        some(check.get("sslSNI"))
+    } else {
+        None
+    };
+    let http_host = if is_http && check.get("http_version") != "http10" {
+        some(check.get("http_host"))
+    } else {
+        None
+    };
     let tls = if sni.is_some() {
         "sni"
     } else if check.get("ssl").starts_with("ssl") {
@@ -168,7 +183,7 @@ fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
     let mut block = json!({
         "port": number(check, "checkport"),
         "tls": tls,
-        "host": sni.or(some(check.get("http_host")).filter(|_| is_http && check.get("http_version") != "http10")).filter(|host| harmony_opnsense::names::is_dns_name(host)),
+        "host": sni.or(http_host).filter(|host| harmony_opnsense::names::is_dns_name(host)),
         "verify": tls != "none" && server.get("sslVerify") == "1",
         "interval": span(check.get("interval")),
         "timeout": span(backend.get("tuning_timeoutCheck")),

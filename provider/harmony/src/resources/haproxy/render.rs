@@ -57,7 +57,11 @@ fn check(owner: &str, service: &Service) -> Option<Wanted> {
         .with("ssl", tls)
         .with_some(
             "sslSNI",
-            check.host.as_ref().filter(|_| check.tls == Handshake::Sni),
+            if check.tls == Handshake::Sni {
+                check.host.as_ref()
+            } else {
+                None
+            },
         );
     Some(if check.kind() == CheckType::Http {
         request(wanted, check)
