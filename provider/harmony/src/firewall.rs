@@ -1,6 +1,6 @@
 //! The behaviour of every firewall resource, written once.
 //!
-//! A resource is a [`Pattern`]: pure functions from its arguments to its items and back.
+//! A resource is a [`FirewallResource`]: pure functions from its arguments to its items and back.
 //! [`OnFirewall`] gives it the lifecycle, on the transactions of `harmony_opnsense`.
 
 mod adoption;
@@ -12,7 +12,7 @@ pub use error::diagnose;
 
 use crate::Harmony;
 use crate::provider::Firewalls;
-use harmony_opnsense::{KeyedItem, Mark, Services, Snapshot, Stack, Wanted};
+use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Mark, Services, Snapshot};
 use state::{Common, Outputs};
 use std::marker::PhantomData;
 use tfplugin::{
@@ -31,7 +31,7 @@ pub struct Imported<'a, F> {
 }
 
 /// A firewall resource, implemented on the struct of its arguments. No function here does I/O.
-pub trait Pattern: Model {
+pub trait FirewallResource: Model {
     /// Its type name in HCL.
     const NAME: &'static str;
     /// Its type in the marks on its items. Changing it would disown them.
@@ -45,7 +45,7 @@ pub trait Pattern: Model {
     fn name(&self) -> &str;
 
     /// The items that it becomes.
-    fn render(&self) -> Vec<Wanted>;
+    fn render(&self) -> Vec<DesiredItem>;
 
     /// The arguments that render what the firewall has under this name; `None` if it has nothing.
     fn import<'a>(
@@ -54,10 +54,10 @@ pub trait Pattern: Model {
     ) -> Result<Option<Imported<'a, Self>>, Diagnostic>;
 
     /// The argument behind a field of the item with this kind and path. For a conflict of binds, the field is `bind=<address>`.
-    fn blame(&self, key: &[String], field: &str) -> Path;
+    fn argument_path(&self, key: &[String], field: &str) -> Path;
 
     /// Warnings about the rest of the firewall that keep the resource from having its effect. A create shows them.
-    fn caveats(&self, _snapshot: &Snapshot) -> Vec<Diagnostic> {
+    fn create_warnings(&self, _snapshot: &Snapshot) -> Vec<Diagnostic> {
         Vec::new()
     }
 
@@ -81,12 +81,12 @@ pub trait Pattern: Model {
     }
 }
 
-fn stack<F: Pattern>(pattern: &F) -> Stack {
-    Stack {
+fn desired_state<F: FirewallResource>(resource: &F) -> DesiredState {
+    DesiredState {
         services: F::SERVICES,
         r#type: F::TYPE,
-        name: pattern.name().to_owned(),
-        items: pattern.render(),
+        name: resource.name().to_owned(),
+        items: resource.render(),
     }
 }
 
@@ -99,7 +99,7 @@ fn firewalls<P: AsRef<Harmony>>(cx: &Context<P>) -> &Firewalls {
 }
 
 #[async_trait]
-impl<F: Pattern, P: Provider + AsRef<Harmony>> Resource for OnFirewall<F, P> {
+impl<F: FirewallResource, P: Provider + AsRef<Harmony>> Resource for OnFirewall<F, P> {
     const NAME: &'static str = F::NAME;
     const MANUAL: &'static str = F::MANUAL;
     type Provider = P;
@@ -118,13 +118,13 @@ impl<F: Pattern, P: Provider + AsRef<Harmony>> Resource for OnFirewall<F, P> {
         if firewalls(cx).moves(prior_firewall, firewall).await? {
             plan.replace("firewall");
         }
-        let Some((pattern, _)) = plan.args else {
+        let Some((resource, _)) = plan.args else {
             plan.defer("objects");
             return Ok(());
         };
         if let Some(prior) = plan.prior {
-            let (stack, ownership) = (stack(pattern), prior.outputs.record.ownership());
-            let dropped = ownership.dropped(&stack).collect::<Vec<_>>().join(", ");
+            let (desired, ownership) = (desired_state(resource), prior.outputs.record.ownership());
+            let dropped = ownership.dropped(&desired).collect::<Vec<_>>().join(", ");
             if !dropped.is_empty() {
                 let detail = format!(
                     "These go, with whatever was set on them by hand, such as TLS, a weight or being disabled: {dropped}. An \
@@ -132,7 +132,7 @@ impl<F: Pattern, P: Provider + AsRef<Harmony>> Resource for OnFirewall<F, P> {
                 );
                 cx.warn(Diagnostic::warning("Hand-made items are removed", detail));
             }
-            plan.set("objects", &state::planned(&stack, &ownership));
+            plan.set("objects", &state::planned(&desired, &ownership));
         }
         Ok(())
     }

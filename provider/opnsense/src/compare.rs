@@ -1,7 +1,7 @@
 //! Comparing saved items with desired ones, and the views of both that a plan shows. Nothing here does I/O.
 
-use crate::stack::{Line, value_on_line};
-use crate::{Item, KeyedItem, OwnedItems, OwnershipRecord, Stack, Wanted};
+use crate::desired::{Line, value_on_line};
+use crate::{DesiredItem, DesiredState, Item, KeyedItem, OwnedItems, OwnershipRecord};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// One item as a plan shows it: its fields that are set, and its links as keys.
@@ -51,15 +51,18 @@ fn view<'a>(
 
 impl OwnershipRecord {
     /// The items as they will be, by key.
-    pub fn planned(&self, stack: &Stack) -> BTreeMap<String, View> {
-        let planned = |wanted: &Wanted| {
-            let links = wanted
+    pub fn planned(&self, desired: &DesiredState) -> BTreeMap<String, View> {
+        let planned = |desired_item: &DesiredItem| {
+            let links = desired_item
                 .links
                 .iter()
                 .map(|(field, keys)| (*field, keys.clone()));
-            (wanted.key.clone(), view(self.managed(wanted), links))
+            (
+                desired_item.key.clone(),
+                view(self.managed(desired_item), links),
+            )
         };
-        stack.items.iter().map(planned).collect()
+        desired.items.iter().map(planned).collect()
     }
 }
 
@@ -76,24 +79,24 @@ impl OwnedItems<'_> {
             (None, found) => found.map_or_else(|| uuid.to_owned(), ToString::to_string),
         };
         let mut views = BTreeMap::new();
-        for wanted in &self.stack.items {
-            let Some(item) = self.current.get(&wanted.key) else {
+        for desired_item in &self.desired.items {
+            let Some(item) = self.current.get(&desired_item.key) else {
                 continue;
             };
-            let fields = self.ownership.managed(wanted).map(|(field, value)| {
+            let fields = self.ownership.managed(desired_item).map(|(field, value)| {
                 if has(item, field, value) {
                     (field, value)
                 } else {
                     (field, saved(item, field).unwrap_or_default())
                 }
             });
-            let links = wanted.links.keys().map(|field| {
+            let links = desired_item.links.keys().map(|field| {
                 let targets: BTreeSet<_> = item.list(field).map(target).collect();
                 (*field, Vec::from_iter(targets))
             });
-            views.insert(wanted.key.clone(), view(fields, links));
+            views.insert(desired_item.key.clone(), view(fields, links));
         }
-        for KeyedItem { key, item } in &self.leftovers {
+        for KeyedItem { key, item } in &self.obsolete {
             let identity = item
                 .kind
                 .identity

@@ -2,7 +2,7 @@
 
 use crate::names::MacAddress;
 use crate::service::{Conflict, ItemPair, Progress};
-use crate::{Item, Kind, Service, ServiceInfo, Wanted, WhenDisabled};
+use crate::{DesiredItem, Item, Kind, Service, ServiceInfo, WhenDisabled};
 use std::time::Duration;
 
 /// The DNS and DHCP server that comes with OPNsense.
@@ -50,7 +50,7 @@ pub const HOST: Kind = Kind {
     links: &["set_tag"],
     optional_fields: &["comments"],
     unordered_fields: &["hwaddr", "aliases"],
-    makes_room: true,
+    delete_first: true,
     ..Kind::of(DNSMASQ)
 };
 
@@ -61,7 +61,7 @@ pub const OPTION: Kind = Kind {
     path: &["dhcp_options"],
     identity: &["option", "value"],
     links: &["set_tag", "tag"],
-    makes_room: true,
+    delete_first: true,
     ..Kind::of(DNSMASQ)
 };
 
@@ -72,7 +72,7 @@ pub const BOOT: Kind = Kind {
     path: &["dhcp_boot"],
     identity: &["filename", "interface"],
     links: &["tag"],
-    makes_room: true,
+    delete_first: true,
     ..Kind::of(DNSMASQ)
 };
 
@@ -82,13 +82,17 @@ impl Service for Dnsmasq {
     }
 
     fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict> {
-        let ItemPair { wanted, other, .. } = pair;
-        if wanted.kind == &HOST {
-            return host_conflicts(wanted, other);
+        let ItemPair {
+            desired_item,
+            other,
+            ..
+        } = pair;
+        if desired_item.kind == &HOST {
+            return host_conflicts(desired_item, other);
         }
-        let (ours, theirs) = (wanted.get("interface"), other.get("interface"));
+        let (ours, theirs) = (desired_item.get("interface"), other.get("interface"));
         let overlaps = ours == theirs || ours.is_empty() || theirs.is_empty();
-        if wanted.kind == &BOOT && pair.is_another_resources && overlaps {
+        if desired_item.kind == &BOOT && pair.is_another_resources && overlaps {
             return vec![Conflict::new("interface", "Network boot on this interface")];
         }
         Vec::new()
@@ -125,12 +129,12 @@ fn names<'a>(value_of: impl Fn(&str) -> &'a str) -> Vec<HostName> {
     names
 }
 
-fn host_conflicts(wanted: &Wanted, other: &Item) -> Vec<Conflict> {
+fn host_conflicts(desired_item: &DesiredItem, other: &Item) -> Vec<Conflict> {
     let theirs: Vec<MacAddress> = other
         .list("hwaddr")
         .filter_map(|mac| mac.parse().ok())
         .collect();
-    let macs = wanted
+    let macs = desired_item
         .get("hwaddr")
         .split(',')
         .filter_map(|mac| mac.parse().ok());
@@ -138,9 +142,12 @@ fn host_conflicts(wanted: &Wanted, other: &Item) -> Vec<Conflict> {
         .filter(|mac| theirs.contains(mac))
         .map(|mac| Conflict::new("hwaddr", format!("The MAC address {mac}")))
         .collect();
-    let address = wanted.get("ip");
+    let address = desired_item.get("ip");
     let is_reserved = !theirs.is_empty() || !other.get("client_id").is_empty();
-    if is_reserved && !wanted.get("hwaddr").is_empty() && other.list("ip").any(|ip| ip == address) {
+    if is_reserved
+        && !desired_item.get("hwaddr").is_empty()
+        && other.list("ip").any(|ip| ip == address)
+    {
         found.push(Conflict::new("ip", format!("The address {address}")));
     }
     // One name may have an address of each family, from two entries.
@@ -149,7 +156,7 @@ fn host_conflicts(wanted: &Wanted, other: &Item) -> Vec<Conflict> {
         .any(|ip| ip.contains(':') == address.contains(':'))
     {
         let theirs = names(|field| other.get(field));
-        for HostName { field, name } in names(|field| wanted.get(field)) {
+        for HostName { field, name } in names(|field| desired_item.get(field)) {
             if theirs.iter().any(|other| other.name == name) {
                 found.push(Conflict::new(field, format!("The name {name}")));
             }

@@ -18,10 +18,10 @@ pub struct Error {
     pub rollback_outcome: Option<RollbackOutcome>,
 }
 
-/// One field of one wanted item.
+/// One field of one desired item.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldRef {
-    /// The item's [`Wanted::key`](crate::Wanted::key).
+    /// The item's [`DesiredItem::key`](crate::DesiredItem::key).
     pub key: String,
     /// The API's name of the field, or `bind=<address>` for one bind; empty for the item as a whole.
     pub field: String,

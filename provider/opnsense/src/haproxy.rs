@@ -8,7 +8,8 @@ pub use address::{BadAddress, Bind, Endpoint, Node};
 
 use crate::service::{Conflict, ItemPair, Progress, TestFailure};
 use crate::{
-    ErrorKind, Fields, Firewall, Item, Kind, Service, ServiceInfo, Snapshot, Wanted, WhenDisabled,
+    DesiredItem, ErrorKind, Fields, Firewall, Item, Kind, Service, ServiceInfo, Snapshot,
+    WhenDisabled,
 };
 use async_trait::async_trait;
 use std::time::Duration;
@@ -78,7 +79,7 @@ pub const BACKEND: Kind = Kind {
         "tuning_timeoutCheck",
         "persistence_cookiemode",
     ],
-    can_idle: true,
+    can_disable: true,
     ..Kind::of(HAPROXY)
 };
 
@@ -89,7 +90,7 @@ pub const FRONTEND: Kind = Kind {
     path: &["frontends", "frontend"],
     links: &["defaultBackend"],
     unordered_fields: &["bind"],
-    can_idle: true,
+    can_disable: true,
     ..Kind::of(HAPROXY)
 };
 
@@ -97,20 +98,20 @@ const GRACEFUL: &str = "general.gracefulStop";
 /// The setting for how long the old process keeps its connections after a reload.
 const HARD_STOP: &str = "general.hardStopAfter";
 
-/// The wanted field for a backend's `timeout tunnel`, which the plugin has no field for.
+/// The desired field for a backend's `timeout tunnel`, which the plugin has no field for.
 pub const TUNNEL_TIMEOUT: &str = "customOptions/timeout tunnel";
 
 /// An item of resource `owner`, named after it and `path`.
-pub fn item(kind: &'static Kind, owner: &str, path: &[&str]) -> Wanted {
+pub fn item(kind: &'static Kind, owner: &str, path: &[&str]) -> DesiredItem {
     let name = crate::mark::item_name(&[&[owner], path].concat());
     // HAProxy is phasing out a frontend and a backend of one name. No other name has an empty word.
-    Wanted {
+    DesiredItem {
         name: Some(if kind == &BACKEND {
             name + "__pool"
         } else {
             name
         }),
-        ..Wanted::new(kind, path)
+        ..DesiredItem::new(kind, path)
     }
 }
 
@@ -119,8 +120,8 @@ pub fn tunnel_timeout(backend: &Item) -> &str {
     crate::compare::saved(backend, TUNNEL_TIMEOUT).unwrap_or_default()
 }
 
-fn binds(wanted: &Wanted) -> impl Iterator<Item = Bind> {
-    wanted
+fn binds(desired_item: &DesiredItem) -> impl Iterator<Item = Bind> {
+    desired_item
         .get("bind")
         .split(',')
         .filter_map(|bind| bind.parse().ok())
@@ -174,7 +175,7 @@ impl Service for Haproxy {
 
     fn firewall_conflict(
         &self,
-        wanted: &Wanted,
+        desired_item: &DesiredItem,
         snapshot: &Snapshot,
         firewall: &Firewall,
     ) -> Option<Conflict> {
@@ -183,7 +184,7 @@ impl Service for Haproxy {
             bind.port == firewall.gui_port
                 && gui_address.is_some_and(|address| bind.covers(address))
         };
-        if let Some(bind) = binds(wanted).find(is_gui) {
+        if let Some(bind) = binds(desired_item).find(is_gui) {
             let why = format!(
                 "{bind} is where the web GUI answers, and with it the API that we use.\n\n{GUI_ADVICE}"
             );
@@ -193,16 +194,20 @@ impl Service for Haproxy {
             snapshot.setting(self, "general.tuning.sslServerVerify") == Some("required");
         let why = "HAProxy's global parameters enforce the verification of server certificates, so this unverified TLS \
                    check would take every server down. Set \"Verify SSL Server Certificates\" there to no preference.";
-        (is_forced && wanted.get("sslVerify") == "0").then(|| Conflict::new("sslVerify", why))
+        (is_forced && desired_item.get("sslVerify") == "0").then(|| Conflict::new("sslVerify", why))
     }
 
     fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict> {
-        let ItemPair { wanted, other, .. } = pair;
+        let ItemPair {
+            desired_item,
+            other,
+            ..
+        } = pair;
         let is_held = |bind: &Bind| {
             other.get("enabled") == "1"
                 && other.list("bind").any(|theirs| bind.overlaps_text(theirs))
         };
-        if let Some(bind) = binds(wanted).find(is_held) {
+        if let Some(bind) = binds(desired_item).find(is_held) {
             let description = if other.get("bind") == bind.to_string() {
                 bind.to_string()
             } else {
@@ -210,8 +215,8 @@ impl Service for Haproxy {
             };
             return vec![Conflict::new(format!("bind={bind}"), description)];
         }
-        let is_section = wanted.kind == &FRONTEND || wanted.kind == &BACKEND;
-        if pair.is_new && is_section && wanted.name.as_deref() == Some(other.get("name")) {
+        let is_section = desired_item.kind == &FRONTEND || desired_item.kind == &BACKEND;
+        if pair.is_new && is_section && desired_item.name.as_deref() == Some(other.get("name")) {
             return vec![Conflict::new("name", "The generated name")];
         }
         Vec::new()
@@ -245,7 +250,7 @@ impl Service for Haproxy {
         let items = progress
             .owned_now
             .iter()
-            .flat_map(|owned| &owned.stack.items);
+            .flat_map(|owned| &owned.desired.items);
         let binds: Vec<_> = items.flat_map(binds).collect();
         let listed = binds
             .iter()

@@ -1,6 +1,6 @@
 //! OPNsense for a declarative tool. It knows no Terraform.
 //!
-//! A resource describes its items as a [`Stack`]. They may belong to several [`Service`]s.
+//! A resource describes its items as a [`DesiredState`]. They may belong to several [`Service`]s.
 //!
 //! - Observing: [`Session::observe`], [`Snapshot::owners`] and [`Firewall::watch_owners`] say what exists and whose it is.
 //! - Comparing: [`OwnershipRecord::planned`] and [`OwnedItems::observed`] give views that are equal unless something drifted.
@@ -8,6 +8,7 @@
 
 mod compare;
 pub mod config_xml;
+mod desired;
 pub mod dnsmasq;
 mod error;
 mod firewall;
@@ -21,11 +22,11 @@ mod ownership;
 mod service;
 mod session;
 mod settings;
-mod stack;
 mod tls;
 mod transaction;
 
 pub use compare::View;
+pub use desired::{DesiredItem, DesiredState};
 pub use error::{Error, ErrorKind, FieldRef, RollbackOutcome};
 pub use firewall::{Firewall, Identity};
 pub use mark::{Mark, as_in_key, key, unkey};
@@ -36,7 +37,6 @@ pub use ownership::OwnershipRecord;
 pub use service::{Service, ServiceInfo, Services, WhenDisabled};
 pub use session::Session;
 pub use settings::{SettingError, Settings};
-pub use stack::{Stack, Wanted};
 pub use transaction::{Applied, Change, ChangedSettings, Operation};
 
 /// Every service that this crate knows.

@@ -56,7 +56,7 @@ pub struct Mark {
     pub(crate) resource: String,
     /// The owner id.
     pub owner: String,
-    /// The item's [`Wanted::key`](crate::Wanted::key).
+    /// The item's [`DesiredItem::key`](crate::DesiredItem::key).
     pub key: String,
 }
 

@@ -34,9 +34,9 @@ pub struct Kind {
     /// List fields in which neither order nor case means anything.
     pub(crate) unordered_fields: &'static [&'static str],
     /// Whether `enabled` can keep an item out of the service while it is incomplete or about to be deleted.
-    pub(crate) can_idle: bool,
+    pub(crate) can_disable: bool,
     /// Whether an item must be deleted before a successor can take its values or its place.
-    pub(crate) makes_room: bool,
+    pub(crate) delete_first: bool,
 }
 
 impl Kind {
@@ -54,8 +54,8 @@ impl Kind {
             groups: &[],
             optional_fields: &[],
             unordered_fields: &[],
-            can_idle: false,
-            makes_room: false,
+            can_disable: false,
+            delete_first: false,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Which saved items are a resource's.
 
 use crate::mark::{Mark, Marker};
-use crate::{Item, OwnershipRecord, Service, Snapshot, Stack, Wanted};
+use crate::{DesiredItem, DesiredState, Item, OwnershipRecord, Service, Snapshot};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A saved item, with the key that it has in its resource.
 pub struct KeyedItem<'a> {
-    /// Its [`Wanted::key`].
+    /// Its [`DesiredItem::key`].
     pub key: String,
     /// The item.
     pub item: &'a Item,
@@ -37,8 +37,8 @@ pub struct UnmarkedItem<'a> {
 
 /// Whether a second item with one mark comes from a request that arrived twice, and not from someone's clone. The
 /// first of a pair may have been linked and enabled since.
-fn is_twin(item: &Item, original: &Item) -> bool {
-    let is_draft = item.kind.can_idle
+fn is_duplicate(item: &Item, original: &Item) -> bool {
+    let is_draft = item.kind.can_disable
         && item.get("enabled") == "0"
         && item.get("name") == original.get("name");
     is_draft
@@ -49,17 +49,17 @@ fn is_twin(item: &Item, original: &Item) -> bool {
 
 /// A resource's items in one snapshot.
 pub struct OwnedItems<'a> {
-    pub(crate) stack: &'a Stack,
+    pub(crate) desired: &'a DesiredState,
     pub(crate) ownership: &'a OwnershipRecord,
     pub(crate) snapshot: &'a Snapshot,
-    /// The item for each wanted key that has one.
+    /// The item for each desired key that has one.
     pub(crate) current: BTreeMap<String, &'a Item>,
     /// Our items that are no longer desired.
-    pub(crate) leftovers: Vec<KeyedItem<'a>>,
+    pub(crate) obsolete: Vec<KeyedItem<'a>>,
     /// Our items that only mark a transaction.
     pub(crate) markers: Vec<&'a Item>,
     /// Items that someone cloned from ours, with the mark. They are not ours.
-    pub(crate) copies: Vec<KeyedItem<'a>>,
+    pub(crate) clones: Vec<KeyedItem<'a>>,
     /// The UUIDs of the items that an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
     /// The items that have our type and name and another owner, such as those that an adoption left alone.
@@ -68,8 +68,12 @@ pub struct OwnedItems<'a> {
 
 impl<'a> OwnedItems<'a> {
     /// Sorts the items of a snapshot.
-    pub fn of(stack: &'a Stack, ownership: &'a OwnershipRecord, snapshot: &'a Snapshot) -> Self {
-        Self::with_owners(stack, ownership, snapshot, &BTreeSet::new())
+    pub fn of(
+        desired: &'a DesiredState,
+        ownership: &'a OwnershipRecord,
+        snapshot: &'a Snapshot,
+    ) -> Self {
+        Self::with_owners(desired, ownership, snapshot, &BTreeSet::new())
     }
 
     /// Sorts the items of a snapshot, where a create is taking over from the `adopted` owners.
@@ -80,18 +84,18 @@ impl<'a> OwnedItems<'a> {
     /// - a create that has started to adopt our items and has not finished, since no state holds that create.
     ///
     /// Of our items with one key, the first in the snapshot is `current` if the key is desired and the item is in the
-    /// right order, and otherwise in `leftovers`. A later one is in `leftovers` if a repeated request made it, and in
-    /// `copies` if a person did. A hand-made item that others use is never in `leftovers`.
+    /// right order, and otherwise in `obsolete`. A later one is in `obsolete` if a repeated request made it, and in
+    /// `clones` if a person did. A hand-made item that others use is never in `obsolete`.
     ///
-    /// Another owner's item is in `copies` if we have an item with its key, and otherwise in `foreign`. No item is in two
-    /// of these fields, and only `leftovers` and `markers` are deleted by a change that succeeds.
+    /// Another owner's item is in `clones` if we have an item with its key, and otherwise in `foreign`. No item is in two
+    /// of these fields, and only `obsolete` and `markers` are deleted by a change that succeeds.
     pub(crate) fn with_owners(
-        stack: &'a Stack,
+        desired: &'a DesiredState,
         ownership: &'a OwnershipRecord,
         snapshot: &'a Snapshot,
         adopted: &BTreeSet<String>,
     ) -> Self {
-        let resource = crate::mark::resource_digest(stack.r#type, &stack.name);
+        let resource = crate::mark::resource_digest(desired.r#type, &desired.name);
         let marked = snapshot.items.iter().filter_map(|item| {
             let mark = Mark::on(item).filter(|mark| mark.resource == resource)?;
             Some(MarkedItem { mark, item })
@@ -104,7 +108,11 @@ impl<'a> OwnedItems<'a> {
             .filter(|marked| Marker::parse(&marked.mark.key) == adoption_marker)
             .map(|marked| marked.mark.owner.clone())
             .collect();
-        let desired_keys: BTreeSet<_> = stack.items.iter().map(|wanted| &wanted.key).collect();
+        let desired_keys: BTreeSet<_> = desired
+            .items
+            .iter()
+            .map(|desired_item| &desired_item.key)
+            .collect();
         let (ours, theirs): (Vec<_>, Vec<_>) =
             marked.into_iter().partition(|MarkedItem { mark, item }| {
                 mark.owner == ownership.owner_id
@@ -115,13 +123,13 @@ impl<'a> OwnedItems<'a> {
             });
 
         let mut owned = Self {
-            stack,
+            desired,
             ownership,
             snapshot,
             current: BTreeMap::new(),
-            leftovers: Vec::new(),
+            obsolete: Vec::new(),
             markers: Vec::new(),
-            copies: Vec::new(),
+            clones: Vec::new(),
             used_by_others: BTreeSet::new(),
             foreign: Vec::new(),
         };
@@ -129,16 +137,16 @@ impl<'a> OwnedItems<'a> {
             match owned.current.get(&marked.mark.key) {
                 _ if marked.mark.is_marker() => owned.markers.push(marked.item),
                 None => owned.current.extend([(marked.mark.key, marked.item)]),
-                Some(original) if is_twin(marked.item, original) => {
-                    owned.leftovers.push(marked.into())
+                Some(original) if is_duplicate(marked.item, original) => {
+                    owned.obsolete.push(marked.into())
                 }
-                Some(_) => owned.copies.push(marked.into()),
+                Some(_) => owned.clones.push(marked.into()),
             }
         }
         for marked in theirs {
             // A clone keeps the owner id that its original had at the time.
             if owned.current.contains_key(&marked.mark.key) {
-                owned.copies.push(marked.into());
+                owned.clones.push(marked.into());
             } else {
                 owned.foreign.push(marked);
             }
@@ -150,7 +158,7 @@ impl<'a> OwnedItems<'a> {
             match Mark::on(item) {
                 Some(_) => {}
                 None if owned.current.contains_key(&key) => {
-                    owned.leftovers.push(KeyedItem { key, item })
+                    owned.obsolete.push(KeyedItem { key, item })
                 }
                 None => owned.current.extend([(key, item)]),
             }
@@ -159,15 +167,15 @@ impl<'a> OwnedItems<'a> {
             .current
             .extract_if(.., |key, _| !desired_keys.contains(key));
         owned
-            .leftovers
+            .obsolete
             .extend(undesired.map(|(key, item)| KeyedItem { key, item }));
-        owned.find_sharing();
-        owned.displace_misordered();
+        owned.spare_shared_items();
+        owned.recreate_misordered();
         owned
     }
 
     /// Fills `used_by_others`, and spares the hand-made items in it that we no longer desire.
-    fn find_sharing(&mut self) {
+    fn spare_shared_items(&mut self) {
         let ours: BTreeSet<_> = self.all().map(|item| &item.uuid).collect();
         self.used_by_others
             .extend(self.snapshot.in_rules.iter().map(String::as_str));
@@ -177,36 +185,41 @@ impl<'a> OwnedItems<'a> {
                 self.used_by_others.extend(item.linked());
             }
         }
-        self.leftovers.retain(|KeyedItem { item, .. }| {
+        self.obsolete.retain(|KeyedItem { item, .. }| {
             Mark::on(item).is_some() || !self.used_by_others.contains(&*item.uuid)
         });
     }
 
     /// New items are appended, so an item gets back to the end only by being made again.
-    fn displace_misordered(&mut self) {
+    fn recreate_misordered(&mut self) {
         let position = |item: &Item| {
             self.snapshot
                 .items
                 .iter()
                 .position(|other| other.uuid == item.uuid)
         };
-        for wanted in self.stack.items.iter().filter(|wanted| wanted.last) {
-            let Some(&item) = self.current.get(&wanted.key) else {
+        for desired_item in self
+            .desired
+            .items
+            .iter()
+            .filter(|desired_item| desired_item.last)
+        {
+            let Some(&item) = self.current.get(&desired_item.key) else {
                 continue;
             };
             let mut siblings = self
-                .stack
+                .desired
                 .items
                 .iter()
-                .filter(|other| other.kind == wanted.kind && !other.last);
+                .filter(|other| other.kind == desired_item.kind && !other.last);
             if siblings.any(|other| {
                 self.current
                     .get(&other.key)
                     .is_none_or(|other| position(other) > position(item))
             }) {
-                self.current.remove(&wanted.key);
-                self.leftovers.push(KeyedItem {
-                    key: wanted.key.clone(),
+                self.current.remove(&desired_item.key);
+                self.obsolete.push(KeyedItem {
+                    key: desired_item.key.clone(),
                     item,
                 });
             }
@@ -215,13 +228,13 @@ impl<'a> OwnedItems<'a> {
 
     /// Whether the resource has or desires items in this service.
     pub fn uses(&self, service: &'static dyn Service) -> bool {
-        self.stack.uses(service) || self.all().any(|item| item.kind.service == service)
+        self.desired.uses(service) || self.all().any(|item| item.kind.service == service)
     }
 
     /// All items that are ours.
     pub(crate) fn all(&self) -> impl Iterator<Item = &'a Item> + use<'a, '_> {
         let others = self
-            .leftovers
+            .obsolete
             .iter()
             .map(|keyed| keyed.item)
             .chain(self.markers.iter().copied());
@@ -229,22 +242,29 @@ impl<'a> OwnedItems<'a> {
     }
 
     /// Whether an item without a mark looks like one of ours that is missing.
-    pub(crate) fn lost_its_mark(&self, wanted: &Wanted, item: &Item) -> bool {
-        let named =
-            |field: &&str| item.get(field) == wanted.name.as_deref().unwrap_or(wanted.get(field));
-        let is_alike = item.kind == wanted.kind
+    pub(crate) fn lost_its_mark(&self, desired_item: &DesiredItem, item: &Item) -> bool {
+        let named = |field: &&str| {
+            item.get(field)
+                == desired_item
+                    .name
+                    .as_deref()
+                    .unwrap_or(desired_item.get(field))
+        };
+        let is_alike = item.kind == desired_item.kind
             && !item.kind.mark_is_name
             && item.kind.identity.iter().all(named);
         is_alike
-            && !self.current.contains_key(&wanted.key)
+            && !self.current.contains_key(&desired_item.key)
             && !self.is_empty()
             && Mark::on(item).is_none()
     }
 
-    pub(crate) fn how_to_mark(&self, wanted: &Wanted) -> String {
-        let mark = self
-            .stack
-            .mark(wanted.kind, &self.ownership.owner_id, &wanted.key);
+    pub(crate) fn how_to_mark(&self, desired_item: &DesiredItem) -> String {
+        let mark = self.desired.mark(
+            desired_item.kind,
+            &self.ownership.owner_id,
+            &desired_item.key,
+        );
         format!(
             "If it is this resource's and its description was overwritten, start that with {mark:?} and a space again."
         )
@@ -253,15 +273,15 @@ impl<'a> OwnedItems<'a> {
     /// The items that seem to have lost their mark, each with how to put that back.
     pub fn unmarked(&self) -> impl Iterator<Item = UnmarkedItem<'_>> {
         let missing = self
-            .stack
+            .desired
             .items
             .iter()
-            .filter(|wanted| !self.current.contains_key(&wanted.key));
-        missing.filter_map(|wanted| {
+            .filter(|desired_item| !self.current.contains_key(&desired_item.key));
+        missing.filter_map(|desired_item| {
             let mut items = self.snapshot.items.iter();
             Some(UnmarkedItem {
-                item: items.find(|item| self.lost_its_mark(wanted, item))?,
-                advice: self.how_to_mark(wanted),
+                item: items.find(|item| self.lost_its_mark(desired_item, item))?,
+                advice: self.how_to_mark(desired_item),
             })
         })
     }
@@ -269,7 +289,7 @@ impl<'a> OwnedItems<'a> {
     /// The id of another owner who holds an item that this resource wants, and so has taken the resource over.
     pub fn other_owner(&self) -> Option<&str> {
         let mut marks = self.foreign.iter().map(|marked| &marked.mark);
-        let mark = marks.find(|mark| self.stack.get(&mark.key).is_some())?;
+        let mark = marks.find(|mark| self.desired.get(&mark.key).is_some())?;
         Some(&mark.owner)
     }
 

@@ -1,7 +1,7 @@
 //! Observing who has items under a resource's type and name. Nothing here decides or writes.
 
 use crate::mark::Marker;
-use crate::{Error, Firewall, Mark, Snapshot, Stack};
+use crate::{DesiredState, Error, Firewall, Mark, Snapshot};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,10 +34,10 @@ pub struct Observation {
 
 impl Snapshot {
     /// The owners of the items that carry this resource's type and name, in the order of their ids.
-    pub fn owners(&self, stack: &Stack) -> Vec<Owner> {
+    pub fn owners(&self, desired: &DesiredState) -> Vec<Owner> {
         let marks = self.items.iter().filter_map(Mark::on);
         let (mut owners, mut unfinished) = (BTreeMap::<String, Owner>::new(), BTreeSet::new());
-        for mark in marks.filter(|mark| mark.is_of(stack.r#type, &stack.name)) {
+        for mark in marks.filter(|mark| mark.is_of(desired.r#type, &desired.name)) {
             let owner = owners.entry(mark.owner.clone()).or_default();
             owner.id.clone_from(&mark.owner);
             match Marker::parse(&mark.key) {
@@ -63,7 +63,7 @@ impl Firewall {
     /// seconds have passed. It compares values and no clocks, so the other run may be on any machine.
     pub async fn watch_owners(
         self: &Arc<Self>,
-        stack: &Stack,
+        desired: &DesiredState,
         mut owners: Vec<Owner>,
         stop: &CancellationToken,
     ) -> Result<Observation, Error> {
@@ -82,16 +82,16 @@ impl Firewall {
             tracing::info!(
                 firewall = self.name,
                 "waiting to see whether another run is still creating {}",
-                stack.name
+                desired.name
             );
             let session = self.reading(stop);
             let snapshot = async {
                 session.pause(POLL_INTERVAL).await?;
                 is_last = Instant::now() >= deadline;
-                session.load(stack.services).await
+                session.load(desired.services).await
             };
             let snapshot = snapshot.await.map_err(|kind| self.error(kind))?;
-            owners = snapshot.owners(stack);
+            owners = snapshot.owners(desired);
             latest = heartbeats(&owners);
         }
         Ok(Observation {

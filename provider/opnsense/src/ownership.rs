@@ -1,7 +1,7 @@
 //! What a resource remembers of its items from one run to the next.
 
 use crate::compare::has;
-use crate::{Item, KeyedItem, Mark, OwnedItems, Snapshot, Stack, Wanted};
+use crate::{DesiredItem, DesiredState, Item, KeyedItem, Mark, OwnedItems, Snapshot};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// What a resource remembers in order to know its items.
@@ -26,8 +26,8 @@ fn fingerprint(item: &Item) -> String {
 }
 
 impl OwnershipRecord {
-    /// The record of a resource that has imported these items, by key, and whose arguments give `stack`.
-    pub fn importing(owner_id: String, stack: &Stack, found: &[KeyedItem<'_>]) -> Self {
+    /// The record of a resource that has imported these items, by key, and whose arguments give `desired`.
+    pub fn importing(owner_id: String, desired: &DesiredState, found: &[KeyedItem<'_>]) -> Self {
         let mut ownership = Self {
             owner_id,
             ..Self::default()
@@ -36,42 +36,43 @@ impl OwnershipRecord {
             ownership
                 .imported
                 .insert(key.clone(), fingerprint(item) + item.get("name"));
-            let (Some(wanted), None) = (stack.get(key), Mark::on(item)) else {
+            let (Some(desired_item), None) = (desired.get(key), Mark::on(item)) else {
                 continue;
             };
-            for field in wanted
+            for field in desired_item
                 .fields
                 .keys()
-                .filter(|field| !has(item, field, wanted.get(field)))
+                .filter(|field| !has(item, field, desired_item.get(field)))
             {
                 ownership
                     .kept
-                    .insert(format!("{key}#{field}"), wanted.signature(field));
+                    .insert(format!("{key}#{field}"), desired_item.signature(field));
             }
         }
         ownership
     }
 
-    fn keeps(&self, wanted: &Wanted, field: &str) -> bool {
+    fn keeps(&self, desired_item: &DesiredItem, field: &str) -> bool {
         !self.kept.is_empty()
-            && self.kept.get(&format!("{}#{field}", wanted.key)) == Some(&wanted.signature(field))
+            && self.kept.get(&format!("{}#{field}", desired_item.key))
+                == Some(&desired_item.signature(field))
     }
 
-    /// The wanted fields that are ours to set.
+    /// The desired fields that are ours to set.
     pub(crate) fn managed<'a>(
         &'a self,
-        wanted: &'a Wanted,
+        desired_item: &'a DesiredItem,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let fields = wanted
+        let fields = desired_item
             .fields
             .iter()
             .map(|(field, value)| (field.as_str(), value.as_str()));
-        fields.filter(|(field, _)| !self.keeps(wanted, field))
+        fields.filter(|(field, _)| !self.keeps(desired_item, field))
     }
 
     /// This record, without what no longer applies.
-    pub fn pruned(&self, stack: &Stack, snapshot: &Snapshot) -> Self {
-        let owned_items = OwnedItems::of(stack, self, snapshot);
+    pub fn pruned(&self, desired: &DesiredState, snapshot: &Snapshot) -> Self {
+        let owned_items = OwnedItems::of(desired, self, snapshot);
         let held: BTreeSet<_> = owned_items.all().map(fingerprint).collect();
         let mut pruned = self.clone();
         // While a killed run is pending, the service's live file may still have an item that it deleted.
@@ -80,23 +81,23 @@ impl OwnershipRecord {
         });
         pruned.kept.retain(|place, _| {
             place.split_once('#').is_some_and(|(key, field)| {
-                stack
+                desired
                     .get(key)
-                    .is_some_and(|wanted| self.keeps(wanted, field))
+                    .is_some_and(|desired_item| self.keeps(desired_item, field))
             })
         });
         pruned
     }
 
-    /// The keys of the hand-made items that are ours by import, and that `stack` has no place for.
-    pub fn dropped<'a>(&'a self, stack: &'a Stack) -> impl Iterator<Item = &'a str> {
+    /// The keys of the hand-made items that are ours by import, and that `desired` has no place for.
+    pub fn dropped<'a>(&'a self, desired: &'a DesiredState) -> impl Iterator<Item = &'a str> {
         let hand_made = self
             .imported
             .iter()
             .filter(|(_, recorded)| recorded.split('/').nth(1) == Some(""));
         hand_made
             .map(|(key, _)| key.as_str())
-            .filter(|key| stack.get(key).is_none())
+            .filter(|key| desired.get(key).is_none())
     }
 
     /// Finds the key under which an item was imported, unless someone else has adopted it since.

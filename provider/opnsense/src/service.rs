@@ -1,6 +1,6 @@
 //! What the generic code needs to know of a service. Each service implements [`Service`] in a module of its own.
 
-use crate::{ErrorKind, Fields, Firewall, Item, Kind, OwnedItems, Session, Snapshot, Wanted};
+use crate::{DesiredItem, ErrorKind, Fields, Firewall, Item, Kind, OwnedItems, Session, Snapshot};
 use async_trait::async_trait;
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ pub trait Service: Sync + std::fmt::Debug {
     /// What about the firewall itself keeps an item from working.
     fn firewall_conflict(
         &self,
-        _wanted: &Wanted,
+        _wanted: &DesiredItem,
         _snapshot: &Snapshot,
         _firewall: &Firewall,
     ) -> Option<Conflict> {
@@ -135,7 +135,7 @@ impl Conflict {
 
 /// A desired item, and an item of the same kind that is not the same resource's.
 pub struct ItemPair<'a> {
-    pub(crate) wanted: &'a Wanted,
+    pub(crate) desired_item: &'a DesiredItem,
     /// Whether the desired item does not exist yet.
     pub(crate) is_new: bool,
     pub(crate) other: &'a Item,

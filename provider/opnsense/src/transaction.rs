@@ -15,10 +15,10 @@ mod verify;
 pub(crate) use queue::Queue;
 
 use crate::{
-    ErrorKind, FieldRef, Fields, Identity, Owner, OwnershipRecord, RollbackOutcome, Service,
-    Services, Session, Snapshot, Stack, WhenDisabled,
+    DesiredState, ErrorKind, FieldRef, Fields, Identity, Owner, OwnershipRecord, RollbackOutcome,
+    Service, Services, Session, Snapshot, WhenDisabled,
 };
-use admit::Job;
+use admit::AdmittedChange;
 use heartbeat::Heartbeat;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,13 +28,13 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Change {
     /// What the resource should have afterwards: nothing, for a delete.
-    pub stack: Stack,
+    pub desired: DesiredState,
     /// The record by which the resource knows its items.
     pub ownership: OwnershipRecord,
     /// Whether the resource is created, updated or deleted.
     pub operation: Operation,
     /// The firewall that the resource must be on, if none of its items are here.
-    pub home: Option<Identity>,
+    pub recorded_firewall: Option<Identity>,
     /// How long the change may take once it has the write lock.
     pub timeout: Duration,
 }
@@ -141,8 +141,10 @@ struct ServicePlan {
 }
 
 impl ServicePlan {
-    fn new(service: &'static dyn Service, jobs: &[Job<'_>], before: &Snapshot) -> Self {
-        let has_items = jobs.iter().any(|job| job.change.stack.uses(service));
+    fn new(service: &'static dyn Service, batch: &[AdmittedChange<'_>], before: &Snapshot) -> Self {
+        let has_items = batch
+            .iter()
+            .any(|admitted| admitted.change.desired.uses(service));
         let is_enabled = before.is_enabled(service)
             || has_items && service.info().when_disabled == WhenDisabled::Enable;
         let settings = if is_enabled {
@@ -166,7 +168,7 @@ struct Transaction<'a> {
     /// The services that each snapshot covers.
     services: Services,
     plans: &'a [ServicePlan],
-    jobs: &'a [Job<'a>],
+    batch: &'a [AdmittedChange<'a>],
     heartbeat: &'a Heartbeat,
     /// The snapshot from before the first save.
     before: &'a Snapshot,
@@ -183,21 +185,25 @@ struct Transaction<'a> {
     has_saved: bool,
 }
 
-/// Makes changes that all have the same [`Stack::services`], or none of them.
+/// Makes changes that all have the same [`DesiredState::services`], or none of them.
 async fn run(
     session: &Session,
     write_lock: &queue::WriteLock,
     changes: &[&Change],
 ) -> Result<Vec<Applied>, Failure> {
-    let Some(services) = changes.first().map(|change| change.stack.services) else {
+    let Some(services) = changes.first().map(|change| change.desired.services) else {
         return Ok(Vec::new());
     };
     let before = &session.load(services).await?;
-    let jobs = &admit::all(changes, before, &session.firewall)?;
+    let batch = &admit::all(changes, before, &session.firewall)?;
     let plans: Vec<_> = services
         .iter()
-        .filter(|service| jobs.iter().any(|job| job.services.contains(service)))
-        .map(|service| ServicePlan::new(*service, jobs, before))
+        .filter(|service| {
+            batch
+                .iter()
+                .any(|admitted| admitted.services.contains(service))
+        })
+        .map(|service| ServicePlan::new(*service, batch, before))
         .collect();
     let heartbeat = &Heartbeat::default();
     let mut transaction = Transaction {
@@ -205,7 +211,7 @@ async fn run(
         write_lock,
         services,
         plans: &plans,
-        jobs,
+        batch,
         heartbeat,
         before,
         now: before.clone(),
@@ -219,7 +225,7 @@ async fn run(
     let mut settings = Vec::new();
     if transaction.has_work()? || transaction.has_stopped_service().await? {
         heartbeat
-            .during(session, jobs, transaction.commit_or_roll_back())
+            .during(session, batch, transaction.commit_or_roll_back())
             .await?;
         for plan in plans.iter().filter(|plan| !plan.settings.is_empty()) {
             settings.push(ChangedSettings {
@@ -229,13 +235,13 @@ async fn run(
         }
     }
     let snapshot = Arc::new(transaction.now);
-    let applied = |job: &Job<'_>| Applied {
+    let applied = |admitted: &AdmittedChange<'_>| Applied {
         snapshot: snapshot.clone(),
-        adopted: !job.adopted.is_empty(),
-        not_adopted: job.not_adopted(&snapshot),
+        adopted: !admitted.adopted.is_empty(),
+        not_adopted: admitted.not_adopted(&snapshot),
         settings: settings.clone(),
     };
-    Ok(jobs.iter().map(applied).collect())
+    Ok(batch.iter().map(applied).collect())
 }
 
 impl Transaction<'_> {
@@ -273,7 +279,7 @@ impl Transaction<'_> {
         for service in &enabled {
             self.test(*service).await?;
         }
-        self.delete_leftovers().await?;
+        self.delete_obsolete().await?;
         for service in &enabled {
             self.activate(*service).await?;
         }

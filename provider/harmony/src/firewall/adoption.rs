@@ -36,7 +36,7 @@ pub async fn apply<P>(
             return outcome;
         };
         let found = firewall
-            .watch_owners(&change.stack, owners.clone(), &cx.stop)
+            .watch_owners(&change.desired, owners.clone(), &cx.stop)
             .await?;
         decide(&found, adopt_existing).map_err(|kind| firewall.error(kind))?;
         change.operation = Operation::Create {

@@ -1,6 +1,6 @@
 //! A firewall's errors as diagnostics.
 
-use super::Pattern;
+use super::FirewallResource;
 use super::adoption::ADOPT_EXISTING;
 use harmony_opnsense::{Error, ErrorKind, Identity, unkey};
 use tfplugin::Diagnostic;
@@ -52,16 +52,16 @@ pub fn diagnose(error: Error) -> Diagnostic {
         })
 }
 
-/// As [`diagnose`], on the argument that causes it, for the resource with this `id` that lives on `home`.
-pub fn explain<F: Pattern>(
+/// As [`diagnose`], on the argument that causes it, for the resource with this `id` that lives on `recorded_firewall`.
+pub fn explain<F: FirewallResource>(
     error: Error,
-    pattern: &F,
+    resource: &F,
     id: &str,
-    home: Option<&Identity>,
+    recorded_firewall: Option<&Identity>,
 ) -> Diagnostic {
     let place =
         |Identity { url, certificate }: &Identity| format!("{url} (certificate {certificate:.16})");
-    let advice = match (&*error.kind, home) {
+    let advice = match (&*error.kind, recorded_firewall) {
         (ErrorKind::AlreadyExists(_), _) => Some(format!(
             "Choose another name or, to manage what exists with this resource, import it:\n\n  import {{\n    to = {}.<name>\n    id = {id:?}\n  }}\n\n\
              If a killed run has lost this resource's state, apply once with {ADOPT_EXISTING}=true. That takes the items \
@@ -75,10 +75,10 @@ pub fn explain<F: Pattern>(
              state (`state rm`). To take it back, import it after that."
                 .to_owned(),
         ),
-        (ErrorKind::WrongTarget(found), Some(home)) => Some(format!(
+        (ErrorKind::WrongTarget(found), Some(recorded_firewall)) => Some(format!(
             "It lives on {}, and the provider now connects to {}. If the firewall was reinstalled or the move is meant, set \
              `allow_target_change = true` in the provider block for one run.",
-            place(home),
+            place(recorded_firewall),
             place(found)
         )),
         _ => None,
@@ -86,7 +86,7 @@ pub fn explain<F: Pattern>(
     let path = error
         .field_ref
         .as_ref()
-        .map(|field_ref| pattern.blame(&unkey(&field_ref.key), &field_ref.field));
+        .map(|field_ref| resource.argument_path(&unkey(&field_ref.key), &field_ref.field));
     advice
         .iter()
         .fold(diagnose(error), Diagnostic::note)

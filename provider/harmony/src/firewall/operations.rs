@@ -5,11 +5,11 @@
 
 use super::error::{diagnose, explain};
 use super::state::{self, Common, Outputs, Record};
-use super::{Imported, OnFirewall, Pattern, adoption, firewalls, stack};
+use super::{FirewallResource, Imported, OnFirewall, adoption, desired_state, firewalls};
 use crate::Harmony;
 use harmony_opnsense::{
-    Applied, Change, ChangedSettings, ErrorKind, Firewall, Operation, OwnedItems, OwnershipRecord,
-    Snapshot, Stack, UnmarkedItem, WhenDisabled,
+    Applied, Change, ChangedSettings, DesiredState, ErrorKind, Firewall, Operation, OwnedItems,
+    OwnershipRecord, Snapshot, UnmarkedItem, WhenDisabled,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use tfplugin::{Context, Diagnostic, Provider, State};
 
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-fn id<F: Pattern>((pattern, common): &(F, Common)) -> String {
-    match (&common.firewall, pattern.name()) {
+fn id<F: FirewallResource>((resource, common): &(F, Common)) -> String {
+    match (&common.firewall, resource.name()) {
         (Some(firewall), name) => format!("{firewall}/{name}"),
         (None, name) if name.contains('/') => format!("/{name}"),
         (None, name) => name.to_owned(),
@@ -30,10 +30,15 @@ fn new_owner() -> String {
 }
 
 /// Warns of each service that has items of the resource, is turned off, and is not ours to turn on.
-fn warn_if_disabled<P>(cx: &Context<P>, firewall: &Firewall, stack: &Stack, snapshot: &Snapshot) {
-    for &service in stack.services {
+fn warn_if_disabled<P>(
+    cx: &Context<P>,
+    firewall: &Firewall,
+    desired: &DesiredState,
+    snapshot: &Snapshot,
+) {
+    for &service in desired.services {
         if let WhenDisabled::Warn(detail) = service.info().when_disabled
-            && stack.uses(service)
+            && desired.uses(service)
             && !snapshot.is_enabled(service)
         {
             let summary = format!(
@@ -84,14 +89,14 @@ fn warn_of_side_effects<P>(cx: &Context<P>, firewall: &Firewall, name: &str, app
 }
 
 /// Carries out an operation on the firewall. `record` is `None` for a create.
-async fn change<F: Pattern, P: AsRef<Harmony>>(
+async fn change<F: FirewallResource, P: AsRef<Harmony>>(
     cx: &Context<P>,
     firewall: &Arc<Firewall>,
     args: &(F, Common),
     operation: Operation,
     record: Option<&Record>,
 ) -> Result<Outputs, Diagnostic> {
-    let (pattern, common) = args;
+    let (resource, common) = args;
     let ownership = record.map_or_else(
         || OwnershipRecord {
             owner_id: new_owner(),
@@ -99,53 +104,53 @@ async fn change<F: Pattern, P: AsRef<Harmony>>(
         },
         Record::ownership,
     );
-    let home = if firewalls(cx).allow_target_change {
+    let recorded_firewall = if firewalls(cx).allow_target_change {
         None
     } else {
         record.map(Record::identity)
     };
-    let mut stack = stack(pattern);
+    let mut desired = desired_state(resource);
     let timeout = match operation {
         Operation::Create { .. } => common.timeouts.create,
         Operation::Update { .. } => common.timeouts.update,
         Operation::Delete => {
-            stack.items.clear();
+            desired.items.clear();
             common.timeouts.delete
         }
     };
     let change = Change {
-        stack: stack.clone(),
+        desired: desired.clone(),
         ownership: ownership.clone(),
         operation,
-        home: home.clone(),
+        recorded_firewall: recorded_firewall.clone(),
         timeout: timeout.map_or(TIMEOUT, |span| span.0),
     };
     let applied = adoption::apply(cx, firewall, change)
         .await
-        .map_err(|error| explain(error, pattern, &id(args), home.as_ref()))?;
+        .map_err(|error| explain(error, resource, &id(args), recorded_firewall.as_ref()))?;
 
-    warn_of_side_effects(cx, firewall, pattern.name(), &applied);
-    warn_if_disabled(cx, firewall, &stack, &applied.snapshot);
+    warn_of_side_effects(cx, firewall, resource.name(), &applied);
+    warn_if_disabled(cx, firewall, &desired, &applied.snapshot);
     if record.is_none() {
-        for warning in pattern.caveats(&applied.snapshot) {
+        for warning in resource.create_warnings(&applied.snapshot) {
             cx.warn(warning);
         }
     }
     Ok(Outputs {
         id: id(args),
-        objects: state::planned(&stack, &ownership),
+        objects: state::planned(&desired, &ownership),
         record: Record::new(ownership, firewall),
     })
 }
 
-pub async fn create<F: Pattern, P: AsRef<Harmony>>(
+pub async fn create<F: FirewallResource, P: AsRef<Harmony>>(
     cx: &Context<P>,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
-    let (firewalls, (pattern, common)) = (firewalls(cx), args);
+    let (firewalls, (resource, common)) = (firewalls(cx), args);
     let firewall = firewalls.require(common.firewall.as_deref()).await?;
     let _reservation = firewalls
-        .reserve_new(&firewall, F::NAME, pattern.name())
+        .reserve_new(&firewall, F::NAME, resource.name())
         .await?;
     let operation = Operation::Create {
         adopted: Vec::new(),
@@ -153,14 +158,14 @@ pub async fn create<F: Pattern, P: AsRef<Harmony>>(
     change(cx, &firewall, args, operation, None).await
 }
 
-pub async fn update<F: Pattern, P: Provider + AsRef<Harmony>>(
+pub async fn update<F: FirewallResource, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     prior: &State<OnFirewall<F, P>>,
     args: &(F, Common),
 ) -> Result<Outputs, Diagnostic> {
-    let ((prior_pattern, _), (_, common)) = (&prior.args, args);
+    let ((prior_resource, _), (_, common)) = (&prior.args, args);
     let firewall = firewalls(cx).require(common.firewall.as_deref()).await?;
-    let prior_keys = prior_pattern
+    let prior_keys = prior_resource
         .render()
         .into_iter()
         .map(|item| item.key)
@@ -169,33 +174,33 @@ pub async fn update<F: Pattern, P: Provider + AsRef<Harmony>>(
     change(cx, &firewall, args, operation, Some(&prior.outputs.record)).await
 }
 
-pub async fn delete<F: Pattern, P: AsRef<Harmony>>(
+pub async fn delete<F: FirewallResource, P: AsRef<Harmony>>(
     cx: &Context<P>,
     record: &Record,
     args: &(F, Common),
 ) -> Result<(), Diagnostic> {
-    let (firewalls, (pattern, common)) = (firewalls(cx), args);
+    let (firewalls, (resource, common)) = (firewalls(cx), args);
     let firewall = firewalls
         .reopen(common.firewall.as_deref(), &record.url)
         .await?
         .ok_or_else(|| firewalls.not_known_yet())?;
-    let _reservation = firewalls.reserve(&firewall, F::NAME, pattern.name()).await;
+    let _reservation = firewalls.reserve(&firewall, F::NAME, resource.name()).await;
     change(cx, &firewall, args, Operation::Delete, Some(record))
         .await
         .map(drop)
 }
 
-pub async fn read<F: Pattern, P: Provider + AsRef<Harmony>>(
+pub async fn read<F: FirewallResource, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     mut state: State<OnFirewall<F, P>>,
 ) -> Result<Option<State<OnFirewall<F, P>>>, Diagnostic> {
-    let (firewalls, (pattern, common), record) =
+    let (firewalls, (resource, common), record) =
         (firewalls(cx), &state.args, &state.outputs.record);
     let Some(firewall) = firewalls
         .reopen(common.firewall.as_deref(), &record.url)
         .await?
     else {
-        cx.warn(firewalls.not_refreshed(pattern.name()));
+        cx.warn(firewalls.not_refreshed(resource.name()));
         return Ok(Some(state));
     };
     let live = firewall
@@ -203,17 +208,21 @@ pub async fn read<F: Pattern, P: Provider + AsRef<Harmony>>(
         .observe(F::SERVICES)
         .await
         .map_err(diagnose)?;
-    let (stack, ownership, home) = (stack(pattern), record.ownership(), record.identity());
-    let owned_items = OwnedItems::of(&stack, &ownership, &live.snapshot);
+    let (desired, ownership, recorded_firewall) = (
+        desired_state(resource),
+        record.ownership(),
+        record.identity(),
+    );
+    let owned_items = OwnedItems::of(&desired, &ownership, &live.snapshot);
     let refuse = |kind| {
         Err(explain(
             firewall.error(kind),
-            pattern,
+            resource,
             &state.outputs.id,
-            Some(&home),
+            Some(&recorded_firewall),
         ))
     };
-    let is_elsewhere = owned_items.is_empty() && firewall.identity() != home;
+    let is_elsewhere = owned_items.is_empty() && firewall.identity() != recorded_firewall;
     match owned_items.other_owner() {
         _ if is_elsewhere && !firewalls.allow_target_change => {
             return refuse(ErrorKind::WrongTarget(firewall.identity()));
@@ -225,11 +234,11 @@ pub async fn read<F: Pattern, P: Provider + AsRef<Harmony>>(
             });
         }
         _ if is_elsewhere => {
-            cx.warn(firewalls.left_behind(pattern.name(), &record.url));
+            cx.warn(firewalls.left_behind(resource.name(), &record.url));
             return Ok(None);
         }
         _ if owned_items.is_empty() => return Ok(None),
-        _ => warn_if_disabled(cx, &firewall, &stack, &live.snapshot),
+        _ => warn_if_disabled(cx, &firewall, &desired, &live.snapshot),
     }
     for UnmarkedItem { item, advice } in owned_items.unmarked() {
         cx.warn(Diagnostic::warning(
@@ -237,12 +246,12 @@ pub async fn read<F: Pattern, P: Provider + AsRef<Harmony>>(
             format!("So it is left alone. {advice}"),
         ));
     }
-    state.outputs.objects = state::observed(&stack, &owned_items, &live);
-    state.outputs.record = Record::new(ownership.pruned(&stack, &live.snapshot), &firewall);
+    state.outputs.objects = state::observed(&desired, &owned_items, &live);
+    state.outputs.record = Record::new(ownership.pruned(&desired, &live.snapshot), &firewall);
     Ok(Some(state))
 }
 
-pub async fn import<F: Pattern, P: Provider + AsRef<Harmony>>(
+pub async fn import<F: FirewallResource, P: Provider + AsRef<Harmony>>(
     cx: &Context<P>,
     given: &str,
 ) -> Result<State<OnFirewall<F, P>>, Diagnostic> {
@@ -256,7 +265,7 @@ pub async fn import<F: Pattern, P: Provider + AsRef<Harmony>>(
         .await
         .map_err(diagnose)?;
     let Imported {
-        arguments: pattern,
+        arguments: resource,
         items: found,
     } = F::import(name, &live.snapshot)?.ok_or_else(|| {
         let detail = format!(
@@ -267,7 +276,7 @@ pub async fn import<F: Pattern, P: Provider + AsRef<Harmony>>(
         );
         Diagnostic::error("Nothing to import", detail)
     })?;
-    let ownership = OwnershipRecord::importing(new_owner(), &stack(&pattern), &found);
+    let ownership = OwnershipRecord::importing(new_owner(), &desired_state(&resource), &found);
     if !ownership.kept.is_empty() {
         let fields = ownership
             .kept
@@ -284,7 +293,7 @@ pub async fn import<F: Pattern, P: Provider + AsRef<Harmony>>(
         ));
     }
     let args = (
-        pattern,
+        resource,
         Common {
             firewall: chosen.map(Into::into),
             timeouts: Default::default(),

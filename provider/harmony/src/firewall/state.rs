@@ -2,7 +2,8 @@
 
 use crate::lifecycle::Timeouts;
 use harmony_opnsense::{
-    Firewall, Identity, LiveState, OwnedItems, OwnershipRecord, Service, Stack, View, WhenDisabled,
+    DesiredState, Firewall, Identity, LiveState, OwnedItems, OwnershipRecord, Service, View,
+    WhenDisabled,
 };
 use std::collections::BTreeMap;
 use tfplugin::Model;
@@ -90,8 +91,8 @@ fn texts(views: BTreeMap<String, View>, service: String) -> BTreeMap<String, Str
         .collect()
 }
 
-pub fn planned(stack: &Stack, ownership: &OwnershipRecord) -> BTreeMap<String, String> {
-    texts(ownership.planned(stack), HEALTHY.to_owned())
+pub fn planned(desired: &DesiredState, ownership: &OwnershipRecord) -> BTreeMap<String, String> {
+    texts(ownership.planned(desired), HEALTHY.to_owned())
 }
 
 /// Why an apply must start a service; `None` if it need not.
@@ -107,17 +108,17 @@ fn why_down(service: &'static dyn Service, live: &LiveState) -> Option<String> {
 
 /// The texts for `objects` as the firewall has them. Work that is pending but changes no item shows under `service`.
 pub fn observed(
-    stack: &Stack,
+    desired: &DesiredState,
     owned_items: &OwnedItems<'_>,
     live: &LiveState,
 ) -> BTreeMap<String, String> {
     let why = if owned_items.is_pending() {
         Some("An apply saved its edits and did not finish.".to_owned())
     } else {
-        let mut services = stack
+        let mut services = desired
             .services
             .iter()
-            .filter(|service| stack.uses(**service));
+            .filter(|service| desired.uses(**service));
         services.find_map(|service| why_down(*service, live))
     };
     let service = why.map_or(HEALTHY.to_owned(), |why| {

@@ -4,21 +4,21 @@ mod spec;
 
 pub use spec::DhcpHosts;
 
-use crate::firewall::{Imported, Pattern};
+use crate::firewall::{FirewallResource, Imported};
 use crate::lifecycle::imported;
 use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
-use harmony_opnsense::{KeyedItem, Services, Snapshot, Wanted, as_in_key, unkey};
+use harmony_opnsense::{DesiredItem, KeyedItem, Services, Snapshot, as_in_key, unkey};
 use serde_json::{Value as Json, json};
 use spec::Host;
 use tfplugin::{Diagnostic, Path};
 
 impl DhcpHosts {
     /// The host's own entry, and one for each wildcard, which an entry with a MAC cannot be.
-    fn entries(&self, host: &Host) -> Vec<Wanted> {
+    fn entries(&self, host: &Host) -> Vec<DesiredItem> {
         let (label, domain) = host.name_and_domain(&self.domain);
         let identity = host.identity(&self.domain);
         let entry = |path: &[&str], label: &str, domain: &str| {
-            Wanted::new(&HOST, path)
+            DesiredItem::new(&HOST, path)
                 .with("host", label)
                 .with("domain", domain)
                 .with("ip", host.address)
@@ -35,7 +35,7 @@ impl DhcpHosts {
     }
 }
 
-impl Pattern for DhcpHosts {
+impl FirewallResource for DhcpHosts {
     const NAME: &'static str = "harmony_opnsense_dhcp_hosts";
     const TYPE: &'static str = "hosts";
     const MANUAL: &'static str = include_str!("dhcp_hosts/manual.md");
@@ -45,7 +45,7 @@ impl Pattern for DhcpHosts {
         &self.name
     }
 
-    fn render(&self) -> Vec<Wanted> {
+    fn render(&self) -> Vec<DesiredItem> {
         self.host
             .iter()
             .flat_map(|host| self.entries(host))
@@ -90,7 +90,7 @@ impl Pattern for DhcpHosts {
         }))
     }
 
-    fn blame(&self, key: &[String], field: &str) -> Path {
+    fn argument_path(&self, key: &[String], field: &str) -> Path {
         let Some(index) = self
             .host
             .iter()
@@ -117,7 +117,7 @@ impl Pattern for DhcpHosts {
         })
     }
 
-    fn caveats(&self, snapshot: &Snapshot) -> Vec<Diagnostic> {
+    fn create_warnings(&self, snapshot: &Snapshot) -> Vec<Diagnostic> {
         let port = snapshot
             .setting(DNSMASQ, "port")
             .filter(|port| !matches!(*port, "" | "53"));

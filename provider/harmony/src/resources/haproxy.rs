@@ -9,12 +9,12 @@ mod status;
 pub(super) use rules::usable;
 pub use spec::Haproxy;
 
-use crate::firewall::{Imported, Pattern};
+use crate::firewall::{FirewallResource, Imported};
 use harmony_opnsense::haproxy::{FRONTEND, HAPROXY};
-use harmony_opnsense::{Mark, Services, Snapshot, Wanted, as_in_key};
+use harmony_opnsense::{DesiredItem, Mark, Services, Snapshot, as_in_key};
 use tfplugin::{Diagnostic, Path};
 
-impl Pattern for Haproxy {
+impl FirewallResource for Haproxy {
     const NAME: &'static str = "harmony_opnsense_haproxy";
     const TYPE: &'static str = "haproxy";
     const MANUAL: &'static str = include_str!("haproxy/manual.md");
@@ -24,7 +24,7 @@ impl Pattern for Haproxy {
         &self.name
     }
 
-    fn render(&self) -> Vec<Wanted> {
+    fn render(&self) -> Vec<DesiredItem> {
         render::items(&self.name, &self.service)
     }
 
@@ -38,7 +38,7 @@ impl Pattern for Haproxy {
         import::arguments(name, snapshot, Self::marked(name, snapshot), hand_made)
     }
 
-    fn blame(&self, key: &[String], field: &str) -> Path {
+    fn argument_path(&self, key: &[String], field: &str) -> Path {
         let Some(index) = self
             .service
             .iter()

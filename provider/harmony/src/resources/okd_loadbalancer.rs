@@ -6,11 +6,11 @@ pub use spec::OkdLoadBalancer;
 
 use super::haproxy::spec::{Balance, Check, CheckType, Handshake, Mode, Persistence, Service};
 use super::haproxy::{import, render};
-use crate::firewall::{Imported, Pattern};
+use crate::firewall::{FirewallResource, Imported};
 use crate::lifecycle::imported;
 use crate::types::{Ip, Name, Span};
 use harmony_opnsense::haproxy::{Bind, Endpoint, HAPROXY, Node};
-use harmony_opnsense::{Services, Snapshot, Wanted, as_in_key};
+use harmony_opnsense::{DesiredItem, Services, Snapshot, as_in_key};
 use serde_json::json;
 use spec::{BOOTSTRAP, IngressCheck};
 use std::collections::BTreeMap;
@@ -112,7 +112,7 @@ impl OkdLoadBalancer {
     }
 }
 
-impl Pattern for OkdLoadBalancer {
+impl FirewallResource for OkdLoadBalancer {
     const NAME: &'static str = "harmony_okd_loadbalancer";
     const TYPE: &'static str = "okd";
     const MANUAL: &'static str = include_str!("okd_loadbalancer/manual.md");
@@ -122,7 +122,7 @@ impl Pattern for OkdLoadBalancer {
         &self.name
     }
 
-    fn render(&self) -> Vec<Wanted> {
+    fn render(&self) -> Vec<DesiredItem> {
         let ingress = || match self.ingress_check {
             IngressCheck::Router => check(
                 Some(ROUTER_PORT),
@@ -223,14 +223,18 @@ impl Pattern for OkdLoadBalancer {
         }))
     }
 
-    fn blame(&self, key: &[String], field: &str) -> Path {
+    fn argument_path(&self, key: &[String], field: &str) -> Path {
         let has = |nodes: &BTreeMap<Name, _>, node: &str| {
             nodes.keys().any(|name| as_in_key(name) == node)
         };
-        let clash = field
+        let conflicting_bind = field
             .strip_prefix("bind=")
             .and_then(|bind| bind.parse::<Bind>().ok());
-        let is_clashing = |address: &Ip| clash.as_ref().is_some_and(|bind| bind.covers(address.0));
+        let is_conflicting = |address: &Ip| {
+            conflicting_bind
+                .as_ref()
+                .is_some_and(|bind| bind.covers(address.0))
+        };
         match (key[0].as_str(), key.get(2)) {
             ("server", Some(node)) if has(&self.control_plane, node) => {
                 Path::from("control_plane").key(node)
@@ -238,7 +242,7 @@ impl Pattern for OkdLoadBalancer {
             ("server", Some(node)) if has(&self.workers, node) => Path::from("workers").key(node),
             ("server", _) => "bootstrap".into(),
             _ if field.starts_with("tuning_timeout") => "idle_timeout".into(),
-            ("frontend", _) if self.public_address.as_ref().is_some_and(is_clashing) => {
+            ("frontend", _) if self.public_address.as_ref().is_some_and(is_conflicting) => {
                 "public_address".into()
             }
             ("frontend", _) if field != "name" => "private_address".into(),

@@ -4,10 +4,10 @@ mod spec;
 
 pub use spec::Pxe;
 
-use crate::firewall::{Imported, Pattern};
+use crate::firewall::{FirewallResource, Imported};
 use crate::lifecycle::imported;
 use harmony_opnsense::dnsmasq::{BOOT, DNSMASQ, OPTION, TAG};
-use harmony_opnsense::{KeyedItem, Services, Snapshot, Wanted, unkey};
+use harmony_opnsense::{DesiredItem, KeyedItem, Services, Snapshot, unkey};
 use serde_json::json;
 use tfplugin::{Diagnostic, Path};
 
@@ -63,7 +63,7 @@ fn argument(key: &[String]) -> Option<&'static str> {
         .map(|client| client.argument)
 }
 
-impl Pattern for Pxe {
+impl FirewallResource for Pxe {
     const NAME: &'static str = "harmony_opnsense_pxe";
     const TYPE: &'static str = "pxe";
     const MANUAL: &'static str = include_str!("pxe/manual.md");
@@ -73,7 +73,7 @@ impl Pattern for Pxe {
         &self.name
     }
 
-    fn render(&self) -> Vec<Wanted> {
+    fn render(&self) -> Vec<DesiredItem> {
         let files = [
             &self.bios_file,
             &self.uefi_file,
@@ -94,9 +94,9 @@ impl Pattern for Pxe {
             .zip(files)
             .filter_map(|(client, file)| Some((client, file.as_ref()?)))
         {
-            let tag = Wanted::new(&TAG, &[name]);
+            let tag = DesiredItem::new(&TAG, &[name]);
             let matches = values.iter().map(|value| {
-                Wanted::new(&OPTION, &[name, value])
+                DesiredItem::new(&OPTION, &[name, value])
                     .with("type", "match")
                     .with("option", option)
                     .with("value", value)
@@ -104,7 +104,7 @@ impl Pattern for Pxe {
             });
             items.extend(matches);
             // Without a server name, OPNsense writes the address in the name's place.
-            let boot = Wanted::new(&BOOT, &[name])
+            let boot = DesiredItem::new(&BOOT, &[name])
                 .with("filename", file)
                 .with_some("servername", self.server.as_ref())
                 .with_some("address", self.server.as_ref())
@@ -143,7 +143,7 @@ impl Pattern for Pxe {
         }))
     }
 
-    fn blame(&self, key: &[String], field: &str) -> Path {
+    fn argument_path(&self, key: &[String], field: &str) -> Path {
         match field {
             "interface" => "interface",
             "address" | "servername" => "server",

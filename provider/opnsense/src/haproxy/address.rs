@@ -6,8 +6,11 @@ use std::str::FromStr;
 
 /// Text that is not the address asked for.
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not valid: give {1}.")]
-pub struct BadAddress(String, &'static str);
+#[error("{text:?} is not valid: give {expected}.")]
+pub struct BadAddress {
+    text: String,
+    expected: &'static str,
+}
 
 /// A machine: an IP address or a DNS name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,11 +24,9 @@ pub enum Node {
 impl FromStr for Node {
     type Err = BadAddress;
     fn from_str(text: &str) -> Result<Self, BadAddress> {
-        let bad = || {
-            BadAddress(
-                text.to_owned(),
-                "the IP address or DNS name of one machine, without a port",
-            )
+        let bad = || BadAddress {
+            text: text.to_owned(),
+            expected: "the IP address or DNS name of one machine, without a port",
         };
         if let Ok(ip) = text.parse::<IpAddr>() {
             return if ip.is_unspecified() || ip.is_multicast() {
@@ -92,10 +93,7 @@ impl FromStr for Endpoint {
             })
         });
         parsed.ok_or_else(|| {
-            BadAddress(
-                text.to_owned(),
-                "\"192.0.2.21:443\", \"[2001:db8::21]:443\" or \"web.example.com:443\", with a port from 1 to 65535",
-            )
+            BadAddress { text: text.to_owned(), expected: "\"192.0.2.21:443\", \"[2001:db8::21]:443\" or \"web.example.com:443\", with a port from 1 to 65535" }
         })
     }
 }
@@ -163,10 +161,7 @@ impl FromStr for Bind {
             })
         });
         parsed.ok_or_else(|| {
-            BadAddress(
-                text.to_owned(),
-                "\"192.0.2.10:443\", \"[2001:db8::10]:443\" or \"0.0.0.0:443\", with a port from 1 to 65535",
-            )
+            BadAddress { text: text.to_owned(), expected: "\"192.0.2.10:443\", \"[2001:db8::10]:443\" or \"0.0.0.0:443\", with a port from 1 to 65535" }
         })
     }
 }

@@ -72,7 +72,7 @@ pub async fn refuse_pending_edits(progress: &Progress<'_>) -> Result<(), ErrorKi
     let ours = progress
         .owned_before
         .iter()
-        .map(|owned| resource_digest(owned.stack.r#type, &owned.stack.name));
+        .map(|owned| resource_digest(owned.desired.r#type, &owned.desired.name));
     let resources: BTreeSet<_> = markers.map(|mark| mark.resource).chain(ours).collect();
     let (titles, is_enabled) = (own_titles(progress), before.is_enabled(HAPROXY));
     let may_go_live = |section: &Section| {

@@ -14,9 +14,9 @@ const RELOAD_ATTEMPTS: u32 = 3;
 impl Transaction<'_> {
     pub fn progress(&self) -> Progress<'_> {
         let owned = |snapshot| {
-            self.jobs
+            self.batch
                 .iter()
-                .map(|job| job.owned_items(snapshot))
+                .map(|admitted| admitted.owned_items(snapshot))
                 .collect()
         };
         Progress {

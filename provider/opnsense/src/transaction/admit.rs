@@ -5,14 +5,16 @@ use crate::compare::{has, saved};
 use crate::mark::{Mark, Marker};
 use crate::owned_items::MarkedItem;
 use crate::service::{Conflict, ItemPair};
-use crate::{ErrorKind, Firewall, Item, KeyedItem, OwnedItems, Owner, Service, Snapshot, Wanted};
+use crate::{
+    DesiredItem, ErrorKind, Firewall, Item, KeyedItem, OwnedItems, Owner, Service, Snapshot,
+};
 use std::collections::BTreeSet;
 
 const NOT_ADOPTED: &str = "A create adopts only the items that its configuration names, and never deletes the others. \
     Delete that item on the firewall if nothing needs it, or import the resource to manage all of its items.";
 
 /// A change that may go ahead.
-pub(super) struct Job<'a> {
+pub(super) struct AdmittedChange<'a> {
     pub change: &'a Change,
     /// The owners whose items a create takes over.
     pub adopted: BTreeSet<String>,
@@ -21,13 +23,13 @@ pub(super) struct Job<'a> {
     pub services: Vec<&'static dyn Service>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> AdmittedChange<'a> {
     pub fn owned_items<'s>(&self, snapshot: &'s Snapshot) -> OwnedItems<'s>
     where
         'a: 's,
     {
         OwnedItems::with_owners(
-            &self.change.stack,
+            &self.change.desired,
             &self.change.ownership,
             snapshot,
             &self.adopted,
@@ -41,7 +43,7 @@ impl<'a> Job<'a> {
 
     /// The resource's owners other than this change's.
     pub fn other_owners(&self, snapshot: &Snapshot) -> Vec<Owner> {
-        let mut owners = snapshot.owners(&self.change.stack);
+        let mut owners = snapshot.owners(&self.change.desired);
         owners.retain(|owner| owner.id != self.change.ownership.owner_id);
         owners
     }
@@ -68,49 +70,49 @@ impl<'a> Job<'a> {
         snapshot: &Snapshot,
         firewall: &Firewall,
     ) -> Result<Self, ErrorKind> {
-        let mut job = Self {
+        let mut admitted = Self {
             change,
             adopted: BTreeSet::new(),
             marker: Marker::Pending,
             services: Vec::new(),
         };
-        let owned_items = job.owned_items(snapshot);
+        let owned_items = admitted.owned_items(snapshot);
         if owned_items.is_empty()
             && change
-                .home
+                .recorded_firewall
                 .as_ref()
-                .is_some_and(|home| *home != firewall.identity())
+                .is_some_and(|recorded_firewall| *recorded_firewall != firewall.identity())
         {
             return Err(ErrorKind::WrongTarget(firewall.identity()));
         }
         match &change.operation {
             Operation::Create { adopted } => {
-                let owners = job.other_owners(snapshot);
+                let owners = admitted.other_owners(snapshot);
                 if !owners.iter().all(|owner| adopted.contains(owner)) {
                     return Err(ErrorKind::AlreadyExists(owners));
                 }
-                // Of several finished owners, the one who holds the wanted items is the one who loses them.
+                // Of several finished owners, the one who holds the desired items is the one who loses them.
                 let finished = owners.iter().filter(|owner| owner.is_finished);
-                job.marker = finished
+                admitted.marker = finished
                     .max_by_key(|owner| Some(&*owner.id) == owned_items.other_owner())
                     .map_or(Marker::Unfinished, |owner| Marker::From(owner.id.clone()));
-                job.adopted = owners.into_iter().map(|owner| owner.id).collect();
+                admitted.adopted = owners.into_iter().map(|owner| owner.id).collect();
             }
             Operation::Update { prior_keys } => {
                 for MarkedItem { mark, .. } in &owned_items.foreign {
                     if prior_keys.contains(&mark.key) || owned_items.is_empty() {
-                        return Err(job.other_owner(&mark.owner));
+                        return Err(admitted.other_owner(&mark.owner));
                     }
                 }
             }
             Operation::Delete => {}
         }
-        let owned_items = job.owned_items(snapshot);
-        let services = change.stack.services.iter().copied();
-        job.services = services
+        let owned_items = admitted.owned_items(snapshot);
+        let services = change.desired.services.iter().copied();
+        admitted.services = services
             .filter(|service| owned_items.uses(*service))
             .collect();
-        Ok(job)
+        Ok(admitted)
     }
 }
 
@@ -119,16 +121,20 @@ pub(super) fn all<'a>(
     changes: &[&'a Change],
     snapshot: &Snapshot,
     firewall: &Firewall,
-) -> Result<Vec<Job<'a>>, Failure> {
+) -> Result<Vec<AdmittedChange<'a>>, Failure> {
     let admit = |(position, change): (usize, &&'a Change)| {
-        Job::admit(change, snapshot, firewall).map_err(|kind| Failure::of_change(position, kind))
+        AdmittedChange::admit(change, snapshot, firewall)
+            .map_err(|kind| Failure::of_change(position, kind))
     };
-    let jobs = changes
+    let batch = changes
         .iter()
         .enumerate()
         .map(admit)
         .collect::<Result<Vec<_>, _>>()?;
-    let owned_items: Vec<_> = jobs.iter().map(|job| job.owned_items(snapshot)).collect();
+    let owned_items: Vec<_> = batch
+        .iter()
+        .map(|admitted| admitted.owned_items(snapshot))
+        .collect();
     let ours: BTreeSet<_> = owned_items
         .iter()
         .flat_map(OwnedItems::all)
@@ -141,11 +147,11 @@ pub(super) fn all<'a>(
         .cloned()
         .collect();
     for (position, owned_items) in owned_items.iter().enumerate() {
-        for wanted in &owned_items.stack.items {
-            check(position, wanted, owned_items, &others, firewall)?;
+        for desired_item in &owned_items.desired.items {
+            check(position, desired_item, owned_items, &others, firewall)?;
         }
         if let Some(KeyedItem { key, item }) = owned_items
-            .leftovers
+            .obsolete
             .iter()
             .find(|keyed| owned_items.used_by_others.contains(&*keyed.item.uuid))
         {
@@ -171,75 +177,89 @@ pub(super) fn all<'a>(
             ));
         }
         // The items that this change will have can conflict with those of the next change.
-        others.extend(owned_items.stack.items.iter().map(|wanted| {
-            let mut fields = wanted.fields.clone();
-            fields.extend(wanted.name.clone().map(|name| ("name".to_owned(), name)));
+        others.extend(owned_items.desired.items.iter().map(|desired_item| {
+            let mut fields = desired_item.fields.clone();
+            fields.extend(
+                desired_item
+                    .name
+                    .clone()
+                    .map(|name| ("name".to_owned(), name)),
+            );
             fields.insert(
-                wanted.kind.mark.to_owned(),
-                owned_items
-                    .stack
-                    .mark(wanted.kind, &owned_items.ownership.owner_id, &wanted.key),
+                desired_item.kind.mark.to_owned(),
+                owned_items.desired.mark(
+                    desired_item.kind,
+                    &owned_items.ownership.owner_id,
+                    &desired_item.key,
+                ),
             );
             Item {
-                kind: wanted.kind,
+                kind: desired_item.kind,
                 uuid: String::new(),
                 fields,
             }
         }));
     }
-    Ok(jobs)
+    Ok(batch)
 }
 
 /// Fails if the firewall cannot take one desired item of the change at `position`.
 fn check(
     position: usize,
-    wanted: &Wanted,
+    desired_item: &DesiredItem,
     owned_items: &OwnedItems<'_>,
     others: &[Item],
     firewall: &Firewall,
 ) -> Result<(), Failure> {
     let (service, current) = (
-        wanted.kind.service,
-        owned_items.current.get(&wanted.key).copied(),
+        desired_item.kind.service,
+        owned_items.current.get(&desired_item.key).copied(),
     );
-    if let Some(sample) = current.or_else(|| owned_items.snapshot.of(wanted.kind).next()) {
-        refuse_missing_fields(position, wanted, sample)?;
+    if let Some(sample) = current.or_else(|| owned_items.snapshot.of(desired_item.kind).next()) {
+        refuse_missing_fields(position, desired_item, sample)?;
     }
     // A conflict that exists already is not caused by this change, and must not block it.
     let is_new = |conflict: &Conflict| {
         let field = conflict.field.split('=').next().unwrap_or_default();
         current.is_none_or(|item| {
-            !has(item, field, wanted.get(field)) || !has(item, "enabled", wanted.get("enabled"))
+            !has(item, field, desired_item.get(field))
+                || !has(item, "enabled", desired_item.get("enabled"))
         })
     };
     let refuse = |field: &str, why| {
         Err(Failure::of_item(
             position,
-            &wanted.key,
+            &desired_item.key,
             field,
             ErrorKind::Conflict(why),
         ))
     };
     let mut foreign = owned_items.foreign.iter();
-    if let Some(MarkedItem { item, .. }) = foreign.find(|marked| marked.mark.key == wanted.key) {
+    if let Some(MarkedItem { item, .. }) =
+        foreign.find(|marked| marked.mark.key == desired_item.key)
+    {
         return refuse(
             "",
             format!("The {item} is left from an earlier resource of this name. {NOT_ADOPTED}"),
         );
     }
     if let Some(conflict) = service
-        .firewall_conflict(wanted, owned_items.snapshot, firewall)
+        .firewall_conflict(desired_item, owned_items.snapshot, firewall)
         .filter(is_new)
     {
         return refuse(&conflict.field, conflict.description);
     }
-    for other in others.iter().filter(|other| other.kind == wanted.kind) {
+    for other in others
+        .iter()
+        .filter(|other| other.kind == desired_item.kind)
+    {
         let pair = ItemPair {
-            wanted,
+            desired_item,
             is_new: current.is_none(),
             other,
-            is_another_resources: Mark::on(other)
-                .is_some_and(|mark| !mark.is_of(owned_items.stack.r#type, &owned_items.stack.name)),
+            is_another_resources: Mark::on(other).is_some_and(|mark| {
+                !mark.is_of(owned_items.desired.r#type, &owned_items.desired.name)
+            }),
         };
         if let Some(conflict) = service.item_conflicts(&pair).into_iter().find(is_new) {
             let holder = describe_holder(&pair, owned_items);
@@ -254,7 +274,11 @@ fn check(
 
 /// Names the other item of a conflict and its owner, and says what to do.
 fn describe_holder(pair: &ItemPair<'_>, owned_items: &OwnedItems<'_>) -> String {
-    let ItemPair { wanted, other, .. } = pair;
+    let ItemPair {
+        desired_item,
+        other,
+        ..
+    } = pair;
     if pair.is_another_resources {
         return format!(
             "another harmony resource's {other}. Its mark is {}. To move this, take it out of that resource and apply that first.",
@@ -270,7 +294,9 @@ fn describe_holder(pair: &ItemPair<'_>, owned_items: &OwnedItems<'_>) -> String 
     }
     // An item that has our mark and comes this far is a clone, which cannot be imported.
     let advice = match (Mark::on(other), other.kind.service.import_id(other)) {
-        (None, _) if owned_items.lost_its_mark(wanted, other) => owned_items.how_to_mark(wanted),
+        (None, _) if owned_items.lost_its_mark(desired_item, other) => {
+            owned_items.how_to_mark(desired_item)
+        }
         (None, Some(id)) => format!(
             "Change one of the two or, to manage that {}, import it with the id {id:?}.",
             other.kind.name
@@ -284,13 +310,14 @@ fn describe_holder(pair: &ItemPair<'_>, owned_items: &OwnedItems<'_>) -> String 
 /// have no effect.
 pub(super) fn refuse_missing_fields(
     position: usize,
-    wanted: &Wanted,
+    desired_item: &DesiredItem,
     sample: &Item,
 ) -> Result<(), Failure> {
-    for (field, value) in &wanted.fields {
+    for (field, value) in &desired_item.fields {
         if saved(sample, field).is_none() && !has(sample, field, value) {
-            let kind = ErrorKind::TooOld(format!("the field {field} of a {}", wanted.kind.name));
-            return Err(Failure::of_item(position, &wanted.key, field, kind));
+            let kind =
+                ErrorKind::TooOld(format!("the field {field} of a {}", desired_item.kind.name));
+            return Err(Failure::of_item(position, &desired_item.key, field, kind));
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! The next `set` that brings a resource's items closer to what it desires. Nothing here does I/O.
 
-use super::admit::Job;
+use super::admit::AdmittedChange;
 use crate::compare::has;
+use crate::desired::{Line, value_on_line};
 use crate::mark::{self, Mark};
-use crate::stack::{Line, value_on_line};
-use crate::{Fields, Item, KeyedItem, Kind, OwnedItems, Service, Wanted};
+use crate::{DesiredItem, Fields, Item, KeyedItem, Kind, OwnedItems, Service};
 use serde_json::{Value as Json, json};
 
 /// One item in a `set`.
@@ -42,7 +42,7 @@ pub(super) fn body<'a>(
     json!({module: model})
 }
 
-/// Sets a wanted field in `fields`, which will be laid over `base`.
+/// Sets a desired field in `fields`, which will be laid over `base`.
 fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
     let Some(Line { field, keyword }) = Line::named(field) else {
         return drop(fields.insert(field.to_owned(), value.to_owned()));
@@ -63,7 +63,7 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
     fields.insert(field.to_owned(), lines);
 }
 
-impl Job<'_> {
+impl AdmittedChange<'_> {
     /// The marker item for a service, unless the change does not use the service or the right marker exists.
     pub fn marker_edit(
         &self,
@@ -78,14 +78,14 @@ impl Job<'_> {
 
     /// A service's marker item after this many heartbeats.
     pub fn new_marker(&self, service: &dyn Service, heartbeats: u32) -> Edit {
-        let (stack, owner) = (&self.change.stack, &self.change.ownership.owner_id);
+        let (desired, owner) = (&self.change.desired, &self.change.ownership.owner_id);
         let kind = service.info().marker;
         let key = format!("{}/{}", kind.name, self.marker.path(heartbeats));
-        let mut fields = Fields::from([(kind.mark.to_owned(), stack.mark(kind, owner, &key))]);
+        let mut fields = Fields::from([(kind.mark.to_owned(), desired.mark(kind, owner, &key))]);
         if kind.identity == ["name"] {
             fields.insert(
                 "name".to_owned(),
-                mark::item_name(&["harmony", "applying", &stack.name]),
+                mark::item_name(&["harmony", "applying", &desired.name]),
             );
         }
         Edit {
@@ -99,29 +99,29 @@ impl Job<'_> {
 
 /// The edits that can be made now. Links to items that do not exist yet wait for the next round.
 pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
-    let wanted = owned_items
-        .stack
+    let desired_item = owned_items
+        .desired
         .items
         .iter()
-        .filter_map(|wanted| edit(wanted, owned_items));
-    // Leftovers are taken out of service first, so that the configuration test sees what the reload will.
+        .filter_map(|desired_item| edit(desired_item, owned_items));
+    // Obsolete items are taken out of service first, so that the configuration test sees what the reload will.
     let active = owned_items
-        .leftovers
+        .obsolete
         .iter()
-        .filter(|KeyedItem { item, .. }| item.kind.can_idle && item.get("enabled") != "0");
-    let retired = active.map(|KeyedItem { key, item }| Edit {
+        .filter(|KeyedItem { item, .. }| item.kind.can_disable && item.get("enabled") != "0");
+    let disabling = active.map(|KeyedItem { key, item }| Edit {
         kind: item.kind,
         uuid: Some(item.uuid.clone()),
         key: key.clone(),
         fields: Fields::from([("enabled".to_owned(), "0".to_owned())]),
     });
-    wanted.chain(retired).collect()
+    desired_item.chain(disabling).collect()
 }
 
 /// Takes our mark off the copies of items that are about to go: each would then be taken for its original.
-pub(super) fn disowning(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
-    let orphans = owned_items.copies.iter().filter(|KeyedItem { key, item }| {
-        owned_items.stack.get(key).is_none() && !item.kind.mark_is_name
+pub(super) fn unmark_clones(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
+    let orphans = owned_items.clones.iter().filter(|KeyedItem { key, item }| {
+        owned_items.desired.get(key).is_none() && !item.kind.mark_is_name
     });
     let edit = |KeyedItem { key, item }: &KeyedItem<'_>| {
         let note = item
@@ -139,20 +139,20 @@ pub(super) fn disowning(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
 }
 
 /// Whether an item is hand-made, used by others too, and about to change. We then make our own copy of it.
-fn must_copy(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> bool {
+fn must_copy(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> bool {
     let is_shared = |item: &&&Item| {
         owned_items.used_by_others.contains(&*item.uuid) && Mark::on(item).is_none()
     };
     owned_items
         .current
-        .get(&wanted.key)
+        .get(&desired_item.key)
         .filter(is_shared)
         .is_some_and(|item| {
             owned_items
                 .ownership
-                .managed(wanted)
+                .managed(desired_item)
                 .any(|(field, value)| !has(item, field, value))
-                || wanted.links.iter().any(|(field, keys)| {
+                || desired_item.links.iter().any(|(field, keys)| {
                     resolve(keys, owned_items).is_none_or(|uuids| !links_to(item, field, &uuids))
                 })
         })
@@ -163,9 +163,9 @@ fn resolve<'a>(keys: &[String], owned_items: &OwnedItems<'a>) -> Option<Vec<&'a 
     let is_copied = |key: &String| {
         !owned_items.used_by_others.is_empty()
             && owned_items
-                .stack
+                .desired
                 .get(key)
-                .is_some_and(|wanted| must_copy(wanted, owned_items))
+                .is_some_and(|desired_item| must_copy(desired_item, owned_items))
     };
     keys.iter()
         .map(|key| {
@@ -187,10 +187,10 @@ fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
 /// - A new item whose links are incomplete is saved disabled if its kind allows that, and otherwise waits.
 /// - A hand-made item that others use too is never changed. The edit makes a marked copy of it.
 /// - An item that must be last waits until its siblings can be saved before it.
-fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
-    let (kind, ownership) = (wanted.kind, owned_items.ownership);
-    let found = owned_items.current.get(&wanted.key).copied();
-    let item = if must_copy(wanted, owned_items) {
+fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit> {
+    let (kind, ownership) = (desired_item.kind, owned_items.ownership);
+    let found = owned_items.current.get(&desired_item.key).copied();
+    let item = if must_copy(desired_item, owned_items) {
         None
     } else {
         found
@@ -204,12 +204,12 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
             .collect(),
         _ => Fields::new(),
     };
-    let all = wanted
+    let all = desired_item
         .fields
         .iter()
         .map(|(field, value)| (field.as_str(), value.as_str()));
     let managed: Vec<_> = if found.is_some() {
-        ownership.managed(wanted).collect()
+        ownership.managed(desired_item).collect()
     } else {
         all.collect()
     };
@@ -223,27 +223,27 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
         fields.insert(
             kind.mark.to_owned(),
             owned_items
-                .stack
-                .mark(kind, &ownership.owner_id, &wanted.key),
+                .desired
+                .mark(kind, &ownership.owner_id, &desired_item.key),
         );
     }
-    if let (None, Some(name)) = (item, &wanted.name) {
+    if let (None, Some(name)) = (item, &desired_item.name) {
         fields.insert("name".to_owned(), name.clone());
     }
 
-    for (field, keys) in &wanted.links {
+    for (field, keys) in &desired_item.links {
         match (resolve(keys, owned_items), item) {
             (Some(uuids), _) if item.is_some_and(|item| links_to(item, field, &uuids)) => {}
             (Some(uuids), _) => drop(fields.insert((*field).to_owned(), uuids.join(","))),
-            (None, None) if kind.can_idle => {
+            (None, None) if kind.can_disable => {
                 drop(fields.insert("enabled".to_owned(), "0".to_owned()))
             }
             // An item changes in one step, so that what is saved is always a whole configuration.
             (None, _) => return None,
         }
     }
-    let siblings = owned_items.stack.items.iter().filter(|other| {
-        wanted.last && other.kind == kind && !owned_items.current.contains_key(&other.key)
+    let siblings = owned_items.desired.items.iter().filter(|other| {
+        desired_item.last && other.kind == kind && !owned_items.current.contains_key(&other.key)
     });
     // An item that is saved before its siblings would not be the last.
     if siblings
@@ -254,14 +254,14 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
     }
     // An enabled item needs enabled targets, and a new target stays disabled until its own links are complete.
     let targets = || {
-        wanted
+        desired_item
             .links
             .values()
             .flatten()
-            .filter_map(|key| owned_items.stack.get(key))
-            .filter(|target| target.kind.can_idle)
+            .filter_map(|key| owned_items.desired.get(key))
+            .filter(|target| target.kind.can_disable)
     };
-    if kind.can_idle
+    if kind.can_disable
         && targets().any(|target| {
             target
                 .links
@@ -277,7 +277,7 @@ fn edit(wanted: &Wanted, owned_items: &OwnedItems<'_>) -> Option<Edit> {
     (!fields.is_empty()).then(|| Edit {
         kind,
         uuid: item.map(|item| item.uuid.clone()),
-        key: wanted.key.clone(),
+        key: desired_item.key.clone(),
         fields,
     })
 }

@@ -1,6 +1,6 @@
 //! Showing other runs that a create is still running, by changing its marker.
 
-use super::admit::Job;
+use super::admit::AdmittedChange;
 use super::edits::{self, Edit};
 use crate::{ErrorKind, Fields, Session};
 use std::convert::Infallible;
@@ -18,17 +18,17 @@ pub(super) struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// Runs `work`, and meanwhile keeps changing the markers of the creates among `jobs`.
+    /// Runs `work`, and meanwhile keeps changing the markers of the creates among `batch`.
     pub async fn during<T>(
         &self,
         session: &Session,
-        jobs: &[Job<'_>],
+        batch: &[AdmittedChange<'_>],
         work: impl Future<Output = T>,
     ) -> T {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            never = self.run(session, jobs) => match never {},
+            never = self.run(session, batch) => match never {},
         }
     }
 
@@ -39,7 +39,7 @@ impl Heartbeat {
         self.in_flight.lock().await
     }
 
-    async fn run(&self, session: &Session, jobs: &[Job<'_>]) -> Infallible {
+    async fn run(&self, session: &Session, batch: &[AdmittedChange<'_>]) -> Infallible {
         let mut ticks = interval_at(Instant::now() + INTERVAL, INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut count = 0;
@@ -49,7 +49,7 @@ impl Heartbeat {
             let _in_flight = self.in_flight.lock().await;
             // The transaction's own deadline does not apply, since a rollback runs past it.
             let session = session.firewall.changing(&session.stop, 2 * INTERVAL);
-            if let Err(kind) = beat(&session, jobs, count).await {
+            if let Err(kind) = beat(&session, batch, count).await {
                 tracing::info!(
                     firewall = session.firewall.name,
                     "a heartbeat failed: {kind}"
@@ -60,20 +60,30 @@ impl Heartbeat {
 }
 
 /// Writes `count` into the markers that exist. Saving a marker that an adopter has deleted would make it again.
-async fn beat(session: &Session, jobs: &[Job<'_>], count: u32) -> Result<(), ErrorKind> {
-    let creates: Vec<_> = jobs.iter().filter(|job| job.change.is_create()).collect();
-    let Some(services) = creates.first().map(|job| job.change.stack.services) else {
+async fn beat(
+    session: &Session,
+    batch: &[AdmittedChange<'_>],
+    count: u32,
+) -> Result<(), ErrorKind> {
+    let creates: Vec<_> = batch
+        .iter()
+        .filter(|admitted| admitted.change.is_create())
+        .collect();
+    let Some(services) = creates
+        .first()
+        .map(|admitted| admitted.change.desired.services)
+    else {
         return Ok(());
     };
     let snapshot = session.load(services).await?;
     for &service in services {
         let mut edits = Vec::new();
-        for job in &creates {
-            for item in job.owned_items(&snapshot).markers {
-                if item.kind.service == service && job.has_marked(item) {
+        for admitted in &creates {
+            for item in admitted.owned_items(&snapshot).markers {
+                if item.kind.service == service && admitted.has_marked(item) {
                     edits.push(Edit {
                         uuid: Some(item.uuid.clone()),
-                        ..job.new_marker(service, count)
+                        ..admitted.new_marker(service, count)
                     });
                 }
             }

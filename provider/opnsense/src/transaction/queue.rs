@@ -12,17 +12,17 @@ use tokio_util::sync::CancellationToken;
 /// Reloads in quick succession can leave a service stopped.
 const RELOAD_SPACING: Duration = Duration::from_millis(2500);
 /// How long a batch waits for the other resources that the CLI has started at the same time.
-const GATHERING: Duration = Duration::from_millis(50);
+const BATCH_WINDOW: Duration = Duration::from_millis(50);
 
 /// A change in the queue.
-struct Waiting {
+struct QueuedChange {
     change: Change,
     outcome: oneshot::Sender<Result<Applied, Error>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    waiting: Mutex<Vec<Waiting>>,
+    waiting: Mutex<Vec<QueuedChange>>,
     /// The lock that is held while changing the firewall. It guards the time of this process's last reload.
     lock: Arc<tokio::sync::Mutex<Option<SystemTime>>>,
 }
@@ -60,14 +60,14 @@ impl WriteLock {
             .as_ref()
             .is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
         {
-            session.pause(GATHERING).await?;
+            session.pause(BATCH_WINDOW).await?;
         }
         let write_lock = Self {
             last_reload: Mutex::new(guard),
             file,
         };
         session
-            .pause(write_lock.until_reload().max(GATHERING))
+            .pause(write_lock.until_reload().max(BATCH_WINDOW))
             .await?;
         Ok(write_lock)
     }
@@ -100,10 +100,10 @@ impl Firewall {
         change: Change,
         stop: &CancellationToken,
     ) -> Result<Applied, Error> {
-        let (services, timeout) = (change.stack.services, change.timeout);
+        let (services, timeout) = (change.desired.services, change.timeout);
         let (sender, mut receiver) = oneshot::channel();
         let waiting = || crate::lock(&self.queue.waiting);
-        waiting().push(Waiting {
+        waiting().push(QueuedChange {
             change,
             outcome: sender,
         });
@@ -115,7 +115,7 @@ impl Firewall {
         };
         let write_lock = WriteLock::take(&self.changing(stop, timeout), guard).await;
         let batch = waiting()
-            .extract_if(.., |waiting| waiting.change.stack.services == services)
+            .extract_if(.., |waiting| waiting.change.desired.services == services)
             .collect();
         match write_lock {
             Ok(write_lock) => self.run_all(&write_lock, batch, stop).await,
@@ -130,7 +130,7 @@ impl Firewall {
     async fn run_all(
         self: &Arc<Self>,
         write_lock: &WriteLock,
-        batch: Vec<Waiting>,
+        batch: Vec<QueuedChange>,
         stop: &CancellationToken,
     ) {
         let mut batches = VecDeque::from([batch]);
@@ -171,7 +171,7 @@ impl Firewall {
 
     fn fail(
         &self,
-        batch: Vec<Waiting>,
+        batch: Vec<QueuedChange>,
         Failure {
             kind,
             field_ref,

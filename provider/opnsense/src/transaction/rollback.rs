@@ -131,9 +131,9 @@ impl Transaction<'_> {
 
         // Items that are deleted first hold values that must be unique. The other items are linked to.
         let (added_early, added_late): (Vec<_>, Vec<_>) =
-            added.into_iter().partition(|item| item.kind.makes_room);
+            added.into_iter().partition(|item| item.kind.delete_first);
         let (lost_late, lost_early): (Vec<_>, Vec<_>) =
-            lost.into_iter().partition(|item| item.kind.makes_room);
+            lost.into_iter().partition(|item| item.kind.delete_first);
         self.delete(&added_early).await?;
         self.recreate(&lost_early).await?;
         if !(changed.is_empty() && settings.is_empty())
@@ -152,8 +152,8 @@ impl Transaction<'_> {
     /// The edits that give our earlier items in a service their earlier fields.
     fn reverting_edits(&self, service: &'static dyn Service) -> Vec<Edit> {
         let (ours, mut edits) = (self.owned_uuids(), Vec::new());
-        for job in self.jobs {
-            let owned_before = job.owned_items(self.before);
+        for admitted in self.batch {
+            let owned_before = admitted.owned_items(self.before);
             for was in owned_before
                 .all()
                 .filter(|item| item.kind.service == service)

@@ -41,17 +41,17 @@ impl Transaction<'_> {
         Ok(self.plans.iter().any(turns_on)
             || !self.edits()?.is_empty()
             || !self.markers().is_empty()
-            || !self.leftovers().is_empty())
+            || !self.obsolete().is_empty())
     }
 
     /// The edits of all changes that can be made now.
     fn edits(&self) -> Result<Vec<BatchEdit>, Failure> {
         let mut all = Vec::new();
-        for (position, job) in self.jobs.iter().enumerate() {
-            let owned_items = job.owned_items(&self.now);
-            for wanted in &owned_items.stack.items {
-                if let Some(item) = owned_items.current.get(&wanted.key) {
-                    refuse_missing_fields(position, wanted, item)?;
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let owned_items = admitted.owned_items(&self.now);
+            for desired_item in &owned_items.desired.items {
+                if let Some(item) = owned_items.current.get(&desired_item.key) {
+                    refuse_missing_fields(position, desired_item, item)?;
                 }
             }
             all.extend(
@@ -63,10 +63,10 @@ impl Transaction<'_> {
         Ok(all)
     }
 
-    fn leftovers(&self) -> Vec<Item> {
-        self.jobs
+    fn obsolete(&self) -> Vec<Item> {
+        self.batch
             .iter()
-            .flat_map(|job| job.owned_items(&self.now).leftovers)
+            .flat_map(|admitted| admitted.owned_items(&self.now).obsolete)
             .map(|keyed| keyed.item.clone())
             .collect()
     }
@@ -74,14 +74,14 @@ impl Transaction<'_> {
     /// What the latest snapshot says to write to a service next; `None` once it has all that is desired.
     fn next_write(&self, plan: &ServicePlan) -> Result<Option<Write>, Failure> {
         let mut edits = Vec::new();
-        for (position, job) in self.jobs.iter().enumerate() {
-            let owned_items = job.owned_items(&self.now);
-            let marker = job.marker_edit(plan.service, &owned_items);
-            let first = marker.into_iter().chain(edits::disowning(&owned_items));
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let owned_items = admitted.owned_items(&self.now);
+            let marker = admitted.marker_edit(plan.service, &owned_items);
+            let first = marker.into_iter().chain(edits::unmark_clones(&owned_items));
             edits.extend(first.map(|edit| BatchEdit { position, edit }));
         }
-        let mut blocking = self.leftovers();
-        blocking.retain(|item| item.kind.service == plan.service && item.kind.makes_room);
+        let mut blocking = self.obsolete();
+        blocking.retain(|item| item.kind.service == plan.service && item.kind.delete_first);
         if blocking.is_empty() {
             edits.extend(self.edits()?);
         }
@@ -316,13 +316,13 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub async fn delete_leftovers(&mut self) -> Result<(), Failure> {
+    pub async fn delete_obsolete(&mut self) -> Result<(), Failure> {
         for _ in 0..ROUNDS {
-            let leftovers = self.leftovers();
-            if leftovers.is_empty() {
+            let obsolete = self.obsolete();
+            if obsolete.is_empty() {
                 return Ok(());
             }
-            self.delete(&leftovers).await?;
+            self.delete(&obsolete).await?;
             self.refresh().await?;
             // Another writer's stale copy of the configuration may have undone more than the deletes.
             self.save().await?;
@@ -333,9 +333,10 @@ impl Transaction<'_> {
     /// The UUIDs of the items that are ours in the latest snapshot.
     pub fn owned_uuids(&self) -> BTreeSet<String> {
         let mut uuids = BTreeSet::new();
-        for job in self.jobs {
+        for admitted in self.batch {
             uuids.extend(
-                job.owned_items(&self.now)
+                admitted
+                    .owned_items(&self.now)
                     .all()
                     .map(|item| item.uuid.clone()),
             );

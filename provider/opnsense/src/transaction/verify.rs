@@ -8,20 +8,20 @@ use tokio_util::sync::CancellationToken;
 /// How often markers are deleted when another writer's save keeps bringing them back.
 const ROUNDS: u32 = 3;
 /// How long to look whether a deletion that was cut short took effect. Ctrl-C must end a run within two seconds.
-const LAST_LOOK: Duration = Duration::from_secs(1);
+const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Transaction<'_> {
     /// Takes a new snapshot, and fails if another run has taken the resource over or is creating it too.
     pub async fn refresh(&mut self) -> Result<(), Failure> {
         self.load(self.session).await?;
         self.refuse_takeover()?;
-        for (position, job) in self.jobs.iter().enumerate() {
-            let owned_items = job.owned_items(&self.now);
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let owned_items = admitted.owned_items(&self.now);
             // Items can be adopted before the first read-back has shown them to be ours.
             if let Some(theirs) = owned_items.other_owner()
-                && (!job.change.is_create() || owned_items.current.is_empty())
+                && (!admitted.change.is_create() || owned_items.current.is_empty())
             {
-                return Err(Failure::of_change(position, job.other_owner(theirs)));
+                return Err(Failure::of_change(position, admitted.other_owner(theirs)));
             }
         }
         self.refuse_concurrent_creates()
@@ -37,13 +37,13 @@ impl Transaction<'_> {
 
     /// Fails if an item that an earlier snapshot showed to be ours now has another owner.
     pub fn refuse_takeover(&self) -> Result<(), Failure> {
-        for (position, job) in self.jobs.iter().enumerate() {
-            let mut foreign = job.owned_items(&self.now).foreign.into_iter();
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let mut foreign = admitted.owned_items(&self.now).foreign.into_iter();
             if let Some(taken) = foreign.find(|marked| self.ever_owned.contains(&marked.item.uuid))
             {
                 return Err(Failure::of_change(
                     position,
-                    job.other_owner(&taken.mark.owner),
+                    admitted.other_owner(&taken.mark.owner),
                 ));
             }
         }
@@ -52,8 +52,11 @@ impl Transaction<'_> {
 
     /// Fails if a create has met another: one that started at the same moment, or one that it took for ended.
     fn refuse_concurrent_creates(&self) -> Result<(), Failure> {
-        for (position, job) in self.jobs.iter().enumerate() {
-            let (before, now) = (job.other_owners(self.before), job.other_owners(&self.now));
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let (before, now) = (
+                admitted.other_owners(self.before),
+                admitted.other_owners(&self.now),
+            );
             let is_new = now
                 .iter()
                 .any(|is| before.iter().all(|was| was.id != is.id));
@@ -63,37 +66,41 @@ impl Transaction<'_> {
                         .iter()
                         .any(|is| is.id == was.id && is.heartbeat == was.heartbeat)
             });
-            if job.change.is_create() && (is_new || has_moved) {
+            if admitted.change.is_create() && (is_new || has_moved) {
                 return Err(Failure::of_change(position, ErrorKind::BeingCreated));
             }
         }
         Ok(())
     }
 
-    /// Fails unless every wanted item exists, and has our mark if it has any.
+    /// Fails unless every desired item exists, and has our mark if it has any.
     fn verify_items(&self) -> Result<(), Failure> {
-        for (position, job) in self.jobs.iter().enumerate() {
-            let owned_items = job.owned_items(&self.now);
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let owned_items = admitted.owned_items(&self.now);
             let mut marks = owned_items
                 .current
                 .values()
                 .filter_map(|item| Mark::on(item));
-            if let Some(mark) = marks.find(|mark| mark.owner != job.change.ownership.owner_id)
-                && !job.adopted.contains(&mark.owner)
+            if let Some(mark) = marks.find(|mark| mark.owner != admitted.change.ownership.owner_id)
+                && !admitted.adopted.contains(&mark.owner)
             {
-                return Err(Failure::of_change(position, job.other_owner(&mark.owner)));
+                return Err(Failure::of_change(
+                    position,
+                    admitted.other_owner(&mark.owner),
+                ));
             }
             let is_ours = |key| {
                 owned_items.current.get(key).is_some_and(|item| {
-                    Mark::on(item).is_none_or(|mark| mark.owner == job.change.ownership.owner_id)
+                    Mark::on(item)
+                        .is_none_or(|mark| mark.owner == admitted.change.ownership.owner_id)
                 })
             };
-            if !job
+            if !admitted
                 .change
-                .stack
+                .desired
                 .items
                 .iter()
-                .all(|wanted| is_ours(&wanted.key))
+                .all(|desired_item| is_ours(&desired_item.key))
             {
                 return Err(Failure::of_change(position, ErrorKind::LostWrites));
             }
@@ -103,9 +110,9 @@ impl Transaction<'_> {
 
     /// Our markers in the latest snapshot.
     pub fn markers(&self) -> Vec<Item> {
-        self.jobs
+        self.batch
             .iter()
-            .flat_map(|job| job.owned_items(&self.now).markers)
+            .flat_map(|admitted| admitted.owned_items(&self.now).markers)
             .cloned()
             .collect()
     }
@@ -114,7 +121,11 @@ impl Transaction<'_> {
     pub async fn finish(&mut self) -> Result<(), Failure> {
         self.refresh().await?;
         self.verify_items()?;
-        if self.jobs.iter().any(|job| job.change.is_create()) {
+        if self
+            .batch
+            .iter()
+            .any(|admitted| admitted.change.is_create())
+        {
             return self.finish_creates().await;
         }
         // Should an update's marker stay, the next plan shows an update that removes it.
@@ -136,7 +147,7 @@ impl Transaction<'_> {
             let deletion = self.delete(&self.markers()).await;
             let session = match deletion {
                 Ok(()) => firewall.reading(&self.session.stop),
-                Err(_) => firewall.changing(&CancellationToken::new(), LAST_LOOK),
+                Err(_) => firewall.changing(&CancellationToken::new(), FINAL_READ_TIMEOUT),
             };
             if self.load(&session).await.is_err() {
                 return deletion.map_err(remains);

@@ -44,7 +44,7 @@ pub fn arguments<'a>(
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Obstacle {
+enum ImportError {
     #[error(
         "It has no default backend pool with servers. harmony manages a frontend together with that pool."
     )]
@@ -82,10 +82,10 @@ fn service<'a>(
     frontend: &'a Item,
     snapshot: &'a Snapshot,
     found: &mut Found<'a>,
-) -> Result<Json, Obstacle> {
+) -> Result<Json, ImportError> {
     let mut take = |key: String, item: &'a Item| match Mark::on(item) {
         Some(_) if found.iter().any(|ours| ours.item.uuid == item.uuid) => Ok(()),
-        Some(_) => Err(Obstacle::Shared(item.to_string())),
+        Some(_) => Err(ImportError::Shared(item.to_string())),
         None => {
             found.push(KeyedItem { key, item });
             Ok(())
@@ -93,7 +93,7 @@ fn service<'a>(
     };
     let backend = snapshot
         .find(frontend.get("defaultBackend"))
-        .ok_or(Obstacle::NoServers)?;
+        .ok_or(ImportError::NoServers)?;
     let check = snapshot.find(backend.get("healthCheck"));
     take(key(&FRONTEND, &[name]), frontend)?;
     take(key(&BACKEND, &[name]), backend)?;
@@ -116,20 +116,20 @@ fn service<'a>(
             .ok()
             .zip(server.get("port").parse().ok())
             .map(|(node, port)| Endpoint { node, port });
-        let endpoint = endpoint.ok_or_else(|| Obstacle::Server(server.to_string()))?;
+        let endpoint = endpoint.ok_or_else(|| ImportError::Server(server.to_string()))?;
         if servers.contains_key(&own) {
-            return Err(Obstacle::Server(server.to_string()));
+            return Err(ImportError::Server(server.to_string()));
         }
         take(key(&SERVER, &[name, &own]), server)?;
         drain.extend((server.get("weight") == "0").then(|| own.clone()));
         servers.insert(own, endpoint.to_string().into());
     }
-    let first = linked.first().ok_or(Obstacle::NoServers)?;
+    let first = linked.first().ok_or(ImportError::NoServers)?;
     if let Some(bind) = frontend
         .list("bind")
         .find(|bind| bind.parse::<Bind>().is_err())
     {
-        return Err(Obstacle::Bind(bind.to_owned()));
+        return Err(ImportError::Bind(bind.to_owned()));
     }
     drain.sort();
 
@@ -198,7 +198,7 @@ fn health_check(check: &Item, backend: &Item, server: &Item) -> Json {
         ] {
             ["1", "status", "0" | ""] => check.get("http_value").parse::<Statuses>().ok(),
             ["1", ..] => None,
-            _ => Statuses::UNTOLD.parse().ok(),
+            _ => Statuses::HAPROXY_DEFAULT.parse().ok(),
         };
         block["type"] = "http".into();
         block["path"] = Some(check.get("http_uri").to_owned())

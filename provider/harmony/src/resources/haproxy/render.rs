@@ -3,10 +3,10 @@
 
 use super::spec::{Check, CheckType, Handshake, Method, Mode, Persistence, Service};
 use super::status::Statuses;
-use harmony_opnsense::Wanted;
+use harmony_opnsense::DesiredItem;
 use harmony_opnsense::haproxy::{BACKEND, CHECK, FRONTEND, Node, SERVER, TUNNEL_TIMEOUT, item};
 
-pub fn items(owner: &str, services: &[Service]) -> Vec<Wanted> {
+pub fn items(owner: &str, services: &[Service]) -> Vec<DesiredItem> {
     let mut items = Vec::new();
     for service in services {
         let (mut servers, check) = (servers(owner, service), check(owner, service));
@@ -25,7 +25,7 @@ pub fn items(owner: &str, services: &[Service]) -> Vec<Wanted> {
     items
 }
 
-fn servers(owner: &str, service: &Service) -> Vec<Wanted> {
+fn servers(owner: &str, service: &Service) -> Vec<DesiredItem> {
     let check = &service.health_check;
     let servers = service.servers.iter().map(|(name, endpoint)| {
         let server = item(&SERVER, owner, &[&service.name, name])
@@ -43,14 +43,14 @@ fn servers(owner: &str, service: &Service) -> Vec<Wanted> {
     servers.collect()
 }
 
-fn check(owner: &str, service: &Service) -> Option<Wanted> {
+fn check(owner: &str, service: &Service) -> Option<DesiredItem> {
     let check = Some(&service.health_check).filter(|check| check.kind() != CheckType::None)?;
     let tls = match check.tls {
         Handshake::None => "nopref",
         Handshake::Tls => "ssl",
         Handshake::Sni => "sslsni",
     };
-    let wanted = item(&CHECK, owner, &[&service.name])
+    let desired_item = item(&CHECK, owner, &[&service.name])
         .with("type", check.kind().as_str())
         .with("interval", check.interval)
         .with_some("checkport", check.port)
@@ -64,16 +64,16 @@ fn check(owner: &str, service: &Service) -> Option<Wanted> {
             },
         );
     Some(if check.kind() == CheckType::Http {
-        request(wanted, check)
+        request(desired_item, check)
     } else {
-        wanted
+        desired_item
     })
 }
 
-fn request(wanted: Wanted, check: &Check) -> Wanted {
+fn request(desired_item: DesiredItem, check: &Check) -> DesiredItem {
     let status = check.status.as_deref().cloned().unwrap_or_default();
-    let expects = status.to_string() != Statuses::UNTOLD;
-    let wanted = wanted
+    let expects = status.to_string() != Statuses::HAPROXY_DEFAULT;
+    let desired_item = desired_item
         .with(
             "http_method",
             check
@@ -92,21 +92,20 @@ fn request(wanted: Wanted, check: &Check) -> Wanted {
             },
         )
         .with_flag("http_expressionEnabled", expects);
-    let wanted = check
-        .host
-        .iter()
-        .fold(wanted, |wanted, host| wanted.with("http_host", host));
+    let desired_item = check.host.iter().fold(desired_item, |desired_item, host| {
+        desired_item.with("http_host", host)
+    });
     if expects {
-        wanted
+        desired_item
             .with("http_expression", "status")
             .with_flag("http_negate", false)
             .with("http_value", status.pattern())
     } else {
-        wanted
+        desired_item
     }
 }
 
-fn backend(owner: &str, service: &Service) -> Wanted {
+fn backend(owner: &str, service: &Service) -> DesiredItem {
     // A table for IPv6 holds IPv4 clients too.
     let has_ipv6 = service
         .bind

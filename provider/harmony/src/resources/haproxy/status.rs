@@ -21,7 +21,7 @@ impl Default for Statuses {
 
 impl Statuses {
     /// What HAProxy accepts when it is told nothing.
-    pub const UNTOLD: &str = "2xx,3xx";
+    pub const HAPROXY_DEFAULT: &str = "2xx,3xx";
 
     /// The pattern for `http-check expect status`.
     pub fn pattern(&self) -> String {

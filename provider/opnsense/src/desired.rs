@@ -30,7 +30,7 @@ pub(crate) fn value_on_line<'a>(line: &'a str, keyword: &str) -> Option<&'a str>
 
 /// The items of one resource.
 #[derive(Clone, Debug)]
-pub struct Stack {
+pub struct DesiredState {
     /// The services that the resource can have items in. All are read, and the kinds of the items that it has or
     /// desires say which are saved and reloaded.
     pub services: Services,
@@ -39,15 +39,15 @@ pub struct Stack {
     /// The resource's name.
     pub name: String,
     /// The items. New ones are saved in this order.
-    pub items: Vec<Wanted>,
+    pub items: Vec<DesiredItem>,
 }
 
 /// An item as it should be.
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct DesiredItem {
     /// Its kind.
     pub kind: &'static Kind,
-    /// The key that tells it from the stack's other items, such as `server/https/web1`.
+    /// The key that tells it from the resource's other items, such as `server/https/web1`.
     pub key: String,
     /// The fields that we set. The rest are left to others.
     pub fields: Fields,
@@ -55,11 +55,11 @@ pub struct Wanted {
     pub links: BTreeMap<&'static str, Vec<String>>,
     /// The name that it gets when we create it, for a kind that has one.
     pub(crate) name: Option<String>,
-    /// Whether it must come after the stack's other items of its kind.
+    /// Whether it must come after the resource's other items of its kind.
     pub(crate) last: bool,
 }
 
-impl Wanted {
+impl DesiredItem {
     /// An item with no fields yet.
     pub fn new(kind: &'static Kind, path: &[&str]) -> Self {
         Self {
@@ -98,7 +98,7 @@ impl Wanted {
         self.with(field, Vec::from_iter(sorted).join(","))
     }
 
-    /// Links it to other items of the stack.
+    /// Links it to other items of the resource.
     pub fn linking<'a>(
         mut self,
         field: &'static str,
@@ -113,7 +113,7 @@ impl Wanted {
         self
     }
 
-    /// Keeps it after the stack's other items of its kind.
+    /// Keeps it after the resource's other items of its kind.
     pub fn last(self) -> Self {
         Self { last: true, ..self }
     }
@@ -140,19 +140,21 @@ impl Wanted {
     }
 }
 
-impl Stack {
+impl DesiredState {
     /// Whether any of the items belongs to this service.
     pub fn uses(&self, service: &'static dyn Service) -> bool {
         self.items
             .iter()
-            .any(|wanted| wanted.kind.service == service)
+            .any(|desired_item| desired_item.kind.service == service)
     }
 
     pub(crate) fn mark(&self, kind: &Kind, owner: &str, key: &str) -> String {
         Mark::text(kind, self.r#type, &self.name, owner, key)
     }
 
-    pub(crate) fn get(&self, key: &str) -> Option<&Wanted> {
-        self.items.iter().find(|wanted| wanted.key == key)
+    pub(crate) fn get(&self, key: &str) -> Option<&DesiredItem> {
+        self.items
+            .iter()
+            .find(|desired_item| desired_item.key == key)
     }
 }
