@@ -7,6 +7,7 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
+        a_resource_in_two_services_changes_both_or_neither,
         a_change_that_fails_the_config_test_is_undone_without_a_reload: both,
         someone_elses_alert_stops_the_reload_and_the_next_apply_activates,
         a_bind_that_fails_at_the_reload_is_rolled_back,
@@ -20,6 +21,56 @@ pub fn all() -> Vec<Scenario> {
         two_provider_aliases_lose_no_write,
         runs_that_share_no_lock_converge_without_duplicates,
     ]
+}
+
+fn a_resource_in_two_services_changes_both_or_neither(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let (fw, _nodes) = (&site.fw, site.nodes([21, 22], &[8000])?);
+    site.turn_dns_on()?;
+    site.ws.require(&["probe"])?;
+    site.ws.file(
+        "provider.tf",
+        format!("provider \"probe\" {{\n{}\n}}\n", fw.block("")),
+    )?;
+    let website = |server: &str, host: &str| {
+        let arguments = format!(
+            r#"address = "{}";server = "{server}";host = {host}"#,
+            fw.address(1)
+        );
+        resource("probe_website", "shop", &arguments)
+    };
+    let [first, second] = [21, 22].map(|host| fw.address(host).to_string());
+    site.apply(&website(&first, r#""www""#))?;
+    assert_eq!(fw.counts().reloads, 2);
+    assert_eq!(fw.lookup("www.lab.test")?, [fw.address(1)]);
+    site.serves(8080, &[21])?;
+
+    // HAProxy's test fails after both services have been saved.
+    fw.reset_counts();
+    site.refuses(&website("nowhere.test", r#""shop""#))?
+        .complains(&["[ALERT]"])?;
+    assert_eq!(fw.counts().reloads, 0);
+    // dnsmasq's reload fails after HAProxy's has succeeded.
+    fw.fault_on("dnsmasq/service/reconfigure", 1, Fault::Status(403));
+    site.refuses(&website(&second, r#""shop""#))?
+        .complains(&["put back"])?;
+    assert_eq!(fw.counts().reloads, 4);
+    site.serves(8080, &[21])?;
+    site.ws
+        .write(website(&first, r#""www""#))?
+        .expect_no_changes()?;
+
+    // A service is reloaded when it loses its last item, and is left alone after that.
+    site.apply(&website(&second, "null"))?;
+    assert!(
+        !fw.live_config(Service::Dnsmasq).contains("www")
+            && fw.items(Service::Dnsmasq, "host").is_empty()
+    );
+    site.serves(8080, &[22])?;
+    fw.reset_counts();
+    site.ws.destroy()?;
+    assert_eq!((site.saved().len(), fw.counts().reloads), (0, 1));
+    Ok(())
 }
 
 fn a_change_that_fails_the_config_test_is_undone_without_a_reload(cx: &Context) -> Result<()> {

@@ -4,8 +4,10 @@
 mod note;
 mod protocol;
 mod vault;
+mod website;
 
 use harmony::Harmony;
+use harmony::firewall::OnFirewall;
 use harmony::lifecycle::Managed;
 use tfplugin::{Catalog, Diagnostic, Provider};
 
@@ -27,6 +29,7 @@ impl Provider for Probe {
         Catalog::default()
             .resource::<Managed<note::Note, Self>>()
             .resource::<Managed<vault::Vault, Self>>()
+            .resource::<OnFirewall<website::Website, Self>>()
             .resource::<protocol::Echo>()
             .function::<protocol::Repeat>()
     }
