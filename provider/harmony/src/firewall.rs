@@ -7,6 +7,8 @@ mod adoption;
 mod error;
 mod operations;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use error::diagnose;
 

@@ -54,7 +54,7 @@ pub struct DesiredItem {
     /// By field, the keys of the items that it links to.
     pub links: BTreeMap<&'static str, Vec<String>>,
     /// The name that it gets when we create it, for a kind that has one.
-    pub(crate) name: Option<String>,
+    pub name: Option<String>,
     /// Whether it must come after the resource's other items of its kind.
     pub(crate) last: bool,
 }
@@ -148,7 +148,8 @@ impl DesiredState {
             .any(|desired_item| desired_item.kind.service == service)
     }
 
-    pub(crate) fn mark(&self, kind: &Kind, owner: &str, key: &str) -> String {
+    /// The text that marks the item with this key as this owner's.
+    pub fn mark(&self, kind: &Kind, owner: &str, key: &str) -> String {
         Mark::text(kind, self.r#type, &self.name, owner, key)
     }
 
