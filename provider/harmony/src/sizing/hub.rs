@@ -2,6 +2,7 @@
 
 use crate::types::{Secret, Token};
 use harmony_kubernetes::Object;
+use harmony_transport::tls::{Authorities, Trust, Verifier};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -10,8 +11,8 @@ use tfplugin::Model;
 
 const PUBLIC: &str = "https://huggingface.co";
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// The index of the largest models has some ten.
-const MOST_BYTES: usize = 64 << 20;
+/// The index files of the largest models have about 10 MiB.
+const MAX_BYTES: usize = 64 << 20;
 /// How the names of the weights start and end, in the order of preference.
 const WEIGHTS: [(&str, &str); 3] = [
     ("model", ".safetensors"),
@@ -103,9 +104,10 @@ impl Hub {
             return Err(HubError::Id(id.to_owned()));
         }
         let named = self.endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
-        let spare = spare_token
-            .filter(|_| named.is_none())
-            .map(|token| token.expose().to_owned());
+        let spare = match named {
+            Some(_) => None,
+            None => spare_token.map(|token| token.expose().to_owned()),
+        };
         let token = self
             .token
             .as_ref()
@@ -115,16 +117,9 @@ impl Hub {
         let endpoint = Url::parse(named.as_deref().unwrap_or(PUBLIC))
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls = rustls::ClientConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions();
-        let tls = tls
-            .map_err(|_| HubError::Endpoint)?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = Verifier::new(Trust::Authorities(Authorities::of_system()))
+            .client_config()
+            .map_err(|_| HubError::Endpoint)?;
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
             .timeout(TIMEOUT)
@@ -200,15 +195,13 @@ impl Repository<'_> {
         after: &[&str],
         query: Option<&str>,
     ) -> Result<String, HubError> {
-        let (mut response, mut body) = (
-            self.request(Method::GET, before, after, query).await?,
-            Vec::new(),
-        );
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|error| self.unreachable(error))?
-            .filter(|_| body.len() < MOST_BYTES)
+        let mut response = self.request(Method::GET, before, after, query).await?;
+        let mut body = Vec::new();
+        while body.len() < MAX_BYTES
+            && let Some(chunk) = response
+                .chunk()
+                .await
+                .map_err(|error| self.unreachable(error))?
         {
             body.extend(chunk);
         }
@@ -246,7 +239,7 @@ impl Repository<'_> {
         }
     }
 
-    /// For a mirror that serves only files. An index's own `total_size` is often wrong.
+    /// Adds up the sizes of the shards, for a mirror that serves only files. An index's own `total_size` is often wrong.
     async fn weights_by_name(&self) -> Result<u64, HubError> {
         let index: Json = match self
             .text(

@@ -2,6 +2,7 @@
 
 use crate::types::{Certificate, Certificates, Secret};
 use jiff::Timestamp;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use tfplugin::{Diagnostic, Parsed, UNKNOWN_SECRET};
@@ -30,24 +31,25 @@ pub fn key_fits(chain: &Parsed<Certificates>, key: &Option<Secret>) -> Result<()
         .try_for_each(|key| is_key_of(&chain.first, key))
 }
 
+/// Refuses `pem` unless it is the private key of `certificate`, in a form that the router reads.
 pub fn is_key_of(certificate: &Certificate, pem: &str) -> Result<(), Diagnostic> {
-    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())
-        .ok()
-        .filter(|_| !pem.contains("ENCRYPTED"));
-    let key = key.and_then(|key| rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).ok());
-    let detail = match key.as_ref().and_then(|key| key.public_key()) {
-        Some(public) if *public == certificate.public_key => return Ok(()),
-        Some(_) => format!(
+    let invalid = |detail: &str| Diagnostic::invalid("private_key_wo", detail);
+    if pem.contains("ENCRYPTED") {
+        return invalid("It is encrypted, and the router has no passphrase.");
+    }
+    // The router gets this text unchanged, so it is read without the leniency of `x509::private_key`.
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    let key = key.and_then(|key| any_supported_type(&key).ok());
+    match key.as_ref().and_then(|key| key.public_key()) {
+        Some(public) if *public == certificate.public_key => Ok(()),
+        Some(_) => invalid(&format!(
             "It is not the key of {:?}, the first certificate in `certificate`.",
             certificate.subject
+        )),
+        None => invalid(
+            "It is not an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM.",
         ),
-        None if pem.contains("ENCRYPTED") => {
-            "It is encrypted, and the router has no passphrase.".to_owned()
-        }
-        None => "It is not an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM."
-            .to_owned(),
-    };
-    Diagnostic::invalid("private_key_wo", detail)
+    }
 }
 
 pub fn is_trusted<'a>(
@@ -85,24 +87,18 @@ pub fn leads_to_authority(
 
 pub fn is_valid_now(chain: &Certificates) -> Result<(), Diagnostic> {
     let now = Timestamp::now();
-    chain.iter().try_for_each(
-        |Certificate {
-             subject,
-             not_before,
-             not_after,
-             ..
-         }| match () {
-            () if *not_after < now => Diagnostic::invalid(
-                "certificate",
-                format!("{subject:?} expired at {not_after}."),
-            ),
-            () if *not_before > now => Diagnostic::invalid(
-                "certificate",
-                format!("{subject:?} is not valid until {not_before}."),
-            ),
-            () => Ok(()),
-        },
-    )
+    for certificate in chain.iter() {
+        let subject = &certificate.subject;
+        if certificate.not_after < now {
+            let detail = format!("{subject:?} expired at {}.", certificate.not_after);
+            return Diagnostic::invalid("certificate", detail);
+        }
+        if certificate.not_before > now {
+            let detail = format!("{subject:?} is not valid until {}.", certificate.not_before);
+            return Diagnostic::invalid("certificate", detail);
+        }
+    }
+    Ok(())
 }
 
 pub fn covers(certificate: &Certificate, domain: &str) -> Result<(), Diagnostic> {

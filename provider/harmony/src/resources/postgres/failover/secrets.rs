@@ -5,6 +5,7 @@ use crate::lifecycle::{Address, stamps};
 use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use harmony_transport::x509::to_pem;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value as Json, json};
 use std::time::{Duration, SystemTime};
@@ -37,15 +38,7 @@ fn new_authority(address: &Address) -> Option<(String, String)> {
     let certificate = params
         .self_signed(&KeyPair::try_from(key.to_pkcs8v1().ok()?.as_ref()).ok()?)
         .ok()?;
-    let lines: String = sec1
-        .as_ref()
-        .chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line) + "\n")
-        .collect();
-    Some((
-        certificate.pem(),
-        format!("-----BEGIN EC PRIVATE KEY-----\n{lines}-----END EC PRIVATE KEY-----\n"),
-    ))
+    Some((certificate.pem(), to_pem("EC PRIVATE KEY", sec1.as_ref())))
 }
 
 /// Takes each Secret's data from the first of these sites that has it, and makes it anew only if none has.

@@ -1,0 +1,106 @@
+//! Certificates and private keys, in DER and PEM.
+
+use jiff::Timestamp;
+use pem::{EncodeConfig, LineEnding, Pem};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate};
+
+/// One certificate, of any X.509 version.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    /// Its encoding.
+    pub der: CertificateDer<'static>,
+    /// Its subject, for people.
+    pub subject: String,
+    /// Its issuer, for people.
+    pub issuer: String,
+    /// The DNS names that it is for, in lower case.
+    pub names: Vec<String>,
+    /// Its SubjectPublicKeyInfo.
+    pub public_key: Vec<u8>,
+    /// When it becomes valid.
+    pub not_before: Timestamp,
+    /// When it expires.
+    pub not_after: Timestamp,
+}
+
+impl Certificate {
+    /// Returns `None` if the bytes are not a certificate.
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, parsed) = X509Certificate::from_der(der).ok()?;
+        let extension = parsed.subject_alternative_name().unwrap_or_default();
+        let names = extension
+            .iter()
+            .flat_map(|extension| &extension.value.general_names)
+            .filter_map(|name| match name {
+                GeneralName::DNSName(name) => Some(name.to_lowercase()),
+                _ => None,
+            });
+        // "No expiry" is written as the last second of 9999, which is past jiff's range.
+        let timestamp =
+            |time: ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
+        Some(Self {
+            der: der.to_vec().into(),
+            subject: parsed.subject().to_string(),
+            issuer: parsed.issuer().to_string(),
+            names: names.collect(),
+            public_key: parsed.public_key().raw.to_vec(),
+            not_before: timestamp(parsed.validity().not_before),
+            not_after: timestamp(parsed.validity().not_after),
+        })
+    }
+
+    /// Reads the first PEM block of `text`. Returns `None` if that is not a whole certificate.
+    pub fn from_pem(text: &str) -> Option<Self> {
+        Self::from_der(pem::parse(trim_lines(text)).ok()?.contents())
+    }
+
+    /// Reads a bundle as Go does: comments, other blocks and damaged certificates are skipped.
+    pub fn all_in(text: &str) -> Vec<Self> {
+        CertificateDer::pem_slice_iter(trim_lines(text).as_bytes())
+            .filter_map(|der| Self::from_der(&der.ok()?))
+            .collect()
+    }
+
+    /// Whether `issuer` is a CA and has signed this certificate.
+    pub fn is_signed_by(&self, issuer: &Self) -> bool {
+        let (Ok((_, ours)), Ok((_, theirs))) = (
+            X509Certificate::from_der(&self.der),
+            X509Certificate::from_der(&issuer.der),
+        ) else {
+            return false;
+        };
+        self.issuer == issuer.subject
+            && theirs.is_ca()
+            && ours.verify_signature(Some(theirs.public_key())).is_ok()
+    }
+
+    /// The certificate as [`to_pem`] writes it.
+    pub fn pem(&self) -> String {
+        to_pem("CERTIFICATE", &self.der)
+    }
+}
+
+/// Reads the first unencrypted private key in PEM text.
+pub fn private_key(text: &str) -> Option<PrivateKeyDer<'static>> {
+    let labelled = PrivateKeyDer::from_pem_slice(trim_lines(text).as_bytes()).ok()?;
+    // Go ignores the block's label, so some tools write PKCS#8 under "RSA PRIVATE KEY".
+    PrivateKeyDer::try_from(labelled.secret_der().to_vec()).ok()
+}
+
+/// Writes one PEM block, in lines of 64 characters that each end with LF.
+pub fn to_pem(label: &str, der: &[u8]) -> String {
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new(label, der), config)
+}
+
+/// Drops the byte order mark, indentation and blank lines that an editor or a heredoc leaves.
+fn trim_lines(text: &str) -> String {
+    text.trim_start_matches('\u{feff}')
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .flat_map(|line| [line, "\n"])
+        .collect()
+}
