@@ -1,7 +1,8 @@
 //! From a cluster's settings to a client that stays signed in.
 //!
-//! kubectl is the reference for what a kubeconfig means. Of `kube` only the client type is used here: its loader
-//! refuses files that kubectl reads, and it runs credential plugins in a way that cannot be cancelled.
+//! kubectl is the reference for what a kubeconfig means. Of `kube` only the client type is used
+//! here. Its loader refuses files that kubectl reads (see `kubeconfig`), it runs credential plugins
+//! in a way that cannot be cancelled, and it does not save a rotated OIDC refresh token.
 //!
 //! No error, `Debug` output or tracing event of this module holds a credential or quotes a kubeconfig's text.
 
@@ -13,12 +14,12 @@ mod error;
 mod exec;
 mod fault;
 mod kubeconfig;
+mod locked_file;
 mod material;
 mod oidc;
 mod pem;
 mod profile;
 mod proxy;
-mod redact;
 mod session;
 mod settings;
 mod source;

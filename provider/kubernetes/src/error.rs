@@ -1,6 +1,7 @@
 //! Why a request failed.
 
 use crate::connect::Fault;
+use harmony_transport::{Retryable, Stopped};
 
 /// A failed request, with the cluster that it went to.
 #[derive(Debug, thiserror::Error)]
@@ -8,15 +9,15 @@ use crate::connect::Fault;
 pub struct Error {
     /// The cluster's name in the configuration.
     pub cluster: String,
-    /// Its URL.
+    /// The API server's URL.
     pub server: String,
     /// What we tried, such as `read Deployment llm/qwen`.
     pub action: String,
-    /// What came of it.
+    /// Why the request failed.
     pub kind: Box<ErrorKind>,
 }
 
-/// What came of a request.
+/// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ErrorKind {
     /// No answer.
@@ -70,6 +71,21 @@ impl From<Fault> for ErrorKind {
             advice,
             transient,
         }
+    }
+}
+
+impl From<Stopped> for ErrorKind {
+    fn from(stopped: Stopped) -> Self {
+        match stopped {
+            Stopped::Interrupted => Self::Interrupted,
+            Stopped::TimedOut => Self::TimedOut,
+        }
+    }
+}
+
+impl Retryable for ErrorKind {
+    fn is_transient(&self) -> bool {
+        ErrorKind::is_transient(self)
     }
 }
 

@@ -4,8 +4,9 @@ use crate::connect::Connection;
 use crate::discovery::Discovered;
 use crate::listing::Listings;
 use crate::{Error, ErrorKind};
-use base64::Engine;
 use bytes::Bytes;
+use harmony_transport::redact::Secrets;
+use harmony_transport::{Failure, Limits, Outage, Retry};
 use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::core::Status;
@@ -13,7 +14,7 @@ use serde_json::Value as Json;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 /// How long a read retries transient faults.
@@ -22,29 +23,26 @@ const READ_RETRY_BUDGET: Duration = Duration::from_secs(10);
 const FIRST_CONTACT_RETRY_BUDGET: Duration = Duration::from_secs(30);
 /// Longer than the API server gives its admission webhooks.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// A cluster, and what this process has learned about it. It is shared by all operations.
 pub struct Cluster {
-    /// How to reach it.
+    /// How to reach the cluster.
     pub connection: Connection,
     pub(crate) discovered: Discovered,
     pub(crate) listings: Listings,
     has_answered: AtomicBool,
-    /// Shared, so that a hundred resources do not each sit out the same outage.
-    failing_since: Mutex<Option<Instant>>,
+    outage: Outage,
 }
 
 impl Cluster {
     /// Makes no request.
     pub fn new(connection: Connection) -> Arc<Self> {
-        let (discovered, listings, has_answered, failing_since) = Default::default();
         Arc::new(Self {
             connection,
-            discovered,
-            listings,
-            has_answered,
-            failing_since,
+            discovered: Discovered::default(),
+            listings: Listings::default(),
+            has_answered: AtomicBool::new(false),
+            outage: Outage::default(),
         })
     }
 
@@ -57,7 +55,7 @@ impl Cluster {
     }
 
     /// A [reading](Self::reading) session that, once many objects of a kind were asked for, takes those with `label` from a
-    /// list up to a minute old. So nothing may be written on its word.
+    /// list up to a minute old. Its answers may be stale, so no write may depend on them.
     pub fn refreshing(self: &Arc<Self>, stop: &CancellationToken, label: &'static str) -> Session {
         Session {
             lists_by: Some(label),
@@ -74,7 +72,7 @@ impl Cluster {
             deadline,
             retry_budget: None,
             lists_by: None,
-            concealed: Arc::default(),
+            concealed: Secrets::default(),
         }
     }
 }
@@ -87,14 +85,13 @@ pub struct Session {
     pub(crate) deadline: Instant,
     retry_budget: Option<Duration>,
     pub(crate) lists_by: Option<&'static str>,
-    concealed: Arc<Mutex<Vec<String>>>,
+    concealed: Secrets,
 }
 
 /// A request's body and its media type.
 pub(crate) type Payload<'a> = Option<(&'static str, &'a Json)>;
 
-/// An answer, or a failure with the pause that the server asked for.
-type Attempt = Result<Bytes, (ErrorKind, Duration)>;
+type Attempt = Result<Bytes, Failure<ErrorKind>>;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -161,23 +158,11 @@ impl Session {
 
     /// Keeps `secret` out of this session's errors and logs, should the cluster echo it.
     pub fn conceal(&self, secret: &str) {
-        let mut concealed = lock(&self.concealed);
-        // Hiding anything shorter would garble ordinary words, and thereby give it away.
-        if secret.len() >= 4 && !concealed.iter().any(|known| known == secret) {
-            concealed.extend([
-                secret.to_owned(),
-                base64::engine::general_purpose::STANDARD.encode(secret),
-            ]);
-            concealed.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        }
+        self.concealed.add(secret);
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        lock(&self.concealed)
-            .iter()
-            .fold(text.to_owned(), |text, secret| {
-                text.replace(secret, "(masked)")
-            })
+        self.concealed.mask(text)
     }
 
     pub(crate) fn error(&self, action: &str, kind: ErrorKind) -> Error {
@@ -190,14 +175,16 @@ impl Session {
         }
     }
 
+    fn limits(&self) -> Limits<'_> {
+        Limits {
+            stop: &self.stop,
+            deadline: self.deadline,
+        }
+    }
+
     /// Runs `work` unless Ctrl-C or the deadline comes first.
     pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorKind> {
-        tokio::select! {
-            biased;
-            () = self.stop.cancelled() => Err(ErrorKind::Interrupted),
-            () = sleep_until(self.deadline) => Err(ErrorKind::TimedOut),
-            result = work => Ok(result),
-        }
+        Ok(self.limits().run(work).await?)
     }
 
     pub(crate) fn classify(&self, error: kube::Error) -> ErrorKind {
@@ -221,7 +208,7 @@ impl Session {
     }
 
     async fn attempt(&self, method: &Method, path: &str, payload: Payload<'_>) -> Attempt {
-        let failed = |error| (self.classify(error), Duration::ZERO);
+        let failed = |error| self.classify(error);
         let mut request = http::Request::builder()
             .method(method)
             .uri(path)
@@ -266,10 +253,10 @@ impl Session {
             .headers
             .get(header::RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse::<u8>().ok());
-        Err((
-            kind,
-            Duration::from_secs(seconds.unwrap_or(0).min(10).into()),
-        ))
+        Err(Failure {
+            error: kind,
+            retry_after: Duration::from_secs(seconds.unwrap_or(0).into()),
+        })
     }
 
     /// Gives up on a silent server. A credential plugin, which may be waiting for a person, has its own limit.
@@ -281,7 +268,7 @@ impl Session {
                 .map_err(|_| self.cluster.connection.explain_silence())
             {
                 Ok(outcome) => return outcome,
-                Err(fault) if fault.transient => return Err((fault.into(), Duration::ZERO)),
+                Err(fault) if fault.transient => return Err(ErrorKind::from(fault).into()),
                 Err(_) => tracing::info!(
                     cluster = self.cluster_name(),
                     "waiting for the credential plugin"
@@ -290,7 +277,7 @@ impl Session {
         }
     }
 
-    /// Sends a request, again after each transient fault. So it must be safe to repeat.
+    /// Sends a request, and repeats it after each transient fault. The request must be safe to repeat.
     pub(crate) async fn send(
         &self,
         action: &str,
@@ -298,45 +285,18 @@ impl Session {
         path: &str,
         payload: Payload<'_>,
     ) -> Result<Bytes, Error> {
-        let mut last = None;
-        let retrying = async {
-            let (started, mut pause) = (Instant::now(), Duration::from_millis(50));
-            loop {
-                let attempted = Instant::now();
-                let (kind, asked) = match self
-                    .unless_silent(self.attempt(&method, path, payload))
-                    .await
-                {
-                    Err((kind, asked)) if kind.is_transient() => (kind, asked),
-                    settled => {
-                        *lock(&self.cluster.failing_since) = None;
-                        return settled.map_err(|(kind, _)| kind);
-                    }
-                };
-                let since =
-                    started.min(*lock(&self.cluster.failing_since).get_or_insert(attempted));
-                let first_contact = (!self.cluster.has_answered.load(Relaxed))
-                    .then_some(FIRST_CONTACT_RETRY_BUDGET);
-                if self
-                    .retry_budget
-                    .or(first_contact)
-                    .is_some_and(|retry_budget| since.elapsed() >= retry_budget)
-                {
-                    return Err(kind);
-                }
-                tracing::info!(
-                    cluster = self.cluster_name(),
-                    "will try again to {action}: {kind}"
-                );
-                last = Some(kind);
-                sleep(pause.max(asked)).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
-            }
+        let retry = Retry {
+            limits: self.limits(),
+            outage: &self.cluster.outage,
+            target: self.cluster_name(),
+            action,
         };
-        let outcome = match self.bounded(retrying).await {
-            Err(ErrorKind::TimedOut) => Err(last.unwrap_or(ErrorKind::TimedOut)),
-            other => other.flatten(),
+        let budget = || match self.retry_budget {
+            None if !self.cluster.has_answered.load(Relaxed) => Some(FIRST_CONTACT_RETRY_BUDGET),
+            budget => budget,
         };
+        let attempt = || self.unless_silent(self.attempt(&method, path, payload));
+        let outcome = retry.run(budget, attempt).await;
         outcome.map_err(|kind| self.error(action, kind))
     }
 

@@ -6,7 +6,7 @@ use http::{Uri, uri::Authority};
 use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
-/// None of these quotes the URL, which may hold a password.
+/// No variant quotes the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum AddressError {
     #[error("is not a URL. Write it as https://host:port, with brackets around an IPv6 address")]
@@ -23,7 +23,13 @@ pub(super) struct Address {
     authority: Authority,
     /// Empty, or a path with a leading slash and no trailing one.
     prefix: String,
-    pub login: Option<(String, SecretString)>,
+    pub login: Option<Login>,
+}
+
+#[derive(Clone)]
+pub(super) struct Login {
+    pub user: String,
+    pub password: SecretString,
 }
 
 impl Address {
@@ -67,7 +73,10 @@ impl Address {
         let unescape = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login = login.map(|login| {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            (unescape(user), unescape(password).into())
+            Login {
+                user: unescape(user),
+                password: unescape(password).into(),
+            }
         });
         let prefix = path
             .split(['?', '#'])

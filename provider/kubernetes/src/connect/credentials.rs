@@ -5,11 +5,11 @@ use std::{path::Path, sync::Arc};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::HeaderValue;
 use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 
 use super::{
     Environment, Settings,
-    address::Address,
+    address::{Address, Login},
     error::Problem,
     exec::{ClusterInfo, Plugin, PluginError},
     kubeconfig::User,
@@ -40,7 +40,7 @@ pub(super) enum RenewalError {
 
 #[derive(Default)]
 pub(super) struct Credentials {
-    certificate: Option<(Material, Material)>,
+    certificate: Option<ClientCertificate>,
     /// In order of preference: the first that can be read is sent.
     tokens: Vec<Material>,
     basic: Option<HeaderValue>,
@@ -49,6 +49,11 @@ pub(super) struct Credentials {
     pub holder: String,
     /// Why none are sent, as advice.
     pub absence: Option<String>,
+}
+
+struct ClientCertificate {
+    chain: Material,
+    key: Material,
 }
 
 /// Something that hands out credentials on request.
@@ -90,7 +95,7 @@ impl Credentials {
         }
     }
 
-    /// These replace all of a kubeconfig user's. The API server prefers a certificate to a token, so one that was
+    /// Explicit credentials replace all of a kubeconfig user's. The API server prefers a certificate to a token, so one that was
     /// kept would silently override an explicit token.
     pub fn of_settings(settings: &Settings, environment: &Environment) -> Self {
         let certificate = settings
@@ -98,11 +103,9 @@ impl Credentials {
             .as_deref()
             .zip(settings.client_key.as_ref());
         Self {
-            certificate: certificate.map(|(chain, key)| {
-                (
-                    Material::inline(chain, "`client_certificate`"),
-                    Material::inline(key.expose_secret(), "`client_key`"),
-                )
+            certificate: certificate.map(|(chain, key)| ClientCertificate {
+                chain: Material::inline(chain, "`client_certificate`"),
+                key: Material::inline(key.expose_secret(), "`client_key`"),
             }),
             tokens: settings
                 .token
@@ -118,10 +121,10 @@ impl Credentials {
         }
     }
 
-    pub fn of_login(user: &str, password: &SecretString, setting: &str) -> Self {
+    pub fn of_login(login: &Login, setting: &str) -> Self {
         let holder = format!("the user and password in {setting}");
         Self {
-            basic: basic(user, password.expose_secret()),
+            basic: basic(&login.user, login.password.expose_secret()),
             holder,
             ..Self::default()
         }
@@ -202,21 +205,24 @@ impl Credentials {
         })
     }
 
-    /// Whether another process may replace them while this one runs.
+    /// Whether another process may replace the credentials while this one runs.
     pub fn has_files(&self) -> bool {
         let pair = self
             .certificate
             .iter()
-            .flat_map(|(chain, key)| [chain, key]);
+            .flat_map(|ClientCertificate { chain, key }| [chain, key]);
         self.tokens.iter().chain(pair).any(Material::is_file)
     }
 
-    /// All that needs no issuer. Blocks while it reads files.
+    /// Returns the credentials that need no issuer. Blocks while it reads files.
     pub fn read(&self) -> Result<Grant, Problem> {
-        let identity = self.certificate.as_ref().map(|(chain, key)| {
-            let chain = chain.read_pem(pem::certificates)?;
-            key.read_pem(|key| Identity::new(chain, key))
-        });
+        let identity = self
+            .certificate
+            .as_ref()
+            .map(|ClientCertificate { chain, key }| {
+                let chain = chain.read_pem(pem::certificates)?;
+                key.read_pem(|key| Identity::new(chain, key))
+            });
         let token = self
             .tokens
             .iter()
@@ -254,7 +260,7 @@ impl Credentials {
 fn certificate_of(
     entry: &Entry<User>,
     environment: &Environment,
-) -> Result<Option<(Material, Material)>, Problem> {
+) -> Result<Option<ClientCertificate>, Problem> {
     let user = &entry.value;
     let (path, data) = (&user.client_certificate, &*user.client_certificate_data);
     let chain = Material::of_entry(
@@ -271,13 +277,11 @@ fn certificate_of(
         ("client-key-data", data),
         environment,
     )?;
-    Ok(Some((
-        chain,
-        key.ok_or_else(|| Problem::Missing {
-            entry: entry.to_string(),
-            field: "client-key",
-        })?,
-    )))
+    let key = key.ok_or_else(|| Problem::Missing {
+        entry: entry.to_string(),
+        field: "client-key",
+    })?;
+    Ok(Some(ClientCertificate { chain, key }))
 }
 
 fn read_token(material: &Material) -> Result<HeaderValue, Problem> {

@@ -1,4 +1,7 @@
 //! Opens connections to one server: TCP, then a proxy's tunnel, then TLS.
+//!
+//! hyper-util resolves names, connects, speaks SOCKS and pools connections. This module puts those
+//! steps in order, and records which step failed, so that an error can name the setting to fix.
 
 use std::{
     future::ready,
@@ -32,7 +35,7 @@ use tower::{BoxError, ServiceExt, service_fn};
 
 use super::{
     Environment,
-    address::Address,
+    address::{Address, Login},
     credentials,
     error::Problem,
     pem::Identity,
@@ -76,10 +79,17 @@ trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 type Stream = Box<dyn Io>;
 
+/// A server or a proxy.
 #[derive(Clone)]
 struct Hop {
     address: Address,
-    tls: Option<(Tls, ServerName<'static>)>,
+    tls: Option<HopTls>,
+}
+
+#[derive(Clone)]
+struct HopTls {
+    config: Tls,
+    name: ServerName<'static>,
 }
 
 impl Hop {
@@ -92,7 +102,10 @@ impl Hop {
         if address.is_tls() {
             let name = name.or_else(|| tls::server_name(address.host()));
             let name = name.ok_or_else(|| Problem::ServerName(format!("the host of {address}")))?;
-            tls = Some((load()?, name));
+            tls = Some(HopTls {
+                config: load()?,
+                name,
+            });
         }
         Ok(Self { address, tls })
     }
@@ -131,7 +144,7 @@ impl Hop {
         stream: Stream,
         config: Option<Arc<ClientConfig>>,
     ) -> Result<Stream, LegError> {
-        let Some((tls, name)) = &self.tls else {
+        let Some(HopTls { config: tls, name }) = &self.tls else {
             return Ok(stream);
         };
         let connector = TlsConnector::from(config.unwrap_or_else(|| tls.presenting(None)));
@@ -151,7 +164,7 @@ impl Hop {
         self.address
             .login
             .as_ref()
-            .and_then(|(user, password)| credentials::basic(user, password.expose_secret()))
+            .and_then(|login| credentials::basic(&login.user, login.password.expose_secret()))
     }
 
     /// Asks this proxy for a way to `server`. The proxy resolves the name.
@@ -166,7 +179,7 @@ impl Hop {
                 )
             });
             let mut socks = SocksV5::new(self.uri()?, connected);
-            if let Some((user, password)) = &self.address.login {
+            if let Some(Login { user, password }) = &self.address.login {
                 socks = socks.with_auth(user.clone(), password.expose_secret().to_owned());
             }
             let stream = socks
@@ -208,7 +221,13 @@ impl Hop {
 #[derive(Clone)]
 pub(super) struct Dialer {
     server: Hop,
-    proxy: Option<(Proxy, Hop)>,
+    proxy: Option<ProxyHop>,
+}
+
+#[derive(Clone)]
+struct ProxyHop {
+    proxy: Proxy,
+    hop: Hop,
 }
 
 impl Dialer {
@@ -225,7 +244,7 @@ impl Dialer {
             let hop = Hop::new(proxy.address.clone(), None, || {
                 Tls::for_proxy(trust, environment)
             })?;
-            Ok::<_, Problem>((proxy, hop))
+            Ok::<_, Problem>(ProxyHop { proxy, hop })
         });
         Ok(Self {
             server,
@@ -238,18 +257,18 @@ impl Dialer {
     }
 
     pub fn proxy(&self) -> Option<&Proxy> {
-        self.proxy.as_ref().map(|(proxy, _)| proxy)
+        self.proxy.as_ref().map(|through| &through.proxy)
     }
 
     pub fn authority_sha256(&self) -> Option<String> {
-        self.server.tls.as_ref()?.0.authority_sha256.clone()
+        self.server.tls.as_ref()?.config.authority_sha256.clone()
     }
 
     /// The proxy that is handed whole requests, as an HTTP proxy is for a plain HTTP server.
     fn forwarder(&self) -> Option<&Hop> {
         self.proxy
             .as_ref()
-            .map(|(_, hop)| hop)
+            .map(|through| &through.hop)
             .filter(|hop| !hop.is_socks() && self.server.tls.is_none())
     }
 
@@ -262,7 +281,7 @@ impl Dialer {
             .server
             .tls
             .as_ref()
-            .map(|(tls, _)| tls.presenting(identity));
+            .map(|tls| tls.config.presenting(identity));
         let connector = Connector {
             dialer: Arc::new(self.clone()),
             config,
@@ -282,8 +301,8 @@ impl Dialer {
         let forwards = self.forwarder().is_some();
         let stream = match &self.proxy {
             None => self.server.tcp().await.map_err(DialError::Server)?,
-            Some((_, proxy)) => self
-                .through(proxy, forwards)
+            Some(ProxyHop { hop, .. }) => self
+                .through(hop, forwards)
                 .await
                 .map_err(DialError::Proxy)?,
         };
@@ -355,6 +374,7 @@ impl tower::Service<Uri> for Connector {
     }
 }
 
+/// Tells the pool whether requests go to a forwarding proxy, which needs absolute URIs.
 struct Socket {
     stream: TokioIo<Stream>,
     forwards: bool,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use harmony_transport::redact;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -24,7 +25,6 @@ use super::{
     error::Problem,
     kubeconfig::{self, Extension, Lax, Text, User},
     pem::{self, Identity, PemError},
-    redact,
     source::Entry,
     text,
     tls::Trust,
@@ -46,7 +46,7 @@ pub(super) struct PluginError {
     said: Option<String>,
 }
 
-/// None of these quotes standard output, where the credentials are.
+/// No variant quotes standard output, where the credentials are.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("was not found")]
@@ -261,16 +261,18 @@ impl Plugin {
 
     /// kubectl searches its own `PATH`, even where the plugin is given another.
     fn program(&self) -> PathBuf {
-        let path = self
-            .environment
-            .get("PATH")
-            .filter(|_| self.command.components().count() == 1);
+        if self.command.components().count() != 1 {
+            return self.command.clone();
+        }
+        let path = self.environment.get("PATH");
         // On Windows `az` and `gcloud` are `.cmd` files, beside shell scripts of the bare name.
-        let endings = self
-            .environment
-            .get("PATHEXT")
-            .filter(|_| cfg!(windows))
-            .and_then(|endings| endings.to_str());
+        let endings = if cfg!(windows) {
+            self.environment
+                .get("PATHEXT")
+                .and_then(|endings| endings.to_str())
+        } else {
+            None
+        };
         let endings = endings
             .into_iter()
             .flat_map(|endings| endings.split(';'))
@@ -290,15 +292,11 @@ impl Plugin {
     }
 
     fn parse(&self, stdout: &[u8]) -> Result<Grant, Failure> {
-        // kubectl's decoder takes YAML as well.
-        let stdout = text::decode(stdout);
-        let answer = serde_json::from_str(&stdout)
-            .ok()
-            .or_else(|| serde_saphyr::from_str(&stdout).ok());
+        // kubectl's decoder takes YAML as well as JSON.
         let Answer {
             api_version,
             status,
-        } = answer.ok_or(Failure::Malformed)?;
+        } = serde_saphyr::from_str(&text::decode(stdout)).map_err(|_| Failure::Malformed)?;
         if api_version
             .given()
             .is_some_and(|version| version != self.api_version)

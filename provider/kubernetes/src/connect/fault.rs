@@ -40,7 +40,7 @@ fn find<T: Error + 'static>(error: Cause<'_>) -> Option<&T> {
     chain(error).find_map(|error| error.downcast_ref())
 }
 
-/// What happened on the network, and whether it may pass.
+/// What happened on the network, and whether the fault is transient.
 pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
     if let Some(error) = find::<rustls::Error>(error) {
         return (
@@ -65,7 +65,7 @@ pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
         Some(LegError::Tcp(_)) if kind == Some(io::ErrorKind::TimedOut) => {
             ("the connection timed out".to_owned(), true)
         }
-        // The SOCKS client's error type is not exported, so a refusal on principle is known only by its text.
+        // The SOCKS client's error type is not exported, so a refusal by policy is known only by its text.
         Some(leg @ LegError::Tunnel(_)) => {
             let text = root.to_string();
             (
@@ -134,7 +134,7 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
     if matches!(error, kube::Error::SerdeError(_) | kube::Error::FromUtf8(_)) {
         let advice = format!(
             "Check that {} names a Kubernetes API server.",
-            transport.blame.server
+            transport.setting_names.server
         );
         return Fault {
             cause: "the answer was not the JSON that was expected".to_owned(),
@@ -150,7 +150,7 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
                 format!("Put the proxy's user and password in {setting}.")
             }
             LegError::Refused(_) | LegError::Tunnel(_) => {
-                format!("Check {setting}, and {}.", transport.blame.server)
+                format!("Check {setting}, and {}.", transport.setting_names.server)
             }
             _ => format!("Check {setting}."),
         };
@@ -169,13 +169,13 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
 
 fn server_advice(error: Cause<'_>, transport: &Transport) -> String {
     use CertificateError as C;
-    let blame = &transport.blame;
+    let setting_names = &transport.setting_names;
     match find::<rustls::Error>(error) {
         Some(rustls::Error::InvalidCertificate(error)) => match error {
             C::NotValidForName | C::NotValidForNameContext { .. } => {
                 format!(
                     "Set {} to a name that the certificate holds, or correct {}.",
-                    blame.server_name, blame.server
+                    setting_names.server_name, setting_names.server
                 )
             }
             C::Expired
@@ -188,14 +188,14 @@ fn server_advice(error: Cause<'_>, transport: &Transport) -> String {
             _ => {
                 format!(
                     "Put the cluster's certificate authority in {}, or correct {}.",
-                    blame.authority, blame.server
+                    setting_names.authority, setting_names.server
                 )
             }
         },
         Some(rustls::Error::AlertReceived(alert)) if is_about_client(*alert) => {
             credentials_advice(transport)
         }
-        Some(_) => format!("Check the scheme and port in {}.", blame.server),
+        Some(_) => format!("Check the scheme and port in {}.", setting_names.server),
         None => reachability_advice(transport),
     }
 }
@@ -207,7 +207,7 @@ fn reachability_advice(transport: &Transport) -> String {
         .map(|proxy| format!(" through the proxy in {}", proxy.setting));
     format!(
         "Check {}, and that the cluster is up and reachable{}.",
-        transport.blame.server,
+        transport.setting_names.server,
         proxy.unwrap_or_default()
     )
 }
@@ -243,11 +243,12 @@ fn plugin_advice(holder: &str) -> String {
 
 pub(super) fn explain_silence(transport: &Transport) -> Fault {
     let credentials = &transport.sessions.credentials;
-    match credentials
-        .issuer
-        .as_ref()
-        .filter(|_| transport.sessions.is_stalled())
-    {
+    let awaited = if transport.sessions.is_stalled() {
+        credentials.issuer.as_ref()
+    } else {
+        None
+    };
+    match awaited {
         Some(Issuer::Plugin(plugin)) => Fault {
             cause: format!(
                 "the credential plugin {} did not finish in time",

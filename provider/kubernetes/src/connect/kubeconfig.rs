@@ -1,5 +1,9 @@
 //! The kubeconfig format, read as leniently as kubectl reads it: null is the same as absent, absent the same as
 //! empty, and unknown fields are ignored.
+//!
+//! `kube::config::Kubeconfig` cannot stand in for these types. It refuses a whole file for a
+//! repeated key, a null list entry, an extension without a value, or data written as a list of
+//! bytes. Its `merge` also forgets which file defined an entry, which errors name and OIDC writes to.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,14 +15,12 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::text;
 
-/// None of these quotes the file. The YAML parser's own messages do, so only its position is kept.
+/// No variant quotes the file. The YAML parser's own messages do, so only its position is kept.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ParseError {
-    #[error("is not a valid kubeconfig: the YAML or JSON is malformed, or a value has the wrong type{}",
-        .0.map(|(line, column)| format!(", at line {line}, column {column}")).unwrap_or_default())]
-    Syntax(Option<(u64, u64)>),
-    #[error("is a kubeconfig encoded in base64, and has to be decoded first")]
-    Encoded,
+    #[error("is not a valid kubeconfig: the YAML or JSON is malformed, still encoded in base64, or has a value of the wrong type{}",
+        .0.map(|at| format!(", at line {}, column {}", at.line(), at.column())).unwrap_or_default())]
+    Syntax(Option<serde_saphyr::Location>),
     #[error("is not a kubeconfig: its `kind` is not Config, or its `apiVersion` is not v1")]
     Kind,
     #[error("defines the {0} {1:?} twice")]
@@ -213,15 +215,7 @@ pub(super) struct Variable {
 impl File {
     /// Reads the first YAML or JSON document of `bytes`.
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        let text = text::decode(bytes);
-        let file = Self::first_document(&text).map_err(|error| {
-            let decoded = text::from_base64(&text)
-                .and_then(|bytes| Self::first_document(&text::decode(&bytes)).ok());
-            match decoded {
-                Some(file) if !file.clusters.is_empty() => ParseError::Encoded,
-                _ => error,
-            }
-        })?;
+        let file = Self::first_document(&text::decode(bytes))?;
         if !matches!(file.kind.as_str(), "" | "Config")
             || !matches!(file.api_version.as_str(), "" | "v1")
         {
@@ -244,9 +238,7 @@ impl File {
         let first = serde_saphyr::read_with_options(&mut bytes, options).next();
         first
             .unwrap_or_else(|| Ok(Self::default()))
-            .map_err(|error| {
-                ParseError::Syntax(error.location().map(|at| (at.line(), at.column())))
-            })
+            .map_err(|error| ParseError::Syntax(error.location()))
     }
 
     pub fn user(&self, name: &str) -> Option<&User> {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use harmony_transport::redact;
 use secrecy::{ExposeSecret, SecretSlice};
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     error::Problem,
     kubeconfig::{Data, Text},
     pem::PemError,
-    redact,
     source::Entry,
 };
 

@@ -1,8 +1,7 @@
-//! The `oidc` auth-provider: an ID token, and a refresh token that buys the next one.
+//! The `oidc` auth-provider: an ID token, and a refresh token that is exchanged for the next one.
 
 use std::{
-    fs::{self, TryLockError},
-    io::{self, Read, Seek, Write},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -23,10 +22,10 @@ use super::{
     dial::Dialer,
     error::Problem,
     kubeconfig::{AuthProvider, Data, File, User},
+    locked_file::LockedFile,
     material::Material,
     proxy::Proxy,
     source::Entry,
-    text,
     tls::Trust,
 };
 
@@ -189,6 +188,9 @@ impl Oidc {
             .map_err(|_| OidcError::Timeout)?
     }
 
+    /// Returns the first usable ID token of: the one in memory, the one in the kubeconfig, and a new
+    /// one from the issuer. The kubeconfig stays locked from the read until a rotated refresh token
+    /// is saved, so that two processes never spend the same one. A failure to save is only logged.
     async fn renew(self: &Arc<Self>, stale: Option<HeaderValue>) -> Result<Grant, OidcError> {
         let usable = |tokens: &Tokens| {
             let margin = SignedDuration::from_secs(if tokens.refresh.is_some() { 10 } else { 0 });
@@ -202,10 +204,13 @@ impl Oidc {
             return Ok(grant);
         }
         // kubectl, or another provider process, may have spent the refresh token since the file was read.
-        let mut store = Store::open(self.file.as_deref()).await;
-        let saved = store
+        let file = match &self.file {
+            Some(path) => LockedFile::open(path).await.ok(),
+            None => None,
+        };
+        let saved = file
             .as_ref()
-            .and_then(|store| Tokens::in_kubeconfig(&store.text, &self.user));
+            .and_then(|file| Tokens::in_kubeconfig(&file.read().ok()?, &self.user));
         if let Some(saved) = saved.filter(|saved| *saved != state.saved) {
             *state = State {
                 current: saved.clone(),
@@ -225,17 +230,15 @@ impl Oidc {
             )
             .await?;
         if state.current.refresh != state.saved.refresh {
-            match store
-                .as_mut()
-                .map(|store| store.replace(&self.user, &state.saved, &state.current))
-            {
-                Some(Ok(saved)) => state.saved = saved,
-                _ => {
-                    tracing::warn!(
-                        user = self.user,
-                        "the new OIDC refresh token could not be saved in the kubeconfig"
-                    )
-                }
+            let saved = file
+                .ok_or_else(|| io::Error::other("it is not a file"))
+                .and_then(|file| save(file, &self.user, &state.saved, &state.current));
+            match saved {
+                Ok(saved) => state.saved = saved,
+                Err(error) => tracing::warn!(
+                    user = self.user,
+                    "the new OIDC refresh token could not be saved in the kubeconfig: {error}"
+                ),
             }
         }
         state
@@ -365,61 +368,20 @@ fn expiry(jwt: &str) -> Option<Timestamp> {
     Timestamp::from_second(seconds as i64).ok()
 }
 
-/// The kubeconfig, locked against other provider processes while its refresh token is spent.
-struct Store {
-    file: fs::File,
-    text: String,
-    _lock: fs::File,
-}
-
-impl Store {
-    async fn open(path: Option<&Path>) -> Option<Self> {
-        let path = path.filter(|path| path.is_file())?;
-        let mut file = fs::File::options()
-            .read(true)
-            .write(true)
-            .open(path)
-            .or_else(|_| fs::File::open(path))
-            .ok()?;
-        // On Windows a lock on the file itself would keep kubectl from reading it.
-        let beside = cfg!(windows)
-            .then(|| fs::File::create(path.with_added_extension("harmony-lock")).ok())
-            .flatten();
-        let lock = beside.or_else(|| file.try_clone().ok())?;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            tokio::time::sleep(Duration::from_millis(25)).await;
+/// Swaps the tokens in the kubeconfig's text, so that comments and layout survive, and returns the
+/// tokens that the file then holds. Nothing is written unless the result parses to the new refresh
+/// token.
+fn save(file: LockedFile, user: &str, old: &Tokens, new: &Tokens) -> io::Result<Tokens> {
+    let mut text = file.read()?;
+    for (old, new) in [(&old.id, &new.id), (&old.refresh, &new.refresh)] {
+        if let (Some(old), Some(new)) = (old, new) {
+            text = replace_word(&text, old, new);
         }
-        let text = read(&mut file).ok()?;
-        Some(Self {
-            file,
-            text,
-            _lock: lock,
-        })
     }
-
-    /// Swaps the tokens in the text, so that comments and layout survive, and returns what the file then holds.
-    /// Nothing is written unless the result parses to the new refresh token.
-    fn replace(&mut self, user: &str, old: &Tokens, new: &Tokens) -> io::Result<Tokens> {
-        let mut text = read(&mut self.file)?;
-        for (old, new) in [(&old.id, &new.id), (&old.refresh, &new.refresh)] {
-            if let (Some(old), Some(new)) = (old, new) {
-                text = replace_word(&text, old, new);
-            }
-        }
-        let saved = Tokens::in_kubeconfig(&text, user).filter(|saved| saved.refresh == new.refresh);
-        let saved = saved.ok_or(io::ErrorKind::InvalidData)?;
-        self.file.rewind()?;
-        self.file.write_all(text.as_bytes())?;
-        self.file.set_len(text.len() as u64)?;
-        Ok(saved)
-    }
-}
-
-fn read(file: &mut fs::File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(text::decode(&bytes))
+    let saved = Tokens::in_kubeconfig(&text, user).filter(|saved| saved.refresh == new.refresh);
+    let saved = saved.ok_or(io::ErrorKind::InvalidData)?;
+    file.replace(&text)?;
+    Ok(saved)
 }
 
 /// Replaces `old` only where it stands alone, and not as part of a longer name or value.

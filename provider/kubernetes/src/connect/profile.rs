@@ -25,18 +25,21 @@ pub(super) struct Profile {
     pub proxy: Option<Proxy>,
     pub credentials: Credentials,
     pub impersonation: HeaderMap,
-    pub blame: Blame,
+    pub setting_names: SettingNames,
 }
 
 /// The phrases that name the setting behind each part of a [`Profile`], or the one that would supply it.
-pub(super) struct Blame {
+pub(super) struct SettingNames {
     pub server: String,
     pub server_name: String,
     pub authority: String,
 }
 
-/// A value, and the phrase that names its setting.
-type Sourced = (String, String);
+struct Sourced {
+    value: String,
+    /// The phrase that names the value's setting.
+    setting: String,
+}
 
 impl Profile {
     /// Blocks while it reads files.
@@ -47,7 +50,10 @@ impl Profile {
         let user = selection.as_ref().map(|selection| &selection.user);
 
         let trust = trust(settings, cluster, environment)?;
-        let (url, server_setting) = server_url(settings, cluster, environment)?;
+        let Sourced {
+            value: url,
+            setting: server_setting,
+        } = server_url(settings, cluster, environment)?;
         let scheme = if implies_tls(settings, selection.as_ref(), &trust) {
             "https"
         } else {
@@ -59,7 +65,11 @@ impl Profile {
         })?;
 
         // As with `kubectl --server`, a kubeconfig's name for its own server does not carry over to another.
-        let own_server = cluster.filter(|_| settings.host.is_none());
+        let own_server = if settings.host.is_none() {
+            cluster
+        } else {
+            None
+        };
         let name = explicit(&settings.tls_server_name, "tls_server_name").or_else(|| {
             field(own_server, "tls-server-name", |cluster| {
                 cluster.tls_server_name.given()
@@ -67,15 +77,15 @@ impl Profile {
         });
         let server_name = name
             .as_ref()
-            .map(|(name, setting)| {
-                tls::server_name(name).ok_or_else(|| Problem::ServerName(setting.clone()))
+            .map(|Sourced { value, setting }| {
+                tls::server_name(value).ok_or_else(|| Problem::ServerName(setting.clone()))
             })
             .transpose()?;
 
         let proxy_url = explicit(&settings.proxy_url, "proxy_url")
             .or_else(|| field(cluster, "proxy-url", |cluster| cluster.proxy_url.given()));
-        let proxy = match proxy_url.clone() {
-            Some((url, setting)) => Some(Proxy::parse(&url, setting)?),
+        let proxy = match &proxy_url {
+            Some(url) => Some(Proxy::parse(&url.value, url.setting.clone())?),
             None => Proxy::from_environment(&server, environment)?,
         };
 
@@ -85,17 +95,17 @@ impl Profile {
                 return Err(Problem::Cleartext(server_setting));
             }
             Credentials::of_settings(settings, environment)
-        } else if let Some((user, password)) = &server.login {
-            Credentials::of_login(user, password, &server_setting)
+        } else if let Some(login) = &server.login {
+            Credentials::of_login(login, &server_setting)
         } else if settings.in_cluster {
             Credentials::of_service_account(&environment.service_account)
-        } else if let Some(Selection { cluster, user }) =
-            selection.as_ref().filter(|_| server.is_tls())
+        } else if let Some(Selection { cluster, user }) = &selection
+            && server.is_tls()
         {
             let info = ClusterInfo {
                 server: &server,
-                tls_server_name: name.as_ref().map(|(name, _)| name.as_str()),
-                proxy_url: proxy_url.as_ref().map(|(url, _)| url.as_str()),
+                tls_server_name: name.as_ref().map(|name| name.value.as_str()),
+                proxy_url: proxy_url.as_ref().map(|url| url.value.as_str()),
                 trust: &trust,
                 extensions: &cluster.value.extensions,
             };
@@ -104,10 +114,9 @@ impl Profile {
             Credentials::none(&server, &server_setting)
         };
 
-        let blame = Blame {
+        let setting_names = SettingNames {
             server: server_setting,
-            server_name: name
-                .map_or_else(|| "`tls_server_name`".to_owned(), |(_, setting)| setting),
+            server_name: name.map_or_else(|| "`tls_server_name`".to_owned(), |name| name.setting),
             authority: match &trust {
                 Trust::Authority(material) => material.setting.clone(),
                 Trust::System(_) | Trust::Anyone => AUTHORITY.to_owned(),
@@ -121,7 +130,7 @@ impl Profile {
             proxy,
             credentials,
             impersonation,
-            blame,
+            setting_names,
         })
     }
 }
@@ -129,7 +138,10 @@ impl Profile {
 const AUTHORITY: &str = "`cluster_ca_certificate`";
 
 fn explicit(value: &Option<String>, setting: &str) -> Option<Sourced> {
-    Some((value.clone()?, format!("`{setting}`")))
+    Some(Sourced {
+        value: value.clone()?,
+        setting: format!("`{setting}`"),
+    })
 }
 
 fn field(
@@ -137,7 +149,11 @@ fn field(
     name: &str,
     get: fn(&Cluster) -> Option<&str>,
 ) -> Option<Sourced> {
-    entry.and_then(|entry| Some((get(&entry.value)?.to_owned(), entry.setting(name))))
+    let entry = entry?;
+    Some(Sourced {
+        value: get(&entry.value)?.to_owned(),
+        setting: entry.setting(name),
+    })
 }
 
 fn server_url(
@@ -171,10 +187,11 @@ fn server_url(
     } else {
         format!("https://{host}:{port}")
     };
-    Ok((
-        url,
-        "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT (for `in_cluster`)".to_owned(),
-    ))
+    Ok(Sourced {
+        value: url,
+        setting: "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT (for `in_cluster`)"
+            .to_owned(),
+    })
 }
 
 /// Whether a server that is written without a scheme speaks TLS.
@@ -210,11 +227,9 @@ fn trust(
     let Some(entry) = cluster else {
         return Ok(Trust::System(AUTHORITY.to_owned()));
     };
-    let path = ("certificate-authority", &entry.value.certificate_authority);
-    let data = (
-        "certificate-authority-data",
-        &*entry.value.certificate_authority_data,
-    );
+    let (path_field, data_field) = ("certificate-authority", "certificate-authority-data");
+    let path = (path_field, &entry.value.certificate_authority);
+    let data = (data_field, &*entry.value.certificate_authority_data);
     let insecure = settings
         .insecure
         .unwrap_or(*entry.value.insecure_skip_tls_verify);
@@ -224,7 +239,11 @@ fn trust(
     ) {
         (Some(authority), true) => Err(Problem::Both {
             entry: entry.to_string(),
-            first: if authority.is_file() { path.0 } else { data.0 },
+            first: if authority.is_file() {
+                path_field
+            } else {
+                data_field
+            },
             second: "insecure-skip-tls-verify",
         }),
         (Some(authority), false) => Ok(Trust::Authority(authority)),

@@ -1,4 +1,6 @@
 //! Which proxy, if any, leads to a server. The rules are those of Go, and so of kubectl.
+//!
+//! hyper-util's matcher has other rules for `NO_PROXY`: it knows no ports and no `*.domain`.
 
 use std::net::IpAddr;
 

@@ -17,9 +17,9 @@ use super::{
 /// How long a token or certificate file is trusted not to have changed.
 const REREAD: SignedDuration = SignedDuration::from_secs(10);
 /// Credentials are renewed when a fifth of their life is left, but no earlier than this before their expiry.
-const MOST_MARGIN: SignedDuration = SignedDuration::from_secs(60);
+const MAX_MARGIN: SignedDuration = SignedDuration::from_secs(60);
 /// Keeps a plugin whose tokens arrive expired, as under clock skew, from running for every request.
-const LEAST_LIFE: SignedDuration = SignedDuration::from_secs(1);
+const MIN_LIFETIME: SignedDuration = SignedDuration::from_secs(1);
 
 /// One grant, and the connections that present its certificate.
 pub(super) struct Session {
@@ -148,7 +148,7 @@ impl Sessions {
         let now = Timestamp::now();
         let until_margin = grant.expires.map(|expires| {
             let life = expires.duration_since(now);
-            (life - (life / 5).min(MOST_MARGIN)).max(LEAST_LIFE)
+            (life - (life / 5).min(MAX_MARGIN)).max(MIN_LIFETIME)
         });
         // Where there is an issuer, files are reread when it is asked, and never a reason to ask it.
         let rereads = self.credentials.issuer.is_none() && self.credentials.has_files();

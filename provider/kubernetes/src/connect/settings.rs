@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use harmony_transport::redact;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{address::Address, credentials, exec, kubeconfig::File, pem, redact, tls};
+use super::{address::Address, credentials, exec, kubeconfig::File, pem, tls};
 
 /// How to reach one cluster. Explicit settings override those of a kubeconfig.
 #[derive(Clone, Default)]

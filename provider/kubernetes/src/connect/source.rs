@@ -6,13 +6,13 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use harmony_transport::redact;
 use secrecy::ExposeSecret;
 
 use super::{
     Environment, Settings,
     error::Problem,
     kubeconfig::{Cluster, File, User},
-    redact,
 };
 
 /// A cluster or user, with what is needed to resolve its paths and to point the user at it.
@@ -33,13 +33,9 @@ impl<T> Entry<T> {
     /// Resolves a path against the entry's own file. Like kubectl, it takes `..` literally and not through links.
     pub fn path(&self, text: &str, environment: &Environment) -> PathBuf {
         let path = environment.expand(Path::new(text));
-        let Some(folder) = self
-            .file
-            .as_deref()
-            .and_then(Path::parent)
-            .filter(|_| path.is_relative())
-        else {
-            return path;
+        let folder = match self.file.as_deref().and_then(Path::parent) {
+            Some(folder) if path.is_relative() => folder,
+            _ => return path,
         };
         let mut resolved = PathBuf::new();
         for component in folder.join(path).components() {

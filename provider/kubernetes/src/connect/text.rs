@@ -8,11 +8,7 @@ use base64::{
 /// Decodes UTF-8, or UTF-16 with a byte order mark, and drops the mark. Stray bytes, as in a Latin-1 comment,
 /// become U+FFFD.
 pub(super) fn decode(bytes: &[u8]) -> String {
-    let (encoding, mark) = encoding_rs::Encoding::for_bom(bytes).unwrap_or((encoding_rs::UTF_8, 0));
-    encoding
-        .decode_without_bom_handling(&bytes[mark..])
-        .0
-        .into_owned()
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 /// Decodes standard base64, wrapped or not and padded or not.

@@ -13,7 +13,7 @@ use super::{
     credentials::RenewalError,
     dial::Dialer,
     error::Problem,
-    profile::{Blame, Profile},
+    profile::{Profile, SettingNames},
     session::{Session, Sessions},
 };
 
@@ -24,7 +24,7 @@ pub(super) struct NoCredentials(pub Arc<RenewalError>);
 
 pub(super) struct Transport {
     pub sessions: Arc<Sessions>,
-    pub blame: Blame,
+    pub setting_names: SettingNames,
     impersonation: HeaderMap,
 }
 
@@ -38,12 +38,12 @@ impl Transport {
             proxy,
             credentials,
             impersonation,
-            blame,
+            setting_names,
         } = profile;
         let dialer = Dialer::new(server, server_name, &trust, proxy, environment)?;
         Ok(Self {
             sessions: Arc::new(Sessions::new(credentials, dialer)?),
-            blame,
+            setting_names,
             impersonation,
         })
     }

@@ -20,7 +20,7 @@ fn presenting(world: &World, chain: &str, key: &str) -> Settings {
 }
 
 #[tokio::test]
-async fn r15_the_server_name_is_sent_and_verified() {
+async fn the_server_name_is_sent_and_verified() {
     let world = World::named(&["api.site-a.test"]).await;
     let seen = world
         .seen(&world.with_cluster(json!({ "tls-server-name": "api.site-a.test" })))
@@ -44,7 +44,7 @@ async fn r15_the_server_name_is_sent_and_verified() {
 }
 
 #[tokio::test]
-async fn r15_an_ip_san_is_enough_unless_another_name_is_asked_for() {
+async fn an_ip_san_is_enough_unless_another_name_is_asked_for() {
     let world = World::new().await;
     assert_eq!(world.seen(&world.direct()).await.sni, None);
     let fault = world

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::{server::Server, *};
 
 #[tokio::test]
-async fn r05_a_replaced_token_file_is_reread_and_the_request_replayed() {
+async fn a_replaced_token_file_is_reread_and_the_request_replayed() {
     let world = World::new().await;
     world.write("kube/token", "\u{feff}first\r\n");
     let connection = world

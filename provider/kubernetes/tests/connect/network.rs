@@ -74,7 +74,7 @@ async fn requests_reuse_one_connection() {
 }
 
 #[tokio::test]
-async fn a_refused_connection_may_pass_and_names_the_setting() {
+async fn a_refused_connection_is_transient_and_names_the_setting() {
     let world = World::new().await;
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -106,7 +106,7 @@ async fn a_refused_connection_may_pass_and_names_the_setting() {
 }
 
 #[tokio::test]
-async fn a_connection_dropped_in_the_handshake_or_after_it_may_pass() {
+async fn a_connection_dropped_in_the_handshake_or_after_it_is_transient() {
     let world = World::new().await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let settings = Settings {

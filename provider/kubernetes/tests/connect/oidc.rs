@@ -104,6 +104,33 @@ async fn a_rotated_refresh_token_is_spent_once_and_saved_with_nothing_else_chang
     );
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn saving_tokens_replaces_the_file_whole_and_keeps_its_mode_and_links() {
+    use std::fs::{self, File, Permissions};
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let world = World::new().await;
+    let issuer = issuer(&world, &jwt(900), "").await;
+    let settings = signed_in(&world, &issuer, &jwt(-600), "refresh-0");
+    let before = world.read("kube/config");
+    let (link, target) = (
+        world.path("kube/config"),
+        world.write("store/config", &before),
+    );
+    fs::set_permissions(&target, Permissions::from_mode(0o640)).unwrap();
+    fs::remove_file(&link).unwrap();
+    symlink("../store/config", &link).unwrap();
+    let earlier_reader = File::open(&link).unwrap();
+
+    world.seen(&settings).await;
+    assert_mentions(&world.read("store/config"), &["\"refresh-1\""]);
+    assert_eq!(std::io::read_to_string(earlier_reader).unwrap(), before);
+    assert!(link.is_symlink());
+    assert_eq!(link.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(fs::read_dir(world.path("store")).unwrap().count(), 1);
+}
+
 #[tokio::test]
 async fn a_session_that_cannot_be_refreshed_asks_for_a_new_sign_in() {
     let world = World::new().await;

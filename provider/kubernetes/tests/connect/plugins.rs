@@ -43,7 +43,7 @@ async fn until(condition: impl Fn() -> bool) {
 }
 
 #[tokio::test]
-async fn r05_parallel_requests_share_the_first_run_and_the_renewal_after_a_401() {
+async fn parallel_requests_share_the_first_run_and_the_renewal_after_a_401() {
     let world = World::new().await;
     let connection = world
         .connect(&plugin(&world, "sleep 0.1; cat answer"))
@@ -61,7 +61,7 @@ async fn r05_parallel_requests_share_the_first_run_and_the_renewal_after_a_401()
 }
 
 #[tokio::test]
-async fn r05_a_token_is_renewed_before_it_expires() {
+async fn a_token_is_renewed_before_it_expires() {
     let world = World::new().await;
     let expires = Timestamp::now() + SignedDuration::from_secs(5);
     offer(

@@ -19,7 +19,7 @@ fn by_name(world: &World) -> Settings {
 }
 
 #[tokio::test]
-async fn r17_no_proxy_means_what_it_means_to_kubectl() {
+async fn no_proxy_means_what_it_means_to_kubectl() {
     let mut world = World::new().await;
     world.set("https_proxy", "proxy.test:3128");
     let cases = [
@@ -64,7 +64,7 @@ async fn r17_no_proxy_means_what_it_means_to_kubectl() {
 }
 
 #[tokio::test]
-async fn r17_a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
+async fn a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
     // 0.0.0.0 reaches a loopback listener but does not count as loopback.
     let mut world = World::named(&["0.0.0.0"]).await;
     let settings = Settings {
@@ -91,7 +91,7 @@ async fn r17_a_refusing_proxy_is_named_and_no_proxy_goes_round_it() {
 }
 
 #[tokio::test]
-async fn r17_an_explicit_socks_proxy_wins_over_the_environment() {
+async fn an_explicit_socks_proxy_wins_over_the_environment() {
     let mut world = World::named(&[NAME, "127.0.0.1"]).await;
     let refusing = Proxy::start(Kind::Refusing(403), None).await;
     let socks = Proxy::start(Kind::Socks(world.server.address), None).await;

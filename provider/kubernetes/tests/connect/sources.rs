@@ -28,7 +28,7 @@ fn some<T: From<&'static str>>(text: &'static str) -> Option<T> {
 }
 
 #[tokio::test]
-async fn r02_a_bad_setting_is_named_and_nothing_stands_in_for_it() {
+async fn a_bad_setting_is_named_and_nothing_stands_in_for_it() {
     let world = ambient_world().await;
     let host = || Settings {
         host: some("https://api.site-a.test"),
@@ -289,7 +289,7 @@ async fn r02_a_bad_setting_is_named_and_nothing_stands_in_for_it() {
 }
 
 #[tokio::test]
-async fn r02_a_missing_file_or_context_is_named_and_nothing_stands_in_for_it() {
+async fn a_missing_file_or_context_is_named_and_nothing_stands_in_for_it() {
     let world = ambient_world().await;
     let context = Settings {
         config_context: some("west"),
@@ -327,7 +327,7 @@ async fn r02_a_missing_file_or_context_is_named_and_nothing_stands_in_for_it() {
 }
 
 #[tokio::test]
-async fn r02_a_bad_variable_is_named_and_nothing_stands_in_for_it() {
+async fn a_bad_variable_is_named_and_nothing_stands_in_for_it() {
     for name in ["KUBE_CONFIG_PATH", "KUBECONFIG", "HARMONY_K8S_CONTEXT"] {
         for value in ["", "~/gone"] {
             let mut world = ambient_world().await;
@@ -354,7 +354,7 @@ async fn a_kubeconfig_pasted_where_its_path_belongs_is_not_echoed() {
 }
 
 #[tokio::test]
-async fn r02_the_service_account_is_used_only_when_asked_for() {
+async fn the_service_account_is_used_only_when_asked_for() {
     let mut world = ambient_world().await;
     std::fs::remove_file(world.path(".kube/config")).unwrap();
     assert_mentions(
@@ -418,7 +418,7 @@ async fn variables_are_tried_in_order_and_only_without_a_source() {
 }
 
 #[tokio::test]
-async fn r06_listed_files_merge_as_in_kubectl() {
+async fn listed_files_merge_as_in_kubectl() {
     let mut world = World::new().await;
     world.write("a/ca.crt", &world.authority.pem);
     world.write("b/token", "from-b\n");

@@ -1,11 +1,44 @@
 //! Keeps credentials out of text that others wrote and that an error has to quote.
 
+use crate::lock;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use std::cmp::Reverse;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 const MASK: &str = "***";
+/// Masking a shorter secret would garble ordinary words, and thereby give the secret away.
+const MIN_SECRET_BYTES: usize = 4;
+
+/// The secrets that one operation has handled, and that a server may echo. Clones share them.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    /// The longest come first, so that a secret that contains another is masked whole.
+    known: Arc<Mutex<Vec<String>>>,
+}
+
+impl Secrets {
+    /// Adds `secret`, as it is and in base64.
+    pub fn add(&self, secret: &str) {
+        let mut known = lock(&self.known);
+        if secret.len() >= MIN_SECRET_BYTES && !known.iter().any(|other| other == secret) {
+            known.extend([secret.to_owned(), BASE64_STANDARD.encode(secret)]);
+            known.sort_by_key(|secret| Reverse(secret.len()));
+        }
+    }
+
+    /// Returns `text` with each secret masked.
+    pub fn mask(&self, text: &str) -> String {
+        lock(&self.known)
+            .iter()
+            .fold(text.to_owned(), |text, secret| {
+                text.replace(secret, "(masked)")
+            })
+    }
+}
 
 /// Whether a value that should be a path is a file's content instead.
-pub(super) fn is_content(path: &str) -> bool {
+pub fn is_content(path: &str) -> bool {
     path.contains('\n')
         || path.contains("PRIVATE KEY")
         || path.trim_start().starts_with('{')
@@ -13,7 +46,7 @@ pub(super) fn is_content(path: &str) -> bool {
 }
 
 /// A path as an error may show it. A key pasted into a field that takes a path is a common slip.
-pub(super) fn path(path: &Path) -> String {
+pub fn path(path: &Path) -> String {
     let text = path.to_string_lossy();
     if is_content(&text) || text.len() > 255 {
         "a path that looks like a file's content".to_owned()
@@ -23,7 +56,7 @@ pub(super) fn path(path: &Path) -> String {
 }
 
 /// Whether a variable's or a flag's name suggests that its value is a credential.
-pub(super) fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     ["secret", "token", "pass", "key", "credential"]
         .iter()
@@ -31,14 +64,14 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 }
 
 /// The last lines of a program's messages, without `secrets`, anything shaped like a token, or control characters.
-pub(super) fn messages(text: &str, secrets: &[String]) -> String {
+pub fn messages(text: &str, secrets: &[String]) -> String {
     let mut secrets: Vec<&str> = secrets
         .iter()
         .flat_map(|secret| secret.lines())
         .map(str::trim)
         .collect();
-    secrets.retain(|secret| secret.len() >= 4);
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
     let text = secrets
         .iter()
         .fold(text.to_owned(), |text, secret| text.replace(secret, MASK));
@@ -54,6 +87,7 @@ pub(super) fn messages(text: &str, secrets: &[String]) -> String {
         .join(" | ")
 }
 
+/// Masks words that look random, and words that follow `Bearer` or the name of a secret.
 fn mask_words(line: &str) -> String {
     let ends_word = |c: char| !(c.is_ascii_alphanumeric() || "+/_-.~".contains(c));
     let mut masked = String::new();
