@@ -1,10 +1,10 @@
 //! A firewall, and how to reach it.
 
-use crate::settings::{SettingError, Settings, wrong};
-use crate::tls::{Trust, Verifier};
+use crate::settings::{Essentials, SettingError, Settings, wrong};
 use crate::transaction::Queue;
-use crate::{Error, ErrorKind};
-use reqwest::{Client, Url, redirect};
+use crate::{Error, ErrorKind, tls};
+use harmony_transport::tls::{Authorities, Verifier};
+use reqwest::{Client, redirect};
 use secrecy::SecretString;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
@@ -30,7 +30,8 @@ pub struct Firewall {
     /// Ends the sentence about a failed connection, if a proxy may be the cause.
     pub(crate) proxy_hint: Option<&'static str>,
     pub(crate) client: Client,
-    pub(crate) credentials: (SecretString, SecretString),
+    pub(crate) api_key: SecretString,
+    pub(crate) api_secret: SecretString,
     pub(crate) verifier: Arc<Verifier>,
 }
 
@@ -48,8 +49,14 @@ impl Settings {
     pub fn connect(&self) -> Result<Arc<Firewall>, SettingError> {
         let settings = self.clone().completed(|name| std::env::var(name).ok());
         settings.check()?;
-        let (url, key, secret): (Url, _, _) = settings.essentials()?;
-        let (verifier, tls) = Verifier::new(Trust::from(&settings)?)
+        let Essentials {
+            url,
+            api_key,
+            api_secret,
+        } = settings.essentials()?;
+        let verifier = Verifier::new(tls::trust(&settings, Authorities::of_system)?);
+        let tls = verifier
+            .client_config()
             .map_err(|error| wrong("url", error.to_string()))?;
         let builder = Client::builder()
             .tls_backend_preconfigured(tls)
@@ -80,14 +87,15 @@ impl Settings {
             gui_address: OnceLock::new(),
             snake_case: AtomicBool::new(false),
             client: client.map_err(|error| wrong("url", error.to_string()))?,
-            credentials: (key, secret),
+            api_key,
+            api_secret,
             verifier,
         }))
     }
 }
 
 impl Firewall {
-    /// Who answered last.
+    /// The identity of the firewall that answered last.
     pub fn identity(&self) -> Identity {
         Identity {
             url: self.url.clone(),
@@ -95,7 +103,7 @@ impl Firewall {
         }
     }
 
-    /// A trouble as an error of this firewall.
+    /// Adds this firewall's name and URL to `kind`.
     pub fn error(&self, kind: ErrorKind) -> Error {
         Error {
             firewall: self.name.clone(),

@@ -1,14 +1,15 @@
 //! One operation's requests to a firewall.
 
 use crate::firewall::REQUEST_TIMEOUT;
-use crate::{Error, ErrorKind, Firewall};
+use crate::{Error, ErrorKind, Firewall, tls};
+use harmony_transport::{Limits, Outage, Retry, Retryable, Stopped};
 use reqwest::header;
 use secrecy::ExposeSecret;
 use serde_json::Value as Json;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 /// How long a read, or a firewall that has never answered, is retried.
@@ -47,6 +48,21 @@ impl Firewall {
     }
 }
 
+impl From<Stopped> for ErrorKind {
+    fn from(stopped: Stopped) -> Self {
+        match stopped {
+            Stopped::Interrupted => Self::Interrupted,
+            Stopped::TimedOut => Self::TimedOut,
+        }
+    }
+}
+
+impl Retryable for ErrorKind {
+    fn is_transient(&self) -> bool {
+        ErrorKind::is_transient(self)
+    }
+}
+
 /// The privilege that a path needs, and what its absence means.
 fn requirements(path: &str) -> (&'static str, &'static str) {
     match crate::service::at_path(path) {
@@ -59,14 +75,16 @@ fn requirements(path: &str) -> (&'static str, &'static str) {
 }
 
 impl Session {
+    fn limits(&self) -> Limits<'_> {
+        Limits {
+            stop: &self.stop,
+            deadline: self.deadline,
+        }
+    }
+
     /// Runs `work` unless Ctrl-C or the deadline comes first.
     pub(crate) async fn bounded<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorKind> {
-        tokio::select! {
-            biased;
-            () = self.stop.cancelled() => Err(ErrorKind::Interrupted),
-            () = sleep_until(self.deadline) => Err(ErrorKind::TimedOut),
-            result = work => Ok(result),
-        }
+        Ok(self.limits().run(work).await?)
     }
 
     pub(crate) async fn pause(&self, duration: Duration) -> Result<(), ErrorKind> {
@@ -74,26 +92,20 @@ impl Session {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> ErrorKind {
-        let presented = self.firewall.verifier.presented();
-        if let Some(why) = presented.refusal.filter(|_| error.is_connect()) {
-            return ErrorKind::Untrusted {
-                why,
-                sha256: presented.sha256,
-            };
+        if error.is_connect()
+            && let Some(refusal) = tls::refusal(&self.firewall.verifier)
+        {
+            return refusal;
         }
         let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
             error.source()
         })
         .last();
-        let cause = root.map(ToString::to_string).unwrap_or_default();
-        ErrorKind::Unreachable(
-            cause
-                + self
-                    .firewall
-                    .proxy_hint
-                    .filter(|_| error.is_connect())
-                    .unwrap_or_default(),
-        )
+        let mut cause = root.map(ToString::to_string).unwrap_or_default();
+        if error.is_connect() {
+            cause.extend(self.firewall.proxy_hint);
+        }
+        ErrorKind::Unreachable(cause)
     }
 
     /// One attempt: a POST if there is a body, and otherwise a GET, which must not claim to carry JSON.
@@ -105,7 +117,8 @@ impl Session {
         let Firewall {
             client,
             url,
-            credentials: (key, secret),
+            api_key,
+            api_secret,
             ..
         } = &*self.firewall;
         let url = format!("{url}/api/{path}");
@@ -118,7 +131,7 @@ impl Session {
         };
         let exchange = async {
             let response = request
-                .basic_auth(key.expose_secret(), Some(secret.expose_secret()))
+                .basic_auth(api_key.expose_secret(), Some(api_secret.expose_secret()))
                 .send()
                 .await?;
             self.firewall
@@ -163,26 +176,22 @@ impl Session {
 
     /// Sends a request that is safe to repeat, again after each transient fault.
     pub(crate) async fn send(&self, path: &str, body: Option<&Json>) -> Result<Vec<u8>, ErrorKind> {
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
-        loop {
-            let kind = match self.attempt(path, body).await {
-                Err(kind) if kind.is_transient() => kind,
-                settled => return settled,
-            };
-            let keeps_retrying =
-                self.retries_until_deadline && self.firewall.gui_address.get().is_some();
-            if !keeps_retrying && started.elapsed() >= SHORT_RETRY_BUDGET
-                || Instant::now() + 2 * pause >= self.deadline
-            {
-                return Err(kind);
+        let retry = Retry {
+            limits: self.limits(),
+            outage: &Outage::default(),
+            target: &self.firewall.name,
+            action: &format!("call /api/{path}"),
+        };
+        let budget = || {
+            let has_answered = self.firewall.gui_address.get().is_some();
+            if self.retries_until_deadline && has_answered {
+                None
+            } else {
+                Some(SHORT_RETRY_BUDGET)
             }
-            tracing::info!(
-                firewall = self.firewall.name,
-                "will try /api/{path} again: {kind}"
-            );
-            self.pause(pause).await?;
-            pause = Duration::from_secs(2).min(pause * 2);
-        }
+        };
+        let attempt = || async { Ok(self.attempt(path, body).await?) };
+        retry.run(budget, attempt).await
     }
 
     /// As [`Session::send`], for the text in one field of the answer.

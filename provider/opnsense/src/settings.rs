@@ -1,6 +1,7 @@
 //! Where a firewall is, and how we trust it and sign in.
 
-use crate::tls::Trust;
+use crate::tls;
+use harmony_transport::tls::Authorities;
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -23,6 +24,13 @@ pub struct Settings {
     pub insecure: bool,
     pub proxy_url: Option<String>,
     pub allow_pending_changes: bool,
+}
+
+/// The settings that every request needs.
+pub(crate) struct Essentials {
+    pub url: Url,
+    pub api_key: SecretString,
+    pub api_secret: SecretString,
 }
 
 /// A setting that is missing or wrong. It never quotes a value that could hold a secret.
@@ -97,7 +105,7 @@ impl Settings {
             }
         }
         self.proxy()?;
-        Trust::from(self).map(drop)
+        tls::trust(self, || Authorities::new([])).map(drop)
     }
 
     pub(crate) fn proxy(&self) -> Result<Option<reqwest::Proxy>, SettingError> {
@@ -140,8 +148,7 @@ impl Settings {
         self
     }
 
-    /// The URL, the key and the secret.
-    pub(crate) fn essentials(&self) -> Result<(Url, SecretString, SecretString), SettingError> {
+    pub(crate) fn essentials(&self) -> Result<Essentials, SettingError> {
         let missing = |setting, variable| {
             wrong(
                 setting,
@@ -157,12 +164,12 @@ impl Settings {
                 .as_ref()
                 .map(|secret| secret.expose_secret().trim().into())
         };
-        let key = trimmed(&self.api_key).ok_or_else(|| missing("api_key", API_KEY))?;
-        Ok((
+        Ok(Essentials {
             url,
-            key,
-            trimmed(&self.api_secret).ok_or_else(|| missing("api_secret", API_SECRET))?,
-        ))
+            api_key: trimmed(&self.api_key).ok_or_else(|| missing("api_key", API_KEY))?,
+            api_secret: trimmed(&self.api_secret)
+                .ok_or_else(|| missing("api_secret", API_SECRET))?,
+        })
     }
 }
 
