@@ -19,6 +19,7 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `sensitive` | The CLI hides it |
 /// | `write_only` | It enters neither plan nor state |
 /// | `follows(a, b)` | An output that an update keeps unless these arguments change; `follows()` always keeps it |
+/// | `flatten` | A model whose fields count as this one's |
 /// | `block` | A nested block: `Vec<M>`, `Option<M>` or `M` |
 ///
 /// On the struct, `#[tf(rule = check(a, b))]` calls `check(&a, &b) -> Result<(), Diagnostic>` as soon as the

@@ -32,11 +32,11 @@ fn description(attributes: &[syn::Attribute]) -> String {
 /// The code for one field.
 struct Member {
     ident: Ident,
-    name: String,
     /// Adds it to `block`.
     schema: TokenStream,
-    /// Reads it from its own `value`.
+    /// Reads it from the `value` of its parent.
     decode: TokenStream,
+    /// Gives a map of what it adds to its parent's value.
     encode: TokenStream,
 }
 
@@ -50,10 +50,12 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
         &field.ty,
         description(&field.attrs),
     );
+    let mut flatten = false;
     let (mut block, mut edits, mut checks) = (false, Vec::new(), Vec::new());
     crate::options(&field.attrs, |option, meta| {
         match option {
             "block" => block = true,
+            "flatten" => flatten = true,
             "required" => {
                 edits.push(quote!(attribute.required = true;));
                 checks.push(quote!(if value.is_null() {
@@ -93,8 +95,17 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
         }
         Ok(())
     })?;
-    if block && !edits.is_empty() {
+    if (block || flatten) && !edits.is_empty() {
         return Err(Error::new_spanned(field, "a block takes no other option"));
+    }
+    if flatten {
+        let model = quote!(<#ty as ::tfplugin::Model>);
+        return Ok(Member {
+            schema: quote!(block.flatten(#model::block());),
+            decode: quote!(#model::decode(value, decoder)),
+            encode: quote!(#model::encode(&self.#ident)),
+            ident,
+        });
     }
     let codec = if block {
         quote!(<#ty as ::tfplugin::Nested>)
@@ -119,13 +130,17 @@ fn member(field: &syn::Field) -> syn::Result<Member> {
             block.attributes.push(attribute);
         }
     };
-    let (decode, encode) = (
-        quote!(#(#checks)* #codec::decode(value, decoder)),
-        quote!(#codec::encode(&self.#ident)),
-    );
+    let decode = quote! {
+        decoder.within(::tfplugin::Step::Attribute(#name.to_owned()), |decoder| {
+            let value = value.get(#name);
+            #(#checks)*
+            #codec::decode(value, decoder)
+        })
+    };
+    let encode =
+        quote!(::tfplugin::Value::Map([(#name.to_owned(), #codec::encode(&self.#ident))].into()));
     Ok(Member {
         ident,
-        name,
         schema,
         decode,
         encode,
@@ -171,25 +186,19 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         .map(member)
         .collect::<syn::Result<Vec<_>>>()?;
     let schemas = members.iter().map(|member| &member.schema);
-    let reads = members.iter().map(|Member { ident, name, decode, .. }| {
+    let reads = members.iter().map(|Member { ident, decode, .. }| {
         let local = local(ident);
-        quote! {
-            let #local = decoder.within(::tfplugin::Step::Attribute(#name.to_owned()), |decoder| {
-                let value = value.get(#name);
-                #decode
-            });
-        }
+        quote!(let #local = #decode;)
     });
     let (fields, locals): (Vec<_>, Vec<_>) = members
         .iter()
         .map(|member| (&member.ident, local(&member.ident)))
         .unzip();
-    let writes = members
-        .iter()
-        .map(|Member { name, encode, .. }| quote!((#name.to_owned(), #encode)));
+    let writes = members.iter().map(|member| &member.encode);
+    let (parameters, arguments, bounds) = input.generics.split_for_impl();
     let (ty, description) = (&input.ident, description(&input.attrs));
     Ok(quote! {
-        impl ::tfplugin::Model for #ty {
+        impl #parameters ::tfplugin::Model for #ty #arguments #bounds {
             fn block() -> ::tfplugin::schema::Block {
                 let mut block = ::tfplugin::schema::Block { description: #description.to_owned(), ..Default::default() };
                 #({ #schemas })*
@@ -201,11 +210,11 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
                 Some(Self { #(#fields: #locals?,)* })
             }
             fn encode(&self) -> ::tfplugin::Value {
-                ::tfplugin::Value::Map([#(#writes),*].into())
+                ::tfplugin::Value::merged([#(#writes),*])
             }
         }
 
-        impl ::tfplugin::Field for #ty {
+        impl #parameters ::tfplugin::Field for #ty #arguments #bounds {
             fn ty() -> ::tfplugin::Type {
                 <Self as ::tfplugin::Model>::block().ty()
             }

@@ -1,7 +1,7 @@
 //! The list of what a provider offers.
 
 use crate::handler::{FunctionHandler, LookupHandler, ResourceHandler, Typed};
-use crate::{DataSource, Function, Provider, Resource};
+use crate::{DataSource, Function, Provider, Provides, Resource};
 use std::collections::BTreeMap;
 
 /// A provider's resources, data sources, ephemeral resources and functions.
@@ -25,21 +25,30 @@ impl<P> Default for Catalog<P> {
 
 impl<P: Provider> Catalog<P> {
     /// Adds a managed resource.
-    pub fn resource<R: Resource<Provider = P>>(mut self) -> Self {
+    pub fn resource<R: Resource>(mut self) -> Self
+    where
+        P: Provides<R::Provider>,
+    {
         self.resources
             .insert(R::NAME, Box::new(Typed::<R>::default()));
         self
     }
 
     /// Adds a data source.
-    pub fn data_source<D: DataSource<Provider = P>>(mut self) -> Self {
+    pub fn data_source<D: DataSource>(mut self) -> Self
+    where
+        P: Provides<D::Provider>,
+    {
         self.data_sources
             .insert(D::NAME, Box::new(Typed::<D>::default()));
         self
     }
 
     /// Adds an ephemeral resource: a look-up whose result enters neither plan nor state.
-    pub fn ephemeral<D: DataSource<Provider = P>>(mut self) -> Self {
+    pub fn ephemeral<D: DataSource>(mut self) -> Self
+    where
+        P: Provides<D::Provider>,
+    {
         self.ephemerals
             .insert(D::NAME, Box::new(Typed::<D>::default()));
         self

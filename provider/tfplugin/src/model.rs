@@ -146,26 +146,6 @@ impl Model for () {
     }
 }
 
-/// Two models side by side in one block, which the first describes.
-impl<A: Model, B: Model> Model for (A, B) {
-    fn block() -> Block {
-        let mut block = A::block();
-        block.flatten(B::block());
-        block
-    }
-    fn decode(value: &Value, decoder: &mut Decoder) -> Option<Self> {
-        A::decode(value, decoder).zip(B::decode(value, decoder))
-    }
-    fn encode(&self) -> Value {
-        match (self.0.encode(), self.1.encode()) {
-            (Value::Map(first), Value::Map(second)) => {
-                Value::Map(first.into_iter().chain(second).collect())
-            }
-            (first, _) => first,
-        }
-    }
-}
-
 /// A block that may be unknown without making its parent so.
 #[derive(Clone, Debug)]
 pub enum Known<M> {

@@ -15,64 +15,12 @@ pub struct Plan<'a, R: Resource> {
     pub args: Option<&'a R::Args>,
     /// The new arguments, with each unknown one at its prior value: enough to refuse a bad change early.
     pub assumed: Option<&'a R::Args>,
-    pub(crate) draft: Draft<'a>,
-}
-
-impl<R: Resource> Plan<'_, R> {
-    /// Plans an output's value. If that differs from the prior one, the resource is updated.
-    pub fn set(&mut self, output: &'static str, value: &impl Field) {
-        self.draft.outputs.insert(output, value.encode());
-    }
-
-    /// Plans an output as known only after apply, and so an update.
-    pub fn defer(&mut self, output: &'static str) {
-        self.draft.outputs.insert(output, Value::Unknown);
-    }
-
-    /// Whether an argument or block differs from the prior one, or may.
-    pub fn changes(&self, argument: &str) -> bool {
-        self.draft.changes(argument)
-    }
-
-    /// Whether all of an argument or block is known.
-    pub fn knows(&self, argument: &str) -> bool {
-        self.draft.planned.get(argument).is_known()
-    }
-
-    /// The planned value of an argument or block, which may have unknown parts.
-    pub fn value(&self, argument: &str) -> &Value {
-        self.draft.planned.get(argument)
-    }
-
-    /// Whether any argument or block differs from the prior one, or may.
-    pub fn changes_arguments(&self) -> bool {
-        self.draft.planned != *self.draft.prior
-    }
-
-    /// Replaces the resource because of this argument, which must have changed.
-    pub fn replace(&mut self, argument: &str) {
-        self.draft.replace.push(argument.into());
-    }
-
-    /// Lets an argument that usually replaces the resource change in place, unless it is unknown.
-    pub fn spare(&mut self, argument: &str) {
-        if argument
-            .split('.')
-            .fold(&self.draft.planned, Value::get)
-            .is_known()
-        {
-            self.draft.replace.retain(|path| *path != argument.into());
-        }
-    }
-
-    /// The arguments that replace the resource.
-    pub fn replacing(&self) -> &[Path] {
-        &self.draft.replace
-    }
+    /// The planned values.
+    pub draft: Draft<'a>,
 }
 
 /// The untyped side of a [`Plan`].
-pub(crate) struct Draft<'a> {
+pub struct Draft<'a> {
     block: &'a Block,
     prior: &'a Value,
     planned: Value,
@@ -80,10 +28,63 @@ pub(crate) struct Draft<'a> {
     replace: Vec<Path>,
 }
 
+impl Draft<'_> {
+    /// Plans an output's value. If that differs from the prior one, the resource is updated.
+    pub fn set(&mut self, output: &'static str, value: &impl Field) {
+        self.outputs.insert(output, value.encode());
+    }
+
+    /// Plans an output as known only after apply, and so an update.
+    pub fn defer(&mut self, output: &'static str) {
+        self.outputs.insert(output, Value::Unknown);
+    }
+
+    /// Whether an argument or block differs from the prior one, or may.
+    pub fn changes(&self, argument: &str) -> bool {
+        self.planned.get(argument) != self.prior.get(argument)
+    }
+
+    /// Whether all of an argument or block is known.
+    pub fn knows(&self, argument: &str) -> bool {
+        self.planned.get(argument).is_known()
+    }
+
+    /// The planned value of an argument or block, which may have unknown parts.
+    pub fn value(&self, argument: &str) -> &Value {
+        self.planned.get(argument)
+    }
+
+    /// Whether any argument or block differs from the prior one, or may.
+    pub fn changes_arguments(&self) -> bool {
+        self.planned != *self.prior
+    }
+
+    /// Replaces the resource because of this argument, which must have changed.
+    pub fn replace(&mut self, argument: &str) {
+        self.replace.push(argument.into());
+    }
+
+    /// Lets an argument that usually replaces the resource change in place, unless it is unknown.
+    pub fn spare(&mut self, argument: &str) {
+        if argument
+            .split('.')
+            .fold(&self.planned, Value::get)
+            .is_known()
+        {
+            self.replace.retain(|path| *path != argument.into());
+        }
+    }
+
+    /// The arguments that replace the resource.
+    pub fn replacing(&self) -> &[Path] {
+        &self.replace
+    }
+}
+
 impl<'a> Draft<'a> {
     /// Starts from the configuration, not from the CLI's proposal, which keeps the old value of an argument
     /// that was removed.
-    pub fn new(block: &'a Block, prior: &'a Value, config: &Value) -> Self {
+    pub(crate) fn new(block: &'a Block, prior: &'a Value, config: &Value) -> Self {
         let mut planned = config.clone();
         block.settle(&mut planned);
 
@@ -103,12 +104,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn changes(&self, name: &str) -> bool {
-        self.planned.get(name) != self.prior.get(name)
-    }
-
     /// The planned state, and the arguments that force a replacement.
-    pub fn finish(mut self) -> (Value, Vec<Path>) {
+    pub(crate) fn finish(mut self) -> (Value, Vec<Path>) {
         for (name, value) in &self.outputs {
             self.planned.set(name, value.clone());
         }

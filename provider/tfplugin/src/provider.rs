@@ -20,16 +20,50 @@ pub trait Provider: Sized + Send + Sync + 'static {
     fn configure(config: Option<Self::Config>) -> Result<Self, Diagnostic>;
 }
 
+/// A provider that holds a `T`. A resource names only the part of its provider that it uses, and so
+/// can be in a crate that does not know the whole.
+pub trait Provides<T>: Send + Sync + 'static {
+    /// That part.
+    fn part(self: &Arc<Self>) -> Arc<T>;
+}
+
+impl<T: Send + Sync + 'static> Provides<T> for T {
+    fn part(self: &Arc<Self>) -> Arc<T> {
+        self.clone()
+    }
+}
+
 /// What one operation can use.
 pub struct Context<P> {
     /// The configured provider.
     pub provider: Arc<P>,
     /// Cancelled on Ctrl-C. The operation should then return soon, with what is true.
     pub stop: CancellationToken,
-    pub(crate) warnings: Mutex<Vec<Diagnostic>>,
+    pub(crate) warnings: Arc<Mutex<Vec<Diagnostic>>>,
 }
 
 impl<P> Context<P> {
+    /// The context of a new operation.
+    pub fn new(provider: Arc<P>, stop: CancellationToken) -> Self {
+        Self {
+            provider,
+            stop,
+            warnings: Arc::default(),
+        }
+    }
+
+    /// The same operation, with a part of the provider.
+    pub fn part<T>(&self) -> Context<T>
+    where
+        P: Provides<T>,
+    {
+        Context {
+            provider: self.provider.part(),
+            stop: self.stop.clone(),
+            warnings: self.warnings.clone(),
+        }
+    }
+
     /// Shows a warning, whatever becomes of the operation.
     pub fn warn(&self, warning: Diagnostic) {
         crate::lock(&self.warnings).push(warning);
@@ -73,8 +107,8 @@ pub trait Resource: Sized + Send + Sync + 'static {
     const MANUAL: &'static str = "";
     /// The version of its state's format. Raise it together with [`Resource::upgrade`].
     const VERSION: i64 = 0;
-    /// Its provider.
-    type Provider: Provider;
+    /// The part of its provider that it uses: see [`Provides`].
+    type Provider: Send + Sync + 'static;
     /// What the user sets.
     type Args: Model;
     /// What the provider sets.
@@ -139,8 +173,8 @@ pub trait DataSource: Send + Sync + 'static {
     const NAME: &'static str;
     /// Markdown for the reference page, after the arguments.
     const MANUAL: &'static str = "";
-    /// Its provider.
-    type Provider: Provider;
+    /// The part of its provider that it uses: see [`Provides`].
+    type Provider: Send + Sync + 'static;
     /// What the user sets.
     type Args: Model;
     /// What it finds.

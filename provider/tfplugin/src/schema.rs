@@ -118,8 +118,11 @@ impl Block {
         Type::Object(attributes.chain(blocks).collect())
     }
 
-    /// Takes in the attributes and blocks of `other`.
+    /// Takes in the attributes and blocks of `other`, and its description if this block has none.
     pub fn flatten(&mut self, other: Self) {
+        if self.description.is_empty() {
+            self.description = other.description;
+        }
         self.attributes.extend(other.attributes);
         self.blocks.extend(other.blocks);
     }

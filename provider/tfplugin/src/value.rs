@@ -55,6 +55,18 @@ impl Value {
         }
     }
 
+    /// The members of these maps or objects, in one.
+    pub fn merged(parts: impl IntoIterator<Item = Self>) -> Self {
+        let members = |part| {
+            if let Self::Map(members) = part {
+                members
+            } else {
+                BTreeMap::new()
+            }
+        };
+        Self::Map(parts.into_iter().flat_map(members).collect())
+    }
+
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Self> {
         match self {
             Self::Map(members) => members.get_mut(name),

@@ -2,7 +2,7 @@
 
 use super::{Typed, known, with_outputs};
 use crate::schema::Block;
-use crate::{Context, DataSource, Decoder, Diagnostic, Value};
+use crate::{Context, DataSource, Decoder, Diagnostic, Provides, Value};
 use async_trait::async_trait;
 
 #[async_trait]
@@ -14,7 +14,7 @@ pub(crate) trait LookupHandler<P>: Send + Sync {
 }
 
 #[async_trait]
-impl<D: DataSource> LookupHandler<D::Provider> for Typed<D> {
+impl<D: DataSource, P: Provides<D::Provider>> LookupHandler<P> for Typed<D> {
     fn block(&self) -> &Block {
         self.block_of::<D::Args, D::Outputs>()
     }
@@ -27,13 +27,9 @@ impl<D: DataSource> LookupHandler<D::Provider> for Typed<D> {
         Decoder::check::<D::Args>(config).1
     }
 
-    async fn read(
-        &self,
-        cx: &Context<D::Provider>,
-        mut config: Value,
-    ) -> Result<Value, Diagnostic> {
-        let outputs = D::read(cx, known(&config)?).await?;
-        self.block().settle(&mut config);
+    async fn read(&self, cx: &Context<P>, mut config: Value) -> Result<Value, Diagnostic> {
+        let outputs = D::read(&cx.part(), known(&config)?).await?;
+        self.block_of::<D::Args, D::Outputs>().settle(&mut config);
         Ok(with_outputs(config, &outputs))
     }
 }

@@ -5,7 +5,8 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::{Block, is_empty};
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Resource, State, Value, codec,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, State, Value,
+    codec,
 };
 use async_trait::async_trait;
 
@@ -42,7 +43,8 @@ pub(crate) trait ResourceHandler<P>: Send + Sync {
 }
 
 fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
-    let (args, outputs) = Model::from_stored(&instance.value)?;
+    let args = Model::from_stored(&instance.value)?;
+    let outputs = Model::from_stored(&instance.value)?;
     Ok(State {
         args,
         outputs,
@@ -50,10 +52,16 @@ fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
     })
 }
 
-#[async_trait]
-impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
-    fn block(&self) -> &Block {
+impl<R: Resource> Typed<R> {
+    fn schema(&self) -> &Block {
         self.block_of::<R::Args, R::Outputs>()
+    }
+}
+
+#[async_trait]
+impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
+    fn block(&self) -> &Block {
+        self.schema()
     }
 
     fn version(&self) -> i64 {
@@ -86,22 +94,18 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             (version..R::VERSION).try_for_each(|from| R::upgrade(from, &mut state))?;
             json = state.to_string().into();
         }
-        let mut value = codec::json::decode(&json, &self.block().ty())?;
-        self.block().settle(&mut value);
+        let mut value = codec::json::decode(&json, &self.schema().ty())?;
+        self.schema().settle(&mut value);
         Ok(value)
     }
 
-    async fn read(
-        &self,
-        cx: &Context<R::Provider>,
-        prior: Instance,
-    ) -> Result<Instance, Diagnostic> {
+    async fn read(&self, cx: &Context<P>, prior: Instance) -> Result<Instance, Diagnostic> {
         if prior.value.is_null() {
             return Ok(prior);
         }
         let state = stored::<R>(&prior)?;
         let before = state.args.encode();
-        let Some(state) = R::read(cx, state).await? else {
+        let Some(state) = R::read(&cx.part(), state).await? else {
             return Ok(Instance::default());
         };
         let mut value = with_outputs(prior.value, &state.outputs);
@@ -121,7 +125,7 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
 
     async fn plan(
         &self,
-        cx: &Context<R::Provider>,
+        cx: &Context<P>,
         prior: &Instance,
         mut config: Value,
     ) -> Result<(Value, Vec<Path>), Diagnostic> {
@@ -130,12 +134,12 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             .transpose()?;
         if config.is_null() {
             if let Some(state) = &state {
-                R::plan_destroy(cx, state).await?;
+                R::plan_destroy(&cx.part(), state).await?;
             }
             return Ok((Value::Null, Vec::new()));
         }
         // No plan depends on a write-only value, so one that is unknown must not make the rest so.
-        self.block().walk(&mut config, &mut |attribute, value, _| {
+        self.schema().walk(&mut config, &mut |attribute, value, _| {
             if attribute.write_only
                 && *value == Value::Unknown
                 && attribute.ty == crate::Type::String
@@ -152,29 +156,29 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
             prior: state.as_ref(),
             args: args.as_ref(),
             assumed: args.as_ref().or(filled.as_ref()),
-            draft: Draft::new(self.block(), &prior.value, &config),
+            draft: Draft::new(self.schema(), &prior.value, &config),
         };
-        R::plan(cx, &mut plan).await?;
+        R::plan(&cx.part(), &mut plan).await?;
         Ok(plan.draft.finish())
     }
 
     async fn apply(
         &self,
-        cx: &Context<R::Provider>,
+        cx: &Context<P>,
         state: &mut Instance,
         plan: Value,
         config: Value,
     ) -> Result<(), Diagnostic> {
         if plan.is_null() {
-            R::delete(cx, &stored(state)?).await?;
+            R::delete(&cx.part(), &stored(state)?).await?;
             *state = Instance::default();
             return Ok(());
         }
         let args = known(&config)?;
         let creating = state.value.is_null();
         let outcome = match creating {
-            true => R::create(cx, &args, &mut state.private).await,
-            false => R::update(cx, &stored(state)?, &args).await,
+            true => R::create(&cx.part(), &args, &mut state.private).await,
+            false => R::update(&cx.part(), &stored(state)?, &args).await,
         };
         match outcome {
             Ok(outputs) => {
@@ -192,16 +196,16 @@ impl<R: Resource> ResourceHandler<R::Provider> for Typed<R> {
         }
     }
 
-    async fn import(&self, cx: &Context<R::Provider>, id: &str) -> Result<Instance, Diagnostic> {
-        let state = R::import(cx, id).await?;
+    async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic> {
+        let state = R::import(&cx.part(), id).await?;
         let mut value = with_outputs(state.args.encode(), &state.outputs);
         // A configuration that leaves a collection out has null there.
-        self.block().walk(&mut value, &mut |attribute, value, _| {
+        self.schema().walk(&mut value, &mut |attribute, value, _| {
             if !attribute.output && !attribute.required && is_empty(value) {
                 *value = Value::Null;
             }
         });
-        self.block().settle(&mut value);
+        self.schema().settle(&mut value);
         Ok(Instance {
             value,
             private: state.private,

@@ -86,11 +86,7 @@ impl<P: Provider> Service<P> {
                 vec![Diagnostic::bug(format!("The CLI asked to {rpc} before configuring.")).into()],
             );
         };
-        let cx = Arc::new(Context {
-            provider,
-            stop,
-            warnings: Mutex::default(),
-        });
+        let cx = Arc::new(Context::new(provider, stop));
         let span = tracing::info_span!("rpc", rpc, r#type = type_name);
         let outcome = guard(operation(cx.clone())).instrument(span).await;
         let mut diagnostics = std::mem::take(&mut *crate::lock(&cx.warnings));
