@@ -1,19 +1,22 @@
 //! Whether a create may take over what exists under its names.
 
-use crate::{Adopted, ObjectInfo, titles};
+use crate::ObjectInfo;
+use crate::object::titles;
+use crate::ownership::Adopted;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use tfplugin::{CancellationToken, Diagnostic};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 /// The environment variable that lets a create adopt a finished resource.
 pub const ADOPT_EXISTING: &str = "HARMONY_ADOPT_EXISTING";
 
 /// How often a running create changes its heartbeat.
-pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(4);
+pub const HEARTBEAT_INTERVAL: Duration = POLL_INTERVAL.saturating_mul(4);
 
-/// A create whose heartbeat stays the same for this long was killed.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A create whose heartbeat stays the same for this many polls was killed.
+const POLLS: u32 = 15;
+const POLL_INTERVAL: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 1000 });
 
 /// Whether [`ADOPT_EXISTING`] is set to `true`.
 pub fn is_allowed_by_environment() -> Result<bool, Diagnostic> {
@@ -107,7 +110,8 @@ impl Found {
             .any(|object| object.unfinished_creates.contains(owner_id))
     }
 
-    fn heartbeats(&self) -> BTreeSet<String> {
+    /// The heartbeats on the objects that it names.
+    pub fn heartbeats(&self) -> BTreeSet<String> {
         self.named
             .iter()
             .filter_map(|object| object.heartbeat.clone())
@@ -116,8 +120,7 @@ impl Found {
 }
 
 impl Create<'_> {
-    /// Decides by the ownership table of the lifecycle guide, and leaves only the heartbeat to
-    /// [`Create::refuse_running`].
+    /// Decides by the ownership table of the lifecycle guide, and leaves only the heartbeat to [`Watch`].
     pub fn judge(&self, found: &Found) -> Result<Adoption, Refusal> {
         let mut adoption = Adoption::default();
         for object in &found.named {
@@ -140,39 +143,6 @@ impl Create<'_> {
         }
         adoption.warnings = self.warnings(&adoption, found);
         Ok(adoption)
-    }
-
-    /// Watches the heartbeats in `found`, if there are any, and fails if one of them changes.
-    ///
-    /// Only changes count, since two machines' clocks need not agree. `observe` reads the objects
-    /// again. Tells whether it has waited, in which case they must be judged anew.
-    pub async fn refuse_running<F: Future<Output = Result<Found, Diagnostic>>>(
-        &self,
-        found: &Found,
-        stop: &CancellationToken,
-        observe: impl Fn() -> F,
-    ) -> Result<bool, Diagnostic> {
-        let (heartbeats, started) = (found.heartbeats(), Instant::now());
-        let Some(object) = found.named.iter().find(|object| object.heartbeat.is_some()) else {
-            return Ok(false);
-        };
-        tracing::info!("waiting to see whether another run is still creating {object}");
-        while started.elapsed() < HEARTBEAT_TIMEOUT {
-            if stop
-                .run_until_cancelled(sleep(Duration::from_secs(1)))
-                .await
-                .is_none()
-            {
-                return Err(Diagnostic::error("Interrupted", "Nothing was changed."));
-            }
-            if observe().await?.heartbeats() != heartbeats {
-                let detail = "Nothing was changed.\n\nIf that run is this workspace's, wait until \
-                              it has ended. A test or a second workspace needs another name.";
-                let summary = format!("{object} is being created by another run");
-                return Err(Diagnostic::error(summary, detail));
-            }
-        }
-        Ok(true)
     }
 
     /// An edit before a retry can give the resource another first object, and so another name. That
@@ -273,4 +243,55 @@ fn other_resource(object: &ObjectInfo, is_unfinished: bool) -> Diagnostic {
          out of this one.{retry}"
     );
     Diagnostic::error(format!("{object} already exists"), detail)
+}
+
+/// Tells a running create from a killed one. Only changes of the heartbeat count, since two machines'
+/// clocks need not agree.
+pub struct Watch {
+    heartbeats: BTreeSet<String>,
+    /// The title of an object with a heartbeat.
+    object: String,
+    polls_left: u32,
+}
+
+impl Watch {
+    /// Starts from the heartbeats that a create has found.
+    pub fn of(found: &Found) -> Self {
+        let object = found.named.iter().find(|object| object.heartbeat.is_some());
+        Self {
+            heartbeats: found.heartbeats(),
+            object: titles(object),
+            polls_left: if object.is_some() { POLLS } else { 0 },
+        }
+    }
+
+    /// Waits until the objects are to be read again. `false` once no other create can be running.
+    pub async fn wait(&mut self, stop: &CancellationToken) -> Result<bool, Diagnostic> {
+        match self.polls_left {
+            0 => return Ok(false),
+            POLLS => tracing::info!(
+                "waiting to see whether another run is still creating {}",
+                self.object
+            ),
+            _ => {}
+        }
+        self.polls_left -= 1;
+        let slept = stop.run_until_cancelled(sleep(POLL_INTERVAL)).await;
+        slept
+            .map(|()| true)
+            .ok_or_else(|| Diagnostic::error("Interrupted", "Nothing was changed."))
+    }
+
+    /// Fails if a heartbeat has changed.
+    pub fn refuse_running(&self, found: &Found) -> Result<(), Diagnostic> {
+        if found.heartbeats() == self.heartbeats {
+            return Ok(());
+        }
+        let detail = "Nothing was changed.\n\nIf that run is this workspace's, wait until it has ended. \
+                      A test or a second workspace needs another name.";
+        Err(Diagnostic::error(
+            format!("{} is being created by another run", self.object),
+            detail,
+        ))
+    }
 }

@@ -1,15 +1,51 @@
-//! What is decided once for every resource: who owns an object, and whether it may be deleted.
+//! The lifecycle of every resource, decided once: who owns an object, whether it may be deleted,
+//! whether this is the right target, what `objects` shows and what a failure returns.
+//!
+//! A resource implements [`Definition`], and a cluster or firewall [`Backend`]. [`Managed`] joins
+//! the two into what the CLI sees. `docs/guides/architecture.md` is the map.
 
-pub mod adoption;
+mod adoption;
+pub mod backend;
+mod connections;
+mod definition;
 pub mod deletion;
-pub mod moves;
+mod imported;
+mod lost;
+mod moves;
 mod object;
+pub mod objects;
+mod operations;
 mod ownership;
+mod placement;
+mod plan;
 pub mod protection;
-pub mod reservation;
+mod record;
+mod reservation;
+mod resource;
+mod run;
+mod site;
+mod step;
+#[cfg(test)]
+mod tests;
+pub mod types;
 
-pub use object::{ObjectInfo, titles};
-pub use ownership::{Adopted, Ownership};
+pub use adoption::HEARTBEAT_INTERVAL;
+pub use backend::Backend;
+pub use connections::{ConnectionBlock, Connections, Policy};
+pub use definition::{
+    Args, BackendOf, Definition, Identity, Inputs, Outputs, Rendered, Report, ResourceType,
+};
+pub use imported::imported;
+pub use object::ObjectInfo;
+pub use operations::{Import, ImportSite};
+pub use ownership::Ownership;
+pub use placement::{Placement, SiteChoice, Timeouts};
+pub use plan::Change;
+pub use record::{Record, Target, Tracking, random_bytes};
+pub use resource::{Advisor, Managed, Prior};
+pub use run::{Goal, Phase, Run};
+pub use site::{SITE_TIMEOUT, Site};
+pub use step::{Action, Step};
 
 /// No panic leaves what these guard half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

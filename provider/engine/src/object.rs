@@ -19,7 +19,7 @@ pub struct ObjectInfo {
     /// The owner ids of the creates that worked on its resource and did not finish. Only one object
     /// of a resource needs to carry them.
     pub unfinished_creates: BTreeSet<String>,
-    /// A value that a running create keeps changing.
+    /// A value that a running create keeps changing: its owner id, a colon and anything.
     pub heartbeat: Option<String>,
     /// Whether deleting it loses data.
     pub holds_data: bool,
@@ -33,6 +33,13 @@ impl ObjectInfo {
     /// What an import records of it. This stops matching once the object gets another owner.
     pub fn fingerprint(&self) -> String {
         format!("{}/{}", self.uid, self.owner_id)
+    }
+
+    /// Whether an import recorded this object. A backend may add its own notes after a slash.
+    pub fn matches(&self, recorded: &str) -> bool {
+        recorded
+            .strip_prefix(&self.fingerprint())
+            .is_some_and(|notes| notes.is_empty() || notes.starts_with('/'))
     }
 }
 

@@ -26,10 +26,38 @@ pub struct Adopted {
     pub keys: BTreeSet<String>,
 }
 
+/// The error for an object that another run has taken since this one judged it.
+pub(crate) fn taken_meanwhile(object: impl std::fmt::Display) -> Diagnostic {
+    let detail = "Someone else took it during this apply. Apply again to see whose it is.";
+    Diagnostic::error(format!("{object} already exists"), detail)
+}
+
 impl Ownership {
+    /// Fails unless a run with these stamps may write this object, which has changed since the run last
+    /// observed it.
+    pub fn confirm(
+        &self,
+        object: &ObjectInfo,
+        stamps: &crate::backend::Stamps,
+    ) -> Result<(), Diagnostic> {
+        let both = object
+            .heartbeat
+            .as_ref()
+            .zip(stamps.running_create.as_ref());
+        let is_held = both.is_some_and(|(heartbeat, ours)| !heartbeat.starts_with(ours));
+        if self.owns(object) && !is_held {
+            Ok(())
+        } else {
+            Err(taken_meanwhile(object))
+        }
+    }
+
     /// Whether the run may change this object.
     pub fn owns(&self, object: &ObjectInfo) -> bool {
-        let is_imported = self.imported.get(&object.key) == Some(&object.fingerprint());
+        let is_imported = self
+            .imported
+            .get(&object.key)
+            .is_some_and(|it| object.matches(it));
         let is_adopted = self.adopted.owner_ids.contains(&object.owner_id)
             && self.adopted.keys.contains(&object.key);
         object.owner_id == self.owner_id || is_imported || is_adopted

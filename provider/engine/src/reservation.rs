@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::OwnedMutexGuard;
 
 /// How long after a create the CLI may take to start a destroy that does not depend on it.
-const DESTROY_DELAY: Duration = Duration::from_secs(2);
+const DESTROY_DELAY: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 2000 });
 
 #[derive(Default)]
 struct History {

@@ -1,31 +1,13 @@
 //! The provider, and the list of all that it offers.
 
-mod kubernetes;
-mod opnsense;
-mod targets;
-
-use crate::data_sources::{Argocd, ClusterFacts, OpnsenseConfig, VllmFit, VllmFitFunction};
-use crate::firewall::OnFirewall;
-use crate::lifecycle::Managed;
-use crate::resources::postgres::{PostgresCluster, PostgresCredentials, PostgresFailover};
-use crate::resources::vllm::{Vllm, VllmApiKey};
-use crate::resources::{
-    argocd_application, ingress_certificate, manifest, monitoring, nats_pki, nmstate, node_health,
-    olm, route, webapp,
-};
-use crate::resources::{
-    dhcp_hosts::DhcpHosts, haproxy::Haproxy, okd_loadbalancer::OkdLoadBalancer, pxe::Pxe,
-};
-use crate::sizing::{hub::Hub, lookups::Lookups};
-use kubernetes::Kubernetes;
-use opnsense::Opnsense;
-use targets::Targets;
-use tfplugin::{Catalog, Diagnostic, Known, Model, Provider};
-
-/// The provider's `kubernetes` blocks.
-pub type Clusters = Targets<Kubernetes>;
-/// The provider's `opnsense` blocks.
-pub type Firewalls = Targets<Opnsense>;
+use harmony_apps as apps;
+use harmony_engine::{Connections, Managed, Policy};
+use harmony_kubernetes::backend::{Clusters, KubernetesBlock};
+use harmony_okd as okd;
+use harmony_postgres as postgres;
+use harmony_serving::{self as serving, Hub, ServingProvider};
+use std::sync::Arc;
+use tfplugin::{Catalog, Diagnostic, Known, Model, Provider, Provides};
 
 /// Runs language models and PostgreSQL on your own OKD or Kubernetes clusters, sets those clusters up, and runs
 /// their load balancer, DHCP and network boot on OPNsense.
@@ -42,63 +24,76 @@ pub struct Config {
     /// firewall than the one in state. Set it for one run after rebuilding one. Default: `false`.
     allow_target_change: Option<bool>,
     #[tf(block)]
-    kubernetes: Vec<Known<Kubernetes>>,
-    #[tf(block)]
-    opnsense: Vec<Known<Opnsense>>,
+    kubernetes: Vec<Known<KubernetesBlock>>,
+
     #[tf(block)]
     huggingface: Known<Hub>,
 }
 
 /// The configured provider.
 pub struct Harmony {
-    pub(crate) clusters: Clusters,
-    pub(crate) firewalls: Targets<Opnsense>,
-    /// `None` while it is unknown.
-    pub(crate) hub: Option<Hub>,
-    pub(crate) lookups: Lookups,
+    clusters: Arc<Clusters>,
+    serving: Arc<ServingProvider>,
 }
 
-impl AsRef<Self> for Harmony {
-    fn as_ref(&self) -> &Self {
-        self
+impl Provides<Clusters> for Harmony {
+    fn part(self: &Arc<Self>) -> Arc<Clusters> {
+        self.clusters.clone()
+    }
+}
+
+impl Provides<ServingProvider> for Harmony {
+    fn part(self: &Arc<Self>) -> Arc<ServingProvider> {
+        self.serving.clone()
+    }
+}
+
+/// For what needs nothing of the provider.
+impl Provides<()> for Harmony {
+    fn part(self: &Arc<Self>) -> Arc<()> {
+        Arc::new(())
     }
 }
 
 impl Provider for Harmony {
     const SOURCE: &'static str = "terraform.local/local/harmony";
-    const LOG_TARGETS: &'static [&'static str] =
-        &["harmony", "harmony_kubernetes", "harmony_opnsense"];
+    const LOG_TARGETS: &'static [&'static str] = &[
+        "harmony",
+        "harmony_apps",
+        "harmony_engine",
+        "harmony_firewall",
+        "harmony_kubernetes",
+        "harmony_okd",
+        "harmony_opnsense",
+        "harmony_postgres",
+        "harmony_serving",
+    ];
     type Config = Config;
 
     fn catalog() -> Catalog<Self> {
         Catalog::default()
-            .resource::<Managed<Vllm>>()
-            .resource::<Managed<PostgresCluster>>()
-            .resource::<PostgresFailover>()
-            .resource::<Managed<ingress_certificate::IngressCertificate>>()
-            .resource::<Managed<manifest::Manifest>>()
-            .resource::<Managed<monitoring::UserWorkloadMonitoring>>()
-            .resource::<Managed<nmstate::Bond>>()
-            .resource::<Managed<nmstate::Nmstate>>()
-            .resource::<Managed<node_health::NodeHealth>>()
-            .resource::<Managed<olm::CatalogSource>>()
-            .resource::<Managed<olm::Operator>>()
-            .resource::<Managed<route::Route>>()
-            .resource::<Managed<argocd_application::Application>>()
-            .resource::<Managed<nats_pki::NatsPki>>()
-            .resource::<Managed<webapp::Webapp>>()
-            .resource::<OnFirewall<Haproxy>>()
-            .resource::<OnFirewall<OkdLoadBalancer>>()
-            .resource::<OnFirewall<DhcpHosts>>()
-            .resource::<OnFirewall<Pxe>>()
-            .ephemeral::<VllmApiKey>()
-            .ephemeral::<PostgresCredentials>()
-            .data_source::<Argocd>()
-            .data_source::<webapp::WebappChart>()
-            .data_source::<ClusterFacts>()
-            .data_source::<OpnsenseConfig>()
-            .data_source::<VllmFit>()
-            .function::<VllmFitFunction>()
+            .resource::<Managed<serving::Vllm, ServingProvider>>()
+            .ephemeral::<serving::VllmApiKey>()
+            .data_source::<serving::VllmFit>()
+            .function::<serving::VllmFitFunction>()
+            .resource::<Managed<postgres::PostgresCluster>>()
+            .resource::<Managed<postgres::PostgresFailover>>()
+            .ephemeral::<postgres::PostgresCredentials>()
+            .resource::<Managed<apps::Application>>()
+            .resource::<Managed<apps::Manifest>>()
+            .resource::<Managed<apps::NatsPki>>()
+            .resource::<Managed<apps::Webapp>>()
+            .data_source::<apps::Argocd>()
+            .data_source::<apps::WebappChart>()
+            .resource::<Managed<okd::Bond>>()
+            .resource::<Managed<okd::CatalogSource>>()
+            .resource::<Managed<okd::IngressCertificate>>()
+            .resource::<Managed<okd::Nmstate>>()
+            .resource::<Managed<okd::NodeHealth>>()
+            .resource::<Managed<okd::Operator>>()
+            .resource::<Managed<okd::Route>>()
+            .resource::<Managed<okd::UserWorkloadMonitoring>>()
+            .data_source::<okd::ClusterFacts>()
     }
 
     fn configure(config: Option<Config>) -> Result<Self, Diagnostic> {
@@ -113,17 +108,15 @@ impl Provider for Harmony {
                 None
             }
         });
-        let (mut clusters, firewalls) = config
-            .map(|config| (config.kubernetes, config.opnsense))
-            .unzip();
+        let mut clusters = config.map(|config| config.kubernetes);
         if let Some(blocks) = clusters.as_mut().filter(|blocks| blocks.is_empty()) {
-            blocks.push(Known::Yes(Kubernetes::from_environment()?));
+            blocks.push(Known::Yes(KubernetesBlock::from_environment()?));
         }
+        let policy = Policy::new(allowed)?;
+        let clusters = Arc::new(Connections::new(clusters, policy)?);
         Ok(Self {
-            clusters: Targets::new(clusters, allowed)?,
-            firewalls: Targets::new(firewalls, allowed)?,
-            hub,
-            lookups: Lookups::default(),
+            serving: Arc::new(ServingProvider::new(clusters.clone(), hub)),
+            clusters,
         })
     }
 }

@@ -1,8 +1,10 @@
-//! Kubernetes for a declarative tool: connect, observe, apply, wait and delete. It knows no Terraform.
+//! The engine's [`backend`] for Kubernetes, and the client beneath it: connect, observe, apply, wait
+//! and delete.
 //!
 //! [`connect`] turns settings into a [`Cluster`]. Each operation then opens a [`Session`] on it, which retries
 //! transient faults until its deadline and ends at once on Ctrl-C. Objects are JSON, read through [`Object`].
 
+pub mod backend;
 pub mod connect;
 mod discovery;
 mod error;
@@ -12,6 +14,7 @@ pub mod names;
 mod object;
 mod quantity;
 mod session;
+pub mod types;
 mod verbs;
 pub mod wait;
 
@@ -19,4 +22,4 @@ pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 pub use session::{Cluster, Session};
-pub use verbs::{CONFLICT_ATTEMPTS, Deletion};
+use verbs::{CONFLICT_ATTEMPTS, Deletion};

@@ -293,7 +293,7 @@ impl Session {
 
     /// Starts deleting the object, if it is still exactly `live`. With `dependents_first`, it stays
     /// until what it owns is gone.
-    pub async fn delete(
+    pub(crate) async fn delete(
         &self,
         reference: &ObjectRef,
         live: &Json,

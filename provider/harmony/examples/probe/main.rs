@@ -4,19 +4,20 @@
 mod note;
 mod protocol;
 mod vault;
-mod website;
 
 use harmony::Harmony;
-use harmony::firewall::OnFirewall;
-use harmony::lifecycle::Managed;
+use harmony_engine::Managed;
+use harmony_kubernetes::backend::Clusters;
+use std::sync::Arc;
+use tfplugin::Provides;
 use tfplugin::{Catalog, Diagnostic, Provider};
 
 /// harmony's connections, with other resources.
-pub struct Probe(Harmony);
+pub struct Probe(Arc<Harmony>);
 
-impl AsRef<Harmony> for Probe {
-    fn as_ref(&self) -> &Harmony {
-        &self.0
+impl Provides<Clusters> for Probe {
+    fn part(self: &Arc<Self>) -> Arc<Clusters> {
+        self.0.part()
     }
 }
 
@@ -27,15 +28,14 @@ impl Provider for Probe {
 
     fn catalog() -> Catalog<Self> {
         Catalog::default()
-            .resource::<Managed<note::Note, Self>>()
-            .resource::<Managed<vault::Vault, Self>>()
-            .resource::<OnFirewall<website::Website, Self>>()
+            .resource::<Managed<note::Note>>()
+            .resource::<Managed<vault::Vault>>()
             .resource::<protocol::Echo>()
             .function::<protocol::Repeat>()
     }
 
     fn configure(config: Option<Self::Config>) -> Result<Self, Diagnostic> {
-        Harmony::configure(config).map(Self)
+        Harmony::configure(config).map(Arc::new).map(Self)
     }
 }
 

@@ -1,11 +1,14 @@
 //! A small, whole resource: the one to copy when adding another.
 
-use harmony::lifecycle::{Address, Blueprint, Desired, Facts, Live, Stage};
-use harmony::types::{DnsLabel, ObjectName};
+use harmony_engine::{
+    Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, imported,
+};
+use harmony_kubernetes::backend::{Address, Desired, Kubernetes, Live, Objects, OnCluster, Stage};
+use harmony_kubernetes::types::{DnsLabel, ObjectName};
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
-use tfplugin::{Diagnostic, Model};
+use tfplugin::{Diagnostic, Model, async_trait};
 
 /// A text in a ConfigMap.
 #[derive(Model)]
@@ -26,26 +29,35 @@ fn config_map(address: &Address) -> ObjectRef {
     kinds::CONFIG_MAP.named(&address.namespace, &address.name)
 }
 
-impl Blueprint for Note {
-    const NAME: &'static str = "probe_note";
-    const MANUAL: &'static str = "";
-    type Outputs = ();
-
+impl Note {
     fn address(&self) -> Address {
-        Address {
-            namespace: self.namespace.to_string(),
-            name: self.name.to_string(),
-        }
+        Address::new(&self.namespace, &self.name)
     }
 
-    fn render(&self, _: &Facts) -> Vec<Stage> {
+    /// The arguments that render these objects.
+    fn arguments(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
+        let text = live.get(&config_map(address)).at("/data/text");
+        imported(&json!({"name": address.name, "namespace": address.namespace, "text": text}))
+    }
+}
+
+#[async_trait]
+impl Definition for Note {
+    const TYPE: ResourceType = ResourceType::new("probe_note", "");
+    type Placement = OnCluster;
+    type Facts = ();
+    type Status = ();
+    type Outputs = ();
+
+    fn identity(&self, _: &Self::Facts) -> Identity {
+        Identity::new(self.address())
+    }
+
+    fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
         let own = config_map(&self.address());
         let note = Desired::new(own.clone(), "text", json!({"data": {"text": self.text}}));
         let Some(board) = &self.board else {
-            return vec![Stage {
-                objects: vec![note],
-                ready: Vec::new(),
-            }];
+            return Objects::single_stage(vec![note], Vec::new()).into();
         };
         let board = kinds::CONFIG_MAP.named(&self.namespace, board.to_string());
         let copy = Desired::new(
@@ -54,7 +66,7 @@ impl Blueprint for Note {
             json!({"data": {self.name.to_string(): self.text}}),
         )
         .shared();
-        vec![
+        Objects::new(vec![
             Stage {
                 objects: vec![note],
                 ready: vec![Box::new(Signed(own))],
@@ -63,20 +75,20 @@ impl Blueprint for Note {
                 objects: vec![copy],
                 ready: Vec::new(),
             },
-        ]
+        ])
+        .into()
     }
 
-    fn outputs(&self, _: &Live) {}
-
-    fn parts(address: &Address) -> Vec<ObjectRef> {
-        vec![config_map(address)]
+    fn outputs(&self, _: &Run<'_, Self>) -> Report<()> {
+        ().into()
     }
 
-    fn import(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
-        let text = live.get(&config_map(address)).at("/data/text");
-        harmony::lifecycle::imported(
-            &json!({"name": address.name, "namespace": address.namespace, "text": text}),
-        )
+    async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
+        let address = &Address::of_name(&import.name);
+        harmony_kubernetes::backend::import::read(import, vec![config_map(address)], |live| {
+            Self::arguments(address, live)
+        })
+        .await
     }
 }
 

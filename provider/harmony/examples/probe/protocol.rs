@@ -1,7 +1,7 @@
 //! A resource and a function that need no cluster.
 
 use crate::Probe;
-use harmony::types::Secret;
+use harmony_engine::types::Secret;
 use tfplugin::{Context, Diagnostic, Failed, Function, Model, Resource, State, async_trait};
 
 /// Stores what it is given.

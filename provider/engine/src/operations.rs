@@ -1,0 +1,14 @@
+//! The five operations that use a connection.
+
+mod create;
+mod destroy;
+mod import;
+mod refresh;
+mod update;
+
+pub(crate) use create::create;
+pub(crate) use destroy::destroy;
+pub(crate) use import::import;
+pub use import::{Import, ImportSite};
+pub(crate) use refresh::refresh;
+pub(crate) use update::update;

@@ -1,0 +1,125 @@
+//! Refresh.
+
+use crate::backend::Layout;
+use crate::resource::{Cx, noun};
+use crate::{Definition, Goal, Outputs, Placement, Prior, Run, Site};
+use tfplugin::{Diagnostic, Severity};
+
+/// `None` means that the resource is certainly gone.
+pub async fn refresh<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+) -> Result<Option<Outputs<D>>, Diagnostic> {
+    if let Some(warning) = why_not_refreshed(cx, prior).await? {
+        cx.warn(warning);
+        return prior.unchanged_outputs(prior.tracking.clone()).map(Some);
+    }
+    let mut run = Run::start(cx, Goal::Refresh, prior.args, Some(prior)).await?;
+    run.read_sites().await?;
+    for site in &mut run.sites {
+        if cx.provider.policy.allow_target_change && site.other_target().await?.is_some() {
+            cx.warn(left_behind(site));
+            // On another target, what has the resource's names says nothing about the resource.
+            site.foreign.clear();
+        }
+        if let Some(object) = site
+            .foreign
+            .iter()
+            .find(|object| !object.owner_id.is_empty())
+        {
+            return Err(site.not_ours(object));
+        }
+        if site.backend.is_ok() {
+            site.record_target().await?;
+            site.desired
+                .layout
+                .prune_record(&site.live, &site.ours, &mut site.record);
+        }
+    }
+    run.observe_status().await?;
+    let report = run.report(prior.mask_key);
+    if !report.remains && run.sites.iter().all(is_gone) {
+        return Ok(None);
+    }
+    for site in &run.sites {
+        site.foreign.iter().for_each(|object| {
+            cx.warn(Diagnostic {
+                severity: Severity::Warning,
+                ..site.not_ours(object)
+            })
+        });
+        if let Err(cause) = &site.backend {
+            let detail = format!(
+                "Its state is kept as it was.\n\n{}. {}",
+                cause.summary, cause.detail
+            );
+            cx.warn(Diagnostic::warning(
+                format!("{} is unreachable", subject(site)),
+                detail,
+            ));
+        }
+    }
+    report
+        .warnings
+        .into_iter()
+        .for_each(|warning| cx.warn(warning));
+    Ok(Some(report.outputs))
+}
+
+/// The warning for a resource with one target that is lost or not known yet.
+async fn why_not_refreshed<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+) -> Result<Option<Diagnostic>, Diagnostic> {
+    let Some(home) = prior.home().filter(|_| !D::Placement::HAS_SITES) else {
+        return Ok(None);
+    };
+    let detail = match prior.lost_home(cx).await {
+        Some(lost) => format!(
+            "The {} {:?} is marked lost, so the state is kept as it was.",
+            noun::<D>(),
+            lost.name
+        ),
+        None if cx
+            .provider
+            .reopen(home.block.as_deref(), home.server)
+            .await?
+            .is_some() =>
+        {
+            return Ok(None);
+        }
+        None => format!(
+            "The connection to its {} is known only after apply, so this plan shows no drift for it.",
+            noun::<D>()
+        ),
+    };
+    Ok(Some(Diagnostic::warning(
+        format!("{} was not refreshed", prior.name()),
+        detail,
+    )))
+}
+
+/// Another's objects under the resource's names do not show that its own were deleted.
+fn is_gone<D: Definition>(site: &Site<D>) -> bool {
+    let has_only_shared = || {
+        site.desired.owned().next().is_none() && !site.layout().compare(&site.live, &[]).is_empty()
+    };
+    site.backend.is_ok() && !site.has_objects() && site.foreign.is_empty() && !has_only_shared()
+}
+
+fn subject<D: Definition>(site: &Site<D>) -> String {
+    match &*site.name {
+        "" => site.desired.header.name.clone(),
+        name => format!("Site {name:?} of {}", site.desired.header.name),
+    }
+}
+
+fn left_behind<D: Definition>(site: &Site<D>) -> Diagnostic {
+    let detail = format!(
+        "It was on {} {}. `allow_target_change` is set and the connection leads elsewhere, so \
+         whatever is still there stays as it is, with its data, and is no longer managed.",
+        noun::<D>(),
+        site.record.target
+    );
+    Diagnostic::warning(format!("{} is left behind", subject(site)), detail)
+}

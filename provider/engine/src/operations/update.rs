@@ -1,0 +1,80 @@
+//! Update.
+
+use crate::backend::Commit;
+use crate::resource::Cx;
+use crate::{Args, Definition, Goal, Outputs, Placement, Prior, Run, deletion, lost, protection};
+use tfplugin::{Diagnostic, Failed};
+
+pub async fn update<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+    args: &Args<D>,
+) -> Result<Outputs<D>, Failed<Outputs<D>>> {
+    if prior.lost_home(cx).await.is_some() {
+        let mut tracking = prior.tracking.clone();
+        tracking
+            .records
+            .values_mut()
+            .for_each(|record| record.deferred = Some(true));
+        return Ok(prior.unchanged_outputs(tracking)?);
+    }
+    let mut run = Run::start(cx, Goal::Update, args, Some(prior)).await?;
+    run.read_sites().await?;
+    run.observe_status().await?;
+    run.refuse_foreign()?;
+    run.refuse_loss()?;
+    let Err(error) = run.apply().await else {
+        run.sites
+            .iter_mut()
+            .for_each(|site| site.record.deferred = None);
+        return Ok(run.report(prior.mask_key).outputs);
+    };
+    if D::Placement::HAS_SITES {
+        // The sites themselves say how far the update came.
+        return Err(run.failure_note.iter().fold(error, Diagnostic::note).into());
+    }
+    // The CLI keeps the prior arguments, so the outputs must be those of the objects under them.
+    let error = run.after_failure(error).await;
+    run.args = prior.args;
+    run.render();
+    let _ = run.observe_status().await;
+    Err(Failed {
+        error,
+        outputs: Some(run.report(prior.mask_key).outputs),
+    })
+}
+
+impl<D: Definition> Run<'_, D> {
+    /// Refuses, before the first write, to delete protected data or to take its protection away.
+    fn refuse_loss(&self) -> Result<(), Diagnostic> {
+        for site in &self.sites {
+            let doomed = site
+                .ours
+                .iter()
+                .filter(|object| site.is_removed || !site.desired.keeps(&object.key));
+            deletion::refuse_loss(&Vec::from_iter(doomed.cloned()), &site.ownership)?;
+            let is_allowed = self.cx.provider.policy.adopt_existing;
+            protection::refuse_lowering_after_import(
+                &site.ownership,
+                site.desired.unprotected(&site.ours),
+                is_allowed,
+            )?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self) -> Result<(), Diagnostic> {
+        let first_step = self.next_step()?;
+        self.take_steps(first_step).await?;
+        for index in 0..self.sites.len() {
+            match &self.sites[index] {
+                site if !site.is_removed => {}
+                site if site.backend.is_err() && site.is_lost => {
+                    self.cx.warn(lost::site_forgotten(site))
+                }
+                _ => self.commit(index, Commit::Destroy).await?,
+            }
+        }
+        self.finish().await
+    }
+}

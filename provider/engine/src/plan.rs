@@ -1,0 +1,319 @@
+//! Planning. It makes no request: all that it knows of a target is what the last refresh stored.
+
+mod change;
+mod loss;
+
+pub use change::Change;
+
+use crate::backend::{Layout, Review};
+use crate::objects::{self, Texts};
+use crate::resource::{BlockOf, Cx, noun};
+use crate::site::Desired;
+use crate::{Args, Definition, Placement, Prior, Record, SiteChoice, lost};
+
+use loss::{StoredSite, note_names, stored_sites};
+use std::collections::BTreeMap;
+use tfplugin::{Diagnostic, Draft, Path};
+
+/// The new arguments, as [`tfplugin::Plan`] has them.
+pub(crate) struct Arguments<'a, D: Definition> {
+    pub known: Option<&'a Args<D>>,
+    pub assumed: Option<&'a Args<D>>,
+}
+
+pub(crate) async fn plan<D: Definition>(
+    cx: &Cx<D>,
+    prior: Option<&Prior<'_, D>>,
+    arguments: Arguments<'_, D>,
+    draft: &mut Draft<'_>,
+) -> Result<(), Diagnostic> {
+    let placed = arguments
+        .assumed
+        .filter(|_| draft.knows(D::Placement::ARGUMENT));
+    let choices = placed.map(|args| args.placement.sites());
+    check_targets(cx, prior, choices.as_deref(), draft).await?;
+    let Some(args) = arguments.assumed.or(prior.map(|prior| prior.args)) else {
+        return Ok(());
+    };
+
+    let all_facts = prior.map(Prior::facts).transpose()?.unwrap_or_default();
+    let mut change = Change {
+        prior,
+        placement: &args.placement,
+        all_facts: &all_facts,
+        is_known: arguments.known.is_some(),
+        has_no_arguments: arguments.assumed.is_none(),
+        draft,
+        warnings: Vec::new(),
+        site_texts: BTreeMap::new(),
+        are_objects_unknown: false,
+    };
+    let checked = args.resource.check(&mut change);
+    let Some(prior) = prior else {
+        checked?;
+        change
+            .warnings
+            .into_iter()
+            .for_each(|warning| cx.warn(warning));
+        return plan_create(cx, args, change.is_known);
+    };
+    match change.draft.replacing().first() {
+        Some(argument) => plan_replacement(cx, prior, argument).await,
+        None => plan_update(cx, prior, args, change, checked).await,
+    }
+}
+
+/// Checks the chosen blocks, which are `None` while unknown, and plans a move as a replacement.
+async fn check_targets<D: Definition>(
+    cx: &Cx<D>,
+    prior: Option<&Prior<'_, D>>,
+    choices: Option<&[SiteChoice]>,
+    draft: &mut Draft<'_>,
+) -> Result<(), Diagnostic> {
+    let connections = &cx.provider;
+    if !D::Placement::HAS_SITES {
+        let chosen = choices
+            .and_then(<[_]>::first)
+            .map(|choice| choice.block.as_deref());
+        let home = prior.and_then(Prior::home);
+        if connections
+            .moves(
+                home.as_ref()
+                    .map(|home| (home.block.as_deref(), home.server)),
+                chosen,
+            )
+            .await?
+        {
+            draft.replace(D::Placement::ARGUMENT);
+        }
+        return match chosen {
+            Some(block) if prior.is_none() => connections.refuse_lost(block),
+            _ => Ok(()),
+        };
+    }
+    let old_choices = prior
+        .map(|prior| prior.args.placement.sites())
+        .unwrap_or_default();
+    for choice in choices.unwrap_or_default() {
+        let (block, at) = (choice.block.as_deref(), |argument| {
+            choice.path.clone().attribute(argument)
+        });
+        connections
+            .select(block)
+            .map_err(|error| error.at(at("name")))?;
+        let old = old_choices
+            .iter()
+            .find(|old| old.name == choice.name)
+            .filter(|_| draft.replacing().is_empty());
+        match (connections.refuse_lost(block), old) {
+            (Err(lost), None) => return Err(lost.at(at("name"))),
+            (Err(lost), Some(_)) if !choice.is_lost && draft.changes_arguments() => {
+                let advice = "The resource changes only at all of its sites, or without a lost one. If this site is down, set `lost = true` on it too.";
+                return Err(lost.note(advice).at(at("lost")));
+            }
+            _ => {}
+        }
+        let record = prior.and_then(|prior| prior.tracking.records.get(&choice.name));
+        if let Some((old, record)) = old.zip(record).filter(|(old, _)| old.block != choice.block)
+            && connections
+                .moves(
+                    Some((old.block.as_deref(), &record.target.server)),
+                    Some(block),
+                )
+                .await?
+        {
+            let noun = noun::<D>();
+            return Diagnostic::invalid(
+                at(noun),
+                format!(
+                    "A site cannot move to another {noun}. Add a new site there, and then remove this one."
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn plan_create<D: Definition>(
+    cx: &Cx<D>,
+    args: &Args<D>,
+    is_known: bool,
+) -> Result<(), Diagnostic> {
+    for choice in args.placement.sites() {
+        let desired = Desired::render(args, &choice.name, &BTreeMap::new(), &Record::default());
+        if is_known {
+            note_names(cx, &choice, &desired, true)?;
+        }
+        let nothing = &Texts::new();
+        Layout::review(Review {
+            before: None,
+            after: Some(&desired.layout),
+            is_replacement: false,
+            stored: nothing,
+            planned: nothing,
+        })?;
+    }
+    Ok(())
+}
+
+async fn plan_replacement<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+    argument: &Path,
+) -> Result<(), Diagnostic> {
+    let (sites, change) = (
+        stored_sites(prior)?,
+        format!("Changing `{argument}` replaces the resource, which"),
+    );
+    let at_argument = |error: Diagnostic| {
+        if error.path == Path::default() {
+            error.at(argument.clone())
+        } else {
+            error
+        }
+    };
+    sites
+        .iter()
+        .try_for_each(|site| site.refuse_loss(&change, None))
+        .map_err(at_argument)?;
+    if let Some(lost) = prior.lost_home(cx).await {
+        return Err(at_argument(lost::refusal::<BlockOf<D>>(&lost.name)));
+    }
+    for site in &sites {
+        site.note_deletions(cx, None)?;
+        site.review_destroy(cx, true)?;
+    }
+    Ok(())
+}
+
+/// `checked` is the resource's own verdict, which comes after the engine's on protected data.
+async fn plan_update<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+    args: &Args<D>,
+    change: Change<'_, '_, D>,
+    checked: Result<(), Diagnostic>,
+) -> Result<(), Diagnostic> {
+    let Change {
+        draft,
+        warnings,
+        mut site_texts,
+        are_objects_unknown,
+        all_facts,
+        is_known,
+        has_no_arguments,
+        ..
+    } = change;
+    let (sites, choices) = (stored_sites(prior)?, args.placement.sites());
+    let after = |site: &StoredSite<'_, D>| {
+        let choice = choices
+            .iter()
+            .find(|choice| choice.name == site.choice.name)?;
+        Some((
+            choice,
+            Desired::render(args, &choice.name, all_facts, site.record),
+        ))
+    };
+    let afters: Vec<_> = sites.iter().map(after).collect();
+    for (site, after) in sites.iter().zip(&afters) {
+        match after {
+            None => site.refuse_loss(
+                &format!("Removing or renaming site {:?}", site.choice.name),
+                None,
+            )?,
+            Some((_, after)) => {
+                site.refuse_loss("This change", Some(after))?;
+                if !cx.provider.policy.adopt_existing {
+                    site.refuse_lowering(after)?;
+                }
+            }
+        }
+    }
+    checked?;
+    warnings.into_iter().for_each(|warning| cx.warn(warning));
+    if let Some(lost) = prior.lost_home(cx).await {
+        if draft.changes_arguments() {
+            cx.warn(lost.not_applied(prior));
+            draft.set("objects", &prior.tracking.objects);
+            draft.defer("record");
+        }
+        return Ok(());
+    }
+
+    let mut planned = Texts::new();
+    let mut is_complete = is_known
+        && choices
+            .iter()
+            .all(|choice| prior.tracking.records.contains_key(&choice.name));
+    for (site, after) in sites.iter().zip(&afters).filter(|_| !has_no_arguments) {
+        site.note_deletions(cx, after.as_ref().map(|(_, after)| after))?;
+        let Some((choice, after)) = after else {
+            continue;
+        };
+        if is_known {
+            note_names(cx, choice, after, false)?;
+        }
+        is_complete &= !after.lacks_facts;
+        let texts = site_texts
+            .remove(&choice.name)
+            .unwrap_or_else(|| after.layout.planned(prior.mask_key));
+        if texts != site.texts && !D::Placement::HAS_SITES {
+            let review = Review {
+                before: Some(&site.before.layout),
+                after: Some(&after.layout),
+                is_replacement: false,
+                stored: &site.texts,
+                planned: &texts,
+            };
+            let findings = Layout::review(review)?;
+            findings
+                .warnings
+                .into_iter()
+                .for_each(|warning| cx.warn(warning));
+            findings
+                .unknown
+                .into_iter()
+                .for_each(|output| draft.defer(output));
+        }
+        if after.header.name != site.before.header.name {
+            draft.defer("id");
+        }
+        if site.record.deferred.is_some() {
+            draft.defer("record");
+        }
+        planned.extend(objects::at_site(&choice.name, texts));
+    }
+    if !is_complete {
+        ["id", "objects", "record"]
+            .into_iter()
+            .for_each(|output| draft.defer(output));
+    } else if are_objects_unknown {
+        draft.defer("objects");
+    } else {
+        draft.set("objects", &planned);
+    }
+    Ok(())
+}
+
+pub(crate) async fn plan_destroy<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+) -> Result<(), Diagnostic> {
+    refuse_destroy(prior)?;
+    if let Some(lost) = prior.lost_home(cx).await {
+        cx.warn(lost.forgotten(prior));
+        return Ok(());
+    }
+    for site in stored_sites(prior)? {
+        site.note_deletions(cx, None)?;
+        site.review_destroy(cx, false)?;
+    }
+    Ok(())
+}
+
+/// Refuses a destroy that the state shows to be harmful.
+pub(crate) fn refuse_destroy<D: Definition>(prior: &Prior<'_, D>) -> Result<(), Diagnostic> {
+    stored_sites(prior)?
+        .iter()
+        .try_for_each(|site| site.refuse_loss("Destroying the resource", None))
+}

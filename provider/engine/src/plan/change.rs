@@ -1,0 +1,90 @@
+//! A planned create or update, as a resource checks it.
+
+use crate::objects::Texts;
+use crate::{Definition, Prior};
+use std::collections::BTreeMap;
+use tfplugin::{Diagnostic, Draft, Field, Value};
+
+/// What [`Definition::check`] works with. Its new arguments have each unknown one at its prior value.
+pub struct Change<'a, 'plan, D: Definition> {
+    /// What exists; `None` for a create.
+    pub prior: Option<&'a Prior<'a, D>>,
+    /// The new common arguments.
+    pub placement: &'a D::Placement,
+    /// The stored facts, by site. A create has none.
+    pub all_facts: &'a BTreeMap<String, D::Facts>,
+    /// Whether all arguments are known.
+    pub is_known: bool,
+    /// Whether the new arguments are too incomplete to be read, so that the prior ones stand in.
+    pub(super) has_no_arguments: bool,
+    pub(super) draft: &'a mut Draft<'plan>,
+    pub(super) warnings: Vec<Diagnostic>,
+    pub(super) site_texts: BTreeMap<String, Texts>,
+    pub(super) are_objects_unknown: bool,
+}
+
+/// An update of a resource with one target.
+pub struct Update<'a, D: Definition> {
+    /// The arguments that were applied last.
+    pub prior: &'a D,
+    /// The stored facts.
+    pub facts: &'a D::Facts,
+}
+
+impl<'a, D: Definition> Change<'a, '_, D> {
+    /// `None` for a create.
+    pub fn update(&self) -> Option<Update<'a, D>> {
+        Some(Update {
+            prior: &self.prior?.args.resource,
+            facts: self.all_facts.values().next()?,
+        })
+    }
+
+    /// Whether all of an argument or block is known.
+    pub fn knows(&self, argument: &str) -> bool {
+        !self.has_no_arguments && self.draft.knows(argument)
+    }
+
+    /// Whether an argument or block differs from the prior one, or may.
+    pub fn changes(&self, argument: &str) -> bool {
+        self.draft.changes(argument)
+    }
+
+    /// The planned value of an argument or block, which may have unknown parts.
+    pub fn value(&self, argument: &str) -> &Value {
+        self.draft.value(argument)
+    }
+
+    /// Lets an argument that usually replaces the resource change in place, because its new value
+    /// means what exists already.
+    pub fn keep_in_place(&mut self, argument: &str) {
+        if !self.has_no_arguments {
+            self.draft.spare(argument);
+        }
+    }
+
+    /// Plans an output's value. If that differs from the prior one, the resource is updated.
+    pub fn set(&mut self, output: &'static str, value: &impl Field) {
+        self.draft.set(output, value);
+    }
+
+    /// Plans an output as known only after apply, and so an update.
+    pub fn defer(&mut self, output: &'static str) {
+        self.draft.defer(output);
+    }
+
+    /// Plans these texts in `objects` in place of those that a site renders.
+    pub fn set_site_texts(&mut self, site: &str, texts: Texts) {
+        self.site_texts.insert(site.to_owned(), texts);
+    }
+
+    /// Plans `objects` as known only after apply.
+    pub fn defer_objects(&mut self) {
+        self.are_objects_unknown = true;
+    }
+
+    /// Shows a warning.
+    pub fn warn(&mut self, warning: Diagnostic) {
+        self.warnings.push(warning);
+    }
+}

@@ -1,0 +1,191 @@
+//! The only `impl Resource`.
+
+use crate::{
+    Args, Backend, BackendOf, ConnectionBlock, Connections, Definition, Outputs, Placement,
+    Tracking, operations, plan, random_bytes,
+};
+use async_trait::async_trait;
+use std::marker::PhantomData;
+use tfplugin::{Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State};
+
+pub(crate) type BlockOf<D> = <BackendOf<D> as Backend>::Block;
+pub(crate) type Cx<D> = Context<Connections<BlockOf<D>>>;
+
+/// What a resource's targets are called, such as `cluster`.
+pub(crate) fn noun<D: Definition>() -> &'static str {
+    BlockOf::<D>::NOUN
+}
+
+/// The part of the provider that a resource uses: the connections of its backend, and perhaps more.
+#[async_trait]
+pub trait Advisor<D: Definition>: Provides<Connections<BlockOf<D>>> {
+    /// Warnings for the plan of a create or an update, which may make requests. They must be brief.
+    async fn plan_warnings(
+        _cx: &Context<Self>,
+        _args: &Args<D>,
+        _prior: Option<&D>,
+    ) -> Vec<Diagnostic>
+    where
+        Self: Sized,
+    {
+        Vec::new()
+    }
+}
+
+impl<D: Definition> Advisor<D> for Connections<BlockOf<D>> {}
+
+/// The stored state that an operation starts from.
+pub struct Prior<'a, D: Definition> {
+    /// The arguments that were applied last.
+    pub args: &'a Args<D>,
+    /// The resource's own outputs.
+    pub outputs: &'a D::Outputs,
+    /// The common ones.
+    pub tracking: Tracking,
+    /// Keys the digests of masked values. It is in private state, so a plan in a log allows no guessing.
+    pub(crate) mask_key: &'a [u8],
+}
+
+/// Where a resource with one target lives.
+pub(crate) struct Home<'a> {
+    /// Its argument for the provider's block.
+    pub block: Option<String>,
+    pub server: &'a str,
+}
+
+impl<'a, D: Definition> Prior<'a, D> {
+    pub(crate) fn new(args: &'a Args<D>, outputs: &'a Outputs<D>, mask_key: &'a [u8]) -> Self {
+        Self {
+            args,
+            outputs: &outputs.resource,
+            tracking: outputs.tracking.clone().into(),
+            mask_key,
+        }
+    }
+
+    fn of<R: Resource<Args = Args<D>, Outputs = Outputs<D>>>(state: &'a State<R>) -> Self {
+        Self::new(&state.args, &state.outputs, &state.private)
+    }
+
+    /// The facts of every site, by name.
+    pub fn facts(&self) -> Result<std::collections::BTreeMap<String, D::Facts>, Diagnostic> {
+        self.tracking
+            .records
+            .iter()
+            .map(|(site, record)| Ok((site.clone(), record.typed_facts()?)))
+            .collect()
+    }
+
+    /// The resource's name, for messages.
+    pub(crate) fn name(&self) -> String {
+        let facts = self.facts().unwrap_or_default().into_values().next();
+        self.args.resource.identity(&facts.unwrap_or_default()).name
+    }
+
+    /// `None` for a resource with several sites.
+    pub(crate) fn home(&self) -> Option<Home<'_>> {
+        let record = self.tracking.records.get("")?;
+        Some(Home {
+            block: self.args.placement.sites().pop()?.block,
+            server: &record.target.server,
+        })
+    }
+
+    pub(crate) fn unchanged_outputs(&self, tracking: Tracking) -> Result<Outputs<D>, Diagnostic> {
+        Ok(Outputs {
+            resource: Model::from_stored(&self.outputs.encode())?,
+            tracking: tracking.into(),
+        })
+    }
+}
+
+/// Definition `D` as a resource that uses the part `P` of its provider.
+pub struct Managed<D: Definition, P = Connections<BlockOf<D>>>(PhantomData<(D, P)>);
+
+#[async_trait]
+impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
+    const NAME: &'static str = D::TYPE.name;
+    const MANUAL: &'static str = D::TYPE.manual;
+    const VERSION: i64 = D::TYPE.upgraders.len() as i64;
+    type Provider = P;
+    type Args = Args<D>;
+    type Outputs = Outputs<D>;
+
+    fn upgrade(from: i64, state: &mut serde_json::Value) -> Result<(), Diagnostic> {
+        let upgrader = usize::try_from(from)
+            .ok()
+            .and_then(|from| D::TYPE.upgraders.get(from));
+        let missing = || {
+            Diagnostic::bug(format!(
+                "{} has no upgrader from state format {from}.",
+                Self::NAME
+            ))
+        };
+        upgrader.map(|upgrade| upgrade(state)).ok_or_else(missing)
+    }
+
+    async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
+        let prior = plan.prior.map(Prior::of);
+        let arguments = plan::Arguments {
+            known: plan.args,
+            assumed: plan.assumed,
+        };
+        plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
+        // The CLI plans a replacement a second time, as a create.
+        if let Some(args) = plan.args.filter(|_| plan.draft.replacing().is_empty()) {
+            let warnings =
+                P::plan_warnings(cx, args, prior.map(|prior| &prior.args.resource)).await;
+            warnings.into_iter().for_each(|warning| cx.warn(warning));
+        }
+        Ok(())
+    }
+
+    async fn plan_destroy(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
+        plan::plan_destroy(&cx.part(), &Prior::of(prior)).await
+    }
+
+    async fn create(
+        cx: &Context<P>,
+        args: &Args<D>,
+        private: &mut Vec<u8>,
+    ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
+        *private = random_bytes();
+        operations::create(&cx.part(), args, private).await
+    }
+
+    async fn read(
+        cx: &Context<P>,
+        mut state: State<Self>,
+    ) -> Result<Option<State<Self>>, Diagnostic> {
+        if state.private.is_empty() {
+            state.private = random_bytes();
+        }
+        let Some(outputs) = operations::refresh(&cx.part(), &Prior::of(&state)).await? else {
+            return Ok(None);
+        };
+        state.outputs = outputs;
+        Ok(Some(state))
+    }
+
+    async fn update(
+        cx: &Context<P>,
+        prior: &State<Self>,
+        args: &Args<D>,
+    ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
+        operations::update(&cx.part(), &Prior::of(prior), args).await
+    }
+
+    async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
+        operations::destroy(&cx.part(), &Prior::of(prior)).await
+    }
+
+    async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
+        let private = random_bytes();
+        let (args, outputs) = operations::import(&cx.part(), id, &private).await?;
+        Ok(State {
+            args,
+            outputs,
+            private,
+        })
+    }
+}

@@ -1,0 +1,377 @@
+//! One operation on one resource: observe, decide, act, and observe again.
+
+mod start;
+
+use crate::backend::{Access, Backend, Commit, Layout};
+use crate::objects::{self, Texts};
+use crate::resource::{Cx, noun};
+use crate::site::Desired;
+use crate::{
+    Args, BackendOf, Definition, Outputs, Placement, Prior, Report, SITE_TIMEOUT, Site, Step,
+    Target, Tracking,
+};
+use futures::future::join_all;
+use std::collections::{BTreeMap, BTreeSet};
+use tfplugin::Diagnostic;
+
+/// What a run is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the operation that it names")]
+pub enum Goal {
+    Create,
+    Refresh,
+    Update,
+    Destroy,
+    Import,
+}
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It only reads.
+    Reading,
+    /// A create or update has not committed yet.
+    BeforeWrite,
+    /// A create or update has committed.
+    AfterWrite,
+    /// A destroy has not committed yet.
+    BeforeDelete,
+    /// A destroy has committed.
+    AfterDelete,
+}
+
+/// One operation on one resource.
+pub struct Run<'a, D: Definition> {
+    /// What it is for.
+    pub goal: Goal,
+    /// The arguments: the new ones for a create or update, and otherwise the stored ones.
+    pub args: &'a Args<D>,
+    /// The state that it started from.
+    pub prior: Option<&'a Prior<'a, D>>,
+    /// The sites in their configured order, and then those that an update removes. Never empty.
+    pub sites: Vec<Site<D>>,
+    /// See [`Definition::Status`].
+    pub status: D::Status,
+    /// A paragraph for the error, should the run fail from here.
+    pub failure_note: Option<&'static str>,
+    pub(crate) cx: &'a Cx<D>,
+    pub(crate) access: Access,
+    /// The names of the steps that it has taken.
+    pub(crate) taken: BTreeSet<String>,
+    /// The heartbeats of the killed creates that it adopts.
+    pub(crate) stale_heartbeats: BTreeSet<String>,
+}
+
+impl<'a, D: Definition> Run<'a, D> {
+    /// The site of a resource with one target.
+    pub fn site(&self) -> &Site<D> {
+        &self.sites[0]
+    }
+
+    /// That site's facts, to change them.
+    pub fn facts_mut(&mut self) -> &mut D::Facts {
+        &mut self.sites[0].facts
+    }
+
+    /// That site's objects.
+    pub fn live(&self) -> &<BackendOf<D> as Backend>::Live {
+        &self.site().live
+    }
+
+    /// The facts of every site, by name.
+    pub fn all_facts(&self) -> BTreeMap<String, D::Facts> {
+        self.sites
+            .iter()
+            .map(|site| (site.name.clone(), site.facts.clone()))
+            .collect()
+    }
+
+    /// Whether it waits until objects are ready, or gone.
+    pub fn wait(&self) -> bool {
+        self.args.placement.wait()
+    }
+
+    /// Whether the resource is new to the state, so that facts may be learnt from its objects.
+    pub fn is_new(&self) -> bool {
+        matches!(self.goal, Goal::Create | Goal::Import)
+    }
+
+    /// How far it has come.
+    pub fn phase(&self) -> Phase {
+        match (self.goal, self.has_taken(Step::<D>::Commit.name())) {
+            _ if self.access == Access::AfterFailure => Phase::Reading,
+            (Goal::Refresh | Goal::Import, _) => Phase::Reading,
+            (Goal::Create | Goal::Update, false) => Phase::BeforeWrite,
+            (Goal::Create | Goal::Update, true) => Phase::AfterWrite,
+            (Goal::Destroy, false) => Phase::BeforeDelete,
+            (Goal::Destroy, true) => Phase::AfterDelete,
+        }
+    }
+
+    /// Whether it has taken the step with this name.
+    pub fn has_taken(&self, name: &str) -> bool {
+        self.taken.contains(name)
+    }
+
+    /// The first of `steps` that it has not taken. After those comes the commit, and then the end.
+    pub fn first_pending(&self, steps: impl IntoIterator<Item = Step<D>>) -> Step<D> {
+        let mut steps = steps.into_iter().chain([Step::Commit]);
+        steps
+            .find(|step| !self.has_taken(step.name()))
+            .unwrap_or(Step::Done)
+    }
+
+    /// A function that shows a warning, and does not borrow the run.
+    pub fn warner(&self) -> impl Fn(Diagnostic) + Sync + use<'a, D> {
+        let cx = self.cx;
+        move |warning| cx.warn(warning)
+    }
+
+    /// Makes a commit at one site.
+    pub async fn commit(&mut self, site: usize, commit: Commit) -> Result<(), Diagnostic> {
+        let (wait, warn) = (self.wait(), self.warner());
+        self.sites[site].commit(commit, wait, &warn).await
+    }
+
+    /// Renders every site again, from the arguments and the facts as they are now.
+    pub(crate) fn render(&mut self) {
+        let all_facts = self.all_facts();
+        for site in self.sites.iter_mut().filter(|site| !site.is_removed) {
+            site.desired = Desired::render(self.args, &site.name, &all_facts, &site.record);
+        }
+    }
+
+    /// Reads the objects at every site, and refuses a site whose connection leads to another target.
+    /// For a lost site, which may have been installed anew, that only means that it is unreachable.
+    pub(crate) async fn read_sites(&mut self) -> Result<(), Diagnostic> {
+        let access = self.access;
+        if D::Placement::HAS_SITES {
+            join_all(
+                self.sites
+                    .iter_mut()
+                    .map(|site| site.read_or_give_up(access)),
+            )
+            .await;
+            if self.cx.stop.is_cancelled() {
+                return Err(Diagnostic::error(
+                    "Interrupted",
+                    "The next apply goes on from here.",
+                ));
+            }
+        } else {
+            self.sites[0].read(false).await?;
+        }
+        if self.goal == Goal::Create || self.cx.provider.policy.allow_target_change {
+            return Ok(());
+        }
+        for site in &mut self.sites {
+            let refusal = site.other_target().await.and_then(|found| match found {
+                Some(found) => Err(wrong_target::<D>(&site.record.target, &found)),
+                None => Ok(()),
+            });
+            match refusal {
+                Err(cause) if site.is_lost => site.mark_unreachable(cause),
+                refusal => refusal?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the resource observe, and keeps the facts that it has learnt unless the run follows a plan.
+    pub(crate) async fn observe_status(&mut self) -> Result<(), Diagnostic> {
+        let args = self.args;
+        args.resource.observe(self).await?;
+        let mut has_changed = false;
+        for site in &mut self.sites {
+            match self.goal {
+                Goal::Update | Goal::Destroy => site.facts = site.record.typed_facts()?,
+                Goal::Create | Goal::Refresh | Goal::Import => {
+                    has_changed |= site.record.store_facts(&site.facts)?
+                }
+            }
+        }
+        if has_changed {
+            self.render();
+        }
+        Ok(())
+    }
+
+    /// Fails if a create or update finds one of its names in other hands. An object that was replaced
+    /// by hand at a lost site does not count, unless it holds data.
+    pub(crate) fn refuse_foreign(&self) -> Result<(), Diagnostic> {
+        for site in &self.sites {
+            let counts = |object: &&crate::ObjectInfo| {
+                !site.is_lost || object.holds_data || !object.owner_id.is_empty()
+            };
+            if let Some(object) = site.foreign.iter().find(counts) {
+                return Err(site.not_ours(object));
+            }
+            let Some(owner_id) = &site.stamps.running_create else {
+                continue;
+            };
+            let is_anothers = |heartbeat: &String| {
+                !heartbeat.starts_with(owner_id) && !self.stale_heartbeats.contains(heartbeat)
+            };
+            if let Some(object) = site
+                .ours
+                .iter()
+                .find(|object| object.heartbeat.as_ref().is_some_and(is_anothers))
+            {
+                return Err(crate::ownership::taken_meanwhile(object));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_step(&self) -> Result<Step<D>, Diagnostic> {
+        self.args.resource.next_step(self)
+    }
+
+    /// Takes `step`, and then each next one. The run observes after every step that can change
+    /// something, so the last observation shows that the objects are still its own.
+    pub(crate) async fn take_steps(&mut self, mut step: Step<D>) -> Result<(), Diagnostic> {
+        loop {
+            let name = step.name().to_owned();
+            let has_acted = !matches!(step, Step::Warn(_));
+            match step {
+                Step::Done => return Ok(()),
+                Step::Warn(warning) => self.cx.warn(warning),
+                Step::Commit => self.commit_everywhere().await?,
+                Step::Act { action, .. } => {
+                    tracing::debug!("next step: {name}");
+                    action.perform(self).await?;
+                }
+            }
+            self.taken.insert(name);
+            if has_acted {
+                self.observe_after_step().await?;
+            }
+            step = self.next_step()?;
+        }
+    }
+
+    pub(crate) async fn commit_everywhere(&mut self) -> Result<(), Diagnostic> {
+        let commit = if self.goal == Goal::Destroy {
+            Commit::Destroy
+        } else {
+            Commit::Apply
+        };
+        for index in 0..self.sites.len() {
+            let site = &self.sites[index];
+            if !site.is_removed && !(site.is_lost && site.backend.is_err()) {
+                self.commit(index, commit).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn observe_after_step(&mut self) -> Result<(), Diagnostic> {
+        match self.phase() {
+            Phase::AfterDelete => self.sites.iter_mut().for_each(Site::forget_objects),
+            Phase::BeforeDelete => self.read_sites().await?,
+            _ => {
+                self.read_sites().await?;
+                self.refuse_foreign()?;
+            }
+        }
+        self.observe_status().await
+    }
+
+    /// Ends a create or update. A lost site gets one short try.
+    pub(crate) async fn finish(&mut self) -> Result<(), Diagnostic> {
+        let site = self.site();
+        let has_lasting = site.desired.owned().any(|object| !object.may_vanish);
+        if self.phase() == Phase::AfterWrite && has_lasting && !site.has_objects() {
+            let detail = "Someone deleted all of the resource's objects during this apply.";
+            return Err(Diagnostic::error(
+                format!("{} is gone", site.desired.header.name),
+                detail,
+            ));
+        }
+        for index in 0..self.sites.len() {
+            match &self.sites[index] {
+                site if site.is_removed => {}
+                site if site.is_lost => drop(
+                    tokio::time::timeout(SITE_TIMEOUT, self.commit(index, Commit::Finish)).await,
+                ),
+                _ => self.commit(index, Commit::Finish).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the resource's note to an error, and reads what the failed run has left, as far as that
+    /// is possible within seconds.
+    pub(crate) async fn after_failure(&mut self, error: Diagnostic) -> Diagnostic {
+        let error = self.failure_note.iter().fold(error, Diagnostic::note);
+        self.access = Access::AfterFailure;
+        for site in self.sites.iter_mut().filter(|site| site.backend.is_ok()) {
+            site.backend =
+                start::connect::<D>(self.cx, &site.choice, Some(&site.record), self.access).await;
+        }
+        join_all(self.sites.iter_mut().map(|site| site.read(false))).await;
+        error
+    }
+
+    /// The outputs to store, and the rest of the resource's report.
+    pub(crate) fn report(&self, mask_key: &[u8]) -> Report<Outputs<D>> {
+        let Report {
+            outputs,
+            drift,
+            warnings,
+            remains,
+            mut site_texts,
+        } = self.args.resource.outputs(self);
+        let id = self
+            .args
+            .placement
+            .id(&D::TYPE, &self.site().desired.header.name);
+        let mut tracking = Tracking {
+            id,
+            ..Tracking::default()
+        };
+        for site in self.sites.iter().filter(|site| !site.is_removed) {
+            let mut texts: Texts = match site_texts.remove(&site.name) {
+                Some(texts) => texts,
+                None if site.backend.is_err() => site.stored.clone(),
+                None => site.layout().compare(&site.live, mask_key),
+            };
+            let first = site
+                .desired
+                .owned()
+                .next()
+                .and_then(|first| texts.get_mut(&first.key));
+            if let Some(text) = first.filter(|_| self.goal == Goal::Refresh) {
+                text.insert_str(0, &objects::comments(&drift));
+            }
+            tracking.objects.extend(objects::at_site(&site.name, texts));
+            tracking
+                .records
+                .insert(site.name.clone(), site.record.clone());
+        }
+        Report {
+            outputs: Outputs {
+                resource: outputs,
+                tracking: tracking.into(),
+            },
+            drift,
+            warnings,
+            remains,
+            site_texts,
+        }
+    }
+}
+
+fn wrong_target<D: Definition>(recorded: &Target, found: &Target) -> Diagnostic {
+    let (noun, block) = (
+        noun::<D>(),
+        <<BackendOf<D> as Backend>::Block as crate::ConnectionBlock>::BLOCK,
+    );
+    let detail = format!(
+        "The resource lives on {noun} {recorded}, but the provider now connects to {noun} {found}, \
+         which has none of its objects.\n\nCheck the `{block}` block, and the files and variables \
+         that it draws on. If the {noun} was rebuilt or the move is meant, set \
+         `allow_target_change = true` in the provider block for one run."
+    );
+    Diagnostic::error(format!("The provider points at a different {noun}"), detail)
+}

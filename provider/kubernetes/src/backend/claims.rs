@@ -1,0 +1,89 @@
+//! Volume claims, which can grow and otherwise never change.
+
+use super::{Desired, Error, Live};
+use crate::{Object, ObjectRef, Quantity, Session, fields, kinds, used_by_pod};
+use serde_json::Value as Json;
+
+const SIZE: &str = "/spec/resources/requests/storage";
+
+/// The claims that the pods of a live workload mount. A Pod is a workload too.
+pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
+    let namespace = workload.text("/metadata/namespace");
+    let pods = [
+        "/spec/template/spec",
+        "/spec/jobTemplate/spec/template/spec",
+        "/spec",
+    ];
+    let used = pods
+        .iter()
+        .flat_map(|pod| used_by_pod(namespace, workload.at(pod)));
+    let mut claims: Vec<_> = used.filter(|used| used.is(kinds::CLAIM)).collect();
+    let first = workload.count("/spec/ordinals/start");
+    for template in workload.items("/spec/volumeClaimTemplates") {
+        let name = |ordinal| format!("{}-{}-{ordinal}", template.name(), workload.name());
+        claims.extend(
+            (first..first + workload.count("/spec/replicas"))
+                .map(|ordinal| kinds::CLAIM.named(namespace, name(ordinal))),
+        );
+    }
+    claims.into_iter()
+}
+
+/// The terminating claims that a workload's pods mount. Credentials that may not read claims see none.
+pub async fn kept_alive_by(session: &Session, workload: &Json) -> Result<Live, Error> {
+    let mut claims = Live::fetch_if_allowed(session, mounted_by(workload).collect()).await?;
+    claims.objects.retain(|_, claim| claim.is_terminating());
+    Ok(claims)
+}
+
+/// Whether deleting any object of this kind can lose data.
+pub fn is_storage(reference: &ObjectRef) -> bool {
+    [kinds::CLAIM, kinds::VOLUME, kinds::NAMESPACE, kinds::CRD]
+        .into_iter()
+        .any(|kind| reference.is(kind))
+}
+
+/// Whether this is a claim that has no volume, and so holds nothing.
+pub fn was_never_bound(reference: &ObjectRef, object: &Json) -> bool {
+    reference.is(kinds::CLAIM) && object.text("/spec/volumeName").is_empty()
+}
+
+/// Refuses a claim that is smaller than the `existing` one.
+pub fn refuse_shrinking(desired: &Desired, existing: &Json) -> Result<(), Error> {
+    let size = |claim: &Json| claim.text(SIZE).parse::<Quantity>().ok();
+    match size(existing).zip(size(&desired.body)) {
+        Some((from, to)) if desired.reference.is(kinds::CLAIM) && to < from => {
+            Err(Error::Shrinking {
+                claim: Box::new(desired.reference.clone()),
+                argument: desired.argument,
+                from: from.to_string(),
+                to: to.to_string(),
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether the live claim must be made anew to become the desired one. That is right only for a claim that was
+/// never bound, such as one whose misspelled class failed a create: it holds nothing.
+pub fn must_remake(desired: &Desired, live: &Json) -> Result<bool, Error> {
+    if !desired.reference.is(kinds::CLAIM) || live.is_null() {
+        return Ok(false);
+    }
+    let next = fields::overlay(live, &desired.body, &desired.body);
+    if was_never_bound(&desired.reference, live) {
+        return Ok(next["spec"] != live["spec"]);
+    }
+    refuse_shrinking(desired, live)?;
+    match ["storageClassName", "accessModes"]
+        .into_iter()
+        .find(|field| next["spec"][field] != live["spec"][field])
+    {
+        Some(field) => Err(Error::BoundClaim {
+            claim: Box::new(desired.reference.clone()),
+            argument: desired.argument,
+            setting: format!("{field} {}", live["spec"][field]),
+        }),
+        None => Ok(false),
+    }
+}

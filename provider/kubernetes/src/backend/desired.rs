@@ -1,0 +1,117 @@
+//! What a resource renders.
+
+use super::{Advice, Kubernetes, SecretSource};
+use crate::ObjectRef;
+use crate::wait::Condition;
+use harmony_engine::Rendered;
+use serde_json::Value as Json;
+
+/// Calls the function that it is given on each free-form value in an object.
+pub type Mask = fn(&mut Json, &mut dyn FnMut(&mut Json));
+
+/// All that a resource becomes on one cluster.
+pub struct Objects {
+    /// The objects, and what to wait for.
+    pub stages: Vec<Stage>,
+    /// Finds the values that `objects` and errors must not show. The data of a Secret is masked anyway.
+    pub mask: Mask,
+    /// For a wait that fails. The first that fits is shown.
+    pub advice: Vec<Advice>,
+    /// The outputs that hold the host of a route, which drift or a new domain can change while the
+    /// arguments stay.
+    pub host_outputs: &'static [&'static str],
+    /// Whether the user chose the kinds, so that harmony cannot know what deleting a custom object does.
+    pub has_any_kinds: bool,
+}
+
+impl Objects {
+    /// With nothing masked, and no advice.
+    pub fn new(stages: Vec<Stage>) -> Self {
+        Self {
+            stages,
+            mask: |_, _| {},
+            advice: Vec::new(),
+            host_outputs: &[],
+            has_any_kinds: false,
+        }
+    }
+
+    /// In a single stage.
+    pub fn single_stage(objects: Vec<Desired>, ready: Vec<Box<dyn Condition>>) -> Self {
+        Self::new(vec![Stage { objects, ready }])
+    }
+
+    /// The objects as one YAML text, as they are sent.
+    pub fn yaml(&self) -> String {
+        let objects = self.stages.iter().flat_map(|stage| &stage.objects);
+        let documents: Vec<_> = objects
+            .map(|object| harmony_engine::objects::yaml(&crate::fields::stated(&object.body)))
+            .collect();
+        documents.join("---\n")
+    }
+}
+
+impl From<Objects> for Rendered<Kubernetes> {
+    fn from(objects: Objects) -> Self {
+        Self::new(objects)
+    }
+}
+
+/// Objects that are written in order, and what must then hold before the next stage.
+#[derive(Default)]
+pub struct Stage {
+    /// The objects.
+    pub objects: Vec<Desired>,
+    /// The conditions. `wait = false` skips them.
+    pub ready: Vec<Box<dyn Condition>>,
+}
+
+/// An object as it should be.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    /// Which.
+    pub reference: ObjectRef,
+    /// Its fields, in which null means "must be absent".
+    pub body: Json,
+    /// The argument to point at when it is refused.
+    pub argument: &'static str,
+    pub(super) shared: bool,
+    pub(super) holds_data: bool,
+    pub(super) secret: Option<(&'static str, SecretSource)>,
+}
+
+impl Desired {
+    /// An object that the resource owns. `body` needs no kind, name or namespace.
+    pub fn new(reference: ObjectRef, argument: &'static str, mut body: Json) -> Self {
+        let skeleton = reference.skeleton();
+        (body["apiVersion"], body["kind"]) =
+            (skeleton["apiVersion"].clone(), skeleton["kind"].clone());
+        for (field, value) in skeleton["metadata"].as_object().into_iter().flatten() {
+            body["metadata"][field] = value.clone();
+        }
+        Self {
+            reference,
+            body,
+            argument,
+            shared: false,
+            holds_data: false,
+            secret: None,
+        }
+    }
+
+    /// Says that deleting it loses data, so that `deletion_protection` guards it.
+    pub fn holding_data(self) -> Self {
+        Self {
+            holds_data: true,
+            ..self
+        }
+    }
+
+    /// Makes it an object that others own too: only these fields are ours, and it is never deleted.
+    pub fn shared(self) -> Self {
+        Self {
+            shared: true,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The arguments and outputs that every Kubernetes resource has.
+
+use super::{Address, Kubernetes, Layout, Live, Objects};
+use crate::fields::{STAMP_PREFIX, applied};
+use crate::types::{Annotations, Key, Labels};
+use crate::{Object, ObjectRef};
+use harmony_engine::backend::Header;
+use harmony_engine::{Placement, Record, ResourceType, SiteChoice, Timeouts};
+use serde_json::Value as Json;
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use tfplugin::{Diagnostic, Model, Path};
+
+/// The API server's limit for all the annotations of an object, less room for ours.
+const ANNOTATION_BYTES: usize = 250 << 10;
+
+/// The arguments that every Kubernetes resource has.
+#[derive(Model)]
+#[tf(rule = unreserved_labels(labels), rule = storable_annotations(annotations))]
+pub struct OnCluster {
+    /// The name of one of the provider's `kubernetes` blocks. Choosing another cluster replaces the resource.
+    pub cluster: Option<String>,
+    /// Labels for each of its objects.
+    pub labels: Labels,
+    /// Annotations for each of its objects.
+    pub annotations: Annotations,
+    /// Whether apply waits until it is ready, and destroy until it is gone.
+    #[tf(default = true)]
+    pub wait: bool,
+    /// How long an operation may take, as `"90s"` or `"1h30m"`. Transient faults are retried until then. The lifecycle
+    /// guide has the defaults.
+    #[tf(block)]
+    pub timeouts: Timeouts,
+}
+
+impl OnCluster {
+    /// On the cluster with this name, with all else at its default.
+    pub fn named(cluster: Option<String>) -> Self {
+        Self {
+            cluster,
+            labels: Labels::new(),
+            annotations: Annotations::new(),
+            wait: true,
+            timeouts: Timeouts::default(),
+        }
+    }
+}
+
+impl Placement for OnCluster {
+    type Backend = Kubernetes;
+    type Tracking = Tracking;
+    const ARGUMENT: &'static str = "cluster";
+
+    fn sites(&self) -> Vec<SiteChoice> {
+        vec![SiteChoice {
+            block: self.cluster.clone(),
+            ..SiteChoice::default()
+        }]
+    }
+
+    fn timeouts(&self) -> &Timeouts {
+        &self.timeouts
+    }
+
+    fn wait(&self) -> bool {
+        self.wait
+    }
+
+    fn id(&self, kind: &ResourceType, name: &str) -> String {
+        // The key of an object has a varying number of slashes.
+        let separator = if kind.is_named_after_objects {
+            ':'
+        } else {
+            '/'
+        };
+        self.cluster.as_ref().map_or_else(
+            || name.to_owned(),
+            |cluster| format!("{cluster}{separator}{name}"),
+        )
+    }
+
+    fn parse_id(
+        kind: &ResourceType,
+        id: &str,
+    ) -> Result<(Vec<Option<String>>, String), Diagnostic> {
+        if !kind.is_named_after_objects {
+            let (cluster, address) = Address::parse(id, kind.has_namespace)?;
+            return Ok((vec![cluster], address.to_string()));
+        }
+        // An object's name can have a colon too.
+        let colon = id.split('/').next().and_then(|start| start.rfind(':'));
+        let (cluster, keys) =
+            colon.map_or((None, id), |at| (Some(id[..at].to_owned()), &id[at + 1..]));
+        if keys
+            .split(',')
+            .any(|key| key.trim().parse::<ObjectRef>().is_err())
+        {
+            let detail = format!(
+                "Expected [cluster:]apiVersion/Kind/[namespace/]name, or several of those with commas, not {id:?}."
+            );
+            return Err(Diagnostic::error("Invalid id", detail));
+        }
+        Ok((vec![cluster], keys.to_owned()))
+    }
+
+    fn layout(&self, objects: Objects, header: &Header, _: &Record) -> Layout {
+        Layout::new(objects, header, &self.labels, &self.annotations)
+    }
+
+    fn import(&mut self, layout: &Layout, live: &Live) {
+        if let Some(anchor) = layout.owned().next() {
+            let object = live.get(&anchor.reference);
+            self.labels = own_metadata(
+                object,
+                "/metadata/labels",
+                anchor.body.at("/metadata/labels"),
+            );
+            self.annotations = own_metadata(
+                object,
+                "/metadata/annotations",
+                anchor.body.at("/metadata/annotations"),
+            );
+        }
+    }
+}
+
+/// Whether harmony gives this label or annotation a meaning of its own.
+fn is_reserved(key: &str) -> bool {
+    key.starts_with(STAMP_PREFIX) || key.starts_with("harmony/")
+}
+
+fn unreserved<T>(argument: &str, entries: &BTreeMap<Key, T>) -> Result<(), Diagnostic> {
+    entries
+        .keys()
+        .find(|key| is_reserved(key))
+        .map_or(Ok(()), |key| {
+            let detail = format!(
+                "harmony keeps its own records under the prefix of \"{key}\". Choose another key."
+            );
+            Err(Diagnostic::error(format!("Invalid {argument}"), detail)
+                .at(Path::from(argument).key(key)))
+        })
+}
+
+/// The rule for the argument `labels`.
+pub fn unreserved_labels(labels: &Labels) -> Result<(), Diagnostic> {
+    unreserved("labels", labels)
+}
+
+/// The rule for the argument `annotations`.
+pub fn storable_annotations(annotations: &Annotations) -> Result<(), Diagnostic> {
+    if annotations
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > ANNOTATION_BYTES
+    {
+        return Err(Diagnostic::error(
+            "Invalid annotations",
+            "Together they can hold at most 250 KiB.",
+        )
+        .at("annotations"));
+    }
+    unreserved("annotations", annotations)
+}
+
+/// For an import: the labels or annotations at `pointer` that harmony applied and that are not `implied`.
+pub fn own_metadata<T: FromStr>(live: &Json, pointer: &str, implied: &Json) -> BTreeMap<Key, T> {
+    let ours = applied(live).at(&pointer.replace('/', "/f:"));
+    let entries = live.at(pointer).as_object().into_iter().flatten();
+    entries
+        .filter(|(key, value)| {
+            !is_reserved(key) && ours.get(format!("f:{key}")).is_some() && implied[key] != **value
+        })
+        .filter_map(|(key, value)| Some((key.parse().ok()?, value.as_str()?.parse().ok()?)))
+        .collect()
+}
+
+/// The outputs that every Kubernetes resource has.
+#[derive(Clone, Model)]
+pub struct Tracking {
+    /// Its import id.
+    #[tf(follows(cluster))]
+    pub id: String,
+    /// The YAML of the fields that it manages, for each object. Secret data and free-form values are masked.
+    pub objects: BTreeMap<String, String>,
+    /// The provider's own notes, which say whose objects these are and where.
+    #[tf(follows())]
+    pub record: Record,
+}
+
+impl From<harmony_engine::Tracking> for Tracking {
+    fn from(tracking: harmony_engine::Tracking) -> Self {
+        Self {
+            id: tracking.id,
+            objects: tracking.objects,
+            record: tracking.records.into_values().next().unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Tracking> for harmony_engine::Tracking {
+    fn from(
+        Tracking {
+            id,
+            objects,
+            record,
+        }: Tracking,
+    ) -> Self {
+        Self {
+            id,
+            objects,
+            records: [(String::new(), record)].into(),
+        }
+    }
+}

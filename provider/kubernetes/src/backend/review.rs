@@ -1,0 +1,202 @@
+//! What a plan can tell from the texts of `objects` alone.
+
+use super::{Desired, Error, Layout, SecretSource, claims, routes, secrets, text};
+use crate::{Object, ObjectRef, fields, kinds, used_by_pod};
+use harmony_engine::backend::{Findings, Review};
+use harmony_engine::objects::{TERMINATING, Texts};
+use harmony_engine::protection;
+use serde_json::Value as Json;
+use tfplugin::Diagnostic;
+
+pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
+    let Review {
+        before,
+        after,
+        is_replacement,
+        stored,
+        planned,
+    } = *review;
+    let mut findings = Findings::default();
+    let Some(before) = before else {
+        after
+            .into_iter()
+            .try_for_each(|after| require_values(after, stored))?;
+        return Ok(findings);
+    };
+    findings
+        .warnings
+        .extend(custom_deletions(before, after, stored));
+    let Some(after) = after else {
+        if is_replacement {
+            findings.warnings.extend(
+                generated(before).map(|secret| new_value(secret, "The resource is replaced")),
+            );
+        }
+        return Ok(findings);
+    };
+    refuse_terminating_claims(before, stored)?;
+    check_changes(after, stored)?;
+    findings
+        .warnings
+        .extend(downtime_warnings(after, stored, planned));
+    let is_unchanged = |secret: &&Desired| {
+        after
+            .get(&secret.reference)
+            .is_some_and(|new| new.body == secret.body)
+    };
+    for secret in generated(before).filter(is_unchanged) {
+        if !secrets::is_current(secret, &text::parse(stored, &secret.reference)) {
+            findings
+                .warnings
+                .push(new_value(secret, "It was changed or deleted by hand"));
+        }
+    }
+    if after
+        .owned()
+        .any(|object| routes::changes_stored_host(object, &text::parse(stored, &object.reference)))
+    {
+        findings.unknown.extend(after.host_outputs);
+    }
+    // An ephemeral resource that reads the Secret must not be opened before the apply has made it.
+    if after.owned().any(|object| changes_secrets(object, stored)) {
+        findings.unknown.push("id");
+    }
+    Ok(findings)
+}
+
+fn custom_deletions(before: &Layout, after: Option<&Layout>, stored: &Texts) -> Vec<Diagnostic> {
+    let is_doomed = |object: &ObjectRef| {
+        before.has_any_kinds
+            && !object.is_built_in()
+            && after.is_none_or(|after| !after.keeps(object))
+    };
+    let detail =
+        "It is a custom object, so its controller may delete what it stands for, data included.";
+    let doomed = text::references(stored).into_iter().filter(is_doomed);
+    doomed
+        .map(|object| Diagnostic::warning(format!("{object} will be deleted"), detail))
+        .collect()
+}
+
+/// Any change could stop the pod that keeps a protected claim alive after someone has deleted it.
+fn refuse_terminating_claims(before: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
+    let is_at_risk = |object: &ObjectRef| {
+        object.is(kinds::CLAIM)
+            && before.protection(object) == Some(true)
+            && stored[&object.key()].starts_with(TERMINATING)
+    };
+    match text::references(stored).into_iter().find(is_at_risk) {
+        Some(claim) => Err(protection::terminating_claim(claim)),
+        None => Ok(()),
+    }
+}
+
+/// Whether a Secret will be written, or a workload will read another.
+fn changes_secrets(object: &Desired, stored: &Texts) -> bool {
+    let existing = text::parse(stored, &object.reference);
+    let used = |workload: &Json| used_by_pod("", workload.at("/spec/template/spec"));
+    object.secret.is_some() && !secrets::is_current(object, &existing)
+        || used(&object.body)
+            .iter()
+            .any(|secret| secret.is(kinds::SECRET) && !used(&existing).contains(secret))
+}
+
+fn check_changes(layout: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
+    require_values(layout, stored)?;
+    for object in layout.owned() {
+        claims::refuse_shrinking(object, &text::parse(stored, &object.reference))?;
+        let used = used_by_pod(
+            &object.reference.namespace,
+            object.body.at("/spec/template/spec"),
+        );
+        if let Some(doomed) = used
+            .iter()
+            .find(|used| stored.contains_key(&used.key()) && layout.get(used).is_none())
+        {
+            return Err(Diagnostic::error(
+                format!("{doomed} would be deleted while in use"),
+                "The resource made it, and would now treat it as an existing object of someone else's. \
+                 Refer to an object with another name.",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A write-only value is needed only where its Secret has to be written.
+fn require_values(layout: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
+    let mut valueless = layout
+        .objects
+        .iter()
+        .filter(|object| matches!(object.secret, Some((_, SecretSource::Given(None)))));
+    match valueless
+        .find(|object| !secrets::is_current(object, &text::parse(stored, &object.reference)))
+    {
+        Some(object) => {
+            Err(Error::ValueNeeded(object.argument, Box::new(object.reference.clone())).into())
+        }
+        None => Ok(()),
+    }
+}
+
+fn generated(layout: &Layout) -> impl Iterator<Item = &Desired> {
+    layout
+        .objects
+        .iter()
+        .filter(|object| matches!(object.secret, Some((_, SecretSource::Generated))))
+}
+
+fn new_value(secret: &Desired, why: &str) -> Diagnostic {
+    let detail = format!(
+        "{why}, so a new value is generated. Clients that hold the old one need the new one."
+    );
+    Diagnostic::warning(format!("{} gets a new value", secret.reference), detail)
+}
+
+fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    let equivalent =
+        |a: &Json, b: &Json| fields::project(a, b) == *a && fields::project(b, a) == *b;
+    for object in layout
+        .owned()
+        .filter(|object| object.reference.is(kinds::DEPLOYMENT))
+    {
+        let (old, new) = (
+            text::parse(stored, &object.reference),
+            text::parse(planned, &object.reference),
+        );
+        let restarts = !equivalent(old.at("/spec/template"), new.at("/spec/template"))
+            || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored));
+        let service =
+            layout.body(&kinds::SERVICE.named(&object.reference.namespace, &object.reference.name));
+        let mut selector = service
+            .at("/spec/selector")
+            .as_object()
+            .into_iter()
+            .flatten();
+        let is_leaving = |claim: ObjectRef| {
+            stored
+                .get(&claim.key())
+                .is_some_and(|text| text.starts_with(TERMINATING))
+        };
+        let why = if old.count("/spec/replicas") == 0 || new.count("/spec/replicas") == 0 {
+            continue;
+        } else if restarts && new.at("/spec/strategy/type") == "Recreate" {
+            "Its only pod is stopped before the new one starts, since both could need the same GPU and volume."
+        } else if selector
+            .any(|(key, value)| old.at("/spec/template/metadata/labels")[key] != *value)
+        {
+            "The Service stops sending requests to the old pods at once."
+        } else if claims::mounted_by(&old).any(is_leaving) {
+            "Its volume is being deleted, which can finish only when all its pods have stopped."
+        } else {
+            continue;
+        };
+        let summary = format!("This change causes downtime for {}", object.reference);
+        warnings.push(Diagnostic::warning(
+            summary,
+            format!("{why} Nothing answers until a new pod is ready."),
+        ));
+    }
+    warnings
+}

@@ -1,0 +1,41 @@
+//! The quirks of the kinds that publish a Service.
+
+use super::Desired;
+use crate::{Object, ObjectRef, fields, kinds};
+use serde_json::Value as Json;
+
+/// A route publishes what stands behind it, and holds a host that its successor may need. So one that
+/// is no longer wanted is deleted before anything is written.
+pub fn is_route(reference: &ObjectRef) -> bool {
+    [
+        kinds::ROUTE,
+        kinds::INGRESS,
+        kinds::HTTP_ROUTE,
+        kinds::TLS_ROUTE,
+    ]
+    .into_iter()
+    .any(|kind| reference.is(kind))
+}
+
+/// Whether writing `desired` changes the host of a live Route. OKD lets a tenant choose that host but
+/// not change it, and ignores its removal, so the Route must then be made anew.
+pub fn changes_live_host(desired: &Desired, before: &Json, live: &Json) -> bool {
+    desired.reference.is(kinds::ROUTE)
+        && fields::overlay(live, before, &desired.body).at("/spec/host") != live.at("/spec/host")
+}
+
+/// Whether a route of any kind will get another host than it has in the state.
+pub fn changes_stored_host(desired: &Desired, stored: &Json) -> bool {
+    ["/spec/host", "/spec/rules/0/host", "/spec/hostnames/0"]
+        .iter()
+        .any(|at| desired.body.at(at) != stored.at(at))
+}
+
+/// The private key in a Route, which is as secret as the data of a Secret.
+pub fn private_key<'a>(reference: &ObjectRef, object: &'a mut Json) -> Option<&'a mut Json> {
+    if reference.is(kinds::ROUTE) {
+        object.pointer_mut("/spec/tls/key")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,17 @@
+//! An OKD cluster's own set-up: routes, operators, networking and monitoring.
+
+mod cluster;
+mod ingress_certificate;
+mod monitoring;
+mod nmstate;
+mod node_health;
+mod olm;
+mod route;
+
+pub use cluster::ClusterFacts;
+pub use ingress_certificate::IngressCertificate;
+pub use monitoring::UserWorkloadMonitoring;
+pub use nmstate::{Bond, Nmstate};
+pub use node_health::{CHECK as NODE_HEALTH_CHECK, NodeHealth};
+pub use olm::{CatalogSource, Operator};
+pub use route::Route;

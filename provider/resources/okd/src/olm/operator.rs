@@ -1,0 +1,257 @@
+//! `harmony_olm_operator`.
+
+mod decide;
+mod group;
+mod install;
+mod lookup;
+mod package;
+mod spec;
+mod steps;
+
+pub use spec::Operator;
+
+use super::{CSV, NO_OLM, SUBSCRIPTION};
+use harmony_engine::{
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    ResourceType, Run, Step, imported,
+};
+use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
+use harmony_kubernetes::wait::Cause;
+use harmony_kubernetes::{Object, ObjectRef};
+use harmony_workload::pod::{self, Toleration, from_literal, literal};
+use harmony_workload::put;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use spec::Outputs;
+use std::time::Duration;
+use steps::Status;
+use tfplugin::{Diagnostic, async_trait};
+
+/// Annotations on the Subscription, for arguments that it has no field for.
+const PIN: &str = "harmony/version";
+const TARGETS: &str = "harmony/target-namespaces";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Facts {
+    /// The pinned version's CSV. OLM heeds it only while nothing is installed.
+    starting_csv: Option<String>,
+    /// Set, and empty, if the CSV was deleted. OLM does not install that again, so the Subscription is made anew.
+    csv_lost: Option<String>,
+}
+
+fn advice() -> Vec<Advice> {
+    vec![
+        Advice::new(Cause::NotServed, "name", NO_OLM),
+        Advice::new(
+            Cause::Failed,
+            "target_namespaces",
+            "Set `target_namespaces` to a scope that this version supports.",
+        )
+        .if_it_mentions("UnsupportedOperatorGroup"),
+    ]
+}
+
+fn subscription_of(address: &Address) -> ObjectRef {
+    SUBSCRIPTION.named(&address.namespace, &address.name)
+}
+
+impl Operator {
+    fn subscription(&self) -> ObjectRef {
+        subscription_of(&self.address())
+    }
+
+    fn has_lost_csv(&self, all: &Live) -> bool {
+        !all.get(&self.subscription())
+            .text("/status/installedCSV")
+            .is_empty()
+            && self.installed(all).is_null()
+    }
+
+    fn installed<'a>(&self, all: &'a Live) -> &'a Json {
+        all.get(&CSV.named(
+            &self.namespace,
+            all.get(&self.subscription()).text("/status/installedCSV"),
+        ))
+    }
+}
+
+impl Operator {
+    fn address(&self) -> Address {
+        Address::new(&self.namespace, &self.name)
+    }
+
+    /// The arguments that render these objects.
+    fn arguments(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
+        let subscription = live.needed(&subscription_of(address))?;
+        let (spec, config) = (&subscription["spec"], subscription.at("/spec/config"));
+        let installed = || {
+            package::version_in(subscription.text("/status/installedCSV"))
+                .map(|version| version.to_string())
+        };
+        let pin = Some(subscription.annotation(PIN).to_owned())
+            .filter(|pin| !pin.is_empty())
+            .or_else(installed);
+        let variables = config
+            .items("/env")
+            .iter()
+            .filter(|variable| variable["valueFrom"].is_null());
+        imported(&json!({
+            "name": address.name, "namespace": address.namespace, "package": spec["name"].as_str().filter(|it| *it != address.name),
+            "source": spec["source"], "source_namespace": spec["sourceNamespace"], "channel": spec["channel"],
+            "version": pin.filter(|_| spec["installPlanApproval"] == "Manual"),
+            "target_namespaces": serde_json::from_str::<Json>(subscription.annotation(TARGETS)).ok(),
+            "env": variables.map(|variable| (variable.text("/name"), from_literal(&variable["value"]))).collect::<Json>(),
+            "node_selector": config["nodeSelector"], "toleration": Toleration::import(config),
+        }))
+    }
+}
+
+#[async_trait]
+impl Definition for Operator {
+    const TYPE: ResourceType =
+        ResourceType::new("harmony_olm_operator", include_str!("operator/manual.md"));
+    type Placement = OnCluster;
+    type Facts = Facts;
+    type Status = Status;
+    type Outputs = Outputs;
+
+    fn identity(&self, _: &Facts) -> Identity {
+        // Unpacking a bundle alone may take ten minutes.
+        Identity::new(self.address()).within(Duration::from_secs(30 * 60))
+    }
+
+    async fn discover(
+        &self,
+        cluster: &Kubernetes,
+        facts: &mut Facts,
+        goal: Goal,
+    ) -> Result<(), Diagnostic> {
+        *facts = Facts::default();
+        if let Some(pin) = self.pin().filter(|_| goal != Goal::Import) {
+            let channel = self
+                .channel(&cluster.session, None)
+                .await
+                .map_err(|error| error.advised(&advice()))?;
+            facts.starting_csv = channel.csv(pin).cloned();
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
+        let session = &run.site().backend()?.session;
+        let mut all = self.read_installation(session).await?;
+        match run.phase() {
+            Phase::Reading => all.extend(run.live().clone()),
+            _ => {
+                all.add_all(session, SUBSCRIPTION.all(&self.namespace), "")
+                    .await?
+            }
+        }
+        let (is_new, facts) = (run.is_new(), run.facts_mut());
+        if is_new && facts.starting_csv.is_none() {
+            facts.starting_csv = all
+                .get(&self.subscription())
+                .at("/spec/startingCSV")
+                .as_str()
+                .map(Into::into);
+        }
+        facts.csv_lost = self.has_lost_csv(&all).then(String::new);
+        run.status.all = all;
+        Ok(())
+    }
+
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        let Some(prior) = change.update().map(|update| update.prior) else {
+            return Ok(());
+        };
+        if prior.package() == self.package() {
+            change.keep_in_place("package");
+        }
+        match prior.pin().zip(self.pin()) {
+            Some((old, new)) if new < old => Diagnostic::invalid(
+                "version",
+                format!("OLM cannot go back from {old} to {new}. Destroy the resource first."),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
+        let mut spec = json!({
+            "name": self.package(), "source": self.source, "sourceNamespace": self.source_namespace, "channel": self.channel,
+            "installPlanApproval": if self.version.is_some() { "Manual" } else { "Automatic" },
+        });
+        put(&mut spec, "startingCSV", &inputs.facts.starting_csv);
+        let (mut config, mut annotations, mut metadata) = (json!({}), json!({}), json!({}));
+        put(
+            &mut config,
+            "env",
+            self.env
+                .iter()
+                .map(|(name, value)| json!({"name": name, "value": literal(value)}))
+                .collect::<Json>(),
+        );
+        put(&mut config, "nodeSelector", &self.node_selector);
+        put(
+            &mut config,
+            "tolerations",
+            Toleration::render(&self.toleration),
+        );
+        put(&mut spec, "config", config);
+        put(&mut annotations, PIN, &self.version);
+        put(
+            &mut annotations,
+            TARGETS,
+            self.targets().map(|targets| json!(targets).to_string()),
+        );
+        put(&mut metadata, "annotations", annotations);
+        let subscription = Desired::new(
+            self.subscription(),
+            "name",
+            json!({"metadata": metadata, "spec": spec}),
+        );
+        let objects = Objects {
+            mask: pod::mask,
+            advice: advice(),
+            ..Objects::single_stage(vec![subscription], Vec::new())
+        };
+        // A new Subscription must start from the pinned version, and not from the one that the old one started from.
+        Rendered {
+            lacks_facts: inputs.facts.csv_lost.is_some(),
+            ..objects.into()
+        }
+    }
+
+    fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
+        Ok(run.first_pending(self.steps(run)?))
+    }
+
+    fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
+        let all = &run.status.all;
+        let (csv, wanted) = (
+            self.installed(all),
+            all.get(&self.subscription()).text("/status/currentCSV"),
+        );
+        let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let outputs = Outputs {
+            installed_csv: some(csv.name()),
+            installed_version: some(csv.text("/spec/version")),
+            pending_csv: some(wanted).filter(|wanted| wanted != csv.name()),
+            ready: csv.text("/status/phase") == "Succeeded",
+        };
+        Report {
+            drift: self.drift(all),
+            warnings: Vec::from_iter(self.failure_warning(all)),
+            remains: self.remains(all),
+            ..outputs.into()
+        }
+    }
+
+    async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
+        let address = &Address::of_name(&import.name);
+        harmony_kubernetes::backend::import::read(import, vec![subscription_of(address)], |live| {
+            Self::arguments(address, live)
+        })
+        .await
+    }
+}

@@ -1,0 +1,278 @@
+//! What to do next to get the right version installed. Pure, so a killed run resumes by asking again.
+
+use super::PIN;
+use super::package::{Channel, Pin, version_in};
+use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
+use harmony_kubernetes::Object;
+use harmony_kubernetes::wait::{RelatedObjects, explanation};
+use semver::Version;
+use serde_json::Value as Json;
+use std::time::Duration;
+
+/// For what another resource of the same apply, or OLM's next pass, may mend.
+const MOMENT: Duration = Duration::from_secs(10);
+/// For a resolution, which fails until every catalog of the namespace answers.
+const RESOLUTION: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Goal {
+    pub pin: Option<Version>,
+    pub channel: Channel,
+    /// Whether to wait for more than the approvals.
+    pub wait: bool,
+    /// The UID of the plan that this run has discarded.
+    pub discarded: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Done,
+    /// The OperatorGroup has gone, as with the last other operator of the namespace.
+    MakeGroup,
+    Approve(String),
+    /// OLM makes no new plan while one is pending, so one that has failed, or is from before a change of channel, must go. Its name and UID.
+    Discard(String, String),
+    Await(String),
+    /// Hopeless once it has lasted this long.
+    Fail(String, Duration),
+}
+
+pub fn installed_version(csv: &Json) -> Option<Version> {
+    csv.text("/spec/version").parse().ok()
+}
+
+pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Step {
+    let named = |kind, at| {
+        seen.of(kind)
+            .find(|object| object.name() == subscription.text(at))
+            .unwrap_or(&Json::Null)
+    };
+    let (installed, plan) = (
+        named(CSV, "/status/installedCSV"),
+        named(PLAN, "/status/installPlanRef/name"),
+    );
+    let (version, next) = (
+        installed_version(installed),
+        subscription.text("/status/currentCSV"),
+    );
+    if seen.has_none(GROUP) {
+        return Step::MakeGroup;
+    }
+    let wanted = goal.pin.as_ref().or(goal.channel.head.as_ref());
+    if !installed.is_null()
+        && wanted.map_or(next == installed.name(), |wanted| {
+            version.as_ref() >= Some(wanted)
+        })
+    {
+        return outcome(installed, goal.wait);
+    }
+    // One hop at a time, but an upgrade may be what mends a version that is stuck.
+    let is_stuck = installed.text("/status/reason") == "RequirementsNotMet";
+    if !installed.is_null()
+        && !is_stuck
+        && matches!(
+            installed.text("/status/phase"),
+            "" | "Pending" | "InstallReady" | "Installing"
+        )
+    {
+        return outcome(installed, true);
+    }
+    if plan.text("/status/phase") == "Failed" && goal.discarded.is_none() {
+        return Step::Discard(plan.name().to_owned(), plan.uid().to_owned());
+    }
+    if plan.at("/spec/approved") == false
+        && plan
+            .items("/spec/clusterServiceVersionNames")
+            .iter()
+            .any(|name| name == next)
+    {
+        return judge(goal, (next, plan), seen);
+    }
+    if !goal.wait
+        && (goal.pin.is_none()
+            || plan.at("/spec/approved") == true && goal.channel.versions.get(next) == wanted)
+    {
+        return Step::Done;
+    }
+    let holds = |kind: &str| {
+        Some(subscription.condition(kind)).filter(|condition| condition["status"] == "True")
+    };
+    for (kind, grace) in [
+        ("InstallPlanFailed", MOMENT),
+        ("BundleUnpackFailed", MOMENT),
+        ("ResolutionFailed", RESOLUTION),
+    ] {
+        if let Some(condition) = holds(kind) {
+            let catalogs = holds("CatalogSourcesUnhealthy")
+                .map(|it| format!("\n{}", explanation(it)))
+                .unwrap_or_default();
+            return Step::Fail(
+                format!("{kind}: {}{catalogs}", explanation(condition)),
+                grace,
+            );
+        }
+    }
+    match holds("BundleUnpacking").or(holds("CatalogSourcesUnhealthy")) {
+        Some(condition) => Step::Await(format!(
+            "{}: {}",
+            condition.text("/type"),
+            explanation(condition)
+        )),
+        None if !installed.is_null() && next == installed.name() => Step::Fail(
+            format!(
+                "OLM finds no upgrade from {next} in this channel. Go through a channel that has one."
+            ),
+            RESOLUTION,
+        ),
+        None if next.is_empty() => Step::Await("OLM has not resolved it yet.".to_owned()),
+        None => Step::Await(format!("OLM has not installed {next} yet.")),
+    }
+}
+
+fn outcome(csv: &Json, wait: bool) -> Step {
+    let (phase, reason) = (csv.text("/status/phase"), csv.text("/status/reason"));
+    let detail = format!(
+        "{} is in phase {phase:?}. {}",
+        csv.name(),
+        explanation(&csv["status"])
+    );
+    match phase {
+        _ if !wait => Step::Done,
+        "Succeeded" => Step::Done,
+        // OLM tries again after any failure, but these do not mend themselves.
+        "Failed" if reason.contains("OperatorGroup") || reason.ends_with("NoRetry") => {
+            Step::Fail(detail, MOMENT)
+        }
+        "Failed" if reason == "InstallCheckFailed" => Step::Fail(detail, Duration::ZERO),
+        "Failed" => Step::Fail(detail, RESOLUTION),
+        _ => Step::Await(detail),
+    }
+}
+
+/// A plan is approved whole, and holds all that is pending in its namespace.
+fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &RelatedObjects) -> Step {
+    let offered = goal.channel.versions.get(next);
+    if offered.is_none_or(|offered| goal.pin.as_ref().is_some_and(|pin| offered > pin)) {
+        let detail = format!(
+            "OLM offers only {next}, which is past `version` or not in this channel. The catalog's upgrade path skips the version \
+             that you pinned, so pin that one or a later one. Nothing was approved."
+        );
+        return match &goal.discarded {
+            None => Step::Discard(plan.name().to_owned(), plan.uid().to_owned()),
+            Some(uid) if uid == plan.uid() => {
+                Step::Await("OLM has not made a new plan yet.".to_owned())
+            }
+            Some(_) => Step::Fail(detail, Duration::ZERO),
+        };
+    }
+    let names = plan
+        .items("/spec/clusterServiceVersionNames")
+        .iter()
+        .filter_map(Json::as_str);
+    let others: Vec<_> = names
+        .filter(|name| *name != next && !is_welcome(name, plan, seen))
+        .collect();
+    if others.is_empty() {
+        return Step::Approve(plan.name().to_owned());
+    }
+    let detail = format!(
+        "InstallPlan {} would also install {}, which nobody has asked for, so it was not approved. OLM makes one plan for all the \
+         operators of a namespace.\n\nGive this operator a namespace of its own, or raise the other's `version`, or approve the plan \
+         by hand.",
+        plan.name(),
+        others.join(", ")
+    );
+    Step::Fail(detail, MOMENT)
+}
+
+/// Whether a CSV of another package is a new dependency, or what its own Subscription asks for.
+fn is_welcome(csv: &str, plan: &Json, seen: &RelatedObjects) -> bool {
+    let Some(owner) = seen
+        .of(SUBSCRIPTION)
+        .find(|other| other.text("/status/currentCSV") == csv)
+    else {
+        return plan
+            .items("/status/plan")
+            .iter()
+            .any(|step| step["resolving"] == csv && step["resource"]["kind"] == "Subscription");
+    };
+    match owner.annotation(PIN).parse::<Pin>() {
+        Ok(pin) => version_in(csv).is_some_and(|version| version <= pin.0),
+        Err(_) => {
+            owner.text("/spec/installPlanApproval") != "Manual"
+                && owner.text("/status/installedCSV").is_empty()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn step(pin: &str, next: &str, also: &[&str], mut seen: Vec<Json>) -> Step {
+        let versions = ["1.1.0", "1.2.0", "1.3.0"]
+            .map(|version| (format!("a.v{version}"), version.parse().unwrap()))
+            .into();
+        let channel = Channel {
+            versions,
+            head: "1.3.0".parse().ok(),
+            ..Channel::default()
+        };
+        let goal = Goal {
+            pin: pin.parse().ok(),
+            channel,
+            wait: true,
+            discarded: Some("earlier".to_owned()),
+        };
+        seen.push(json!({
+            "kind": "InstallPlan", "metadata": {"name": "plan"},
+            "spec": {"approved": false, "clusterServiceVersionNames": ([&[next], also].concat())},
+            "status": {"plan": [{"resolving": "needed.v1.0.0", "resource": {"kind": "Subscription"}}]},
+        }));
+        next_step(
+            &goal,
+            &json!({"status": {"currentCSV": next, "installPlanRef": {"name": "plan"}}}),
+            &seen.into_iter().collect(),
+        )
+    }
+
+    fn other(approval: &str, pin: &str, installed: &str) -> Vec<Json> {
+        vec![json!({
+            "kind": "Subscription", "metadata": {"name": "b", "annotations": {PIN: pin}}, "spec": {"installPlanApproval": approval},
+            "status": {"currentCSV": "b.v2.0.0", "installedCSV": installed},
+        })]
+    }
+
+    #[test]
+    fn only_the_way_to_the_pinned_version_is_approved() {
+        let approve = Step::Approve("plan".to_owned());
+        assert_eq!(step("1.2.0", "a.v1.1.0", &[], vec![]), approve);
+        assert_eq!(
+            step("1.2.0", "a.v1.2.0", &["needed.v1.0.0"], vec![]),
+            approve
+        );
+        assert_eq!(step("", "a.v1.3.0", &[], vec![]), approve);
+        assert!(matches!(
+            step("1.2.0", "a.v1.3.0", &[], vec![]),
+            Step::Fail(..)
+        ));
+    }
+
+    #[test]
+    fn another_operator_rides_along_only_if_it_asked_for_that_version() {
+        let is_approved = |seen| {
+            step("1.2.0", "a.v1.2.0", &["b.v2.0.0"], seen) == Step::Approve("plan".to_owned())
+        };
+        assert!(is_approved(other("Manual", "2.0.0", "b.v1.0.0")));
+        assert!(is_approved(other("Automatic", "", "")));
+        for seen in [
+            other("Manual", "1.0.0", "b.v1.0.0"),
+            other("Manual", "", ""),
+            other("Automatic", "", "b.v1.0.0"),
+            vec![],
+        ] {
+            assert!(!is_approved(seen));
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Installing and uninstalling.
+
+use super::decide::installed_version;
+use super::install::Installation;
+use super::package::Channel;
+use super::{Operator, group};
+use crate::olm::{CSV, GROUP, SUBSCRIPTION};
+use harmony_engine::{Phase, Run, Step};
+use harmony_kubernetes::backend::{Error, Live, actions};
+use harmony_kubernetes::{Object, Session};
+use semver::Version;
+use serde_json::Value as Json;
+use tfplugin::Diagnostic;
+
+/// Annotation on a CSV: the Subscription whose destroy has begun. It outlives that, so a killed destroy can go on.
+const UNINSTALLING: &str = "terraform-provider-harmony/uninstalling";
+/// OLM copies a CSV into every namespace that its operator watches.
+pub const NO_COPIES: &str = "!olm.copiedFrom";
+
+/// What a run knows of the installation.
+#[derive(Default)]
+pub struct Status {
+    /// The namespace's CSVs and OperatorGroups, and the Subscription. For a change, all Subscriptions.
+    pub all: Live,
+    /// What the catalog offers, once a change has asked.
+    pub channel: Option<Channel>,
+}
+
+impl Operator {
+    pub(super) fn pin(&self) -> Option<&Version> {
+        self.version.as_ref().map(|pin| &pin.0.0)
+    }
+
+    /// The CSVs of the package, also those that no Subscription names.
+    fn csvs<'a>(&self, all: &'a Live) -> Vec<&'a Json> {
+        let label: String = format!("{}.{}", self.package(), self.namespace)
+            .chars()
+            .take(63)
+            .collect();
+        let label = format!(
+            "operators.coreos.com/{}",
+            label.trim_end_matches(['.', '_', '-'])
+        );
+        let status = &all.get(&self.subscription())["status"];
+        let is_named =
+            |csv: &Json| status["installedCSV"] == csv.name() || status["currentCSV"] == csv.name();
+        all.of(CSV)
+            .filter(|csv| {
+                is_named(csv)
+                    || self.is_uninstalling(csv)
+                    || csv["metadata"]["labels"].get(&label).is_some()
+            })
+            .collect()
+    }
+
+    fn is_uninstalling(&self, csv: &Json) -> bool {
+        csv.annotation(UNINSTALLING) == &**self.name
+    }
+
+    /// The namespace's CSVs and OperatorGroups.
+    pub(super) async fn read_installation(&self, session: &Session) -> Result<Live, Error> {
+        let mut all = Live::default();
+        all.add_all(session, CSV.all(&self.namespace), NO_COPIES)
+            .await?;
+        all.add_all(session, GROUP.all(&self.namespace), "").await?;
+        Ok(all)
+    }
+
+    pub(super) fn drift(&self, all: &Live) -> Vec<String> {
+        let (groups, installed): (Vec<_>, _) = (
+            all.of(GROUP).map(group::scope_of).collect(),
+            self.installed(all),
+        );
+        let group = match &groups[..] {
+            [scope] => self
+                .targets()
+                .filter(|asked| asked != scope)
+                .map(|_| format!("The OperatorGroup targets {scope:?}.")),
+            _ => Some(format!(
+                "The namespace has {} OperatorGroups.",
+                groups.len()
+            )),
+        };
+        let version = self
+            .pin()
+            .filter(|pin| installed_version(installed).as_ref() != Some(pin))
+            .map(|_| match installed.name() {
+                "" => "No version is installed.".to_owned(),
+                name => format!("{name} is installed."),
+            });
+        let uninstalling = self
+            .csvs(all)
+            .iter()
+            .any(|csv| self.is_uninstalling(csv))
+            .then(|| "A destroy did not finish.".to_owned());
+        let version = version.or(self
+            .has_lost_csv(all)
+            .then(|| "Its ClusterServiceVersion was deleted.".to_owned()));
+        group
+            .into_iter()
+            .chain(version)
+            .chain(uninstalling)
+            .collect()
+    }
+
+    pub(super) fn failure_warning(&self, all: &Live) -> Option<Diagnostic> {
+        let csv = Some(self.installed(all)).filter(|csv| csv.text("/status/phase") == "Failed")?;
+        Some(Diagnostic::warning(
+            format!("{} has failed", csv.name()),
+            harmony_kubernetes::wait::explanation(&csv["status"]),
+        ))
+    }
+
+    /// Whether a destroy has work to do although the Subscription is gone.
+    pub(super) fn remains(&self, all: &Live) -> bool {
+        let is_group_idle =
+            all.has(&group::ours(&self.namespace)) && all.of(CSV).all(Object::is_terminating);
+        is_group_idle || all.of(CSV).any(|csv| self.is_uninstalling(csv))
+    }
+
+    pub(super) fn steps(&self, run: &Run<'_, Self>) -> Result<Vec<Step<Self>>, Diagnostic> {
+        let all = &run.status.all;
+        Ok(match run.phase() {
+            Phase::BeforeWrite => self.steps_before_write(run)?,
+            Phase::AfterWrite => vec![Step::act("install the version", Installation::Install)],
+            Phase::BeforeDelete => self
+                .csvs(all)
+                .into_iter()
+                .map(|csv| self.mark(csv, self.name.to_string().into()))
+                .collect(),
+            Phase::AfterDelete => {
+                let mut steps = vec![self.delete_csvs(self.csvs(all), run.wait())];
+                let group = group::ours(&self.namespace);
+                if all.has(&group)
+                    && all
+                        .of(SUBSCRIPTION)
+                        .chain(all.of(CSV))
+                        .all(Object::is_terminating)
+                {
+                    let group = [(group.clone(), all.get(&group).clone())]
+                        .into_iter()
+                        .collect();
+                    steps.push(actions::delete_dependents(
+                        "delete the OperatorGroup",
+                        group,
+                        false,
+                    ));
+                }
+                steps
+            }
+            Phase::Reading => Vec::new(),
+        })
+    }
+
+    fn steps_before_write(&self, run: &Run<'_, Self>) -> Result<Vec<Step<Self>>, Diagnostic> {
+        let all = &run.status.all;
+        let remake = "delete the Subscription that has lost its CSV";
+        if self.has_lost_csv(all) && !run.has_taken(remake) {
+            return Ok(vec![actions::remake(remake, self.subscription())]);
+        }
+        let (package, installed) = (self.package(), installed_version(self.installed(all)));
+        if let Some((pin, installed)) = self
+            .pin()
+            .zip(installed.as_ref())
+            .filter(|(pin, installed)| pin < installed)
+        {
+            let detail = format!(
+                "{installed} is installed, and OLM cannot go back to {pin}. Pin {installed}, or destroy the resource first."
+            );
+            return Err(
+                Diagnostic::error(format!("{package} cannot be downgraded"), detail)
+                    .at("version")
+                    .into(),
+            );
+        }
+        if let Some(other) = all
+            .of(SUBSCRIPTION)
+            .find(|other| other["spec"]["name"] == package && other.name() != &**self.name)
+        {
+            let detail = format!(
+                "Subscription {} in that namespace has it. Set `name` to that, and import it.",
+                other.name()
+            );
+            return Err(
+                Diagnostic::error(format!("{package} is already subscribed to"), detail)
+                    .at("name")
+                    .into(),
+            );
+        }
+        if run.status.channel.is_none() {
+            return Ok(vec![Step::act(
+                "look up the channel",
+                Installation::LookUpChannel(installed),
+            )]);
+        }
+        let (csvs, mut steps) = (self.csvs(all), Vec::new());
+        if all.has(&self.subscription()) {
+            steps.extend(
+                csvs.into_iter()
+                    .filter(|csv| self.is_uninstalling(csv))
+                    .map(|csv| self.mark(csv, Json::Null)),
+            );
+        } else if let Some(orphan) = csvs.iter().find(|csv| !self.is_uninstalling(csv)) {
+            let detail = format!(
+                "It has no Subscription, and OLM installs nothing beside it. Its CRDs and their objects stay if you delete it:\n\n  \
+                 kubectl delete csv --namespace {} {}",
+                self.namespace,
+                orphan.name()
+            );
+            return Err(Diagnostic::error(
+                format!("{} is left from an earlier installation", orphan.name()),
+                detail,
+            ));
+        } else if !csvs.is_empty() {
+            steps.push(self.delete_csvs(csvs, true));
+        }
+        steps.push(Step::act(
+            "choose the OperatorGroup",
+            Installation::EnsureGroup,
+        ));
+        Ok(steps)
+    }
+
+    /// Sets or, with null, removes the annotation [`UNINSTALLING`].
+    fn mark(&self, csv: &Json, value: Json) -> Step<Self> {
+        let csv = CSV.named(&self.namespace, csv.name());
+        actions::amend(format!("mark {csv}"), csv, move |csv| {
+            csv["metadata"]["annotations"][UNINSTALLING] = value.clone()
+        })
+    }
+
+    fn delete_csvs(&self, csvs: Vec<&Json>, wait: bool) -> Step<Self> {
+        let csvs = csvs
+            .into_iter()
+            .map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone()));
+        actions::delete_dependents("delete the CSVs", csvs.collect(), wait)
+    }
+}

@@ -1,0 +1,248 @@
+//! `harmony_okd_route`.
+
+mod spec;
+
+pub use spec::Route;
+
+use harmony_engine::{
+    Args, Definition, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run, Step,
+    imported,
+};
+use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
+use harmony_kubernetes::wait::{Admitted, Cause, Condition};
+use harmony_kubernetes::{Object, ObjectRef, kinds};
+use harmony_workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, allow_list, allowed_by, chosen};
+use harmony_workload::{put, rbac};
+use serde_json::{Value as Json, json};
+use spec::{Insecure, Outputs, Termination};
+use std::time::Duration;
+use tfplugin::{Diagnostic, async_trait};
+
+fn route_of(address: &Address) -> ObjectRef {
+    kinds::ROUTE.named(&address.namespace, &address.name)
+}
+
+/// What lets the router read the certificate, which OKD checks when the Route is written.
+fn grant_of(Address { namespace, name }: &Address) -> [ObjectRef; 2] {
+    [kinds::ROLE, kinds::ROLE_BINDING].map(|kind| kind.named(namespace, format!("{name}-router")))
+}
+
+/// What a run has read beside the resource's own objects.
+#[derive(Default)]
+pub struct Status {
+    /// Before a write: the Service, which is null if there is none. `None` if it cannot be read.
+    service: Option<Json>,
+}
+
+impl Route {
+    fn address(&self) -> Address {
+        Address::new(&self.namespace, &self.name)
+    }
+
+    /// The arguments that render these objects.
+    fn arguments(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
+        let route = live.needed(&route_of(address))?;
+        let (tls, port) = (route.at("/spec/tls"), route.at("/spec/port/targetPort"));
+        let insecure = [Insecure::Redirect, Insecure::Allow]
+            .into_iter()
+            .find(|it| tls["insecureEdgeTerminationPolicy"] == it.policy());
+        imported(&json!({
+            "name": address.name, "namespace": address.namespace, "service": route.at("/spec/to/name"),
+            "target_port": port.as_u64().map_or_else(|| port.clone(), |number| number.to_string().into()),
+            "host": chosen(route, "host"), "path": route.at("/spec/path"),
+            "termination": tls["termination"].as_str().unwrap_or("none"),
+            "insecure": (!tls.is_null()).then(|| insecure.unwrap_or(Insecure::Refuse).as_str()),
+            "tls_secret": tls.at("/externalCertificate/name"), "destination_ca_certificate": tls["destinationCACertificate"],
+            "wildcard": route.at("/spec/wildcardPolicy") == "Subdomain",
+            "timeout": humantime::parse_duration(route.annotation(HAPROXY_TIMEOUT)).ok().map(|_| route.annotation(HAPROXY_TIMEOUT)),
+            "allow": allowed_by(route),
+        }))
+    }
+
+    fn service(&self) -> ObjectRef {
+        kinds::SERVICE.named(&self.namespace, self.service.to_string())
+    }
+}
+
+#[async_trait]
+impl Definition for Route {
+    const TYPE: ResourceType =
+        ResourceType::new("harmony_okd_route", include_str!("route/manual.md"));
+    type Placement = OnCluster;
+    type Facts = ();
+    type Status = Status;
+    type Outputs = Outputs;
+
+    fn identity(&self, _: &Self::Facts) -> Identity {
+        Identity::new(self.address()).within(Duration::from_secs(5 * 60))
+    }
+
+    async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
+        if run.phase() == Phase::BeforeWrite {
+            let service = run
+                .site()
+                .backend()?
+                .session
+                .afterwards()
+                .get(&self.service())
+                .await;
+            run.status.service = service.ok().map(Option::unwrap_or_default);
+        }
+        Ok(())
+    }
+
+    fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
+        let (address, mut objects) = (self.address(), Vec::new());
+        if let Some(secret) = &self.tls_secret {
+            let ([role, binding], router) = (
+                grant_of(&address),
+                kinds::SERVICE_ACCOUNT.named("openshift-ingress", "router"),
+            );
+            let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get", "list", "watch"]});
+            objects.push(Desired::new(
+                role.clone(),
+                "tls_secret",
+                json!({"rules": [rule]}),
+            ));
+            objects.push(rbac::binding(binding, "tls_secret", &role, &router));
+        }
+        let tls = (self.termination != Termination::None).then(|| {
+            json!({
+                "termination": self.termination.as_str(),
+                "insecureEdgeTerminationPolicy": self.insecure.policy(),
+                "externalCertificate": self.tls_secret.as_ref().map(|name| json!({"name": name})),
+                "destinationCACertificate": self.destination_ca_certificate,
+            })
+        });
+        let port = self
+            .target_port
+            .as_ref()
+            .map(|port| json!({"targetPort": port.parse::<u16>().map_or_else(|_| json!(port), Json::from)}));
+        let mut spec = json!({
+            "to": {"kind": "Service", "name": self.service}, "alternateBackends": null, "port": port, "path": self.path,
+            "tls": tls, "wildcardPolicy": if self.wildcard { "Subdomain" } else { "None" },
+        });
+        put(&mut spec, "host", &self.host);
+        let (mut annotations, mut metadata) = (json!({}), json!({}));
+        put(
+            &mut annotations,
+            HAPROXY_TIMEOUT,
+            self.timeout.map(|timeout| timeout.to_string()),
+        );
+        put(&mut annotations, ALLOW_LIST, allow_list(&self.allow));
+        put(&mut metadata, "annotations", annotations);
+        objects.push(Desired::new(
+            route_of(&address),
+            "name",
+            json!({"metadata": metadata, "spec": spec}),
+        ));
+        let advice = vec![
+            Advice::new(
+                Cause::NotServed,
+                "name",
+                "Routes are OKD's. Elsewhere, declare an Ingress with harmony_manifest.",
+            ),
+            Advice::new(
+                Cause::RouteRefused,
+                "host",
+                "Change `host`, or remove what holds it.",
+            ),
+        ];
+        let objects = Objects::single_stage(objects, vec![Box::new(Admitted(route_of(&address)))]);
+        Objects {
+            advice,
+            host_outputs: &["hostname", "url"],
+            ..objects
+        }
+        .into()
+    }
+
+    /// A router admits a Route whose port leads nowhere, and then answers 503.
+    fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
+        let (Phase::BeforeWrite, Some(service)) = (run.phase(), &run.status.service) else {
+            return Ok(run.first_pending([]));
+        };
+        if service.is_null() {
+            let warning = Diagnostic::warning(
+                format!("There is no {} yet", self.service()),
+                "Until there is, the router answers 503.",
+            );
+            return Ok(run.first_pending([Step::Warn(warning.at("service"))]));
+        }
+        let Some((wanted, usable)) = self
+            .target_port
+            .as_ref()
+            .and_then(|wanted| Some((wanted, ports_instead(service, wanted)?)))
+        else {
+            return Ok(Step::Commit);
+        };
+        let detail = format!(
+            "A Route takes the name of a Service's port or the pods' own port number, not the \
+             Service's number. Use one of: {}.",
+            usable.join(", ")
+        );
+        Err(Diagnostic::error(
+            format!("{} leads to no port {wanted}", self.service()),
+            detail,
+        )
+        .at("target_port"))
+    }
+
+    fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
+        let live = run.live();
+        let reference = route_of(&self.address());
+        let route = live.get(&reference);
+        let host = ["/spec/host", "/status/ingress/0/host"]
+            .into_iter()
+            .map(|at| route.text(at))
+            .find(|host| !host.is_empty());
+        let scheme = if self.termination == Termination::None {
+            "http"
+        } else {
+            "https"
+        };
+        Outputs {
+            url: host.map(|host| {
+                format!(
+                    "{scheme}://{host}{}",
+                    self.path.as_deref().unwrap_or_default()
+                )
+            }),
+            hostname: host.map(Into::into),
+            admitted: Admitted(reference.clone()).holds(route),
+        }
+        .into()
+    }
+
+    async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
+        let address = &Address::of_name(&import.name);
+        harmony_kubernetes::backend::import::read(
+            import,
+            [route_of(address)]
+                .into_iter()
+                .chain(grant_of(address))
+                .collect(),
+            |live| Self::arguments(address, live),
+        )
+        .await
+    }
+}
+
+/// The values of `target_port` that reach this Service, unless `wanted` may be one.
+fn ports_instead(service: &Json, wanted: &str) -> Option<Vec<String>> {
+    let ports = service.items("/spec/ports");
+    let numbers = ports
+        .iter()
+        .filter_map(|port| port["targetPort"].as_u64())
+        .map(|number| number.to_string());
+    let usable: Vec<_> = ports
+        .iter()
+        .filter_map(|port| port["name"].as_str().map(String::from))
+        .chain(numbers)
+        .collect();
+    // Only the pods know the number behind a name.
+    let may_be_named =
+        wanted.parse::<u16>().is_ok() && ports.iter().any(|port| port["targetPort"].is_string());
+    (!ports.is_empty() && !may_be_named && !usable.iter().any(|port| port == wanted))
+        .then_some(usable)
+}

@@ -1,0 +1,182 @@
+//! What was seen, as outputs and warnings.
+
+use super::observe::{SiteView, Stream, views};
+use super::replication::Flow;
+use super::spec::{Outputs, SiteRole, SiteStatus};
+use super::{FailoverRun, Spec};
+use crate::health::unhealthy_reason;
+use crate::{Names, ca_certificate};
+use harmony_engine::Report;
+use harmony_engine::objects::{Texts, protection_note};
+use harmony_kubernetes::Object;
+use harmony_kubernetes::backend::stamps;
+use std::collections::BTreeMap;
+use tfplugin::Diagnostic;
+
+/// In `objects`, these stand for all of a site that is out of service.
+const LEFT_ALONE: &str = "# Lost or fenced: left as it is.\n";
+const TO_BE_FENCED: &str = "# Marked lost, and takes writes: to be fenced.\n";
+
+/// The texts of a site that is out of service, and stays so.
+pub fn left_alone() -> Texts {
+    [(String::new(), LEFT_ALONE.to_owned())].into()
+}
+
+fn site_role(view: &SiteView<'_>) -> SiteRole {
+    match view.role() {
+        _ if !view.is_reachable() => SiteRole::Unreachable,
+        _ if view.cluster.is_null() => SiteRole::Absent,
+        role if role.fenced => SiteRole::Fenced,
+        role if role.primary == view.name => SiteRole::Primary,
+        _ => SiteRole::Replica,
+    }
+}
+
+pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
+    let (Spec { topology, database }, views) = (Spec::of(run.args), views(run));
+    let host = |name: &str| run.status.hosts.get(name).cloned().unwrap_or_default();
+    let (mut sites, mut site_texts) = (BTreeMap::new(), BTreeMap::new());
+    for (view, site) in views
+        .iter()
+        .filter_map(|view| Some((view, topology.site(view.name)?)))
+    {
+        let (role, cluster) = (site_role(view), view.cluster);
+        if site.lost || role == SiteRole::Fenced {
+            let text = if role == SiteRole::Primary {
+                TO_BE_FENCED
+            } else {
+                LEFT_ALONE
+            };
+            let note = protection_note(
+                stamps::protection(cluster),
+                Some(database.deletion_protection),
+            );
+            site_texts.insert(
+                view.name.to_owned(),
+                [(String::new(), format!("{text}{note}"))].into(),
+            );
+        }
+        let reported = u32::try_from(cluster.count("/status/timelineID"))
+            .ok()
+            .filter(|timeline| *timeline > 0);
+        let status = SiteStatus {
+            role,
+            healthy: unhealthy_reason(cluster).is_none() && role != SiteRole::Fenced,
+            timeline: view
+                .instance
+                .and_then(|instance| instance.timeline)
+                .or(reported),
+            streaming: view.stream.map(|stream| stream.flow == Flow::Streaming),
+            lag_bytes: view.stream.and_then(|stream| stream.lag_bytes),
+            host: host(view.name),
+            port: site.port,
+        };
+        sites.insert(view.name.to_owned(), status);
+    }
+    let authority = Names::at(&database.address()).authority;
+    let certificate = views
+        .iter()
+        .find_map(|view| ca_certificate(view.site.live.get(&authority)));
+    let outputs = Outputs {
+        primary_host: host(&topology.primary),
+        primary_port: topology.site(&topology.primary).map_or(0, |site| site.port),
+        ca_certificate: certificate.or_else(|| run.prior?.outputs.ca_certificate.clone()),
+        switching_over: views
+            .iter()
+            .map(SiteView::role)
+            .any(|role| role.switching_over && !role.fenced),
+        sites,
+    };
+    Report {
+        warnings: warnings(run),
+        site_texts,
+        ..outputs.into()
+    }
+}
+
+pub fn cannot_ask(consequence: &str) -> Diagnostic {
+    let detail = format!(
+        "The operator's status does not tell whether a site streams, and its instance gave no answer. Either the \
+         instance is not running, or the credentials lack `get` on `pods/proxy`. {consequence}"
+    );
+    Diagnostic::warning("Cannot ask the PostgreSQL instances", detail)
+}
+
+/// What is wrong with a replica's stream.
+pub fn streaming_problem(view: &SiteView<'_>) -> Option<String> {
+    let Stream {
+        flow,
+        lag_bytes: lag,
+    } = view.stream?;
+    let lag = lag
+        .map(|bytes| format!(", and is {bytes} bytes behind"))
+        .unwrap_or_default();
+    Some(match flow {
+        Flow::Streaming => return None,
+        Flow::Behind => format!(
+            "It is connected, but does not catch up{lag}. If that lasts, raise its `generation` to clone it again."
+        ),
+        Flow::Stopped => format!(
+            "It does not stream from the primary{lag}. Check that its pods can reach the primary's host. If it has fallen \
+             behind by more than `wal_keep_size`, raise its `generation` to clone it again."
+        ),
+        Flow::Diverged => {
+            "It has diverged: it holds transactions that the primary never had, and cannot catch up. Save what \
+                           you need from it, then raise its `generation` to clone it again."
+                .to_owned()
+        }
+    })
+}
+
+/// Says what the operator would not.
+pub fn warnings(run: &FailoverRun<'_>) -> Vec<Diagnostic> {
+    let (address, views, mut warnings) =
+        (run.args.resource.database.address(), views(run), Vec::new());
+    let mut warn =
+        |summary: String, detail: &str| warnings.push(Diagnostic::warning(summary, detail));
+    let writers: Vec<_> = views
+        .iter()
+        .filter(|view| view.writes())
+        .map(|view| format!("{:?}", view.name))
+        .collect();
+    if writers.len() > 1 {
+        let detail = format!(
+            "Sites {} all take writes, and their data is diverging. Keep clients away from all but one. An apply fences \
+             a site that has `lost = true`.",
+            writers.join(" and ")
+        );
+        warn(format!("SPLIT BRAIN: {address} has two primaries"), &detail);
+    } else if writers.is_empty() && views.iter().all(SiteView::is_reachable) {
+        warn(
+            format!("No site of {address} is writable"),
+            "A switchover has not finished, or the primary is missing or fenced.",
+        );
+    }
+    for view in views.iter().filter(|view| !view.site.is_removed) {
+        let site = format!("Site {:?} of {address}", view.name);
+        match (site_role(view), streaming_problem(view)) {
+            (SiteRole::Fenced, _) => warn(
+                format!("{site} is fenced"),
+                "Its data is kept. Raising its `generation` discards that and clones it again.",
+            ),
+            (_, Some(problem)) => warn(format!("{site} is not replicating"), &problem),
+            _ => {}
+        }
+        if ["/spec/backup/barmanObjectStore", "/spec/plugins"]
+            .iter()
+            .any(|field| !view.cluster.at(field).is_null())
+        {
+            warn(
+                format!("{site} archives no WAL"),
+                "Someone has set up an archive, but this resource turns archiving off.",
+            );
+        }
+    }
+    if views
+        .iter()
+        .any(|view| unhealthy_reason(view.cluster).is_none() && view.instance.is_none())
+    {
+        warnings.push(cannot_ask("So `streaming` and `lag_bytes` are null."));
+    }
+    warnings
+}

@@ -1,0 +1,143 @@
+//! `harmony_vllm_deployment`: a served language model.
+
+mod advice;
+mod api_key;
+mod facts;
+mod flags;
+mod import;
+mod plan_warnings;
+mod render;
+mod rules;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+pub use api_key::VllmApiKey;
+pub use spec::Vllm;
+
+use facts::Facts;
+use harmony_engine::{
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
+};
+use harmony_kubernetes::backend::{Address, Kubernetes, Objects, OnCluster};
+use harmony_kubernetes::wait::Rollout;
+use harmony_workload::SCC_GROUP;
+use render::{Names, PORT};
+use std::time::Duration;
+use tfplugin::{Diagnostic, Model, async_trait};
+
+#[derive(Model)]
+pub struct Outputs {
+    /// The base URL for OpenAI clients, ending in `/v1`. Without `expose` it is `internal_url`. With `wait = false`
+    /// it is null until a router has picked the host.
+    #[tf(follows(expose))]
+    url: Option<String>,
+    /// The base URL within the cluster, ending in `/v1`.
+    #[tf(follows())]
+    internal_url: String,
+    /// Whether all replicas, and at least one, served the current configuration at the last refresh, and any
+    /// route was admitted.
+    ready: bool,
+}
+
+impl Vllm {
+    fn address(&self) -> Address {
+        Address::new(&self.namespace, &self.name)
+    }
+}
+
+#[async_trait]
+impl Definition for Vllm {
+    const TYPE: ResourceType =
+        ResourceType::new("harmony_vllm_deployment", include_str!("vllm/manual.md"))
+            .never_tainted();
+    type Placement = OnCluster;
+    type Facts = Facts;
+    type Status = ();
+    type Outputs = Outputs;
+
+    fn identity(&self, _: &Facts) -> Identity {
+        // Past the progress deadline, whose error says more, for each replica in turn.
+        let timeout = (self.progress_deadline() + Duration::from_secs(300)) * self.replicas.max(1);
+        Identity::new(self.address()).within(timeout)
+    }
+
+    async fn discover(
+        &self,
+        cluster: &Kubernetes,
+        facts: &mut Facts,
+        _: Goal,
+    ) -> Result<(), Diagnostic> {
+        facts.okd = cluster.served(SCC_GROUP).await?;
+        Ok(())
+    }
+
+    async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
+        let (names, is_new) = (Names::at(&self.address()), run.is_new());
+        let site = &mut run.sites[0];
+        if is_new {
+            site.facts
+                .learn_deployment(site.live.get(&names.deployment));
+        }
+        site.facts.learn_claim(
+            site.live.get(&names.claim),
+            self.cache.storage_class.is_some(),
+        );
+        Ok(())
+    }
+
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        let bound_class = change
+            .update()
+            .and_then(|update| update.facts.storage_class.as_ref());
+        if bound_class.is_some_and(|class| {
+            self.cache
+                .storage_class
+                .as_ref()
+                .is_none_or(|wanted| ***wanted == **class)
+        }) {
+            change.keep_in_place("cache.storage_class");
+        }
+        Ok(())
+    }
+
+    fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
+        Objects {
+            mask: render::mask,
+            advice: self.advice(),
+            host_outputs: &["url"],
+            ..Objects::new(vec![render::stage(self, inputs.facts)])
+        }
+        .into()
+    }
+
+    fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
+        let live = run.live();
+        let address = self.address();
+        let internal_url = format!("http://{}.{}.svc:{PORT}/v1", self.name, self.namespace);
+        let url = match &self.expose {
+            Some(expose) => expose.origin(&address, live).map(|origin| origin + "/v1"),
+            None => Some(internal_url.clone()),
+        };
+        let deployment = live.get(&Names::at(&address).deployment);
+        let serves = self.replicas > 0 && !deployment.is_null() && Rollout::is_complete(deployment);
+        Outputs {
+            url,
+            internal_url,
+            ready: serves
+                && self
+                    .expose
+                    .iter()
+                    .all(|expose| expose.is_ready(&address, live)),
+        }
+        .into()
+    }
+
+    async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
+        let address = &Address::of_name(&import.name);
+        harmony_kubernetes::backend::import::read(import, import::parts(address), |live| {
+            import::arguments(address, live)
+        })
+        .await
+    }
+}

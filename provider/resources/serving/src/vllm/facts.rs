@@ -1,0 +1,51 @@
+//! What rendering a model needs to know beyond its arguments.
+
+use super::import::{cache_volume, has_applied_class, server};
+use super::render::selector;
+use harmony_kubernetes::Object;
+use harmony_kubernetes::backend::Served;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Facts {
+    /// Whether the cluster has OKD's security context constraints.
+    #[serde(rename = "security.openshift.io")]
+    pub okd: Option<Served>,
+    /// An imported Deployment's selector, as JSON. A selector cannot change.
+    pub selector: Option<String>,
+    /// The name of its container. Under our usual name, the container would be a second one.
+    pub container: Option<String>,
+    /// The same for its cache volume.
+    pub cache_volume: Option<String>,
+    /// The class of the claim, once that is bound.
+    pub storage_class: Option<String>,
+    /// The same, if we have ever named it. The field can then not be taken back.
+    pub applied_storage_class: Option<String>,
+}
+
+impl Facts {
+    /// Notes how an existing Deployment differs from ours in what cannot change.
+    pub fn learn_deployment(&mut self, deployment: &Json) {
+        let unusual = |found: &str, usual: &str| {
+            (!found.is_empty() && found != usual).then(|| found.to_owned())
+        };
+        let labels = deployment.pointer("/spec/selector/matchLabels");
+        self.selector = labels
+            .filter(|labels| **labels != selector(deployment.name()))
+            .map(Json::to_string);
+        self.container = unusual(server(deployment).text("/name"), "vllm");
+        self.cache_volume = unusual(cache_volume(deployment).text("/name"), "cache");
+    }
+
+    /// `is_named` tells whether the arguments name a class.
+    pub fn learn_claim(&mut self, claim: &Json, is_named: bool) {
+        let is_bound = !claim.text("/spec/volumeName").is_empty();
+        self.storage_class = is_bound.then(|| claim.text("/spec/storageClassName").to_owned());
+        self.applied_storage_class = if is_named || has_applied_class(claim) {
+            self.storage_class.clone()
+        } else {
+            None
+        };
+    }
+}

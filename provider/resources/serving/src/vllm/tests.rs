@@ -1,0 +1,133 @@
+use super::{Facts, Vllm, flags, import, render};
+use harmony_engine::imported;
+use harmony_kubernetes::backend::{Live, Objects, Served};
+use harmony_kubernetes::fields::stated;
+use serde_json::{Value as Json, json};
+use tfplugin::Model;
+
+fn vllm(mut arguments: Json) -> Vllm {
+    (
+        arguments["name"],
+        arguments["namespace"],
+        arguments["model"],
+    ) = ("qwen".into(), "llm".into(), "Qwen/Qwen3".into());
+    imported(&arguments).unwrap()
+}
+
+fn objects(vllm: &Vllm, facts: &Facts) -> Live {
+    render::stage(vllm, facts)
+        .objects
+        .into_iter()
+        .map(|object| (object.reference, stated(&object.body)))
+        .collect()
+}
+
+fn yaml(vllm: &Vllm, facts: &Facts) -> String {
+    Objects::new(vec![render::stage(vllm, facts)]).yaml()
+}
+
+fn everything() -> Json {
+    json!({
+        "revision": "main", "served_model_name": "qwen", "image": "example.com/vllm:1", "image_pull_secrets": ["registry"],
+        "replicas": 2, "gpus": 4, "tensor_parallel_size": 2, "max_model_len": 16384, "gpu_memory_utilization": 0.9,
+        "reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder", "language_model_only": true,
+        "extra_args": ["-pp", "2", "--chat-template=$(HOME) $$"], "env": {"A": "$(B)", "USER": "me"},
+        "node_selector": {"gpu": "big"}, "runtime_class_name": "nvidia", "service_account_name": "models",
+        "shm_size": "8Gi", "startup_timeout": "90m", "hf_token_wo_version": 3, "api_key_generation": 2,
+        "resources": {"cpu_request": "2", "memory_limit": "30Gi"}, "cache": {"ephemeral": true, "size": "80Gi"},
+        "toleration": [{"key": "gpu", "operator": "Exists", "effect": "NoExecute", "toleration_seconds": 0}],
+        "expose": {"host": "qwen.example.com", "timeout": "90s"},
+    })
+}
+
+#[test]
+fn three_arguments_on_plain_kubernetes() {
+    insta::assert_snapshot!(yaml(&vllm(json!({})), &Facts::default()));
+}
+
+#[test]
+fn every_argument_on_okd() {
+    let okd = Facts {
+        okd: Some(Served::Yes),
+        ..Facts::default()
+    };
+    insta::assert_snapshot!(yaml(&vllm(everything()), &okd));
+}
+
+#[test]
+fn import_gives_back_the_arguments_that_were_rendered() {
+    let existing = json!({"claim_name": "models"});
+    let secret = json!({"name": "keys", "key": "a"});
+    let gateway = json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https", "timeout": "2h"});
+    for arguments in [
+        everything(),
+        json!({"cache": existing, "gpus": 0, "require_api_key": true, "hf_token_secret": secret}),
+        json!({"cache": existing, "gpus": 2, "gpu_resource": "amd.com/gpu", "api_key_wo_version": 0, "expose": gateway}),
+        json!({"cache": existing, "require_api_key": false, "expose": {"kind": "ingress", "host": "a.test", "tls": false}}),
+        json!({"cache": existing, "api_key_secret": secret, "expose": {"kind": "ingress", "host": "a.test", "tls_secret": "t"}}),
+    ] {
+        let original = vllm(arguments);
+        let found =
+            import::arguments(&original.address(), &objects(&original, &Facts::default())).unwrap();
+        assert_eq!(Model::encode(&found), Model::encode(&original));
+    }
+}
+
+#[test]
+fn typed_flags_are_recognised_in_every_spelling_and_longer_flags_are_not() {
+    let refused = |words: &[&str]| {
+        flags::untyped_flags_only(&words.iter().map(|w| w.to_string()).collect::<Vec<_>>()).is_err()
+    };
+    for words in [
+        &["--max-model-len=1"][..],
+        &["--max_model_len", "1"],
+        &["--max-model=1"],
+        &["-tp", "2"],
+        &["-tp=2"],
+        &["--tensor-par=2"],
+        &["--device-m=0.5"],
+        &["--no-lang"],
+        &["--no_enable_auto_tool_choice"],
+        &["--api-key=k"],
+        &["--port", "1"],
+        &["--host=127.0.0.1"],
+        &["--structured-outputs-config.reasoning_parser=x"],
+        &["--dtype half"],
+        &["other/model"],
+        &["--dtype=half", "stray"],
+    ] {
+        assert!(refused(words), "{words:?}");
+    }
+    for words in [
+        &[
+            "--model-impl=vllm",
+            "--config-format",
+            "hf",
+            "--reasoning-parser-plugin=p",
+            "--grpc-port=1",
+        ][..],
+        &[
+            "--max-num-seqs",
+            "-1",
+            "-pp=2",
+            "-O3",
+            "--host",
+            "::",
+            "--no-enable-prefix-caching",
+        ],
+        &[
+            "--structured-outputs-config.backend=xgrammar",
+            "--structured-outputs-config",
+            "{\"a\": 1}",
+        ],
+        &[
+            "--lora-modules",
+            "a=b",
+            "c=d",
+            "--chat-template",
+            "--- two words",
+        ],
+    ] {
+        assert!(!refused(words), "{words:?}");
+    }
+}

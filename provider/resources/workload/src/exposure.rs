@@ -1,0 +1,406 @@
+//! Publishing a Service outside the cluster.
+
+use super::put;
+use harmony_engine::types::{Network, Span};
+use harmony_kubernetes::backend::{Address, Advice, Desired, Live, own_metadata};
+use harmony_kubernetes::types::{Annotations, DnsLabel, Host, ObjectName};
+use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition};
+use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
+use serde_json::{Value as Json, json};
+use tfplugin::Parsed;
+use tfplugin::{Choice, Diagnostic, Model};
+
+pub const HAPROXY_TIMEOUT: &str = "haproxy.router.openshift.io/timeout";
+pub const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
+
+pub const INGRESS_CONFIG: harmony_kubernetes::Kind = harmony_kubernetes::Kind {
+    api_version: "config.openshift.io/v1",
+    name: "Ingress",
+};
+
+/// The domain of the hosts that OKD's router generates. It usually starts with `apps.` already.
+pub fn apps_domain(config: &Json) -> Option<String> {
+    ["/spec/appsDomain", "/spec/domain"]
+        .into_iter()
+        .map(|at| config.text(at))
+        .find(|domain| !domain.is_empty())
+        .map(Into::into)
+}
+
+/// The [`apps_domain`] of a cluster, if it has one that the credentials may read.
+pub async fn discover_apps_domain(session: &Session) -> Result<Option<String>, Diagnostic> {
+    let config = INGRESS_CONFIG.named("", "cluster");
+    Ok(apps_domain(
+        Live::fetch_if_allowed(session, vec![config.clone()])
+            .await?
+            .get(&config),
+    ))
+}
+
+/// Publishes it outside the cluster.
+#[derive(Model)]
+#[tf(rule = has_host(kind, host), rule = ingress_only(kind, ingress_class, tls_secret))]
+#[tf(rule = gateway_only(kind, gateway_name, gateway_namespace, gateway_listener))]
+#[tf(rule = usable_timeout(timeout), rule = certificate_is_used(tls, tls_secret))]
+pub struct Expose {
+    /// An OKD Route, an Ingress or a Gateway API HTTPRoute.
+    #[tf(default = "route")]
+    pub kind: Kind,
+    /// The DNS name. Only a Route can do without: its router then picks `<name>-<namespace>.<apps domain>`.
+    pub host: Option<Host>,
+    /// How long an answer may stay silent. It is set for OKD's router, ingress-nginx and the Gateway API.
+    #[tf(default = "10m")]
+    pub timeout: Span,
+    /// Whether it is served over HTTPS: a Route with edge TLS and a redirect, an Ingress with `tls_secret` or the
+    /// controller's default certificate. For a gateway it says what the listener does, and sets only the URL's scheme.
+    #[tf(default = true)]
+    pub tls: bool,
+    /// For an Ingress: the Secret with its certificate.
+    pub tls_secret: Option<ObjectName>,
+    /// For an Ingress: its class. Default: the cluster's.
+    pub ingress_class: Option<ObjectName>,
+    /// For a gateway: the Gateway's name.
+    pub gateway_name: Option<ObjectName>,
+    /// For a gateway: the Gateway's namespace. Default: the resource's.
+    pub gateway_namespace: Option<DnsLabel>,
+    /// For a gateway: the one listener to attach to. Default: all that allow the route.
+    pub gateway_listener: Option<ObjectName>,
+    /// Annotations for this object only. They win over those that harmony sets.
+    pub annotations: Annotations,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Route,
+    Ingress,
+    Gateway,
+}
+
+fn has_host(kind: &Kind, host: &Option<Host>) -> Result<(), Diagnostic> {
+    match host {
+        None if *kind != Kind::Route => Diagnostic::invalid(
+            "host",
+            format!("`kind = {:?}` needs a `host`.", kind.as_str()),
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn only_for(owner: Kind, kind: Kind, arguments: &[(&str, bool)]) -> Result<(), Diagnostic> {
+    match arguments.iter().find(|(_, set)| *set && kind != owner) {
+        Some((name, _)) => Diagnostic::invalid(
+            *name,
+            format!(
+                "`{name}` is for `kind = {:?}`, and would have no effect.",
+                owner.as_str()
+            ),
+        ),
+        None => Ok(()),
+    }
+}
+
+fn ingress_only(
+    kind: &Kind,
+    class: &Option<ObjectName>,
+    secret: &Option<ObjectName>,
+) -> Result<(), Diagnostic> {
+    only_for(
+        Kind::Ingress,
+        *kind,
+        &[
+            ("ingress_class", class.is_some()),
+            ("tls_secret", secret.is_some()),
+        ],
+    )
+}
+
+fn gateway_only(
+    kind: &Kind,
+    name: &Option<ObjectName>,
+    namespace: &Option<DnsLabel>,
+    listener: &Option<ObjectName>,
+) -> Result<(), Diagnostic> {
+    if *kind == Kind::Gateway && name.is_none() {
+        return Diagnostic::invalid(
+            "gateway_name",
+            "`kind = \"gateway\"` needs the name of the Gateway to attach to.",
+        );
+    }
+    let set = [
+        ("gateway_name", name.is_some()),
+        ("gateway_namespace", namespace.is_some()),
+        ("gateway_listener", listener.is_some()),
+    ];
+    only_for(Kind::Gateway, *kind, &set)
+}
+
+pub fn usable_timeout(timeout: &Span) -> Result<(), Diagnostic> {
+    match timeout.seconds() {
+        1..=86_400 if timeout.0.subsec_nanos() == 0 => Ok(()),
+        _ => Diagnostic::invalid("timeout", "Give whole seconds, from \"1s\" to \"24h\"."),
+    }
+}
+
+fn certificate_is_used(tls: &bool, secret: &Option<ObjectName>) -> Result<(), Diagnostic> {
+    if !tls && secret.is_some() {
+        Diagnostic::invalid("tls_secret", "With `tls = false` no certificate is used.")
+    } else {
+        Ok(())
+    }
+}
+
+/// Refuses a Route whose generated host would not be a DNS name.
+pub fn host_can_be_generated(
+    name: &str,
+    namespace: &str,
+    expose: &Option<Expose>,
+) -> Result<(), Diagnostic> {
+    expose
+        .iter()
+        .try_for_each(|expose| host_fits(name, namespace, &expose.host))
+}
+
+/// The same, for a Route's own `host`.
+pub fn host_fits(name: &str, namespace: &str, host: &Option<Host>) -> Result<(), Diagnostic> {
+    let label = format!("{name}-{namespace}");
+    if label.len() <= 63 || host.is_some() {
+        return Ok(());
+    }
+    let detail = format!(
+        "The router's host would start with {label:?}, which is over 63 characters. Set `host`."
+    );
+    Err(Diagnostic::error("The name is too long for a generated host", detail).at("name"))
+}
+
+/// The value of a Route's [`ALLOW_LIST`]; `None` if it allows everyone.
+pub fn allow_list(networks: &[Parsed<Network>]) -> Option<String> {
+    (!networks.is_empty()).then(|| {
+        networks
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+    })
+}
+
+/// The inverse of [`allow_list`].
+pub fn allowed_by(route: &Json) -> Vec<&str> {
+    route.annotation(ALLOW_LIST).split_whitespace().collect()
+}
+
+/// For import: a field of the `spec` that the server fills in where we leave it out, or null if it did.
+pub fn chosen<'a>(object: &'a Json, field: &str) -> &'a Json {
+    let applied = harmony_kubernetes::fields::applied(object);
+    let defaulted = !applied.is_null() && applied["f:spec"].get(format!("f:{field}")).is_none();
+    if defaulted {
+        &Json::Null
+    } else {
+        &object["spec"][field]
+    }
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Route, Self::Ingress, Self::Gateway];
+
+    fn object(self, address: &Address) -> ObjectRef {
+        let kind = match self {
+            Self::Route => kinds::ROUTE,
+            Self::Ingress => kinds::INGRESS,
+            Self::Gateway => kinds::HTTP_ROUTE,
+        };
+        kind.named(&address.namespace, &address.name)
+    }
+
+    fn implied_annotations(self, timeout: Span) -> Json {
+        match self {
+            Self::Route => json!({HAPROXY_TIMEOUT: timeout.to_string()}),
+            // OKD turns an Ingress into a Route, annotations included.
+            Self::Ingress => json!({
+                HAPROXY_TIMEOUT: timeout.to_string(),
+                "nginx.ingress.kubernetes.io/proxy-read-timeout": timeout.seconds().to_string(),
+                "nginx.ingress.kubernetes.io/proxy-body-size": "64m",
+            }),
+            Self::Gateway => Json::Null,
+        }
+    }
+}
+
+impl Expose {
+    /// The object that publishes `path` of the Service at `address`, whose `port` is named `http`.
+    pub fn render(&self, address: &Address, port: u16, path: &str, on_okd: bool) -> Desired {
+        let service = &address.name;
+        let spec = match self.kind {
+            Kind::Route => {
+                let tls = self.tls.then(
+                    || json!({"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"}),
+                );
+                let mut spec = json!({"path": path, "to": {"kind": "Service", "name": service}, "port": {"targetPort": "http"}, "tls": tls});
+                put(&mut spec, "host", &self.host);
+                spec
+            }
+            Kind::Ingress => {
+                let backend = json!({"service": {"name": service, "port": {"number": port}}});
+                let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+                // OKD makes no Route for a host that is listed without a Secret; an empty entry gets its default certificate.
+                let hosts = (self.tls_secret.is_some() || !self.is_for_okd_router(on_okd))
+                    .then_some([&self.host]);
+                let tls = self
+                    .tls
+                    .then(|| json!([{"hosts": hosts, "secretName": self.tls_secret}]));
+                let mut spec = json!({"rules": [{"host": self.host, "http": {"paths": paths}}], "tls": tls, "defaultBackend": null});
+                put(&mut spec, "ingressClassName", &self.ingress_class);
+                spec
+            }
+            Kind::Gateway => json!({
+                "parentRefs": [{"name": self.gateway_name, "namespace": self.gateway_namespace, "sectionName": self.gateway_listener}],
+                "hostnames": [self.host],
+                "rules": [{
+                    "matches": [{"path": {"type": "PathPrefix", "value": path}}],
+                    "backendRefs": [{"name": service, "port": port}],
+                    "timeouts": {"request": self.timeout.to_string()},
+                }],
+            }),
+        };
+        let mut annotations = self.kind.implied_annotations(self.timeout);
+        for (key, value) in &self.annotations {
+            annotations[&***key] = value.as_str().into();
+        }
+        let mut metadata = json!({});
+        put(&mut metadata, "annotations", annotations);
+        Desired::new(
+            self.kind.object(address),
+            "expose",
+            json!({"metadata": metadata, "spec": spec}),
+        )
+    }
+
+    /// Whether OKD turns the Ingress into a Route.
+    pub fn is_for_okd_router(&self, on_okd: bool) -> bool {
+        on_okd
+            && self
+                .ingress_class
+                .as_ref()
+                .is_none_or(|class| class.starts_with("openshift-"))
+    }
+
+    /// Nothing for an Ingress: many controllers never report on one.
+    pub fn ready(&self, address: &Address) -> Option<Box<dyn Condition>> {
+        match self.kind {
+            Kind::Route => Some(Box::new(Admitted(self.kind.object(address)))),
+            Kind::Ingress => None,
+            Kind::Gateway => {
+                let namespace = self
+                    .gateway_namespace
+                    .as_ref()
+                    .map_or(&*address.namespace, |namespace| namespace);
+                let gateway =
+                    kinds::GATEWAY.named(namespace, self.gateway_name.as_ref()?.to_string());
+                Some(Box::new(Accepted {
+                    route: self.kind.object(address),
+                    gateway,
+                }))
+            }
+        }
+    }
+
+    /// The argument to point at, and what to do, when the object is refused or its API is missing.
+    pub fn advice(&self, cause: Cause) -> Advice {
+        let (argument, advice) = match (cause, self.kind) {
+            (Cause::NotServed, Kind::Route) => (
+                "expose.kind",
+                "Routes are OKD's. Elsewhere, set `kind = \"ingress\"` or `\"gateway\"` and a `host` in `expose`.",
+            ),
+            (Cause::NotServed, _) => ("expose.kind", "Every cluster has `kind = \"ingress\"`."),
+            (_, Kind::Gateway) => (
+                "expose.gateway_name",
+                "Check `gateway_name`, `gateway_namespace` and `host` against the Gateway's listeners.",
+            ),
+            _ => (
+                "expose.host",
+                "Change `host` in `expose`, or remove what holds it.",
+            ),
+        };
+        Advice::new(cause, argument, advice)
+    }
+
+    /// Whether the object exists, and has been admitted where that is reported.
+    pub fn is_ready(&self, address: &Address, live: &Live) -> bool {
+        let object = live.get(&self.kind.object(address));
+        !object.is_null()
+            && self
+                .ready(address)
+                .is_none_or(|mut condition| condition.holds(object))
+    }
+
+    /// The scheme and host; `None` until a router has picked the host.
+    pub fn origin(&self, address: &Address, live: &Live) -> Option<String> {
+        let route = live.get(&self.kind.object(address));
+        let hosts = [
+            self.host.as_ref().map_or("", |host| host),
+            route.text("/spec/host"),
+            route.text("/status/ingress/0/host"),
+        ];
+        let host = hosts.into_iter().find(|host| !host.is_empty())?;
+        Some(format!(
+            "{}://{host}",
+            if self.tls { "https" } else { "http" }
+        ))
+    }
+
+    pub fn parts(address: &Address) -> [ObjectRef; 3] {
+        Kind::ALL.map(|kind| kind.object(address))
+    }
+
+    /// The `expose` block for whichever object publishes the Service, or null.
+    pub fn import(address: &Address, live: &Live) -> Json {
+        let backends = [
+            "/spec/to/name",
+            "/spec/rules/0/http/paths/0/backend/service/name",
+            "/spec/rules/0/backendRefs/0/name",
+        ];
+        let mut candidates = Kind::ALL
+            .into_iter()
+            .zip(backends)
+            .map(|(kind, at)| (kind, live.get(&kind.object(address)), at));
+        let Some((kind, object, _)) =
+            candidates.find(|(_, object, at)| object.text(at) == address.name)
+        else {
+            return Json::Null;
+        };
+        let chosen = |field| chosen(object, field);
+        let (spec, parent) = (&object["spec"], object.at("/spec/parentRefs/0"));
+        let mut block = match kind {
+            Kind::Route => json!({"host": chosen("host"), "tls": !spec["tls"].is_null()}),
+            Kind::Ingress => json!({
+                "host": spec.at("/rules/0/host"), "tls": !spec["tls"].is_null(),
+                "tls_secret": spec.at("/tls/0/secretName"), "ingress_class": chosen("ingressClassName"),
+            }),
+            Kind::Gateway => json!({
+                "host": spec.at("/hostnames/0"), "gateway_name": parent["name"],
+                "gateway_namespace": parent["namespace"], "gateway_listener": parent["sectionName"],
+            }),
+        };
+        block["kind"] = kind.as_str().into();
+        let timeouts = [
+            object.annotation(HAPROXY_TIMEOUT),
+            spec.text("/rules/0/timeouts/request"),
+        ];
+        let timeout = timeouts
+            .into_iter()
+            .find_map(|text| humantime::parse_duration(text).ok())
+            .map(Span);
+        block["timeout"] = timeout.map(|span| span.to_string()).into();
+        let mut annotations: Annotations = own_metadata(
+            object,
+            "/metadata/annotations",
+            &timeout
+                .map(|t| kind.implied_annotations(t))
+                .unwrap_or_default(),
+        );
+        // Those that the Service has too are the resource's own `annotations`.
+        let service = live.get(&kinds::SERVICE.named(&address.namespace, &address.name));
+        annotations.retain(|key, value| service.at("/metadata/annotations")[&***key] != **value);
+        block["annotations"] = json!(annotations);
+        block
+    }
+}

@@ -1,0 +1,42 @@
+//! Parts for any resource that runs pods: their arguments, the JSON that they become, and the way back.
+
+#![allow(
+    missing_docs,
+    reason = "only the families use it, and most of its items are arguments or their inverses"
+)]
+
+pub mod certificate;
+pub mod exposure;
+mod pem;
+pub mod pod;
+pub mod rbac;
+
+pub use pem::{BadCertificates, Certificate, Certificates};
+
+use serde_json::Value as Json;
+
+/// Served where OKD's security context constraints are. The cluster then assigns each pod's UID.
+pub const SCC_GROUP: &str = "security.openshift.io";
+
+/// Whether the cluster assigns the UID of a pod in this namespace, and so refuses one that we pick.
+pub fn assigns_user(on_okd: bool, namespace: &str) -> bool {
+    let exempt = [
+        "default",
+        "kube-system",
+        "kube-public",
+        "openshift",
+        "openshift-infra",
+        "openshift-node",
+    ];
+    on_okd && !exempt.contains(&namespace)
+}
+
+/// Sets a field of a desired object, unless the value is null or empty: the field is then left to others.
+pub fn put(object: &mut Json, field: &str, value: impl serde::Serialize) {
+    match serde_json::to_value(value).unwrap_or_default() {
+        Json::Null => {}
+        Json::Array(elements) if elements.is_empty() => {}
+        Json::Object(members) if members.is_empty() => {}
+        value => object[field] = value,
+    }
+}
