@@ -34,7 +34,7 @@ use self::api::{Caller, Machine, Request};
 pub use self::client::{Client, Reply, Target};
 pub use self::dhcp::{DhcpClient, Offer};
 pub use self::front::{Call, Fault};
-use self::front::{Front, Planted};
+use self::front::{Front, ScheduledFault};
 pub use self::json::Json;
 pub use self::model::Item;
 use self::model::Model;
@@ -271,28 +271,28 @@ impl Firewall {
 
     /// Spoils the `nth` call from now whose path contains `path_part`.
     pub fn fault_on(&self, path_part: &str, nth: usize, fault: Fault) {
-        lock(&self.front.log).planted.push(Planted {
+        lock(&self.front.log).scheduled.push(ScheduledFault {
             path_part: path_part.to_owned(),
             remaining: nth.max(1),
             fault,
         });
     }
 
-    /// Lets `plot` judge every call, in place of any other faults.
-    pub(crate) fn follow(&self, plot: Option<crate::ordeal::Plot>) {
+    /// Has `injector` decide which calls fail, in place of any other faults.
+    pub(crate) fn inject(&self, injector: Option<crate::faults::FaultInjector>) {
         self.clear_faults();
-        lock(&self.front.log).plot = plot;
+        lock(&self.front.log).injector = injector;
     }
 
-    /// How many have struck since they were last cleared. A call that hangs counts once its work is done.
+    /// How many have fired since they were last cleared. A call that hangs counts once its work is done.
     pub fn faults_fired(&self) -> usize {
         lock(&self.front.log).fired
     }
 
-    /// Removes those that have not struck, and closes the connections that hang.
+    /// Removes those that have not fired, and closes the connections that hang.
     pub fn clear_faults(&self) {
         let mut log = lock(&self.front.log);
-        (log.planted, log.fired) = (Vec::new(), 0);
+        (log.scheduled, log.fired) = (Vec::new(), 0);
         self.front.release.notify_waiters();
     }
 

@@ -3,15 +3,15 @@
 //! It shares no code with the provider, so one wrong belief cannot pass on both sides. `docs/guides/testing.md` shows
 //! how to add a scenario.
 
+pub mod auth_proxy;
 mod context;
+pub mod faults;
 pub mod firewall;
-pub mod gate;
 pub mod https;
 pub mod hub;
 pub mod kubectl;
 pub mod lifecycle;
 pub mod node;
-pub mod ordeal;
 pub mod process;
 pub mod providers;
 pub mod proxy;

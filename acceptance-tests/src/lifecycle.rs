@@ -1,18 +1,18 @@
 //! The scenario that every resource passes.
 
-mod approach;
+mod proxied_cluster;
 mod rounds;
-mod witness;
+mod test_target;
 
 use anyhow::{Context as _, Result, ensure};
 
-use self::approach::Approach;
+use self::proxied_cluster::ProxiedCluster;
 use self::rounds::{Rounds, deletions_in, unset_in};
-use self::witness::{OnCluster, OnFirewall, OnSites, Witness};
-pub use self::witness::{firewall_items, live_objects};
+use self::test_target::{OnCluster, OnFirewall, OnSites, TestTarget};
+pub use self::test_target::{firewall_items, live_objects};
+use crate::faults::FaultMode;
 use crate::firewall::{Firewall, Target};
 use crate::kubectl::Kubectl;
-use crate::ordeal::Ordeal;
 use crate::sandbox::Access;
 use crate::{Cli, Context, Plan, Workspace, quoted, released, text};
 
@@ -25,7 +25,7 @@ pub type SitesLifecycle<'a> = Shared<'a, [Kubectl; 2]>;
 /// The shared scenario of an OPNsense resource.
 pub type FirewallLifecycle<'a> = Shared<'a, Target>;
 
-/// A resource, as the shared scenario needs to know it. `T` reaches the place where it lives.
+/// A resource, as the shared scenario needs to know it. `T` is a client of the cluster or firewall where it lives.
 pub struct Shared<'a, T> {
     /// `TYPE.NAME` in both configurations.
     pub address: &'a str,
@@ -35,17 +35,17 @@ pub struct Shared<'a, T> {
     pub updated: String,
     /// Changes, by hand, something that the resource manages.
     pub drift: &'a dyn Fn(&T) -> Result<()>,
-    /// Checks the place against `created`.
+    /// Checks the target against `created`.
     pub check_created: &'a dyn Fn(&T) -> Result<()>,
-    /// Checks the place against `updated`.
+    /// Checks the target against `updated`.
     pub check_updated: &'a dyn Fn(&T) -> Result<()>,
 }
 
 /// The importing workspace still has the resource after the other has destroyed it. Elsewhere its absence proves nothing.
-fn expect_astray(importer: &Workspace, place: &str) -> Result<()> {
+fn expect_wrong_target(importer: &Workspace, kind: &str) -> Result<()> {
     importer
         .fails(&["plan"])?
-        .complains(&[&format!("points at a different {place}")])?;
+        .complains(&[&format!("points at a different {kind}")])?;
     let provider = std::fs::read_to_string(importer.dir().join("provider.tf"))?;
     let (opening, rest) = provider.split_once('{').context("no provider block")?;
     importer.file(
@@ -69,7 +69,7 @@ impl Lifecycle<'_> {
             &OnCluster {
                 kubectl: &kubectl,
                 namespace: &cx.namespace,
-                approach: None,
+                proxied: None,
             },
             &workspaces,
         )
@@ -77,41 +77,44 @@ impl Lifecycle<'_> {
 
     /// Create, empty plan, drift, repair, update, import and destroy, on east.
     pub fn run(&self, cx: &Context) -> Result<()> {
-        let (approach, namespace) = (Approach::to(cx.east()?)?, &cx.namespace);
+        let (proxied, namespace) = (ProxiedCluster::new(cx.east()?)?, &cx.namespace);
         let workspaces = [
-            cx.workspace_on(&approach.access)?,
-            cx.workspace_on(&approach.access)?,
+            cx.workspace_on(&proxied.access)?,
+            cx.workspace_on(&proxied.access)?,
         ];
-        let kubectl = &approach.cluster.kubectl;
+        let kubectl = &proxied.cluster.kubectl;
         self.steps(
             kubectl,
             &OnCluster {
                 kubectl,
                 namespace,
-                approach: Some(&approach),
+                proxied: Some(&proxied),
             },
             &workspaces,
         )?;
         workspaces[1].point_at(&cx.west()?.admin)?;
-        expect_astray(&workspaces[1], "cluster")
+        expect_wrong_target(&workspaces[1], "cluster")
     }
 }
 
 impl SitesLifecycle<'_> {
     /// Create, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context) -> Result<()> {
-        let [east, west] = &[Approach::to(cx.east()?)?, Approach::to(cx.second_site()?)?];
+        let [east, west] = &[
+            ProxiedCluster::new(cx.east()?)?,
+            ProxiedCluster::new(cx.second_site()?)?,
+        ];
         let workspaces = [cx.workspace()?, cx.workspace()?];
         workspaces
             .iter()
             .try_for_each(|workspace| workspace.connect(&[&east.access, &west.access]))?;
-        let sites = [("east", east), ("west", west)].map(|(name, approach)| {
+        let sites = [("east", east), ("west", west)].map(|(name, proxied)| {
             (
                 name,
                 OnCluster {
-                    kubectl: &approach.cluster.kubectl,
+                    kubectl: &proxied.cluster.kubectl,
                     namespace: &cx.namespace,
-                    approach: Some(approach),
+                    proxied: Some(proxied),
                 },
             )
         });
@@ -127,7 +130,7 @@ impl SitesLifecycle<'_> {
                 ..cx.west()?.admin.clone()
             },
         ])?;
-        expect_astray(&workspaces[1], "cluster")
+        expect_wrong_target(&workspaces[1], "cluster")
     }
 }
 
@@ -148,18 +151,18 @@ impl FirewallLifecycle<'_> {
         )?;
         let other = Firewall::start()?;
         workspaces[1].sign_in(&other.client());
-        expect_astray(&workspaces[1], "firewall")
+        expect_wrong_target(&workspaces[1], "firewall")
     }
 }
 
 impl<T> Shared<'_, T> {
     fn steps(
         &self,
-        place: &T,
-        witness: &dyn Witness,
+        client: &T,
+        target: &dyn TestTarget,
         [first, second]: &[Workspace; 2],
     ) -> Result<()> {
-        let (address, own_ordeals) = (self.address, witness.own_ordeals());
+        let (address, extra_fault_modes) = (self.address, target.extra_fault_modes());
         // Without a resource block, the CLIs look for the provider under the default namespace unless it is configured.
         if !second.dir().join("provider.tf").exists() {
             second.file("provider.tf", "provider \"harmony\" {}\n")?;
@@ -168,28 +171,28 @@ impl<T> Shared<'_, T> {
 
         first.write(&self.created)?.apply().context("create")?;
         let unset_at_first = unset_in(&first.resource(address)?);
-        (self.check_created)(place).context("after create")?;
-        witness.take_writes();
-        match own_ordeals {
-            Some(_) => witness
+        (self.check_created)(client).context("after create")?;
+        target.take_writes();
+        match extra_fault_modes {
+            Some(_) => target
                 .expect_readable(first)
                 .context("a reader's plan after create")?,
             None => drop(first.expect_no_changes().context("after create")?),
         }
-        let by_plan = witness.take_writes();
+        let by_plan = target.take_writes();
         ensure!(by_plan.is_empty(), "an empty plan wrote: {by_plan:?}");
 
-        (self.drift)(place)?;
-        witness.take_writes();
+        (self.drift)(client)?;
+        target.take_writes();
         first
             .plan()?
             .expect(address, &["update"])
             .context("after drift")?;
-        let by_plan = witness.take_writes();
+        let by_plan = target.take_writes();
         ensure!(by_plan.is_empty(), "a plan wrote: {by_plan:?}");
         first.run(&["apply", Plan::FILE]).context("repair")?;
-        (self.check_created)(place).context("after repair")?;
-        self.expect_discretion(witness, first)
+        (self.check_created)(client).context("after repair")?;
+        self.expect_no_leaked_secrets(target, first)
             .context("after repair")?;
         first.expect_no_changes().context("after repair")?;
 
@@ -201,16 +204,16 @@ impl<T> Shared<'_, T> {
             .run(&["apply", Plan::FILE])
             .context("update")?
             .says(&["0 added, 1 changed, 0 destroyed"])?;
-        (self.check_updated)(place).context("after update")?;
-        self.expect_discretion(witness, first)
+        (self.check_updated)(client).context("after update")?;
+        self.expect_no_leaked_secrets(target, first)
             .context("after update")?;
         first.trace(false);
         first.expect_no_changes().context("after update")?;
 
         released::keep(first, address, &self.updated)?;
         let stored = first.resource(address)?;
-        let marks = witness.marks(&stored)?;
-        witness.take_writes();
+        let fingerprint = target.fingerprint(&stored)?;
+        target.take_writes();
         second.write(format!(
             "import {{\n  to = {address}\n  id = {}\n}}\n",
             quoted(text(&stored["id"]))
@@ -223,39 +226,43 @@ impl<T> Shared<'_, T> {
             .context("import")?
             .says(&["1 imported, 0 added, 0 changed, 0 destroyed"])?;
         second.expect_no_changes().context("after import")?;
-        let by_import = witness.take_writes();
+        let by_import = target.take_writes();
         ensure!(by_import.is_empty(), "a clean import wrote: {by_import:?}");
         ensure!(
-            witness.marks(&stored)? == marks,
+            target.fingerprint(&stored)? == fingerprint,
             "a clean import changed an object"
         );
 
         first.destroy()?;
-        let deletions = deletions_in(witness.take_writes());
+        let deletions = deletions_in(target.take_writes());
         ensure!(
             first.instances(address)?.is_empty(),
             "{address} is still in the state"
         );
-        witness.expect_gone(&stored)?;
+        target.expect_gone(&stored)?;
 
         let unset = [unset_at_first, unset_in(&stored)];
         let rounds = Rounds {
             shared: self,
-            place,
-            witness,
+            client,
+            target,
             workspace: first,
             unset,
             deletions,
         };
-        own_ordeals
-            .filter(|_| first.cli() == Cli::Tofu && Ordeal::any_are_wanted())
-            .map_or(Ok(()), |own| rounds.run(own))
+        extra_fault_modes
+            .filter(|_| first.cli() == Cli::Tofu && FaultMode::any_are_wanted())
+            .map_or(Ok(()), |extra| rounds.run(extra))
     }
 
     /// Fails if the saved plan, the state or the trace log has a secret.
-    fn expect_discretion(&self, witness: &dyn Witness, workspace: &Workspace) -> Result<()> {
+    fn expect_no_leaked_secrets(
+        &self,
+        target: &dyn TestTarget,
+        workspace: &Workspace,
+    ) -> Result<()> {
         let (secrets, records) = (
-            witness.secrets(&workspace.resource(self.address)?)?,
+            target.secrets(&workspace.resource(self.address)?)?,
             workspace.records()?,
         );
         ensure!(

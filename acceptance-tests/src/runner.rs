@@ -99,6 +99,6 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
         }
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
-    crate::ordeal::summary().inspect(|summary| println!("{summary}"));
+    crate::faults::summary().inspect(|summary| println!("{summary}"));
     conclusion.exit_code()
 }

@@ -12,9 +12,9 @@ use tokio::sync::Notify;
 
 use super::api::{self, Answer, Caller, Machine, Request};
 use super::json::Json;
+use crate::faults::{self, FaultInjector};
 use crate::https::respond;
 use crate::lock;
-use crate::ordeal::{Blow, Plot};
 
 /// A request that came over TLS.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ pub enum Fault {
     HangAfter,
 }
 
-pub struct Planted {
+pub struct ScheduledFault {
     pub path_part: String,
     /// Counts the matching calls down; it fires at zero.
     pub remaining: usize,
@@ -58,9 +58,9 @@ pub struct Planted {
 #[derive(Default)]
 pub struct Log {
     pub calls: Vec<Call>,
-    pub planted: Vec<Planted>,
+    pub scheduled: Vec<ScheduledFault>,
     pub fired: usize,
-    pub plot: Option<Plot>,
+    pub injector: Option<FaultInjector>,
 }
 
 pub struct Front {
@@ -139,28 +139,28 @@ impl Front {
 
 impl Log {
     fn fault_for(&mut self, path: &str, is_post: bool) -> Option<Fault> {
-        if let Some(plot) = &self.plot {
+        if let Some(injector) = &self.injector {
             // Without the item's uuid, which is another after a rollback.
-            return match plot.judge(path.split('/').take(3).collect(), is_post, false)? {
-                Blow::Reset | Blow::Restart => Some(Fault::Drop),
-                Blow::Status(code) => Some(Fault::Status(code)),
-                Blow::Expiry => Some(Fault::Status(401)),
-                Blow::LostAnswer => Some(Fault::LoseAnswer),
-                Blow::Silence => Some(Fault::HangAfter),
+            return match injector.fault_for(path.split('/').take(3).collect(), is_post, false)? {
+                faults::Fault::Reset | faults::Fault::Restart => Some(Fault::Drop),
+                faults::Fault::Status(code) => Some(Fault::Status(code)),
+                faults::Fault::ExpiredToken => Some(Fault::Status(401)),
+                faults::Fault::LostAnswer => Some(Fault::LoseAnswer),
+                faults::Fault::NoAnswer => Some(Fault::HangAfter),
             };
         }
-        for planted in self
-            .planted
+        for scheduled in self
+            .scheduled
             .iter_mut()
-            .filter(|planted| path.contains(&planted.path_part))
+            .filter(|scheduled| path.contains(&scheduled.path_part))
         {
-            planted.remaining -= 1;
+            scheduled.remaining -= 1;
         }
         let due: Vec<_> = self
-            .planted
-            .extract_if(.., |planted| planted.remaining == 0)
+            .scheduled
+            .extract_if(.., |scheduled| scheduled.remaining == 0)
             .collect();
-        due.first().map(|planted| planted.fault)
+        due.first().map(|scheduled| scheduled.fault)
     }
 }
 

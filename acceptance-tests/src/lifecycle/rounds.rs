@@ -1,4 +1,4 @@
-//! The end of the shared scenario: create, update and destroy again, under ordeals.
+//! The end of the shared scenario: create, update and destroy again, under faults.
 
 use std::collections::BTreeSet;
 
@@ -6,14 +6,14 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 use super::Shared;
-use super::witness::Witness;
+use super::test_target::TestTarget;
 use crate::Workspace;
-use crate::ordeal::Ordeal;
+use crate::faults::FaultMode;
 
 pub struct Rounds<'a, T> {
     pub shared: &'a Shared<'a, T>,
-    pub place: &'a T,
-    pub witness: &'a dyn Witness,
+    pub client: &'a T,
+    pub target: &'a dyn TestTarget,
     pub workspace: &'a Workspace,
     /// The attributes that are null after a create, and after an update, that met no fault.
     pub unset: [BTreeSet<String>; 2],
@@ -39,43 +39,42 @@ pub fn unset_in(stored: &Value) -> BTreeSet<String> {
 }
 
 impl<T> Rounds<'_, T> {
-    /// The sample, or all of them. `own` are those that only this place knows.
-    pub fn run(&self, own: &[Ordeal]) -> Result<()> {
-        let round = |ordeals| {
-            self.round(ordeals)
-                .with_context(|| format!("under {ordeals:?}"))
+    /// The sample, or all of them. `extra` are the modes that only this target supports.
+    pub fn run(&self, extra: &[FaultMode]) -> Result<()> {
+        let round = |modes| {
+            self.round(modes)
+                .with_context(|| format!("under {modes:?}"))
         };
-        if !Ordeal::all_are_wanted() {
-            return round(
-                [0, 1, 2]
-                    .map(|step| Ordeal::drawn((self.shared.address.split('.').next(), step), own)),
-            )
+        if !FaultMode::all_are_wanted() {
+            return round([0, 1, 2].map(|step| {
+                FaultMode::sampled((self.shared.address.split('.').next(), step), extra)
+            }))
             .map(drop);
         }
         let mut write = 1;
-        while round([Ordeal::KillAt(write); 3])? {
+        while round([FaultMode::KillAt(write); 3])? {
             write += 1;
         }
-        for ordeal in Ordeal::FAULTS.iter().chain(own) {
-            ensure!(round([*ordeal; 3])?, "{ordeal:?} never struck");
+        for mode in FaultMode::FAULTS.iter().chain(extra) {
+            ensure!(round([*mode; 3])?, "{mode:?} injected no fault");
         }
         Ok(())
     }
 
-    /// Create, update and destroy, each under its ordeal. Tells whether any of them struck.
-    fn round(&self, ordeals: [Ordeal; 3]) -> Result<bool> {
+    /// Create, update and destroy, each under its fault mode. Tells whether any fault was injected.
+    fn round(&self, modes: [FaultMode; 3]) -> Result<bool> {
         let Self {
             shared,
-            place,
-            witness,
+            client,
+            target,
             workspace,
             unset,
             deletions,
         } = self;
-        let ([create, update, destroy], mut struck) = (ordeals, false);
-        let arm = |plot| witness.arm(plot);
-        witness.take_writes();
-        for (step, ordeal, config, check, usual) in [
+        let ([create, update, destroy], mut injected) = (modes, false);
+        let inject = |injector| target.inject(injector);
+        target.take_writes();
+        for (step, mode, config, check, usual) in [
             (
                 "create",
                 create,
@@ -91,15 +90,15 @@ impl<T> Rounds<'_, T> {
                 &unset[1],
             ),
         ] {
-            struck |= ordeal
-                .endure(workspace.write(config)?, "apply", arm)
+            injected |= mode
+                .run_to_success(workspace.write(config)?, "apply", inject)
                 .context(step)?;
             let unset = unset_in(&workspace.resource(shared.address)?);
             ensure!(
                 unset.is_subset(usual),
                 "{step} left {unset:?} null, in place of {usual:?}"
             );
-            check(place)
+            check(client)
                 .and_then(|()| workspace.expect_no_changes())
                 .with_context(|| format!("after {step}"))?;
         }
@@ -108,17 +107,17 @@ impl<T> Rounds<'_, T> {
                 .iter()
                 .any(|kind| write.contains(kind))
         };
-        let loss = deletions_in(witness.take_writes())
+        let loss = deletions_in(target.take_writes())
             .into_iter()
             .find(holds_data);
         ensure!(loss.is_none(), "data was lost: {loss:?}");
 
         let stored = workspace.resource(shared.address)?;
-        struck |= destroy
-            .endure(workspace, "destroy", arm)
+        injected |= destroy
+            .run_to_success(workspace, "destroy", inject)
             .context("destroy")?;
-        let forgotten = deletions - &deletions_in(witness.take_writes());
+        let forgotten = deletions - &deletions_in(target.take_writes());
         ensure!(forgotten.is_empty(), "the destroy left out {forgotten:?}");
-        witness.expect_gone(&stored).map(|()| struck)
+        target.expect_gone(&stored).map(|()| injected)
     }
 }

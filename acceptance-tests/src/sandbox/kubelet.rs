@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::pods::{Moment, Pods};
+use super::pods::{ContainerSnapshot, Pods};
 use super::stand_in::{Memory, StandIn, now};
 use crate::https::{Certificates, Server, respond};
 use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, path, uid_of};
@@ -127,7 +127,7 @@ impl Kubelet {
         })
     }
 
-    fn missing_secret(&self, pod: &Value, container: &Value) -> Option<Moment> {
+    fn missing_secret(&self, pod: &Value, container: &Value) -> Option<ContainerSnapshot> {
         let namespace = namespace_of(pod);
         let problem = |reference: &Value, name_field: &str| {
             let name = reference[name_field]
@@ -158,16 +158,16 @@ impl Kubelet {
                 "FailedMount",
                 format!("MountVolume.SetUp failed: {problem}"),
             )];
-            return Some(Moment {
+            return Some(ContainerSnapshot {
                 events,
-                ..Moment::waiting("ContainerCreating", "", "")
+                ..ContainerSnapshot::waiting("ContainerCreating", "", "")
             });
         }
         let keys = items(&container["env"]).map(|variable| &variable["valueFrom"]["secretKeyRef"]);
         let mut references =
             keys.chain(items(&container["envFrom"]).map(|source| &source["secretRef"]));
         let problem = references.find_map(|reference| problem(reference, "name"))?;
-        Some(Moment::waiting(
+        Some(ContainerSnapshot::waiting(
             "CreateContainerConfigError",
             &problem,
             "Failed",
@@ -189,7 +189,7 @@ impl Kubelet {
     }
 }
 
-fn status(moments: &[(&Value, Moment)], since: &str) -> Value {
+fn status(moments: &[(&Value, ContainerSnapshot)], since: &str) -> Value {
     let ready = moments.iter().all(|(_, moment)| moment.ready);
     let started = moments.iter().all(|(_, moment)| moment.log.is_some());
     let conditions = [("PodScheduled", true), ("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(

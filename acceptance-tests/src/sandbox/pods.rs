@@ -48,7 +48,7 @@ impl fmt::Display for Pods {
 }
 
 /// One container at one moment.
-pub(super) struct Moment {
+pub(super) struct ContainerSnapshot {
     pub state: Value,
     pub last_state: Value,
     pub restarts: u64,
@@ -59,7 +59,7 @@ pub(super) struct Moment {
     pub log: Option<&'static str>,
 }
 
-impl Moment {
+impl ContainerSnapshot {
     pub(super) fn waiting(reason: &str, message: &str, event: &'static str) -> Self {
         Self {
             state: json!({ "waiting": { "reason": reason, "message": message } }),
@@ -104,37 +104,37 @@ impl Pods {
     }
 
     /// The state of `container` at `age`, having started at the timestamp `since`.
-    pub(super) fn at(self, container: &Value, age: Duration, since: &str) -> Moment {
+    pub(super) fn at(self, container: &Value, age: Duration, since: &str) -> ContainerSnapshot {
         let probing = vec![("Unhealthy", Self::PROBE_EVENT.to_owned())];
-        let loading = Moment::running(since, Self::LOADING_LINE);
+        let loading = ContainerSnapshot::running(since, Self::LOADING_LINE);
         let (reason, code, log) = match self {
             Self::Slow(seconds) if age.as_secs() < seconds => {
-                return Moment {
+                return ContainerSnapshot {
                     events: probing,
                     ..loading
                 };
             }
             Self::NeverReady => {
-                return Moment {
+                return ContainerSnapshot {
                     events: probing,
                     ..loading
                 };
             }
             Self::Ready | Self::Slow(_) => {
-                return Moment {
+                return ContainerSnapshot {
                     ready: true,
-                    ..Moment::running(since, "INFO Ready")
+                    ..ContainerSnapshot::running(since, "INFO Ready")
                 };
             }
             Self::ImagePull => {
                 let image = text(&container["image"]);
                 return match age.as_secs() / 2 % 2 {
-                    0 => Moment::waiting(
+                    0 => ContainerSnapshot::waiting(
                         "ErrImagePull",
                         &format!("failed to pull image \"{image}\": not found"),
                         "Failed",
                     ),
-                    _ => Moment::waiting(
+                    _ => ContainerSnapshot::waiting(
                         "ImagePullBackOff",
                         &format!("Back-off pulling image \"{image}\""),
                         "Failed",
@@ -162,15 +162,15 @@ impl Pods {
         } else {
             Vec::new()
         };
-        let alive = Moment {
+        let alive = ContainerSnapshot {
             restarts,
             last_state,
             events,
-            ..Moment::running(since, log)
+            ..ContainerSnapshot::running(since, log)
         };
         match age.as_millis() % 3000 {
             0..500 => alive,
-            500..1000 => Moment {
+            500..1000 => ContainerSnapshot {
                 state: ended,
                 ..alive
             },
@@ -179,8 +179,8 @@ impl Pods {
                     "back-off 10s restarting failed container={}",
                     text(&container["name"])
                 );
-                let waiting = Moment::waiting("CrashLoopBackOff", &message, "BackOff");
-                Moment {
+                let waiting = ContainerSnapshot::waiting("CrashLoopBackOff", &message, "BackOff");
+                ContainerSnapshot {
                     state: waiting.state,
                     last_state: ended,
                     events: [&alive.events[..], &waiting.events].concat(),

@@ -20,9 +20,9 @@ pub fn all() -> Vec<Scenario> {
         dnsmasq_answers_names_and_may_not_come_back,
         dnsmasq_offers_reservations_and_the_last_matching_boot_file,
         faults_strike_once_before_or_after_the_work,
-        r18_two_quick_reloads_stop_the_service,
-        r19_slow_writes_lose_each_other,
-        r20_routes_and_fields_differ,
+        two_quick_reloads_stop_the_service,
+        slow_writes_lose_each_other,
+        routes_and_fields_differ,
         a_renewed_certificate_fails_the_old_pin,
     ]
 }
@@ -317,7 +317,7 @@ fn faults_strike_once_before_or_after_the_work(_: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r18_two_quick_reloads_stop_the_service(_: &Context) -> Result<()> {
+fn two_quick_reloads_stop_the_service(_: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
     firewall.quirks(|quirks| quirks.fragile_reload = true);
     let reconfigure = || {
@@ -337,7 +337,7 @@ fn r18_two_quick_reloads_stop_the_service(_: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r19_slow_writes_lose_each_other(_: &Context) -> Result<()> {
+fn slow_writes_lose_each_other(_: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
     firewall.quirks(|quirks| quirks.slow_writes = Some(Duration::from_secs(3)));
     let tag = || {
@@ -358,7 +358,7 @@ fn r19_slow_writes_lose_each_other(_: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r20_routes_and_fields_differ(_: &Context) -> Result<()> {
+fn routes_and_fields_differ(_: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
     for (spelling, camel) in [(Spelling::CamelCase, true), (Spelling::SnakeCase, false)] {
         firewall.quirks(|quirks| quirks.spelling = spelling);

@@ -124,9 +124,7 @@ pub fn a_misspelled_storage_class_can_be_corrected(s: &Scenario) -> Result<()> {
     ensure_eq(s.get("/health", None)?.status, 200)
 }
 
-pub fn r28_a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit(
-    s: &Scenario,
-) -> Result<()> {
+pub fn a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit(s: &Scenario) -> Result<()> {
     s.configure(json!({"model": "test/loads-in-600s", "startup_timeout": "20s"}))?;
     s.apply_fails_with(&[
         "Startup probe failed",

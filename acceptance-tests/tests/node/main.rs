@@ -31,9 +31,9 @@ macro_rules! scenarios {
 fn main() -> ExitCode {
     // The longest come first.
     let scenarios = scenarios![
-        Okd serving::r29_a_change_on_the_only_gpu_is_proved_by_the_new_pod,
-        Plain failures::r28_a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit,
-        Plain serving::r28_the_startup_probe_lets_a_slow_load_finish,
+        Okd serving::a_change_on_the_only_gpu_is_proved_by_the_new_pod,
+        Plain failures::a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit,
+        Plain serving::the_startup_probe_lets_a_slow_load_finish,
         Plain serving::replicas_that_hold_every_gpu_roll_one_at_a_time,
         Plain webapp::answers_a_request_and_serves_on_through_a_failed_change,
         Plain serving::a_generated_key_guards_the_api_and_rotates,
@@ -51,9 +51,9 @@ fn main() -> ExitCode {
         Plain serving::the_defaults_serve_under_restricted_pod_security,
         Plain serving::the_cache_outlives_its_pod,
         Plain serving::arguments_and_environment_reach_the_process_unchanged,
-        Plain serving::r25_a_deployment_may_be_named_vllm,
-        Okd serving::r26_the_pod_runs_as_the_user_that_okd_assigns,
-        Plain serving::r27_two_gpus_get_tensor_parallelism_and_shared_memory,
+        Plain serving::a_deployment_may_be_named_vllm,
+        Okd serving::the_pod_runs_as_the_user_that_okd_assigns,
+        Plain serving::two_gpus_get_tensor_parallelism_and_shared_memory,
         Plain image::refuses_what_vllm_refuses,
     ];
 

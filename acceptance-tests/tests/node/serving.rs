@@ -43,7 +43,7 @@ pub fn the_cache_outlives_its_pod(s: &Scenario) -> Result<()> {
     ensure_eq(downloader(s)?, first)
 }
 
-pub fn r25_a_deployment_may_be_named_vllm(s: &Scenario) -> Result<()> {
+pub fn a_deployment_may_be_named_vllm(s: &Scenario) -> Result<()> {
     s.configure(json!({"name": "vllm"}))?;
     s.workspace.apply()?;
     // The first pod may start before the kubelet has heard of the Service. Its successor cannot.
@@ -59,7 +59,7 @@ pub fn r25_a_deployment_may_be_named_vllm(s: &Scenario) -> Result<()> {
     ensure_eq(s.get("/v1/models", None)?.status, 200)
 }
 
-pub fn r26_the_pod_runs_as_the_user_that_okd_assigns(s: &Scenario) -> Result<()> {
+pub fn the_pod_runs_as_the_user_that_okd_assigns(s: &Scenario) -> Result<()> {
     s.configure(json!({"gpus": 0}))?;
     s.workspace.apply()?;
 
@@ -69,7 +69,7 @@ pub fn r26_the_pod_runs_as_the_user_that_okd_assigns(s: &Scenario) -> Result<()>
     s.workspace.expect_no_changes().map(drop)
 }
 
-pub fn r27_two_gpus_get_tensor_parallelism_and_shared_memory(s: &Scenario) -> Result<()> {
+pub fn two_gpus_get_tensor_parallelism_and_shared_memory(s: &Scenario) -> Result<()> {
     s.configure(json!({"gpus": 2, "cache": {"ephemeral": true}}))?;
     s.workspace.apply()?;
 
@@ -91,7 +91,7 @@ pub fn r27_two_gpus_get_tensor_parallelism_and_shared_memory(s: &Scenario) -> Re
     ensure_eq(shm_mib(s)?, 192)
 }
 
-pub fn r28_the_startup_probe_lets_a_slow_load_finish(s: &Scenario) -> Result<()> {
+pub fn the_startup_probe_lets_a_slow_load_finish(s: &Scenario) -> Result<()> {
     // Longer than three liveness probes at Kubernetes' default period.
     s.configure(json!({"model": "test/loads-in-45s", "startup_timeout": "2m"}))?;
     s.workspace.apply()?;
@@ -108,7 +108,7 @@ pub fn r28_the_startup_probe_lets_a_slow_load_finish(s: &Scenario) -> Result<()>
     ensure_eq(s.get("/v1/models", None)?.status, 200)
 }
 
-pub fn r29_a_change_on_the_only_gpu_is_proved_by_the_new_pod(s: &Scenario) -> Result<()> {
+pub fn a_change_on_the_only_gpu_is_proved_by_the_new_pod(s: &Scenario) -> Result<()> {
     let model = "test/loads-in-5s";
     for image in [IMAGE, NEWER_IMAGE] {
         s.configure(json!({"model": model, "image": image}))?;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use acceptance_tests::gate::Gate;
+use acceptance_tests::auth_proxy::AuthProxy;
 use acceptance_tests::https::Certificates;
 use acceptance_tests::kubectl::kind;
 use acceptance_tests::proxy::Proxy;
@@ -18,14 +18,14 @@ use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r02_a_bad_setting_is_named_and_no_other_source_is_tried: both,
-        r05_short_lived_tokens_outlast_a_wait_and_are_shared,
-        r05_a_token_file_is_replaced_during_a_wait,
+        a_bad_setting_is_named_and_no_other_source_is_tried: both,
+        short_lived_tokens_outlast_a_wait_and_are_shared,
+        a_token_file_is_replaced_during_a_wait,
         ctrl_c_ends_a_plugin_that_hangs,
         a_failing_plugin_is_quoted_without_its_secret,
-        r06_kubeconfig_lists_merge_as_in_kubectl,
-        r15_the_server_name_decides_which_certificate_fits,
-        r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy,
+        kubeconfig_lists_merge_as_in_kubectl,
+        the_server_name_decides_which_certificate_fits,
+        no_proxy_and_proxy_url_go_round_a_refusing_proxy,
         oddly_saved_kubeconfigs_work,
     ]
 }
@@ -79,7 +79,7 @@ fn plugin(script: &str) -> Value {
     json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script] } })
 }
 
-fn r02_a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Result<()> {
+fn a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Result<()> {
     let other = Proxy::start(&cx.east()?.admin)?;
     let ws = cx
         .workspace()?
@@ -120,20 +120,20 @@ fn r02_a_bad_setting_is_named_and_no_other_source_is_tried(cx: &Context) -> Resu
     Ok(())
 }
 
-fn r05_short_lived_tokens_outlast_a_wait_and_are_shared(cx: &Context) -> Result<()> {
+fn short_lived_tokens_outlast_a_wait_and_are_shared(cx: &Context) -> Result<()> {
     const PLUGIN: &str = r#"echo run >> runs
         end=$(($(date +%s) + 5))
         stamp=$(date -u -d "@$end" +%FT%TZ 2> /dev/null || date -u -r "$end" +%FT%TZ)
         echo "{\"status\": {\"token\": \"good-until-$end\", \"expirationTimestamp\": \"$stamp\"}}""#;
     let cluster = cx.east()?;
     cluster.set_pods(&cx.namespace, Pods::Slow(20))?;
-    let gate = Gate::start(&cluster.admin, Certificates::new()?, |token| {
+    let auth_proxy = AuthProxy::start(&cluster.admin, Certificates::new()?, |token| {
         let end = token
             .strip_prefix("good-until-")
             .and_then(|end| end.parse().ok());
         end.is_some_and(|end| SystemTime::now() < SystemTime::UNIX_EPOCH + Duration::from_secs(end))
     })?;
-    let ws = signed_in_as(cx, &gate.access, plugin(PLUGIN))?;
+    let ws = signed_in_as(cx, &auth_proxy.access, plugin(PLUGIN))?;
     let apply = ws.write(models(cx, 3))?.apply()?;
 
     let instances = ws.instances("harmony_vllm_deployment.chat")?;
@@ -154,15 +154,15 @@ fn r05_short_lived_tokens_outlast_a_wait_and_are_shared(cx: &Context) -> Result<
     Ok(())
 }
 
-fn r05_a_token_file_is_replaced_during_a_wait(cx: &Context) -> Result<()> {
+fn a_token_file_is_replaced_during_a_wait(cx: &Context) -> Result<()> {
     let cluster = cx.east()?;
     cluster.set_pods(&cx.namespace, Pods::NeverReady)?;
     let valid = Arc::new(Mutex::new("filed-first"));
     let rule = valid.clone();
-    let gate = Gate::start(&cluster.admin, Certificates::new()?, move |token| {
+    let auth_proxy = AuthProxy::start(&cluster.admin, Certificates::new()?, move |token| {
         token == *lock(&rule)
     })?;
-    let ws = signed_in_as(cx, &gate.access, json!({ "tokenFile": "token" }))?;
+    let ws = signed_in_as(cx, &auth_proxy.access, json!({ "tokenFile": "token" }))?;
     ws.file("token", "filed-first\n")?;
 
     let mut apply = ws.write(models(cx, 1))?.spawn(&["apply"])?;
@@ -172,7 +172,7 @@ fn r05_a_token_file_is_replaced_during_a_wait(cx: &Context) -> Result<()> {
     ws.file("token", "filed-second\n")?;
     *lock(&valid) = "filed-second";
     apply.until("the new token", || {
-        Ok(lock(&gate.tokens)
+        Ok(lock(&auth_proxy.tokens)
             .contains(&("filed-second".into(), true))
             .then_some(()))
     })?;
@@ -224,7 +224,7 @@ fn a_failing_plugin_is_quoted_without_its_secret(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r06_kubeconfig_lists_merge_as_in_kubectl(cx: &Context) -> Result<()> {
+fn kubeconfig_lists_merge_as_in_kubectl(cx: &Context) -> Result<()> {
     let admin = &cx.east()?.admin;
     let clash = Proxy::start(admin)?;
     let ws = cx.workspace()?;
@@ -250,11 +250,11 @@ fn r06_kubeconfig_lists_merge_as_in_kubectl(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r15_the_server_name_decides_which_certificate_fits(cx: &Context) -> Result<()> {
+fn the_server_name_decides_which_certificate_fits(cx: &Context) -> Result<()> {
     let admin = &cx.east()?.admin;
     let named = rcgen::generate_simple_self_signed([SITE_A.to_owned()])?;
     let (certificate, key) = (named.cert.pem(), named.signing_key.serialize_pem());
-    let gate = Gate::start(
+    let auth_proxy = AuthProxy::start(
         admin,
         Certificates {
             authority: certificate.clone(),
@@ -266,22 +266,25 @@ fn r15_the_server_name_decides_which_certificate_fits(cx: &Context) -> Result<()
     let name = format!("tls_server_name = \"{SITE_A}\"");
     let ws = cx.workspace()?;
 
-    for (access, extra) in [(&gate.access, ""), (admin, name.as_str())] {
+    for (access, extra) in [(&auth_proxy.access, ""), (admin, name.as_str())] {
         let run = ws
             .write(provider(&(access.hcl() + extra)) + READ)?
             .fails(&["apply"])?;
         run.says(&["\"east\"", &access.server, SITE_A, "`tls_server_name`"])?;
     }
     ensure!(
-        lock(&gate.tokens).is_empty(),
+        lock(&auth_proxy.tokens).is_empty(),
         "the token went to a server whose certificate does not fit"
     );
-    ensure!(server_read(&ws, &provider(&(gate.access.hcl() + &name)))? == gate.access.server);
+    ensure!(
+        server_read(&ws, &provider(&(auth_proxy.access.hcl() + &name)))?
+            == auth_proxy.access.server
+    );
     ensure!(server_read(&ws, &provider(&admin.hcl()))? == admin.server);
     Ok(())
 }
 
-fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
+fn no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let admin = &cx.east()?.admin;
     let port = port_of(&admin.server)?;
     let (refusing, socks) = (Relay::refusing()?, Relay::socks(SITE_A, port)?);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r34_protection_blocks_every_way_of_deleting: both,
+        protection_blocks_every_way_of_deleting: both,
         data_is_adopted_only_while_young_and_compatible,
         old_state_is_upgraded_and_newer_state_refused: both,
         a_failed_create_without_a_volume_keeps_its_state,
@@ -35,7 +35,7 @@ fn resource(cx: &Context, kind: &str, name: &str, arguments: &str) -> String {
     )
 }
 
-fn r34_protection_blocks_every_way_of_deleting(cx: &Context) -> Result<()> {
+fn protection_blocks_every_way_of_deleting(cx: &Context) -> Result<()> {
     let (ws, kubectl) = probe(cx)?;
     let vault = |name, arguments| ws.write(resource(cx, "vault", name, arguments));
     let protected = |args: &[&str]| {

@@ -9,8 +9,8 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         shared_lifecycle_of_a_bond: both,
         shared_lifecycle_of_the_instance,
-        r38_destroy_keeps_or_removes_and_never_strands,
-        r38_a_renamed_bond_leaves_no_old_one_behind,
+        destroy_keeps_or_removes_and_never_strands,
+        a_renamed_bond_leaves_no_old_one_behind,
         a_nodes_error_and_an_empty_selector_are_named,
         unseen_enactments_end_the_wait_unless_the_permission_arrives,
         what_a_node_would_refuse_is_refused_at_validate,
@@ -136,7 +136,7 @@ fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
     .run(cx)
 }
 
-fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
+fn destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
     let (kubectl, node, ws) = (
         with_node(cx)?,
         cx.namespace.as_str(),
@@ -187,7 +187,7 @@ fn r38_destroy_keeps_or_removes_and_never_strands(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r38_a_renamed_bond_leaves_no_old_one_behind(cx: &Context) -> Result<()> {
+fn a_renamed_bond_leaves_no_old_one_behind(cx: &Context) -> Result<()> {
     let (kubectl, node, ws) = (
         with_node(cx)?,
         cx.namespace.as_str(),

@@ -4,12 +4,12 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r01_an_operator_and_its_database_fit_in_one_apply,
+        an_operator_and_its_database_fit_in_one_apply,
         shared_lifecycle_of_an_operator: both,
         shared_lifecycle_of_a_catalog: both,
-        r35_a_pin_approves_nothing_else,
-        r36_a_killed_destroy_goes_on_and_a_second_install_succeeds,
-        r37_operators_share_exactly_one_group,
+        a_pin_approves_nothing_else,
+        a_killed_destroy_goes_on_and_a_second_install_succeeds,
+        operators_share_exactly_one_group,
         what_cannot_be_installed_is_named,
     ]
 }
@@ -148,7 +148,7 @@ fn shared_lifecycle_of_an_operator(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r01_an_operator_and_its_database_fit_in_one_apply(cx: &Context) -> Result<()> {
+fn an_operator_and_its_database_fit_in_one_apply(cx: &Context) -> Result<()> {
     let mut cluster = cx.private_cluster()?;
     cluster.install(Flavour::Olm)?;
     let proxy = Proxy::start(&cluster.admin)?;
@@ -183,7 +183,7 @@ fn r01_an_operator_and_its_database_fit_in_one_apply(cx: &Context) -> Result<()>
     Ok(())
 }
 
-fn r35_a_pin_approves_nothing_else(cx: &Context) -> Result<()> {
+fn a_pin_approves_nothing_else(cx: &Context) -> Result<()> {
     let (kubectl, ns, ws) = (
         with_catalog(cx)?,
         cx.namespace.as_str(),
@@ -221,7 +221,7 @@ fn r35_a_pin_approves_nothing_else(cx: &Context) -> Result<()> {
     has(kubectl, ns, &["gadgets.v2.1.0", "widgets.v1.3.0"])
 }
 
-fn r36_a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Result<()> {
+fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Result<()> {
     let (kubectl, ns, proxy) = (
         with_catalog(cx)?,
         cx.namespace.as_str(),
@@ -263,7 +263,7 @@ fn r36_a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> R
     has(kubectl, ns, &["gadgets.v2.1.0"])
 }
 
-fn r37_operators_share_exactly_one_group(cx: &Context) -> Result<()> {
+fn operators_share_exactly_one_group(cx: &Context) -> Result<()> {
     let (kubectl, ns, ws) = (
         with_catalog(cx)?,
         cx.namespace.as_str(),

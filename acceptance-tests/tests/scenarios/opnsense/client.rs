@@ -11,14 +11,14 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r20_one_configuration_works_on_every_dialect,
-        r20_a_firewall_that_is_too_old_is_told_so_before_any_write,
+        one_configuration_works_on_every_dialect,
+        a_firewall_that_is_too_old_is_told_so_before_any_write,
         each_way_of_being_turned_away_has_its_own_message,
         a_refused_read_never_means_that_the_resource_is_gone,
         a_key_needs_only_the_privilege_of_its_service,
-        r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is,
-        r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy,
-        passing_faults_are_retried,
+        a_certificate_is_trusted_by_pin_or_authority_and_no_other_is,
+        no_proxy_and_proxy_url_go_round_a_refusing_proxy,
+        transient_faults_are_retried,
         a_save_that_keeps_failing_is_named,
         resources_choose_among_firewalls_by_name,
         a_create_is_planned_without_a_connection,
@@ -44,7 +44,7 @@ fn signed_in<'a>(site: &'a Site, key: &Key) -> Result<&'a Workspace> {
     site.provider(&untrusting(&site.fw.url(), key, &pin(&site.fw)))
 }
 
-fn r20_one_configuration_works_on_every_dialect(cx: &Context) -> Result<()> {
+fn one_configuration_works_on_every_dialect(cx: &Context) -> Result<()> {
     let cli = cx.cli;
     let dialects = [
         (Release::V25_7, "camelCase"),
@@ -89,7 +89,7 @@ fn r20_one_configuration_works_on_every_dialect(cx: &Context) -> Result<()> {
     })
 }
 
-fn r20_a_firewall_that_is_too_old_is_told_so_before_any_write(cx: &Context) -> Result<()> {
+fn a_firewall_that_is_too_old_is_told_so_before_any_write(cx: &Context) -> Result<()> {
     let site = Site::with(
         cx.cli,
         Options {
@@ -197,7 +197,7 @@ fn a_key_needs_only_the_privilege_of_its_service(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context) -> Result<()> {
+fn a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context) -> Result<()> {
     let cli = cx.cli;
     each(&[false, true], |&ca_signed| {
         let start = || {
@@ -260,7 +260,7 @@ fn r24_a_certificate_is_trusted_by_pin_or_authority_and_no_other_is(cx: &Context
     })
 }
 
-fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
+fn no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<()> {
     let fw = Firewall::start()?;
     let port = port_of(&fw.url())?;
     let refusing = Relay::refusing()?;
@@ -294,7 +294,7 @@ fn r17_no_proxy_and_proxy_url_go_round_a_refusing_proxy(cx: &Context) -> Result<
     Ok(())
 }
 
-fn passing_faults_are_retried(cx: &Context) -> Result<()> {
+fn transient_faults_are_retried(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     site.fw.fault_on("settings/get", 1, Fault::Status(503));
     site.fw.fault_on("settings/set", 1, Fault::Drop);

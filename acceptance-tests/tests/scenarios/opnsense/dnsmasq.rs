@@ -13,7 +13,7 @@ pub fn all() -> Vec<Scenario> {
         each_firmware_gets_its_boot_file_and_ipxe_always_wins,
         two_hosts_can_swap_addresses_and_a_host_can_be_renamed,
         a_hand_made_reservation_is_neither_shadowed_nor_touched,
-        r18_twenty_resources_share_a_few_reloads,
+        twenty_resources_share_a_few_reloads,
         two_sets_of_boot_files_cannot_serve_one_interface,
         a_dnsmasq_that_is_off_gives_a_warning,
         names_on_a_dnsmasq_without_dns_give_a_warning,
@@ -181,7 +181,7 @@ fn a_hand_made_reservation_is_neither_shadowed_nor_touched(cx: &Context) -> Resu
     resolves(&site, &[("printer.lab.test", 90), ("a.lab.test", 0)])
 }
 
-fn r18_twenty_resources_share_a_few_reloads(cx: &Context) -> Result<()> {
+fn twenty_resources_share_a_few_reloads(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     site.fw.quirks(|quirks| quirks.fragile_reload = true);
     let one = |number| {

@@ -5,7 +5,7 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r21_a_cluster_is_installed_beside_a_hand_made_frontend,
+        a_cluster_is_installed_beside_a_hand_made_frontend,
         a_compact_cluster_drops_a_node_that_is_not_ready_or_drained,
         an_open_connection_survives_adding_a_worker,
         checks_enforce_their_status_and_use_their_port_method_and_tls,
@@ -18,7 +18,7 @@ pub fn all() -> Vec<Scenario> {
 const CONTROL: &[u16] = &[6443, 22623, 80, 443];
 const ROUTER: &[u16] = &[80, 443, 1936];
 
-fn r21_a_cluster_is_installed_beside_a_hand_made_frontend(cx: &Context) -> Result<()> {
+fn a_cluster_is_installed_beside_a_hand_made_frontend(cx: &Context) -> Result<()> {
     let site = Site::new(cx)?;
     let (fw, _legacy, theirs) = (&site.fw, site.legacy()?, site.saved());
     let (control, workers) = (

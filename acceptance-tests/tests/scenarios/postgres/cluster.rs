@@ -12,7 +12,7 @@ pub fn all() -> Vec<Scenario> {
         a_gateway_gets_a_tls_route,
         a_tenant_runs_an_exposed_database_in_its_own_namespace,
         a_missing_or_old_operator_is_named_and_an_invisible_one_trusted,
-        r34_a_failed_create_taints_nothing_and_is_adopted,
+        a_failed_create_taints_nothing_and_is_adopted,
     ]
 }
 
@@ -203,7 +203,7 @@ fn a_missing_or_old_operator_is_named_and_an_invisible_one_trusted(cx: &Context)
     Ok(())
 }
 
-fn r34_a_failed_create_taints_nothing_and_is_adopted(cx: &Context) -> Result<()> {
+fn a_failed_create_taints_nothing_and_is_adopted(cx: &Context) -> Result<()> {
     let east = Site::on(cx, cx.east()?)?;
     let ws = cx.workspace_on(&east.proxy.access)?;
     let paused = r#"annotations = { "sandbox.harmony.test/operator" = "paused" };timeouts {;create = "4s";}"#;

@@ -4,10 +4,10 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r32_a_silent_site_warns_and_keeps_its_state,
-        r32_a_site_that_is_fine_is_not_lost,
-        r32_forced_failover_return_and_rebuild,
-        a_hopeless_primary_ends_an_update_with_its_cause,
+        a_silent_site_warns_and_keeps_its_state,
+        a_site_that_is_fine_is_not_lost,
+        forced_failover_return_and_rebuild,
+        an_unrecoverable_primary_ends_an_update_with_its_cause,
         an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover,
     ]
 }
@@ -20,7 +20,7 @@ fn west_leads(east: &str, west: &str) -> String {
     )
 }
 
-fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
+fn a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let before = orders.ws.resource(ORDERS)?;
     orders.east.cut_off(Fault::Hang);
@@ -41,7 +41,7 @@ fn r32_a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
     orders.ws.expect_no_changes().map(drop)
 }
 
-fn r32_a_site_that_is_fine_is_not_lost(cx: &Context) -> Result<()> {
+fn a_site_that_is_fine_is_not_lost(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders
         .write(&west_leads("lost = true", ""))?
@@ -60,7 +60,7 @@ fn r32_a_site_that_is_fine_is_not_lost(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
+fn forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
     let (uids, lost) = ([east.uid()?, west.uid()?], west_leads("lost = true", ""));
@@ -141,7 +141,7 @@ fn r32_forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
     ws.expect_no_changes().map(drop)
 }
 
-fn a_hopeless_primary_ends_an_update_with_its_cause(cx: &Context) -> Result<()> {
+fn an_unrecoverable_primary_ends_an_update_with_its_cause(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.east.operator(Operator::Paused)?;
     orders.east.kubectl.set_status(

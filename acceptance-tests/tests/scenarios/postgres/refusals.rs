@@ -5,7 +5,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         each_wrong_argument_is_refused_where_it_stands,
-        r34_no_change_that_loses_data_is_planned
+        no_change_that_loses_data_is_planned
     ]
 }
 
@@ -132,7 +132,7 @@ const LOSSES: &[(&str, &str)] = &[
     (r#"image = "example.test/postgresql:17.10""#, "17"),
 ];
 
-fn r34_no_change_that_loses_data_is_planned(cx: &Context) -> Result<()> {
+fn no_change_that_loses_data_is_planned(cx: &Context) -> Result<()> {
     let orders = Orders::new(cx)?;
     let places = [
         (CLUSTER, r#"cluster = "east""#.to_owned()),

@@ -215,11 +215,11 @@ fn a_site_is_never_taken_for_another_or_made_anew_while_leaving(cx: &Context) ->
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
     warns(&ws.run(&["plan", "-json"])?, &["cannot ask", "pods/proxy"])?;
-    let astray = acceptance_tests::sandbox::Access {
+    let misdirected = acceptance_tests::sandbox::Access {
         name: "west".into(),
         ..east.proxy.access.clone()
     };
-    ws.connect(&[&east.proxy.access, &astray])?;
+    ws.connect(&[&east.proxy.access, &misdirected])?;
     ws.fails(&["apply"])?
         .complains(&["site \"west\" leads to another site"])?;
     assert_eq!(orders.writers()?, ["east"]);

@@ -4,11 +4,11 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r30_there_and_back_and_there_with_fresh_tokens,
-        r31_a_token_shown_once_is_kept,
-        r31_no_token_means_no_promotion,
-        r31_killed_after_the_demotion_and_finished,
-        r31_killed_after_the_demotion_and_undone,
+        there_and_back_and_there_with_fresh_tokens,
+        a_token_shown_once_is_kept,
+        no_token_means_no_promotion,
+        killed_after_the_demotion_and_finished,
+        killed_after_the_demotion_and_undone,
         an_unhealthy_target_costs_no_demotion,
         a_stale_configuration_does_not_move_the_primary_back,
     ]
@@ -30,7 +30,7 @@ fn switched(orders: &Orders, from: &Site, to: &Site) -> Result<Value> {
     Ok(token)
 }
 
-fn r30_there_and_back_and_there_with_fresh_tokens(cx: &Context) -> Result<()> {
+fn there_and_back_and_there_with_fresh_tokens(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
     assert_eq!(orders.roles()?, ["primary", "replica"]);
@@ -55,7 +55,7 @@ fn r30_there_and_back_and_there_with_fresh_tokens(cx: &Context) -> Result<()> {
     ws.expect_no_changes().map(drop)
 }
 
-fn r31_a_token_shown_once_is_kept(cx: &Context) -> Result<()> {
+fn a_token_shown_once_is_kept(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.east.operator(Operator::ErasesToken)?;
     orders.with_one_writer(|| orders.write(&led_by("west"))?.apply().map(drop))?;
@@ -69,7 +69,7 @@ fn r31_a_token_shown_once_is_kept(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r31_no_token_means_no_promotion(cx: &Context) -> Result<()> {
+fn no_token_means_no_promotion(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.east.operator(Operator::WithholdsToken)?;
     orders.write(&(led_by("west") + r#"timeouts {;update = "8s";}"#))?;
@@ -95,7 +95,7 @@ fn killed_midway(orders: &Orders) -> Result<Value> {
     orders.east.token()
 }
 
-fn r31_killed_after_the_demotion_and_finished(cx: &Context) -> Result<()> {
+fn killed_after_the_demotion_and_finished(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.with_one_writer(|| {
         let token = killed_midway(&orders)?;
@@ -105,7 +105,7 @@ fn r31_killed_after_the_demotion_and_finished(cx: &Context) -> Result<()> {
     })
 }
 
-fn r31_killed_after_the_demotion_and_undone(cx: &Context) -> Result<()> {
+fn killed_after_the_demotion_and_undone(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.with_one_writer(|| {
         let token = killed_midway(&orders)?;

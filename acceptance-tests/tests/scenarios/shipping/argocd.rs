@@ -9,8 +9,8 @@ pub fn all() -> Vec<Scenario> {
         the_example_installs_argo_cd_and_instances_are_told_apart,
         shared_lifecycle: both,
         an_imported_values_object_becomes_text,
-        r39_only_status_about_the_new_revision_counts,
-        r40_a_failed_sync_stops_the_apply_and_is_tried_again,
+        only_status_about_the_new_revision_counts,
+        a_failed_sync_stops_the_apply_and_is_tried_again,
         a_source_that_argo_cd_would_refuse_is_refused_at_validate,
     ]
 }
@@ -99,7 +99,7 @@ fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
     ws.destroy().map(drop)
 }
 
-fn r39_only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
+fn only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
     let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
     ws.write(from_git(cx, "v1", "").replace("keep", "remove"))?
         .apply()?;
@@ -128,7 +128,7 @@ fn r39_only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r40_a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> {
+fn a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> {
     let (kubectl, name, ws) = (
         &cx.east()?.kubectl,
         cx.namespace.as_str(),

@@ -9,18 +9,18 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r09_a_failed_refresh_is_an_error_and_keeps_the_state,
+        a_failed_refresh_is_an_error_and_keeps_the_state,
         an_edit_shows_as_a_line_diff_with_free_text_masked: both,
         an_edit_of_a_masked_value_alone_is_drift,
-        r03_quantities_compare_by_value_and_keep_their_spelling,
-        r03_a_webhooks_change_is_drift_and_no_protocol_error,
-        r04_what_others_add_is_no_drift_and_survives_an_update,
+        quantities_compare_by_value_and_keep_their_spelling,
+        a_webhooks_change_is_drift_and_no_protocol_error,
+        what_others_add_is_no_drift_and_survives_an_update,
         a_deleted_object_comes_back_and_the_cache_stays,
         a_model_deleted_by_hand_is_created_again,
     ]
 }
 
-fn r09_a_failed_refresh_is_an_error_and_keeps_the_state(cx: &Context) -> Result<()> {
+fn a_failed_refresh_is_an_error_and_keeps_the_state(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply("")?;
     let before = chat.state()?;
@@ -121,7 +121,7 @@ fn an_edit_of_a_masked_value_alone_is_drift(cx: &Context) -> Result<()> {
     chat.ws.expect_no_changes().map(drop)
 }
 
-fn r03_quantities_compare_by_value_and_keep_their_spelling(cx: &Context) -> Result<()> {
+fn quantities_compare_by_value_and_keep_their_spelling(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     let resources = block(
         "resources",
@@ -143,7 +143,7 @@ fn r03_quantities_compare_by_value_and_keep_their_spelling(cx: &Context) -> Resu
     Ok(())
 }
 
-fn r03_a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<()> {
+fn a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     let certificates = Certificates::new()?;
     let webhook = Server::start(&certificates, |request| async move {
@@ -193,7 +193,7 @@ fn r03_a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<
     chat.ws.apply()?.says(&["cpu", "1 changed"]).map(drop)
 }
 
-fn r04_what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Result<()> {
+fn what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     let expose = block("expose", &[r#"kind = "route""#]);
     chat.apply(&expose)?;

@@ -9,10 +9,10 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r01_a_late_api_and_a_restarting_server_are_waited_out,
-        passing_faults_are_retried,
-        r08_a_timed_out_create_leaves_no_state_and_the_retry_adopts: both,
-        r08_ctrl_c_ends_a_wait_and_the_retry_converges: both,
+        a_late_api_and_a_restarting_server_are_waited_out,
+        transient_faults_are_retried,
+        a_timed_out_create_leaves_no_state_and_the_retry_adopts: both,
+        ctrl_c_ends_a_wait_and_the_retry_converges: both,
         ctrl_c_ends_a_request_that_hangs,
         a_killed_run_converges_on_the_next_apply,
         an_update_whose_pods_fail_is_retried_by_the_next_plan,
@@ -22,7 +22,7 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-fn r01_a_late_api_and_a_restarting_server_are_waited_out(cx: &Context) -> Result<()> {
+fn a_late_api_and_a_restarting_server_are_waited_out(cx: &Context) -> Result<()> {
     let (mut cluster, ns) = (cx.private_cluster()?, cx.namespace.as_str());
     cluster.set_pods(ns, Pods::NeverReady)?;
     let (kubectl, proxy) = (cluster.kubectl.clone(), Proxy::start(&cluster.admin)?);
@@ -52,7 +52,7 @@ fn r01_a_late_api_and_a_restarting_server_are_waited_out(cx: &Context) -> Result
     kubectl.get(kind::HTTP_ROUTE, ns, NAME).map(drop)
 }
 
-fn passing_faults_are_retried(cx: &Context) -> Result<()> {
+fn transient_faults_are_retried(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     let faults = [
         Fault::LostAnswer,
@@ -81,7 +81,7 @@ fn passing_faults_are_retried(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r08_a_timed_out_create_leaves_no_state_and_the_retry_adopts(cx: &Context) -> Result<()> {
+fn a_timed_out_create_leaves_no_state_and_the_retry_adopts(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.pods(Pods::NeverReady)?;
     chat.apply_fails(&block("timeouts", &[r#"create = "8s""#]))?
@@ -100,7 +100,7 @@ fn r08_a_timed_out_create_leaves_no_state_and_the_retry_adopts(cx: &Context) -> 
     chat.ws.expect_no_changes().map(drop)
 }
 
-fn r08_ctrl_c_ends_a_wait_and_the_retry_converges(cx: &Context) -> Result<()> {
+fn ctrl_c_ends_a_wait_and_the_retry_converges(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.stuck_create("")?.interrupted()?;
     let cache = chat.cache_uid()?;

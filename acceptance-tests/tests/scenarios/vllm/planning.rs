@@ -9,10 +9,10 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         a_create_is_planned_without_a_connection: both,
-        r01_a_connection_unknown_at_plan_fits_in_one_apply: both,
+        a_connection_unknown_at_plan_fits_in_one_apply: both,
         an_argument_unknown_at_plan_updates_in_one_apply: both,
         a_no_change_plan_needs_only_read_permission,
-        r07_requests_grow_only_with_our_own_objects,
+        requests_grow_only_with_our_own_objects,
         a_tenant_manages_a_model_in_its_own_namespace,
         each_resource_goes_to_the_cluster_that_it_names,
         another_cluster_is_an_error_until_the_change_is_allowed,
@@ -39,7 +39,7 @@ fn a_create_is_planned_without_a_connection(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r01_a_connection_unknown_at_plan_fits_in_one_apply(cx: &Context) -> Result<()> {
+fn a_connection_unknown_at_plan_fits_in_one_apply(cx: &Context) -> Result<()> {
     let (ambient, west) = (Chat::on(cx, cx.east()?)?, cx.west()?);
     let server = quoted(&west.admin.server);
     let connection = west
@@ -117,7 +117,7 @@ fn a_no_change_plan_needs_only_read_permission(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r07_requests_grow_only_with_our_own_objects(cx: &Context) -> Result<()> {
+fn requests_grow_only_with_our_own_objects(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     let is_bulky = |seen: &Seen| {
         seen.path.contains("customresourcedefinitions") || seen.path.starts_with("/openapi")

@@ -7,10 +7,10 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r25_three_arguments_give_a_pod_that_the_restricted_standard_admits,
-        r26_on_okd_the_pod_leaves_its_user_to_the_cluster,
-        r27_typed_arguments_reach_the_container,
-        r29_an_update_fits_on_the_only_gpu_and_warns_of_downtime,
+        three_arguments_give_a_pod_that_the_restricted_standard_admits,
+        on_okd_the_pod_leaves_its_user_to_the_cluster,
+        typed_arguments_reach_the_container,
+        an_update_fits_on_the_only_gpu_and_warns_of_downtime,
         text_stays_text: both,
         a_cache_grows_in_place_and_never_shrinks,
         an_existing_claim_is_used_and_left_alone,
@@ -44,7 +44,7 @@ fn volume_at<'a>(pod: &'a Value, path: &str) -> &'a Value {
 }
 
 /// Seconds for which the startup probe may fail, and the Deployment's progress deadline.
-fn patience(deployment: &Value) -> (u64, u64) {
+fn startup_deadlines(deployment: &Value) -> (u64, u64) {
     let probe = &container(deployment)["startupProbe"];
     let number = |value: &Value| value.as_u64().unwrap_or_default();
     (
@@ -53,7 +53,7 @@ fn patience(deployment: &Value) -> (u64, u64) {
     )
 }
 
-fn r25_three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Context) -> Result<()> {
+fn three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     let labels = json!({ "pod-security.kubernetes.io/enforce": "restricted" });
     chat.kubectl.create(
@@ -98,7 +98,7 @@ fn r25_three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Conte
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
         assert_eq!(vllm[probe]["httpGet"]["path"], "/health", "{probe}");
     }
-    let (startup, progress) = patience(&deployment);
+    let (startup, progress) = startup_deadlines(&deployment);
     assert!(
         startup >= 1800 && progress > startup,
         "{startup} s to start, {progress} s to progress"
@@ -124,7 +124,7 @@ fn r25_three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Conte
     Ok(())
 }
 
-fn r26_on_okd_the_pod_leaves_its_user_to_the_cluster(cx: &Context) -> Result<()> {
+fn on_okd_the_pod_leaves_its_user_to_the_cluster(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     chat.apply("")?;
     let pod = chat.pod()?["spec"].take();
@@ -147,7 +147,7 @@ fn r26_on_okd_the_pod_leaves_its_user_to_the_cluster(cx: &Context) -> Result<()>
     Ok(())
 }
 
-fn r27_typed_arguments_reach_the_container(cx: &Context) -> Result<()> {
+fn typed_arguments_reach_the_container(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply(
         r#"gpus                   = 2
@@ -195,7 +195,7 @@ fn r27_typed_arguments_reach_the_container(cx: &Context) -> Result<()> {
         [&pod["nodeName"], &pod["imagePullSecrets"][0]["name"]],
         ["gpu-3", "registry"]
     );
-    let (startup, progress) = patience(&deployment);
+    let (startup, progress) = startup_deadlines(&deployment);
     assert!(
         (900..960).contains(&startup) && progress > startup,
         "R28: {startup} s to start, {progress} s to progress"
@@ -220,7 +220,7 @@ fn r27_typed_arguments_reach_the_container(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn r29_an_update_fits_on_the_only_gpu_and_warns_of_downtime(cx: &Context) -> Result<()> {
+fn an_update_fits_on_the_only_gpu_and_warns_of_downtime(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.cluster.add_node(&Node {
         name: chat.ns,

@@ -4,7 +4,7 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r27_each_wrong_argument_is_refused_where_it_stands: both,
+        each_wrong_argument_is_refused_where_it_stands: both,
         near_misses_are_accepted,
         a_wrong_value_that_is_unknown_at_plan_is_refused_before_any_write,
     ]
@@ -170,7 +170,7 @@ fn case(label: &str, arguments: &str) -> String {
     )
 }
 
-fn r27_each_wrong_argument_is_refused_where_it_stands(cx: &Context) -> Result<()> {
+fn each_wrong_argument_is_refused_where_it_stands(cx: &Context) -> Result<()> {
     let extra = WRONG_EXTRA_ARGS.iter().map(|args| {
         (
             format!(

@@ -7,7 +7,7 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        r10_no_secret_reaches_state_plan_log_or_message: both,
+        no_secret_reaches_state_plan_log_or_message: both,
         a_new_version_rolls_the_pods_and_a_new_value_alone_does_not,
         a_version_without_its_value_is_refused_when_it_is_needed,
         existing_secrets_are_referenced_and_left_alone,
@@ -26,7 +26,7 @@ fn assert_hidden(secrets: &[&str], records: &[(&str, String)]) {
     }
 }
 
-fn r10_no_secret_reaches_state_plan_log_or_message(cx: &Context) -> Result<()> {
+fn no_secret_reaches_state_plan_log_or_message(cx: &Context) -> Result<()> {
     let (token, key) = ("hf_marker-of-the-token", "marker-of-the-api-key");
     let mut chat = Chat::on(cx, cx.east()?)?;
     chat.ws = chat

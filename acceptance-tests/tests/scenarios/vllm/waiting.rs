@@ -1,4 +1,4 @@
-//! When a wait ends, and what it then says. A hopeless state has to end it long before the timeout.
+//! When a wait ends, and what it then says. An unrecoverable state has to end it long before the timeout.
 
 use std::time::Duration;
 
@@ -15,15 +15,15 @@ pub fn all() -> Vec<Scenario> {
         too_many_gpus_end_the_wait_after_the_grace,
         an_unbound_volume_ends_the_wait_after_the_grace,
         a_node_that_arrives_within_the_grace_saves_the_create,
-        r28_a_pod_killed_by_its_probe_shows_the_event_and_the_exit,
-        r28_a_timeout_shows_the_probe_event_and_the_log,
-        r29_an_old_ready_pod_does_not_prove_an_update,
+        a_pod_killed_by_its_probe_shows_the_event_and_the_exit,
+        a_timeout_shows_the_probe_event_and_the_log,
+        an_old_ready_pod_does_not_prove_an_update,
         a_slow_pod_is_watched_and_its_progress_logged,
         wait_false_skips_readiness,
     ]
 }
 
-fn hopeless(chat: &Chat, arguments: &str) -> Result<Run> {
+fn fails_early(chat: &Chat, arguments: &str) -> Result<Run> {
     let run = chat.apply_fails(&(block("timeouts", &[r#"create = "2m""#]) + arguments))?;
     assert!(
         run.took < Duration::from_secs(120),
@@ -40,7 +40,7 @@ fn with_pods(cx: &Context, pods: Pods) -> Result<Chat<'_>> {
 }
 
 fn an_image_that_cannot_be_pulled_ends_the_wait(cx: &Context) -> Result<()> {
-    let run = hopeless(
+    let run = fails_early(
         &with_pods(cx, Pods::ImagePull)?,
         r#"image = "example.test/absent:1""#,
     )?;
@@ -59,26 +59,26 @@ fn a_missing_secret_ends_the_wait(cx: &Context) -> Result<()> {
         "hf_token_secret",
         &[r#"name = "absent""#, r#"key = "token""#],
     );
-    hopeless(&with_pods(cx, Pods::Ready)?, &reference)?
+    fails_early(&with_pods(cx, Pods::Ready)?, &reference)?
         .complains(&[r#"secret "absent" not found"#])
         .map(drop)
 }
 
 fn a_crash_loop_ends_the_wait_with_the_log(cx: &Context) -> Result<()> {
-    hopeless(&with_pods(cx, Pods::Crash)?, "")?
+    fails_early(&with_pods(cx, Pods::Crash)?, "")?
         .complains(&["code 3", Pods::CRASH_LINE])
         .map(drop)
 }
 
 fn running_out_of_memory_ends_the_wait(cx: &Context) -> Result<()> {
     let limit = block("resources", &[r#"memory_limit = "4Gi""#]);
-    hopeless(&with_pods(cx, Pods::OutOfMemory)?, &limit)?
+    fails_early(&with_pods(cx, Pods::OutOfMemory)?, &limit)?
         .complains(&["OOMKilled", "memory_limit", Pods::LOADING_LINE])
         .map(drop)
 }
 
 fn too_many_gpus_end_the_wait_after_the_grace(cx: &Context) -> Result<()> {
-    let run = hopeless(
+    let run = fails_early(
         &with_pods(cx, Pods::Ready)?,
         "gpus = 16\nscheduling_grace = \"3s\"",
     )?;
@@ -92,7 +92,7 @@ fn too_many_gpus_end_the_wait_after_the_grace(cx: &Context) -> Result<()> {
 
 fn an_unbound_volume_ends_the_wait_after_the_grace(cx: &Context) -> Result<()> {
     let arguments = block("cache", &[r#"storage_class = "absent""#]) + r#"scheduling_grace = "3s""#;
-    hopeless(&with_pods(cx, Pods::Ready)?, &arguments)?
+    fails_early(&with_pods(cx, Pods::Ready)?, &arguments)?
         .complains(&[CACHE, r#""absent" not found"#])
         .map(drop)
 }
@@ -121,13 +121,13 @@ fn a_node_that_arrives_within_the_grace_saves_the_create(cx: &Context) -> Result
     Ok(())
 }
 
-fn r28_a_pod_killed_by_its_probe_shows_the_event_and_the_exit(cx: &Context) -> Result<()> {
-    hopeless(&with_pods(cx, Pods::ProbeKilled)?, "")?
+fn a_pod_killed_by_its_probe_shows_the_event_and_the_exit(cx: &Context) -> Result<()> {
+    fails_early(&with_pods(cx, Pods::ProbeKilled)?, "")?
         .complains(&[Pods::PROBE_EVENT, "137", "startup_timeout"])
         .map(drop)
 }
 
-fn r28_a_timeout_shows_the_probe_event_and_the_log(cx: &Context) -> Result<()> {
+fn a_timeout_shows_the_probe_event_and_the_log(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     // The pod runs before the clock starts, however busy the machine is.
     chat.stuck_create("")?.kill()?;
@@ -136,7 +136,7 @@ fn r28_a_timeout_shows_the_probe_event_and_the_log(cx: &Context) -> Result<()> {
         .map(drop)
 }
 
-fn r29_an_old_ready_pod_does_not_prove_an_update(cx: &Context) -> Result<()> {
+fn an_old_ready_pod_does_not_prove_an_update(cx: &Context) -> Result<()> {
     let chat = with_pods(cx, Pods::Ready)?;
     let shared = block("cache", &[r#"access_mode = "ReadWriteMany""#]) + "replicas = 2\n";
     chat.apply(&shared)?;

@@ -1,4 +1,4 @@
-//! What the shared scenario sees of, and does to, the place where a resource lives.
+//! What the shared scenario sees of, and does to, the cluster or firewall where a resource lives.
 
 use std::collections::BTreeMap;
 
@@ -6,28 +6,28 @@ use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::approach::{Approach, TOKEN_MARKER};
+use super::proxied_cluster::{ProxiedCluster, TOKEN_MARKER};
+use crate::faults::{FaultInjector, FaultMode};
 use crate::firewall::{Client, Key, Privilege, Target};
 use crate::kubectl::{Kubectl, kind, uid_of};
-use crate::ordeal::{Ordeal, Plot};
 use crate::{Workspace, eventually, text};
 
 /// What the steps ask of a cluster or a firewall. `stored` is the resource's state.
-pub trait Witness {
+pub trait TestTarget {
     /// The provider's writes since the last call; none where they cannot be seen.
     fn take_writes(&self) -> Vec<String>;
     /// What a write by the provider would change. Fails if the resource is not there.
-    fn marks(&self, stored: &Value) -> Result<Value>;
+    fn fingerprint(&self, stored: &Value) -> Result<Value>;
     /// Fails if anything of the resource stays.
     fn expect_gone(&self, stored: &Value) -> Result<()>;
-    /// The provider's credentials, and the keys and passwords that the place holds for the resource.
+    /// The provider's credentials, and the keys and passwords that the target holds for the resource.
     fn secrets(&self, stored: &Value) -> Result<Vec<String>>;
     /// Fails unless a plan with credentials that cannot write is empty. Only for a sandbox.
     fn expect_readable(&self, workspace: &Workspace) -> Result<()>;
-    /// The ordeals that only this kind of place knows. `None` for the user's own cluster or firewall, which get none at all.
-    fn own_ordeals(&self) -> Option<&'static [Ordeal]>;
-    /// Lets a plot judge the provider's requests, or stops that.
-    fn arm(&self, plot: Option<Plot>) -> Result<()>;
+    /// The fault modes that only this kind of target supports. `None` for the user's own cluster or firewall, which get none at all.
+    fn extra_fault_modes(&self) -> Option<&'static [FaultMode]>;
+    /// Has an injector decide which of the provider's requests fail. `None` ends the injection.
+    fn inject(&self, injector: Option<FaultInjector>) -> Result<()>;
 }
 
 pub struct OnCluster<'a> {
@@ -35,31 +35,31 @@ pub struct OnCluster<'a> {
     /// The scenario's own.
     pub namespace: &'a str,
     /// Nothing on the user's own cluster.
-    pub approach: Option<&'a Approach<'a>>,
+    pub proxied: Option<&'a ProxiedCluster<'a>>,
 }
 
 /// Runs a plan while the provider has only a reader's rights on each of these.
 fn expect_readable(clusters: &[&OnCluster<'_>], workspace: &Workspace) -> Result<()> {
-    let approaches = || {
+    let proxied_clusters = || {
         clusters
             .iter()
-            .filter_map(|on| Some((on.approach?, on.namespace)))
+            .filter_map(|on| Some((on.proxied?, on.namespace)))
     };
-    approaches().try_for_each(|(approach, namespace)| {
-        approach.sign_in(&approach.cluster.reader(namespace)?)
+    proxied_clusters().try_for_each(|(proxied, namespace)| {
+        proxied.sign_in(&proxied.cluster.reader(namespace)?)
     })?;
     workspace.expect_no_changes()?;
-    approaches().try_for_each(|(approach, _)| approach.sign_in(&approach.cluster.admin))
+    proxied_clusters().try_for_each(|(proxied, _)| proxied.sign_in(&proxied.cluster.admin))
 }
 
-impl Witness for OnCluster<'_> {
-    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
-        self.approach.map(|_| &Ordeal::OF_A_CLUSTER[..])
+impl TestTarget for OnCluster<'_> {
+    fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
+        self.proxied.map(|_| &FaultMode::CLUSTER_ONLY[..])
     }
 
-    fn arm(&self, plot: Option<Plot>) -> Result<()> {
-        self.approach
-            .map_or(Ok(()), |approach| approach.follow(plot))
+    fn inject(&self, injector: Option<FaultInjector>) -> Result<()> {
+        self.proxied
+            .map_or(Ok(()), |proxied| proxied.inject(injector))
     }
 
     fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
@@ -98,16 +98,16 @@ impl Witness for OnCluster<'_> {
 
     fn take_writes(&self) -> Vec<String> {
         let writes = self
-            .approach
+            .proxied
             .into_iter()
-            .flat_map(|approach| approach.proxy.take_writes());
+            .flat_map(|proxied| proxied.proxy.take_writes());
         writes
             .map(|write| format!("{} {}", write.method, write.path))
             .collect()
     }
 
     /// Leaves out what a controller's status update would change.
-    fn marks(&self, stored: &Value) -> Result<Value> {
+    fn fingerprint(&self, stored: &Value) -> Result<Value> {
         let objects = live_objects(self.kubectl, stored)?;
         ensure!(
             !objects.is_empty() && objects.iter().all(Option::is_some),
@@ -150,15 +150,15 @@ impl OnSites<'_> {
     }
 }
 
-impl Witness for OnSites<'_> {
-    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
-        Some(&Ordeal::OF_A_CLUSTER)
+impl TestTarget for OnSites<'_> {
+    fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
+        Some(&FaultMode::CLUSTER_ONLY)
     }
 
-    fn arm(&self, plot: Option<Plot>) -> Result<()> {
+    fn inject(&self, injector: Option<FaultInjector>) -> Result<()> {
         self.0
             .iter()
-            .try_for_each(|(_, cluster)| cluster.arm(plot.clone()))
+            .try_for_each(|(_, cluster)| cluster.inject(injector.clone()))
     }
 
     fn expect_readable(&self, workspace: &Workspace) -> Result<()> {
@@ -183,10 +183,10 @@ impl Witness for OnSites<'_> {
             .collect()
     }
 
-    fn marks(&self, stored: &Value) -> Result<Value> {
+    fn fingerprint(&self, stored: &Value) -> Result<Value> {
         self.0
             .iter()
-            .map(|(site, cluster)| cluster.marks(&Self::share(site, stored)))
+            .map(|(site, cluster)| cluster.fingerprint(&Self::share(site, stored)))
             .collect()
     }
 
@@ -202,15 +202,15 @@ pub struct OnFirewall<'a> {
     pub before: BTreeMap<String, Value>,
 }
 
-impl Witness for OnFirewall<'_> {
-    fn own_ordeals(&self) -> Option<&'static [Ordeal]> {
+impl TestTarget for OnFirewall<'_> {
+    fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
         self.target.stand_in().map(|_| &[][..])
     }
 
-    fn arm(&self, plot: Option<Plot>) -> Result<()> {
+    fn inject(&self, injector: Option<FaultInjector>) -> Result<()> {
         self.target
             .stand_in()
-            .map(|firewall| firewall.follow(plot))
+            .map(|firewall| firewall.inject(injector))
             .context("only a stand-in can fail")
     }
 
@@ -255,7 +255,7 @@ impl Witness for OnFirewall<'_> {
         writes.map(|call| call.path).collect()
     }
 
-    fn marks(&self, _: &Value) -> Result<Value> {
+    fn fingerprint(&self, _: &Value) -> Result<Value> {
         let items = firewall_items(self.target)?;
         ensure!(
             items.len() > self.before.len(),

@@ -16,7 +16,7 @@ static RESTARTS: AtomicUsize = AtomicUsize::new(0);
 
 /// What happens to one request.
 #[derive(Clone, Copy, Debug)]
-pub enum Blow {
+pub enum Fault {
     /// The connection is dropped before it takes effect.
     Reset,
     /// It is answered with this code.
@@ -24,35 +24,38 @@ pub enum Blow {
     /// It takes effect, and the connection is dropped.
     LostAnswer,
     /// It takes effect, and is never answered.
-    Silence,
+    NoAnswer,
     /// Its token has just expired. Only for a cluster.
-    Expiry,
+    ExpiredToken,
     /// The API server has just been killed, and is starting again. Only for a cluster.
     Restart,
 }
 
 /// What happens to one apply.
 #[derive(Clone, Copy, Debug)]
-pub enum Ordeal {
-    /// Each request gets the blow in turn. Only its repetition goes through.
-    Each(Blow),
+pub enum FaultMode {
+    /// Each request gets the fault once. Only its repetition goes through.
+    EachRequest(Fault),
     /// The provider is killed once this write, counted from 1, has taken effect; the CLI too if that is even.
     KillAt(usize),
-    /// The first write and the first watch get the blow, and that very run must succeed.
-    Midway(Blow),
+    /// The first write and the first watch get the fault, and that very run must succeed.
+    Midway(Fault),
 }
 
-impl Ordeal {
-    /// Those that spoil every request.
+impl FaultMode {
+    /// The modes that fail every request.
     pub const FAULTS: [Self; 4] = [
-        Self::Each(Blow::Reset),
-        Self::Each(Blow::Status(429)),
-        Self::Each(Blow::Status(500)),
-        Self::Each(Blow::LostAnswer),
+        Self::EachRequest(Fault::Reset),
+        Self::EachRequest(Fault::Status(429)),
+        Self::EachRequest(Fault::Status(500)),
+        Self::EachRequest(Fault::LostAnswer),
     ];
 
-    /// Those that only a cluster knows. The last is left out of the sample, since it costs seconds of CPU.
-    pub const OF_A_CLUSTER: [Self; 2] = [Self::Midway(Blow::Expiry), Self::Midway(Blow::Restart)];
+    /// The modes that only a cluster supports. The last is left out of the sample, since it costs seconds of CPU.
+    pub const CLUSTER_ONLY: [Self; 2] = [
+        Self::Midway(Fault::ExpiredToken),
+        Self::Midway(Fault::Restart),
+    ];
 
     /// Whether `HARMONY_FAULTS` asks for any.
     pub fn any_are_wanted() -> bool {
@@ -64,75 +67,75 @@ impl Ordeal {
         seed() == "all"
     }
 
-    /// The sample's choice for `subject`, whose place also knows the ordeals in `own`.
-    pub fn drawn(subject: impl Hash, own: &[Self]) -> Self {
+    /// The sample's choice for `subject`, whose target also supports the modes in `extra`.
+    pub fn sampled(subject: impl Hash, extra: &[Self]) -> Self {
         let mut hasher = DefaultHasher::new();
         (seed(), subject).hash(&mut hasher);
         let all = [
             &Self::FAULTS[..],
             &[1, 2, 3].map(Self::KillAt),
-            &own[..own.len().min(1)],
+            &extra[..extra.len().min(1)],
         ]
         .concat();
         all[hasher.finish() as usize % all.len()]
     }
 
-    /// Runs `verb` until it succeeds, and tells whether any blow was struck. `arm` puts a plot in the requests' way, or
-    /// with `None` takes it away.
-    pub fn endure(
+    /// Runs `verb` until it succeeds, and tells whether any fault was injected. `inject` installs
+    /// an injector at the target, or with `None` removes it.
+    pub fn run_to_success(
         self,
         workspace: &Workspace,
         verb: &str,
-        arm: impl Fn(Option<Plot>) -> Result<()>,
+        inject: impl Fn(Option<FaultInjector>) -> Result<()>,
     ) -> Result<bool> {
-        let plot = Plot {
-            ordeal: self,
-            tally: Arc::default(),
+        let injector = FaultInjector {
+            mode: self,
+            progress: Arc::default(),
         };
-        let blows = || lock(&plot.tally).blows;
-        arm(Some(plot.clone()))?;
+        let injected = || lock(&injector.progress).injected;
+        inject(Some(injector.clone()))?;
         match self {
             Self::KillAt(write) => {
                 let mut running = workspace.spawn(&[verb])?;
                 eventually("the write", || {
-                    Ok((blows() > 0 || running.finished()?.is_some()).then_some(()))
+                    Ok((injected() > 0 || running.finished()?.is_some()).then_some(()))
                 })?;
-                if blows() > 0 {
+                if injected() > 0 {
                     if write % 2 == 0 {
                         running.kill()
                     } else {
                         running.kill_providers()
                     }?;
                     KILLS.fetch_add(1, Relaxed);
-                    arm(None)?;
+                    inject(None)?;
                     running = workspace.spawn(&[verb])?;
                 }
                 running.wait()?.succeeded()?;
             }
             Self::Midway(_) => {
                 workspace.run(&[verb])?;
-                if plot.restarts() {
+                if injector.restarts() {
                     &RESTARTS
                 } else {
                     &EXPIRIES
                 }
-                .fetch_add(blows(), Relaxed);
+                .fetch_add(injected(), Relaxed);
             }
             // A run may give up, as long as the next one gets further.
-            Self::Each(_) => loop {
-                let (before, run) = (blows(), workspace.attempt(&[verb])?);
-                if run.code == Some(0) || blows() == before {
+            Self::EachRequest(_) => loop {
+                let (before, run) = (injected(), workspace.attempt(&[verb])?);
+                if run.code == Some(0) || injected() == before {
                     run.succeeded()?;
-                    FAULTS.fetch_add(blows(), Relaxed);
+                    FAULTS.fetch_add(injected(), Relaxed);
                     break;
                 }
                 run.failed()?;
-                let tally = &mut *lock(&plot.tally);
-                tally.spared.extend(tally.struck.drain());
+                let progress = &mut *lock(&injector.progress);
+                progress.failed_earlier.extend(progress.failed_now.drain());
             },
         }
-        arm(None)?;
-        Ok(blows() > 0)
+        inject(None)?;
+        Ok(injected() > 0)
     }
 }
 
@@ -152,51 +155,60 @@ pub(crate) fn summary() -> Option<String> {
     })
 }
 
-/// An ordeal in progress.
+/// Decides which requests of one step fail, by its fault mode.
 #[derive(Clone)]
-pub struct Plot {
-    ordeal: Ordeal,
-    tally: Arc<Mutex<Tally>>,
+pub struct FaultInjector {
+    mode: FaultMode,
+    progress: Arc<Mutex<Progress>>,
 }
 
 #[derive(Default)]
-struct Tally {
-    blows: usize,
+struct Progress {
+    injected: usize,
     writes: usize,
     watches: usize,
     /// Requests that have failed, and whose repetition has not come yet.
-    owed: HashSet<String>,
-    struck: HashSet<String>,
+    awaiting_retry: HashSet<String>,
+    /// Requests that failed in the current run.
+    failed_now: HashSet<String>,
     /// Requests that failed in an earlier run.
-    spared: HashSet<String>,
+    failed_earlier: HashSet<String>,
 }
 
-impl Plot {
+impl FaultInjector {
     /// Whether it needs an API server that may be restarted.
     pub(crate) fn restarts(&self) -> bool {
-        matches!(self.ordeal, Ordeal::Midway(Blow::Restart))
+        matches!(self.mode, FaultMode::Midway(Fault::Restart))
     }
 
     /// `request` is the same text for a request and its repetition.
-    pub(crate) fn judge(&self, request: String, is_write: bool, is_watch: bool) -> Option<Blow> {
-        let tally = &mut *lock(&self.tally);
-        tally.writes += usize::from(is_write);
-        tally.watches += usize::from(is_watch);
-        let blow = match self.ordeal {
-            Ordeal::Midway(blow) => {
-                (is_write && tally.writes == 1 || is_watch && tally.watches == 1).then_some(blow)?
+    pub(crate) fn fault_for(
+        &self,
+        request: String,
+        is_write: bool,
+        is_watch: bool,
+    ) -> Option<Fault> {
+        let progress = &mut *lock(&self.progress);
+        progress.writes += usize::from(is_write);
+        progress.watches += usize::from(is_watch);
+        let fault = match self.mode {
+            FaultMode::Midway(fault) => (is_write && progress.writes == 1
+                || is_watch && progress.watches == 1)
+                .then_some(fault)?,
+            FaultMode::KillAt(write) => {
+                (is_write && progress.writes >= write).then_some(Fault::NoAnswer)?
             }
-            Ordeal::KillAt(write) => {
-                (is_write && tally.writes >= write).then_some(Blow::Silence)?
-            }
-            Ordeal::Each(_) if tally.spared.contains(&request) || tally.owed.remove(&request) => {
+            FaultMode::EachRequest(_)
+                if progress.failed_earlier.contains(&request)
+                    || progress.awaiting_retry.remove(&request) =>
+            {
                 return None;
             }
-            Ordeal::Each(blow) => blow,
+            FaultMode::EachRequest(fault) => fault,
         };
-        tally.owed.insert(request.clone());
-        tally.struck.insert(request);
-        tally.blows += 1;
-        Some(blow)
+        progress.awaiting_retry.insert(request.clone());
+        progress.failed_now.insert(request);
+        progress.injected += 1;
+        Some(fault)
     }
 }

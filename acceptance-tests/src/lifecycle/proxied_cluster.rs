@@ -1,4 +1,4 @@
-//! The provider's way to a sandbox cluster in the shared scenario: a proxy, and tokens that can be made to expire.
+//! A sandbox cluster behind a proxy, with tokens that can be made to expire.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use serde_json::json;
 
-use crate::ordeal::{Blow, Plot};
+use crate::faults::{Fault, FaultInjector};
 use crate::process::Scratch;
-use crate::proxy::{Fault, Proxy, Upstream};
+use crate::proxy::{self, Proxy, Upstream};
 use crate::sandbox::{Access, ApiServer, Cluster, EXEC_API};
 use crate::{Lazy, lock, random_hex};
 
@@ -18,12 +18,12 @@ pub const TOKEN_MARKER: &str = "marker-of-a-token-";
 
 /// Hands out tokens through a credential plugin. Only the latest is good.
 #[derive(Clone)]
-struct Issuer {
+struct TokenIssuer {
     file: PathBuf,
     upstream: Upstream,
 }
 
-impl Issuer {
+impl TokenIssuer {
     /// The new token has the rights of `user`.
     fn issue(&self, user: &Access) -> Result<()> {
         let (token, draft) = (
@@ -38,20 +38,20 @@ impl Issuer {
     }
 }
 
-pub struct Approach<'a> {
+pub struct ProxiedCluster<'a> {
     pub cluster: &'a Cluster,
     pub proxy: Proxy,
     /// What the provider is told.
     pub access: Access,
-    issuer: Issuer,
+    issuer: TokenIssuer,
     spare: Lazy<Arc<Mutex<ApiServer>>>,
     _scratch: Scratch,
 }
 
-impl<'a> Approach<'a> {
-    pub fn to(cluster: &'a Cluster) -> Result<Self> {
+impl<'a> ProxiedCluster<'a> {
+    pub fn new(cluster: &'a Cluster) -> Result<Self> {
         let (proxy, scratch) = (Proxy::start(&cluster.admin)?, Scratch::new()?);
-        let issuer = Issuer {
+        let issuer = TokenIssuer {
             file: scratch.path().join("credential.json"),
             upstream: proxy.upstream.clone(),
         };
@@ -75,13 +75,14 @@ impl<'a> Approach<'a> {
         self.issuer.issue(user)
     }
 
-    /// Lets `plot` judge the provider's requests. One that restarts the API server moves them to a spare one for good.
-    pub fn follow(&self, plot: Option<Plot>) -> Result<()> {
-        let Some(plot) = plot else {
+    /// Has `injector` decide which of the provider's requests fail. If it restarts the API server,
+    /// all requests go to a spare API server from then on.
+    pub fn inject(&self, injector: Option<FaultInjector>) -> Result<()> {
+        let Some(injector) = injector else {
             self.proxy.heal();
             return Ok(());
         };
-        let spare = plot.restarts().then(|| self.spare()).transpose()?;
+        let spare = injector.restarts().then(|| self.spare()).transpose()?;
         let (issuer, admin) = (self.issuer.clone(), self.cluster.admin.clone());
         self.proxy.inject(move |seen| {
             let request = format!(
@@ -91,17 +92,19 @@ impl<'a> Approach<'a> {
                 seen.path,
                 seen.is_watch()
             );
-            let struck = match plot.judge(request, seen.is_write(), seen.is_watch())? {
-                Blow::Reset => return Some(Fault::Reset),
-                Blow::Status(429) => return Some(Fault::Status(429, "TooManyRequests")),
-                Blow::Status(code) => return Some(Fault::Status(code, "InternalError")),
-                Blow::LostAnswer => return Some(Fault::LostAnswer),
-                Blow::Silence => return Some(Fault::HangAfter),
-                Blow::Expiry => issuer.issue(&admin),
-                Blow::Restart => lock(spare.as_ref()?).restart(),
+            let injected = match injector.fault_for(request, seen.is_write(), seen.is_watch())? {
+                Fault::Reset => return Some(proxy::Fault::Reset),
+                Fault::Status(429) => return Some(proxy::Fault::Status(429, "TooManyRequests")),
+                Fault::Status(code) => return Some(proxy::Fault::Status(code, "InternalError")),
+                Fault::LostAnswer => return Some(proxy::Fault::LostAnswer),
+                Fault::NoAnswer => return Some(proxy::Fault::HangAfter),
+                Fault::ExpiredToken => issuer.issue(&admin),
+                Fault::Restart => lock(spare.as_ref()?).restart(),
             };
-            // No run gets past this, so a blow that missed fails the scenario.
-            struck.err().map(|_| Fault::Status(418, "TheHarnessFailed"))
+            // No run gets past this, so a fault that could not be injected fails the scenario.
+            injected
+                .err()
+                .map(|_| proxy::Fault::Status(418, "TheHarnessFailed"))
         });
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::sandbox::Access;
 
 /// Stands before the API server with a certificate and a rule for tokens of its own, since the real one issues no
 /// token for less than ten minutes. It cuts watches short, so that a wait has to sign in again and again.
-pub struct Gate {
+pub struct AuthProxy {
     /// Leads through it.
     pub access: Access,
     /// Each request's token, and whether it was accepted.
@@ -22,7 +22,7 @@ pub struct Gate {
     _server: Server,
 }
 
-impl Gate {
+impl AuthProxy {
     /// A request whose token it `accepts` goes on as `admin`.
     pub fn start(
         admin: &Access,
