@@ -16,6 +16,9 @@ use crate::process::Group;
 /// A run that takes longer is taken to hang.
 const LIMIT: Duration = Duration::from_secs(1800);
 
+/// What the provider reports when it has caught a panic.
+const PANIC: &str = "Internal error in the provider";
+
 /// A CLI that has not finished. Dropping it kills the CLI and its providers.
 pub struct Running {
     title: String,
@@ -24,6 +27,7 @@ pub struct Running {
     stdout: NamedTempFile,
     stderr: NamedTempFile,
     started: Instant,
+    allows_panics: bool,
 }
 
 impl Running {
@@ -38,7 +42,16 @@ impl Running {
             stdout,
             stderr,
             started: Instant::now(),
+            allows_panics: false,
         })
+    }
+
+    /// Lets the run report a panic of the provider, which otherwise fails the scenario.
+    pub fn allowing_panics(self) -> Self {
+        Self {
+            allows_panics: true,
+            ..self
+        }
     }
 
     /// Presses Ctrl-C: the providers get the signal too.
@@ -125,13 +138,19 @@ impl Running {
     fn result(&self, code: Option<i32>) -> Result<Run> {
         let read = |file| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let (stdout, stderr) = (read(&self.stdout)?, read(&self.stderr)?);
-        Ok(Run {
+        let run = Run {
             title: self.title.clone(),
             code,
             stdout,
             stderr,
             took: self.started.elapsed(),
-        })
+        };
+        // An assertion and not an error, because a scenario that retries a run discards its errors.
+        assert!(
+            self.allows_panics || !run.contains(PANIC),
+            "the provider panicked in {run}"
+        );
+        Ok(run)
     }
 }
 

@@ -125,9 +125,10 @@ fn a_function_computes_and_blames_its_argument(cx: &Context) -> Result<()> {
 
 fn a_panic_is_a_diagnostic_and_loses_no_state(cx: &Context) -> Result<()> {
     let ws = probe(cx)?;
+    let panics = |verb: &str| ws.spawn(&[verb])?.allowing_panics().wait()?.failed();
     let neighbour = "resource \"probe_echo\" \"neighbour\" {}\n";
     ws.write(echo("panic_in = \"create\"") + neighbour)?;
-    ws.fails(&["apply"])?.says(&[
+    panics("apply")?.says(&[
         "Internal error in the provider",
         "asked to fail in create",
         "protocol.rs",
@@ -141,10 +142,9 @@ fn a_panic_is_a_diagnostic_and_loses_no_state(cx: &Context) -> Result<()> {
     );
 
     ws.write(echo("panic_in = \"delete\""))?.apply()?;
-    ws.write(echo("panic_in = \"update\""))?
-        .fails(&["apply"])?
-        .says(&["asked to fail in update"])?;
-    ws.fails(&["destroy"])?.says(&["asked to fail in delete"])?;
+    ws.write(echo("panic_in = \"update\""))?;
+    panics("apply")?.says(&["asked to fail in update"])?;
+    panics("destroy")?.says(&["asked to fail in delete"])?;
     assert_eq!(ws.resource(ECHO)?["panic_in"], "delete");
     Ok(())
 }
