@@ -27,7 +27,9 @@ mod workspace;
 pub use context::Context;
 pub use refusals::Refused;
 pub use run::{Diagnostic, Run, Running};
-pub use runner::{Scenario, Skip, run_scenarios, upstream_file};
+pub use runner::{
+    Scenario, Skip, completion, optional_upstream_file, run_scenarios, upstream_file,
+};
 pub use support::{
     Lazy, Task, block_on, eventually, items, lock, port_of, random_hex, retry, text,
 };

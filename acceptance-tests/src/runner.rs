@@ -7,14 +7,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::context::Clusters;
 use crate::process::repository;
 use crate::providers::Providers;
 use crate::{Cli, Context};
 
-/// Return this as the error of a scenario that cannot run here. It is counted as skipped, with the reason.
+/// Return this as the error of a scenario that cannot run here. It is counted as skipped, with the reason,
+/// except in CI with upstream's data, where it fails.
 #[derive(Debug)]
 pub struct Skip(pub String);
 
@@ -25,6 +26,29 @@ impl fmt::Display for Skip {
 }
 
 impl std::error::Error for Skip {}
+
+/// Whether everything must run: in CI with upstream's data, a skip would hide a test that is broken.
+fn skips_are_failures() -> bool {
+    env::var_os("CI").is_some() && env::var_os("HARMONY_UPSTREAM_DATA").is_some()
+}
+
+/// A scenario's result as the test harness wants it. This is the only place where a test is skipped.
+pub fn completion(result: Result<()>) -> Result<Completion, Failed> {
+    match result {
+        Ok(()) => Ok(Completion::Completed),
+        Err(error) if !error.is::<Skip>() => Err(format!("{error:#}").into()),
+        Err(skip) if skips_are_failures() => Err(format!("CI skips no test, but: {skip:#}").into()),
+        Err(skip) => Ok(Completion::ignored_with(skip)),
+    }
+}
+
+/// As [`upstream_file`], for a file that has a weaker substitute. CI with upstream's data accepts no substitute.
+pub fn optional_upstream_file(name: &str) -> Result<Option<PathBuf>> {
+    match upstream_file(name) {
+        Err(_) if !skips_are_failures() => Ok(None),
+        found => found.map(Some),
+    }
+}
 
 /// A file below `HARMONY_UPSTREAM_DATA`, or a [`Skip`] that names it.
 pub fn upstream_file(name: &str) -> Result<PathBuf> {
@@ -89,12 +113,9 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
             };
             let clusters = clusters.clone();
             let is_quick = cli == Cli::Tofu && quick.iter().any(|word| name.contains(word));
-            let trial =
-                Trial::ignorable_test(name, move || match body(&Context::new(cli, clusters)?) {
-                    Ok(()) => Ok(Completion::Completed),
-                    Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-                    Err(error) => Err(format!("{error:#}").into()),
-                });
+            let trial = Trial::ignorable_test(name, move || {
+                completion(body(&Context::new(cli, clusters)?))
+            });
             trials.push(trial.with_kind(if is_quick { "quick" } else { "" }));
         }
     }

@@ -4,7 +4,15 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::kubectl::{Kubectl, kind};
-use crate::{eventually, items, upstream_file};
+use crate::{eventually, items, optional_upstream_file};
+
+/// The plurals of the kinds that upstream's data has no CRD for. They are always schemaless.
+const ALWAYS_SCHEMALESS: [&str; 4] = [
+    "appprojects",
+    "argocds",
+    "packagemanifests",
+    "securitycontextconstraints",
+];
 
 /// A custom kind.
 pub(super) struct Crd {
@@ -20,12 +28,15 @@ pub(super) fn install(kubectl: &Kubectl, crds: &[Crd]) -> Result<()> {
 
 pub(super) fn install_as(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Result<()> {
     for crd in crds {
-        kubectl.create(
-            &match upstream_file(&format!("crds/{}_{}.yaml", crd.group, crd.plural)) {
-                Ok(file) => serde_saphyr::from_str(&std::fs::read_to_string(file)?)?,
-                Err(_) => crd.schemaless(version),
-            },
-        )?;
+        let upstream = if ALWAYS_SCHEMALESS.contains(&crd.plural) {
+            None
+        } else {
+            optional_upstream_file(&format!("crds/{}_{}.yaml", crd.group, crd.plural))?
+        };
+        kubectl.create(&match upstream {
+            Some(file) => serde_saphyr::from_str(&std::fs::read_to_string(file)?)?,
+            None => crd.schemaless(version),
+        })?;
     }
     for crd in crds {
         eventually(&crd.name(), || {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use acceptance_tests::node::{BUSYBOX, Node};
-use acceptance_tests::{Lazy, retry, upstream_file};
+use acceptance_tests::{Lazy, optional_upstream_file, retry};
 use anyhow::{Result, ensure};
 
 pub const IMAGE: &str = "localhost/vllm:1";
@@ -42,7 +42,7 @@ fn start(cluster: Cluster) -> Result<Node> {
         Cluster::Okd => {
             node.set_gpus("nvidia.com/gpu", 1)?;
             node.apply(include_str!("okd.yaml"))?;
-            if let Ok(routes) = upstream_file("crds/route.openshift.io_routes.yaml") {
+            if let Some(routes) = optional_upstream_file("crds/route.openshift.io_routes.yaml")? {
                 node.apply(fs::read_to_string(routes)?)?;
             }
             retry(|| node.kubectl(&["get", "routes,securitycontextconstraints"]))?;

@@ -16,9 +16,9 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use acceptance_tests::{Lazy, Skip, lock, random_hex};
+use acceptance_tests::{Lazy, completion, lock, random_hex};
 use anyhow::Result;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Trial};
 
 use crate::database::Database;
 use crate::sites::Sites;
@@ -58,14 +58,11 @@ fn main() -> Result<ExitCode> {
 fn trial(name: &str, body: fn() -> Result<()>) -> Trial {
     Trial::ignorable_test(name, move || {
         let start = Instant::now();
-        match sites::manifests().and_then(|_| body()) {
-            Ok(()) => {
-                print!("({:.0?}) ", start.elapsed());
-                Ok(Completion::Completed)
-            }
-            Err(error) if error.is::<Skip>() => Ok(Completion::ignored_with(error)),
-            Err(error) => Err(format!("{error:#}").into()),
+        let result = sites::manifests().and_then(|_| body());
+        if result.is_ok() {
+            print!("({:.0?}) ", start.elapsed());
         }
+        completion(result)
     })
 }
 
