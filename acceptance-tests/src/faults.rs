@@ -139,7 +139,8 @@ impl FaultMode {
     }
 }
 
-fn seed() -> String {
+/// The value of `HARMONY_FAULTS`.
+pub(crate) fn seed() -> String {
     std::env::var("HARMONY_FAULTS").unwrap_or_default()
 }
 
@@ -147,10 +148,10 @@ fn seed() -> String {
 pub(crate) fn summary() -> Option<String> {
     let [faults, kills, expiries, restarts] =
         [&FAULTS, &KILLS, &EXPIRIES, &RESTARTS].map(|count| count.load(Relaxed));
-    (faults + kills + expiries > 0).then(|| {
+    (faults + kills + expiries + restarts > 0).then(|| {
         format!(
-            "The shared scenarios failed {faults} requests, killed {kills} runs, expired {expiries} tokens and restarted \
-             {restarts} API servers."
+            "With HARMONY_FAULTS={}, the shared scenarios failed {faults} requests, killed {kills} runs, \
+             expired {expiries} tokens and restarted {restarts} API servers.", seed()
         )
     })
 }

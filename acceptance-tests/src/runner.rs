@@ -10,6 +10,7 @@ use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::context::Clusters;
+use crate::faults::{self, FaultMode};
 use crate::process::repository;
 use crate::providers::Providers;
 use crate::{Cli, Context};
@@ -92,6 +93,12 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
     if !arguments.list {
         // Copies the binaries now; a failure is reported by each scenario that needs them.
         let _ = Providers::shared();
+        if FaultMode::any_are_wanted() {
+            println!(
+                "The seed of the faults is HARMONY_FAULTS={}",
+                faults::seed()
+            );
+        }
     }
     let clusters = Arc::<Clusters>::default();
     let mut trials = Vec::new();
@@ -120,6 +127,6 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
         }
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
-    crate::faults::summary().inspect(|summary| println!("{summary}"));
+    faults::summary().inspect(|summary| println!("{summary}"));
     conclusion.exit_code()
 }
