@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{Workspace, eventually, lock};
 
@@ -37,6 +37,7 @@ pub enum FaultMode {
     /// Each request gets the fault once. Only its repetition goes through.
     EachRequest(Fault),
     /// The provider is killed once this write, counted from 1, has taken effect; the CLI too if that is even.
+    /// A create's heartbeats count as writes, so their number depends on how long it runs.
     KillAt(usize),
     /// The first write and the first watch get the fault, and that very run must succeed.
     Midway(Fault),
@@ -82,11 +83,15 @@ impl FaultMode {
 
     /// Runs `verb` until it succeeds, and tells whether any fault was injected. `inject` installs
     /// an injector at the target, or with `None` removes it.
+    ///
+    /// After a kill, `needs_adoption` tells whether the run had finished a create, whose state is then lost. Only
+    /// then does the retry get `HARMONY_ADOPT_EXISTING`.
     pub fn run_to_success(
         self,
         workspace: &Workspace,
         verb: &str,
         inject: impl Fn(Option<FaultInjector>) -> Result<()>,
+        needs_adoption: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
         let injector = FaultInjector {
             mode: self,
@@ -108,9 +113,15 @@ impl FaultMode {
                     }?;
                     KILLS.fetch_add(1, Relaxed);
                     inject(None)?;
-                    running = workspace.spawn(&[verb])?;
+                    let retry = if needs_adoption()? {
+                        workspace.adopting(&[verb])
+                    } else {
+                        workspace.attempt(&[verb])
+                    };
+                    retry?.succeeded().context("the retry after the kill")?;
+                } else {
+                    running.wait()?.succeeded()?;
                 }
-                running.wait()?.succeeded()?;
             }
             Self::Midway(_) => {
                 workspace.run(&[verb])?;

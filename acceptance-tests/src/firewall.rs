@@ -284,6 +284,13 @@ impl Firewall {
         lock(&self.front.log).injector = injector;
     }
 
+    /// Waits until every call that has arrived has taken effect.
+    pub(crate) fn settle(&self) -> Result<()> {
+        soon("the calls to take effect", || {
+            Ok((lock(&self.front.log).in_progress == 0).then_some(()))
+        })
+    }
+
     /// How many have fired since they were last cleared. A call that hangs counts once its work is done.
     pub fn faults_fired(&self) -> usize {
         lock(&self.front.log).fired

@@ -21,6 +21,7 @@ pub mod released;
 mod run;
 mod runner;
 pub mod sandbox;
+pub mod stamps;
 mod support;
 mod workspace;
 

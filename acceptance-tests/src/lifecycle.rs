@@ -170,7 +170,7 @@ impl<T> Shared<'_, T> {
         first.trace(true);
 
         first.write(&self.created)?.apply().context("create")?;
-        let unset_at_first = unset_in(&first.resource(address)?);
+        let created = first.resource(address)?;
         (self.check_created)(client).context("after create")?;
         target.take_writes();
         match extra_fault_modes {
@@ -241,12 +241,13 @@ impl<T> Shared<'_, T> {
         );
         target.expect_gone(&stored)?;
 
-        let unset = [unset_at_first, unset_in(&stored)];
+        let unset = [unset_in(&created), unset_in(&stored)];
         let rounds = Rounds {
             shared: self,
             client,
             target,
             workspace: first,
+            created,
             unset,
             deletions,
         };

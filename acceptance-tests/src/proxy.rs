@@ -11,8 +11,8 @@ use serde_json::json;
 
 use crate::https::{Certificates, Server, respond};
 use crate::kubectl::Kubectl;
-use crate::lock;
 use crate::sandbox::Access;
+use crate::{eventually, lock};
 
 /// A request that the proxy saw.
 #[derive(Clone, Debug)]
@@ -60,6 +60,8 @@ type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
 struct State {
     seen: Vec<Seen>,
     rule: Option<Rule>,
+    /// Requests under [`Fault::HangAfter`] that the API server has not answered yet.
+    unsettled: usize,
 }
 
 /// Where a proxy sends requests, and as whom.
@@ -125,7 +127,8 @@ impl Proxy {
             let mut state = lock(&shared);
             let fault = state.rule.as_mut().and_then(|rule| rule(&seen));
             state.seen.push(seen);
-            answer(routes.route(&mut request), request, fault)
+            state.unsettled += usize::from(matches!(fault, Some(Fault::HangAfter)));
+            answer(routes.route(&mut request), request, fault, shared.clone())
         })?;
         let access = Access {
             server: server.url(),
@@ -150,6 +153,13 @@ impl Proxy {
         lock(&self.state).rule = None;
     }
 
+    /// Waits until every request under [`Fault::HangAfter`] has taken effect.
+    pub(crate) fn settle(&self) -> Result<()> {
+        eventually("the unanswered requests to take effect", || {
+            Ok((lock(&self.state).unsettled == 0).then_some(()))
+        })
+    }
+
     /// The requests since the last call.
     pub fn take(&self) -> Vec<Seen> {
         std::mem::take(&mut lock(&self.state).seen)
@@ -165,8 +175,9 @@ async fn answer(
     upstream: Kubectl,
     request: Request<Bytes>,
     fault: Option<Fault>,
+    state: Arc<Mutex<State>>,
 ) -> Option<Response<Body>> {
-    let forward = upstream.0.send(request.map(Body::from));
+    let forward = async move { upstream.0.send(request.map(Body::from)).await };
     match fault {
         None => forward.await.ok(),
         Some(Fault::Status(code, reason)) => {
@@ -187,7 +198,11 @@ async fn answer(
             None
         }
         Some(Fault::HangAfter) => {
-            let _ = forward.await;
+            // On a task of its own, it takes effect even if the client is killed first.
+            tokio::spawn(async move {
+                let _ = forward.await;
+                lock(&state).unsettled -= 1;
+            });
             std::future::pending().await
         }
         Some(Fault::Hang) => std::future::pending().await,

@@ -218,7 +218,7 @@ impl Workspace {
         let (verb, rest) = args.split_first().context("no subcommand")?;
         let flags: &[&str] = match *verb {
             "apply" | "destroy" => &["-no-color", "-auto-approve"],
-            "import" | "init" | "output" | "plan" | "refresh" | "show" | "validate" => {
+            "import" | "init" | "output" | "plan" | "refresh" | "show" | "test" | "validate" => {
                 &["-no-color"]
             }
             _ => &[],
@@ -235,10 +235,19 @@ impl Workspace {
 
     /// Starts the CLI.
     pub fn spawn(&self, args: &[&str]) -> Result<Running> {
-        Running::start(
-            format!("{} {}", self.cli.program(), args.join(" ")),
-            self.command(args)?,
-        )
+        Running::start(self.title(args), self.command(args)?)
+    }
+
+    fn title(&self, args: &[&str]) -> String {
+        format!("{} {}", self.cli.program(), args.join(" "))
+    }
+
+    /// Runs the CLI once with `HARMONY_ADOPT_EXISTING=true`, whatever comes of it.
+    pub fn adopting(&self, args: &[&str]) -> Result<Run> {
+        let mut command = self.command(args)?;
+        command.env("HARMONY_ADOPT_EXISTING", "true");
+        let title = format!("HARMONY_ADOPT_EXISTING=true {}", self.title(args));
+        Running::start(title, command)?.wait()
     }
 
     /// Runs the CLI, whatever comes of it.

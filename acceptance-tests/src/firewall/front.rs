@@ -60,6 +60,8 @@ pub struct Log {
     pub calls: Vec<Call>,
     pub scheduled: Vec<ScheduledFault>,
     pub fired: usize,
+    /// Calls that are being carried out.
+    pub in_progress: usize,
     pub injector: Option<FaultInjector>,
 }
 
@@ -102,7 +104,11 @@ impl Front {
 
     fn carry_out(&self, http: &http::Request<Bytes>) -> (Option<Answer>, Option<Fault>) {
         let (at, request) = (Instant::now(), parse(http));
-        let fault = lock(&self.log).fault_for(&request.path, request.post);
+        let fault = {
+            let mut log = lock(&self.log);
+            log.in_progress += 1;
+            log.fault_for(&request.path, request.post)
+        };
         let answer = match fault {
             Some(Fault::Drop | Fault::Hang) => None,
             Some(Fault::Status(status)) => Some(Answer {
@@ -132,6 +138,7 @@ impl Front {
             saved,
             at,
         });
+        log.in_progress -= 1;
         log.fired += usize::from(fault.is_some());
         (answer, fault)
     }

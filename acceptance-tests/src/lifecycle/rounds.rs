@@ -15,6 +15,8 @@ pub struct Rounds<'a, T> {
     pub client: &'a T,
     pub target: &'a dyn TestTarget,
     pub workspace: &'a Workspace,
+    /// The state after a create that met no fault.
+    pub created: Value,
     /// The attributes that are null after a create, and after an update, that met no fault.
     pub unset: [BTreeSet<String>; 2],
     /// What a destroy that met no fault deleted, which may be more than the state lists.
@@ -68,6 +70,7 @@ impl<T> Rounds<'_, T> {
             client,
             target,
             workspace,
+            created,
             unset,
             deletions,
         } = self;
@@ -90,8 +93,9 @@ impl<T> Rounds<'_, T> {
                 &unset[1],
             ),
         ] {
+            let needs_adoption = || Ok(step == "create" && target.create_has_finished(created)?);
             injected |= mode
-                .run_to_success(workspace.write(config)?, "apply", inject)
+                .run_to_success(workspace.write(config)?, "apply", inject, needs_adoption)
                 .context(step)?;
             let unset = unset_in(&workspace.resource(shared.address)?);
             ensure!(
@@ -114,7 +118,7 @@ impl<T> Rounds<'_, T> {
 
         let stored = workspace.resource(shared.address)?;
         injected |= destroy
-            .run_to_success(workspace, "destroy", inject)
+            .run_to_success(workspace, "destroy", inject, || Ok(false))
             .context("destroy")?;
         let forgotten = deletions - &deletions_in(target.take_writes());
         ensure!(forgotten.is_empty(), "the destroy left out {forgotten:?}");

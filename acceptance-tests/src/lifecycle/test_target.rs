@@ -10,6 +10,7 @@ use super::proxied_cluster::{ProxiedCluster, TOKEN_MARKER};
 use crate::faults::{FaultInjector, FaultMode};
 use crate::firewall::{Client, Key, Privilege, Target};
 use crate::kubectl::{Kubectl, kind, uid_of};
+use crate::stamps::{UNFINISHED, owner_of};
 use crate::{Workspace, eventually, text};
 
 /// What the steps ask of a cluster or a firewall. `stored` is the resource's state.
@@ -28,6 +29,9 @@ pub trait TestTarget {
     fn extra_fault_modes(&self) -> Option<&'static [FaultMode]>;
     /// Has an injector decide which of the provider's requests fail. `None` ends the injection.
     fn inject(&self, injector: Option<FaultInjector>) -> Result<()>;
+    /// Whether a create that was killed had finished: it has made something, and nothing is marked as unfinished.
+    /// `stored` is the state that an earlier create of the same configuration gave.
+    fn create_has_finished(&self, stored: &Value) -> Result<bool>;
 }
 
 pub struct OnCluster<'a> {
@@ -36,6 +40,22 @@ pub struct OnCluster<'a> {
     pub namespace: &'a str,
     /// Nothing on the user's own cluster.
     pub proxied: Option<&'a ProxiedCluster<'a>>,
+}
+
+impl OnCluster<'_> {
+    /// The objects that exist and have an owner id, once the writes of a killed run have taken effect.
+    fn owned_objects(&self, stored: &Value) -> Result<Vec<Value>> {
+        if let Some(proxied) = self.proxied {
+            proxied.proxy.settle()?;
+        }
+        let live = live_objects(self.kubectl, stored)?.into_iter().flatten();
+        Ok(live.filter(|object| !owner_of(object).is_empty()).collect())
+    }
+}
+
+fn are_finished(objects: &[Value]) -> bool {
+    let is_finished = |object: &Value| object["metadata"]["annotations"][UNFINISHED].is_null();
+    !objects.is_empty() && objects.iter().all(is_finished)
 }
 
 /// Runs a plan while the provider has only a reader's rights on each of these.
@@ -53,6 +73,10 @@ fn expect_readable(clusters: &[&OnCluster<'_>], workspace: &Workspace) -> Result
 }
 
 impl TestTarget for OnCluster<'_> {
+    fn create_has_finished(&self, stored: &Value) -> Result<bool> {
+        Ok(are_finished(&self.owned_objects(stored)?))
+    }
+
     fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
         self.proxied.map(|_| &FaultMode::CLUSTER_ONLY[..])
     }
@@ -151,6 +175,14 @@ impl OnSites<'_> {
 }
 
 impl TestTarget for OnSites<'_> {
+    fn create_has_finished(&self, stored: &Value) -> Result<bool> {
+        let mut objects = Vec::new();
+        for (site, cluster) in &self.0 {
+            objects.extend(cluster.owned_objects(&Self::share(site, stored))?);
+        }
+        Ok(are_finished(&objects))
+    }
+
     fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
         Some(&FaultMode::CLUSTER_ONLY)
     }
@@ -203,6 +235,16 @@ pub struct OnFirewall<'a> {
 }
 
 impl TestTarget for OnFirewall<'_> {
+    fn create_has_finished(&self, _: &Value) -> Result<bool> {
+        if let Some(firewall) = self.target.stand_in() {
+            firewall.settle()?;
+        }
+        let mut made = firewall_items(self.target)?;
+        made.retain(|uuid, _| !self.before.contains_key(uuid));
+        let is_marker = |item: &Value| item.to_string().contains("unfinished");
+        Ok(!made.is_empty() && !made.values().any(is_marker))
+    }
+
     fn extra_fault_modes(&self) -> Option<&'static [FaultMode]> {
         self.target.stand_in().map(|_| &[][..])
     }
