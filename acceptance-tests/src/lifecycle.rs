@@ -75,7 +75,7 @@ impl Lifecycle<'_> {
         )
     }
 
-    /// Create, empty plan, drift, repair, update, import and destroy, on east.
+    /// Create, refused takeover, empty plan, drift, repair, update, import and destroy, on east.
     pub fn run(&self, cx: &Context) -> Result<()> {
         let (proxied, namespace) = (ProxiedCluster::new(cx.east()?)?, &cx.namespace);
         let workspaces = [
@@ -98,7 +98,7 @@ impl Lifecycle<'_> {
 }
 
 impl SitesLifecycle<'_> {
-    /// Create, empty plan, drift, repair, update, import and destroy.
+    /// Create, refused takeover, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context) -> Result<()> {
         let [east, west] = &[
             ProxiedCluster::new(cx.east()?)?,
@@ -135,7 +135,7 @@ impl SitesLifecycle<'_> {
 }
 
 impl FirewallLifecycle<'_> {
-    /// Create, empty plan, drift, repair, update, import and destroy.
+    /// Create, refused takeover, empty plan, drift, repair, update, import and destroy.
     pub fn run(&self, cx: &Context, target: &Target) -> Result<()> {
         let workspaces = [cx.workspace()?, cx.workspace()?];
         workspaces
@@ -172,7 +172,9 @@ impl<T> Shared<'_, T> {
         first.write(&self.created)?.apply().context("create")?;
         let created = first.resource(address)?;
         (self.check_created)(client).context("after create")?;
-        target.take_writes();
+        first.trace(false);
+        self.expect_no_takeover(target, first, second)?;
+        first.trace(true);
         match extra_fault_modes {
             Some(_) => target
                 .expect_readable(first)
@@ -254,6 +256,31 @@ impl<T> Shared<'_, T> {
         extra_fault_modes
             .filter(|_| first.cli() == Cli::Tofu && FaultMode::any_are_wanted())
             .map_or(Ok(()), |extra| rounds.run(extra))
+    }
+
+    /// Fails unless a second workspace, and a `test` run in the first, are refused the live resource and write nothing.
+    fn expect_no_takeover(
+        &self,
+        target: &dyn TestTarget,
+        first: &Workspace,
+        second: &Workspace,
+    ) -> Result<()> {
+        let expect_refused = |workspace: &Workspace, verb: &str| {
+            target.take_writes();
+            let run = workspace.fails(&[verb])?;
+            run.complains(&["already exists"])?;
+            let writes = target.take_writes();
+            ensure!(writes.is_empty(), "it wrote {writes:?} in {run}");
+            Ok(())
+        };
+        expect_refused(second.write(&self.created)?, "apply").context("a second workspace")?;
+        ensure!(
+            second.instances(self.address)?.is_empty(),
+            "a second workspace has it in its state"
+        );
+        first
+            .with_test("", || expect_refused(first, "test"))
+            .context("a test run")
     }
 
     /// Fails if the saved plan, the state or the trace log has a secret.

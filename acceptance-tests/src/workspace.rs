@@ -265,6 +265,16 @@ impl Workspace {
         self.attempt(args)?.failed()
     }
 
+    /// Runs `body` while the module has a test file with one empty `run` block, which applies the configuration in a
+    /// state of its own and then destroys it. `variables` are the lines of the file's `variables` block.
+    pub fn with_test<T>(&self, variables: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let content = format!("variables {{\n{variables}\n}}\nrun \"smoke\" {{}}\n");
+        let file = self.file("smoke.tftest.hcl", content)?;
+        let result = body();
+        fs::remove_file(file)?;
+        result
+    }
+
     /// A successful `validate`.
     pub fn validate(&self) -> Result<Run> {
         self.run(&["validate"])
