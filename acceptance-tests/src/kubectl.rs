@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Resource};
@@ -153,6 +153,16 @@ impl Kubectl {
     /// An object that may not exist.
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Result<Option<Value>> {
         absent_as_none(self.get(kind, namespace, name))
+    }
+
+    /// The UID of an object that must exist and not be terminating.
+    pub fn live_uid(&self, kind: &str, namespace: &str, name: &str) -> Result<String> {
+        let object = self.get(kind, namespace, name)?;
+        ensure!(
+            object["metadata"]["deletionTimestamp"].is_null(),
+            "{kind} {name} is being deleted"
+        );
+        Ok(uid_of(&object).to_owned())
     }
 
     /// Waits until an object exists and satisfies `holds`.

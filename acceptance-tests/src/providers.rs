@@ -45,6 +45,11 @@ impl Providers {
             Some(file) => repository().join(file),
             None => built("terraform-provider-harmony")?,
         };
+        Self::install_binary(mirror, harmony)
+    }
+
+    /// As [`Self::install`], with this executable as harmony.
+    pub fn install_binary(mirror: &Path, harmony: PathBuf) -> Result<Self> {
         let probe = built("examples/probe").ok().map(|file| ("probe", file));
         let version = env!("CARGO_PKG_VERSION");
         let mut installed = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, Response};
@@ -163,6 +163,13 @@ impl Proxy {
     /// The requests since the last call.
     pub fn take(&self) -> Vec<Seen> {
         std::mem::take(&mut lock(&self.state).seen)
+    }
+
+    /// Fails if there is a write among [`Self::take`].
+    pub fn expect_no_writes(&self) -> Result<()> {
+        let writes = self.take_writes();
+        ensure!(writes.is_empty(), "expected no write: {writes:?}");
+        Ok(())
     }
 
     /// The writes among [`Self::take`].

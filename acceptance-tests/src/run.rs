@@ -209,6 +209,31 @@ impl Run {
         Ok(self)
     }
 
+    /// Fails unless the errors hold at least one of the phrases.
+    pub fn complains_of_any(&self, phrases: &[&str]) -> Result<&Self> {
+        let is_there = |phrase: &&str| flat(&self.stderr).contains(&flat(phrase));
+        ensure!(
+            phrases.iter().any(is_there),
+            "expected one of {phrases:?} in the errors of {self}"
+        );
+        Ok(self)
+    }
+
+    /// Fails unless one warning of a run with `-json` has all of these words, in any case.
+    pub fn warns(&self, words: &[&str]) -> Result<&Self> {
+        let has_all = |found: &Diagnostic| {
+            let said = flat(&format!("{} {}", found.summary, found.detail)).to_lowercase();
+            !found.is_error && words.iter().all(|word| said.contains(&word.to_lowercase()))
+        };
+        let diagnostics = self.diagnostics();
+        ensure!(
+            diagnostics.iter().any(has_all),
+            "no warning of `{}` has {words:?}: {diagnostics:#?}",
+            self.title
+        );
+        Ok(self)
+    }
+
     /// Fails if the output holds any of the phrases.
     pub fn omits(&self, phrases: &[&str]) -> Result<&Self> {
         for phrase in phrases {

@@ -66,13 +66,12 @@ pub struct Workspace {
 impl Workspace {
     /// An empty workspace that knows no cluster.
     pub fn new(cli: Cli) -> Result<Self> {
-        let providers = Providers::shared()?;
         let scratch = Scratch::new()?;
         let root = scratch.path().to_owned();
         for dir in ["home", "module", "tmp"] {
             fs::create_dir(root.join(dir))?;
         }
-        fs::write(root.join("cli.tfrc"), providers.offline_config())?;
+
         let workspace = Self {
             cli,
             env: Mutex::default(),
@@ -87,6 +86,7 @@ impl Workspace {
         .env("HARMONY_FIT_CHECK", "off")
         .env("TF_IN_AUTOMATION", "1")
         .env("TF_INPUT", "0");
+        workspace.use_providers(Providers::shared()?)?;
         workspace.require(&["harmony"])?;
         Ok(workspace)
     }
@@ -113,6 +113,14 @@ impl Workspace {
     /// Sets an environment variable for the runs to come.
     pub fn set_env(&self, name: &str, value: impl Into<OsString>) {
         lock(&self.env).insert(name.to_owned(), value.into());
+    }
+
+    /// Has the runs to come use these providers.
+    pub fn use_providers(&self, providers: &Providers) -> Result<()> {
+        Ok(fs::write(
+            self.scratch.path().join("cli.tfrc"),
+            providers.offline_config(),
+        )?)
     }
 
     /// Has `init` install providers from these filesystem mirrors and nowhere else, as users' CLIs would.
@@ -169,10 +177,20 @@ impl Workspace {
 
     /// Configures the provider with these clusters, each under its name and with the domain `NAME.example.test`.
     pub fn connect(&self, clusters: &[&Access]) -> Result<()> {
+        self.connect_with_lost(clusters, &[])
+    }
+
+    /// As [`Self::connect`], with `lost = true` on the clusters of these names.
+    pub fn connect_with_lost(&self, clusters: &[&Access], lost: &[&str]) -> Result<()> {
         let block = |access: &&Access| {
             let name = &access.name;
+            let lost = if lost.contains(&name.as_str()) {
+                "lost = true\n"
+            } else {
+                ""
+            };
             format!(
-                "kubernetes {{\nname = \"{name}\"\npublic_domain = \"{name}.example.test\"\n{}}}\n",
+                "kubernetes {{\nname = \"{name}\"\npublic_domain = \"{name}.example.test\"\n{lost}{}}}\n",
                 access.hcl()
             )
         };

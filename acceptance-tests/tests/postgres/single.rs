@@ -79,7 +79,8 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
     workspace.run(&["import", RESOURCE, text(&state["id"])])?;
     workspace.expect_no_changes()?;
 
-    configure("16MB", "192.0.2.1", "deletion_protection = false")?.apply()?;
+    // This update gives the imported objects the owner id, so the next may lower their protection.
+    configure("16MB", "192.0.2.1", "")?.apply()?;
     retry(|| {
         ensure!(
             client.query("SELECT 1").is_err(),

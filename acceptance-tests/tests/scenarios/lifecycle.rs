@@ -3,6 +3,7 @@
 use std::fs;
 
 use acceptance_tests::kubectl::{Kubectl, uid_of};
+use acceptance_tests::stamps::{UNFINISHED, annotate};
 use acceptance_tests::{Context, Scenario, Workspace, scenarios};
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 pub fn all() -> Vec<Scenario> {
     scenarios![
         protection_blocks_every_way_of_deleting: both,
-        data_is_adopted_only_while_young_and_compatible,
+        data_is_adopted_only_when_unfinished_or_asked_and_compatible,
         old_state_is_upgraded_and_newer_state_refused: both,
         a_failed_create_without_a_volume_keeps_its_state,
         on_a_shared_object_only_our_fields_come_and_go,
@@ -63,7 +64,7 @@ fn protection_blocks_every_way_of_deleting(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn data_is_adopted_only_while_young_and_compatible(cx: &Context) -> Result<()> {
+fn data_is_adopted_only_when_unfinished_or_asked_and_compatible(cx: &Context) -> Result<()> {
     let ((first, kubectl), (second, _)) = (probe(cx)?, probe(cx)?);
     let vault = |arguments: &str| resource(cx, "vault", "db", arguments);
     first.write(vault("size = 5"))?.apply()?;
@@ -73,21 +74,24 @@ fn data_is_adopted_only_while_young_and_compatible(cx: &Context) -> Result<()> {
         .fails(&["plan"])?
         .says(&["A vault cannot shrink"])?;
 
-    std::thread::sleep(std::time::Duration::from_secs(5));
-    second.write(vault("size = 5\ntimeouts { create = \"4s\" }"))?;
     second
+        .write(vault("size = 5"))?
         .fails(&["apply"])?
-        .says(&["older than the create timeout", "import {"])?;
+        .says(&["already exists", "import {"])?;
+    second
+        .write(vault("size = 4"))?
+        .adopting(&["apply"])?
+        .failed()?
+        .says(&["A vault cannot shrink", "may hold data"])?;
 
-    let unfinished =
-        json!({"metadata": {"annotations": {"terraform-provider-harmony/unfinished": "true"}}});
+    let unfinished = annotate(UNFINISHED, Some("true"));
     kubectl.patch(CONFIG_MAP, &cx.namespace, "db", &unfinished)?;
     second
         .write(vault("size = 4"))?
         .fails(&["apply"])?
         .says(&["A vault cannot shrink", "may hold data"])?;
     second
-        .write(vault("size = 6\ntimeouts { create = \"5s\" }"))?
+        .write(vault("size = 6"))?
         .apply()?
         .says(&["Adopting"])?;
     let adopted = kubectl.get(CONFIG_MAP, &cx.namespace, "db")?;
@@ -180,7 +184,8 @@ fn on_a_shared_object_only_our_fields_come_and_go(cx: &Context) -> Result<()> {
     )?;
     ws.plan()?.expect(NOTE, &["update"])?.run.omits(&["more"])?;
     ws.apply()?;
-    ws.run(&["apply", "-replace", NOTE])?;
+    // The old instance's destroy comes last, and must leave the fields that the new one has adopted.
+    ws.adopting(&["apply", "-replace", NOTE])?.succeeded()?;
     let board = kubectl.get(CONFIG_MAP, ns, "board")?;
     assert_eq!(
         board["data"],

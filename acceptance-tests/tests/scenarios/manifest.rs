@@ -1,23 +1,35 @@
 //! `harmony_manifest`.
 
+mod deleted_claim;
+mod moves;
+mod overlap;
+mod protection;
+
 use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::lifecycle::Lifecycle;
 use acceptance_tests::proxy::Proxy;
 use acceptance_tests::sandbox::Pods;
-use acceptance_tests::{Context, Scenario, quoted, scenarios, text};
+use acceptance_tests::{Context, Plan, Scenario, Workspace, quoted, scenarios, text};
 use anyhow::Result;
 use serde_json::json;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![
-        shared_lifecycle: both,
+    let own = scenarios![ shared_lifecycle: both,
         a_crd_and_its_objects_are_planned_blind_awaited_and_protected,
-        a_failed_create_is_adopted_whatever_is_edited,
+        a_failed_create_with_another_id_is_adopted_only_whole,
         objects_made_by_hand_are_refused_and_then_imported,
         secret_data_is_masked_and_its_drift_shows,
         an_export_of_one_namespace_makes_another,
         reordered_variables_are_written_and_a_pods_given_tolerations_ignored,
-    ]
+    ];
+    let parts = [
+        own,
+        deleted_claim::all(),
+        moves::all(),
+        overlap::all(),
+        protection::all(),
+    ];
+    parts.into_iter().flatten().collect()
 }
 
 const ADDRESS: &str = "harmony_manifest.this";
@@ -52,12 +64,62 @@ items:
   - {apiVersion: v1, kind: ResourceQuota, metadata: {name: quota}, spec: {hard: {requests.memory: 65536Mi, pods: 10}}}
 ";
 
+const UNPROTECTED: &str = "deletion_protection = false";
+
 fn config(cx: &Context, content: &str, more: &str) -> String {
+    labelled(cx, "this", content, more)
+}
+
+/// The resource `harmony_manifest.LABEL`. In `more`, `;` breaks a line.
+fn labelled(cx: &Context, label: &str, content: &str, more: &str) -> String {
     let (content, more) = (quoted(content), more.replace(';', "\n"));
     format!(
-        "resource \"harmony_manifest\" \"this\" {{\nnamespace = \"{}\"\ncontent = {content}\n{more}\n}}\n",
+        "resource \"harmony_manifest\" \"{label}\" {{\nnamespace = \"{}\"\ncontent = {content}\n{more}\n}}\n",
         cx.namespace
     )
+}
+
+fn config_map(name: &str) -> String {
+    format!(
+        "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{k: '1'}}}}\n"
+    )
+}
+
+fn claim(name: &str) -> String {
+    format!(
+        "---\n{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}},
+          spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}\n"
+    )
+}
+
+/// A CloudNativePG Cluster.
+fn database(name: &str) -> String {
+    format!(
+        "---\n{{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {{name: {name}}},
+          spec: {{instances: 1, storage: {{size: 1Gi}}}}}}\n"
+    )
+}
+
+/// A Deployment whose pod mounts these claims.
+fn deployment(name: &str, claims: &[&str]) -> String {
+    let volumes: Vec<_> = claims
+        .iter()
+        .map(|claim| json!({ "name": claim, "persistentVolumeClaim": { "claimName": claim } }))
+        .collect();
+    let mut pod = json!({ "containers": [{ "name": "app", "image": "example.test/app:1" }] });
+    if !volumes.is_empty() {
+        pod["volumes"] = volumes.into();
+    }
+    let labels = json!({ "app": name });
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+    let object = json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name }, "spec": spec });
+    format!("---\n{object}\n")
+}
+
+/// A workspace on west, and the proxy that its requests go through.
+fn proxied(cx: &Context) -> Result<(Workspace, Proxy)> {
+    let proxy = Proxy::start(&cx.west()?.admin)?;
+    Ok((cx.workspace_on(&proxy.access)?, proxy))
 }
 
 fn shared_lifecycle(cx: &Context) -> Result<()> {
@@ -223,11 +285,10 @@ fn a_crd_and_its_objects_are_planned_blind_awaited_and_protected(cx: &Context) -
     ws.expect_no_changes().map(drop)
 }
 
-fn a_failed_create_is_adopted_whatever_is_edited(cx: &Context) -> Result<()> {
+fn a_failed_create_with_another_id_is_adopted_only_whole(cx: &Context) -> Result<()> {
     let (west, ns) = (cx.west()?, cx.namespace.as_str());
     let ws = cx.workspace_on(&west.tenant(ns)?)?;
-    let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
-        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}\n";
+    let claim = &claim("data");
     let web: String = WEB
         .lines()
         .filter(|line| !line.contains("ResourceQuota"))
@@ -241,11 +302,13 @@ fn a_failed_create_is_adopted_whatever_is_edited(cx: &Context) -> Result<()> {
     let uid = west.kubectl.get(kind::CLAIM, ns, "data")?["metadata"]["uid"].take();
 
     west.set_pods(ns, Pods::Ready)?;
+    // The ServiceAccount becomes the first object, and so the id.
     let mended = web.replace("web:1", "web:2")
         + "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: first}}\n";
     ws.write(config(cx, &mended, ""))?
         .fails(&["apply"])?
-        .complains(&["PersistentVolumeClaim", "protected from deletion"])?;
+        .complains(&["belongs to another resource"])?
+        .omits(&["import {"])?;
     ws.write(config(cx, &(mended + claim), ""))?
         .apply()?
         .says(&["Adopting"])?;

@@ -2,6 +2,8 @@
 
 mod cluster;
 mod disaster;
+mod generation;
+mod protection;
 mod refusals;
 mod secrets;
 mod sites;
@@ -14,9 +16,7 @@ use std::time::Duration;
 use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::proxy::{Fault, Proxy};
 use acceptance_tests::sandbox::{Cluster, Operator};
-use acceptance_tests::{
-    Context, Diagnostic, Plan, Run, Scenario, Workspace, items, scenarios, text,
-};
+use acceptance_tests::{Context, Diagnostic, Plan, Scenario, Workspace, items, scenarios, text};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ pub fn all() -> Vec<Scenario> {
     let parts = [
         cluster::all(),
         disaster::all(),
+        generation::all(),
+        protection::all(),
         refusals::all(),
         secrets::all(),
         sites::all(),
@@ -81,6 +83,15 @@ fn led_by(primary: &str) -> String {
     )
 }
 
+/// West as the primary, with further arguments for each site.
+fn west_leads(east: &str, west: &str) -> String {
+    format!(
+        "primary = \"west\"{}{}",
+        site("east", east),
+        site("west", west)
+    )
+}
+
 fn names_itself_primary(cluster: &Value) -> bool {
     let replica = &cluster["spec"]["replica"];
     replica["primary"] == replica["self"] && replica["enabled"] != true
@@ -92,20 +103,6 @@ fn is_fenced(cluster: &Value) -> bool {
 
 fn takes_writes(cluster: &Value) -> bool {
     names_itself_primary(cluster) && !is_fenced(cluster)
-}
-
-/// Fails unless one warning of a run with `-json` has all of these words, in any case.
-fn warns(run: &Run, words: &[&str]) -> Result<()> {
-    let has_all = |d: &Diagnostic| {
-        let said = format!("{} {}", d.summary, d.detail).to_lowercase();
-        !d.is_error && words.iter().all(|word| said.contains(word))
-    };
-    ensure!(
-        run.diagnostics().iter().any(has_all),
-        "no warning has {words:?}: {:#?}",
-        run.diagnostics()
-    );
-    Ok(())
 }
 
 /// The database `orders` at one site, and the provider's way there.

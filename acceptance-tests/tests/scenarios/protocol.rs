@@ -69,11 +69,18 @@ fn values_come_back_as_they_were_written(cx: &Context) -> Result<()> {
             .contains("0.1000000000000000000000000001")
     );
 
-    // Neither the order of blocks nor a write-only value is a change.
-    ws.write(echo(&format!(
-        "{number}text = \"\\u00e9\"\nsecret_wo = \"other\"\n{b}{a}"
-    )))?
-    .expect_no_changes()?;
+    // A write-only value is no change. The order of blocks is one, so that the state can follow it.
+    let respelled = format!("{number}text = \"\\u00e9\"\nsecret_wo = \"other\"\n");
+    ws.write(echo(&format!("{respelled}{a}{b}")))?
+        .expect_no_changes()?;
+    ws.write(echo(&format!("{respelled}{b}{a}")))?
+        .apply()?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
+    assert_eq!(
+        ws.resource(ECHO)?["item"],
+        json!([{"name": "b", "weight": 1}, {"name": "a", "weight": 5}])
+    );
+    ws.expect_no_changes()?;
 
     let plan = ws.write(echo(""))?.plan()?;
     let change = plan.expect(ECHO, &["update"])?.change(ECHO);

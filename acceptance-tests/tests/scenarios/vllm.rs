@@ -1,5 +1,6 @@
 //! `harmony_vllm_deployment`, and through it the behaviour that every resource shares.
 
+mod adoption;
 mod changes;
 mod drift;
 mod exposure;
@@ -15,6 +16,7 @@ use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::lifecycle::Lifecycle;
 use acceptance_tests::proxy::Proxy;
 use acceptance_tests::sandbox::{Cluster, Pods};
+use acceptance_tests::stamps::{OWNER, owner_of};
 use acceptance_tests::{Context, Run, Running, Scenario, Workspace, items, scenarios, text};
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
@@ -22,6 +24,7 @@ use serde_json::{Value, json};
 pub fn all() -> Vec<Scenario> {
     let parts = [
         scenarios![shared_lifecycle: both],
+        adoption::all(),
         changes::all(),
         drift::all(),
         failure::all(),
@@ -40,7 +43,6 @@ const ADDRESS: &str = "harmony_vllm_deployment.chat";
 const NAME: &str = "chat";
 const CACHE: &str = "chat-cache";
 const MODEL: &str = "example/chat-7b";
-const OWNER: &str = "terraform-provider-harmony/owner";
 
 /// A resource whose label is its name, with further arguments.
 fn resource(name: &str, namespace: &str, arguments: &str) -> String {

@@ -12,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
         every_mac_of_a_host_gets_its_address,
         each_firmware_gets_its_boot_file_and_ipxe_always_wins,
         two_hosts_can_swap_addresses_and_a_host_can_be_renamed,
+        reordered_blocks_apply_and_the_state_has_the_configured_order: both,
         a_hand_made_reservation_is_neither_shadowed_nor_touched,
         twenty_resources_share_a_few_reloads,
         two_sets_of_boot_files_cannot_serve_one_interface,
@@ -164,6 +165,29 @@ fn two_hosts_can_swap_addresses_and_a_host_can_be_renamed(cx: &Context) -> Resul
             ("old.lab.test", 0),
         ],
     )?;
+    site.ws.expect_no_changes().map(drop)
+}
+
+fn reordered_blocks_apply_and_the_state_has_the_configured_order(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let a = host("a", 51, "");
+    let b = r#"host {;name = "b";address = terraform_data.ipam.output.b;};"#;
+    // A new revision makes b's address unknown in the plan, although it stays the same.
+    let config = |revision: u8, hosts: [&str; 2]| {
+        let input = format!(r#"input = {{ revision = {revision}, b = "192.168.1.52" }}"#);
+        let first = format!("output \"first\" {{ value = {HOSTS}.lab.host[0].name }}\n");
+        acceptance_tests::block("terraform_data.ipam", &input) + &lab(&hosts.concat()) + &first
+    };
+    site.apply(&config(1, [&a, b]))?;
+    site.fw.reset_counts();
+    site.apply(&config(2, [b, &a]))?;
+    assert_eq!(site.ws.output("first")?, "b");
+    site.ws.expect_no_changes()?;
+
+    site.apply(&config(2, [&a, b]))?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
+    assert_eq!(site.ws.output("first")?, "a");
+    site.expect_no_writes()?;
     site.ws.expect_no_changes().map(drop)
 }
 

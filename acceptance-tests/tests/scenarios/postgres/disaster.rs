@@ -1,5 +1,7 @@
 //! A site is lost, and returns.
 
+use acceptance_tests::block;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -7,17 +9,10 @@ pub fn all() -> Vec<Scenario> {
         a_silent_site_warns_and_keeps_its_state,
         a_site_that_is_fine_is_not_lost,
         forced_failover_return_and_rebuild,
+        disaster_with_apps_takes_one_plain_apply: both,
         an_unrecoverable_primary_ends_an_update_with_its_cause,
         an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover,
     ]
-}
-
-fn west_leads(east: &str, west: &str) -> String {
-    format!(
-        "primary = \"west\"{}{}",
-        site("east", east),
-        site("west", west)
-    )
 }
 
 fn a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
@@ -25,7 +20,7 @@ fn a_silent_site_warns_and_keeps_its_state(cx: &Context) -> Result<()> {
     let before = orders.ws.resource(ORDERS)?;
     orders.east.cut_off(Fault::Hang);
     let run = orders.ws.run(&["plan", "-json", "-detailed-exitcode"])?;
-    warns(&run, &["east", "reach"])?;
+    run.warns(&["east", "reach"])?;
     // Without a limit of its own, the read would sit out a request's 35 seconds.
     assert!(run.took < Duration::from_secs(35), "{run}");
 
@@ -70,12 +65,10 @@ fn forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
         .fails(&["apply"])?
         .complains(&["lost", "east"])?;
     assert_eq!(orders.writers()?, ["east"]);
-    warns(
-        &orders
-            .write(&lost)?
-            .run(&["plan", "-json", "-out", Plan::FILE])?,
-        &["forced", "west", "transactions"],
-    )?;
+    orders
+        .write(&lost)?
+        .run(&["plan", "-json", "-out", Plan::FILE])?
+        .warns(&["forced", "west", "transactions"])?;
     ws.run(&["apply", Plan::FILE]).context("forced failover")?;
     let promoted = west.get()?;
     assert!(
@@ -91,12 +84,10 @@ fn forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
         .complains(&["Raise this once it is back"])?;
 
     east.proxy.heal();
-    warns(
-        &orders
-            .write(&lost)?
-            .run(&["plan", "-json", "-out", Plan::FILE])?,
-        &["two primaries"],
-    )?;
+    orders
+        .write(&lost)?
+        .run(&["plan", "-json", "-out", Plan::FILE])?
+        .warns(&["two primaries"])?;
     ws.run(&["apply", Plan::FILE]).context("fencing")?;
     // Demoting it would lift the fence.
     let returned = east.get()?;
@@ -141,6 +132,59 @@ fn forced_failover_return_and_rebuild(cx: &Context) -> Result<()> {
     ws.expect_no_changes().map(drop)
 }
 
+fn disaster_with_apps_takes_one_plain_apply(cx: &Context) -> Result<()> {
+    let orders = Orders::new(cx)?;
+    let (Orders { east, west, ws }, ns) = (&orders, cx.namespace.as_str());
+    let apps = format!(
+        r#"for_each = toset(["east", "west"]);cluster = each.key;name = "shop";namespace = "{ns}"
+           image = "example.test/shop:1";env = {{ PGHOST = {ORDERS}.primary_host }}"#
+    );
+    ws.file("apps.tf", block("harmony_webapp.shop", &apps))?;
+    orders.write(&led_by("east"))?.apply().context("create")?;
+    let database_of = |site: &Site| -> Result<String> {
+        let app = site.kubectl.get(kind::DEPLOYMENT, ns, "shop")?;
+        let env = &app["spec"]["template"]["spec"]["containers"][0]["env"];
+        let host = items(env).find(|variable| variable["name"] == "PGHOST");
+        Ok(text(&host.context("no PGHOST")?["value"]).to_owned())
+    };
+
+    east.cut_off(Fault::Reset);
+    east.proxy.take();
+    let clusters = [&east.proxy.access, &west.proxy.access];
+    ws.connect_with_lost(&clusters, &["east"])?;
+    // A lost cluster is not enough to promote the other site.
+    orders
+        .write(&led_by("west"))?
+        .fails(&["apply"])?
+        .complains(&["lost", "east"])?;
+    assert_eq!(orders.writers()?, ["east"]);
+
+    orders
+        .write(&west_leads("lost = true", ""))?
+        .run(&["apply", "-json"])
+        .context("the disaster")?
+        .warns(&["is marked lost"])?;
+    assert!(takes_writes(&west.get()?));
+    assert_eq!(
+        [database_of(east)?, database_of(west)?],
+        [east.host(), west.host()]
+    );
+    let mut for_the_app = east.proxy.take();
+    for_the_app.retain(|seen| seen.path.ends_with("/shop") || seen.path.ends_with("/ingresses"));
+    assert!(for_the_app.is_empty(), "{for_the_app:?}");
+
+    // The failover alone still probes east, and fences it when it returns.
+    east.proxy.heal();
+    ws.apply().context("fencing")?;
+    assert_eq!(orders.writers()?, ["west"]);
+    assert_eq!(database_of(east)?, east.host());
+
+    ws.connect(&clusters)?;
+    ws.apply().context("the return")?;
+    assert_eq!(database_of(east)?, west.host());
+    ws.expect_no_changes().map(drop)
+}
+
 fn an_unrecoverable_primary_ends_an_update_with_its_cause(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.east.operator(Operator::Paused)?;
@@ -161,10 +205,8 @@ fn an_object_replaced_by_hand_holds_up_neither_a_plan_nor_a_failover(cx: &Contex
     let Orders { east, ws, .. } = &orders;
     let disown = json!({ "metadata": { "labels": { "terraform-provider-harmony/owner": null } } });
     let theirs = east.kubectl.patch(kind::ROUTE, east.ns, NAME, &disown)?;
-    warns(
-        &ws.run(&["plan", "-json"])?,
-        &["route", "is not this resource's"],
-    )?;
+    ws.run(&["plan", "-json"])?
+        .warns(&["route", "is not this resource's"])?;
     ws.fails(&["apply"])?
         .complains(&["is not this resource's"])?;
 

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![credentials_are_handed_on_and_recorded_nowhere: both]
+    scenarios![credentials_are_handed_on_and_recorded_nowhere: both, credentials_from_a_standby_warn_and_name_its_site: both]
 }
 
 /// Writes the credentials of a database into the Secret `LABEL-api-key`, through a write-only argument.
@@ -116,4 +116,22 @@ fn credentials_are_handed_on_and_recorded_nowhere(cx: &Context) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn credentials_from_a_standby_warn_and_name_its_site(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    orders.ws.file(
+        "more.tf",
+        copy(FAILOVER, NAME, &cx.namespace, 1).replace("\"east\"", "\"west\""),
+    )?;
+    orders
+        .ws
+        .run(&["plan", "-json"])?
+        .omits(&["is not the primary"])?;
+    orders.east.cut_off(Fault::Reset);
+    orders
+        .ws
+        .run(&["plan", "-json"])?
+        .warns(&["is not the primary", "west"])
+        .map(drop)
 }

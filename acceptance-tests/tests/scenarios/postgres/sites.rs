@@ -8,6 +8,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         shared_lifecycle: both,
         a_site_is_added_in_place_and_removed_only_unprotected,
+        reordered_sites_are_an_update_that_writes_nothing,
         an_upgrade_reaches_the_replica_first,
         a_missing_primary_is_not_initialised_anew,
         a_site_is_never_taken_for_another_or_made_anew_while_leaving,
@@ -166,6 +167,22 @@ fn a_site_is_added_in_place_and_removed_only_unprotected(cx: &Context) -> Result
     ws.expect_no_changes().map(drop)
 }
 
+fn reordered_sites_are_an_update_that_writes_nothing(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    let Orders { east, west, ws } = &orders;
+    east.proxy.take();
+    west.proxy.take();
+    let reordered = format!("primary = \"east\"{}{}", site("west", ""), site("east", ""));
+    orders
+        .write(&reordered)?
+        .apply()?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
+    assert_eq!(ws.resource(ORDERS)?["site"][0]["name"], "west");
+    east.proxy.expect_no_writes()?;
+    west.proxy.expect_no_writes()?;
+    ws.expect_no_changes().map(drop)
+}
+
 fn an_upgrade_reaches_the_replica_first(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     orders.west.operator(Operator::Paused)?;
@@ -206,6 +223,7 @@ fn a_missing_primary_is_not_initialised_anew(cx: &Context) -> Result<()> {
     west.proxy.heal();
     let fresh = Orders::new(cx)?;
     fresh.write(&led_by("east"))?.fails(&["apply"])?;
+    fresh.ws.adopting(&["apply"])?.failed()?;
     assert!(east.find()?.is_none());
     assert_eq!(west.uid()?, uid);
     Ok(())
@@ -214,7 +232,8 @@ fn a_missing_primary_is_not_initialised_anew(cx: &Context) -> Result<()> {
 fn a_site_is_never_taken_for_another_or_made_anew_while_leaving(cx: &Context) -> Result<()> {
     let orders = Orders::created(cx)?;
     let Orders { east, west, ws } = &orders;
-    warns(&ws.run(&["plan", "-json"])?, &["cannot ask", "pods/proxy"])?;
+    ws.run(&["plan", "-json"])?
+        .warns(&["cannot ask", "pods/proxy"])?;
     let misdirected = acceptance_tests::sandbox::Access {
         name: "west".into(),
         ..east.proxy.access.clone()
@@ -256,10 +275,8 @@ fn what_outlasts_the_clusters_is_still_destroyed_or_used_again(cx: &Context) -> 
     let password = east.secret("app", "password")?;
 
     delete_clusters()?;
-    warns(
-        &ws.run(&["plan", "-json", "-out", Plan::FILE])?,
-        &["empty database", "east"],
-    )?;
+    ws.run(&["plan", "-json", "-out", Plan::FILE])?
+        .warns(&["empty database", "east"])?;
     ws.run(&["apply", Plan::FILE])?;
     assert_eq!(orders.roles()?, ["primary", "replica"]);
     assert!(west.secret("app", "password")? == password);

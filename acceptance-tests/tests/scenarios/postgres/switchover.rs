@@ -42,7 +42,7 @@ fn there_and_back_and_there_with_fresh_tokens(cx: &Context) -> Result<()> {
                 orders
                     .write(&led_by(to.name()))?
                     .run(&["plan", "-json", "-out", Plan::FILE])?;
-            warns(&plan, &["switch", "east", "west"])?;
+            plan.warns(&["switch", "east", "west"])?;
             ws.run(&["apply", Plan::FILE])?;
             let token = switched(&orders, from, to)?;
             assert!(!tokens.contains(&token));

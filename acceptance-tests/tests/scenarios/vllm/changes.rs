@@ -19,7 +19,10 @@ fn renaming_the_resource_without_a_moved_block_converges_in_one_apply(cx: &Conte
     let chat = Chat::on(cx, cx.east()?)?;
     chat.apply("expose {}")?;
     let renamed = resource(NAME, chat.ns, "expose {}").replacen("\"chat\"", "\"renamed\"", 1);
-    chat.ws.write(renamed)?.apply()?;
+    chat.ws
+        .write(renamed)?
+        .apply()?
+        .says(&["1 added, 0 changed, 1 destroyed"])?;
     assert!(
         chat.has(kind::DEPLOYMENT, NAME)?
             && chat.has(kind::ROUTE, NAME)?

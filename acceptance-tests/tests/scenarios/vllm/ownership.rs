@@ -1,5 +1,7 @@
 //! Whose objects a run may touch.
 
+use acceptance_tests::Plan;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -7,16 +9,46 @@ pub fn all() -> Vec<Scenario> {
         objects_carry_one_owner_id_and_one_field_manager,
         a_name_held_by_someone_else_is_refused_with_an_import_block,
         an_update_does_not_take_someone_elses_object,
-        a_finished_model_with_other_arguments_is_not_adopted,
-        the_same_arguments_adopt_and_the_first_owner_is_told,
-        create_before_destroy_keeps_what_it_adopted: both,
+        an_object_of_another_resource_is_refused_without_an_import_block,
+        a_create_fails_if_its_objects_get_another_owner_while_it_waits,
+        an_update_fails_if_its_objects_get_another_owner_while_it_waits,
+        a_destroy_leaves_an_object_whose_owner_changed_after_the_refresh: both,
         an_imported_model_can_be_changed_and_destroyed,
         importing_what_is_not_there_fails,
     ]
 }
 
-fn owner(object: &Value) -> &str {
-    text(&object["metadata"]["labels"][OWNER])
+/// What a run says when it finds that its objects are no longer its own.
+const TAKEN: [&str; 2] = ["has another owner", "Someone else took it"];
+
+/// Gives an object an owner id that no resource has.
+fn give_away(chat: &Chat, kind: &str, name: &str) -> Result<Value> {
+    let patch = json!({ "metadata": { "labels": { OWNER: "0123456789abcdef" } } });
+    chat.kubectl.patch(kind, chat.ns, name, &patch)
+}
+
+/// Gives all objects away while `apply` waits for a pod, and then lets the pod become ready.
+fn expect_taken_while_waiting(chat: &Chat, apply: Running) -> Result<()> {
+    let objects = [
+        (kind::DEPLOYMENT, NAME),
+        (kind::SERVICE, NAME),
+        (kind::CLAIM, CACHE),
+    ];
+    let mut theirs = Value::Null;
+    for (kind, name) in objects {
+        theirs = give_away(chat, kind, name)?;
+    }
+    chat.pods(Pods::Ready)?;
+    apply.wait()?.failed()?.complains_of_any(&TAKEN)?;
+    for (kind, name) in objects {
+        let object = chat.kubectl.get(kind, chat.ns, name)?;
+        assert_eq!(
+            owner_of(&object),
+            owner_of(&theirs),
+            "{kind} was taken back"
+        );
+    }
+    Ok(())
 }
 
 fn someone_elses_secret(chat: &Chat, name: &str) -> Result<Value> {
@@ -32,11 +64,11 @@ fn objects_carry_one_owner_id_and_one_field_manager(cx: &Context) -> Result<()> 
     let objects = acceptance_tests::lifecycle::live_objects(chat.kubectl, &chat.state()?)?;
     let deployment = chat.deployment()?;
     assert!(
-        objects.len() == 5 && !owner(&deployment).is_empty(),
+        objects.len() == 5 && !owner_of(&deployment).is_empty(),
         "{objects:?}"
     );
     for object in objects.iter().flatten() {
-        assert_eq!(owner(object), owner(&deployment));
+        assert_eq!(owner_of(object), owner_of(&deployment));
         let ours = items(&object["metadata"]["managedFields"])
             .filter(|entry| text(&entry["manager"]).contains("harmony"));
         let ours: Vec<_> = ours
@@ -80,56 +112,61 @@ fn an_update_does_not_take_someone_elses_object(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn a_finished_model_with_other_arguments_is_not_adopted(cx: &Context) -> Result<()> {
-    let (first, second) = (Chat::on(cx, cx.west()?)?, Chat::on(cx, cx.west()?)?);
+fn an_object_of_another_resource_is_refused_without_an_import_block(cx: &Context) -> Result<()> {
+    let (first, second) = (Chat::on(cx, cx.east()?)?, Chat::on(cx, cx.east()?)?);
     first.apply("")?;
-    second
-        .apply_fails("max_model_len = 512")?
-        .complains(&["import {"])?;
-    let writes = second.proxy.take_writes();
-    assert!(writes.is_empty(), "{writes:?}");
+    let (ns, id) = (first.ns, first.state()?["id"].take());
+    let web_app = format!(r#"name = "{NAME}";namespace = "{ns}";image = "example.test/chat:1""#);
+    let service =
+        "{apiVersion: v1, kind: Service, metadata: {name: chat}, spec: {ports: [{port: 80}]}}";
+    let manifest = format!(r#"namespace = "{ns}";content = "{service}""#);
+    for (address, body) in [
+        ("harmony_webapp.it", web_app),
+        ("harmony_manifest.it", manifest),
+    ] {
+        let ws = second.ws.write(acceptance_tests::block(address, &body))?;
+        for run in [ws.attempt(&["apply"])?, ws.adopting(&["apply"])?] {
+            run.failed()?
+                .complains(&["belongs to another resource", text(&id)])?
+                .omits(&["import {", CACHE])?;
+        }
+    }
+    second.proxy.expect_no_writes()?;
     first.ws.expect_no_changes().map(drop)
 }
 
-fn the_same_arguments_adopt_and_the_first_owner_is_told(cx: &Context) -> Result<()> {
-    let (first, second) = (Chat::on(cx, cx.west()?)?, Chat::on(cx, cx.west()?)?);
-    first.apply("require_api_key = true")?;
-    let (before, pod, key) = (first.deployment()?, first.pod()?, first.api_key()?);
-    let warnings = second
-        .write("require_api_key = true")?
-        .run(&["apply", "-json"])?
-        .diagnostics();
-    assert!(
-        warnings
-            .iter()
-            .any(|warning| warning.summary.to_lowercase().contains("adopt")),
-        "{warnings:?}"
-    );
-    let after = second.deployment()?;
-    assert_ne!(owner(&after), owner(&before));
-    assert_eq!(
-        (uid_of(&second.pod()?), second.api_key()?),
-        (uid_of(&pod), key),
-        "adoption disturbed the model"
-    );
-
-    first.ws.fails(&["plan"])?.complains(&[owner(&after)])?;
-    first.ws.attempt(&["destroy", "-refresh=false"])?;
-    second.ws.expect_no_changes().map(drop)
+fn a_create_fails_if_its_objects_get_another_owner_while_it_waits(cx: &Context) -> Result<()> {
+    let chat = Chat::on(cx, cx.west()?)?;
+    expect_taken_while_waiting(&chat, chat.stuck_create("")?)?;
+    assert!(!chat.has_state()?);
+    Ok(())
 }
 
-fn create_before_destroy_keeps_what_it_adopted(cx: &Context) -> Result<()> {
+fn an_update_fails_if_its_objects_get_another_owner_while_it_waits(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
-    chat.apply(&block("lifecycle", &["create_before_destroy = true"]))?;
-    let (cache, deployment) = (chat.cache_uid()?, chat.deployment()?);
-    chat.ws
-        .run(&["apply", "-replace", ADDRESS])?
-        .says(&["1 added, 0 changed, 1 destroyed"])?;
-    assert_eq!(
-        (chat.cache_uid()?, uid_of(&chat.deployment()?)),
-        (cache, uid_of(&deployment))
-    );
-    chat.ws.expect_no_changes().map(drop)
+    chat.apply("")?;
+    let old = chat.pod()?;
+    chat.pods(Pods::NeverReady)?;
+    let mut apply = chat.write("max_model_len = 512")?.spawn(&["apply"])?;
+    let is_new = |pod: &Value| uid_of(pod) != uid_of(&old) && pod["status"]["phase"] == "Running";
+    apply.until("the new pod", || {
+        Ok(chat
+            .kubectl
+            .list(kind::POD, chat.ns)?
+            .into_iter()
+            .find(is_new))
+    })?;
+    expect_taken_while_waiting(&chat, apply)
+}
+
+fn a_destroy_leaves_an_object_whose_owner_changed_after_the_refresh(cx: &Context) -> Result<()> {
+    let chat = Chat::on(cx, cx.west()?)?;
+    chat.apply("")?;
+    chat.ws.run(&["plan", "-destroy", "-out", Plan::FILE])?;
+    let theirs = give_away(&chat, kind::SERVICE, NAME)?;
+    chat.ws.attempt(&["apply", Plan::FILE])?;
+    assert_eq!(chat.get(kind::SERVICE)?, theirs);
+    Ok(())
 }
 
 fn an_imported_model_can_be_changed_and_destroyed(cx: &Context) -> Result<()> {

@@ -130,7 +130,7 @@ fn a_pod_killed_by_its_probe_shows_the_event_and_the_exit(cx: &Context) -> Resul
 fn a_timeout_shows_the_probe_event_and_the_log(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     // The pod runs before the clock starts, however busy the machine is.
-    chat.stuck_create("")?.kill()?;
+    chat.stuck_create("")?.interrupted()?;
     let run = chat.apply_fails(&block("timeouts", &[r#"create = "8s""#]))?;
     run.complains(&["Timed out", Pods::PROBE_EVENT, Pods::LOADING_LINE])
         .map(drop)

@@ -1,0 +1,89 @@
+//! A claim that someone has deleted, and that only its pod keeps alive.
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        deleted_claim_is_refused_at_plan_and_from_a_saved_plan: both,
+        deleted_claim_keeps_the_workload_of_another_resource,
+        deleted_claim_without_protection_is_made_again,
+    ]
+}
+
+const ADVICE: [&str; 2] = ["protected from deletion", "Retain"];
+
+fn claim_and_workload() -> String {
+    claim("data") + &deployment("db", &["data"])
+}
+
+/// Deletes the claim, runs `body`, and fails unless the claim and the pod that holds it are both still there.
+fn with_deleted_claim(cx: &Context, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (kubectl, ns) = (&cx.west()?.kubectl, cx.namespace.as_str());
+    let (claim, pods) = (
+        kubectl.live_uid(kind::CLAIM, ns, "data")?,
+        kubectl.list(kind::POD, ns)?,
+    );
+    assert_eq!(pods.len(), 1);
+    kubectl.delete(kind::CLAIM, ns, "data")?;
+    body()?;
+    kubectl.live_uid(kind::DEPLOYMENT, ns, "db")?;
+    assert_eq!(
+        kubectl.live_uid(kind::POD, ns, text(&pods[0]["metadata"]["name"]))?,
+        uid_of(&pods[0])
+    );
+    assert_eq!(uid_of(&kubectl.get(kind::CLAIM, ns, "data")?), claim);
+    Ok(())
+}
+
+fn deleted_claim_is_refused_at_plan_and_from_a_saved_plan(cx: &Context) -> Result<()> {
+    let (ws, proxy) = proxied(cx)?;
+    let original = config(cx, &claim_and_workload(), "");
+    ws.write(&original)?.apply()?;
+    ws.write(config(
+        cx,
+        &(claim_and_workload() + &config_map("other")),
+        "",
+    ))?
+    .run(&["plan", "-out", Plan::FILE])?;
+    with_deleted_claim(cx, || {
+        ws.fails(&["apply", Plan::FILE])?.complains(&ADVICE)?;
+        proxy.take();
+        ws.write(&original)?;
+        for verb in ["plan", "apply"] {
+            ws.fails(&[verb])?.complains(&ADVICE)?;
+        }
+        ws.fails(&["destroy"])?
+            .complains(&["protected from deletion"])?;
+        proxy.expect_no_writes()
+    })
+}
+
+fn deleted_claim_keeps_the_workload_of_another_resource(cx: &Context) -> Result<()> {
+    let admin = &cx.west()?.admin;
+    let (storage, app) = (cx.workspace_on(admin)?, cx.workspace_on(admin)?);
+    storage.write(config(cx, &claim("data"), ""))?.apply()?;
+    // The workload's own resource has nothing to protect.
+    let content = config_map("settings") + &deployment("db", &["data"]);
+    app.write(config(cx, &content, UNPROTECTED))?.apply()?;
+    app.run(&["plan", "-destroy", "-out", Plan::FILE])?;
+    with_deleted_claim(cx, || {
+        app.fails(&["apply", Plan::FILE])?.complains(&ADVICE)?;
+        app.fails(&["destroy"])?.complains(&ADVICE)?;
+        app.write(config(cx, &config_map("settings"), UNPROTECTED))?
+            .fails(&["apply"])?
+            .complains(&ADVICE)
+            .map(drop)
+    })
+}
+
+fn deleted_claim_without_protection_is_made_again(cx: &Context) -> Result<()> {
+    let (west, ns) = (cx.west()?, cx.namespace.as_str());
+    let ws = cx.workspace_on(&west.admin)?;
+    ws.write(config(cx, &claim_and_workload(), UNPROTECTED))?
+        .apply()?;
+    let uid = west.kubectl.live_uid(kind::CLAIM, ns, "data")?;
+    west.kubectl.delete(kind::CLAIM, ns, "data")?;
+    ws.apply()?;
+    assert_ne!(west.kubectl.live_uid(kind::CLAIM, ns, "data")?, uid);
+    ws.expect_no_changes().map(drop)
+}

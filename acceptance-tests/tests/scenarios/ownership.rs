@@ -1,0 +1,82 @@
+//! Ownership in a configuration with resources of several kinds, on a cluster and a firewall.
+
+use acceptance_tests::firewall::Firewall;
+use acceptance_tests::kubectl::kind;
+use acceptance_tests::proxy::Proxy;
+use acceptance_tests::{Context, Scenario, Workspace, block, scenarios};
+use anyhow::Result;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        test_deletes_production_is_refused: both,
+        renamed_resources_converge_in_one_apply_without_a_moved_block: both,
+    ]
+}
+
+fn workspace(cx: &Context, proxy: &Proxy, firewall: &Firewall) -> Result<Workspace> {
+    let ws = cx.workspace_on(&proxy.access)?;
+    ws.sign_in(&firewall.client());
+    Ok(ws)
+}
+
+fn balancer(label: &str, firewall: &Firewall) -> String {
+    let (address, node) = (firewall.address(1), firewall.address(21));
+    block(
+        &format!("harmony_okd_loadbalancer.{label}"),
+        &format!(
+            r#"name = "prod";private_address = "{address}";control_plane = {{ cp0 = "{node}" }}"#
+        ),
+    )
+}
+
+fn test_deletes_production_is_refused(cx: &Context) -> Result<()> {
+    let (proxy, firewall) = (Proxy::start(&cx.east()?.admin)?, Firewall::start()?);
+    let (first, second) = (
+        workspace(cx, &proxy, &firewall)?,
+        workspace(cx, &proxy, &firewall)?,
+    );
+    let model = format!(
+        r#"name = "chat";namespace = "{}";model = "example/chat";expose {{}}"#,
+        cx.namespace
+    );
+    let config = block("harmony_vllm_deployment.chat", &model) + &balancer("prod", &firewall);
+    first.write(&config)?.apply()?;
+    proxy.take();
+    firewall.reset_counts();
+
+    let test = first.with_test("", || first.fails(&["test"]))?;
+    for run in [test, second.write(&config)?.fails(&["apply"])?] {
+        run.complains(&[
+            "already exists",
+            "to = harmony_vllm_deployment.",
+            "to = harmony_okd_loadbalancer.",
+            "HARMONY_ADOPT_EXISTING",
+        ])?;
+    }
+    second.destroy()?.says(&["0 destroyed"])?;
+    proxy.expect_no_writes()?;
+    assert_eq!((firewall.counts().saves, firewall.counts().reloads), (0, 0));
+    first.expect_no_changes().map(drop)
+}
+
+fn renamed_resources_converge_in_one_apply_without_a_moved_block(cx: &Context) -> Result<()> {
+    let (east, ns) = (cx.east()?, cx.namespace.as_str());
+    let (proxy, firewall) = (Proxy::start(&east.admin)?, Firewall::start()?);
+    let ws = workspace(cx, &proxy, &firewall)?;
+    let config = |label: &str| {
+        let app = format!(r#"name = "shop";namespace = "{ns}";image = "example.test/shop:1""#);
+        let database = format!(
+            r#"name = "orders";namespace = "{ns}";storage_size = "1Gi";deletion_protection = false"#
+        );
+        block(&format!("harmony_webapp.{label}"), &app)
+            + &block(&format!("harmony_postgres_cluster.{label}"), &database)
+            + &balancer(label, &firewall)
+    };
+    ws.write(config("old"))?.apply()?;
+    let uid = east.kubectl.live_uid(kind::DEPLOYMENT, ns, "shop")?;
+    ws.write(config("new"))?
+        .apply()?
+        .says(&["3 added, 0 changed, 3 destroyed"])?;
+    assert_ne!(east.kubectl.live_uid(kind::DEPLOYMENT, ns, "shop")?, uid);
+    ws.expect_no_changes().map(drop)
+}
