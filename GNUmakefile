@@ -6,7 +6,7 @@ PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch
 RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
-.PHONY: help demo demo-switchover test test-more test-node test-faults test-install bench install dist sandbox sandbox-down
+.PHONY: help demo demo-switchover test test-more test-node test-faults test-upgrade test-install bench install dist sandbox sandbox-down
 .PHONY: lint docs snapshots tools build release
 
 help: ## List the targets
@@ -38,6 +38,10 @@ test-node: tools build ## As root: run the scenarios that need real pods
 test-faults: tools build ## Fail every request and kill at every write, for every resource
 	HARMONY_FAULTS=all $(SCENARIOS) shared_lifecycle --skip ::terraform
 
+test-upgrade: tools build ## Create resources with the released provider, and go on with this one
+	released=$${HARMONY_RELEASED_PROVIDER:-$$(scripts/released-provider.sh $(TARGET)/released)} && \
+	HARMONY_RELEASED_PROVIDER=$$released cargo test --locked --workspace --test upgrade
+
 # It builds from nothing: in the checkout's target folder, cargo would take that build for the commit's.
 test-install: tools build ## Install the last commit with `cargo install --git`, and apply with that
 	env -u CARGO_TARGET_DIR AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed terraform-provider-harmony
@@ -65,7 +69,7 @@ lint: ## Run rustfmt, clippy, shellcheck and actionlint
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check acceptance-tests/tests/*/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test bench -- -D warnings
+	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test upgrade --test bench -- -D warnings
 	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
 

@@ -1,0 +1,66 @@
+//! What the released provider has made, in the hands of the present one. Run by `make test-upgrade`.
+
+mod production;
+
+use std::process::ExitCode;
+
+use acceptance_tests::{Context, scenarios};
+use anyhow::{Context as _, Result};
+
+use crate::production::{DATA, Production};
+
+fn main() -> ExitCode {
+    let scenarios = scenarios![
+        an_upgrade_changes_nothing_and_the_next_update_restarts_nothing: both,
+        released_data_stays_protected_from_its_owner_and_from_others: both,
+    ];
+    acceptance_tests::run_scenarios(scenarios, &[])
+}
+
+fn an_upgrade_changes_nothing_and_the_next_update_restarts_nothing(cx: &Context) -> Result<()> {
+    let production = Production::released(cx)?;
+    let (ws, before) = (&production.ws, production.workloads()?);
+    ws.expect_no_changes().context("after the upgrade")?;
+    ws.apply()?.says(&["0 added, 0 changed, 0 destroyed"])?;
+    production.expect_no_writes()?;
+
+    // This is the first write of every object by the present provider.
+    ws.write(production.updated())?
+        .apply()?
+        .says(&["0 added, 6 changed, 0 destroyed"])?;
+    assert_eq!(production.workloads()?, before);
+    ws.expect_no_changes().context("after the update")?;
+    production.expect_data_protected()
+}
+
+fn released_data_stays_protected_from_its_owner_and_from_others(cx: &Context) -> Result<()> {
+    let production = Production::released(cx)?;
+    let (ws, second) = (&production.ws, production.workspace(cx)?);
+    production.expect_data_protected()?;
+
+    second
+        .write(production.config())?
+        .fails(&["apply"])?
+        .complains(&["already exists"])?;
+    assert_eq!(
+        acceptance_tests::items(&second.state()?["resources"]).count(),
+        0
+    );
+    ws.with_test("", || ws.fails(&["test"]))?
+        .complains(&["already exists"])?;
+
+    // The variable would adopt the resources without data, so these runs have only those with data.
+    let unprotected = "protect = false";
+    second.write(production.data())?;
+    second.file("terraform.tfvars", unprotected)?;
+    for run in [
+        second.adopting(&["apply"])?,
+        second.with_test(unprotected, || second.adopting(&["test"]))?,
+    ] {
+        run.failed()?
+            .complains(&["would lower the deletion protection"])?
+            .complains(&DATA)?;
+    }
+    production.expect_no_writes()?;
+    ws.expect_no_changes().map(drop)
+}
