@@ -51,7 +51,7 @@ fn move_between_manifests_is_refused_for_a_swap(cx: &Context) -> Result<()> {
         labelled(cx, "left", &(config_map("left") + &config_map(left)), "")
             + &labelled(cx, "right", &(config_map("right") + &config_map(right)), "")
     };
-    expect_refused(&ws, &proxy, [&both("x", "y"), &both("y", "x")], &[MOVES])
+    expect_refused(&ws, &proxy, [&both("a", "b"), &both("b", "a")], &[MOVES])
 }
 
 fn move_between_manifests_is_refused_for_a_shifted_count(cx: &Context) -> Result<()> {

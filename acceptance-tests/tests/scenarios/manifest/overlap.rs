@@ -125,7 +125,7 @@ fn a_failed_create_with_the_same_id_is_adopted_and_nothing_is_pruned(cx: &Contex
         .warns(&["Left in place", "team-a", "PersistentVolumeClaim"])?;
     let state = second.resource(ADDRESS)?.to_string();
     assert!(
-        !state.contains("team-a") && !state.contains("PersistentVolumeClaim"),
+        !state.contains("team-a") && !state.contains(&format!("{ns}/data")),
         "{state}"
     );
     second.expect_no_changes()?;

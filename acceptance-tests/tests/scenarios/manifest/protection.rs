@@ -55,7 +55,9 @@ fn a_database_is_protected_and_its_deletion_announced(cx: &Context) -> Result<()
 fn imported_hand_made_data_stays_protected_until_it_is_owned(cx: &Context) -> Result<()> {
     let (kubectl, ns) = (&cx.west()?.kubectl, cx.namespace.as_str());
     let (ws, proxy) = proxied(cx)?;
-    let content = claim("data").replace("name: data", &format!("name: data, namespace: {ns}"));
+    let content = claim("data")
+        .replace("name: data", &format!("name: data, namespace: {ns}"))
+        .replace("accessModes", "storageClassName: standard, accessModes");
     kubectl.namespace(ns)?;
     kubectl.apply_yaml(&content)?;
     ws.file(

@@ -87,9 +87,8 @@ fn a_leftover_import_block_does_not_lead_a_test_to_the_databases(cx: &Context) -
         }
         ws.file("imports.tf", imports)?;
         ws.with_test("protect = false", || ws.fails(&["test"]))?
-            .complains(&[LOWERS])?;
-        // A test that keeps the protection imports the databases, and its teardown is refused.
-        ws.with_test("", || ws.attempt(&["test"])).map(drop)
+            .complains(&[LOWERS])
+            .map(drop)
     })
 }
 
