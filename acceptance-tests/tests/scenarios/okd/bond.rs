@@ -8,7 +8,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         shared_lifecycle_of_a_bond: both,
-        shared_lifecycle_of_the_instance,
+        shared_lifecycle_of_the_instance: both,
         destroy_keeps_or_removes_and_never_strands,
         a_renamed_bond_leaves_no_old_one_behind,
         a_nodes_error_and_an_empty_selector_are_named,
@@ -16,6 +16,9 @@ pub fn all() -> Vec<Scenario> {
         what_a_node_would_refuse_is_refused_at_validate,
     ]
 }
+
+/// A cluster has one NMState, so the two CLIs take turns.
+static INSTANCE: Mutex<()> = Mutex::new(());
 
 const ADDRESS: &str = "harmony_nmstate_bond.this";
 
@@ -100,6 +103,7 @@ fn shared_lifecycle_of_a_bond(cx: &Context) -> Result<()> {
 }
 
 fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
+    let _turn = lock(&INSTANCE);
     let address = "harmony_nmstate.this";
     let handlers = |kubectl: &Kubectl| {
         anyhow::Ok(

@@ -4,10 +4,13 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        shared_lifecycle_changes_and_restores_only_its_own_keys,
+        shared_lifecycle_changes_and_restores_only_its_own_keys: both,
         vllm_is_scraped_through_its_service
     ]
 }
+
+/// A cluster has one monitoring configuration, so the two CLIs take turns.
+static MONITORING: Mutex<()> = Mutex::new(());
 
 const ADDRESS: &str = "harmony_okd_user_workload_monitoring.this";
 const PLATFORM: [&str; 2] = ["openshift-monitoring", "cluster-monitoring-config"];
@@ -34,6 +37,7 @@ fn set_config(kubectl: &Kubectl, [namespace, name]: [&str; 2], text: &str) -> Re
 }
 
 fn shared_lifecycle_changes_and_restores_only_its_own_keys(cx: &Context) -> Result<()> {
+    let _turn = lock(&MONITORING);
     let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
     set_config(kubectl, PLATFORM, "a: [hunter2\n")?;
     ws.write(block(ADDRESS, ""))?
