@@ -4,7 +4,7 @@ use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step, imported,
 };
-use harmony_kubernetes::backend::{Address, Desired, Kubernetes, Live, OnCluster};
+use harmony_kubernetes::backend::{Address, Desired, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::types::{DnsLabel, ObjectName};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
