@@ -155,6 +155,13 @@ impl Writer<'_> {
     }
 }
 
+/// Whether the object is gone only once what it owns is gone too. The pods of a workload hold GPUs and
+/// volumes, and the Route that OKD makes from an Ingress holds its host.
+fn has_dependents(reference: &ObjectRef) -> bool {
+    matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io")
+        || reference.is(kinds::INGRESS)
+}
+
 /// Why objects are deleted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Removal {
@@ -250,9 +257,7 @@ impl Deletable for PendingDeletion<'_> {
             if !is_permitted(&reference) {
                 continue;
             }
-            // A workload is gone only when its pods have let go of their GPUs and volumes.
-            let dependents_first =
-                self.wait && matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io");
+            let dependents_first = self.wait && has_dependents(&reference);
             match self
                 .session
                 .delete(&reference, &object, dependents_first)
