@@ -79,7 +79,6 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
     workspace.run(&["import", RESOURCE, text(&state["id"])])?;
     workspace.expect_no_changes()?;
 
-    // This update gives the imported objects the owner id, so the next may lower their protection.
     configure("16MB", "192.0.2.1", "")?.apply()?;
     retry(|| {
         ensure!(
@@ -88,7 +87,9 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
         );
         Ok(())
     })?;
-    configure("16MB", &outside, "deletion_protection = false")?.apply()?;
+    configure("16MB", &outside, "deletion_protection = false")?
+        .adopting(&["apply"])?
+        .succeeded()?;
     retry(|| work_mem_is("16MB"))?;
     workspace.destroy()?;
     expect_empty(site, namespace)

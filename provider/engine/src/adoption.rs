@@ -120,7 +120,7 @@ impl Found {
 }
 
 impl Create<'_> {
-    /// Decides by the ownership table of the lifecycle guide, and leaves only the heartbeat to [`Watch`].
+    /// Decides by the ownership table of the ownership guide, and leaves only the heartbeat to [`Watch`].
     pub fn judge(&self, found: &Found) -> Result<Adoption, Refusal> {
         let mut adoption = Adoption::default();
         for object in &found.named {

@@ -67,9 +67,9 @@ impl PlannedObjects {
 
 fn moved(title: &str) -> Diagnostic {
     let detail = "One resource would delete it, and another names it. Nothing was changed.\n\nIf a \
-                  whole resource has a new address or index, add a `moved` block. To move one \
-                  object without deleting it, remove both resources from the state (`state rm`) \
-                  and import each with its new objects. If it may be deleted and made anew, take \
-                  it out in one apply and add it in the next.";
+                  whole resource has a new address or index, add a `moved` block. If the object may \
+                  be deleted and made anew, take it out in one apply and add it in the next. To \
+                  move it without deleting it, remove its label terraform-provider-harmony/owner \
+                  by hand, and import it into the resource that is to have it.";
     Diagnostic::error(format!("{title} moves between two resources"), detail)
 }

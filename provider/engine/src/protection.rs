@@ -1,12 +1,12 @@
 //! The refusals that `deletion_protection` causes before anything is deleted.
 
 use crate::adoption::ADOPT_EXISTING;
-use crate::{ObjectInfo, Ownership};
+use crate::{ObjectInfo, Record};
 use std::fmt::Display;
 use tfplugin::Diagnostic;
 
 /// The error of a plan whose `change` would delete the `data` of a protected `resource`.
-pub fn planned_loss(resource: impl Display, change: &str, data: impl Display) -> Diagnostic {
+pub(crate) fn planned_loss(resource: impl Display, change: &str, data: impl Display) -> Diagnostic {
     let detail = format!(
         "{change} would delete {data} and its data.\n\nIf that is meant, first apply \
          `deletion_protection = false` on its own. If the resource is tainted, untaint it."
@@ -26,14 +26,14 @@ pub fn terminating_claim(claim: impl Display) -> Diagnostic {
 }
 
 /// Whether the object's protection is on for everyone but its owner.
-fn is_protected_from_others(object: &ObjectInfo) -> bool {
+pub(crate) fn is_protected_from_others(object: &ObjectInfo) -> bool {
     object.stored_protection.unwrap_or(object.holds_data)
 }
 
 /// Refuses a create that would write these existing objects without protection.
 ///
 /// Another workspace cannot be told from a retry, so nothing lifts this.
-pub fn refuse_lowering_by_create<'a>(
+pub(crate) fn refuse_lowering_by_create<'a>(
     mut unprotected: impl Iterator<Item = &'a ObjectInfo>,
 ) -> Result<(), Diagnostic> {
     let Some(data) = unprotected.find(|object| is_protected_from_others(object)) else {
@@ -45,26 +45,26 @@ pub fn refuse_lowering_by_create<'a>(
     Err(lowering(data, detail))
 }
 
-/// Refuses an update that would write these objects without protection, if they are ours only by
-/// an import. `is_allowed` is the variable that lifts this.
-pub fn refuse_lowering_after_import<'a>(
-    ownership: &Ownership,
+/// Refuses an update that would write these objects without protection, if an import brought them in.
+///
+/// An update gives imported objects the resource's owner id, so the `record` must remember the import.
+/// Otherwise a test could take a database in its first run and unprotect it in its second.
+pub(crate) fn refuse_lowering_after_import<'a>(
+    record: &Record,
     mut unprotected: impl Iterator<Item = &'a ObjectInfo>,
-    is_allowed: bool,
 ) -> Result<(), Diagnostic> {
-    let is_lowered = |object: &&ObjectInfo| {
-        object.owner_id != ownership.owner_id && is_protected_from_others(object)
-    };
-    match unprotected.find(is_lowered) {
-        Some(data) if !is_allowed => Err(lowering_after_import(data)),
-        _ => Ok(()),
+    let is_imported =
+        |object: &ObjectInfo| record.imported_data.is_some() || object.owner_id != record.owner_id;
+    match unprotected.find(|object| is_imported(object) && is_protected_from_others(object)) {
+        Some(data) => Err(lowering_after_import(data)),
+        None => Ok(()),
     }
 }
 
 /// The error of [`refuse_lowering_after_import`].
-pub fn lowering_after_import(data: impl Display) -> Diagnostic {
+pub(crate) fn lowering_after_import(data: impl Display) -> Diagnostic {
     let detail = format!(
-        "This resource has only imported it, so it may hold another workspace's data: an `import` \
+        "This resource has imported it, so it may hold another workspace's data: an `import` \
          block also runs in a test. Nothing was changed.\n\nIf this workspace is the only one that \
          manages it, set {ADOPT_EXISTING}=true for this one run."
     );

@@ -31,6 +31,8 @@ pub struct Record {
     pub facts: BTreeMap<String, String>,
     /// Whether its arguments were stored while its cluster was lost, and have not been applied.
     pub deferred: Option<bool>,
+    /// Whether an import brought in protected data, whose protection has not been turned off since.
+    pub imported_data: Option<bool>,
 }
 
 /// What tells one cluster or firewall from another.

@@ -148,6 +148,13 @@ impl<D: Definition> Site<D> {
         !self.ours.is_empty()
     }
 
+    /// Whether any of them holds data that nobody else may delete.
+    pub(crate) fn has_protected_data(&self) -> bool {
+        self.ours
+            .iter()
+            .any(crate::protection::is_protected_from_others)
+    }
+
     /// The error for an object of [`Site::foreign`].
     pub fn not_ours(&self, object: &ObjectInfo) -> Diagnostic {
         let error = self.ownership.not_ours(object);

@@ -1,16 +1,18 @@
 //! An object that one resource would delete while another names it, in the same plan.
 
 use acceptance_tests::block;
+use acceptance_tests::stamps::OWNER;
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        move_between_manifests_is_refused_for_a_database: both,
-        move_between_manifests_is_refused_for_a_swap: both,
-        move_between_manifests_is_refused_for_a_shifted_count: both,
-        a_renamed_manifest_needs_a_moved_block: both,
-    ]
+            move_between_manifests_is_refused_for_a_database: both,
+            move_between_manifests_is_refused_for_a_swap: both,
+            move_between_manifests_is_refused_for_a_shifted_count: both,
+            a_renamed_manifest_needs_a_moved_block: both,
+    a_database_moves_by_the_steps_that_the_refusal_gives: both,
+        ]
 }
 
 const MOVES: &str = "moves between two resources";
@@ -81,4 +83,38 @@ fn a_renamed_manifest_needs_a_moved_block(cx: &Context) -> Result<()> {
         .apply()?
         .says(&["0 added, 0 changed, 0 destroyed"])?;
     proxy.expect_no_writes()
+}
+
+fn a_database_moves_by_the_steps_that_the_refusal_gives(cx: &Context) -> Result<()> {
+    let ((ws, _proxy), kubectl, ns) = (proxied(cx)?, &cx.west()?.kubectl, &cx.namespace);
+    ws.write(labelled(
+        cx,
+        "apps",
+        &(config_map("a") + &database("orders")),
+        "",
+    ))?
+    .apply()?;
+    let uid = kubectl.live_uid(kind::POSTGRES, ns, "orders")?;
+    kubectl.patch(
+        kind::POSTGRES,
+        ns,
+        "orders",
+        &json!({"metadata": {"labels": {OWNER: null}}}),
+    )?;
+    let import = format!(
+        "import {{\nto = harmony_manifest.data\nid = \"{}/{ns}/orders\"\n}}\n",
+        kind::POSTGRES
+    );
+    ws.write(
+        labelled(cx, "apps", &config_map("a"), "")
+            + &labelled(cx, "data", &database("orders"), "")
+            + &import,
+    )?
+    .apply()?
+    .says(&["1 imported", "0 destroyed"])?;
+    ws.expect_no_changes()?;
+    ws.fails(&["destroy"])?
+        .complains(&["protected from deletion"])?;
+    assert_eq!(kubectl.live_uid(kind::POSTGRES, ns, "orders")?, uid);
+    Ok(())
 }

@@ -5,7 +5,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         a_database_is_protected_and_its_deletion_announced: both,
-        imported_hand_made_data_stays_protected_until_it_is_owned,
+        imported_hand_made_data_is_unprotected_only_with_the_variable,
     ]
 }
 
@@ -52,7 +52,7 @@ fn a_database_is_protected_and_its_deletion_announced(cx: &Context) -> Result<()
     ws.destroy().map(drop)
 }
 
-fn imported_hand_made_data_stays_protected_until_it_is_owned(cx: &Context) -> Result<()> {
+fn imported_hand_made_data_is_unprotected_only_with_the_variable(cx: &Context) -> Result<()> {
     let (kubectl, ns) = (&cx.west()?.kubectl, cx.namespace.as_str());
     let (ws, proxy) = proxied(cx)?;
     let content = claim("data")
@@ -72,7 +72,11 @@ fn imported_hand_made_data_stays_protected_until_it_is_owned(cx: &Context) -> Re
     ws.write(config(cx, &content, r#"labels = { team = "shop" }"#))?
         .apply()?
         .says(&["1 imported"])?;
-    ws.write(config(cx, &content, UNPROTECTED))?.apply()?;
+    // The update has made the claim its own, as the first run of a test would.
+    ws.write(config(cx, &content, UNPROTECTED))?
+        .fails(&["apply"])?
+        .complains(&["would lower the deletion protection"])?;
+    ws.adopting(&["apply"])?.succeeded()?;
     ws.destroy()?;
     assert_eq!(kubectl.find(kind::CLAIM, ns, "data")?, None);
     Ok(())

@@ -6,13 +6,14 @@ use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
-        test_deletes_databases_is_refused_even_with_the_variable: both,
-        a_leftover_import_block_does_not_lead_a_test_to_the_databases: both,
-        the_retry_of_a_failed_create_cannot_lower_the_protection,
-        only_data_noted_as_unprotected_is_adopted_without_protection,
-        an_import_reads_the_note_and_lowers_it_only_with_the_variable,
-        a_note_that_differs_from_the_state_is_drift_and_protects,
-    ]
+            test_deletes_databases_is_refused_even_with_the_variable: both,
+            a_leftover_import_block_does_not_lead_a_test_to_the_databases: both,
+            a_test_cannot_import_the_databases_in_one_run_and_unprotect_them_in_the_next: both,
+    the_retry_of_a_failed_create_cannot_lower_the_protection,
+            only_data_noted_as_unprotected_is_adopted_without_protection,
+            an_import_reads_the_note_and_lowers_it_only_with_the_variable,
+            a_note_that_differs_from_the_state_is_drift_and_protects,
+        ]
 }
 
 const LOWERS: &str = "would lower the deletion protection";
@@ -76,16 +77,39 @@ fn test_deletes_databases_is_refused_even_with_the_variable(cx: &Context) -> Res
     })
 }
 
+fn leave_import_blocks(ws: &Workspace) -> Result<()> {
+    let mut imports = String::new();
+    for address in ["harmony_postgres_cluster.single", ORDERS] {
+        imports += &format!(
+            "import {{\nto = {address}\nid = {}\n}}\n",
+            ws.resource(address)?["id"]
+        );
+    }
+    ws.file("imports.tf", imports).map(drop)
+}
+
+fn a_test_cannot_import_the_databases_in_one_run_and_unprotect_them_in_the_next(
+    cx: &Context,
+) -> Result<()> {
+    let Orders { east, west, ws } = &Orders::new(cx)?;
+    let config =
+        both_databases(cx).replace("var.protect", "var.protect\nlabels = { run = var.run }");
+    ws.write(config + "variable \"run\" { default = \"production\" }\n")?
+        .apply()?;
+    let uids = [east.uid()?, west.uid()?];
+    leave_import_blocks(ws)?;
+    let runs = "variables { run = \"test\" }\nrun \"take\" {}\nrun \"unprotect\" {\nvariables { protect = false }\n}\n";
+    ws.file("tests/two.tftest.hcl", runs)?;
+    ws.fails(&["test"])?.complains(&[LOWERS])?;
+    east.kubectl.live_uid(kind::POSTGRES, east.ns, "single")?;
+    assert_eq!([east.uid()?, west.uid()?], uids);
+    assert_eq!([note(east)?, note(west)?], ["true", "true"]);
+    Ok(())
+}
+
 fn a_leftover_import_block_does_not_lead_a_test_to_the_databases(cx: &Context) -> Result<()> {
     expect_untouched(cx, |ws| {
-        let mut imports = String::new();
-        for address in ["harmony_postgres_cluster.single", ORDERS] {
-            imports += &format!(
-                "import {{\nto = {address}\nid = {}\n}}\n",
-                ws.resource(address)?["id"]
-            );
-        }
-        ws.file("imports.tf", imports)?;
+        leave_import_blocks(ws)?;
         ws.with_test("protect = false", || ws.fails(&["test"]))?
             .complains(&[LOWERS])
             .map(drop)

@@ -81,6 +81,7 @@ async fn observe<'a, D: Definition>(
     for site in &mut run.sites {
         site.read(true).await?;
         site.record_target().await?;
+        site.record.imported_data = site.has_protected_data().then_some(true);
         for object in &site.ours {
             site.record
                 .imported

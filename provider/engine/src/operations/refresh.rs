@@ -31,6 +31,9 @@ pub async fn refresh<D: Definition>(
         }
         if site.backend.is_ok() {
             site.record_target().await?;
+            if !site.has_protected_data() && !site.desired.header.is_protected {
+                site.record.imported_data = None;
+            }
             site.desired
                 .layout
                 .prune_record(&site.live, &site.ours, &mut site.record);

@@ -53,12 +53,12 @@ impl<D: Definition> Run<'_, D> {
                 .iter()
                 .filter(|object| site.is_removed || !site.desired.keeps(&object.key));
             deletion::refuse_loss(&Vec::from_iter(doomed.cloned()), &site.ownership)?;
-            let is_allowed = self.cx.provider.policy.adopt_existing;
-            protection::refuse_lowering_after_import(
-                &site.ownership,
-                site.desired.unprotected(&site.ours),
-                is_allowed,
-            )?;
+            if !self.cx.provider.policy.adopt_existing {
+                protection::refuse_lowering_after_import(
+                    &site.record,
+                    site.desired.unprotected(&site.ours),
+                )?;
+            }
         }
         Ok(())
     }

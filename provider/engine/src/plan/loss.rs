@@ -60,24 +60,20 @@ impl<D: Definition> StoredSite<'_, D> {
 
     fn is_protected(&self, key: &str) -> bool {
         let desired = self.before.get(key).and_then(|object| object.protection);
-        let text = self.texts.get(key).or(self.texts.get(""));
+        // A note in the text for the whole site is about those of its objects that hold data.
+        let text = self
+            .texts
+            .get(if desired.is_some() && self.texts.contains_key("") {
+                ""
+            } else {
+                key
+            });
         desired == Some(true) || text.is_some_and(|text| text.contains(STILL_PROTECTED))
     }
 
     /// Refuses a `change` that deletes protected data.
     pub fn refuse_loss(&self, change: &str, after: Option<&Desired<D>>) -> Result<(), Diagnostic> {
-        let doomed = self.doomed(after);
-        let holds_data = |key: &&&str| {
-            self.before
-                .get(key)
-                .is_none_or(|object| object.protection.is_some())
-                || !self.texts.contains_key("")
-        };
-        if let Some(key) = doomed
-            .iter()
-            .filter(holds_data)
-            .find(|key| self.is_protected(key))
-        {
+        if let Some(key) = self.doomed(after).iter().find(|key| self.is_protected(key)) {
             return Err(protection::planned_loss(
                 &self.before.header.name,
                 change,
@@ -90,14 +86,17 @@ impl<D: Definition> StoredSite<'_, D> {
         }
     }
 
-    /// Refuses to lower the protection of data that is the resource's only by an import.
+    /// Refuses to lower the protection of data that an import brought in.
     pub fn refuse_lowering(&self, after: &Desired<D>) -> Result<(), Diagnostic> {
-        let is_lowered = |key: &&String| {
+        let is_imported = |key: &str| {
+            self.record.imported_data.is_some() || self.record.imported.contains_key(key)
+        };
+        let is_lowered = |key: &&str| {
             let [before, after] = [&self.before, after]
                 .map(|desired| desired.get(key).and_then(|object| object.protection));
-            before == Some(true) && after == Some(false)
+            is_imported(key) && before == Some(true) && after == Some(false)
         };
-        match self.record.imported.keys().find(is_lowered) {
+        match self.existing().into_iter().find(is_lowered) {
             Some(key) => Err(protection::lowering_after_import(title::<D>(key))),
             None => Ok(()),
         }
