@@ -2,8 +2,10 @@
 
 use harmony_apps as apps;
 use harmony_engine::{Connections, Managed, Policy};
+use harmony_firewall as firewall;
 use harmony_kubernetes::backend::{Clusters, KubernetesBlock};
 use harmony_okd as okd;
+use harmony_opnsense::backend::{Firewalls, OpnsenseBlock};
 use harmony_postgres as postgres;
 use harmony_serving::{self as serving, Hub, ServingProvider};
 use std::sync::Arc;
@@ -25,7 +27,8 @@ pub struct Config {
     allow_target_change: Option<bool>,
     #[tf(block)]
     kubernetes: Vec<Known<KubernetesBlock>>,
-
+    #[tf(block)]
+    opnsense: Vec<Known<OpnsenseBlock>>,
     #[tf(block)]
     huggingface: Known<Hub>,
 }
@@ -33,12 +36,19 @@ pub struct Config {
 /// The configured provider.
 pub struct Harmony {
     clusters: Arc<Clusters>,
+    firewalls: Arc<Firewalls>,
     serving: Arc<ServingProvider>,
 }
 
 impl Provides<Clusters> for Harmony {
     fn part(self: &Arc<Self>) -> Arc<Clusters> {
         self.clusters.clone()
+    }
+}
+
+impl Provides<Firewalls> for Harmony {
+    fn part(self: &Arc<Self>) -> Arc<Firewalls> {
+        self.firewalls.clone()
     }
 }
 
@@ -94,6 +104,11 @@ impl Provider for Harmony {
             .resource::<Managed<okd::Route>>()
             .resource::<Managed<okd::UserWorkloadMonitoring>>()
             .data_source::<okd::ClusterFacts>()
+            .resource::<Managed<firewall::DhcpHosts>>()
+            .resource::<Managed<firewall::Haproxy>>()
+            .resource::<Managed<firewall::OkdLoadBalancer>>()
+            .resource::<Managed<firewall::Pxe>>()
+            .data_source::<firewall::OpnsenseConfig>()
     }
 
     fn configure(config: Option<Config>) -> Result<Self, Diagnostic> {
@@ -108,7 +123,9 @@ impl Provider for Harmony {
                 None
             }
         });
-        let mut clusters = config.map(|config| config.kubernetes);
+        let (mut clusters, firewalls) = config
+            .map(|config| (config.kubernetes, config.opnsense))
+            .unzip();
         if let Some(blocks) = clusters.as_mut().filter(|blocks| blocks.is_empty()) {
             blocks.push(Known::Yes(KubernetesBlock::from_environment()?));
         }
@@ -117,6 +134,7 @@ impl Provider for Harmony {
         Ok(Self {
             serving: Arc::new(ServingProvider::new(clusters.clone(), hub)),
             clusters,
+            firewalls: Arc::new(Connections::new(firewalls, policy)?),
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Comparing saved items with desired ones, and the views of both that a plan shows. Nothing here does I/O.
 
 use crate::desired::{Line, value_on_line};
-use crate::{DesiredItem, DesiredState, Item, KeyedItem, OwnedItems, OwnershipRecord};
+use crate::record::ItemRecord;
+use crate::{DesiredItem, DesiredState, Item, KeyedItem, OwnedItems};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// One item as a plan shows it: its fields that are set, and its links as keys.
@@ -49,7 +50,7 @@ fn view<'a>(
     fields.chain(links).collect()
 }
 
-impl OwnershipRecord {
+impl ItemRecord {
     /// The items as they will be, by key.
     pub fn planned(&self, desired: &DesiredState) -> BTreeMap<String, View> {
         let planned = |desired_item: &DesiredItem| {
@@ -67,7 +68,7 @@ impl OwnershipRecord {
 }
 
 impl OwnedItems<'_> {
-    /// The items as they are, by key. They equal [`OwnershipRecord::planned`] exactly when nothing has drifted.
+    /// The items as they are, by key. They equal [`ItemRecord::planned`] exactly when nothing has drifted.
     pub fn observed(&self) -> BTreeMap<String, View> {
         let keys: HashMap<_, _> = self
             .current
@@ -83,7 +84,7 @@ impl OwnedItems<'_> {
             let Some(item) = self.current.get(&desired_item.key) else {
                 continue;
             };
-            let fields = self.ownership.managed(desired_item).map(|(field, value)| {
+            let fields = self.record.managed(desired_item).map(|(field, value)| {
                 if has(item, field, value) {
                     (field, value)
                 } else {

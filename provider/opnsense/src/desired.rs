@@ -3,6 +3,7 @@
 use crate::mark::{self, Mark};
 use crate::{Fields, Kind, Service, Services};
 use std::collections::BTreeMap;
+use tfplugin::Path;
 
 /// One line of a field that holds free lines of configuration. The other lines of that field belong to others.
 pub(crate) struct Line<'a> {
@@ -57,6 +58,8 @@ pub struct DesiredItem {
     pub name: Option<String>,
     /// Whether it must come after the resource's other items of its kind.
     pub(crate) last: bool,
+    /// The argument behind each field, by [`FieldRef::field`](crate::FieldRef::field).
+    pub(crate) arguments: BTreeMap<String, Path>,
 }
 
 impl DesiredItem {
@@ -69,6 +72,7 @@ impl DesiredItem {
             links: BTreeMap::new(),
             name: None,
             last: false,
+            arguments: BTreeMap::new(),
         }
     }
 
@@ -118,6 +122,33 @@ impl DesiredItem {
         Self { last: true, ..self }
     }
 
+    /// Notes the argument behind each field that is set so far, so that a refusal can point at it.
+    ///
+    /// `argument` gets the kind's name and the path in the item's key, and a field. That field is empty for the item
+    /// as a whole, and `bind=<address>` for one bind.
+    pub fn with_arguments(mut self, argument: impl Fn(&[String], &str) -> Path) -> Self {
+        let key = mark::unkey(&self.key);
+        let binds = self.get("bind").split_terminator(',');
+        let fields = self
+            .fields
+            .keys()
+            .cloned()
+            .chain([String::new(), "name".to_owned()])
+            .chain(binds.map(|bind| format!("bind={bind}")));
+        self.arguments = fields
+            .map(|field| {
+                let path = argument(&key, &field);
+                (field, path)
+            })
+            .collect();
+        self
+    }
+
+    /// The argument behind a field or, failing that, behind the item.
+    pub(crate) fn argument(&self, field: &str) -> Option<&Path> {
+        self.arguments.get(field).or(self.arguments.get(""))
+    }
+
     pub(crate) fn get(&self, field: &str) -> &str {
         self.fields.get(field).map_or("", String::as_str)
     }
@@ -146,6 +177,16 @@ impl DesiredState {
         self.items
             .iter()
             .any(|desired_item| desired_item.kind.service == service)
+    }
+
+    /// The services that it has items in.
+    pub(crate) fn used_services(&self) -> impl Iterator<Item = &'static dyn Service> {
+        let services = self.services.iter().copied();
+        services.filter(|service| self.uses(*service))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.items.iter().map(|desired_item| &*desired_item.key)
     }
 
     /// The text that marks the item with this key as this owner's.

@@ -1,6 +1,6 @@
 //! Why a request or a change failed.
 
-use crate::{Identity, Owner};
+use tfplugin::Diagnostic;
 
 /// A failure on one firewall.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -94,10 +94,6 @@ pub enum ErrorKind {
     #[error("{0}")]
     Conflict(String),
     #[error(
-        "A resource of this type and name already exists, and may belong to another workspace."
-    )]
-    AlreadyExists(Vec<Owner>),
-    #[error(
         "A resource of this type and name is being created by another run.\n\nWait for that run to end, or choose \
          another name."
     )]
@@ -106,10 +102,10 @@ pub enum ErrorKind {
         "The marker of the unfinished create could not be removed, so any other create could adopt the items. {0}"
     )]
     MarkerRemains(Box<ErrorKind>),
-    #[error("Its items have the owner id {theirs}, and this resource has {ours}.")]
-    OtherOwner { ours: String, theirs: String },
-    #[error("The resource is not there, and this is not the firewall that it lives on.")]
-    WrongTarget(Identity),
+    #[error("{}. {}", .0.summary, .0.detail)]
+    OtherOwner(Diagnostic),
+    #[error("{}. {}", .0.summary, .0.detail)]
+    DeletionRefused(Diagnostic),
     #[error(
         "A reload would also activate {service} edits that someone has saved but not applied, in: {}.{}\n\nApply or undo \
          them under Services > {service}, or set `allow_pending_changes = true` in the `opnsense` block.",
@@ -144,6 +140,13 @@ pub enum ErrorKind {
     TimedOut,
     #[error("The run was interrupted.")]
     Interrupted,
+}
+
+/// The only diagnostics that arise within a transaction are the engine's refusals to delete.
+impl From<Diagnostic> for ErrorKind {
+    fn from(refusal: Diagnostic) -> Self {
+        Self::DeletionRefused(refusal)
+    }
 }
 
 impl ErrorKind {

@@ -35,15 +35,6 @@ pub struct Firewall {
     pub(crate) verifier: Arc<Verifier>,
 }
 
-/// What tells one firewall from another for a key that may read nothing but one service.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
-    /// Its URL.
-    pub url: String,
-    /// The SHA-256 of its certificate.
-    pub certificate: String,
-}
-
 impl Settings {
     /// Completes the settings from the environment. Makes no request.
     pub fn connect(&self) -> Result<Arc<Firewall>, SettingError> {
@@ -95,14 +86,6 @@ impl Settings {
 }
 
 impl Firewall {
-    /// The identity of the firewall that answered last.
-    pub fn identity(&self) -> Identity {
-        Identity {
-            url: self.url.clone(),
-            certificate: self.verifier.presented().sha256,
-        }
-    }
-
     /// Adds this firewall's name and URL to `kind`.
     pub fn error(&self, kind: ErrorKind) -> Error {
         Error {

@@ -1,11 +1,9 @@
-//! OPNsense for a declarative tool. It knows no Terraform.
+//! OPNsense as a [`backend`] of the engine, and a reader for its `config.xml`.
 //!
-//! A resource describes its items as a [`DesiredState`]. They may belong to several [`Service`]s.
-//!
-//! - Observing: [`Session::observe`], [`Snapshot::owners`] and [`Firewall::watch_owners`] say what exists and whose it is.
-//! - Comparing: [`OwnershipRecord::planned`] and [`OwnedItems::observed`] give views that are equal unless something drifted.
-//! - Committing: [`Firewall::apply`] makes a [`Change`] in one transaction.
+//! A resource describes its items as a [`DesiredState`]. They may belong to several [`Service`]s. The engine decides
+//! whose they are, and each change is one transaction.
 
+pub mod backend;
 mod compare;
 pub mod config_xml;
 mod desired;
@@ -18,26 +16,24 @@ mod model;
 pub mod names;
 mod owned_items;
 mod owners;
-mod ownership;
+mod record;
 mod service;
 mod session;
 mod settings;
 mod tls;
 mod transaction;
 
-pub use compare::View;
 pub use desired::{DesiredItem, DesiredState};
 pub use error::{Error, ErrorKind, FieldRef, RollbackOutcome};
-pub use firewall::{Firewall, Identity};
+pub use firewall::Firewall;
 pub use mark::{Mark, as_in_key, key, unkey};
-pub use model::{Fields, Item, Kind, LiveState, Snapshot};
-pub use owned_items::{KeyedItem, OwnedItems, UnmarkedItem};
-pub use owners::{Observation, Owner};
-pub use ownership::OwnershipRecord;
+pub use model::{Fields, Item, Kind, Snapshot};
+pub use owned_items::KeyedItem;
 pub use service::{Service, ServiceInfo, Services, WhenDisabled};
 pub use session::Session;
 pub use settings::{SettingError, Settings};
-pub use transaction::{Applied, Change, ChangedSettings, Operation};
+
+use owned_items::OwnedItems;
 
 /// Every service that this crate knows.
 const SERVICES: Services = &[haproxy::HAPROXY, dnsmasq::DNSMASQ];

@@ -3,7 +3,7 @@
 use crate::{Item, Kind};
 use percent_encoding::percent_decode_str;
 
-const OWNER_DIGITS: usize = 16;
+pub(crate) const OWNER_DIGITS: usize = 16;
 /// Three such names and the rest of a mark fit the 255 characters of a description.
 const LONGEST_PART: usize = 70;
 const RESOURCE_DIGITS: usize = 12;

@@ -2,7 +2,7 @@
 
 mod parse;
 
-use crate::{Error, ErrorKind, Service, Services, Session};
+use crate::{ErrorKind, KeyedItem, Mark, Service, Services, Session};
 use std::collections::BTreeMap;
 
 /// Fields as `set` takes them: all text, with lists joined by commas.
@@ -134,20 +134,29 @@ impl Snapshot {
         self.items.iter().find(|item| item.uuid == uuid)
     }
 
+    /// The items that carry the mark of the resource with this type and name, whoever the owner.
+    pub fn marked(&self, r#type: &str, name: &str) -> Vec<KeyedItem<'_>> {
+        let mut found: Vec<KeyedItem<'_>> = Vec::new();
+        for item in &self.items {
+            // A later item with the same mark is a copy made by hand.
+            if let Some(mark) = Mark::on(item).filter(|mark| mark.is_of(r#type, name))
+                && found.iter().all(|earlier| earlier.key != mark.key)
+            {
+                found.push(KeyedItem {
+                    key: mark.key,
+                    item,
+                });
+            }
+        }
+        found
+    }
+
     /// The items of one kind.
     pub fn of(&self, kind: &'static Kind) -> impl Iterator<Item = &Item> {
         self.items
             .iter()
             .filter(move |item| item.kind.name == kind.name)
     }
-}
-
-/// What some services have saved, and which of them run.
-pub struct LiveState {
-    /// What they have saved.
-    pub snapshot: Snapshot,
-    /// Those that run.
-    pub running: Vec<&'static dyn Service>,
 }
 
 impl Session {
@@ -163,19 +172,5 @@ impl Session {
     pub(crate) async fn status(&self, service: &dyn Service) -> Result<String, ErrorKind> {
         let path = format!("{}/service/status", service.info().module);
         self.text(&path, None, "status").await
-    }
-
-    /// Reads the services, with two requests for each however many items there are.
-    pub async fn observe(&self, services: Services) -> Result<LiveState, Error> {
-        let state = async {
-            let (snapshot, mut running) = (self.load(services).await?, Vec::new());
-            for &service in services {
-                if self.status(service).await? == "running" {
-                    running.push(service);
-                }
-            }
-            Ok(LiveState { snapshot, running })
-        };
-        state.await.map_err(|kind| self.firewall.error(kind))
     }
 }

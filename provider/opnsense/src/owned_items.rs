@@ -1,7 +1,9 @@
 //! Which saved items are a resource's.
 
-use crate::mark::{Mark, Marker};
-use crate::{DesiredItem, DesiredState, Item, OwnershipRecord, Service, Snapshot};
+use crate::backend::Layout;
+use crate::record::ItemRecord;
+use crate::{DesiredItem, DesiredState, Item, Mark, Service, Snapshot};
+use harmony_engine::ObjectInfo;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A saved item, with the key that it has in its resource.
@@ -50,7 +52,7 @@ fn is_duplicate(item: &Item, original: &Item) -> bool {
 /// A resource's items in one snapshot.
 pub struct OwnedItems<'a> {
     pub(crate) desired: &'a DesiredState,
-    pub(crate) ownership: &'a OwnershipRecord,
+    pub(crate) record: &'a ItemRecord,
     pub(crate) snapshot: &'a Snapshot,
     /// The item for each desired key that has one.
     pub(crate) current: BTreeMap<String, &'a Item>,
@@ -67,21 +69,7 @@ pub struct OwnedItems<'a> {
 }
 
 impl<'a> OwnedItems<'a> {
-    /// Sorts the items of a snapshot.
-    pub fn of(
-        desired: &'a DesiredState,
-        ownership: &'a OwnershipRecord,
-        snapshot: &'a Snapshot,
-    ) -> Self {
-        Self::with_owners(desired, ownership, snapshot, &BTreeSet::new())
-    }
-
-    /// Sorts the items of a snapshot, where a create is taking over from the `adopted` owners.
-    ///
-    /// An item is ours if `ownership` recorded it at an import, or if its mark has our type and name and its owner is:
-    /// - our owner id;
-    /// - an `adopted` owner, and the item is a marker or has a desired key, so that adoption deletes nothing unnamed;
-    /// - a create that has started to adopt our items and has not finished, since no state holds that create.
+    /// Sorts the items of a snapshot. `owns` is the engine's verdict on whether an item is ours.
     ///
     /// Of our items with one key, the first in the snapshot is `current` if the key is desired and the item is in the
     /// right order, and otherwise in `obsolete`. A later one is in `obsolete` if a repeated request made it, and in
@@ -89,42 +77,22 @@ impl<'a> OwnedItems<'a> {
     ///
     /// Another owner's item is in `clones` if we have an item with its key, and otherwise in `foreign`. No item is in two
     /// of these fields, and only `obsolete` and `markers` are deleted by a change that succeeds.
-    pub(crate) fn with_owners(
-        desired: &'a DesiredState,
-        ownership: &'a OwnershipRecord,
+    pub fn of(
+        layout: &'a Layout,
         snapshot: &'a Snapshot,
-        adopted: &BTreeSet<String>,
+        owns: &dyn Fn(&ObjectInfo) -> bool,
     ) -> Self {
-        let resource = crate::mark::resource_digest(desired.r#type, &desired.name);
-        let marked = snapshot.items.iter().filter_map(|item| {
-            let mark = Mark::on(item).filter(|mark| mark.resource == resource)?;
-            Some(MarkedItem { mark, item })
-        });
-        let marked: Vec<_> = marked.collect();
-        let imported_as = ownership.imported_keys();
-        let adoption_marker = Some(Marker::From(ownership.owner_id.clone()));
-        let adopting_owners: Vec<_> = marked
-            .iter()
-            .filter(|marked| Marker::parse(&marked.mark.key) == adoption_marker)
-            .map(|marked| marked.mark.owner.clone())
-            .collect();
-        let desired_keys: BTreeSet<_> = desired
-            .items
-            .iter()
-            .map(|desired_item| &desired_item.key)
-            .collect();
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            marked.into_iter().partition(|MarkedItem { mark, item }| {
-                mark.owner == ownership.owner_id
-                    || adopted.contains(&mark.owner)
-                        && (mark.is_marker() || desired_keys.contains(&mark.key))
-                    || adopting_owners.contains(&mark.owner)
-                    || imported_as(item).is_some()
-            });
+        let (desired, infos) = (&layout.desired, layout.describe(snapshot));
+        let owned_info = |item: &Item| infos.get(&*item.uuid).filter(|object| owns(object));
+        let desired_keys: BTreeSet<_> = desired.keys().collect();
+        let (ours, theirs): (Vec<_>, Vec<_>) = layout
+            .marked(snapshot)
+            .into_iter()
+            .partition(|marked| owned_info(marked.item).is_some());
 
         let mut owned = Self {
             desired,
-            ownership,
+            record: &layout.record,
             snapshot,
             current: BTreeMap::new(),
             obsolete: Vec::new(),
@@ -152,7 +120,7 @@ impl<'a> OwnedItems<'a> {
             }
         }
         for item in &snapshot.items {
-            let Some(key) = imported_as(item).cloned() else {
+            let Some(key) = owned_info(item).map(|object| object.key.clone()) else {
                 continue;
             };
             match Mark::on(item) {
@@ -165,7 +133,7 @@ impl<'a> OwnedItems<'a> {
         }
         let undesired = owned
             .current
-            .extract_if(.., |key, _| !desired_keys.contains(key));
+            .extract_if(.., |key, _| !desired_keys.contains(key.as_str()));
         owned
             .obsolete
             .extend(undesired.map(|(key, item)| KeyedItem { key, item }));
@@ -260,11 +228,9 @@ impl<'a> OwnedItems<'a> {
     }
 
     pub(crate) fn how_to_mark(&self, desired_item: &DesiredItem) -> String {
-        let mark = self.desired.mark(
-            desired_item.kind,
-            &self.ownership.owner_id,
-            &desired_item.key,
-        );
+        let mark = self
+            .desired
+            .mark(desired_item.kind, &self.record.owner_id, &desired_item.key);
         format!(
             "If it is this resource's and its description was overwritten, start that with {mark:?} and a space again."
         )
@@ -286,11 +252,10 @@ impl<'a> OwnedItems<'a> {
         })
     }
 
-    /// The id of another owner who holds an item that this resource wants, and so has taken the resource over.
-    pub fn other_owner(&self) -> Option<&str> {
-        let mut marks = self.foreign.iter().map(|marked| &marked.mark);
-        let mark = marks.find(|mark| self.desired.get(&mark.key).is_some())?;
-        Some(&mark.owner)
+    /// An item that this resource wants and another owner holds, who so has taken the resource over.
+    pub(crate) fn taken_over(&self) -> Option<&MarkedItem<'a>> {
+        let mut foreign = self.foreign.iter();
+        foreign.find(|marked| self.desired.get(&marked.mark.key).is_some())
     }
 
     /// Whether the resource has nothing on this firewall.

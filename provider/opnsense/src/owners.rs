@@ -1,102 +1,110 @@
-//! Observing who has items under a resource's type and name. Nothing here decides or writes.
+//! Reading from the marks who holds which item, in the engine's terms. Nothing here decides or writes.
 
-use crate::mark::Marker;
-use crate::{DesiredState, Error, Firewall, Mark, Snapshot};
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use crate::backend::Layout;
+use crate::mark::{Marker, resource_digest};
+use crate::owned_items::MarkedItem;
+use crate::{Item, Mark, Snapshot};
+use harmony_engine::ObjectInfo;
+use std::collections::{BTreeMap, HashMap};
 
-/// A create whose marker does not change for this long is taken to have ended.
-const HEARTBEAT_WAIT: Duration = Duration::from_secs(15);
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The engine's key for a resource as a whole, and for its markers. No item is part of every
+/// configuration, so this is the name under which two resources of one type and name always meet.
+pub(crate) const WHOLE_RESOURCE: &str = "resource";
 
-/// One owner id on the items of a resource.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Owner {
-    /// The id in the marks.
-    pub id: String,
-    /// Whether it has items of a finished create, which some state may hold.
-    pub is_finished: bool,
-    /// The keys of its creates' markers. A running create changes them every few seconds.
-    pub heartbeat: BTreeSet<String>,
-}
+impl Layout {
+    /// The items that carry this resource's type and name, whoever the owner.
+    pub(crate) fn marked<'a>(&self, snapshot: &'a Snapshot) -> Vec<MarkedItem<'a>> {
+        let resource = resource_digest(self.desired.r#type, &self.desired.name);
+        let marked = snapshot.items.iter().filter_map(|item| {
+            let mark = Mark::on(item).filter(|mark| mark.resource == resource)?;
+            Some(MarkedItem { mark, item })
+        });
+        marked.collect()
+    }
 
-/// The owners of a resource's items, after watching their heartbeats.
-#[derive(Clone, Debug)]
-pub struct Observation {
-    /// The owners as last seen.
-    pub owners: Vec<Owner>,
-    /// Whether a heartbeat changed, which shows that a create is running.
-    pub is_being_created: bool,
-}
+    /// One item, with this key and owner.
+    pub(crate) fn info(&self, item: &Item, key: &str, owner_id: &str) -> ObjectInfo {
+        ObjectInfo {
+            key: key.to_owned(),
+            title: item.to_string(),
+            uid: item.uuid.clone(),
+            owner_id: owner_id.to_owned(),
+            resource: self.header.resource(),
+            ..ObjectInfo::default()
+        }
+    }
 
-impl Snapshot {
-    /// The owners of the items that carry this resource's type and name, in the order of their ids.
-    pub fn owners(&self, desired: &DesiredState) -> Vec<Owner> {
-        let marks = self.items.iter().filter_map(Mark::on);
-        let (mut owners, mut unfinished) = (BTreeMap::<String, Owner>::new(), BTreeSet::new());
-        for mark in marks.filter(|mark| mark.is_of(desired.r#type, &desired.name)) {
-            let owner = owners.entry(mark.owner.clone()).or_default();
-            owner.id.clone_from(&mark.owner);
-            match Marker::parse(&mark.key) {
-                None => owner.is_finished = true,
-                Some(Marker::Pending) => {}
-                // The items of an adoption that did not finish are still those of a finished resource.
-                Some(Marker::From(_)) => owner.heartbeat.extend([mark.key]),
-                Some(Marker::Unfinished) => {
-                    owner.heartbeat.insert(mark.key);
-                    unfinished.insert(mark.owner);
-                }
+    /// By UUID, the items that carry this resource's type and name, or that its import recorded.
+    ///
+    /// An item that an unfinished create has begun to adopt from this resource still has this
+    /// resource's owner id here, since no state holds that create.
+    pub(crate) fn describe<'a>(&self, snapshot: &'a Snapshot) -> HashMap<&'a str, ObjectInfo> {
+        let (marked, our_id) = (self.marked(snapshot), &self.record.owner_id);
+        let adoption_marker = Some(Marker::From(our_id.clone()));
+        let adopting_owners: Vec<_> = marked
+            .iter()
+            .filter(|marked| Marker::parse(&marked.mark.key) == adoption_marker)
+            .map(|marked| &marked.mark.owner)
+            .collect();
+        let imported_as = self.record.imported_keys();
+        let mut infos = HashMap::new();
+        for MarkedItem { mark, item } in &marked {
+            let key = if mark.is_marker() {
+                WHOLE_RESOURCE
+            } else {
+                &mark.key
+            };
+            let info = match imported_as(item) {
+                Some(key) => self.info(item, key, &mark.owner),
+                None if adopting_owners.contains(&&mark.owner) => self.info(item, key, our_id),
+                None => self.info(item, key, &mark.owner),
+            };
+            infos.insert(&*item.uuid, info);
+        }
+        for item in &snapshot.items {
+            if let Some(key) = imported_as(item).filter(|_| Mark::on(item).is_none()) {
+                infos.insert(&*item.uuid, self.info(item, key, ""));
             }
         }
-        for owner in owners.values_mut() {
-            owner.is_finished &= !unfinished.contains(&owner.id);
-        }
-        owners.into_values().collect()
+        infos
     }
-}
 
-impl Firewall {
-    /// Watches the `owners` that a snapshot showed, until a heartbeat changes, no create's marker is left, or 15
-    /// seconds have passed. It compares values and no clocks, so the other run may be on any machine.
-    pub async fn watch_owners(
-        self: &Arc<Self>,
-        desired: &DesiredState,
-        mut owners: Vec<Owner>,
-        stop: &CancellationToken,
-    ) -> Result<Observation, Error> {
-        let heartbeats = |owners: &[Owner]| -> BTreeSet<String> {
-            let of = |owner: &Owner| -> Vec<_> {
-                let keys = owner.heartbeat.iter();
-                keys.map(|key| format!("{}/{key}", owner.id)).collect()
-            };
-            owners.iter().flat_map(of).collect()
-        };
-        let (first, deadline) = (heartbeats(&owners), Instant::now() + HEARTBEAT_WAIT);
-        let mut latest = first.clone();
-        // Only a request that starts after the deadline can show that nothing changed until then.
-        let mut is_last = false;
-        while !latest.is_empty() && latest.is_subset(&first) && !is_last {
-            tracing::info!(
-                firewall = self.name,
-                "waiting to see whether another run is still creating {}",
-                desired.name
-            );
-            let session = self.reading(stop);
-            let snapshot = async {
-                session.pause(POLL_INTERVAL).await?;
-                is_last = Instant::now() >= deadline;
-                session.load(desired.services).await
-            };
-            let snapshot = snapshot.await.map_err(|kind| self.error(kind))?;
-            owners = snapshot.owners(desired);
-            latest = heartbeats(&owners);
+    /// One [`WHOLE_RESOURCE`] for each other owner id under this resource's type and name.
+    ///
+    /// An owner is unfinished if it has the marker of a create, or has nothing but markers. The
+    /// items of an adoption that did not finish are still those of a finished resource.
+    pub(crate) fn other_owners(&self, snapshot: &Snapshot) -> Vec<ObjectInfo> {
+        let mut keys_by_owner = BTreeMap::<String, Vec<String>>::new();
+        for MarkedItem { mark, .. } in self.marked(snapshot) {
+            keys_by_owner.entry(mark.owner).or_default().push(mark.key);
         }
-        Ok(Observation {
-            owners,
-            is_being_created: !latest.is_subset(&first),
-        })
+        keys_by_owner.remove(&self.record.owner_id);
+        let describe = |(owner_id, keys): (String, Vec<String>)| {
+            let (mut has_items, mut is_creating, mut beats) = (false, false, Vec::new());
+            for key in keys {
+                match Marker::parse(&key) {
+                    None => has_items = true,
+                    Some(Marker::Pending) => {}
+                    Some(marker) => {
+                        is_creating |= marker == Marker::Unfinished;
+                        beats.push(key);
+                    }
+                }
+            }
+            let is_unfinished = is_creating || !has_items;
+            ObjectInfo {
+                key: WHOLE_RESOURCE.to_owned(),
+                title: format!("{} {:?}", self.header.type_name, self.header.name),
+                resource: self.header.resource(),
+                unfinished_creates: is_unfinished
+                    .then(|| owner_id.clone())
+                    .into_iter()
+                    .collect(),
+                heartbeat: (!beats.is_empty()).then(|| format!("{owner_id}:{}", beats.join(","))),
+                owner_id,
+                ..ObjectInfo::default()
+            }
+        };
+        keys_by_owner.into_iter().map(describe).collect()
     }
 }

@@ -5,6 +5,7 @@
 
 mod activate;
 mod admit;
+mod delete;
 mod edits;
 mod heartbeat;
 mod queue;
@@ -14,11 +15,13 @@ mod verify;
 
 pub(crate) use queue::Queue;
 
+use crate::backend::Layout;
 use crate::{
-    DesiredState, ErrorKind, FieldRef, Fields, Identity, Owner, OwnershipRecord, RollbackOutcome,
-    Service, Services, Session, Snapshot, WhenDisabled,
+    ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Services, Session, Snapshot,
+    WhenDisabled,
 };
 use admit::AdmittedChange;
+use harmony_engine::{ObjectInfo, Ownership};
 use heartbeat::Heartbeat;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,13 +31,11 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Change {
     /// What the resource should have afterwards: nothing, for a delete.
-    pub desired: DesiredState,
-    /// The record by which the resource knows its items.
-    pub ownership: OwnershipRecord,
+    pub layout: Layout,
+    /// The items that the change may touch. Every snapshot of the transaction is sorted by this.
+    pub ownership: Ownership,
     /// Whether the resource is created, updated or deleted.
     pub operation: Operation,
-    /// The firewall that the resource must be on, if none of its items are here.
-    pub recorded_firewall: Option<Identity>,
     /// How long the change may take once it has the write lock.
     pub timeout: Duration,
 }
@@ -42,11 +43,10 @@ pub struct Change {
 /// The three kinds of change.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    /// Fails with [`ErrorKind::AlreadyExists`] if the resource has any owner that is not among `adopted`.
+    /// Fails with [`ErrorKind::BeingCreated`] if the resource has an owner that is not among `judged`.
     Create {
-        /// The owners whose items it takes over, exactly as they were observed. Their items that the create does
-        /// not name stay as they are.
-        adopted: Vec<Owner>,
+        /// The other owners, exactly as they were when the engine let the create adopt their items.
+        judged: Vec<ObjectInfo>,
     },
     /// Fails with [`ErrorKind::OtherOwner`] if another owner has taken the resource over.
     Update {
@@ -68,10 +68,6 @@ impl Change {
 pub struct Applied {
     /// The resource's services afterwards.
     pub snapshot: Arc<Snapshot>,
-    /// Whether a create took over the items of an earlier one.
-    pub adopted: bool,
-    /// The items of earlier owners that a create does not name, and has left as they are.
-    pub not_adopted: Vec<String>,
     /// The firewall-wide settings that were changed for it.
     pub settings: Vec<ChangedSettings>,
 }
@@ -144,7 +140,7 @@ impl ServicePlan {
     fn new(service: &'static dyn Service, batch: &[AdmittedChange<'_>], before: &Snapshot) -> Self {
         let has_items = batch
             .iter()
-            .any(|admitted| admitted.change.desired.uses(service));
+            .any(|admitted| admitted.change.layout.desired.uses(service));
         let is_enabled = before.is_enabled(service)
             || has_items && service.info().when_disabled == WhenDisabled::Enable;
         let settings = if is_enabled {
@@ -191,7 +187,7 @@ async fn run(
     write_lock: &queue::WriteLock,
     changes: &[&Change],
 ) -> Result<Vec<Applied>, Failure> {
-    let Some(services) = changes.first().map(|change| change.desired.services) else {
+    let Some(services) = changes.first().map(|change| change.layout.desired.services) else {
         return Ok(Vec::new());
     };
     let before = &session.load(services).await?;
@@ -234,14 +230,11 @@ async fn run(
             });
         }
     }
-    let snapshot = Arc::new(transaction.now);
-    let applied = |admitted: &AdmittedChange<'_>| Applied {
-        snapshot: snapshot.clone(),
-        adopted: !admitted.adopted.is_empty(),
-        not_adopted: admitted.not_adopted(&snapshot),
-        settings: settings.clone(),
+    let applied = Applied {
+        snapshot: Arc::new(transaction.now),
+        settings,
     };
-    Ok(batch.iter().map(applied).collect())
+    Ok(vec![applied; batch.len()])
 }
 
 impl Transaction<'_> {
@@ -262,7 +255,7 @@ impl Transaction<'_> {
             return Ok(());
         };
         // A rollback would change what a new owner relies on. The queue runs the other changes of the batch again.
-        if !matches!(failure.kind, ErrorKind::OtherOwner { .. }) {
+        if !matches!(failure.kind, ErrorKind::OtherOwner(_)) {
             failure.rollback_outcome = self.roll_back().await;
         }
         Err(failure)

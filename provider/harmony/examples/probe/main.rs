@@ -4,10 +4,12 @@
 mod note;
 mod protocol;
 mod vault;
+mod website;
 
 use harmony::Harmony;
 use harmony_engine::Managed;
 use harmony_kubernetes::backend::Clusters;
+use harmony_opnsense::backend::Firewalls;
 use std::sync::Arc;
 use tfplugin::Provides;
 use tfplugin::{Catalog, Diagnostic, Provider};
@@ -21,6 +23,12 @@ impl Provides<Clusters> for Probe {
     }
 }
 
+impl Provides<Firewalls> for Probe {
+    fn part(self: &Arc<Self>) -> Arc<Firewalls> {
+        self.0.part()
+    }
+}
+
 impl Provider for Probe {
     const SOURCE: &'static str = "terraform.local/local/probe";
     const LOG_TARGETS: &'static [&'static str] = Harmony::LOG_TARGETS;
@@ -30,6 +38,7 @@ impl Provider for Probe {
         Catalog::default()
             .resource::<Managed<note::Note>>()
             .resource::<Managed<vault::Vault>>()
+            .resource::<Managed<website::Website>>()
             .resource::<protocol::Echo>()
             .function::<protocol::Repeat>()
     }

@@ -1,10 +1,13 @@
 //! A firewall resource with items in two services.
 
-use harmony::firewall::{FirewallResource, Imported};
+use harmony_engine::{
+    Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
+};
+use harmony_opnsense::backend::{self, OnFirewall, Opnsense};
 use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
 use harmony_opnsense::haproxy::{BACKEND, FRONTEND, HAPROXY, SERVER, item};
-use harmony_opnsense::{DesiredItem, Services, Snapshot};
-use tfplugin::{Diagnostic, Model, Path};
+use harmony_opnsense::{DesiredItem, DesiredState, Services};
+use tfplugin::{Diagnostic, Model, async_trait};
 
 /// A frontend on port 8080, and a DNS name for it.
 #[derive(Model)]
@@ -20,17 +23,42 @@ pub struct Website {
     host: Option<String>,
 }
 
-impl FirewallResource for Website {
-    const NAME: &'static str = "probe_website";
-    const TYPE: &'static str = "website";
-    const MANUAL: &'static str = "";
-    const SERVICES: Services = &[HAPROXY, DNSMASQ];
+/// Its type in the marks on its items. Changing it would disown them.
+const MARK_TYPE: &str = "website";
+const SERVICES: Services = &[HAPROXY, DNSMASQ];
 
-    fn name(&self) -> &str {
-        &self.name
+#[async_trait]
+impl Definition for Website {
+    const TYPE: ResourceType = backend::resource_type("probe_website", "");
+    type Placement = OnFirewall;
+    type Facts = ();
+    type Status = ();
+    type Outputs = ();
+
+    fn identity(&self, (): &()) -> Identity {
+        backend::identity(&self.name)
     }
 
-    fn render(&self) -> Vec<DesiredItem> {
+    fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Opnsense> {
+        Rendered::new(DesiredState {
+            services: SERVICES,
+            r#type: MARK_TYPE,
+            name: self.name.to_string(),
+            items: self.items(),
+        })
+    }
+
+    fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
+        backend::report(run)
+    }
+
+    async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
+        backend::import(import, SERVICES, |_, _| Ok(None)).await
+    }
+}
+
+impl Website {
+    fn items(&self) -> Vec<DesiredItem> {
         let web = |kind| item(kind, &self.name, &["web"]).with_flag("enabled", true);
         let server = web(&SERVER)
             .with("address", &self.server)
@@ -52,13 +80,5 @@ impl FirewallResource for Website {
             .into_iter()
             .chain(host)
             .collect()
-    }
-
-    fn import<'a>(_: &str, _: &'a Snapshot) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
-        Ok(None)
-    }
-
-    fn argument_path(&self, _: &[String], _: &str) -> Path {
-        Path::default()
     }
 }

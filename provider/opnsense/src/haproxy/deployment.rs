@@ -36,7 +36,7 @@ fn own_titles(progress: &Progress<'_>) -> BTreeSet<String> {
     let mut titles = BTreeSet::new();
     for owned in progress.owned_before.iter().chain(&progress.owned_now) {
         let saved = owned.all().map(|item| (item.kind.name, item.get("name")));
-        let names = saved.chain(owned.ownership.imported_names());
+        let names = saved.chain(owned.record.imported_names());
         titles.extend(names.map(|(kind, name)| format!("{kind} {name}")));
     }
     titles

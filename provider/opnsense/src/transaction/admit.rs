@@ -5,9 +5,8 @@ use crate::compare::{has, saved};
 use crate::mark::{Mark, Marker};
 use crate::owned_items::MarkedItem;
 use crate::service::{Conflict, ItemPair};
-use crate::{
-    DesiredItem, ErrorKind, Firewall, Item, KeyedItem, OwnedItems, Owner, Service, Snapshot,
-};
+use crate::{DesiredItem, ErrorKind, Firewall, Item, KeyedItem, OwnedItems, Service, Snapshot};
+use harmony_engine::ObjectInfo;
 use std::collections::BTreeSet;
 
 const NOT_ADOPTED: &str = "A create adopts only the items that its configuration names, and never deletes the others. \
@@ -16,8 +15,6 @@ const NOT_ADOPTED: &str = "A create adopts only the items that its configuration
 /// A change that may go ahead.
 pub(super) struct AdmittedChange<'a> {
     pub change: &'a Change,
-    /// The owners whose items a create takes over.
-    pub adopted: BTreeSet<String>,
     pub marker: Marker,
     /// The services in which the resource has or desires items.
     pub services: Vec<&'static dyn Service>,
@@ -28,12 +25,10 @@ impl<'a> AdmittedChange<'a> {
     where
         'a: 's,
     {
-        OwnedItems::with_owners(
-            &self.change.desired,
-            &self.change.ownership,
-            snapshot,
-            &self.adopted,
-        )
+        let Change {
+            layout, ownership, ..
+        } = self.change;
+        OwnedItems::of(layout, snapshot, &|object| ownership.owns(object))
     }
 
     /// Whether an item has the owner id of this change.
@@ -41,74 +36,56 @@ impl<'a> AdmittedChange<'a> {
         Mark::on(item).is_some_and(|mark| mark.owner == self.change.ownership.owner_id)
     }
 
-    /// The resource's owners other than this change's.
-    pub fn other_owners(&self, snapshot: &Snapshot) -> Vec<Owner> {
-        let mut owners = snapshot.owners(&self.change.desired);
-        owners.retain(|owner| owner.id != self.change.ownership.owner_id);
+    /// The error for finding one of the resource's items with another owner's mark.
+    pub fn other_owner(&self, item: &Item, mark: &Mark) -> ErrorKind {
+        let object = self.change.layout.info(item, &mark.key, &mark.owner);
+        ErrorKind::OtherOwner(self.change.ownership.not_ours(&object))
+    }
+
+    /// The marker of a create that adopts from these owners. It names the finished owner, if there is one.
+    fn create_marker(owners: &[ObjectInfo], owned_items: &OwnedItems<'_>) -> Marker {
+        let holder = owned_items.current.values().find_map(|item| Mark::on(item));
+        // Of several finished owners, the one who holds the desired items is the one who loses them.
         owners
+            .iter()
+            .filter(|owner| owner.unfinished_creates.is_empty())
+            .max_by_key(|owner| {
+                holder
+                    .as_ref()
+                    .is_some_and(|mark| mark.owner == owner.owner_id)
+            })
+            .map_or(Marker::Unfinished, |owner| {
+                Marker::From(owner.owner_id.clone())
+            })
     }
 
-    /// The error for finding the resource's items with this other owner.
-    pub fn other_owner(&self, theirs: &str) -> ErrorKind {
-        ErrorKind::OtherOwner {
-            ours: self.change.ownership.owner_id.clone(),
-            theirs: theirs.to_owned(),
-        }
-    }
-
-    /// The names of the adopted owners' items that this change leaves alone.
-    pub fn not_adopted(&self, snapshot: &Snapshot) -> Vec<String> {
-        let foreign = self.owned_items(snapshot).foreign.into_iter();
-        foreign
-            .filter(|marked| self.adopted.contains(&marked.mark.owner))
-            .map(|marked| marked.item.to_string())
-            .collect()
-    }
-
-    fn admit(
-        change: &'a Change,
-        snapshot: &Snapshot,
-        firewall: &Firewall,
-    ) -> Result<Self, ErrorKind> {
+    /// The engine has judged an earlier snapshot, without the write lock. This fails if its verdict no longer holds.
+    fn admit(change: &'a Change, snapshot: &Snapshot) -> Result<Self, ErrorKind> {
         let mut admitted = Self {
             change,
-            adopted: BTreeSet::new(),
             marker: Marker::Pending,
             services: Vec::new(),
         };
         let owned_items = admitted.owned_items(snapshot);
-        if owned_items.is_empty()
-            && change
-                .recorded_firewall
-                .as_ref()
-                .is_some_and(|recorded_firewall| *recorded_firewall != firewall.identity())
-        {
-            return Err(ErrorKind::WrongTarget(firewall.identity()));
-        }
         match &change.operation {
-            Operation::Create { adopted } => {
-                let owners = admitted.other_owners(snapshot);
-                if !owners.iter().all(|owner| adopted.contains(owner)) {
-                    return Err(ErrorKind::AlreadyExists(owners));
+            Operation::Create { judged } => {
+                let owners = change.layout.other_owners(snapshot);
+                let is_adopted = |owner| judged.contains(owner) && change.ownership.owns(owner);
+                if !owners.iter().all(is_adopted) {
+                    return Err(ErrorKind::BeingCreated);
                 }
-                // Of several finished owners, the one who holds the desired items is the one who loses them.
-                let finished = owners.iter().filter(|owner| owner.is_finished);
-                admitted.marker = finished
-                    .max_by_key(|owner| Some(&*owner.id) == owned_items.other_owner())
-                    .map_or(Marker::Unfinished, |owner| Marker::From(owner.id.clone()));
-                admitted.adopted = owners.into_iter().map(|owner| owner.id).collect();
+                admitted.marker = Self::create_marker(&owners, &owned_items);
             }
             Operation::Update { prior_keys } => {
-                for MarkedItem { mark, .. } in &owned_items.foreign {
+                for MarkedItem { mark, item } in &owned_items.foreign {
                     if prior_keys.contains(&mark.key) || owned_items.is_empty() {
-                        return Err(admitted.other_owner(&mark.owner));
+                        return Err(admitted.other_owner(item, mark));
                     }
                 }
             }
             Operation::Delete => {}
         }
-        let owned_items = admitted.owned_items(snapshot);
-        let services = change.desired.services.iter().copied();
+        let services = change.layout.desired.services.iter().copied();
         admitted.services = services
             .filter(|service| owned_items.uses(*service))
             .collect();
@@ -116,15 +93,14 @@ impl<'a> AdmittedChange<'a> {
     }
 }
 
-/// Admits all changes, or fails for the first that has the wrong owner or firewall, or conflicts with another item.
+/// Admits all changes, or fails for the first that has the wrong owner, or conflicts with another item.
 pub(super) fn all<'a>(
     changes: &[&'a Change],
     snapshot: &Snapshot,
     firewall: &Firewall,
 ) -> Result<Vec<AdmittedChange<'a>>, Failure> {
     let admit = |(position, change): (usize, &&'a Change)| {
-        AdmittedChange::admit(change, snapshot, firewall)
-            .map_err(|kind| Failure::of_change(position, kind))
+        AdmittedChange::admit(change, snapshot).map_err(|kind| Failure::of_change(position, kind))
     };
     let batch = changes
         .iter()
@@ -189,7 +165,7 @@ pub(super) fn all<'a>(
                 desired_item.kind.mark.to_owned(),
                 owned_items.desired.mark(
                     desired_item.kind,
-                    &owned_items.ownership.owner_id,
+                    &owned_items.record.owner_id,
                     &desired_item.key,
                 ),
             );

@@ -78,7 +78,7 @@ impl AdmittedChange<'_> {
 
     /// A service's marker item after this many heartbeats.
     pub fn new_marker(&self, service: &dyn Service, heartbeats: u32) -> Edit {
-        let (desired, owner) = (&self.change.desired, &self.change.ownership.owner_id);
+        let (desired, owner) = (&self.change.layout.desired, &self.change.ownership.owner_id);
         let kind = service.info().marker;
         let key = format!("{}/{}", kind.name, self.marker.path(heartbeats));
         let mut fields = Fields::from([(kind.mark.to_owned(), desired.mark(kind, owner, &key))]);
@@ -149,7 +149,7 @@ fn must_copy(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> bool {
         .filter(is_shared)
         .is_some_and(|item| {
             owned_items
-                .ownership
+                .record
                 .managed(desired_item)
                 .any(|(field, value)| !has(item, field, value))
                 || desired_item.links.iter().any(|(field, keys)| {
@@ -188,7 +188,7 @@ fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
 /// - A hand-made item that others use too is never changed. The edit makes a marked copy of it.
 /// - An item that must be last waits until its siblings can be saved before it.
 fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit> {
-    let (kind, ownership) = (desired_item.kind, owned_items.ownership);
+    let (kind, record) = (desired_item.kind, owned_items.record);
     let found = owned_items.current.get(&desired_item.key).copied();
     let item = if must_copy(desired_item, owned_items) {
         None
@@ -209,7 +209,7 @@ fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit
         .iter()
         .map(|(field, value)| (field.as_str(), value.as_str()));
     let managed: Vec<_> = if found.is_some() {
-        ownership.managed(desired_item).collect()
+        record.managed(desired_item).collect()
     } else {
         all.collect()
     };
@@ -219,12 +219,12 @@ fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit
     {
         put(&mut fields, item, field, value);
     }
-    if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != ownership.owner_id)) {
+    if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != record.owner_id)) {
         fields.insert(
             kind.mark.to_owned(),
             owned_items
                 .desired
-                .mark(kind, &ownership.owner_id, &desired_item.key),
+                .mark(kind, &record.owner_id, &desired_item.key),
         );
     }
     if let (None, Some(name)) = (item, &desired_item.name) {

@@ -3,13 +3,10 @@
 use super::admit::AdmittedChange;
 use super::edits::{self, Edit};
 use crate::{ErrorKind, Fields, Session};
+use harmony_engine::HEARTBEAT_INTERVAL;
 use std::convert::Infallible;
-use std::time::Duration;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
-
-/// The time between heartbeats, and before the first, so that a quick create needs none.
-const INTERVAL: Duration = Duration::from_secs(4);
 
 /// The heartbeat of one transaction's creates.
 #[derive(Default)]
@@ -40,7 +37,8 @@ impl Heartbeat {
     }
 
     async fn run(&self, session: &Session, batch: &[AdmittedChange<'_>]) -> Infallible {
-        let mut ticks = interval_at(Instant::now() + INTERVAL, INTERVAL);
+        // The first beat comes after a whole interval, so that a quick create needs none.
+        let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut count = 0;
         loop {
@@ -48,7 +46,9 @@ impl Heartbeat {
             count += 1;
             let _in_flight = self.in_flight.lock().await;
             // The transaction's own deadline does not apply, since a rollback runs past it.
-            let session = session.firewall.changing(&session.stop, 2 * INTERVAL);
+            let session = session
+                .firewall
+                .changing(&session.stop, 2 * HEARTBEAT_INTERVAL);
             if let Err(kind) = beat(&session, batch, count).await {
                 tracing::info!(
                     firewall = session.firewall.name,
@@ -71,7 +71,7 @@ async fn beat(
         .collect();
     let Some(services) = creates
         .first()
-        .map(|admitted| admitted.change.desired.services)
+        .map(|admitted| admitted.change.layout.desired.services)
     else {
         return Ok(());
     };

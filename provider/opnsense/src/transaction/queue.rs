@@ -5,7 +5,7 @@ use crate::{Error, ErrorKind, Firewall, Session};
 use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +13,8 @@ use tokio_util::sync::CancellationToken;
 const RELOAD_SPACING: Duration = Duration::from_millis(2500);
 /// How long a batch waits for the other resources that the CLI has started at the same time.
 const BATCH_WINDOW: Duration = Duration::from_millis(50);
+/// How long it waits beyond that for those that are still reading the firewall.
+const ANNOUNCED_WAIT: Duration = Duration::from_secs(5);
 
 /// A change in the queue.
 struct QueuedChange {
@@ -25,6 +27,16 @@ pub(crate) struct Queue {
     waiting: Mutex<Vec<QueuedChange>>,
     /// The lock that is held while changing the firewall. It guards the time of this process's last reload.
     lock: Arc<tokio::sync::Mutex<Option<SystemTime>>>,
+    /// Each clone stands for a change that is about to join the queue.
+    announced: Arc<()>,
+}
+
+impl Queue {
+    /// Holds the next batch back until the result is dropped. A change is queued only after its resource has read the
+    /// firewall, and the answers to resources that started together can be far apart.
+    pub fn announce(&self) -> Arc<()> {
+        self.announced.clone()
+    }
 }
 
 /// The right to change one firewall.
@@ -62,6 +74,10 @@ impl WriteLock {
         {
             session.pause(BATCH_WINDOW).await?;
         }
+        let (announced, start) = (&session.firewall.queue.announced, Instant::now());
+        while Arc::strong_count(announced) > 1 && start.elapsed() < ANNOUNCED_WAIT {
+            session.pause(BATCH_WINDOW).await?;
+        }
         let write_lock = Self {
             last_reload: Mutex::new(guard),
             file,
@@ -95,12 +111,12 @@ impl WriteLock {
 
 impl Firewall {
     /// Makes a change, together with any others to the same services that are waiting.
-    pub async fn apply(
+    pub(crate) async fn apply(
         self: &Arc<Self>,
         change: Change,
         stop: &CancellationToken,
     ) -> Result<Applied, Error> {
-        let (services, timeout) = (change.desired.services, change.timeout);
+        let (services, timeout) = (change.layout.desired.services, change.timeout);
         let (sender, mut receiver) = oneshot::channel();
         let waiting = || crate::lock(&self.queue.waiting);
         waiting().push(QueuedChange {
@@ -115,7 +131,9 @@ impl Firewall {
         };
         let write_lock = WriteLock::take(&self.changing(stop, timeout), guard).await;
         let batch = waiting()
-            .extract_if(.., |waiting| waiting.change.desired.services == services)
+            .extract_if(.., |waiting| {
+                waiting.change.layout.desired.services == services
+            })
             .collect();
         match write_lock {
             Ok(write_lock) => self.run_all(&write_lock, batch, stop).await,

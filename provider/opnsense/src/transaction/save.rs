@@ -4,14 +4,12 @@ use super::admit::refuse_missing_fields;
 use super::edits::{self, Edit};
 use super::{Failure, ServicePlan, Transaction};
 use crate::{ErrorKind, Fields, Item, Service};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A change needs at most four rounds. The rest are for writes that were lost.
 const ROUNDS: u32 = 12;
-/// Keeps the URL of a delete within what the firewall's web server reads.
-const UUIDS_PER_DELETE: usize = 50;
 
 /// The firewall's complaints about a `set`, by the path of the field.
 type Validations = BTreeMap<String, Json>;
@@ -267,53 +265,6 @@ impl Transaction<'_> {
             }
             None => ErrorKind::Invalid(format!("{path}: {}", sentences(why))).into(),
         }
-    }
-
-    /// Deletes those of `items` that the latest snapshot shows to be ours, each before those that it links to.
-    ///
-    /// Every deletion of a transaction goes through here, also those of markers and of a rollback.
-    pub async fn delete(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
-        let ours = self.owned_uuids();
-        let kinds: Vec<_> = self
-            .services
-            .iter()
-            .flat_map(|service| service.info().kinds)
-            .collect();
-        for kind in kinds.into_iter().rev() {
-            let uuids: Vec<_> = items
-                .iter()
-                .filter(|item| item.kind == *kind && ours.contains(&item.uuid))
-                .map(|item| &*item.uuid)
-                .collect();
-            self.has_saved |= !uuids.is_empty();
-            self.deleted
-                .extend(uuids.iter().map(|uuid| (*uuid).to_owned()));
-            let delete = async |uuids: &str| {
-                self.session
-                    .item_action(
-                        kind.service.info().module,
-                        ["del", kind.route],
-                        uuids,
-                        &json!({}),
-                    )
-                    .await
-            };
-            for chunk in uuids.chunks(UUIDS_PER_DELETE) {
-                tracing::info!(
-                    firewall = self.session.firewall.name,
-                    "deleting {} of kind {}",
-                    chunk.len(),
-                    kind.name
-                );
-                // Before 26.1.3 a list is taken for one unknown UUID.
-                if delete(&chunk.join(",")).await? != "deleted" && chunk.len() > 1 {
-                    for uuid in chunk {
-                        delete(uuid).await?;
-                    }
-                }
-            }
-        }
-        Ok(())
     }
 
     pub async fn delete_obsolete(&mut self) -> Result<(), Failure> {

@@ -18,10 +18,13 @@ impl Transaction<'_> {
         for (position, admitted) in self.batch.iter().enumerate() {
             let owned_items = admitted.owned_items(&self.now);
             // Items can be adopted before the first read-back has shown them to be ours.
-            if let Some(theirs) = owned_items.other_owner()
+            if let Some(taken) = owned_items.taken_over()
                 && (!admitted.change.is_create() || owned_items.current.is_empty())
             {
-                return Err(Failure::of_change(position, admitted.other_owner(theirs)));
+                return Err(Failure::of_change(
+                    position,
+                    admitted.other_owner(taken.item, &taken.mark),
+                ));
             }
         }
         self.refuse_concurrent_creates()
@@ -43,7 +46,7 @@ impl Transaction<'_> {
             {
                 return Err(Failure::of_change(
                     position,
-                    admitted.other_owner(&taken.mark.owner),
+                    admitted.other_owner(taken.item, &taken.mark),
                 ));
             }
         }
@@ -53,18 +56,16 @@ impl Transaction<'_> {
     /// Fails if a create has met another: one that started at the same moment, or one that it took for ended.
     fn refuse_concurrent_creates(&self) -> Result<(), Failure> {
         for (position, admitted) in self.batch.iter().enumerate() {
+            let layout = &admitted.change.layout;
             let (before, now) = (
-                admitted.other_owners(self.before),
-                admitted.other_owners(&self.now),
+                layout.other_owners(self.before),
+                layout.other_owners(&self.now),
             );
             let is_new = now
                 .iter()
-                .any(|is| before.iter().all(|was| was.id != is.id));
+                .any(|is| before.iter().all(|was| was.owner_id != is.owner_id));
             let has_moved = before.iter().any(|was| {
-                !was.heartbeat.is_empty()
-                    && !now
-                        .iter()
-                        .any(|is| is.id == was.id && is.heartbeat == was.heartbeat)
+                was.heartbeat.is_some() && now.iter().all(|is| is.heartbeat != was.heartbeat)
             });
             if admitted.change.is_create() && (is_new || has_moved) {
                 return Err(Failure::of_change(position, ErrorKind::BeingCreated));
@@ -77,26 +78,26 @@ impl Transaction<'_> {
     fn verify_items(&self) -> Result<(), Failure> {
         for (position, admitted) in self.batch.iter().enumerate() {
             let owned_items = admitted.owned_items(&self.now);
-            let mut marks = owned_items
-                .current
-                .values()
-                .filter_map(|item| Mark::on(item));
-            if let Some(mark) = marks.find(|mark| mark.owner != admitted.change.ownership.owner_id)
-                && !admitted.adopted.contains(&mark.owner)
-            {
-                return Err(Failure::of_change(
-                    position,
-                    admitted.other_owner(&mark.owner),
-                ));
+            let ownership = &admitted.change.ownership;
+            for item in owned_items.current.values() {
+                if let Some(mark) = Mark::on(item)
+                    && mark.owner != ownership.owner_id
+                    && !ownership.adopted.owner_ids.contains(&mark.owner)
+                {
+                    return Err(Failure::of_change(
+                        position,
+                        admitted.other_owner(item, &mark),
+                    ));
+                }
             }
             let is_ours = |key| {
                 owned_items.current.get(key).is_some_and(|item| {
-                    Mark::on(item)
-                        .is_none_or(|mark| mark.owner == admitted.change.ownership.owner_id)
+                    Mark::on(item).is_none_or(|mark| mark.owner == ownership.owner_id)
                 })
             };
             if !admitted
                 .change
+                .layout
                 .desired
                 .items
                 .iter()

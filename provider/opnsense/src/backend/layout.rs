@@ -1,0 +1,105 @@
+//! A resource's items on one firewall, and their texts in `objects`.
+
+use super::Live;
+use crate::compare::View;
+use crate::owners::WHOLE_RESOURCE;
+use crate::record::ItemRecord;
+use crate::{DesiredState, Service, WhenDisabled};
+use harmony_engine::backend::{self, DesiredObject, Findings, Header, Review};
+use harmony_engine::objects::{Texts, yaml};
+use harmony_engine::{ObjectInfo, Record};
+use std::collections::BTreeMap;
+use tfplugin::Diagnostic;
+
+/// The key in `objects` for the state of the services themselves.
+const SERVICE: &str = "service";
+const HEALTHY: &str = "applied: true\n";
+
+/// A resource's desired items, with what it remembers of them.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub(crate) header: Header,
+    pub(crate) desired: DesiredState,
+    pub(crate) record: ItemRecord,
+}
+
+fn texts(views: BTreeMap<String, View>, service: String) -> Texts {
+    let text = |(key, view)| (key, yaml(&serde_json::json!(view)));
+    views
+        .into_iter()
+        .map(text)
+        .chain([(SERVICE.to_owned(), service)])
+        .collect()
+}
+
+/// Why an apply must start a service; `None` if it need not.
+fn why_down(service: &'static dyn Service, live: &Live) -> Option<String> {
+    let info = service.info();
+    if live.snapshot.is_enabled(service) {
+        let is_stopped = live.stopped.contains(&service);
+        is_stopped.then(|| format!("{} is not running.", info.title))
+    } else {
+        (info.when_disabled == WhenDisabled::Enable)
+            .then(|| format!("{} is turned off.", info.title))
+    }
+}
+
+impl backend::Layout for Layout {
+    type Live = Live;
+
+    fn list(&self) -> Vec<DesiredObject> {
+        let keys = [WHOLE_RESOURCE].into_iter().chain(self.desired.keys());
+        keys.map(|key| DesiredObject {
+            key: key.to_owned(),
+            ..DesiredObject::default()
+        })
+        .collect()
+    }
+
+    fn planned(&self, _: &[u8]) -> Texts {
+        texts(self.record.planned(&self.desired), HEALTHY.to_owned())
+    }
+
+    /// Work that is pending but changes no item shows under `service`.
+    fn compare(&self, live: &Live, mask_key: &[u8]) -> Texts {
+        if live.is_applied {
+            return self.planned(mask_key);
+        }
+        let owned_items = live.owned_items(self);
+        let why = if owned_items.is_pending() {
+            Some("An apply saved its edits and did not finish.".to_owned())
+        } else {
+            let mut services = self.desired.used_services();
+            services.find_map(|service| why_down(service, live))
+        };
+        let service = why.map_or(HEALTHY.to_owned(), |why| {
+            format!("applied: false # {why}\n")
+        });
+        texts(owned_items.observed(), service)
+    }
+
+    fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
+        let dropped: Vec<_> = review
+            .after
+            .iter()
+            .flat_map(|after| after.record.dropped(&after.desired))
+            .collect();
+        let mut findings = Findings::default();
+        if !dropped.is_empty() {
+            let detail = format!(
+                "These go, with whatever was set on them by hand, such as TLS, a weight or being \
+                 disabled: {}. An item under a new name starts from the arguments alone.",
+                dropped.join(", ")
+            );
+            let warning = Diagnostic::warning("Hand-made items are removed", detail);
+            findings.warnings.push(warning);
+        }
+        Ok(findings)
+    }
+
+    fn prune_record(&self, live: &Live, _: &[ObjectInfo], record: &mut Record) {
+        let pruned = self.record.pruned(&live.owned_items(self));
+        record.imported = pruned.imported;
+        record.facts = pruned.kept;
+    }
+}

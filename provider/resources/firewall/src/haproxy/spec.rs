@@ -1,0 +1,168 @@
+//! The arguments.
+
+use super::rules::*;
+use super::status::Statuses;
+use crate::name::{DnsName, Name};
+use harmony_engine::types::Span;
+use harmony_opnsense::haproxy::{Bind, Endpoint};
+use std::collections::BTreeMap;
+use tfplugin::{Choice, Model, Parsed};
+
+/// Load-balanced TCP and HTTP services on an OPNsense firewall's HAProxy.
+///
+/// Each `service` becomes a frontend, a backend, a health check and its servers. An apply tests the configuration and
+/// reloads once, without dropping connections.
+#[derive(Model)]
+#[tf(rule = distinct_services(service))]
+pub struct Haproxy {
+    /// Any text. It starts the names of the items.
+    #[tf(replace)]
+    pub name: Name,
+    #[tf(block)]
+    pub(crate) service: Vec<Service>,
+}
+
+/// One service. At least one is needed.
+#[derive(Model)]
+#[tf(rule = listens(bind), rule = has_servers(servers), rule = no_loop(bind, servers), rule = drains_servers(drain, servers))]
+#[tf(rule = fits_mode(mode, balance, persistence, forwarded_for))]
+#[tf(rule = usable_timeouts(client_timeout, server_timeout, tunnel_timeout, connect_timeout))]
+pub struct Service {
+    /// Any text, unique in the resource.
+    pub name: Name,
+    /// Where the firewall listens, as `192.0.2.10:443` or `[2001:db8::10]:443`. `0.0.0.0` and `[::]` include the WAN.
+    #[tf(required)]
+    pub bind: Vec<Parsed<Bind>>,
+    /// `tcp` passes TLS through untouched; `http` is for plain HTTP.
+    #[tf(default = "tcp")]
+    pub mode: Mode,
+    /// By any name, each server's address or host name with its port.
+    #[tf(required)]
+    pub servers: BTreeMap<Name, Parsed<Endpoint>>,
+    /// Names of servers that keep their connections and their persistent clients, and get no new ones.
+    pub drain: Vec<Name>,
+    /// How a server is picked.
+    #[tf(default = "roundrobin")]
+    pub balance: Balance,
+    /// Keeps a client on its server, by its address or by a cookie.
+    #[tf(default = "none")]
+    pub persistence: Persistence,
+    /// Tells the servers the client's address with the PROXY protocol, which they must expect.
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// In `http` mode, whether to add `X-Forwarded-For`. Default: `true`.
+    pub forwarded_for: Option<bool>,
+    /// How long a client may stay silent. Default: the firewall's, which is 30 s from the factory.
+    pub client_timeout: Option<Span>,
+    /// How long a server may stay silent. Default: the same.
+    pub server_timeout: Option<Span>,
+    /// Replaces both for an established TCP connection or a websocket.
+    pub tunnel_timeout: Option<Span>,
+    /// How long connecting to a server may take. Default: the firewall's.
+    pub connect_timeout: Option<Span>,
+    #[tf(block)]
+    pub health_check: Check,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Mode {
+    Tcp,
+    Http,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Balance {
+    Roundrobin,
+    Leastconn,
+    Source,
+    Random,
+    StaticRr,
+    Uri,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Persistence {
+    None,
+    Source,
+    Cookie,
+}
+
+#[derive(Choice)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
+}
+
+/// How a server is found to be up. Without this block it must accept a TCP connection.
+#[derive(Model)]
+#[tf(rule = plain_path(path), rule = fits_type(r#type, path, method, status), rule = nothing_unused(r#type, port, tls))]
+#[tf(rule = tls_is_complete(tls, host, verify), rule = usable_periods(interval, timeout))]
+pub struct Check {
+    /// Default: `http` if `path`, `method` or `status` is set, and otherwise `tcp`.
+    pub r#type: Option<CheckType>,
+    /// Default: the server's.
+    #[tf(range = 1..=65535)]
+    pub port: Option<u16>,
+    /// The path and query to ask for. Default: `"/"`.
+    pub path: Option<String>,
+    /// Default: `GET`.
+    pub method: Option<Method>,
+    /// The answers that count as healthy, such as `"200"`, `"2xx,3xx"` or `"200-204,401"`. Default: `"2xx"`.
+    pub status: Option<Parsed<Statuses>>,
+    /// Whether the check speaks TLS. `sni` also sends `host` in the handshake.
+    #[tf(default = "none")]
+    pub tls: Handshake,
+    /// The name for the `Host` header and for SNI. Without it the request is HTTP/1.0.
+    pub host: Option<DnsName>,
+    /// Whether a server's certificate must be signed by a CA that the firewall trusts.
+    #[tf(default = false)]
+    pub verify: bool,
+    /// The time between checks.
+    #[tf(default = "2s")]
+    pub interval: Span,
+    /// How long an answer may take. Default: `interval`.
+    pub timeout: Option<Span>,
+    /// The successes in a row that bring a server back.
+    #[tf(default = 2, range = 1..=100)]
+    pub rise: u32,
+    /// The failures in a row that take it out.
+    #[tf(default = 3, range = 1..=100)]
+    pub fall: u32,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum CheckType {
+    Tcp,
+    Http,
+    None,
+}
+
+#[derive(Choice)]
+#[tf(verbatim)]
+#[allow(clippy::upper_case_acronyms, reason = "spelled as in HTTP")]
+pub enum Method {
+    GET,
+    HEAD,
+    OPTIONS,
+    POST,
+    PUT,
+    DELETE,
+    TRACE,
+}
+
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Handshake {
+    None,
+    Tls,
+    Sni,
+}
+
+impl Check {
+    pub fn kind(&self) -> CheckType {
+        let is_http = self.path.is_some() || self.method.is_some() || self.status.is_some();
+        self.r#type.unwrap_or(if is_http {
+            CheckType::Http
+        } else {
+            CheckType::Tcp
+        })
+    }
+}
