@@ -25,8 +25,9 @@ fn the_number_of_calls_does_not_grow_with_the_cluster(cx: &Context) -> Result<()
             )?;
             site.apply(&site.cluster(21..21 + workers, ""))?;
             let create = site.fw.counts();
+            // Three reads only check the owner: before the lock, after the reload, and after the marker's deletion.
             ensure!(
-                create.calls <= 12 && create.saves <= 3 && create.reloads == 1,
+                create.calls <= 15 && create.saves <= 3 && create.reloads == 1,
                 "{create:?}: {:?}",
                 site.paths()
             );
