@@ -1,60 +1,42 @@
 //! From a file as it was saved to plain text, with every character at the line and column that an editor shows.
 
 use super::{Error, Position, Problem};
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use std::ops::Range;
 
 /// A byte order mark outranks the declaration, which editors leave as it was when they convert a file.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Error> {
-    let (encoding, bytes) = match (Encoding::for_bom(bytes), bytes) {
-        (Some((encoding, mark)), _) => (encoding, &bytes[mark..]),
-        (None, [1..=127, 0, ..]) => (UTF_16LE, bytes),
-        (None, [0, 1..=127, ..]) => (UTF_16BE, bytes),
-        (None, _) => (declared(bytes)?, bytes),
+    let unmarked = match bytes {
+        [1..=127, 0, ..] => UTF_16LE,
+        [0, 1..=127, ..] => UTF_16BE,
+        _ => declared(bytes)?,
     };
-    let mut decoder = encoding.new_decoder_without_bom_handling();
-    let room = decoder
-        .max_utf8_buffer_length_without_replacement(bytes.len())
-        .ok_or(Error::TooLarge)?;
-    let mut text = String::with_capacity(room);
-    match decoder
-        .decode_to_string_without_replacement(bytes, &mut text, true)
-        .0
-    {
-        DecoderResult::InputEmpty => Ok(text),
-        _ if !text.trim_start().starts_with('<') => {
-            Err(Error::At(Position::after(""), Problem::NotXml))
-        }
-        _ => Err(Error::At(
-            Position::after(&normalize(&text)),
-            Problem::Encoding(encoding.name()),
-        )),
+    let (text, encoding, is_malformed) = unmarked.decode(bytes);
+    // Input that is not XML at all is left for the check, which says so.
+    if is_malformed && text.trim_start().starts_with('<') {
+        let valid = text.split('\u{fffd}').next().unwrap_or_default();
+        let position = Position::after(&normalize(valid));
+        return Err(Error::At(position, Problem::Encoding(encoding.name())));
     }
+    Ok(text.into_owned())
 }
 
+/// The XML reader decodes too, but it does not know windows-1252 and most other encodings.
 fn declared(bytes: &[u8]) -> Result<&'static Encoding, Error> {
-    let end = bytes
-        .iter()
-        .position(|byte| *byte == b'>')
-        .map_or(0, |last| last + 1);
-    let head = String::from_utf8_lossy(&bytes[..end]);
-    let Some(range) = declaration(&head) else {
-        return Ok(UTF_8);
-    };
-    let Some((before, rest)) = head[..range.end].split_once("encoding") else {
+    let head = bytes.split_inclusive(|byte| *byte == b'>').next();
+    let head = String::from_utf8_lossy(head.unwrap_or_default());
+    let Some((before, rest)) = declaration(&head).and(head.split_once("encoding")) else {
         return Ok(UTF_8);
     };
     let label = rest.split(['"', '\'']).nth(1).unwrap_or_default();
-    let encoding = Encoding::for_label_no_replacement(label.as_bytes())
-        .or_else(|| Encoding::for_label_no_replacement(label.replace(['-', '_'], "").as_bytes()))
-        .ok_or_else(|| {
-            Error::At(
-                Position::after(&normalize(before)),
-                Problem::UnknownEncoding,
-            )
-        })?;
+    let named = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    let unknown = Error::At(
+        Position::after(&normalize(before)),
+        Problem::UnknownEncoding,
+    );
+    let encoding = named(label).or_else(|| named(&label.replace(['-', '_'], "")));
     // A declaration that is legible byte by byte is not in UTF-16, whatever it says.
-    Ok(encoding.output_encoding())
+    encoding.map(Encoding::output_encoding).ok_or(unknown)
 }
 
 fn declaration(text: &str) -> Option<Range<usize>> {
