@@ -1,8 +1,8 @@
 //! From a cluster's settings to a client that stays signed in.
 //!
-//! kubectl is the reference for what a kubeconfig means. Of `kube` only the client type is used
-//! here. Its loader refuses files that kubectl reads (see `kubeconfig`), it runs credential plugins
-//! in a way that cannot be cancelled, and it does not save a rotated OIDC refresh token.
+//! kubectl is the reference for what a kubeconfig means. kube supplies the kubeconfig's types and
+//! the client. Its own sign-in is not used: it runs credential plugins in a way that cannot be
+//! cancelled, and it does not save a rotated OIDC refresh token.
 //!
 //! No error, `Debug` output or tracing event of this module holds a credential or quotes a kubeconfig's text.
 

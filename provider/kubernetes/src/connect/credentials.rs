@@ -5,14 +5,15 @@ use std::{path::Path, sync::Arc};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::HeaderValue;
 use jiff::Timestamp;
+use kube::config::{AuthInfo, ExecAuthCluster};
 use secrecy::ExposeSecret;
 
 use super::{
     Environment, Settings,
     address::{Address, Login},
     error::Problem,
-    exec::{ClusterInfo, Plugin, PluginError},
-    kubeconfig::User,
+    exec::{Plugin, PluginError},
+    kubeconfig::Given,
     material::Material,
     oidc::{Oidc, OidcError},
     pem::{self, Identity},
@@ -141,8 +142,8 @@ impl Credentials {
 
     /// With kubectl's precedence: a token file before a token, and a plugin only where there is nothing else.
     pub fn of_user(
-        entry: &Entry<User>,
-        cluster: &ClusterInfo<'_>,
+        entry: &Entry<AuthInfo>,
+        cluster: impl FnOnce() -> Result<ExecAuthCluster, Problem>,
         environment: &Environment,
     ) -> Result<Self, Problem> {
         let user = &entry.value;
@@ -166,10 +167,10 @@ impl Credentials {
         let basic = user
             .username
             .given()
-            .and_then(|name| basic(name, &user.password));
+            .and_then(|name| basic(name, user.password.given().unwrap_or_default()));
         if basic.is_some() && !tokens.is_empty() {
             return Err(both(
-                if user.token.is_empty() {
+                if user.token.given().is_none() {
                     "tokenFile"
                 } else {
                     "token"
@@ -258,11 +259,14 @@ impl Credentials {
 }
 
 fn certificate_of(
-    entry: &Entry<User>,
+    entry: &Entry<AuthInfo>,
     environment: &Environment,
 ) -> Result<Option<ClientCertificate>, Problem> {
     let user = &entry.value;
-    let (path, data) = (&user.client_certificate, &*user.client_certificate_data);
+    let (path, data) = (
+        user.client_certificate.given(),
+        user.client_certificate_data.given(),
+    );
     let chain = Material::of_entry(
         entry,
         ("client-certificate", path),
@@ -270,7 +274,7 @@ fn certificate_of(
         environment,
     )?;
     let Some(chain) = chain else { return Ok(None) };
-    let (path, data) = (&user.client_key, &*user.client_key_data);
+    let (path, data) = (user.client_key.given(), user.client_key_data.given());
     let key = Material::of_entry(
         entry,
         ("client-key", path),

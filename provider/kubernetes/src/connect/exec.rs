@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use harmony_transport::redact;
+use kube::config::{AuthInfo, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::Command,
@@ -20,14 +20,12 @@ use tokio::{
 
 use super::{
     Environment, Exec,
-    address::Address,
     credentials::{self, Grant},
     error::Problem,
-    kubeconfig::{self, Extension, Lax, Text, User},
+    kubeconfig::Given,
     pem::{self, Identity, PemError},
     source::Entry,
     text,
-    tls::Trust,
 };
 
 pub(super) const VERSIONS: [&str; 2] = [
@@ -69,43 +67,6 @@ pub(super) enum Failure {
     Pem(#[from] PemError),
 }
 
-/// What `provideClusterInfo` passes on.
-pub(super) struct ClusterInfo<'a> {
-    pub server: &'a Address,
-    pub tls_server_name: Option<&'a str>,
-    pub proxy_url: Option<&'a str>,
-    pub trust: &'a Trust,
-    pub extensions: &'a [Lax<Extension>],
-}
-
-impl ClusterInfo<'_> {
-    fn to_json(&self) -> Result<Value, Problem> {
-        let authority = match self.trust {
-            Trust::Authority(material) => Some(STANDARD.encode(material.read()?)),
-            Trust::System(_) | Trust::Anyone => None,
-        };
-        let config = self
-            .extensions
-            .iter()
-            .find(|entry| *entry.name == "client.authentication.k8s.io/exec");
-        let fields = [
-            ("server", json!(self.server.to_string())),
-            ("tls-server-name", json!(self.tls_server_name)),
-            (
-                "insecure-skip-tls-verify",
-                json!(matches!(self.trust, Trust::Anyone).then_some(true)),
-            ),
-            ("certificate-authority-data", json!(authority)),
-            ("proxy-url", json!(self.proxy_url)),
-            ("config", json!(config.map(|entry| &entry.extension))),
-        ];
-        Ok(fields
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .collect())
-    }
-}
-
 pub(super) struct Plugin {
     api_version: String,
     command: PathBuf,
@@ -113,7 +74,7 @@ pub(super) struct Plugin {
     env: Vec<(String, String)>,
     install_hint: String,
     needs_terminal: bool,
-    cluster: Option<Value>,
+    cluster: Option<ExecAuthCluster>,
     environment: Environment,
 }
 
@@ -132,9 +93,9 @@ impl Plugin {
     }
 
     pub fn of_user(
-        entry: &Entry<User>,
-        exec: &kubeconfig::Exec,
-        cluster: &ClusterInfo<'_>,
+        entry: &Entry<AuthInfo>,
+        exec: &ExecConfig,
+        cluster: impl FnOnce() -> Result<ExecAuthCluster, Problem>,
         environment: &Environment,
     ) -> Result<Self, Problem> {
         let missing = |field| Problem::Missing {
@@ -142,37 +103,35 @@ impl Plugin {
             field,
         };
         let command = exec.command.given().ok_or_else(|| missing("command"))?;
-        if exec.env.iter().any(|variable| variable.name.is_empty()) {
-            return Err(missing("env[].name"));
+        let mut env = Vec::new();
+        for variable in exec.env.iter().flatten() {
+            let [name, value] =
+                ["name", "value"].map(|key| variable.get(key).cloned().unwrap_or_default());
+            if name.is_empty() {
+                return Err(missing("env[].name"));
+            }
+            env.push((name, value));
         }
-        if !VERSIONS.contains(&exec.api_version.as_str()) {
+        let api_version = exec.api_version.clone().unwrap_or_default();
+        if !VERSIONS.contains(&api_version.as_str()) {
             return Err(Problem::ExecVersion(entry.to_string()));
         }
+        let hint = exec.install_hint.given().unwrap_or_default();
         let is_path = command.contains(std::path::is_separator);
         Ok(Self {
-            api_version: exec.api_version.0.clone(),
+            api_version,
             command: if is_path {
                 entry.path(command, environment)
             } else {
                 command.into()
             },
-            args: exec.args.iter().map(|arg| arg.0.clone()).collect(),
-            env: exec
-                .env
-                .iter()
-                .map(|variable| (variable.name.0.clone(), variable.value.0.clone()))
-                .collect(),
-            install_hint: exec
-                .install_hint
-                .split_whitespace()
-                .collect::<Vec<_>>()
+            args: exec.args.clone().unwrap_or_default(),
+            env,
+            install_hint: Vec::from_iter(hint.split_whitespace())
                 .join(" ")
                 .replace(char::is_control, ""),
-            needs_terminal: *exec.interactive_mode == "Always",
-            cluster: exec
-                .provide_cluster_info
-                .then(|| cluster.to_json())
-                .transpose()?,
+            needs_terminal: exec.interactive_mode == Some(ExecInteractiveMode::Always),
+            cluster: exec.provide_cluster_info.then(cluster).transpose()?,
             environment: environment.clone(),
         })
     }
@@ -212,7 +171,7 @@ impl Plugin {
         }
         let mut spec = json!({ "interactive": false });
         if let Some(cluster) = &self.cluster {
-            spec["cluster"] = cluster.clone();
+            spec["cluster"] = json!(cluster);
         }
         let request =
             json!({ "apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec });
@@ -297,6 +256,7 @@ impl Plugin {
             api_version,
             status,
         } = serde_saphyr::from_str(&text::decode(stdout)).map_err(|_| Failure::Malformed)?;
+        let status = status.unwrap_or_default();
         if api_version
             .given()
             .is_some_and(|version| version != self.api_version)
@@ -311,7 +271,14 @@ impl Plugin {
                 pem::certificates(chain.as_bytes())?,
                 key.as_bytes(),
             )?),
-            (None, None) if !status.token.trim().is_empty() => None,
+            (None, None)
+                if status
+                    .token
+                    .given()
+                    .is_some_and(|token| !token.trim().is_empty()) =>
+            {
+                None
+            }
             _ => return Err(Failure::Incomplete),
         };
         let authorization = status
@@ -358,17 +325,17 @@ impl Plugin {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Answer {
-    api_version: Text,
-    status: Lax<Status>,
+    api_version: Option<String>,
+    status: Option<Status>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    token: Text,
-    client_certificate_data: Text,
-    client_key_data: Text,
-    expiration_timestamp: Text,
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<String>,
 }
 
 /// Reads to the end, so that the plugin never blocks on a full pipe.

@@ -1,17 +1,12 @@
-//! The kubeconfig format, read as leniently as kubectl reads it: null is the same as absent, absent the same as
-//! empty, and unknown fields are ignored.
-//!
-//! `kube::config::Kubeconfig` cannot stand in for these types. It refuses a whole file for a
-//! repeated key, a null list entry, an extension without a value, or data written as a list of
-//! bytes. Its `merge` also forgets which file defined an entry, which errors name and OIDC writes to.
+//! Reads a kubeconfig into kube's types, as leniently as kubectl reads it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    ops::Deref,
-};
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Deserializer, de};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::config::Kubeconfig;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::text;
 
@@ -23,254 +18,120 @@ pub(super) enum ParseError {
     Syntax(Option<serde_saphyr::Location>),
     #[error("is not a kubeconfig: its `kind` is not Config, or its `apiVersion` is not v1")]
     Kind,
-    #[error("defines the {0} {1:?} twice")]
-    Duplicate(&'static str, String),
+    #[error("defines the {kind} {name:?} twice")]
+    Duplicate { kind: &'static str, name: String },
 }
 
-/// A value for which null means the default.
-#[derive(Clone, Default)]
-pub(super) struct Lax<T>(pub T);
+/// A text field. To kubectl, an empty field is the same as an absent one.
+pub(super) trait Given {
+    fn given(&self) -> Option<&str>;
+}
 
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Lax<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
+impl Given for Option<String> {
+    fn given(&self) -> Option<&str> {
+        self.as_deref().filter(|text| !text.is_empty())
     }
 }
 
-impl<T> Deref for Lax<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
+impl Given for Option<SecretString> {
+    fn given(&self) -> Option<&str> {
+        Some(self.as_ref()?.expose_secret()).filter(|text| !text.is_empty())
     }
 }
 
-pub(super) type Text = Lax<String>;
-type List<T> = Lax<Vec<Lax<T>>>;
-
-impl Text {
-    pub fn given(&self) -> Option<&str> {
-        Some(self.as_str()).filter(|text| !text.is_empty())
+/// Reads the first YAML or JSON document of `bytes`.
+pub(super) fn parse(bytes: &[u8]) -> Result<Kubeconfig, ParseError> {
+    let text = text::decode(bytes);
+    // The typed read comes first, because only it locates a value of the wrong type, and keeps the
+    // spelling of an unquoted name such as `1.30`.
+    let config: Kubeconfig = first_document(&text, false).or_else(|error| {
+        let mut document = first_document(&text, true)?;
+        normalize("", &mut document);
+        serde_json::from_value(document).map_err(|_| error)
+    })?;
+    if !matches!(config.kind.given(), None | Some("Config"))
+        || !matches!(config.api_version.given(), None | Some("v1"))
+    {
+        return Err(ParseError::Kind);
     }
+    distinct("cluster", config.clusters.iter().map(|entry| &entry.name))?;
+    distinct("user", config.auth_infos.iter().map(|entry| &entry.name))?;
+    distinct("context", config.contexts.iter().map(|entry| &entry.name))?;
+    Ok(config)
 }
 
-/// A `*-data` field. Bad base64 is an error only in the entry that is used.
-#[derive(Clone, Default)]
-pub(super) enum Data {
-    #[default]
-    Absent,
-    Bytes(Vec<u8>),
-    NotBase64,
+/// With `strict_booleans`, `no` and `on` are text.
+fn first_document<T: DeserializeOwned + Default>(
+    text: &str,
+    strict_booleans: bool,
+) -> Result<T, ParseError> {
+    let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        leading_zero_numbers_as_strings: true,
+        underscored_numbers_as_strings: true,
+        strict_booleans: strict_booleans,
+        // The default budget refuses one anchor that many entries share. Alias expansion has its own limits.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    serde_saphyr::read_with_options(&mut text.as_bytes(), options)
+        .next()
+        .unwrap_or_else(|| Ok(T::default()))
+        .map_err(|error| ParseError::Syntax(error.location()))
 }
 
-impl Data {
-    pub fn from_base64(encoded: &str) -> Self {
-        text::from_base64(encoded).map_or(Self::NotBase64, Self::from_bytes)
-    }
-
-    fn from_bytes(bytes: Vec<u8>) -> Self {
-        if bytes.is_empty() {
-            Self::Absent
-        } else {
-            Self::Bytes(bytes)
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Data {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Data;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("base64 or a list of bytes")
-            }
-
-            fn visit_str<E>(self, encoded: &str) -> Result<Data, E> {
-                Ok(Data::from_base64(encoded))
-            }
-
-            // Some of Go's YAML encoders write a byte slice as a list of numbers.
-            fn visit_seq<A: de::SeqAccess<'de>>(self, bytes: A) -> Result<Data, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(bytes)).map(Data::from_bytes)
+/// Rewrites what kube's types refuse in `value`, which is the field `key` or an item of that list.
+fn normalize(key: &str, value: &mut Value) {
+    match (key, &mut *value) {
+        ("extension", _) => {}
+        ("insecure-skip-tls-verify" | "provideClusterInfo", flag) => {
+            if let Some(Ok(parsed)) = flag.as_str().map(serde_saphyr::from_str::<bool>) {
+                *flag = parsed.into();
             }
         }
-        deserializer.deserialize_any(Visitor)
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct File {
-    #[serde(rename = "apiVersion")]
-    api_version: Text,
-    kind: Text,
-    pub current_context: Text,
-    pub clusters: List<NamedCluster>,
-    pub users: List<NamedUser>,
-    pub contexts: List<NamedContext>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct NamedCluster {
-    pub name: Text,
-    pub cluster: Lax<Cluster>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct NamedUser {
-    pub name: Text,
-    pub user: Lax<User>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct NamedContext {
-    pub name: Text,
-    pub context: Lax<Context>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Context {
-    pub cluster: Text,
-    pub user: Text,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct Cluster {
-    pub server: Text,
-    pub tls_server_name: Text,
-    pub insecure_skip_tls_verify: Lax<bool>,
-    pub certificate_authority: Text,
-    pub certificate_authority_data: Lax<Data>,
-    pub proxy_url: Text,
-    pub extensions: List<Extension>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Extension {
-    pub name: Text,
-    pub extension: serde_json::Value,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(super) struct User {
-    pub client_certificate: Text,
-    pub client_certificate_data: Lax<Data>,
-    pub client_key: Text,
-    pub client_key_data: Lax<Data>,
-    pub token: Text,
-    #[serde(rename = "tokenFile")]
-    pub token_file: Text,
-    pub username: Text,
-    pub password: Text,
-    #[serde(rename = "as")]
-    pub as_user: Text,
-    pub as_uid: Text,
-    pub as_groups: List<String>,
-    pub as_user_extra: Lax<BTreeMap<String, List<String>>>,
-    pub auth_provider: Option<AuthProvider>,
-    pub exec: Option<Exec>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct AuthProvider {
-    pub name: Text,
-    config: Lax<BTreeMap<String, Text>>,
-}
-
-impl AuthProvider {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.config.get(key)?.given()
-    }
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Exec {
-    pub api_version: Text,
-    pub command: Text,
-    pub args: List<String>,
-    pub env: List<Variable>,
-    pub install_hint: Text,
-    pub provide_cluster_info: Lax<bool>,
-    pub interactive_mode: Text,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Variable {
-    pub name: Text,
-    pub value: Text,
-}
-
-impl File {
-    /// Reads the first YAML or JSON document of `bytes`.
-    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        let file = Self::first_document(&text::decode(bytes))?;
-        if !matches!(file.kind.as_str(), "" | "Config")
-            || !matches!(file.api_version.as_str(), "" | "v1")
-        {
-            return Err(ParseError::Kind);
+        (_, Value::Object(fields)) => {
+            fields.retain(|name, field| match (key, name.as_str()) {
+                ("" | "user" | "context", "preferences" | "extensions" | "namespace")
+                | ("cluster", "disable-compression") => false,
+                ("exec", "interactiveMode") => field == "Always",
+                _ => !field.is_null(),
+            });
+            if let "clusters" | "users" | "contexts" | "extensions" | "auth-provider" = key {
+                fields.entry("name").or_insert("".into());
+            }
+            if key == "context" {
+                fields.entry("cluster").or_insert("".into());
+            } else if key == "extensions" {
+                fields.entry("extension").or_insert(Value::Null);
+            }
+            for (name, field) in fields {
+                normalize(name, field);
+            }
         }
-        distinct("cluster", file.clusters.iter().map(|entry| &entry.name))?;
-        distinct("user", file.users.iter().map(|entry| &entry.name))?;
-        distinct("context", file.contexts.iter().map(|entry| &entry.name))?;
-        Ok(file)
-    }
-
-    fn first_document(text: &str) -> Result<Self, ParseError> {
-        let options = serde_saphyr::options! {
-            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-            with_snippet: false,
-            // The default budget refuses one anchor that many entries share. Alias expansion has its own limits.
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        };
-        let mut bytes = text.as_bytes();
-        let first = serde_saphyr::read_with_options(&mut bytes, options).next();
-        first
-            .unwrap_or_else(|| Ok(Self::default()))
-            .map_err(|error| ParseError::Syntax(error.location()))
-    }
-
-    pub fn user(&self, name: &str) -> Option<&User> {
-        self.users
-            .iter()
-            .find(|entry| *entry.name == name)
-            .map(|entry| &*entry.user)
-    }
-
-    pub fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters
-            .iter()
-            .find(|entry| *entry.name == name)
-            .map(|entry| &*entry.cluster)
-    }
-
-    pub fn context(&self, name: &str) -> Option<&Context> {
-        self.contexts
-            .iter()
-            .find(|entry| *entry.name == name)
-            .map(|entry| &*entry.context)
+        // Some of Go's YAML encoders write a byte slice as a list of numbers.
+        ("certificate-authority-data" | "client-certificate-data" | "client-key-data", data) => {
+            if let Ok(bytes) = Vec::<u8>::deserialize(&*data) {
+                *data = STANDARD.encode(bytes).into();
+            }
+        }
+        (_, Value::Array(items)) => {
+            items.retain(|item| key == "args" || !item.is_null());
+            items.iter_mut().for_each(|item| normalize(key, item));
+        }
+        (_, Value::Null) => *value = "".into(),
+        // A decimal has lost its spelling by now, so it is refused and not read as another name.
+        (_, scalar) if scalar.is_string() || scalar.is_f64() => {}
+        (_, scalar) => *scalar = scalar.to_string().into(),
     }
 }
 
 fn distinct<'a>(
     kind: &'static str,
-    mut names: impl Iterator<Item = &'a Text>,
+    mut names: impl Iterator<Item = &'a String>,
 ) -> Result<(), ParseError> {
     let mut seen = BTreeSet::new();
-    names
-        .find(|name| !seen.insert(name.as_str()))
-        .map_or(Ok(()), |name| {
-            Err(ParseError::Duplicate(kind, name.0.clone()))
-        })
+    match names.find(|name| !seen.insert(*name)).cloned() {
+        Some(name) => Err(ParseError::Duplicate { kind, name }),
+        None => Ok(()),
+    }
 }

@@ -5,13 +5,7 @@ use std::path::PathBuf;
 use harmony_transport::redact;
 use secrecy::{ExposeSecret, SecretSlice};
 
-use super::{
-    Environment,
-    error::Problem,
-    kubeconfig::{Data, Text},
-    pem::PemError,
-    source::Entry,
-};
+use super::{Environment, error::Problem, pem::PemError, source::Entry, text};
 
 pub(super) struct Material {
     place: Place,
@@ -39,16 +33,25 @@ impl Material {
         }
     }
 
+    /// From a `*-data` field. `None` if the field is absent or blank.
+    pub fn of_base64(data: Option<&str>, setting: String) -> Result<Option<Self>, Problem> {
+        match text::from_base64(data.unwrap_or_default()) {
+            None => Err(Problem::NotBase64(setting)),
+            Some(bytes) if bytes.is_empty() => Ok(None),
+            Some(bytes) => Ok(Some(Self::inline(bytes, setting))),
+        }
+    }
+
     /// From a kubeconfig's pair of fields, such as `client-key` and `client-key-data`.
     pub fn of_entry<T>(
         entry: &Entry<T>,
-        (path_field, path): (&'static str, &Text),
-        (data_field, data): (&'static str, &Data),
+        (path_field, path): (&'static str, Option<&str>),
+        (data_field, data): (&'static str, Option<&str>),
         environment: &Environment,
     ) -> Result<Option<Self>, Problem> {
-        match (path.given(), data) {
-            (None, Data::Absent) => Ok(None),
-            (Some(path), Data::Absent) => Ok(Some(Self::file(
+        match (path, Self::of_base64(data, entry.setting(data_field))) {
+            (None, inline) => inline,
+            (Some(path), Ok(None)) => Ok(Some(Self::file(
                 entry.path(path, environment),
                 entry.setting(path_field),
             ))),
@@ -57,10 +60,6 @@ impl Material {
                 first: path_field,
                 second: data_field,
             }),
-            (None, Data::Bytes(bytes)) => {
-                Ok(Some(Self::inline(bytes.clone(), entry.setting(data_field))))
-            }
-            (None, Data::NotBase64) => Err(Problem::NotBase64(entry.setting(data_field))),
         }
     }
 

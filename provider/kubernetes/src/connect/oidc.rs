@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::{SignedDuration, Timestamp};
+use kube::config::{AuthInfo, AuthProviderConfig};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -21,7 +22,7 @@ use super::{
     credentials::{self, Grant},
     dial::Dialer,
     error::Problem,
-    kubeconfig::{AuthProvider, Data, File, User},
+    kubeconfig,
     locked_file::LockedFile,
     material::Material,
     proxy::Proxy,
@@ -74,21 +75,17 @@ struct Tokens {
 }
 
 impl Tokens {
-    fn of(provider: &AuthProvider) -> Self {
+    fn of(provider: &AuthProviderConfig) -> Self {
         Self {
-            id: provider.get("id-token").map(Into::into),
-            refresh: provider.get("refresh-token").map(Into::into),
+            id: config_value(provider, "id-token").map(Into::into),
+            refresh: config_value(provider, "refresh-token").map(Into::into),
         }
     }
 
     fn in_kubeconfig(text: &str, user: &str) -> Option<Self> {
-        Some(Self::of(
-            File::parse(text.as_bytes())
-                .ok()?
-                .user(user)?
-                .auth_provider
-                .as_ref()?,
-        ))
+        let users = kubeconfig::parse(text.as_bytes()).ok()?.auth_infos;
+        let entry = users.into_iter().find(|entry| entry.name == user)?;
+        Some(Self::of(&entry.auth_info?.auth_provider?))
     }
 
     fn grant(&self) -> Option<Grant> {
@@ -120,18 +117,18 @@ pub(super) struct Oidc {
 
 impl Oidc {
     pub fn new(
-        entry: &Entry<User>,
-        provider: &AuthProvider,
+        entry: &Entry<AuthInfo>,
+        provider: &AuthProviderConfig,
         environment: &Environment,
     ) -> Result<Self, Problem> {
-        if *provider.name != "oidc" {
+        if provider.name != "oidc" {
             return Err(Problem::AuthProvider {
                 entry: entry.to_string(),
-                name: provider.name.0.clone(),
+                name: provider.name.clone(),
             });
         }
         let required = |field| {
-            provider.get(field).ok_or_else(|| Problem::Missing {
+            config_value(provider, field).ok_or_else(|| Problem::Missing {
                 entry: format!("the `auth-provider` of {entry}"),
                 field,
             })
@@ -146,25 +143,23 @@ impl Oidc {
             "idp-certificate-authority-data",
             "idp-certificate-authority",
         );
-        let trust = match (
-            Data::from_base64(provider.get(data_field).unwrap_or_default()),
-            provider.get(path_field),
-        ) {
-            (Data::NotBase64, _) => return Err(Problem::NotBase64(entry.setting(data_field))),
-            (Data::Bytes(bytes), _) => {
-                Trust::Authority(Material::inline(bytes, entry.setting(data_field)))
-            }
+        let inline = Material::of_base64(
+            config_value(provider, data_field),
+            entry.setting(data_field),
+        )?;
+        let trust = match (inline, config_value(provider, path_field)) {
+            (Some(inline), _) => Trust::Authority(inline),
             // kubectl resolves this one path against the working directory.
-            (Data::Absent, Some(path)) => Trust::Authority(Material::file(
+            (None, Some(path)) => Trust::Authority(Material::file(
                 environment.expand(Path::new(path)),
                 entry.setting(path_field),
             )),
-            (Data::Absent, None) => Trust::System(entry.setting(path_field)),
+            (None, None) => Trust::System(entry.setting(path_field)),
         };
         Ok(Self {
             issuer,
             client_id: required("client-id")?.to_owned(),
-            client_secret: provider.get("client-secret").map(Into::into),
+            client_secret: config_value(provider, "client-secret").map(Into::into),
             trust,
             user: entry.name.clone(),
             file: entry.file.clone(),
@@ -358,6 +353,10 @@ impl Oidc {
             code: codes.into_iter().find(|code| answer["error"] == *code),
         })
     }
+}
+
+fn config_value<'a>(provider: &'a AuthProviderConfig, key: &str) -> Option<&'a str> {
+    Some(provider.config.get(key)?.as_str()).filter(|value| !value.is_empty())
 }
 
 fn expiry(jwt: &str) -> Option<Timestamp> {

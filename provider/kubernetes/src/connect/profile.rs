@@ -1,6 +1,7 @@
 //! Lays the explicit settings over their source: a kubeconfig, the pod's service account, or nothing.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use kube::config::{AuthInfo, Cluster, ExecAuthCluster};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 
@@ -9,8 +10,7 @@ use super::{
     address::Address,
     credentials::Credentials,
     error::Problem,
-    exec::ClusterInfo,
-    kubeconfig::{Cluster, Data, User},
+    kubeconfig::Given,
     material::Material,
     proxy::Proxy,
     source::{self, Entry, Selection},
@@ -102,14 +102,24 @@ impl Profile {
         } else if let Some(Selection { cluster, user }) = &selection
             && server.is_tls()
         {
-            let info = ClusterInfo {
-                server: &server,
-                tls_server_name: name.as_ref().map(|name| name.value.as_str()),
-                proxy_url: proxy_url.as_ref().map(|url| url.value.as_str()),
-                trust: &trust,
-                extensions: &cluster.value.extensions,
+            let cluster_info = || {
+                let mut extensions = cluster.value.extensions.iter().flatten();
+                Ok(ExecAuthCluster {
+                    server: Some(server.to_string()),
+                    tls_server_name: name.as_ref().map(|name| name.value.clone()),
+                    proxy_url: proxy_url.map(|url| url.value),
+                    insecure_skip_tls_verify: matches!(trust, Trust::Anyone).then_some(true),
+                    certificate_authority_data: match &trust {
+                        Trust::Authority(material) => Some(material.read()?),
+                        Trust::System(_) | Trust::Anyone => None,
+                    },
+                    config: extensions
+                        .find(|entry| entry.name == "client.authentication.k8s.io/exec")
+                        .map(|entry| entry.extension.clone())
+                        .filter(|config| !config.is_null()),
+                })
             };
-            Credentials::of_user(user, &info, environment)?
+            Credentials::of_user(user, cluster_info, environment)?
         } else {
             Credentials::none(&server, &server_setting)
         };
@@ -196,9 +206,8 @@ fn server_url(
 
 /// Whether a server that is written without a scheme speaks TLS.
 fn implies_tls(settings: &Settings, selection: Option<&Selection>, trust: &Trust) -> bool {
-    let has_certificate = |user: &User| {
-        user.client_certificate.given().is_some()
-            || !matches!(*user.client_certificate_data, Data::Absent)
+    let has_certificate = |user: &AuthInfo| {
+        user.client_certificate.given().is_some() || user.client_certificate_data.given().is_some()
     };
     !matches!(trust, Trust::System(_))
         || !settings.credential_settings().is_empty()
@@ -228,11 +237,9 @@ fn trust(
         return Ok(Trust::System(AUTHORITY.to_owned()));
     };
     let (path_field, data_field) = ("certificate-authority", "certificate-authority-data");
-    let path = (path_field, &entry.value.certificate_authority);
-    let data = (data_field, &*entry.value.certificate_authority_data);
-    let insecure = settings
-        .insecure
-        .unwrap_or(*entry.value.insecure_skip_tls_verify);
+    let path = (path_field, entry.value.certificate_authority.given());
+    let data = (data_field, entry.value.certificate_authority_data.given());
+    let insecure = settings.insecure.or(entry.value.insecure_skip_tls_verify) == Some(true);
     match (
         Material::of_entry(entry, path, data, environment)?,
         insecure,
@@ -252,46 +259,37 @@ fn trust(
     }
 }
 
-fn impersonation(entry: &Entry<User>) -> Result<HeaderMap, Problem> {
+fn impersonation(entry: &Entry<AuthInfo>) -> Result<HeaderMap, Problem> {
     const NOT_IN_HEADER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     let user = &entry.value;
-    let mut wanted = Vec::new();
-    wanted.extend(
-        user.as_user
-            .given()
-            .map(|name| ("as", "user".to_owned(), name)),
-    );
-    wanted.extend(
-        user.as_uid
-            .given()
-            .map(|uid| ("as-uid", "uid".to_owned(), uid)),
-    );
-    wanted.extend(
-        user.as_groups
-            .iter()
-            .map(|group| ("as-groups", "group".to_owned(), group.as_str())),
-    );
-    for (key, values) in user.as_user_extra.iter() {
-        let suffix = format!("extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAME));
-        wanted.extend(
-            values
-                .iter()
-                .map(|value| ("as-user-extra", suffix.clone(), value.as_str())),
-        );
-    }
-    if !wanted.is_empty() && user.as_user.is_empty() {
-        return Err(Problem::Missing {
-            entry: format!("{entry} impersonates, but"),
-            field: "as",
-        });
-    }
     let mut headers = HeaderMap::new();
-    for (field, suffix, value) in wanted {
-        let header = HeaderName::try_from(format!("impersonate-{suffix}"))
-            .ok()
-            .zip(HeaderValue::try_from(value).ok());
-        let (name, value) = header.ok_or_else(|| Problem::NotHeaderText(entry.setting(field)))?;
-        headers.append(name, value);
+    let mut add = |field: &str, suffix: &str, value: &str| {
+        if user.impersonate.given().is_none() {
+            return Err(Problem::Missing {
+                entry: format!("{entry} impersonates, but"),
+                field: "as",
+            });
+        }
+        let name = HeaderName::try_from(format!("impersonate-{suffix}"));
+        let (Ok(name), Ok(value)) = (name, HeaderValue::try_from(value)) else {
+            return Err(Problem::NotHeaderText(entry.setting(field)));
+        };
+        Ok(headers.append(name, value))
+    };
+    if let Some(name) = user.impersonate.given() {
+        add("as", "user", name)?;
+    }
+    if let Some(uid) = user.impersonate_uid.given() {
+        add("as-uid", "uid", uid)?;
+    }
+    for group in user.impersonate_groups.iter().flatten() {
+        add("as-groups", "group", group)?;
+    }
+    for (key, values) in user.impersonate_user_extra.iter().flatten() {
+        let suffix = format!("extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAME));
+        for value in values {
+            add("as-user-extra", &suffix, value)?;
+        }
     }
     Ok(headers)
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use harmony_transport::redact;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{address::Address, credentials, exec, kubeconfig::File, pem, tls};
+use super::{address::Address, credentials, exec, kubeconfig, pem, tls};
 
 /// How to reach one cluster. Explicit settings override those of a kubeconfig.
 #[derive(Clone, Default)]
@@ -259,7 +259,7 @@ impl Settings {
             Flaw::Content,
         )?;
         if let Some(text) = &self.config_raw {
-            File::parse(text.expose_secret().as_bytes()).map_err(malformed("config_raw"))?;
+            kubeconfig::parse(text.expose_secret().as_bytes()).map_err(malformed("config_raw"))?;
         }
         if let Some(host) = &self.host {
             Address::of_server(host, "https").map_err(malformed("host"))?;

@@ -7,12 +7,13 @@ use std::{
 };
 
 use harmony_transport::redact;
+use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use secrecy::ExposeSecret;
 
 use super::{
     Environment, Settings,
     error::Problem,
-    kubeconfig::{Cluster, File, User},
+    kubeconfig::{self, Given},
 };
 
 /// A cluster or user, with what is needed to resolve its paths and to point the user at it.
@@ -59,11 +60,11 @@ impl<T> fmt::Display for Entry<T> {
 pub(super) struct Selection {
     pub cluster: Entry<Cluster>,
     /// Empty if the context names no user that is defined, which kubectl takes as anonymous.
-    pub user: Entry<User>,
+    pub user: Entry<AuthInfo>,
 }
 
 struct Loaded {
-    file: File,
+    file: Kubeconfig,
     path: Option<PathBuf>,
 }
 
@@ -72,7 +73,7 @@ impl Loaded {
         let path = environment.expand(path);
         let path = std::path::absolute(&path).unwrap_or(path);
         let (shown, setting) = (redact::path(&path), setting.to_owned());
-        match std::fs::read(&path).map(|bytes| File::parse(&bytes)) {
+        match std::fs::read(&path).map(|bytes| kubeconfig::parse(&bytes)) {
             Ok(Ok(file)) => Ok(Self {
                 file,
                 path: Some(path),
@@ -109,10 +110,10 @@ impl Loaded {
             .map_or_else(|| "`config_raw`".to_owned(), redact::path)
     }
 
-    fn entry<T: Clone>(&self, kind: &str, name: &str, value: &T) -> Entry<T> {
+    fn entry<T: Clone + Default>(&self, kind: &str, name: &str, value: &Option<T>) -> Entry<T> {
         let description = format!("{kind} {name:?} in {}", self.shown());
         Entry {
-            value: value.clone(),
+            value: value.clone().unwrap_or_default(),
             name: name.to_owned(),
             file: self.path.clone(),
             description,
@@ -130,12 +131,13 @@ pub(super) fn select(
         .clone()
         .map(|name| (name, "`config_context`"));
     let files = if let Some(text) = &settings.config_raw {
-        let file =
-            File::parse(text.expose_secret().as_bytes()).map_err(|cause| Problem::Kubeconfig {
+        let file = kubeconfig::parse(text.expose_secret().as_bytes()).map_err(|cause| {
+            Problem::Kubeconfig {
                 path: "the text".to_owned(),
                 setting: "`config_raw`".to_owned(),
                 cause,
-            })?;
+            }
+        })?;
         vec![Loaded { file, path: None }]
     } else if let Some(path) = &settings.config_path {
         vec![Loaded::read(Path::new(path), "`config_path`", environment)?]
@@ -202,6 +204,7 @@ fn ambient(environment: &Environment) -> Result<Vec<Loaded>, Problem> {
 }
 
 /// The first file that defines a name defines all of it; entries are never merged field by field.
+/// `Kubeconfig::merge` has the same rule, but forgets the file, which errors name and OIDC writes to.
 fn choose(loaded: &[Loaded], wanted: Option<(String, &'static str)>) -> Result<Selection, Problem> {
     let files = loaded
         .iter()
@@ -223,7 +226,8 @@ fn choose(loaded: &[Loaded], wanted: Option<(String, &'static str)>) -> Result<S
             known: known_contexts(loaded),
         });
     };
-    let Some(context) = loaded.iter().find_map(|one| one.file.context(&name)) else {
+    let mut contexts = loaded.iter().flat_map(|one| &one.file.contexts);
+    let Some(context) = contexts.find(|entry| entry.name == name) else {
         return Err(Problem::UnknownContext {
             name,
             files,
@@ -231,11 +235,16 @@ fn choose(loaded: &[Loaded], wanted: Option<(String, &'static str)>) -> Result<S
             known: known_contexts(loaded),
         });
     };
-    let (cluster, user) = (context.cluster.as_str(), context.user.as_str());
-    let Some(cluster) = loaded
-        .iter()
-        .find_map(|one| Some(one.entry("cluster", cluster, one.file.cluster(cluster)?)))
-    else {
+    let context = context.context.clone().unwrap_or_default();
+    let (cluster, user) = (&context.cluster, &context.user.unwrap_or_default());
+    let Some(cluster) = loaded.iter().find_map(|one| {
+        let named = one
+            .file
+            .clusters
+            .iter()
+            .find(|entry| entry.name == *cluster)?;
+        Some(one.entry("cluster", cluster, &named.cluster))
+    }) else {
         return Err(Problem::UnknownCluster {
             context: name,
             name: cluster.to_owned(),
@@ -244,9 +253,16 @@ fn choose(loaded: &[Loaded], wanted: Option<(String, &'static str)>) -> Result<S
     };
     let user = loaded
         .iter()
-        .find_map(|one| Some(one.entry("user", user, one.file.user(user)?)))
+        .find_map(|one| {
+            let named = one
+                .file
+                .auth_infos
+                .iter()
+                .find(|entry| entry.name == *user)?;
+            Some(one.entry("user", user, &named.auth_info))
+        })
         .unwrap_or(Entry {
-            value: User::default(),
+            value: AuthInfo::default(),
             name: user.to_owned(),
             file: None,
             description: format!(
@@ -261,7 +277,7 @@ fn known_contexts(loaded: &[Loaded]) -> String {
     let names: BTreeSet<_> = loaded
         .iter()
         .flat_map(|one| one.file.contexts.iter())
-        .map(|entry| &*entry.name)
+        .map(|entry| &entry.name)
         .collect();
     let shown = names
         .iter()

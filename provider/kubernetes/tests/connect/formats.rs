@@ -187,12 +187,39 @@ async fn every_spelling_of_the_same_document_works() {
             "a list of bytes",
             edit(&data, &format!("{:?}", world.authority.pem.as_bytes())),
         ),
+        ("decimal names", edit("main", "1.30")),
+        (
+            "unused entries that lack required fields",
+            edit("contexts:\n", "contexts:\n- {context: {namespace: []}}\n"),
+        ),
+        (
+            "unused fields of another type",
+            format!("{text}    extensions: {{}}\npreferences: []\n").into(),
+        ),
         (
             "a token in a block",
             edit(SECRET, &format!("|\n      {SECRET}")),
         ),
     ];
     assert_all_work(&world, variants).await;
+}
+
+#[tokio::test]
+async fn unquoted_values_keep_their_spelling_with_or_without_a_null_entry() {
+    let world = World::new().await;
+    let cases = [
+        ("", ["1.30", "0x1F", "True", "007", "no"]),
+        ("- null\n", ["007", "no", "1_000", "42", "true"]),
+    ];
+    for (entry, tokens) in cases {
+        for token in tokens {
+            let text = yaml(&world)
+                .replace(SECRET, token)
+                .replace("    server", "    insecure-skip-tls-verify: no\n    server");
+            let seen = world.seen(&world.saved(text + entry)).await;
+            assert_eq!(seen.token(), Some(token));
+        }
+    }
 }
 
 #[tokio::test]
