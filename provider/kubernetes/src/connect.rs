@@ -81,10 +81,7 @@ fn open(settings: &Settings, environment: &Environment) -> Result<Connection, Co
     let transport = Transport::new(profile, environment)
         .map_err(|problem| ConnectError::new(name, Some(server.clone()), problem))?;
     let transport = Arc::new(transport);
-    let proxy = transport
-        .dialer()
-        .proxy()
-        .map(|proxy| proxy.address.to_string());
+    let proxy = transport.dialer().proxy().map(ToString::to_string);
     tracing::debug!(cluster = name, server, proxy, "configured a cluster");
 
     let sender = Arc::clone(&transport);

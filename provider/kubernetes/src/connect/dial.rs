@@ -6,32 +6,29 @@
 use std::{
     future::ready,
     io,
-    net::SocketAddr,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use hyper::{body::Incoming, rt};
 use hyper_util::{
     client::legacy::{
         self,
-        connect::{Connected, Connection, HttpConnector, proxy::SocksV5},
+        connect::{Connected, Connection, HttpConnector, dns::GaiResolver, proxy::SocksV5},
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::client::Body;
-use rustls::{ClientConfig, pki_types::ServerName};
+use rustls::pki_types::ServerName;
 use secrecy::ExposeSecret;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
-use tokio_rustls::TlsConnector;
-use tower::{BoxError, ServiceExt, service_fn};
+use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
 use super::{
     Environment,
@@ -39,7 +36,6 @@ use super::{
     credentials,
     error::Problem,
     pem::Identity,
-    proxy::Proxy,
     tls::{self, Tls, Trust},
 };
 
@@ -67,13 +63,10 @@ pub(super) enum LegError {
     Tunnel(#[source] BoxError),
 }
 
+/// Marks a failure as one on the way to the proxy, or in the proxy.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum DialError {
-    #[error("cannot reach the server")]
-    Server(#[source] LegError),
-    #[error("cannot use the proxy")]
-    Proxy(#[source] LegError),
-}
+#[error("cannot use the proxy")]
+pub(super) struct ProxyError(#[source] pub LegError);
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -111,27 +104,24 @@ impl Hop {
     }
 
     async fn tcp(&self) -> Result<Stream, LegError> {
-        let (host, port) = (self.address.host(), self.address.port());
-        let found = timeout(HANDSHAKE_TIMEOUT, tokio::net::lookup_host((host, port))).await;
-        let found: Vec<SocketAddr> = found
-            .ok()
-            .and_then(Result::ok)
-            .ok_or_else(|| LegError::Dns(host.into()))?
-            .collect();
-        // hyper's connector races IPv6 against IPv4. It is handed the addresses, so that a DNS fault is told apart.
-        let resolver = service_fn(move |_| ready(Ok::<_, io::Error>(found.clone().into_iter())));
+        let host = self.address.host().to_owned();
+        let resolver = GaiResolver::new().map_err(move |_| LegError::Dns(host));
         let mut connector = HttpConnector::new_with_resolver(resolver);
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         connector.set_keepalive(Some(KEEPALIVE));
         connector.set_keepalive_interval(Some(KEEPALIVE));
         connector.set_keepalive_retries(Some(3));
-        let stream = connector
-            .oneshot(self.uri()?)
-            .boxed()
-            .await
-            .map_err(|error| LegError::Tcp(error.into()))?;
-        Ok(Box::new(stream.into_inner()))
+        let stream = in_time(
+            CONNECT_TIMEOUT + HANDSHAKE_TIMEOUT,
+            connector.oneshot(self.uri()?).boxed(),
+        )
+        .await?;
+        Ok(Box::new(
+            stream
+                .map_err(|error| LegError::Tcp(error.into()))?
+                .into_inner(),
+        ))
     }
 
     fn uri(&self) -> Result<Uri, LegError> {
@@ -139,21 +129,13 @@ impl Hop {
             .map_err(|error| LegError::Tcp(error.into()))
     }
 
-    async fn secure(
-        &self,
-        stream: Stream,
-        config: Option<Arc<ClientConfig>>,
-    ) -> Result<Stream, LegError> {
-        let Some(HopTls { config: tls, name }) = &self.tls else {
+    async fn secure(&self, stream: Stream) -> Result<Stream, LegError> {
+        let Some(HopTls { config, name }) = &self.tls else {
             return Ok(stream);
         };
-        let connector = TlsConnector::from(config.unwrap_or_else(|| tls.presenting(None)));
-        let handshake = timeout(HANDSHAKE_TIMEOUT, connector.connect(name.clone(), stream)).await;
-        Ok(Box::new(
-            handshake
-                .map_err(|_| LegError::Timeout(HANDSHAKE_TIMEOUT))?
-                .map_err(LegError::Tls)?,
-        ))
+        let handshake = config.connector().connect(name.clone(), stream);
+        let stream = in_time(HANDSHAKE_TIMEOUT, handshake).await?;
+        Ok(Box::new(stream.map_err(LegError::Tls)?))
     }
 
     fn is_socks(&self) -> bool {
@@ -161,73 +143,59 @@ impl Hop {
     }
 
     fn login(&self) -> Option<HeaderValue> {
-        self.address
-            .login
-            .as_ref()
-            .and_then(|login| credentials::basic(&login.user, login.password.expose_secret()))
+        let Login { user, password } = self.address.login.as_ref()?;
+        credentials::basic(user, password.expose_secret())
     }
 
-    /// Asks this proxy for a way to `server`. The proxy resolves the name.
-    async fn tunnel(&self, stream: Stream, server: &Hop) -> Result<Stream, LegError> {
-        if self.is_socks() {
-            let mut stream = Some(TokioIo::new(stream));
-            let connected = service_fn(move |_| {
-                ready(
-                    stream
-                        .take()
-                        .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-                )
-            });
-            let mut socks = SocksV5::new(self.uri()?, connected);
-            if let Some(Login { user, password }) = &self.address.login {
-                socks = socks.with_auth(user.clone(), password.expose_secret().to_owned());
-            }
-            let stream = socks
-                .oneshot(server.uri()?)
-                .boxed()
-                .await
-                .map_err(|error| LegError::Tunnel(error.into()))?;
-            return Ok(stream.into_inner());
+    /// Asks this SOCKS proxy for a way to `server`. `stream` is connected beforehand, because the
+    /// SOCKS client hides why its connector failed.
+    async fn socks_tunnel(&self, stream: Stream, server: &Hop) -> Result<Stream, LegError> {
+        let mut stream = Some(TokioIo::new(stream));
+        let connected = service_fn(move |_| ready(stream.take().ok_or("already in use")));
+        let mut socks = SocksV5::new(self.uri()?, connected);
+        if let Some(Login { user, password }) = &self.address.login {
+            socks = socks.with_auth(user.clone(), password.expose_secret().to_owned());
         }
-        // hyper-util's tunnel drops the status, which tells a proxy's policy from a server that is down.
-        let broken = |error: hyper::Error| LegError::Tunnel(error.into());
+        let tunneled = socks.oneshot(server.uri()?).boxed().await;
+        Ok(tunneled.map_err(tunnel_error)?.into_inner())
+    }
+
+    /// hyper-util's `Tunnel` drops the status, which tells a proxy's policy from a server that is down.
+    async fn http_tunnel(&self, stream: Stream, server: &Hop) -> Result<Stream, LegError> {
         let endpoint = server.address.endpoint();
-        let request = Request::connect(&endpoint)
-            .header(header::HOST, &endpoint)
-            .body(Body::empty());
-        let mut request = request.map_err(|error| LegError::Tunnel(error.into()))?;
-        request.headers_mut().extend(
-            self.login()
-                .map(|login| (header::PROXY_AUTHORIZATION, login)),
-        );
-        let mut builder = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) = builder
+        let mut request = Request::connect(&endpoint).header(header::HOST, &endpoint);
+        if let Some(login) = self.login() {
+            request = request.header(header::PROXY_AUTHORIZATION, login);
+        }
+        let request = request.body(Body::empty()).map_err(tunnel_error)?;
+        let mut http = hyper::client::conn::http1::Builder::new();
+        let handshake = http
             .title_case_headers(true)
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(broken)?;
+            .handshake(TokioIo::new(stream));
+        let (mut sender, connection) = handshake.await.map_err(tunnel_error)?;
         tokio::spawn(connection.with_upgrades());
-        let response = sender.send_request(request).await.map_err(broken)?;
+        let response = sender.send_request(request).await.map_err(tunnel_error)?;
         if !response.status().is_success() {
             return Err(LegError::Refused(response.status()));
         }
-        Ok(Box::new(TokioIo::new(
-            hyper::upgrade::on(response).await.map_err(broken)?,
-        )))
+        let upgraded = hyper::upgrade::on(response).await.map_err(tunnel_error)?;
+        Ok(Box::new(TokioIo::new(upgraded)))
     }
+}
+
+fn tunnel_error(error: impl Into<BoxError>) -> LegError {
+    LegError::Tunnel(error.into())
+}
+
+async fn in_time<T>(limit: Duration, step: impl Future<Output = T>) -> Result<T, LegError> {
+    timeout(limit, step).await.or(Err(LegError::Timeout(limit)))
 }
 
 /// The way to one server.
 #[derive(Clone)]
 pub(super) struct Dialer {
     server: Hop,
-    proxy: Option<ProxyHop>,
-}
-
-#[derive(Clone)]
-struct ProxyHop {
-    proxy: Proxy,
-    hop: Hop,
+    proxy: Option<Hop>,
 }
 
 impl Dialer {
@@ -236,16 +204,11 @@ impl Dialer {
         server: Address,
         name: Option<ServerName<'static>>,
         trust: &Trust,
-        proxy: Option<Proxy>,
+        proxy: Option<Address>,
         environment: &Environment,
     ) -> Result<Self, Problem> {
         let server = Hop::new(server, name, || Tls::new(trust, environment))?;
-        let proxy = proxy.map(|proxy| {
-            let hop = Hop::new(proxy.address.clone(), None, || {
-                Tls::for_proxy(trust, environment)
-            })?;
-            Ok::<_, Problem>(ProxyHop { proxy, hop })
-        });
+        let proxy = proxy.map(|proxy| Hop::new(proxy, None, || Tls::for_proxy(trust, environment)));
         Ok(Self {
             server,
             proxy: proxy.transpose()?,
@@ -256,8 +219,8 @@ impl Dialer {
         &self.server.address
     }
 
-    pub fn proxy(&self) -> Option<&Proxy> {
-        self.proxy.as_ref().map(|through| &through.proxy)
+    pub fn proxy(&self) -> Option<&Address> {
+        Some(&self.proxy.as_ref()?.address)
     }
 
     pub fn authority_sha256(&self) -> Option<String> {
@@ -268,7 +231,6 @@ impl Dialer {
     fn forwarder(&self) -> Option<&Hop> {
         self.proxy
             .as_ref()
-            .map(|through| &through.hop)
             .filter(|hop| !hop.is_socks() && self.server.tls.is_none())
     }
 
@@ -277,15 +239,11 @@ impl Dialer {
     /// It speaks HTTP/1.1, where giving up on a request closes its connection. On a shared HTTP/2 connection that
     /// has silently died, every retry would wait on the same socket.
     pub fn client(&self, identity: Option<&Identity>) -> Client {
-        let config = self
-            .server
-            .tls
-            .as_ref()
-            .map(|tls| tls.config.presenting(identity));
-        let connector = Connector {
-            dialer: Arc::new(self.clone()),
-            config,
-        };
+        let mut dialer = self.clone();
+        if let (Some(tls), Some(identity)) = (&mut dialer.server.tls, identity) {
+            tls.config.present(identity);
+        }
+        let connector = BoxCloneSyncService::new(service_fn(move |_| dialer.clone().dial()));
         let mut builder = legacy::Client::builder(TokioExecutor::new());
         let pool = builder
             .pool_timer(TokioTimer::new())
@@ -297,40 +255,33 @@ impl Dialer {
         }
     }
 
-    async fn dial(&self, config: Option<Arc<ClientConfig>>) -> Result<Socket, DialError> {
-        let forwards = self.forwarder().is_some();
+    async fn dial(self) -> Result<Socket, BoxError> {
         let stream = match &self.proxy {
-            None => self.server.tcp().await.map_err(DialError::Server)?,
-            Some(ProxyHop { hop, .. }) => self
-                .through(hop, forwards)
-                .await
-                .map_err(DialError::Proxy)?,
+            None => self.server.tcp().await?,
+            Some(proxy) => self.through(proxy).await.map_err(ProxyError)?,
         };
-        let stream = self
-            .server
-            .secure(stream, config)
-            .await
-            .map_err(DialError::Server)?;
         Ok(Socket {
-            stream: TokioIo::new(stream),
-            forwards,
+            stream: TokioIo::new(self.server.secure(stream).await?),
+            forwards: self.forwarder().is_some(),
         })
     }
 
-    async fn through(&self, proxy: &Hop, forwards: bool) -> Result<Stream, LegError> {
-        let stream = proxy.secure(proxy.tcp().await?, None).await?;
-        if forwards {
-            return Ok(stream);
+    async fn through(&self, proxy: &Hop) -> Result<Stream, LegError> {
+        let stream = proxy.secure(proxy.tcp().await?).await?;
+        if self.forwarder().is_some() {
+            Ok(stream)
+        } else if proxy.is_socks() {
+            in_time(HANDSHAKE_TIMEOUT, proxy.socks_tunnel(stream, &self.server)).await?
+        } else {
+            in_time(HANDSHAKE_TIMEOUT, proxy.http_tunnel(stream, &self.server)).await?
         }
-        let tunnel = timeout(HANDSHAKE_TIMEOUT, proxy.tunnel(stream, &self.server)).await;
-        tunnel.map_err(|_| LegError::Timeout(HANDSHAKE_TIMEOUT))?
     }
 }
 
 /// A pool of connections to one server. Clones share it.
 #[derive(Clone)]
 pub(super) struct Client {
-    pool: legacy::Client<Connector, Body>,
+    pool: legacy::Client<BoxCloneSyncService<Uri, Socket, BoxError>, Body>,
     proxy_login: Option<HeaderValue>,
 }
 
@@ -350,27 +301,6 @@ impl Client {
                 .map(|login| (header::PROXY_AUTHORIZATION, login)),
         );
         self.pool.request(request).await
-    }
-}
-
-#[derive(Clone)]
-struct Connector {
-    dialer: Arc<Dialer>,
-    config: Option<Arc<ClientConfig>>,
-}
-
-impl tower::Service<Uri> for Connector {
-    type Response = Socket;
-    type Error = DialError;
-    type Future = BoxFuture<'static, Result<Socket, DialError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), DialError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, _: Uri) -> Self::Future {
-        let Self { dialer, config } = self.clone();
-        Box::pin(async move { dialer.dial(config).await })
     }
 }
 

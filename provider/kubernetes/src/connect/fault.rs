@@ -8,7 +8,7 @@ use rustls::{AlertDescription, CertificateError};
 
 use super::{
     credentials::{Issuer, RenewalError},
-    dial::{DialError, LegError},
+    dial::{LegError, ProxyError},
     exec::Failure,
     transport::{NoCredentials, Transport},
 };
@@ -53,7 +53,8 @@ pub(super) fn summarize(error: Cause<'_>) -> (String, bool) {
     }
     let root = chain(error).last().unwrap_or(error);
     let kind = find::<io::Error>(error).map(io::Error::kind);
-    match find::<LegError>(error) {
+    // A failed lookup is wrapped in the error of the TCP leg, so the innermost leg counts.
+    match chain(error).filter_map(|cause| cause.downcast_ref()).last() {
         Some(leg @ (LegError::Dns(_) | LegError::Timeout(_))) => (leg.to_string(), true),
         Some(leg @ LegError::Refused(status)) => (
             leg.to_string(),
@@ -143,8 +144,8 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
         };
     }
     let (cause, transient) = summarize(error);
-    if let (Some(DialError::Proxy(leg)), Some(proxy)) = (find(error), transport.dialer().proxy()) {
-        let setting = &proxy.setting;
+    if let (Some(ProxyError(leg)), Some(proxy)) = (find(error), transport.dialer().proxy()) {
+        let setting = &transport.setting_names.proxy;
         let advice = match leg {
             LegError::Refused(StatusCode::PROXY_AUTHENTICATION_REQUIRED) => {
                 format!("Put the proxy's user and password in {setting}.")
@@ -155,7 +156,7 @@ pub(super) fn explain(error: &kube::Error, transport: &Transport) -> Fault {
             _ => format!("Check {setting}."),
         };
         return Fault {
-            cause: format!("the proxy {} failed: {cause}", proxy.address),
+            cause: format!("the proxy {proxy} failed: {cause}"),
             advice,
             transient,
         };
@@ -204,7 +205,7 @@ fn reachability_advice(transport: &Transport) -> String {
     let proxy = transport
         .dialer()
         .proxy()
-        .map(|proxy| format!(" through the proxy in {}", proxy.setting));
+        .map(|_| format!(" through the proxy in {}", transport.setting_names.proxy));
     format!(
         "Check {}, and that the cluster is up and reachable{}.",
         transport.setting_names.server,

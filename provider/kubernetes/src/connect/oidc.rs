@@ -312,6 +312,7 @@ impl Oidc {
         let this = Arc::clone(self);
         let dialer = tokio::task::spawn_blocking(move || {
             let proxy = Proxy::from_environment(&server, &this.environment)?;
+            let proxy = proxy.map(|proxy| proxy.address);
             Dialer::new(server, None, &this.trust, proxy, &this.environment)
         });
         let client = dialer

@@ -22,7 +22,7 @@ pub(super) struct Profile {
     pub server: Address,
     pub server_name: Option<ServerName<'static>>,
     pub trust: Trust,
-    pub proxy: Option<Proxy>,
+    pub proxy: Option<Address>,
     pub credentials: Credentials,
     pub impersonation: HeaderMap,
     pub setting_names: SettingNames,
@@ -33,6 +33,7 @@ pub(super) struct SettingNames {
     pub server: String,
     pub server_name: String,
     pub authority: String,
+    pub proxy: String,
 }
 
 struct Sourced {
@@ -126,6 +127,10 @@ impl Profile {
 
         let setting_names = SettingNames {
             server: server_setting,
+            proxy: proxy
+                .as_ref()
+                .map_or("`proxy_url`", |proxy| &proxy.setting)
+                .to_owned(),
             server_name: name.map_or_else(|| "`tls_server_name`".to_owned(), |name| name.setting),
             authority: match &trust {
                 Trust::Authority(material) => material.setting.clone(),
@@ -137,7 +142,7 @@ impl Profile {
             server,
             server_name,
             trust,
-            proxy,
+            proxy: proxy.map(|proxy| proxy.address),
             credentials,
             impersonation,
             setting_names,

@@ -1,6 +1,7 @@
 //! Which proxy, if any, leads to a server. The rules are those of Go, and so of kubectl.
 //!
-//! hyper-util's matcher has other rules for `NO_PROXY`: it knows no ports and no `*.domain`.
+//! hyper-util's matcher has other rules for `NO_PROXY`: it knows no ports and no `*.domain`, its
+//! `.domain` covers the domain itself, and its `*` covers no IP address.
 
 use std::net::IpAddr;
 
@@ -8,7 +9,6 @@ use ipnet::IpNet;
 
 use super::{Environment, address::Address, error::Problem};
 
-#[derive(Clone)]
 pub(super) struct Proxy {
     pub address: Address,
     /// The phrase that names where it was configured.

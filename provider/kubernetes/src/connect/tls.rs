@@ -8,6 +8,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName},
     sign::SingleCertAndKey,
 };
+use tokio_rustls::TlsConnector;
 
 use super::{
     Environment,
@@ -28,7 +29,7 @@ pub(super) fn server_name(text: &str) -> Option<ServerName<'static>> {
     ServerName::try_from(text.trim().trim_matches(['[', ']']).to_owned()).ok()
 }
 
-/// A TLS configuration without a client certificate.
+/// A TLS configuration. It has no client certificate until [`Self::present`] gives it one.
 #[derive(Clone)]
 pub(super) struct Tls {
     config: Arc<ClientConfig>,
@@ -72,16 +73,16 @@ impl Tls {
         })
     }
 
-    pub fn presenting(&self, identity: Option<&Identity>) -> Arc<ClientConfig> {
-        let Some(identity) = identity else {
-            return Arc::clone(&self.config);
-        };
-        let mut config = ClientConfig::clone(&self.config);
+    pub fn connector(&self) -> TlsConnector {
+        Arc::clone(&self.config).into()
+    }
+
+    pub fn present(&mut self, identity: &Identity) {
+        let config = Arc::make_mut(&mut self.config);
         config.client_auth_cert_resolver =
             Arc::new(SingleCertAndKey::from(Arc::clone(&identity.certified)));
         // A session resumed from an earlier certificate would keep that certificate.
         config.resumption = rustls::client::Resumption::default();
-        Arc::new(config)
     }
 }
 

@@ -143,3 +143,17 @@ async fn https_to_a_plain_port_points_at_the_scheme() {
     assert_mentions(&fault.advice, &["scheme", "`host`"]);
     assert!(!fault.transient);
 }
+
+#[tokio::test]
+async fn a_name_that_does_not_resolve_is_transient_and_names_the_setting() {
+    // DNS cannot carry a label this long, so the lookup fails without asking a name server.
+    let name = format!("{}.test", "a".repeat(64));
+    let settings = Settings {
+        host: Some(format!("http://{name}")),
+        ..east()
+    };
+    let fault = World::new().await.fault(&settings).await;
+    assert_eq!(fault.cause, format!("the name {name} does not resolve"));
+    assert_mentions(&fault.advice, &["`host`"]);
+    assert!(fault.transient);
+}
