@@ -139,6 +139,7 @@ impl From<Tracking> for harmony_engine::Tracking {
             imported: record.imported,
             facts: record.kept,
             deferred: None,
+            imported_data: None,
         };
         Self {
             id,
