@@ -135,6 +135,27 @@ impl Session {
         self.once(&cell, self.look_up(of)).await.cloned()
     }
 
+    /// Asks again about a kind that was served earlier in this process, and forgets it if it is gone.
+    pub(crate) async fn is_no_longer_served(&self, of: &ObjectRef) -> bool {
+        if of.is_built_in() {
+            return false;
+        }
+        // The API's list of kinds can lag behind the deletion of a CRD.
+        for pause in [0, 100, 400].map(Duration::from_millis) {
+            tokio::time::sleep(pause).await;
+            if self
+                .look_up(of)
+                .await
+                .is_err_and(|error| error.is_not_served())
+            {
+                let key = format!("{}/{}", of.api_version, of.kind);
+                lock(&self.cluster.discovered.kinds).remove(&key);
+                return true;
+            }
+        }
+        false
+    }
+
     async fn look_up(&self, of: &ObjectRef) -> Result<Served, Error> {
         let action = format!("find {of}");
         let served = match self

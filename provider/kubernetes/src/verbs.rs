@@ -65,6 +65,10 @@ impl Session {
             .await
         {
             Err(error) if error.is_missing(&plural, &reference.name) => Ok(None),
+            // The path of a kind whose CRD was deleted answers with a bare 404, as a proxy would.
+            Err(error) if error.is_404() && self.is_no_longer_served(&served).await => {
+                Box::pin(self.get(reference)).await
+            }
             answer => answer.map(Some),
         }
     }
