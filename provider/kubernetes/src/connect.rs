@@ -23,6 +23,7 @@ mod proxy;
 mod session;
 mod settings;
 mod source;
+mod spelling;
 mod text;
 mod tls;
 mod transport;

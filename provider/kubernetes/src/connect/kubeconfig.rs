@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::text;
+use super::{spelling::Document, text};
 
 /// No variant quotes the file. The YAML parser's own messages do, so only its position is kept.
 #[derive(Debug, thiserror::Error)]
@@ -42,10 +42,11 @@ impl Given for Option<SecretString> {
 /// Reads the first YAML or JSON document of `bytes`.
 pub(super) fn parse(bytes: &[u8]) -> Result<Kubeconfig, ParseError> {
     let text = text::decode(bytes);
-    // The typed read comes first, because only it locates a value of the wrong type, and keeps the
-    // spelling of an unquoted name such as `1.30`.
+    // The typed read comes first, because only it locates a value of the wrong type.
     let config: Kubeconfig = first_document(&text, false).or_else(|error| {
-        let mut document = first_document(&text, true)?;
+        let Ok(Document(mut document)) = first_document(&text, true) else {
+            return Err(error);
+        };
         normalize("", &mut document);
         serde_json::from_value(document).map_err(|_| error)
     })?;
@@ -119,9 +120,7 @@ fn normalize(key: &str, value: &mut Value) {
             items.iter_mut().for_each(|item| normalize(key, item));
         }
         (_, Value::Null) => *value = "".into(),
-        // A decimal has lost its spelling by now, so it is refused and not read as another name.
-        (_, scalar) if scalar.is_string() || scalar.is_f64() => {}
-        (_, scalar) => *scalar = scalar.to_string().into(),
+        _ => {}
     }
 }
 

@@ -207,12 +207,8 @@ async fn every_spelling_of_the_same_document_works() {
 #[tokio::test]
 async fn unquoted_values_keep_their_spelling_with_or_without_a_null_entry() {
     let world = World::new().await;
-    let cases = [
-        ("", ["1.30", "0x1F", "True", "007", "no"]),
-        ("- null\n", ["007", "no", "1_000", "42", "true"]),
-    ];
-    for (entry, tokens) in cases {
-        for token in tokens {
+    for entry in ["", "- null\n"] {
+        for token in ["1.30", "0x1F", "True", "007", "no", "1_000", "42"] {
             let text = yaml(&world)
                 .replace(SECRET, token)
                 .replace("    server", "    insecure-skip-tls-verify: no\n    server");
