@@ -27,10 +27,10 @@ pub(crate) async fn plan<D: Definition>(
     arguments: Arguments<'_, D>,
     draft: &mut Draft<'_>,
 ) -> Result<(), Diagnostic> {
-    let placed = arguments
-        .assumed
-        .filter(|_| draft.knows(D::Placement::ARGUMENT));
-    let choices = placed.map(|args| args.placement.sites());
+    let choices = match arguments.assumed {
+        Some(args) if draft.knows(D::Placement::ARGUMENT) => Some(args.placement.sites()),
+        _ => None,
+    };
     check_targets(cx, prior, choices.as_deref(), draft).await?;
     let Some(args) = arguments.assumed.or(prior.map(|prior| prior.args)) else {
         return Ok(());
@@ -103,8 +103,7 @@ async fn check_targets<D: Definition>(
             .map_err(|error| error.at(at("name")))?;
         let old = old_choices
             .iter()
-            .find(|old| old.name == choice.name)
-            .filter(|_| draft.replacing().is_empty());
+            .find(|old| old.name == choice.name && draft.replacing().is_empty());
         match (connections.refuse_lost(block), old) {
             (Err(lost), None) => return Err(lost.at(at("name"))),
             (Err(lost), Some(_)) if !choice.is_lost && draft.changes_arguments() => {

@@ -132,7 +132,9 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         };
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
         // The CLI plans a replacement a second time, as a create.
-        if let Some(args) = plan.args.filter(|_| plan.draft.replacing().is_empty()) {
+        if let Some(args) = plan.args
+            && plan.draft.replacing().is_empty()
+        {
             let warnings =
                 P::plan_warnings(cx, args, prior.map(|prior| &prior.args.resource)).await;
             warnings.into_iter().for_each(|warning| cx.warn(warning));

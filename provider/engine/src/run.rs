@@ -341,7 +341,9 @@ impl<'a, D: Definition> Run<'a, D> {
                 .owned()
                 .next()
                 .and_then(|first| texts.get_mut(&first.key));
-            if let Some(text) = first.filter(|_| self.goal == Goal::Refresh) {
+            if let Some(text) = first
+                && self.goal == Goal::Refresh
+            {
                 text.insert_str(0, &objects::comments(&drift));
             }
             tracking.objects.extend(objects::at_site(&site.name, texts));

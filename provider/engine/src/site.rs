@@ -262,7 +262,10 @@ impl<D: Definition> Site<D> {
     /// The target that the connection leads to, if that is not the recorded one and has none of the
     /// resource's objects. Their absence then proves nothing.
     pub(crate) async fn other_target(&self) -> Result<Option<Target>, Diagnostic> {
-        let Some(backend) = self.backend.as_ref().ok().filter(|_| self.ours.is_empty()) else {
+        if !self.ours.is_empty() {
+            return Ok(None);
+        }
+        let Ok(backend) = &self.backend else {
             return Ok(None);
         };
         Ok(Some(backend.target(None).await?).filter(|found| !found.is(&self.record.target)))

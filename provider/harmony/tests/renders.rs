@@ -76,3 +76,8 @@ renders! {
     postgres_failover: postgres::PostgresFailover,
     vllm_deployment: harmony_serving::Vllm,
 }
+
+#[test]
+fn the_balancer_asks_for_the_check_that_the_node_health_endpoint_offers() {
+    assert_eq!(harmony_firewall::NODE_HEALTH_CHECK, okd::NODE_HEALTH_CHECK);
+}

@@ -103,7 +103,10 @@ impl Kubernetes {
             object.is_terminating() && !mounted.contains(reference)
         });
         let gone = terminating.map(|(reference, object)| {
-            Box::new(Gone(reference, object.uid().to_owned())) as Box<dyn Condition>
+            Box::new(Gone {
+                reference,
+                uid: object.uid().to_owned(),
+            }) as Box<dyn Condition>
         });
         let gone = gone.collect();
         Ok(self.session.wait(gone).await?)

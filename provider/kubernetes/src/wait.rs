@@ -70,7 +70,7 @@ struct Tracked {
     related: RelatedObjects,
     /// How many of its watches have not listed yet.
     unlisted: usize,
-    /// Why a vital clue cannot be read, by its kind.
+    /// Why a required related object cannot be read, by its kind.
     unseen: BTreeMap<String, String>,
     /// `None` while it holds.
     report: Option<Report>,

@@ -62,7 +62,9 @@ impl Layout {
             infos.insert(&*item.uuid, info);
         }
         for item in &snapshot.items {
-            if let Some(key) = imported_as(item).filter(|_| Mark::on(item).is_none()) {
+            if Mark::on(item).is_none()
+                && let Some(key) = imported_as(item)
+            {
                 infos.insert(&*item.uuid, self.info(item, key, ""));
             }
         }

@@ -16,7 +16,7 @@ pub enum Severity {
 pub struct Diagnostic {
     /// Whether it stops the run.
     pub severity: Severity,
-    /// One line that names the trouble.
+    /// One line that names the problem.
     pub summary: String,
     /// What was seen, and what to do next.
     pub detail: String,

@@ -74,7 +74,10 @@ async fn why_not_refreshed<D: Definition>(
     cx: &Cx<D>,
     prior: &Prior<'_, D>,
 ) -> Result<Option<Diagnostic>, Diagnostic> {
-    let Some(home) = prior.home().filter(|_| !D::Placement::HAS_SITES) else {
+    if D::Placement::HAS_SITES {
+        return Ok(None);
+    }
+    let Some(home) = prior.home() else {
         return Ok(None);
     };
     let detail = match prior.lost_home(cx).await {

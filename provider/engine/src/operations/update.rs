@@ -48,11 +48,11 @@ impl<D: Definition> Run<'_, D> {
     /// Refuses, before the first write, to delete protected data or to take its protection away.
     fn refuse_loss(&self) -> Result<(), Diagnostic> {
         for site in &self.sites {
-            let doomed = site
+            let to_delete = site
                 .ours
                 .iter()
                 .filter(|object| site.is_removed || !site.desired.keeps(&object.key));
-            deletion::refuse_loss(&Vec::from_iter(doomed.cloned()), &site.ownership)?;
+            deletion::refuse_loss(&Vec::from_iter(to_delete.cloned()), &site.ownership)?;
             if !self.cx.provider.policy.adopt_existing {
                 protection::refuse_lowering_after_import(
                     &site.record,

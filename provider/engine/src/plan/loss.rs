@@ -51,7 +51,7 @@ impl<D: Definition> StoredSite<'_, D> {
     }
 
     /// Those that are deleted if the site is to have `after`, or with `None` nothing.
-    fn doomed(&self, after: Option<&Desired<D>>) -> Vec<&str> {
+    fn to_delete(&self, after: Option<&Desired<D>>) -> Vec<&str> {
         let is_shared = |key: &str| self.before.get(key).is_some_and(|object| object.is_shared);
         let mut keys = self.existing();
         keys.retain(|key| after.is_none_or(|after| !after.keeps(key)) && !is_shared(key));
@@ -73,7 +73,11 @@ impl<D: Definition> StoredSite<'_, D> {
 
     /// Refuses a `change` that deletes protected data.
     pub fn refuse_loss(&self, change: &str, after: Option<&Desired<D>>) -> Result<(), Diagnostic> {
-        if let Some(key) = self.doomed(after).iter().find(|key| self.is_protected(key)) {
+        if let Some(key) = self
+            .to_delete(after)
+            .iter()
+            .find(|key| self.is_protected(key))
+        {
             return Err(protection::planned_loss(
                 &self.before.header.name,
                 change,
@@ -108,7 +112,7 @@ impl<D: Definition> StoredSite<'_, D> {
             return Ok(());
         };
         let mut names = self
-            .doomed(after)
+            .to_delete(after)
             .into_iter()
             .filter_map(LayoutOf::<D>::name);
         names.try_for_each(|name| cx.provider.planned.delete(&by, name.unique, name.title))

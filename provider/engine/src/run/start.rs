@@ -108,14 +108,14 @@ impl<'a, D: Definition> Run<'a, D> {
             let record = records.remove(&name).unwrap_or_default();
             let render = |args| Desired::render(args, &name, &all_facts, &record);
             let stored = prior.filter(|prior| prior.tracking.records.contains_key(&name));
-            let desired = render(
-                stored
-                    .filter(|_| is_removed)
-                    .map_or(args, |prior| prior.args),
-            );
-            let before = stored
-                .filter(|_| goal == Goal::Update)
-                .map(|prior| render(prior.args));
+            let desired = match stored {
+                Some(prior) if is_removed => render(prior.args),
+                _ => render(args),
+            };
+            let before = match stored {
+                Some(prior) if goal == Goal::Update => Some(render(prior.args)),
+                _ => None,
+            };
             let is_block_lost = cx.provider.refuse_lost(choice.block.as_deref()).is_err();
             sites.push(Site {
                 is_lost: D::Placement::HAS_SITES

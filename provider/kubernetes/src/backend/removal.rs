@@ -264,9 +264,10 @@ impl Deletable for PendingDeletion<'_> {
                 .await?
             {
                 Deletion::Outdated => drop(self.objects.objects.insert(reference, object)),
-                Deletion::Begun if self.wait => self
-                    .terminating
-                    .push(Box::new(Gone(reference, object.uid().to_owned()))),
+                Deletion::Begun if self.wait => self.terminating.push(Box::new(Gone {
+                    reference,
+                    uid: object.uid().to_owned(),
+                })),
                 Deletion::Begun | Deletion::Done => {}
             }
         }

@@ -65,15 +65,15 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
 }
 
 fn custom_deletions(before: &Layout, after: Option<&Layout>, stored: &Texts) -> Vec<Diagnostic> {
-    let is_doomed = |object: &ObjectRef| {
+    let is_deleted = |object: &ObjectRef| {
         before.has_any_kinds
             && !object.is_built_in()
             && after.is_none_or(|after| !after.keeps(object))
     };
     let detail =
         "It is a custom object, so its controller may delete what it stands for, data included.";
-    let doomed = text::references(stored).into_iter().filter(is_doomed);
-    doomed
+    let to_delete = text::references(stored).into_iter().filter(is_deleted);
+    to_delete
         .map(|object| Diagnostic::warning(format!("{object} will be deleted"), detail))
         .collect()
 }
@@ -109,12 +109,12 @@ fn check_changes(layout: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
             &object.reference.namespace,
             object.body.at("/spec/template/spec"),
         );
-        if let Some(doomed) = used
+        if let Some(to_delete) = used
             .iter()
             .find(|used| stored.contains_key(&used.key()) && layout.get(used).is_none())
         {
             return Err(Diagnostic::error(
-                format!("{doomed} would be deleted while in use"),
+                format!("{to_delete} would be deleted while in use"),
                 "The resource made it, and would now treat it as an existing object of someone else's. \
                  Refer to an object with another name.",
             ));

@@ -1,6 +1,6 @@
 //! Secrets whose data is in no state: given through a write-only argument, or generated in place.
 //!
-//! Each carries a seal: a random revision, and a digest of its data. The digest shows an edit by hand without the
+//! Each carries a checksum annotation: a random revision, and a digest of its data. The digest shows an edit by hand without the
 //! value. Pod templates carry the revision, so new data rolls the pods.
 
 use super::layout::Layout;

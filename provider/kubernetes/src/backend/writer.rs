@@ -137,7 +137,9 @@ impl<'a> Writer<'a> {
 
         self.remove(&late).await?;
 
-        if let Some(anchor) = layout.owned().next().filter(|_| with_pruned != members) {
+        if with_pruned != members
+            && let Some(anchor) = layout.owned().next()
+        {
             self.write(anchor, &bodies[&anchor.reference], &members)
                 .await?;
         }
@@ -198,7 +200,10 @@ impl<'a> Writer<'a> {
                 .unwrap_or_default()
                 .uid()
                 .to_owned();
-            Box::new(Gone(reference.clone(), uid)) as Box<dyn Condition>
+            Box::new(Gone {
+                reference: reference.clone(),
+                uid,
+            }) as Box<dyn Condition>
         };
         Ok(self
             .session

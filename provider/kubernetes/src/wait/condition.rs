@@ -11,7 +11,7 @@ pub trait Condition: Send + Sync {
     fn subject(&self) -> &ObjectRef;
 
     /// Further objects that explain the subject's state. Those that we may not read are left out, unless they
-    /// are [vital](RelatedWatch::required).
+    /// are [required](RelatedWatch::required).
     fn related(&self) -> Vec<RelatedWatch> {
         Vec::new()
     }
@@ -60,7 +60,7 @@ impl From<ObjectRef> for RelatedWatch {
     }
 }
 
-/// The objects that the clues have found.
+/// The objects that the related watches have found.
 #[derive(Default)]
 pub struct RelatedObjects(pub(super) BTreeMap<String, BTreeMap<String, Json>>);
 
@@ -139,7 +139,7 @@ pub enum Cause {
     RouteRefused,
     /// Its controller reports a failure.
     Failed,
-    /// A [vital](RelatedWatch::required) clue cannot be read.
+    /// A [required](RelatedWatch::required) related object cannot be read.
     Unseen,
 }
 

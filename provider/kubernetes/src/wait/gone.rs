@@ -5,15 +5,20 @@ use crate::{Object, ObjectRef};
 use serde_json::Value as Json;
 
 /// The object with this UID no longer exists.
-pub struct Gone(pub ObjectRef, pub String);
+pub struct Gone {
+    /// The object.
+    pub reference: ObjectRef,
+    /// Its UID. Another object of the same name does not count.
+    pub uid: String,
+}
 
 impl Condition for Gone {
     fn subject(&self) -> &ObjectRef {
-        &self.0
+        &self.reference
     }
 
     fn assess(&mut self, subject: Option<&Json>, _: &RelatedObjects) -> Progress {
-        let Some(object) = subject.filter(|object| object.uid() == self.1) else {
+        let Some(object) = subject.filter(|object| object.uid() == self.uid) else {
             return Progress::Ready;
         };
         let finalizers: Vec<_> = object

@@ -13,7 +13,8 @@ impl Session {
     /// Repeats `ask` until its answer is `settled`, and after `time_limit` gives the answer as it is.
     async fn poll<T, F: Future<Output = Result<T, Error>>>(
         &self,
-        (what, time_limit): (&str, Duration),
+        what: &str,
+        time_limit: Duration,
         ask: impl Fn() -> F,
         settled: impl Fn(&Result<T, Error>) -> bool,
     ) -> Result<T, Error> {
@@ -44,7 +45,8 @@ impl Session {
         };
         Ok(self
             .poll(
-                (&reference.to_string(), time_limit),
+                &reference.to_string(),
+                time_limit,
                 || self.select(reference, labels),
                 settled,
             )
@@ -61,7 +63,7 @@ impl Session {
                 .is_err_and(|it| it.is_404() || it.is_not_served())
         };
         let what = format!("{} in {}", of.kind, of.api_version);
-        self.poll((&what, CRD_WAIT), || self.plural(of), settled)
+        self.poll(&what, CRD_WAIT, || self.plural(of), settled)
             .await
             .map(drop)
     }

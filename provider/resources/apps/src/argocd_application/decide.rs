@@ -251,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn r40_a_failed_hook_is_run_again() {
+    fn a_failed_hook_is_run_again() {
         assert_eq!(
             step(&application("Synced", json!([]), "Failed", "v2")),
             Ok(Step::Sync)
@@ -259,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn r39_status_from_before_the_refresh_does_not_count() {
+    fn status_from_before_the_refresh_does_not_count() {
         let mut application = application("Synced", json!([]), "Succeeded", "v2");
         assert_eq!(step(&application), Ok(Step::Done));
         application["metadata"]["annotations"][REFRESH] = "normal".into();

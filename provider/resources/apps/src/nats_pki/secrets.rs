@@ -70,7 +70,10 @@ impl NatsPki {
                     if run.has_taken(&delete) {
                         steps.push(actions::wait(
                             format!("wait for {secret}"),
-                            Reissued(secret, old_uid.to_owned()),
+                            Reissued {
+                                secret,
+                                old_uid: old_uid.to_owned(),
+                            },
                         ));
                     } else if orphans.contains(&secret) {
                         steps.push(actions::delete_dependents(
@@ -108,16 +111,19 @@ impl NatsPki {
 }
 
 /// The Secret has a certificate, and no longer this UID.
-struct Reissued(ObjectRef, String);
+struct Reissued {
+    secret: ObjectRef,
+    old_uid: String,
+}
 
 impl Condition for Reissued {
     fn subject(&self) -> &ObjectRef {
-        &self.0
+        &self.secret
     }
 
     fn assess(&mut self, secret: Option<&Json>, _: &RelatedObjects) -> Progress {
         match secret
-            .filter(|secret| secret.uid() != self.1)
+            .filter(|secret| secret.uid() != self.old_uid)
             .and_then(certificate)
         {
             Some(_) => Progress::Ready,

@@ -127,7 +127,9 @@ impl Definition for Operator {
         goal: Goal,
     ) -> Result<(), Diagnostic> {
         *facts = Facts::default();
-        if let Some(pin) = self.pin().filter(|_| goal != Goal::Import) {
+        if goal != Goal::Import
+            && let Some(pin) = self.pin()
+        {
             let channel = self
                 .channel(&cluster.session, None)
                 .await

@@ -360,7 +360,7 @@ impl<'a> Situation<'a> {
                     };
                     return Ok(Step::Write(index, Action::Repointing, role));
                 } else if !passed_over.is_empty() {
-                    // A lost heir may have taken writes, and then the token no longer fits.
+                    // A lost promotion target may have taken writes, and then the token no longer fits.
                     (Action::Forcing, self.name(index), None)
                 } else {
                     (Action::Promoting, self.name(index), Some(token.clone()))

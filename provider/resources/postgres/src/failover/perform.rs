@@ -322,7 +322,7 @@ async fn wait(run: &mut FailoverRun<'_>, index: usize, awaited: Awaited) -> Resu
         Awaited::Token if !is_lost => {
             let key = (name.clone(), view.role().epoch);
             let token = run.status.memory.tokens.entry(key).or_default().clone();
-            watch(run, index, vec![Box::new(Demoted(reference, token))]).await?;
+            watch(run, index, vec![Box::new(Demoted { reference, token })]).await?;
             tracing::info!("demoted {name}");
             Ok(())
         }
@@ -347,10 +347,10 @@ async fn wait(run: &mut FailoverRun<'_>, index: usize, awaited: Awaited) -> Resu
             .at("primary"))
         }
         _ => {
-            let changed = Changed(
+            let changed = Changed {
                 reference,
-                view.cluster.text("/metadata/resourceVersion").to_owned(),
-            );
+                resource_version: view.cluster.text("/metadata/resourceVersion").to_owned(),
+            };
             let outcome =
                 tokio::time::timeout(TICK, watch(run, index, vec![Box::new(changed)])).await;
             outcome

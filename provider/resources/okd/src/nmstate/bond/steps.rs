@@ -131,7 +131,9 @@ impl Bond {
             .filter(|(name, _)| new["options"][name].is_null())
             .collect();
         let mut steps = Vec::new();
-        if let Some((name, value)) = dropped.first().filter(|_| old["mode"] == new["mode"]) {
+        if old["mode"] == new["mode"]
+            && let Some((name, value)) = dropped.first()
+        {
             let detail = format!(
                 "NMState keeps an option that leaves the policy. To change it from {value}, give its new value."
             );

@@ -6,11 +6,17 @@ use serde_json::Value as Json;
 use std::time::Duration;
 
 /// OLM is connected to the catalog's current image.
-pub struct Serving(ObjectRef, PodDiagnoser);
+pub struct Serving {
+    catalog: ObjectRef,
+    pods: PodDiagnoser,
+}
 
 impl Serving {
     pub fn new(catalog: ObjectRef) -> Self {
-        Self(catalog, PodDiagnoser::new(Duration::from_secs(120)))
+        Self {
+            catalog,
+            pods: PodDiagnoser::new(Duration::from_secs(120)),
+        }
     }
 }
 
@@ -20,13 +26,13 @@ pub fn is_connected(catalog: &Json) -> bool {
 
 impl Condition for Serving {
     fn subject(&self) -> &ObjectRef {
-        &self.0
+        &self.catalog
     }
 
     fn related(&self) -> Vec<RelatedWatch> {
         let ObjectRef {
             namespace, name, ..
-        } = &self.0;
+        } = &self.catalog;
         let pods = RelatedWatch::labelled(
             kinds::POD.all(namespace),
             format!("olm.catalogSource={name}"),
@@ -35,7 +41,7 @@ impl Condition for Serving {
     }
 
     fn assess(&mut self, catalog: Option<&Json>, related: &RelatedObjects) -> Progress {
-        self.1.note_earlier_failures(related);
+        self.pods.note_earlier_failures(related);
         let Some(catalog) = catalog else {
             return Progress::failed("It does not exist.", Duration::from_secs(10));
         };
@@ -59,7 +65,7 @@ impl Condition for Serving {
                 .of(kinds::POD)
                 .filter(|pod| !pod.is_terminating())
                 .partition(has_image);
-            match self.1.worst(current, related, false) {
+            match self.pods.worst(current, related, false) {
                 Some(Progress::Ready) if old.is_empty() => {}
                 Some(Progress::Ready) | None => {
                     return Progress::pending("OLM has not moved to a pod with this image yet.");

@@ -86,7 +86,7 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
             .iter()
             .any(|name| name == next)
     {
-        return judge(goal, (next, plan), seen);
+        return judge(goal, next, plan, seen);
     }
     if !goal.wait
         && (goal.pin.is_none()
@@ -150,7 +150,7 @@ fn outcome(csv: &Json, wait: bool) -> Step {
 }
 
 /// A plan is approved whole, and holds all that is pending in its namespace.
-fn judge(goal: &Goal, (next, plan): (&str, &Json), seen: &RelatedObjects) -> Step {
+fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
     let offered = goal.channel.versions.get(next);
     if offered.is_none_or(|offered| goal.pin.as_ref().is_some_and(|pin| offered > pin)) {
         let detail = format!(
@@ -197,7 +197,7 @@ fn is_welcome(csv: &str, plan: &Json, seen: &RelatedObjects) -> bool {
             .any(|step| step["resolving"] == csv && step["resource"]["kind"] == "Subscription");
     };
     match owner.annotation(PIN).parse::<Pin>() {
-        Ok(pin) => version_in(csv).is_some_and(|version| version <= pin.0),
+        Ok(pin) => version_in(csv).is_some_and(|version| version <= pin.version),
         Err(_) => {
             owner.text("/spec/installPlanApproval") != "Manual"
                 && owner.text("/status/installedCSV").is_empty()

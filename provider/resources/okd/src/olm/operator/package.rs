@@ -10,7 +10,10 @@ use std::str::FromStr;
 use tfplugin::Diagnostic;
 
 /// A pinned version, with or without a `v`.
-pub struct Pin(pub Version, String);
+pub struct Pin {
+    pub version: Version,
+    as_written: String,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -26,13 +29,16 @@ impl FromStr for Pin {
             .unwrap_or(text)
             .parse()
             .map_err(|_| BadPin(text.to_owned()))?;
-        Ok(Self(version, text.to_owned()))
+        Ok(Self {
+            version,
+            as_written: text.to_owned(),
+        })
     }
 }
 
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
+        f.write_str(&self.as_written)
     }
 }
 
@@ -40,7 +46,7 @@ impl fmt::Display for Pin {
 pub fn version_in(name: &str) -> Option<Version> {
     name.match_indices('.')
         .find_map(|(at, _)| name[at + 1..].parse::<Pin>().ok())
-        .map(|pin| pin.0)
+        .map(|pin| pin.version)
 }
 
 /// The channel that an operator subscribes to.
@@ -98,7 +104,7 @@ impl Channel {
             head: head.1.parse().ok(),
             modes: modes.map(|mode| mode.text("/type").to_owned()).collect(),
         };
-        match operator.version.as_ref().map(|pin| &pin.0.0) {
+        match operator.version.as_ref().map(|pin| &pin.0.version) {
             Some(pin) if channel.csv(pin).is_none() && installed != Some(pin) => {
                 let newest: Vec<_> = BTreeSet::from_iter(channel.versions.values())
                     .iter()

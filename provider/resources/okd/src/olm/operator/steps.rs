@@ -28,7 +28,7 @@ pub struct Status {
 
 impl Operator {
     pub(super) fn pin(&self) -> Option<&Version> {
-        self.version.as_ref().map(|pin| &pin.0.0)
+        self.version.as_ref().map(|pin| &pin.0.version)
     }
 
     /// The CSVs of the package, also those that no Subscription names.
