@@ -70,9 +70,18 @@ pub async fn delete<D: Deletable>(
     Err(Diagnostic::error("An object could not be deleted", detail).into())
 }
 
-/// The check of [`delete`] on protection. A run also makes it before its first write, so that a
-/// refusal leaves everything as it was.
+/// The check of [`delete`] on what would be lost. A run also makes it before its first write, so
+/// that a refusal leaves everything as it was.
 pub fn refuse_loss(objects: &[ObjectInfo], ownership: &Ownership) -> Result<(), Diagnostic> {
+    for container in objects {
+        if let Some(other) = container
+            .contents
+            .iter()
+            .find(|object| !ownership.owns(object))
+        {
+            return Err(protection::contains_anothers(container, other));
+        }
+    }
     let mut claims = objects.iter().flat_map(|object| &object.keeps_alive);
     if let Some(claim) = claims.find(|claim| ownership.protects(claim)) {
         return Err(protection::terminating_claim(claim));

@@ -27,6 +27,8 @@ pub struct ObjectInfo {
     pub stored_protection: Option<bool>,
     /// Data whose deletion has begun, and is held up only while this object exists.
     pub keeps_alive: Vec<ObjectInfo>,
+    /// Objects of resources that the target deletes together with this one.
+    pub contents: Vec<ObjectInfo>,
 }
 
 impl ObjectInfo {

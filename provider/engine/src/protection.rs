@@ -9,9 +9,21 @@ use tfplugin::Diagnostic;
 pub(crate) fn planned_loss(resource: impl Display, change: &str, data: impl Display) -> Diagnostic {
     let detail = format!(
         "{change} would delete {data} and its data.\n\nIf that is meant, first apply \
-         `deletion_protection = false` on its own. If the resource is tainted, untaint it."
+         `deletion_protection = false` on its own. If the resource is tainted, untaint it.\n\nIf the \
+         resource only has a new address, add a `moved` block instead. If the object is to go to \
+         another resource, follow \"Moving an object\" in the ownership guide."
     );
     Diagnostic::error(format!("{resource} is protected from deletion"), detail)
+}
+
+/// The error of a deletion that would also delete an object of another resource.
+pub(crate) fn contains_anothers(container: &ObjectInfo, other: &ObjectInfo) -> Diagnostic {
+    let detail = format!(
+        "Deleting it would also delete {other}, which belongs to {}.\n\nDestroy that resource \
+         first. If both are in one configuration, make it depend on this one.",
+        other.resource
+    );
+    Diagnostic::error(format!("{container} is in use by another resource"), detail)
 }
 
 /// The error of a change that would let the deletion of a protected volume claim finish.

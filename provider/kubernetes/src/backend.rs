@@ -8,6 +8,7 @@ pub mod actions;
 mod address;
 mod block;
 mod claims;
+mod contents;
 mod desired;
 mod error;
 pub mod import;

@@ -5,6 +5,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         a_database_is_protected_and_its_deletion_announced: both,
+        a_namespace_or_crd_stays_while_it_holds_another_resources_objects: both,
         imported_hand_made_data_is_unprotected_only_with_the_variable,
     ]
 }
@@ -79,5 +80,47 @@ fn imported_hand_made_data_is_unprotected_only_with_the_variable(cx: &Context) -
     ws.adopting(&["apply"])?.succeeded()?;
     ws.destroy()?;
     assert_eq!(kubectl.find(kind::CLAIM, ns, "data")?, None);
+    Ok(())
+}
+
+fn a_namespace_or_crd_stays_while_it_holds_another_resources_objects(cx: &Context) -> Result<()> {
+    let (west, ns) = (cx.west()?, cx.namespace.as_str());
+    let group = format!("{ns}.example.test");
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("gadgets.{group}") },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": { "kind": "Gadget", "plural": "gadgets" },
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": { "openAPIV3Schema": { "type": "object" } },
+            }],
+        },
+    });
+    let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": ns } });
+    let gadget = format!("{{apiVersion: {group}/v1, kind: Gadget, metadata: {{name: orders}}}}");
+    for (container, content) in [(namespace, database("orders")), (crd, gadget)] {
+        let (outer, inner) = (cx.workspace_on(&west.admin)?, cx.workspace_on(&west.admin)?);
+        let original = config(cx, &container.to_string(), UNPROTECTED);
+        outer.write(&original)?.apply()?;
+        inner.write(config(cx, &content, ""))?.apply()?;
+
+        let refusal = ["in use by another resource", "orders", "harmony_manifest"];
+        outer.fails(&["destroy"])?.complains(&refusal)?;
+        let elsewhere =
+            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "other" } });
+        outer
+            .write(config(cx, &elsewhere.to_string(), UNPROTECTED))?
+            .fails(&["apply"])?
+            .complains(&refusal)?;
+        inner.expect_no_changes()?;
+
+        inner.write(config(cx, &content, UNPROTECTED))?.apply()?;
+        inner.destroy()?;
+        outer.write(&original)?.destroy()?;
+    }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::Writer;
 use super::layout::Layout;
-use super::{Error, Live, claims, stamps};
+use super::{Error, Live, claims, contents, stamps};
 use crate::wait::{Condition, Gone};
 use crate::{CONFLICT_ATTEMPTS, Deletion, Object, ObjectRef, Session, kinds};
 use harmony_engine::deletion::{self, Deletable, Grounds, Permit};
@@ -229,6 +229,7 @@ impl<'a> PendingDeletion<'a> {
                 info.keeps_alive
                     .push(stamps::info(&claim, &object, holds_data));
             }
+            info.contents = contents::deleted_with(self.session, reference, object).await?;
             all.push(info);
         }
         Ok(all)

@@ -75,6 +75,7 @@ pub(super) fn info(reference: &ObjectRef, object: &Json, holds_data: bool) -> Ob
         holds_data: holds_data || protection(object).is_some(),
         stored_protection: protection(object),
         keeps_alive: Vec::new(),
+        contents: Vec::new(),
     }
 }
 
