@@ -40,3 +40,7 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+// The derive names this crate, which its own tests use.
+#[cfg(test)]
+extern crate self as tfplugin;

@@ -186,3 +186,65 @@ fn find_replacements(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Model;
+
+    /// A server.
+    #[derive(Model)]
+    struct Server {
+        #[tf(block)]
+        disk: Vec<Disk>,
+    }
+
+    /// A disk.
+    #[derive(Model)]
+    struct Disk {
+        /// Its label.
+        label: String,
+        /// Its storage class.
+        #[tf(replace)]
+        class: Option<String>,
+    }
+
+    fn server(disks: &[(&str, Option<&str>)]) -> Value {
+        let disk = disks.iter().map(|&(label, class)| Disk {
+            label: label.into(),
+            class: class.map(Into::into),
+        });
+        Server {
+            disk: disk.collect(),
+        }
+        .encode()
+    }
+
+    fn plan(prior: &Value, config: &Value) -> (Value, Vec<Path>) {
+        Draft::new(&Server::block(), prior, config).finish()
+    }
+
+    #[test]
+    fn blocks_keep_their_configured_order() {
+        let prior = server(&[("a", None), ("b", None)]);
+        let config = server(&[("b", None), ("a", None)]);
+        assert_eq!(plan(&prior, &config), (config, vec![]));
+    }
+
+    #[test]
+    fn a_changed_replace_argument_in_a_block_replaces() {
+        let prior = server(&[("a", None), ("b", Some("slow"))]);
+        let config = server(&[("a", None), ("b", Some("fast"))]);
+        let class = Path::from("disk").index(1).attribute("class");
+        assert_eq!(plan(&prior, &config).1, [class]);
+    }
+
+    #[test]
+    fn adding_or_removing_a_block_replaces_only_if_it_sets_a_replace_argument() {
+        let one = server(&[("a", None)]);
+        let with_class = server(&[("a", None), ("b", Some("fast"))]);
+        assert_eq!(plan(&one, &with_class).1, [Path::from("disk")]);
+        assert_eq!(plan(&with_class, &one).1, [Path::from("disk")]);
+        assert_eq!(plan(&one, &server(&[("a", None), ("b", None)])).1, []);
+    }
+}
