@@ -23,11 +23,16 @@ fn the_number_of_calls_does_not_grow_with_the_cluster(cx: &Context) -> Result<()
                     ..Options::default()
                 },
             )?;
+            let start = std::time::Instant::now();
             site.apply(&site.cluster(21..21 + workers, ""))?;
+            // A create writes a heartbeat every 4 seconds, which takes up to two saves and three reads.
+            let heartbeats = usize::try_from(start.elapsed().as_secs() / 4)?;
             let create = site.fw.counts();
             // Three reads only check the owner: before the lock, after the reload, and after the marker's deletion.
             ensure!(
-                create.calls <= 15 && create.saves <= 3 && create.reloads == 1,
+                create.calls <= 15 + 5 * heartbeats
+                    && create.saves <= 3 + 2 * heartbeats
+                    && create.reloads == 1,
                 "{create:?}: {:?}",
                 site.paths()
             );
