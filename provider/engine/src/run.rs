@@ -258,7 +258,8 @@ impl<'a, D: Definition> Run<'a, D> {
         };
         for index in 0..self.sites.len() {
             let site = &self.sites[index];
-            if !site.is_removed && !(site.is_lost && site.backend.is_err()) {
+            let is_out_of_reach = site.is_lost && site.backend.is_err();
+            if !site.is_removed && !is_out_of_reach {
                 self.commit(index, commit).await?;
             }
         }

@@ -88,7 +88,7 @@ struct Failure {
     /// The position in the batch of the change that causes it, if one does.
     position: Option<usize>,
     field_ref: Option<Box<FieldRef>>,
-    rollback_outcome: Option<RollbackOutcome>,
+    rollback_outcome: Option<Box<RollbackOutcome>>,
 }
 
 impl From<ErrorKind> for Failure {
@@ -256,7 +256,7 @@ impl Transaction<'_> {
         };
         // A rollback would change what a new owner relies on. The queue runs the other changes of the batch again.
         if !matches!(failure.kind, ErrorKind::OtherOwner(_)) {
-            failure.rollback_outcome = self.roll_back().await;
+            failure.rollback_outcome = self.roll_back().await.map(Box::new);
         }
         Err(failure)
     }

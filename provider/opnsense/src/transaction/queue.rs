@@ -199,7 +199,7 @@ impl Firewall {
     ) {
         let error = Error {
             field_ref: field_ref.map(|field_ref| *field_ref),
-            rollback_outcome,
+            rollback_outcome: rollback_outcome.map(|outcome| *outcome),
             ..self.error(kind)
         };
         batch

@@ -85,7 +85,7 @@ impl DataSource for VllmFit {
             return Ok(estimate(
                 &shape(&source.config_json.unwrap_or_default(), "config_json")?,
                 size.unwrap_or_default(),
-                &serving,
+                serving,
             ));
         };
         let unknown = || {

@@ -141,7 +141,7 @@ pub fn warnings(run: &FailoverRun<'_>) -> Vec<Diagnostic> {
         .collect();
     if writers.len() > 1 {
         let detail = format!(
-            "Sites {} all take writes, and their data is diverging. Keep clients away from all but one. An apply fences \
+            "Sites {} each take writes, and their data is diverging. Keep clients away from all but one. An apply fences \
              a site that has `lost = true`.",
             writers.join(" and ")
         );

@@ -168,9 +168,7 @@ impl Operator {
                 "{installed} is installed, and OLM cannot go back to {pin}. Pin {installed}, or destroy the resource first."
             );
             return Err(
-                Diagnostic::error(format!("{package} cannot be downgraded"), detail)
-                    .at("version")
-                    .into(),
+                Diagnostic::error(format!("{package} cannot be downgraded"), detail).at("version"),
             );
         }
         if let Some(other) = all
@@ -182,9 +180,7 @@ impl Operator {
                 other.name()
             );
             return Err(
-                Diagnostic::error(format!("{package} is already subscribed to"), detail)
-                    .at("name")
-                    .into(),
+                Diagnostic::error(format!("{package} is already subscribed to"), detail).at("name"),
             );
         }
         if run.status.channel.is_none() {
