@@ -182,19 +182,22 @@ impl Condition for Deployed {
                 .find(|it| !it.is_terminating())
                 .unwrap_or(&Json::Null)
         });
-        let mut selector = instance
-            .at("/spec/nodeSelector")
-            .as_object()
-            .into_iter()
-            .flatten();
-        let is_current = selector
-            .all(|(key, value)| handlers.at("/spec/template/spec/nodeSelector")[key] == *value);
+        let selector = instance.at("/spec/nodeSelector").as_object();
+        let is_selected = |labels: &Json| {
+            selector
+                .into_iter()
+                .flatten()
+                .all(|(key, value)| labels[key] == *value)
+        };
+        let is_current = is_selected(handlers.at("/spec/template/spec/nodeSelector"));
         let (available, wanted) = (
             handlers.count("/status/numberAvailable"),
             handlers.count("/status/desiredNumberScheduled"),
         );
+        // A node that is down excuses a handler only if it should run one.
         let down = related
             .of(kinds::NODE)
+            .filter(|node| is_selected(node.at("/metadata/labels")))
             .map(|node| i64::from(node.condition("Ready")["status"] != "True"))
             .sum();
         match instance.condition("Degraded") {
@@ -221,5 +224,49 @@ impl Condition for Deployed {
                 "{available} of {wanted} handlers are ready, and the webhook may not be."
             )),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_ready_with_a_down_node(role: &str) -> bool {
+        let selector = json!({ "role": "storage" });
+        let handlers = json!({
+            "kind": "DaemonSet",
+            "metadata": { "generation": 1 },
+            "spec": { "template": { "spec": { "nodeSelector": selector } } },
+            "status": {
+                "observedGeneration": 1, "desiredNumberScheduled": 3, "updatedNumberScheduled": 3,
+                "numberReady": 2, "numberAvailable": 2,
+            },
+        });
+        let webhook = json!({
+            "metadata": { "generation": 1 },
+            "spec": { "replicas": 1 },
+            "status": { "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1 },
+        });
+        let node = json!({ "metadata": { "labels": { "role": role } } });
+        let live = Live::from_iter([
+            (
+                kinds::DAEMON_SET.named("nmstate", "nmstate-handler"),
+                handlers,
+            ),
+            (
+                kinds::DEPLOYMENT.named("nmstate", "nmstate-webhook"),
+                webhook,
+            ),
+            (kinds::NODE.named("", "down"), node),
+        ]);
+        let instance = json!({ "spec": { "nodeSelector": selector } });
+        Deployed(NMSTATE.named("", "nmstate")).assess(Some(&instance), &live.related())
+            == Progress::Ready
+    }
+
+    #[test]
+    fn only_a_selected_node_that_is_down_excuses_a_handler() {
+        assert!(is_ready_with_a_down_node("storage"));
+        assert!(!is_ready_with_a_down_node("compute"));
     }
 }
