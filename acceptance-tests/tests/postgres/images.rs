@@ -58,7 +58,9 @@ impl Images {
 }
 
 fn installed(package: &str, version: &str) -> Result<PathBuf> {
-    let prefix = repository().join(format!(".tools/{package}-{version}"));
+    // PostgreSQL has its real path compiled in, and `.tools` may be a link.
+    let tools = repository().join(".tools").canonicalize()?;
+    let prefix = tools.join(format!("{package}-{version}"));
     ensure!(
         prefix.is_dir(),
         "{package} {version} is not installed: run `scripts/tools.sh postgres`"
