@@ -214,10 +214,9 @@ mod tests {
             label: label.into(),
             class: class.map(Into::into),
         });
-        Server {
+        Model::encode(&Server {
             disk: disk.collect(),
-        }
-        .encode()
+        })
     }
 
     fn plan(prior: &Value, config: &Value) -> (Value, Vec<Path>) {
