@@ -243,11 +243,12 @@ mod tests {
             },
         });
         let webhook = json!({
+            "kind": "Deployment",
             "metadata": { "generation": 1 },
             "spec": { "replicas": 1 },
             "status": { "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1 },
         });
-        let node = json!({ "metadata": { "labels": { "role": role } } });
+        let node = json!({ "kind": "Node", "metadata": { "labels": { "role": role } } });
         let live = Live::from_iter([
             (
                 kinds::DAEMON_SET.named("nmstate", "nmstate-handler"),
