@@ -3,6 +3,7 @@
 //!
 //! [`connect`] turns settings into a [`Cluster`]. Each operation then opens a [`Session`] on it, which retries
 //! transient faults until its deadline and ends at once on Ctrl-C. Objects are JSON, read through [`Object`].
+//! Statuses are read into types.
 
 pub mod backend;
 pub mod connect;
@@ -14,6 +15,7 @@ pub mod names;
 mod object;
 mod quantity;
 mod session;
+mod status;
 pub mod types;
 mod verbs;
 pub mod wait;
@@ -22,4 +24,5 @@ pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 pub use session::{Cluster, Session};
+pub use status::{StatusCondition, explanation, read_status};
 use verbs::{CONFLICT_ATTEMPTS, Deletion};

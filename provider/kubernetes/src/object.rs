@@ -1,5 +1,7 @@
 //! Objects as JSON, and references to them.
 
+use crate::{StatusCondition, read_status};
+use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use std::fmt;
 use std::str::FromStr;
@@ -70,6 +72,10 @@ pub mod kinds {
         STATEFUL_SET = apps::v1::StatefulSet,
         VOLUME = core::v1::PersistentVolume,
     }
+    pub const CNPG_CLUSTER: Kind = Kind {
+        api_version: "postgresql.cnpg.io/v1",
+        name: "Cluster",
+    };
     pub const GATEWAY: Kind = Kind {
         api_version: "gateway.networking.k8s.io/v1",
         name: "Gateway",
@@ -245,36 +251,39 @@ pub trait Object {
             .unwrap_or_default()
     }
 
-    /// The status condition of that type, or null.
-    fn condition(&self, kind: &str) -> &Json {
-        self.item("/status/conditions", "type", kind)
+    /// Its status, as [`read_status`] reads it.
+    fn status<T: DeserializeOwned + Default>(&self) -> T {
+        read_status(self.at("/status"))
     }
 
-    /// The same, but null if it is about an earlier generation.
-    fn current_condition(&self, kind: &str) -> &Json {
+    /// The status condition of that type, or the default one.
+    fn condition(&self, kind: &str) -> StatusCondition {
+        read_status(self.item("/status/conditions", "type", kind))
+    }
+
+    /// The same, but the default one if it is about an earlier generation.
+    fn current_condition(&self, kind: &str) -> StatusCondition {
         let condition = self.condition(kind);
-        let dated = if condition["observedGeneration"].is_null() {
-            self.at("/status")
-        } else {
-            condition
-        };
-        if self.has_outgrown(dated) {
-            &Json::Null
+        if self.is_newer_than(condition.observed_generation.or(self.observed_generation())) {
+            StatusCondition::default()
         } else {
             condition
         }
     }
 
-    /// Whether a status or a condition says that it is about an earlier generation.
-    fn has_outgrown(&self, report: &Json) -> bool {
-        report["observedGeneration"]
-            .as_i64()
-            .is_some_and(|observed| observed < self.count("/metadata/generation"))
+    /// The generation that its status is about, if its controller says so.
+    fn observed_generation(&self) -> Option<i64> {
+        self.at("/status/observedGeneration").as_i64()
+    }
+
+    /// Whether it has changed since the `observed` generation. Without one, nothing says so.
+    fn is_newer_than(&self, observed: Option<i64>) -> bool {
+        observed.is_some_and(|observed| observed < self.count("/metadata/generation"))
     }
 
     /// Whether a workload's controller has seen its current generation.
     fn is_observed(&self) -> bool {
-        self.count("/status/observedGeneration") >= self.count("/metadata/generation").max(1)
+        self.observed_generation() >= Some(self.count("/metadata/generation").max(1))
     }
 
     /// Whether `owner` is among its owners.

@@ -8,17 +8,20 @@ mod evidence;
 mod fleet;
 mod gone;
 mod pod;
+mod pod_status;
 mod polling;
+mod related_events;
 mod rollout;
 mod status;
 
-pub use admission::{Accepted, Admitted, Converted};
+pub use admission::{Accepted, Admitted, Converted, RouteStatus};
 pub use condition::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
-pub use fleet::Fleet;
+pub use fleet::{Fleet, PodCounts};
 pub use gone::Gone;
 pub use pod::PodDiagnoser;
+pub use pod_status::has_succeeded;
 pub use rollout::Rollout;
-pub use status::{HasCondition, HasValue, explanation};
+pub use status::{HasCondition, HasValue};
 
 use crate::{Error, ErrorKind, ObjectRef, Session};
 use futures::stream::{self, StreamExt};

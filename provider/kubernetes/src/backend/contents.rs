@@ -2,16 +2,14 @@
 
 use super::{Error, stamps};
 use crate::{Kind, Object, ObjectRef, Session, kinds};
+use futures::future::try_join_all;
 use harmony_engine::ObjectInfo;
 use serde_json::Value as Json;
 
 /// The kinds in a namespace that hold a resource's data or run its pods.
 const IN_A_NAMESPACE: [Kind; 5] = [
     kinds::CLAIM,
-    Kind {
-        api_version: "postgresql.cnpg.io/v1",
-        name: "Cluster",
-    },
+    kinds::CNPG_CLUSTER,
     kinds::DEPLOYMENT,
     kinds::STATEFUL_SET,
     kinds::DAEMON_SET,
@@ -24,26 +22,30 @@ pub(super) async fn deleted_with(
     reference: &ObjectRef,
     object: &Json,
 ) -> Result<Vec<ObjectInfo>, Error> {
-    let mut contents = Vec::new();
-    for collection in collections(reference, object) {
-        let items = match session.select(&collection, stamps::OWNER).await {
-            Err(error) if error.is_not_served() => continue,
-            items => items?,
+    let collections = collections(reference, object);
+    let lists = collections
+        .iter()
+        .map(|collection| list(session, collection));
+    Ok(try_join_all(lists).await?.concat())
+}
+
+async fn list(session: &Session, collection: &ObjectRef) -> Result<Vec<ObjectInfo>, Error> {
+    let items = match session.select(collection, stamps::OWNER).await {
+        Err(error) if error.is_not_served() => return Ok(Vec::new()),
+        items => items?,
+    };
+    // A controller may copy labels to the objects that it makes. Those go with their parent.
+    let counts =
+        |item: &&Json| !item.is_terminating() && item.items("/metadata/ownerReferences").is_empty();
+    let info = |item: &Json| {
+        let reference = ObjectRef {
+            namespace: item.text("/metadata/namespace").to_owned(),
+            name: item.name().to_owned(),
+            ..collection.clone()
         };
-        // A controller may copy labels to the objects that it makes. Those go with their parent.
-        let counts = |item: &&Json| {
-            !item.is_terminating() && item.items("/metadata/ownerReferences").is_empty()
-        };
-        contents.extend(items.iter().filter(counts).map(|item| {
-            let reference = ObjectRef {
-                namespace: item.text("/metadata/namespace").to_owned(),
-                name: item.name().to_owned(),
-                ..collection.clone()
-            };
-            stamps::info(&reference, item, false)
-        }));
-    }
-    Ok(contents)
+        stamps::info(&reference, item, false)
+    };
+    Ok(items.iter().filter(counts).map(info).collect())
 }
 
 fn collections(reference: &ObjectRef, object: &Json) -> Vec<ObjectRef> {

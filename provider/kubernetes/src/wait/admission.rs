@@ -1,7 +1,8 @@
 //! Waiting for a router or gateway to take a route. Creating one says nothing about that.
 
 use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
-use crate::{Object, ObjectRef, kinds};
+use crate::{Object, ObjectRef, StatusCondition, kinds};
+use serde::Deserialize;
 use serde_json::Value as Json;
 use std::time::Duration;
 
@@ -11,11 +12,53 @@ const REFUSAL_GRACE: Duration = Duration::from_secs(3);
 /// A Gateway or a Secret may be made by the same apply.
 const ARRIVAL_GRACE: Duration = Duration::from_secs(15);
 
-fn refusal(who: &str, condition: &Json) -> String {
-    let (reason, message) = (condition.text("/reason"), condition.text("/message"));
+/// The status of an OKD Route.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RouteStatus {
+    ingress: Vec<RouterAnswer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RouterAnswer {
+    router_name: String,
+    host: String,
+    conditions: Vec<StatusCondition>,
+}
+
+impl RouteStatus {
+    /// The host under which the first router has it; empty until one has answered.
+    pub fn host(&self) -> &str {
+        self.ingress.first().map_or("", |router| &router.host)
+    }
+}
+
+/// The status of a Gateway API route.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GatewayRouteStatus {
+    parents: Vec<GatewayAnswer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GatewayAnswer {
+    parent_ref: ParentRef,
+    conditions: Vec<StatusCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ParentRef {
+    name: String,
+}
+
+fn refusal(who: &str, condition: &StatusCondition) -> String {
     format!(
-        "{who} refused it: {reason}: {}.",
-        message.trim_end_matches('.')
+        "{who} refused it: {}: {}.",
+        condition.reason,
+        condition.message.trim_end_matches('.')
     )
 }
 
@@ -39,19 +82,18 @@ impl Condition for Admitted {
         // A Route's status has no generation; the host is what tells an answer to an earlier one.
         let host = route.text("/spec/host");
         let mut refusals = Vec::new();
-        for router in route
-            .items("/status/ingress")
-            .iter()
-            .filter(|router| host.is_empty() || router["host"] == host)
-        {
-            let admitted = router.item("/conditions", "type", "Admitted");
-            match admitted.text("/status") {
-                "True" => return Progress::Ready,
-                "False" => refusals.push(refusal(
-                    &format!("Router {}", router["routerName"]),
-                    admitted,
-                )),
-                _ => {}
+        let mut routers = route.status::<RouteStatus>().ingress;
+        routers.retain(|router| host.is_empty() || router.host == host);
+        for router in routers {
+            let admitted = StatusCondition::find(&router.conditions, "Admitted");
+            if admitted.is_true() {
+                return Progress::Ready;
+            }
+            if admitted.is_false() {
+                refusals.push(refusal(
+                    &format!("Router {:?}", router.router_name),
+                    &admitted,
+                ));
             }
         }
         if refusals.is_empty() {
@@ -122,26 +164,24 @@ impl Condition for Accepted {
     fn assess(&mut self, route: Option<&Json>, related: &RelatedObjects) -> Progress {
         let route = route.unwrap_or(&Json::Null);
         let mut refusals = Vec::new();
-        for parent in route.items("/status/parents") {
-            let current = ["Accepted", "ResolvedRefs"]
-                .map(|kind| parent.item("/conditions", "type", kind))
-                .map(|condition| {
-                    if route.has_outgrown(condition) {
-                        &Json::Null
-                    } else {
-                        condition
-                    }
-                });
-            match current
-                .iter()
-                .find(|condition| condition["status"] == "False")
+        for GatewayAnswer {
+            parent_ref,
+            mut conditions,
+        } in route.status::<GatewayRouteStatus>().parents
+        {
+            conditions.retain(|condition| !route.is_newer_than(condition.observed_generation));
+            let accepted = StatusCondition::find(&conditions, "Accepted");
+            let resolved = StatusCondition::find(&conditions, "ResolvedRefs");
+            match [&accepted, &resolved]
+                .into_iter()
+                .find(|condition| condition.is_false())
             {
-                Some(condition) if condition["reason"] == "Pending" => {}
+                Some(condition) if condition.reason == "Pending" => {}
                 Some(condition) => refusals.push(refusal(
-                    &format!("Gateway {}", parent["parentRef"]["name"]),
+                    &format!("Gateway {:?}", parent_ref.name),
                     condition,
                 )),
-                None if current[0]["status"] == "True" => return Progress::Ready,
+                None if accepted.is_true() => return Progress::Ready,
                 None => {}
             }
         }

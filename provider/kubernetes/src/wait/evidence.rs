@@ -1,6 +1,6 @@
 //! What is worth fetching once a wait has failed. All of it is best effort.
 
-use super::pod::{containers, last_exit};
+use super::pod_status::containers;
 use super::{Cause, Report};
 use crate::verbs::{escape, path};
 use crate::{Object, Quantity, Session, kinds};
@@ -53,12 +53,9 @@ impl Session {
 
     async fn last_lines(&self, pod: &Json) -> Option<String> {
         let namespace = pod.text("/metadata/namespace");
-        let has_run = |container: &&Json| {
-            !last_exit(container).is_null() || !container.at("/state/running").is_null()
-        };
         let container = containers(pod)
-            .filter(|container| container["ready"] != true)
-            .find(has_run)?;
+            .filter(|container| !container.is_ready)
+            .find(|container| container.is_running || container.last_exit.is_some())?;
         // A program may print its environment. Without the means to hide the secrets in it, show nothing.
         for name in readable_secrets(&pod["spec"]) {
             let Ok(found) = self.get(&kinds::SECRET.named(namespace, name)).await else {
@@ -83,13 +80,10 @@ impl Session {
                     .for_each(|line| self.conceal(line));
             }
         }
-        let (name, restarted) = (
-            container.text("/name"),
-            container.at("/state/terminated").is_null() && !last_exit(container).is_null(),
-        );
+        let name = &container.name;
         let base = path(&kinds::POD.named(namespace, pod.name()), "pods");
         let mut log = String::new();
-        for previous in [restarted, !restarted] {
+        for previous in [container.has_previous_run, !container.has_previous_run] {
             let path = format!(
                 "{base}/log?container={}&tailLines={FETCHED_LINES}&previous={previous}",
                 escape(name)
@@ -103,12 +97,14 @@ impl Session {
                 break;
             }
         }
-        let log = self.redact(if log.is_empty() {
-            last_exit(container).text("/message")
-        } else {
-            &log
-        });
-        excerpt(&log).map(|lines| format!("Last log lines of container {name}:\n{lines}"))
+        if log.is_empty() {
+            log = container
+                .last_exit
+                .and_then(|exit| exit.message)
+                .unwrap_or_default();
+        }
+        excerpt(&self.redact(&log))
+            .map(|lines| format!("Last log lines of container {name}:\n{lines}"))
     }
 }
 

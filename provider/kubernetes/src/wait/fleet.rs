@@ -1,9 +1,11 @@
 //! Waiting for a DaemonSet or a StatefulSet.
 
-use super::pod::{PodDiagnoser, latest_event};
+use super::pod::PodDiagnoser;
+use super::related_events::latest_event;
 use super::rollout::{ADMISSION_GRACE, selector};
 use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
+use k8s_openapi::api::apps::v1::{DaemonSetStatus, StatefulSetStatus};
 use serde_json::Value as Json;
 use std::time::Duration;
 
@@ -15,28 +17,43 @@ pub struct Fleet {
     diagnoser: PodDiagnoser,
 }
 
-/// How many pods a workload wants, has updated and has ready.
-fn counts(workload: &Json) -> [i64; 3] {
-    if workload.at("/status/desiredNumberScheduled").is_null() {
-        [
-            "/spec/replicas",
-            "/status/updatedReplicas",
-            "/status/readyReplicas",
-        ]
-        .map(|at| workload.count(at))
-    } else {
-        [
-            "desiredNumberScheduled",
-            "updatedNumberScheduled",
-            "numberAvailable",
-        ]
-        .map(|field| workload.count(&format!("/status/{field}")))
+/// How far the rollout of a DaemonSet or StatefulSet has come.
+pub struct PodCounts {
+    /// The pods that it should have.
+    pub wanted: i64,
+    /// Those that run its current template.
+    pub updated: i64,
+    /// Those that are ready.
+    pub ready: i64,
+}
+
+impl PodCounts {
+    /// All are zero for a null workload.
+    pub fn of(workload: &Json) -> Self {
+        // A watched object may lack its `kind`. Only a StatefulSet has replicas.
+        if let Some(wanted) = workload.at("/spec/replicas").as_i64() {
+            let status: StatefulSetStatus = workload.status();
+            return Self {
+                wanted,
+                updated: status.updated_replicas.unwrap_or(0).into(),
+                ready: status.ready_replicas.unwrap_or(0).into(),
+            };
+        }
+        let status: DaemonSetStatus = workload.status();
+        Self {
+            wanted: status.desired_number_scheduled.into(),
+            updated: status.updated_number_scheduled.unwrap_or(0).into(),
+            ready: status.number_available.unwrap_or(0).into(),
+        }
     }
 }
 
 fn is_current(pod: &Json, workload: &Json) -> bool {
     match workload.annotation("deprecated.daemonset.template.generation") {
-        "" => pod.label("controller-revision-hash") == workload.text("/status/updateRevision"),
+        "" => {
+            let revision = workload.status::<StatefulSetStatus>().update_revision;
+            pod.label("controller-revision-hash") == revision.unwrap_or_default()
+        }
         generation => pod.label("pod-template-generation") == generation,
     }
 }
@@ -53,7 +70,11 @@ impl Fleet {
 
     /// Whether the rollout is over, but for `excused` pods.
     pub fn is_complete(workload: &Json, excused: i64) -> bool {
-        let [wanted, updated, ready] = counts(workload);
+        let PodCounts {
+            wanted,
+            updated,
+            ready,
+        } = PodCounts::of(workload);
         // These strategies leave old pods running on purpose.
         let held_back = match workload.text("/spec/updateStrategy/type") {
             "OnDelete" => wanted,
@@ -93,7 +114,7 @@ impl Condition for Fleet {
             let mut nodes = related
                 .of(kinds::NODE)
                 .filter(|node| node.name() == pod.text("/spec/nodeName"));
-            nodes.any(|node| node.condition("Ready")["status"] != "True")
+            nodes.any(|node| !node.condition("Ready").is_true())
         };
         let (down, pods): (Vec<_>, Vec<_>) = related
             .of(kinds::POD)
@@ -107,7 +128,11 @@ impl Condition for Fleet {
             .diagnoser
             .worst(pods.iter().copied(), related, false)
             .filter(|it| *it != Progress::Ready);
-        let [wanted, updated, ready] = counts(workload);
+        let PodCounts {
+            wanted,
+            updated,
+            ready,
+        } = PodCounts::of(workload);
         let excused = i64::try_from(down.len()).unwrap_or_default();
         let are_all_here = i64::try_from(pods.len()).unwrap_or_default() + excused >= wanted;
         if Self::is_complete(

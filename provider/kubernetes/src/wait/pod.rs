@@ -1,69 +1,54 @@
 //! Why a pod is not ready, and whether waiting can help.
 
+use super::pod_status::{Container, containers, failure};
+use super::related_events::{has_reason, last_seen, latest_event, quote};
 use super::{Cause, Progress, RelatedObjects, Report};
 use crate::{Object, kinds, used_by_pod};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimStatus, PodStatus};
 use serde_json::Value as Json;
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// Long enough for the kubelet's next try, in case a registry blinked or a Secret is just arriving.
+/// Long enough for the kubelet's next try, in case a registry failed briefly or a Secret is just arriving.
 const RETRY_GRACE: Duration = Duration::from_secs(15);
 /// Attaching a volume that another node has just let go can take minutes.
 const MOUNT_GRACE: Duration = Duration::from_secs(420);
 /// A node's network plugin can take a while after a restart.
 const SANDBOX_GRACE: Duration = Duration::from_secs(120);
 const LONGEST_BACK_OFF: u64 = 300;
-const PULLS: &str = "Pulls";
-const FAILED: &str = "Failed";
 
 /// Judges pods, for conditions on whatever runs them.
 pub struct PodDiagnoser {
     scheduling_grace: Duration,
-    /// How often something had failed before this wait began, by pod UID and by container, `PULLS` or `FAILED`.
-    earlier: Option<HashMap<(String, String), i64>>,
+    /// By pod UID, how often each part had failed before this wait began.
+    earlier: Option<HashMap<String, HashMap<Part, i64>>>,
 }
 
-pub(super) fn containers(pod: &Json) -> impl Iterator<Item = &Json> {
-    pod.items("/status/initContainerStatuses")
-        .iter()
-        .chain(pod.items("/status/containerStatuses"))
+/// What can fail in a pod.
+#[derive(PartialEq, Eq, Hash)]
+enum Part {
+    Pod,
+    ImagePull,
+    Container(String),
 }
 
-/// How a container last ended, or null.
-pub(super) fn last_exit(container: &Json) -> &Json {
-    [
-        container.at("/state/terminated"),
-        container.at("/lastState/terminated"),
-    ]
-    .into_iter()
-    .find(|exit| !exit.is_null())
-    .unwrap_or(&Json::Null)
+/// Why a pod is not ready.
+struct Finding {
+    cause: Cause,
+    /// The rest of a sentence that starts with the pod's name.
+    detail: String,
+    /// How long this may last; `None` if waiting can help.
+    grace: Option<Duration>,
 }
 
-/// The restart count includes only exits after which the container was started again.
-fn exits(container: &Json) -> i64 {
-    let is_down = container.at("/state/running").is_null() && !last_exit(container).is_null();
-    container.count("/restartCount") + i64::from(is_down)
-}
-
-/// The newest event about `object` that passes `wanted`.
-pub(super) fn latest_event<'a>(
-    related: &'a RelatedObjects,
-    object: &Json,
-    wanted: impl Fn(&Json) -> bool,
-) -> Option<&'a Json> {
-    let events = related
-        .of(kinds::EVENT)
-        .filter(|event| event.text("/involvedObject/uid") == object.uid() && wanted(event));
-    events.max_by_key(|event| last_seen(event))
-}
-
-fn last_seen(event: &Json) -> &str {
-    ["/lastTimestamp", "/series/lastObservedTime", "/eventTime"]
-        .map(|at| event.text(at))
-        .into_iter()
-        .max()
-        .unwrap_or_default()
+impl Finding {
+    fn new(cause: Cause, detail: String, grace: Option<Duration>) -> Self {
+        Self {
+            cause,
+            detail,
+            grace,
+        }
+    }
 }
 
 fn failed_pull<'a>(pod: &Json, related: &'a RelatedObjects) -> Option<&'a Json> {
@@ -76,32 +61,12 @@ fn failed_pulls(pod: &Json, related: &RelatedObjects) -> i64 {
     failed_pull(pod, related).map_or(0, |event| event.count("/count").max(1))
 }
 
-fn has_failed(pod: &Json) -> bool {
-    pod.at("/status/phase") == "Failed"
-}
-
-fn failure(pod: &Json) -> String {
-    format!(
-        "has failed: {}: {}",
-        pod.text("/status/reason"),
-        pod.text("/status/message").trim()
-    )
-}
-
-fn has_reason(reasons: &[&str]) -> impl Fn(&Json) -> bool {
-    move |event| reasons.contains(&event.text("/reason"))
-}
-
-fn quote(event: Option<&Json>) -> String {
-    event
-        .map(|event| {
-            format!(
-                "\nEvent {}: {}",
-                event.text("/reason"),
-                event.text("/message")
-            )
-        })
-        .unwrap_or_default()
+fn is_bound(claim: &Json) -> bool {
+    claim
+        .status::<PersistentVolumeClaimStatus>()
+        .phase
+        .as_deref()
+        == Some("Bound")
 }
 
 impl PodDiagnoser {
@@ -115,28 +80,21 @@ impl PodDiagnoser {
 
     /// On the first call, notes the failures that an earlier run has already seen, and that may be mended by now.
     pub fn note_earlier_failures(&mut self, related: &RelatedObjects) {
-        let each = |pod: &Json| {
+        let failures_of = |pod: &Json| {
             let others = [
-                (PULLS, failed_pulls(pod, related)),
-                (FAILED, has_failed(pod).into()),
+                (Part::ImagePull, failed_pulls(pod, related)),
+                (Part::Pod, failure(pod).is_some().into()),
             ];
-            let counts = containers(pod)
-                .map(|container| (container.text("/name"), exits(container)))
-                .chain(others);
-            counts
-                .map(|(what, count)| ((pod.uid().into(), what.into()), count))
-                .collect::<Vec<_>>()
+            let exits = containers(pod).map(|it| (Part::Container(it.name), it.exits));
+            (pod.uid().to_owned(), exits.chain(others).collect())
         };
         self.earlier
-            .get_or_insert_with(|| related.of(kinds::POD).flat_map(each).collect());
+            .get_or_insert_with(|| related.of(kinds::POD).map(failures_of).collect());
     }
 
     /// If all `failures` came before this wait: long enough for the kubelet's next try.
-    fn back_off(&self, pod: &Json, what: &str, failures: i64) -> Option<Duration> {
-        let earlier = *self
-            .earlier
-            .as_ref()?
-            .get(&(pod.uid().to_owned(), what.to_owned()))?;
+    fn back_off(&self, pod: &Json, part: Part, failures: i64) -> Option<Duration> {
+        let earlier = *self.earlier.as_ref()?.get(pod.uid())?.get(&part)?;
         let back_off = Duration::from_secs(LONGEST_BACK_OFF.min(5 << failures.clamp(1, 6)));
         (earlier > 0 && earlier >= failures).then_some(back_off + RETRY_GRACE)
     }
@@ -144,17 +102,15 @@ impl PodDiagnoser {
     /// The ReplicaSet replaces a pod that has failed, so one that fails in this wait is hopeless only if it
     /// outgrew a limit of its own, or is not the first.
     pub fn evicted<'a>(&self, pods: impl Iterator<Item = &'a Json>) -> Option<Progress> {
-        let failed: Vec<_> = pods
-            .filter(|pod| has_failed(pod) && self.back_off(pod, FAILED, 1).is_none())
+        let failures: Vec<_> = pods
+            .filter(|pod| self.back_off(pod, Part::Pod, 1).is_none())
+            .filter_map(|pod| Some(format!("Pod {} has failed: {}", pod.name(), failure(pod)?)))
             .collect();
-        let pod = failed.iter().find(|pod| {
-            failed.len() > 1 || pod.text("/status/message").contains("exceeds the limit")
-        })?;
+        let detail = failures
+            .iter()
+            .find(|detail| failures.len() > 1 || detail.contains("exceeds the limit"))?;
         Some(Progress::Stuck(
-            Report::new(
-                Cause::Evicted,
-                format!("Pod {} {}", pod.name(), failure(pod)),
-            ),
+            Report::new(Cause::Evicted, detail),
             Duration::ZERO,
         ))
     }
@@ -179,28 +135,30 @@ impl PodDiagnoser {
 
     /// While others are `making_room`, a pod without a node is not stuck.
     pub fn examine(&self, pod: &Json, related: &RelatedObjects, making_room: bool) -> Progress {
-        if pod.condition("Ready")["status"] == "True" {
+        if pod.condition("Ready").is_true() {
             return Progress::Ready;
         }
-        let (cause, detail, grace) = if has_failed(pod) {
-            (Cause::Pending, failure(pod), None)
+        let finding = if let Some(failure) = failure(pod) {
+            Finding::new(Cause::Pending, format!("has failed: {failure}"), None)
         } else if pod.text("/spec/nodeName").is_empty() {
-            let (cause, detail, grace) = self.unscheduled(pod, related);
-            (cause, detail, grace.filter(|_| !making_room))
+            let mut finding = self.unscheduled(pod, related);
+            if making_room {
+                finding.grace = None;
+            }
+            finding
         } else {
-            let faults = containers(pod)
-                .filter(|c| c["ready"] != true)
-                .filter_map(|c| self.fault(pod, c, related));
-            faults
-                .min_by_key(|(_, _, grace)| grace.unwrap_or(Duration::MAX))
+            containers(pod)
+                .filter(|container| !container.is_ready)
+                .filter_map(|container| self.fault(pod, &container, related))
+                .min_by_key(|finding| finding.grace.unwrap_or(Duration::MAX))
                 .unwrap_or_else(|| starting(pod, related))
         };
         let report = Report {
-            cause,
-            detail: format!("Pod {} {detail}", pod.name()),
+            cause: finding.cause,
+            detail: format!("Pod {} {}", pod.name(), finding.detail),
             pod: Some(pod.clone()),
         };
-        match grace {
+        match finding.grace {
             Some(grace) => Progress::Stuck(report, grace),
             None => Progress::Waiting(report),
         }
@@ -208,24 +166,14 @@ impl PodDiagnoser {
 
     fn unscheduled(&self, pod: &Json, related: &RelatedObjects) -> Finding {
         let scheduled = pod.condition("PodScheduled");
-        let (refused, why) = (scheduled["status"] == "False", scheduled.text("/message"));
-        // The scheduler goes on about preemption, which is never what helps.
-        let why = why
-            .split(" preemption:")
-            .next()
-            .unwrap_or(why)
-            .replace(" no new claims to deallocate,", "");
-        let why = why
-            .strip_suffix(". not found")
-            .map_or(why.clone(), |sentence| format!("{sentence}."));
-        let grace = Some(self.scheduling_grace);
+        let why = without_scheduler_noise(&scheduled.message);
         let blames_volume = [
             "persistentvolumeclaim",
             "persistent volume",
             "volumebinding",
         ]
         .iter()
-        .any(|w| why.to_lowercase().contains(w));
+        .any(|words| why.to_lowercase().contains(words));
         for mounted in used_by_pod("", &pod["spec"])
             .iter()
             .filter(|used| used.is(kinds::CLAIM))
@@ -233,7 +181,7 @@ impl PodDiagnoser {
             let claim = related
                 .of(kinds::CLAIM)
                 .find(|claim| claim.name() == mounted.name);
-            let Some(claim) = claim.filter(|claim| claim.at("/status/phase") != "Bound") else {
+            let Some(claim) = claim.filter(|claim| !is_bound(claim)) else {
                 continue;
             };
             let event = latest_event(
@@ -243,137 +191,142 @@ impl PodDiagnoser {
             );
             if blames_volume || event.is_some() {
                 let event = quote(event.or_else(|| latest_event(related, claim, |_| true)));
-                return (
-                    Cause::Volume,
-                    format!(
-                        "waits for claim {}, which is not bound. {why}{event}",
-                        mounted.name
-                    ),
-                    grace,
+                let detail = format!(
+                    "waits for claim {}, which is not bound. {why}{event}",
+                    mounted.name
                 );
+                return Finding::new(Cause::Volume, detail, Some(self.scheduling_grace));
             }
         }
-        if !refused {
-            return (Cause::Pending, "waits for a node.".to_owned(), None);
+        if !scheduled.is_false() {
+            return Finding::new(Cause::Pending, "waits for a node.".to_owned(), None);
         }
         let autoscaler = latest_event(
             related,
             pod,
             has_reason(&["TriggeredScaleUp", "Nominated", "NotTriggerScaleUp"]),
         );
-        let node_coming = autoscaler.is_some_and(|event| event["reason"] != "NotTriggerScaleUp")
-            || !pod.text("/status/nominatedNodeName").is_empty();
-        let cause = if blames_volume {
-            Cause::Volume
-        } else {
-            Cause::Unschedulable
-        };
-        (
-            cause,
-            format!("is unschedulable: {why}{}", quote(autoscaler)),
-            grace.filter(|_| !node_coming),
-        )
+        let nominated = pod.status::<PodStatus>().nominated_node_name;
+        let is_node_coming = autoscaler.is_some_and(|event| event["reason"] != "NotTriggerScaleUp")
+            || nominated.is_some_and(|node| !node.is_empty());
+        Finding {
+            cause: if blames_volume {
+                Cause::Volume
+            } else {
+                Cause::Unschedulable
+            },
+            detail: format!("is unschedulable: {why}{}", quote(autoscaler)),
+            grace: (!is_node_coming).then_some(self.scheduling_grace),
+        }
     }
 
-    fn fault(&self, pod: &Json, container: &Json, related: &RelatedObjects) -> Option<Finding> {
-        let (name, waiting) = (container.text("/name"), container.at("/state/waiting"));
-        let (reason, message) = (waiting.text("/reason"), waiting.text("/message"));
-        match reason {
+    /// Why a container that is not ready cannot start, or has ended; `None` if it has done neither.
+    fn fault(
+        &self,
+        pod: &Json,
+        container: &Container,
+        related: &RelatedObjects,
+    ) -> Option<Finding> {
+        match &*container.waiting_reason {
             "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull"
-            | "ImageInspectError" => {
-                // While backing off, only an event still has the registry's answer.
-                let answer = failed_pull(pod, related);
-                let event =
-                    quote(answer.filter(|_| {
-                        reason == "ImagePullBackOff" && !message.contains("ErrImagePull")
-                    }));
-                let detail = format!(
-                    "cannot pull image {}: {reason}: {message}{event}",
-                    container.text("/image")
-                );
-                // The status keeps the old failure for as long as the next pull takes.
-                let pulling = latest_event(related, pod, has_reason(&["Pulling"])).map(last_seen);
-                let is_retrying = answer.is_some_and(|answer| pulling > Some(last_seen(answer)));
-                let grace = self
-                    .back_off(pod, PULLS, failed_pulls(pod, related))
-                    .unwrap_or(RETRY_GRACE);
-                return Some((Cause::ImagePull, detail, (!is_retrying).then_some(grace)));
-            }
-            "CreateContainerConfigError" | "CreateContainerError" => {
-                return Some((
+            | "ImageInspectError" => Some(self.pull_fault(pod, container, related)),
+            reason @ ("CreateContainerConfigError" | "CreateContainerError") => {
+                let detail = format!("cannot start: {reason}: {}", container.waiting_message);
+                Some(Finding::new(
                     Cause::Configuration,
-                    format!("cannot start: {reason}: {message}"),
+                    detail,
                     Some(RETRY_GRACE),
-                ));
+                ))
             }
-            _ => {}
+            _ => self.exit_fault(pod, container, related),
         }
-        let (exit, exits) = (last_exit(container), exits(container));
-        if exit.is_null() {
-            return None;
+    }
+
+    fn pull_fault(&self, pod: &Json, container: &Container, related: &RelatedObjects) -> Finding {
+        let (reason, message) = (&container.waiting_reason, &container.waiting_message);
+        let answer = failed_pull(pod, related);
+        let mut detail = format!("cannot pull image {}: {reason}: {message}", container.image);
+        // While backing off, only an event still has the registry's answer.
+        if reason == "ImagePullBackOff" && !message.contains("ErrImagePull") {
+            detail += &quote(answer);
         }
+        // The status keeps the old failure for as long as the next pull takes.
+        let pulling = latest_event(related, pod, has_reason(&["Pulling"])).map(last_seen);
+        let is_retrying = answer.is_some_and(|answer| pulling > Some(last_seen(answer)));
+        let grace = self
+            .back_off(pod, Part::ImagePull, failed_pulls(pod, related))
+            .unwrap_or(RETRY_GRACE);
+        Finding::new(Cause::ImagePull, detail, (!is_retrying).then_some(grace))
+    }
+
+    fn exit_fault(
+        &self,
+        pod: &Json,
+        container: &Container,
+        related: &RelatedObjects,
+    ) -> Option<Finding> {
+        let (exit, name) = (container.last_exit.as_ref()?, &container.name);
+        let exit_reason = exit.reason.as_deref().unwrap_or_default();
         let probe = latest_event(related, pod, has_reason(&["Unhealthy"]));
         let killed = latest_event(related, pod, |event| {
             event.text("/message").contains("failed startup probe")
         });
-        let (cause, hopeless) = match exit.text("/reason") {
-            "OOMKilled" => (Cause::OutOfMemory, true),
-            _ if killed.is_some() => (Cause::TooSlow, true),
-            _ => (Cause::CrashLoop, exits >= 2),
+        let cause = match exit_reason {
+            "OOMKilled" => Cause::OutOfMemory,
+            _ if killed.is_some() => Cause::TooSlow,
+            _ => Cause::CrashLoop,
         };
-        let grace = match self.back_off(pod, name, exits) {
-            Some(back_off) => container.at("/state/running").is_null().then_some(back_off),
-            None => hopeless.then_some(Duration::ZERO),
+        let is_hopeless = cause != Cause::CrashLoop || container.exits >= 2;
+        let grace = match self.back_off(pod, Part::Container(name.clone()), container.exits) {
+            Some(back_off) => (!container.is_running).then_some(back_off),
+            None => is_hopeless.then_some(Duration::ZERO),
         };
-        let state = if reason.is_empty() {
-            String::new()
-        } else {
-            format!(" ({reason})")
+        let state = match &*container.waiting_reason {
+            "" => String::new(),
+            reason => format!(" ({reason})"),
+        };
+        let times = match container.exits {
+            1 => "once".to_owned(),
+            exits => format!("{exits} times"),
         };
         let detail = format!(
-            "is not ready{state}: container {name} has exited {}, last with {}, exit code {}.{}{}",
-            if exits == 1 {
-                "once".to_owned()
-            } else {
-                format!("{exits} times")
-            },
-            exit.text("/reason"),
-            exit["exitCode"],
+            "is not ready{state}: container {name} has exited {times}, last with {exit_reason}, exit code {}.{}{}",
+            exit.exit_code,
             quote(killed.and(probe)),
             quote(killed),
         );
-        Some((cause, detail, grace))
+        Some(Finding::new(cause, detail, grace))
     }
 }
 
-/// Why a pod is not ready, the rest of a sentence about it, and how long that may last if it is hopeless.
-type Finding = (Cause, String, Option<Duration>);
+/// The scheduler's message without its remarks on preemption and on deallocation, which never help.
+fn without_scheduler_noise(message: &str) -> String {
+    let cause = message.split(" preemption:").next().unwrap_or(message);
+    let cause = cause.replace(" no new claims to deallocate,", "");
+    match cause.strip_suffix(". not found") {
+        Some(sentence) => format!("{sentence}."),
+        None => cause,
+    }
+}
 
 fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
-    if containers(pod).any(|container| !container.at("/state/running").is_null()) {
+    if containers(pod).any(|container| container.is_running) {
         let probe = quote(latest_event(related, pod, has_reason(&["Unhealthy"])));
-        return (
-            Cause::Starting,
-            format!("is running, but not ready yet.{probe}"),
-            None,
-        );
+        let detail = format!("is running, but not ready yet.{probe}");
+        return Finding::new(Cause::Starting, detail, None);
     }
     let event = latest_event(related, pod, |event| event["reason"] != "FailedScheduling");
+    let finding =
+        |cause, what: &str, grace| Finding::new(cause, format!("{what}{}", quote(event)), grace);
     match event.map_or("", |event| event.text("/reason")) {
-        "FailedMount" | "FailedAttachVolume" => (
-            Cause::Volume,
-            format!("cannot mount a volume.{}", quote(event)),
-            Some(MOUNT_GRACE),
-        ),
-        "FailedCreatePodSandBox" => (
+        "FailedMount" | "FailedAttachVolume" => {
+            finding(Cause::Volume, "cannot mount a volume.", Some(MOUNT_GRACE))
+        }
+        "FailedCreatePodSandBox" => finding(
             Cause::Configuration,
-            format!("cannot be set up.{}", quote(event)),
+            "cannot be set up.",
             Some(SANDBOX_GRACE),
         ),
-        _ => (
-            Cause::Pending,
-            format!("is being set up.{}", quote(event)),
-            None,
-        ),
+        _ => finding(Cause::Pending, "is being set up.", None),
     }
 }

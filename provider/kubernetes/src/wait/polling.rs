@@ -34,7 +34,8 @@ impl Session {
     /// Asks for an object until it is as `wanted`, and after `time_limit` gives it as it is.
     pub async fn await_listed(
         &self,
-        (reference, labels): (&ObjectRef, &str),
+        reference: &ObjectRef,
+        labels: &str,
         time_limit: Duration,
         wanted: impl Fn(&Json) -> bool,
     ) -> Result<Option<Json>, Error> {

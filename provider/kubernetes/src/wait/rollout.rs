@@ -3,6 +3,7 @@
 use super::pod::PodDiagnoser;
 use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
+use k8s_openapi::api::apps::v1::DeploymentStatus;
 use serde_json::Value as Json;
 use std::time::Duration;
 
@@ -31,15 +32,17 @@ impl Rollout {
 
     /// Whether the Deployment's status is about its current generation, and says that the rollout is over.
     pub fn is_complete(deployment: &Json) -> bool {
+        let status: DeploymentStatus = deployment.status();
+        let wanted = deployment.count("/spec/replicas");
         let counts = [
-            "/status/replicas",
-            "/status/updatedReplicas",
-            "/status/availableReplicas",
+            status.replicas,
+            status.updated_replicas,
+            status.available_replicas,
         ];
         deployment.is_observed()
             && counts
                 .iter()
-                .all(|count| deployment.count(count) == deployment.count("/spec/replicas"))
+                .all(|count| i64::from(count.unwrap_or(0)) == wanted)
     }
 }
 
@@ -111,13 +114,9 @@ impl Condition for Rollout {
         let current = related
             .of(kinds::REPLICA_SET)
             .find(|set| set.is_owned_by(deployment) && template(set) == template(deployment));
-        let refusal = current.map_or(&Json::Null, |set| set.condition("ReplicaFailure"));
-        if refusal["status"] == "True" {
-            return stuck(
-                Cause::PodsRefused,
-                refusal.text("/message").to_owned(),
-                ADMISSION_GRACE,
-            );
+        let refusal = current.unwrap_or(&Json::Null).condition("ReplicaFailure");
+        if refusal.is_true() {
+            return stuck(Cause::PodsRefused, refusal.message, ADMISSION_GRACE);
         }
         // Pods on their way out still hold the GPU and the volume.
         let making_room = related.of(kinds::POD).any(Object::is_terminating);
@@ -132,11 +131,10 @@ impl Condition for Rollout {
             Some(stuck @ Progress::Stuck(..)) => return stuck,
             Some(Progress::Waiting(report)) => report,
             _ => {
-                let (updated, wanted) = (
-                    deployment.count("/status/updatedReplicas"),
-                    deployment.count("/spec/replicas"),
-                );
-                let available = deployment.count("/status/availableReplicas");
+                let status: DeploymentStatus = deployment.status();
+                let wanted = deployment.count("/spec/replicas");
+                let updated = status.updated_replicas.unwrap_or(0);
+                let available = status.available_replicas.unwrap_or(0);
                 Report::new(
                     Cause::Pending,
                     format!(
@@ -145,7 +143,7 @@ impl Condition for Rollout {
                 )
             }
         };
-        let expired = deployment.condition("Progressing")["reason"] == "ProgressDeadlineExceeded";
+        let expired = deployment.condition("Progressing").reason == "ProgressDeadlineExceeded";
         self.progressed |= !expired;
         if expired && self.progressed {
             report.cause = Cause::TooSlow;

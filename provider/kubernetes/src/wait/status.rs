@@ -31,16 +31,6 @@ impl HasCondition {
     }
 }
 
-/// A condition's reason and message, as far as it has them.
-pub fn explanation(condition: &Json) -> String {
-    let parts = [condition.text("/reason"), condition.text("/message").trim()];
-    parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join(": ")
-}
-
 impl Condition for HasCondition {
     fn subject(&self) -> &ObjectRef {
         &self.object
@@ -55,22 +45,18 @@ impl Condition for HasCondition {
                 Progress::pending("It does not exist.")
             };
         };
-        let (condition, failed) = (
-            object.current_condition(kind),
-            object.current_condition("Failed"),
-        );
-        self.held = condition.text("/status").eq_ignore_ascii_case(&self.status);
-        match condition.text("/status") {
+        let condition = object.current_condition(kind);
+        let failed = object.current_condition("Failed");
+        self.held = condition.status.eq_ignore_ascii_case(&self.status);
+        match &*condition.status {
             _ if self.held => Progress::Ready,
-            _ if failed["status"] == "True" => {
-                Progress::failed(explanation(failed), Duration::ZERO)
-            }
+            _ if failed.is_true() => Progress::failed(failed.explanation(), Duration::ZERO),
             "" => Progress::pending(format!(
                 "It has no condition {kind} about its current generation."
             )),
             status => Progress::pending(format!(
                 "Its condition {kind} is {status}. {}",
-                explanation(condition)
+                condition.explanation()
             )),
         }
     }
@@ -94,7 +80,7 @@ impl Condition for HasValue {
     fn assess(&mut self, object: Option<&Json>, _: &RelatedObjects) -> Progress {
         let object = object.unwrap_or(&Json::Null);
         let found = object.at(&self.pointer);
-        if object.has_outgrown(&object["status"]) {
+        if object.is_newer_than(object.observed_generation()) {
             Progress::pending("Its controller has not seen the change yet.")
         } else if found.as_str().map_or_else(|| found.to_string(), Into::into) == self.value {
             Progress::Ready

@@ -2,6 +2,7 @@
 
 mod decide;
 mod spec;
+mod status;
 mod steps;
 
 pub use spec::Application;
@@ -19,6 +20,7 @@ use harmony_workload::put;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use spec::Outputs;
+use status::ApplicationStatus;
 use steps::Status;
 use tfplugin::{Diagnostic, async_trait};
 
@@ -221,7 +223,9 @@ impl Definition for Application {
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
         let live = application(run.live());
         match run.phase() {
-            Phase::BeforeWrite => run.status.earlier_sync = decide::finished_sync(live),
+            Phase::BeforeWrite => {
+                run.status.earlier_sync = ApplicationStatus::of(live).finished_sync()
+            }
             Phase::BeforeDelete if self.asks_argo_to_remove(live) => {
                 let found = crate::argocd::find(
                     &run.site().backend()?.session,
@@ -284,23 +288,16 @@ impl Definition for Application {
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
-        let live = run.live();
-        let (application, text) = (application(live), |text: &str| {
-            (!text.is_empty()).then(|| text.to_owned())
-        });
-        let [sync_status, health_status, synced_revision] = [
-            "/status/sync/status",
-            "/status/health/status",
-            "/status/sync/revision",
-        ]
-        .map(|at| text(application.text(at)));
-        let is_well =
-            sync_status.as_deref() == Some("Synced") && health_status.as_deref() == Some("Healthy");
+        let application = application(run.live());
+        let status = ApplicationStatus::of(application);
+        let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let outputs = Outputs {
-            ready: is_well && decide::is_compared(application),
-            sync_status,
-            health_status,
-            synced_revision,
+            ready: status.sync.status == "Synced"
+                && status.health.status == "Healthy"
+                && status.is_about(application),
+            sync_status: text(&status.sync.status),
+            health_status: text(&status.health.status),
+            synced_revision: text(&status.sync.revision),
         };
         let removes = removes_workloads(application);
         let note = format!(

@@ -9,7 +9,7 @@ use harmony_kubernetes::backend::{
     Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Served, Stage,
 };
 use harmony_kubernetes::types::{DnsLabel, Labels, ObjectName};
-use harmony_kubernetes::wait::{Cause, Fleet};
+use harmony_kubernetes::wait::{Cause, Fleet, PodCounts};
 use harmony_kubernetes::{Object, ObjectRef, fields, kinds};
 use harmony_workload::pod::{self, http_probe};
 use harmony_workload::{SCC_GROUP, assigns_user, put, rbac};
@@ -295,12 +295,7 @@ impl Definition for NodeHealth {
             Phase::BeforeWrite => self.refuse_restricted_namespace(run.live())?,
             // A balancer that checks a port which no node serves takes all ingress down.
             Phase::AfterWrite
-                if run.wait()
-                    && run
-                        .live()
-                        .get(&daemons)
-                        .count("/status/desiredNumberScheduled")
-                        == 0 =>
+                if run.wait() && PodCounts::of(run.live().get(&daemons)).wanted == 0 =>
             {
                 return Err(Diagnostic::error(
                     format!("No node runs {daemons}"),
@@ -318,7 +313,7 @@ impl Definition for NodeHealth {
         let daemons = live.get(&Names::at(&self.address()).daemons);
         Outputs {
             path: CHECK.to_owned(),
-            ready: Fleet::is_complete(daemons, 0) && daemons.count("/status/numberAvailable") > 0,
+            ready: Fleet::is_complete(daemons, 0) && PodCounts::of(daemons).ready > 0,
         }
         .into()
     }

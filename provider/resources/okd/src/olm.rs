@@ -2,6 +2,7 @@
 
 mod catalog;
 mod operator;
+mod status;
 
 pub use catalog::CatalogSource;
 pub use operator::Operator;

@@ -9,7 +9,7 @@ use harmony_engine::{
     imported,
 };
 use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
-use harmony_kubernetes::wait::{Admitted, Cause, Condition};
+use harmony_kubernetes::wait::{Admitted, Cause, Condition, RouteStatus};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, allow_list, allowed_by, chosen};
 use harmony_workload::{put, rbac};
@@ -192,9 +192,9 @@ impl Definition for Route {
         let live = run.live();
         let reference = route_of(&self.address());
         let route = live.get(&reference);
-        let host = ["/spec/host", "/status/ingress/0/host"]
+        let status: RouteStatus = route.status();
+        let host = [route.text("/spec/host"), status.host()]
             .into_iter()
-            .map(|at| route.text(at))
             .find(|host| !host.is_empty());
         let scheme = if self.termination == Termination::None {
             "http"

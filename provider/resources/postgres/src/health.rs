@@ -1,14 +1,13 @@
-//! When a Cluster is ready. Its status has no generation, and its `Ready` condition only mirrors the phase.
+//! When a Cluster is ready.
 
+use crate::status::{ClusterStatus, HEALTHY, UNRECOVERABLE};
 use harmony_kubernetes::wait::{
-    Cause, Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report,
+    Cause, Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report, has_succeeded,
 };
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::{Duration, Instant};
 
-const HEALTHY: &str = "Cluster in healthy state";
-pub const UNRECOVERABLE: &str = "Cluster is unrecoverable and needs manual intervention";
 const NEEDS_A_PERSON: [&str; 4] = [
     UNRECOVERABLE,
     "Invalid cluster definition",
@@ -21,34 +20,31 @@ const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
 
 /// Why the status is not that of a healthy Cluster; `None` if it is.
 pub fn unhealthy_reason(cluster: &Json) -> Option<String> {
-    let (phase, ready, wanted) = (
-        cluster.text("/status/phase"),
-        cluster.count("/status/readyInstances"),
-        cluster.count("/spec/instances"),
-    );
-    let image = cluster.text("/status/pgDataImageInfo/image");
-    let is_steady = cluster.at("/status/currentPrimary") == cluster.at("/status/targetPrimary");
-    match phase {
-        "" => Some(
-            "The operator has not taken it up. Is CloudNativePG running, and does it watch this namespace?".to_owned(),
-        ),
-        HEALTHY if ready == wanted && is_steady && (image.is_empty() || image == cluster.text("/spec/imageName")) => {
-            None
-        }
-        _ => Some(
-            format!("{phase}, with {ready} of {wanted} instances ready. {}", cluster.text("/status/phaseReason"))
-                .trim_end()
-                .to_owned(),
-        ),
+    let status = ClusterStatus::of(cluster);
+    if status.phase.is_empty() {
+        let reason = "The operator has not taken it up. Is CloudNativePG running, and does it watch this namespace?";
+        return Some(reason.to_owned());
     }
+    let (ready, wanted) = (status.ready_instances, cluster.count("/spec/instances"));
+    let image = &status.pg_data_image_info.image;
+    let is_healthy = status.phase == HEALTHY
+        && ready == wanted
+        && status.current_primary == status.target_primary
+        && (image.is_empty() || image == cluster.text("/spec/imageName"));
+    let reason = format!(
+        "{}, with {ready} of {wanted} instances ready. {}",
+        status.phase, status.phase_reason
+    );
+    (!is_healthy).then(|| reason.trim_end().to_owned())
 }
 
 /// The Cluster is healthy, and all its instances run its image.
 pub struct Healthy {
     cluster: ObjectRef,
     diagnoser: PodDiagnoser,
-    /// When we first saw it, and whether we have seen it at work since.
-    watched: Option<(Instant, bool)>,
+    first_seen: Option<Instant>,
+    /// Whether it has been unhealthy since then, which shows that the operator has seen the change.
+    was_busy: bool,
 }
 
 impl Healthy {
@@ -56,7 +52,8 @@ impl Healthy {
         Self {
             cluster,
             diagnoser: PodDiagnoser::new(SCHEDULING_GRACE),
-            watched: None,
+            first_seen: None,
+            was_busy: false,
         }
     }
 }
@@ -88,7 +85,7 @@ impl Condition for Healthy {
         let pods = || {
             related
                 .of(kinds::POD)
-                .filter(|pod| !pod.is_terminating() && pod.at("/status/phase") != "Succeeded")
+                .filter(|pod| !pod.is_terminating() && !has_succeeded(pod))
         };
         let is_old = |pod: &&Json| {
             pod.label("cnpg.io/podRole") == "instance"
@@ -99,17 +96,17 @@ impl Condition for Healthy {
                 .find(is_old)
                 .map(|pod| format!("Pod {} still runs the old image.", pod.name()))
         });
-        let (since, was_busy) = self.watched.get_or_insert((Instant::now(), false));
-        *was_busy |= unhealthy_reason.is_some();
+        let first_seen = self.first_seen.get_or_insert_with(Instant::now);
+        self.was_busy |= unhealthy_reason.is_some();
         let Some(unhealthy_reason) = unhealthy_reason else {
-            let is_current = *was_busy || since.elapsed() >= SETTLING;
+            let is_current = self.was_busy || first_seen.elapsed() >= SETTLING;
             return if is_current {
                 Progress::Ready
             } else {
                 Progress::pending("It is healthy, but may not have seen the change yet.")
             };
         };
-        if NEEDS_A_PERSON.contains(&cluster.text("/status/phase")) {
+        if NEEDS_A_PERSON.contains(&&*ClusterStatus::of(cluster).phase) {
             return stuck(unhealthy_reason, 2 * SETTLING);
         }
         // An instance exits and starts again in its ordinary work, so only what keeps one from running at all is hopeless.

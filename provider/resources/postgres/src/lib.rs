@@ -6,6 +6,7 @@ mod database;
 mod failover;
 mod health;
 mod render;
+mod status;
 
 pub use cluster::PostgresCluster;
 pub use credentials::PostgresCredentials;
@@ -17,10 +18,7 @@ use harmony_kubernetes::{Kind, ObjectRef, kinds};
 use serde::{Deserialize, Serialize};
 use tfplugin::Diagnostic;
 
-const CLUSTER: Kind = Kind {
-    api_version: "postgresql.cnpg.io/v1",
-    name: "Cluster",
-};
+const CLUSTER: Kind = kinds::CNPG_CLUSTER;
 const PORT: u16 = 5432;
 
 /// 1.26.1 is the first that can clone through a Route.

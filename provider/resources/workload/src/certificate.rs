@@ -1,6 +1,6 @@
 //! cert-manager's kinds, and waiting for them.
 
-use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, explanation};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch};
 use harmony_kubernetes::{Kind, Object, ObjectRef};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub struct Issued {
 }
 
 pub fn is_issued(certificate: &Json) -> bool {
-    certificate.current_condition("Ready")["status"] == "True"
+    certificate.current_condition("Ready").is_true()
 }
 
 /// The name of the Certificate that cert-manager filled this Secret for.
@@ -54,14 +54,12 @@ impl Condition for Issued {
     }
 
     fn assess(&mut self, certificate: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let (certificate, kind) = (
-            certificate.unwrap_or(&Json::Null),
-            if self.issuer.is(ISSUER) {
-                ISSUER
-            } else {
-                CLUSTER_ISSUER
-            },
-        );
+        let certificate = certificate.unwrap_or(&Json::Null);
+        let kind = if self.issuer.is(ISSUER) {
+            ISSUER
+        } else {
+            CLUSTER_ISSUER
+        };
         let issuing = certificate.current_condition("Issuing");
         match related
             .of(kind)
@@ -70,19 +68,17 @@ impl Condition for Issued {
         {
             _ if is_issued(certificate) => Progress::Ready,
             // cert-manager tries again only after an hour.
-            _ if issuing["status"] == "False" => {
-                Progress::failed(explanation(issuing), Duration::ZERO)
-            }
+            _ if issuing.is_false() => Progress::failed(issuing.explanation(), Duration::ZERO),
             None if related.has_none(kind) => {
                 Progress::failed(format!("There is no {}.", self.issuer), ISSUER_GRACE)
             }
-            Some(ready) if ready["status"] == "False" => Progress::failed(
-                format!("{} is not ready. {}", self.issuer, explanation(ready)),
+            Some(ready) if ready.is_false() => Progress::failed(
+                format!("{} is not ready. {}", self.issuer, ready.explanation()),
                 4 * ISSUER_GRACE,
             ),
             _ => Progress::pending(format!(
                 "cert-manager has not issued it yet. {}",
-                explanation(issuing)
+                issuing.explanation()
             )),
         }
     }

@@ -4,7 +4,7 @@ use super::put;
 use harmony_engine::types::{Network, Span};
 use harmony_kubernetes::backend::{Address, Advice, Desired, Live, own_metadata};
 use harmony_kubernetes::types::{Annotations, DnsLabel, Host, ObjectName};
-use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition};
+use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition, RouteStatus};
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
 use tfplugin::Parsed;
@@ -335,10 +335,11 @@ impl Expose {
     /// The scheme and host; `None` until a router has picked the host.
     pub fn origin(&self, address: &Address, live: &Live) -> Option<String> {
         let route = live.get(&self.kind.object(address));
+        let status: RouteStatus = route.status();
         let hosts = [
             self.host.as_ref().map_or("", |host| host),
             route.text("/spec/host"),
-            route.text("/status/ingress/0/host"),
+            status.host(),
         ];
         let host = hosts.into_iter().find(|host| !host.is_empty())?;
         Some(format!(

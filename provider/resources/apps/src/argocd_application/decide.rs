@@ -1,5 +1,6 @@
-//! What an Application's status means. None of it has a generation, and its parts are written at different times.
+//! What to do next to get an Application synced and healthy.
 
+use super::status::{ApplicationStatus, DeployedObject, SyncRun};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::wait::Progress;
 use serde_json::Value as Json;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 pub const REFRESH: &str = "argocd.argoproj.io/refresh";
 pub const NEEDS_PRUNING: &str = "has left the source";
-/// For a repository that blinks, and for what the next comparison may correct.
+/// For a repository that fails briefly, and for what the next comparison may correct.
 const GRACE: Duration = Duration::from_secs(30);
 const MOMENT: Duration = Duration::from_secs(5);
 
@@ -18,179 +19,143 @@ pub enum Step {
     Sync,
 }
 
-/// Without the empty and false fields, which Argo CD drops.
-fn gist(value: &Json) -> Json {
-    let is_blank = |value: &Json| {
-        value.is_null()
-            || *value == false
-            || *value == ""
-            || value.as_array().is_some_and(Vec::is_empty)
-    };
-    match value {
-        Json::Object(members) => {
-            let kept: serde_json::Map<_, _> = members
-                .iter()
-                .map(|(key, it)| (key.clone(), gist(it)))
-                .filter(|(_, it)| !is_blank(it))
-                .collect();
-            if kept.is_empty() {
-                Json::Null
-            } else {
-                kept.into()
-            }
-        }
-        Json::Array(elements) => elements.iter().map(gist).collect(),
-        other => other.clone(),
-    }
-}
-
-/// Whether its sync and health status are about its current source and destination.
-pub fn is_compared(application: &Json) -> bool {
-    let (spec, compared) = (
-        &application["spec"],
-        application.at("/status/sync/comparedTo"),
-    );
-    // Older releases fill in whichever of the server and the name is missing.
-    let mut destination = spec["destination"].as_object().into_iter().flatten();
-    gist(&compared["source"]) == gist(&spec["source"])
-        && destination.all(|(field, value)| compared["destination"][field] == *value)
-}
-
-/// When its last sync began, if that has ended.
-pub fn finished_sync(application: &Json) -> Option<String> {
-    let sync = application.at("/status/operationState");
-    matches!(sync.text("/phase"), "Succeeded" | "Failed" | "Error")
-        .then(|| format!("{} {}", sync["startedAt"], sync["syncResult"]["source"]))
-}
-
-fn listed(objects: &[Json], describe: impl Fn(&Json) -> Option<String>) -> String {
-    let line = |object: &Json| {
-        let place = [object.text("/namespace"), object.text("/name")].join("/");
-        Some(format!(
-            "\n  {} {}: {}",
-            object.text("/kind"),
-            place.trim_start_matches('/'),
-            describe(object)?
-        ))
-    };
-    objects.iter().filter_map(line).take(10).collect()
-}
-
-/// `earlier` is the sync that had ended before this apply, and `asked` whether this apply has started one.
+/// Decides, or says why to wait. `earlier` is the sync that had ended before this apply, and `asked`
+/// whether this apply has started one. It never asks for a second, nor for one that would prune everything.
 pub fn next_step(application: &Json, earlier: Option<&str>, asked: bool) -> Result<Step, Progress> {
-    let (status, sync) = (
-        &application["status"],
-        application.at("/status/operationState"),
-    );
-    let is_fresh = application.annotation(REFRESH).is_empty();
-    for (kind, grace) in [
-        ("InvalidSpecError", if is_fresh { MOMENT } else { GRACE }),
-        ("ComparisonError", GRACE),
-    ] {
-        if let Some(message) = application.condition(kind)["message"].as_str() {
-            return Err(Progress::failed(format!("{kind}: {message}"), grace));
-        }
-    }
-    if !is_fresh || !is_compared(application) {
-        return Err(Progress::pending(
-            "Argo CD has not looked at the new source yet.",
-        ));
-    }
-    let finished = finished_sync(application);
-    if !application["operation"].is_null() || !sync.is_null() && finished.is_none() {
+    let status = ApplicationStatus::of(application);
+    await_comparison(application, &status)?;
+    let no_sync = SyncRun::default();
+    let sync = status.last_sync.as_ref().unwrap_or(&no_sync);
+    if !application["operation"].is_null() || status.last_sync.is_some() && !sync.has_ended() {
         return Err(Progress::pending(format!(
             "It is syncing. {}",
-            sync.text("/message")
+            sync.message
         )));
     }
-    let source = [
-        sync.at("/syncResult/source"),
-        sync.at("/operation/sync/source"),
-    ]
-    .into_iter()
-    .find(|source| !source.is_null());
-    let is_about_it =
-        source.is_none_or(|source| gist(source) == gist(application.at("/spec/source")));
-    let (is_new, has_failed) = (
-        finished.is_some() && finished.as_deref() != earlier && is_about_it,
-        matches!(sync.text("/phase"), "Failed" | "Error"),
-    );
-    if is_new && has_failed {
-        let failed = |object: &Json| {
-            let has_failed = object["status"] == "SyncFailed"
-                || matches!(object.text("/hookPhase"), "Failed" | "Error");
-            has_failed.then(|| object.text("/message").to_owned())
-        };
-        let detail = format!(
-            "The sync failed: {}{}",
-            sync.text("/message"),
-            listed(sync.items("/syncResult/resources"), failed)
-        );
+    let has_current_source = sync.is_about(application);
+    let is_new =
+        has_current_source && sync.has_ended() && status.finished_sync().as_deref() != earlier;
+    if is_new && sync.has_failed() {
+        let failed = |object: &DeployedObject| object.has_failed().then(|| object.message.clone());
+        let objects = listed(&sync.result.resources, failed);
+        let detail = format!("The sync failed: {}{objects}", sync.message);
         return Err(Progress::failed(detail, Duration::ZERO));
     }
-    if status.text("/reconciledAt") < sync.text("/finishedAt") && is_new {
+    if is_new && status.reconciled_at < sync.finished_at {
         return Err(Progress::pending(
             "It has synced, and Argo CD has not looked at the result yet.",
         ));
     }
-    let (objects, policy) = (
-        status.items("/resources"),
-        application.at("/spec/syncPolicy/automated"),
-    );
+    let objects = &status.resources;
     // Argo CD has this guard for its own syncs, and not for one that it is asked for.
-    if !objects.is_empty()
-        && objects
-            .iter()
-            .all(|object| object["requiresPruning"] == true)
-    {
+    if !objects.is_empty() && objects.iter().all(|object| object.requires_pruning) {
         return Err(Progress::failed(
             "The source has no objects, so a sync could delete all that it deployed.",
             MOMENT,
         ));
     }
     // A hook that failed shows in neither the sync status nor the health.
-    if has_failed && is_about_it && !asked {
+    if sync.has_failed() && has_current_source && !asked {
         return Ok(Step::Sync);
     }
-    if status["sync"]["status"] != "Synced" {
-        let tried = has_failed
-            || is_about_it && sync.at("/syncResult/revision") == status.at("/sync/revision");
-        let differs = |object: &Json| {
-            let why = if object["requiresPruning"] == true {
-                NEEDS_PRUNING
-            } else {
-                "differs from the source"
-            };
-            (object["status"] == "OutOfSync").then(|| why.to_owned())
-        };
-        let refusal = application.condition("SyncError").text("/message");
-        let needs_sync =
-            |object: &Json| object["status"] == "OutOfSync" && object["requiresPruning"] != true;
-        let is_declined =
-            !refusal.is_empty() || policy["prune"] != true && !objects.iter().any(needs_sync);
-        let detail = format!("It is out of sync. {refusal}{}", listed(objects, differs));
-        return match () {
-            () if !is_new && !asked && (tried || policy.is_null()) => Ok(Step::Sync),
-            () if is_new || is_declined => Err(Progress::failed(detail, GRACE)),
-            () => Err(Progress::pending(detail)),
-        };
+    if status.sync.status == "Synced" {
+        return await_health(&status).map(|()| Step::Done);
     }
-    let unwell = |object: &Json| {
-        let health = Some(object.text("/health/status"))
-            .filter(|health| !["", "Healthy"].contains(health))?;
-        Some(format!("{health}. {}", object.text("/health/message")))
+    // An automated sync does not try a revision twice.
+    let was_tried =
+        sync.has_failed() || has_current_source && sync.result.revision == status.sync.revision;
+    let is_automated = !application.at("/spec/syncPolicy/automated").is_null();
+    if !is_new && !asked && (was_tried || !is_automated) {
+        return Ok(Step::Sync);
+    }
+    Err(out_of_sync(application, objects, is_new))
+}
+
+/// Passes once Argo CD has compared the current source without an error.
+fn await_comparison(application: &Json, status: &ApplicationStatus) -> Result<(), Progress> {
+    let is_refreshed = application.annotation(REFRESH).is_empty();
+    for (kind, grace) in [
+        (
+            "InvalidSpecError",
+            if is_refreshed { MOMENT } else { GRACE },
+        ),
+        ("ComparisonError", GRACE),
+    ] {
+        // Argo CD's conditions have no status: one that is there holds.
+        let condition = application.condition(kind);
+        if condition.kind == kind {
+            return Err(Progress::failed(
+                format!("{kind}: {}", condition.message),
+                grace,
+            ));
+        }
+    }
+    if !is_refreshed || !status.is_about(application) {
+        return Err(Progress::pending(
+            "Argo CD has not looked at the new source yet.",
+        ));
+    }
+    Ok(())
+}
+
+/// The wait is hopeless if this apply's sync `has_run`, or if Argo CD will not start one.
+fn out_of_sync(application: &Json, objects: &[DeployedObject], has_run: bool) -> Progress {
+    let refusal = application.condition("SyncError").message;
+    let prunes = application.at("/spec/syncPolicy/automated/prune") == true;
+    let needs_sync = |object: &DeployedObject| object.is_out_of_sync() && !object.requires_pruning;
+    let is_declined = !refusal.is_empty() || !prunes && !objects.iter().any(needs_sync);
+    let difference = |object: &DeployedObject| {
+        let why = if object.requires_pruning {
+            NEEDS_PRUNING
+        } else {
+            "differs from the source"
+        };
+        object.is_out_of_sync().then(|| why.to_owned())
     };
-    let health = status.text("/health/status");
+    let detail = format!(
+        "It is out of sync. {refusal}{}",
+        listed(objects, difference)
+    );
+    if has_run || is_declined {
+        Progress::failed(detail, GRACE)
+    } else {
+        Progress::pending(detail)
+    }
+}
+
+fn await_health(status: &ApplicationStatus) -> Result<(), Progress> {
+    let unhealthy = |object: &DeployedObject| match &*object.health.status {
+        "" | "Healthy" => None,
+        health => Some(format!("{health}. {}", object.health.message)),
+    };
+    let health = &*status.health.status;
     let detail = format!(
         "It is synced to {}, and {health}.{}",
-        status.text("/sync/revision"),
-        listed(status.items("/resources"), unwell)
+        status.sync.revision,
+        listed(&status.resources, unhealthy)
     );
     match health {
-        "Healthy" => Ok(Step::Done),
+        "Healthy" => Ok(()),
         "Degraded" => Err(Progress::failed(detail, 2 * MOMENT)),
         _ => Err(Progress::pending(detail)),
     }
+}
+
+/// A line for each of the first ten objects that `describe` says something of.
+fn listed(
+    objects: &[DeployedObject],
+    describe: impl Fn(&DeployedObject) -> Option<String>,
+) -> String {
+    let line = |object: &DeployedObject| {
+        let place = format!("{}/{}", object.namespace, object.name);
+        let place = place.trim_start_matches('/');
+        Some(format!(
+            "\n  {} {place}: {}",
+            object.kind,
+            describe(object)?
+        ))
+    };
+    objects.iter().filter_map(line).take(10).collect()
 }
 
 #[cfg(test)]
@@ -213,7 +178,8 @@ mod tests {
     }
 
     fn step(application: &Json) -> Result<Step, Progress> {
-        next_step(application, finished_sync(application).as_deref(), false)
+        let earlier = ApplicationStatus::of(application).finished_sync();
+        next_step(application, earlier.as_deref(), false)
     }
 
     fn leaving() -> Json {

@@ -7,7 +7,7 @@ use harmony_engine::{
 use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::types::{Labels, ObjectName};
 use harmony_kubernetes::wait::{
-    Cause, Condition, Fleet, Progress, RelatedObjects, RelatedWatch, Rollout, explanation,
+    Cause, Condition, Fleet, PodCounts, Progress, RelatedObjects, RelatedWatch, Rollout,
 };
 use harmony_kubernetes::{Kind, Object, ObjectRef, kinds};
 use harmony_workload::pod::Toleration;
@@ -190,15 +190,12 @@ impl Condition for Deployed {
                 .all(|(key, value)| labels[key] == *value)
         };
         let is_current = is_selected(handlers.at("/spec/template/spec/nodeSelector"));
-        let (available, wanted) = (
-            handlers.count("/status/numberAvailable"),
-            handlers.count("/status/desiredNumberScheduled"),
-        );
+        let PodCounts { wanted, ready, .. } = PodCounts::of(handlers);
         // A node that is down excuses a handler only if it should run one.
         let down = related
             .of(kinds::NODE)
             .filter(|node| is_selected(node.at("/metadata/labels")))
-            .map(|node| i64::from(node.condition("Ready")["status"] != "True"))
+            .map(|node| i64::from(!node.condition("Ready").is_true()))
             .sum();
         match instance.condition("Degraded") {
             _ if is_current && Fleet::is_complete(handlers, down) && wanted == 0 => {
@@ -214,14 +211,14 @@ impl Condition for Deployed {
             {
                 Progress::Ready
             }
-            degraded if degraded["status"] == "True" && degraded["reason"] == "InternalError" => {
-                Progress::failed(explanation(degraded), Duration::from_secs(60))
+            degraded if degraded.is_true() && degraded.reason == "InternalError" => {
+                Progress::failed(degraded.explanation(), Duration::from_secs(60))
             }
             _ if handlers.is_null() || !is_current => {
                 Progress::pending("The operator has not deployed its handler yet.")
             }
             _ => Progress::pending(format!(
-                "{available} of {wanted} handlers are ready, and the webhook may not be."
+                "{ready} of {wanted} handlers are ready, and the webhook may not be."
             )),
         }
     }

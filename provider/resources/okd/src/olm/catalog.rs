@@ -4,6 +4,7 @@ mod ready;
 
 pub(super) use ready::Serving;
 
+use super::status::CatalogStatus;
 use super::{CATALOG, NO_OLM};
 use harmony_engine::types::{Span, Word};
 use harmony_engine::{
@@ -202,7 +203,7 @@ impl Definition for CatalogSource {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
         Outputs {
-            ready: ready::is_connected(run.live().get(&catalog_of(&self.address()))),
+            ready: CatalogStatus::of(run.live().get(&catalog_of(&self.address()))).is_connected(),
         }
         .into()
     }

@@ -10,6 +10,7 @@ mod steps;
 
 pub use spec::Operator;
 
+use super::status::{CsvStatus, SubscriptionStatus};
 use super::{CSV, NO_OLM, SUBSCRIPTION};
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
@@ -60,22 +61,18 @@ impl Operator {
         subscription_of(&self.address())
     }
 
+    fn subscription_status(&self, all: &Live) -> SubscriptionStatus {
+        SubscriptionStatus::of(all.get(&self.subscription()))
+    }
+
     fn has_lost_csv(&self, all: &Live) -> bool {
-        !all.get(&self.subscription())
-            .text("/status/installedCSV")
-            .is_empty()
-            && self.installed(all).is_null()
+        !self.subscription_status(all).installed_csv.is_empty() && self.installed(all).is_null()
     }
 
     fn installed<'a>(&self, all: &'a Live) -> &'a Json {
-        all.get(&CSV.named(
-            &self.namespace,
-            all.get(&self.subscription()).text("/status/installedCSV"),
-        ))
+        all.get(&CSV.named(&self.namespace, self.subscription_status(all).installed_csv))
     }
-}
 
-impl Operator {
     fn address(&self) -> Address {
         Address::new(&self.namespace, &self.name)
     }
@@ -84,13 +81,12 @@ impl Operator {
     fn arguments(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         let subscription = live.needed(&subscription_of(address))?;
         let (spec, config) = (&subscription["spec"], subscription.at("/spec/config"));
-        let installed = || {
-            package::version_in(subscription.text("/status/installedCSV"))
-                .map(|version| version.to_string())
+        let installed = package::version_in(&SubscriptionStatus::of(subscription).installed_csv);
+        let pin = match subscription.annotation(PIN) {
+            _ if spec["installPlanApproval"] != "Manual" => None,
+            "" => installed.map(|version| version.to_string()),
+            pin => Some(pin.to_owned()),
         };
-        let pin = Some(subscription.annotation(PIN).to_owned())
-            .filter(|pin| !pin.is_empty())
-            .or_else(installed);
         let variables = config
             .items("/env")
             .iter()
@@ -98,7 +94,7 @@ impl Operator {
         imported(&json!({
             "name": address.name, "namespace": address.namespace, "package": spec["name"].as_str().filter(|it| *it != address.name),
             "source": spec["source"], "source_namespace": spec["sourceNamespace"], "channel": spec["channel"],
-            "version": pin.filter(|_| spec["installPlanApproval"] == "Manual"),
+            "version": pin,
             "target_namespaces": serde_json::from_str::<Json>(subscription.annotation(TARGETS)).ok(),
             "env": variables.map(|variable| (variable.text("/name"), from_literal(&variable["value"]))).collect::<Json>(),
             "node_selector": config["nodeSelector"], "toleration": Toleration::import(config),
@@ -230,16 +226,14 @@ impl Definition for Operator {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
         let all = &run.status.all;
-        let (csv, wanted) = (
-            self.installed(all),
-            all.get(&self.subscription()).text("/status/currentCSV"),
-        );
+        let csv = self.installed(all);
+        let wanted = self.subscription_status(all).current_csv;
         let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let outputs = Outputs {
             installed_csv: some(csv.name()),
             installed_version: some(csv.text("/spec/version")),
-            pending_csv: some(wanted).filter(|wanted| wanted != csv.name()),
-            ready: csv.text("/status/phase") == "Succeeded",
+            pending_csv: some(&wanted).filter(|wanted| wanted != csv.name()),
+            ready: CsvStatus::of(csv).phase == "Succeeded",
         };
         Report {
             drift: self.drift(all),

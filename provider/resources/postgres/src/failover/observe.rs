@@ -3,11 +3,12 @@
 use super::decide::{Promotion, SiteCopy};
 use super::perform::Memory;
 use super::render::{self, Hosts};
-use super::replication::{Flow, Instance, judge};
+use super::replication::{Flow, Instance, Stream, judge};
 use super::role::Role;
 use super::{FailoverRun, PostgresFailover, Spec};
 use crate::CLUSTER;
-use crate::health::{UNRECOVERABLE, unhealthy_reason};
+use crate::health::unhealthy_reason;
+use crate::status::{ClusterStatus, UNRECOVERABLE};
 use futures::future::join_all;
 use harmony_engine::Goal;
 use harmony_kubernetes::Object;
@@ -29,13 +30,6 @@ pub struct Status {
     /// By site, how a replica follows the sole primary.
     streams: BTreeMap<String, Stream>,
     pub(super) memory: Memory,
-}
-
-/// How a replica follows the primary.
-#[derive(Clone, Copy)]
-pub struct Stream {
-    pub flow: Flow,
-    pub lag_bytes: Option<u64>,
 }
 
 /// All that is known of one site.
@@ -155,12 +149,10 @@ impl SiteView<'_> {
     /// Its copy of the database as the decisions see it, but for whether it is `configured`.
     pub fn copy(&self) -> Option<SiteCopy> {
         let cluster = Some(self.cluster).filter(|cluster| !cluster.is_null())?;
-        let (role, token) = (Role::of(cluster), cluster.text("/status/demotionToken"));
+        let (role, status) = (Role::of(cluster), ClusterStatus::of(cluster));
         let promotion = match &role.token {
-            Some(token) if cluster.text("/status/lastPromotionToken") == token => {
-                Promotion::Settled
-            }
-            Some(_) if cluster.text("/status/phase") == UNRECOVERABLE => Promotion::Failed,
+            Some(token) if status.last_promotion_token == *token => Promotion::Settled,
+            Some(_) if status.phase == UNRECOVERABLE => Promotion::Failed,
             Some(_) => Promotion::Waiting,
             None => Promotion::Settled,
         };
@@ -170,10 +162,10 @@ impl SiteView<'_> {
                 && !self
                     .instance
                     .is_some_and(|instance| instance.restart_pending),
-            has_data: !cluster.text("/status/currentPrimary").is_empty(),
+            has_data: !status.current_primary.is_empty(),
             leaving: cluster.is_terminating(),
-            demoting: cluster.at("/status/switchReplicaClusterStatus/inProgress") == true,
-            demotion_token: (!token.is_empty()).then(|| token.to_owned()),
+            demoting: status.demotion.in_progress,
+            demotion_token: Some(status.demotion_token).filter(|token| !token.is_empty()),
             writable: self.instance.map(|instance| instance.written.is_some()),
             streaming: self.stream.map(|stream| stream.flow == Flow::Streaming),
             promotion,
@@ -207,19 +199,21 @@ async fn judge_replicas(views: &[SiteView<'_>]) -> BTreeMap<String, Stream> {
 async fn judge_replica(primary: &SiteView<'_>, replica: &SiteView<'_>) -> Option<(String, Stream)> {
     let (first, answered) = (primary.instance?, replica.instance?);
     // Another round with an instance that is down would only take time.
-    let (mut flow, mut lag_bytes) = (
-        first
-            .written
-            .and(answered.timeline)
-            .map_or(Flow::Stopped, |_| Flow::Behind),
-        None,
-    );
+    let are_both_up = first.written.is_some() && answered.timeline.is_some();
+    let mut stream = Stream {
+        flow: if are_both_up {
+            Flow::Behind
+        } else {
+            Flow::Stopped
+        },
+        lag_bytes: None,
+    };
     for sample in 0..SAMPLES {
-        if flow != Flow::Behind {
+        if stream.flow != Flow::Behind {
             break;
         }
         tokio::time::sleep(Duration::from_millis(50) * sample).await;
-        (flow, lag_bytes) = judge(first, &replica.ask().await?, &primary.ask().await?);
+        stream = judge(first, &replica.ask().await?, &primary.ask().await?);
     }
-    Some((replica.name.to_owned(), Stream { flow, lag_bytes }))
+    Some((replica.name.to_owned(), stream))
 }

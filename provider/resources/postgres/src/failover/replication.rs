@@ -1,7 +1,9 @@
 //! Whether a replica really streams. The operator calls a site healthy that is cut off or has diverged, and no single
 //! field of an instance tells either.
 
-use harmony_kubernetes::{Object, Session, kinds};
+use crate::status::ClusterStatus;
+use harmony_kubernetes::{Object, Session, kinds, read_status};
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 /// The port of the operator's instance manager.
@@ -19,6 +21,21 @@ pub struct Instance {
     pub restart_pending: bool,
 }
 
+/// The instance manager's answer.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct InstanceStatus {
+    #[serde(rename = "systemID")]
+    system_id: String,
+    #[serde(rename = "timeLineID")]
+    timeline: u32,
+    is_primary: bool,
+    current_lsn: String,
+    replay_lsn: String,
+    is_wal_receiver_active: bool,
+    pending_restart: bool,
+}
+
 fn position(lsn: &str) -> Option<u64> {
     let (high, low) = lsn.split_once('/')?;
     Some(u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?)
@@ -26,27 +43,27 @@ fn position(lsn: &str) -> Option<u64> {
 
 impl Instance {
     fn parse(status: &Json) -> Self {
+        let status: InstanceStatus = read_status(status);
         Self {
-            system: status.text("/systemID").to_owned(),
-            timeline: status
-                .count("/timeLineID")
-                .try_into()
-                .ok()
-                .filter(|timeline| *timeline > 0),
-            written: position(status.text("/currentLsn")).filter(|_| status["isPrimary"] == true),
-            replayed: position(status.text("/replayLsn")),
-            receiving: status["isWalReceiverActive"] == true,
-            restart_pending: status["pendingRestart"] == true,
+            system: status.system_id,
+            timeline: (status.timeline > 0).then_some(status.timeline),
+            written: if status.is_primary {
+                position(&status.current_lsn)
+            } else {
+                None
+            },
+            replayed: position(&status.replay_lsn),
+            receiving: status.is_wal_receiver_active,
+            restart_pending: status.pending_restart,
         }
     }
 
     /// `None` if there is no way to ask.
     pub async fn ask(session: &Session, cluster: &Json) -> Option<Self> {
-        let name = Some(cluster.text("/status/currentPrimary")).filter(|name| !name.is_empty())?;
-        let (pod, brief) = (
-            kinds::POD.named(cluster.text("/metadata/namespace"), name),
-            session.afterwards(),
-        );
+        let name =
+            Some(ClusterStatus::of(cluster).current_primary).filter(|name| !name.is_empty())?;
+        let pod = kinds::POD.named(cluster.text("/metadata/namespace"), name);
+        let brief = session.afterwards();
         match tokio::time::timeout(
             std::time::Duration::from_secs(2),
             brief.ask_pod(&pod, STATUS_PORT, "/pg/status"),
@@ -71,18 +88,37 @@ pub enum Flow {
     Diverged,
 }
 
-/// Judges a replica that was asked between two samples of the primary, and gives its lag. It must have reached the
-/// `first` of them, and cannot honestly be past the `last`.
-pub fn judge(first: &Instance, replica: &Instance, last: &Instance) -> (Flow, Option<u64>) {
+/// How a replica follows the primary.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    pub flow: Flow,
+    pub lag_bytes: Option<u64>,
+}
+
+/// Judges a replica that was asked between two samples of the primary. It must have reached the
+/// `first` of them, and is past the `last` only if it has diverged.
+pub fn judge(first: &Instance, replica: &Instance, last: &Instance) -> Stream {
+    let without_lag = |flow| Stream {
+        flow,
+        lag_bytes: None,
+    };
     let (Some(from), Some(replayed), Some(to)) = (first.written, replica.replayed, last.written)
     else {
-        return (Flow::Stopped, None);
+        return without_lag(Flow::Stopped);
     };
-    match () {
-        () if replayed > to || replica.system != last.system => (Flow::Diverged, None),
-        () if !replica.receiving => (Flow::Stopped, Some(to - replayed)),
-        () if replayed < from => (Flow::Behind, Some(to - replayed)),
-        () => (Flow::Streaming, Some(to - replayed)),
+    if replayed > to || replica.system != last.system {
+        return without_lag(Flow::Diverged);
+    }
+    let flow = if !replica.receiving {
+        Flow::Stopped
+    } else if replayed < from {
+        Flow::Behind
+    } else {
+        Flow::Streaming
+    };
+    Stream {
+        flow,
+        lag_bytes: Some(to - replayed),
     }
 }
 
@@ -100,7 +136,8 @@ mod tests {
             let replica = Instance::parse(
                 &json!({"systemID": "7", "replayLsn": lsn, "isWalReceiverActive": receiving}),
             );
-            judge(&primary("1/A0"), &replica, &primary("1/B0"))
+            let stream = judge(&primary("1/A0"), &replica, &primary("1/B0"));
+            (stream.flow, stream.lag_bytes)
         };
         assert_eq!(flow("1/A0", true), (Flow::Streaming, Some(16)));
         assert_eq!(flow("0/FFFFFFFF", true), (Flow::Behind, Some(0xB1)));

@@ -1,10 +1,11 @@
 //! What was seen, as outputs and warnings.
 
-use super::observe::{SiteView, Stream, views};
-use super::replication::Flow;
+use super::observe::{SiteView, views};
+use super::replication::{Flow, Stream};
 use super::spec::{Outputs, SiteRole, SiteStatus};
 use super::{FailoverRun, Spec};
 use crate::health::unhealthy_reason;
+use crate::status::ClusterStatus;
 use crate::{Names, ca_certificate};
 use harmony_engine::Report;
 use harmony_engine::objects::{Texts, protection_note};
@@ -56,9 +57,7 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
                 [(String::new(), format!("{text}{note}"))].into(),
             );
         }
-        let reported = u32::try_from(cluster.count("/status/timelineID"))
-            .ok()
-            .filter(|timeline| *timeline > 0);
+        let reported = Some(ClusterStatus::of(cluster).timeline).filter(|timeline| *timeline > 0);
         let status = SiteStatus {
             role,
             healthy: unhealthy_reason(cluster).is_none() && role != SiteRole::Fenced,

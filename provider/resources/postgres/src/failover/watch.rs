@@ -1,5 +1,6 @@
 //! What a run waits for between two decisions.
 
+use crate::status::ClusterStatus;
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef};
 use serde_json::Value as Json;
@@ -20,7 +21,7 @@ impl Condition for Changed {
         match object
             .filter(|object| object.text("/metadata/resourceVersion") == self.resource_version)
         {
-            Some(cluster) => Progress::pending(cluster.text("/status/phase")),
+            Some(cluster) => Progress::pending(ClusterStatus::of(cluster).phase),
             None => Progress::Ready,
         }
     }
@@ -39,18 +40,15 @@ impl Condition for Demoted {
     }
 
     fn assess(&mut self, cluster: Option<&Json>, _: &RelatedObjects) -> Progress {
-        let cluster = cluster.unwrap_or(&Json::Null);
-        let token = cluster.text("/status/demotionToken");
-        if !token.is_empty() {
-            self.token.get_or_init(|| token.to_owned());
+        let status = ClusterStatus::of(cluster.unwrap_or(&Json::Null));
+        if !status.demotion_token.is_empty() {
+            self.token.get_or_init(|| status.demotion_token);
         }
         match self.token.get() {
             None => Progress::pending("It has not shown its demotion token."),
-            Some(_) if cluster.at("/status/switchReplicaClusterStatus/inProgress") == true => {
-                Progress::pending(
-                    "It has shown its demotion token, and is restarting as a standby.",
-                )
-            }
+            Some(_) if status.demotion.in_progress => Progress::pending(
+                "It has shown its demotion token, and is restarting as a standby.",
+            ),
             Some(_) => Progress::Ready,
         }
     }

@@ -1,8 +1,9 @@
 //! Waiting for the nodes. The policy's own conditions can be stale, and call a selector that matches nothing a success.
 
 use super::ENACTMENT;
-use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, explanation};
-use harmony_kubernetes::{Object, ObjectRef, kinds};
+use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch};
+use harmony_kubernetes::{Object, ObjectRef, StatusCondition, kinds};
+use serde::Deserialize;
 use serde_json::Value as Json;
 use std::time::Duration;
 
@@ -32,31 +33,43 @@ pub fn node_of<'a>(enactment: &'a Json, policy: &Json) -> &'a str {
         .trim_end_matches('.')
 }
 
-fn holds<'a>(enactment: &'a Json, policy: &Json, kind: &str) -> Option<&'a Json> {
-    let is_current =
-        enactment.count("/status/policyGeneration") == policy.count("/metadata/generation");
-    Some(enactment.condition(kind)).filter(|condition| is_current && condition["status"] == "True")
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EnactmentStatus {
+    policy_generation: i64,
+    conditions: Vec<StatusCondition>,
+}
+
+/// A condition of the enactment, or the default one if that is about another generation of the policy.
+fn current(enactment: &Json, policy: &Json, kind: &str) -> StatusCondition {
+    let status: EnactmentStatus = enactment.status();
+    if status.policy_generation != policy.count("/metadata/generation") {
+        return StatusCondition::default();
+    }
+    StatusCondition::find(&status.conditions, kind)
 }
 
 pub fn has_succeeded(enactment: &Json, policy: &Json) -> bool {
-    holds(enactment, policy, "Available").is_some()
+    current(enactment, policy, "Available").is_true()
 }
 
 /// Between two tries a node is both failing and progressing.
 pub fn failure(enactment: &Json, policy: &Json) -> Option<String> {
-    let failing = holds(enactment, policy, "Failing")
-        .filter(|_| holds(enactment, policy, "Progressing").is_none())?;
-    Some(format!(
-        "Node {}: {:.SHOWN$}",
-        node_of(enactment, policy),
-        explanation(failing)
-    ))
+    let failing = current(enactment, policy, "Failing");
+    let has_failed = failing.is_true() && !current(enactment, policy, "Progressing").is_true();
+    has_failed.then(|| {
+        format!(
+            "Node {}: {:.SHOWN$}",
+            node_of(enactment, policy),
+            failing.explanation()
+        )
+    })
 }
 
 /// NMState refuses a change until then.
 pub fn is_settled(policy: &Json) -> bool {
     !matches!(
-        policy.condition("Available").text("/reason"),
+        &*policy.condition("Available").reason,
         "" | "ConfigurationProgressing"
     )
 }
@@ -124,7 +137,7 @@ impl Condition for Enacted {
                     "NMState has finished without these nodes, which are down or run no handler: {waiting:?}."
                 );
                 Progress::failed(
-                    format!("{detail} {}", explanation(policy.condition("Available"))),
+                    format!("{detail} {}", policy.condition("Available").explanation()),
                     HANDLER_GRACE,
                 )
             }

@@ -1,5 +1,6 @@
 //! Waiting for a catalog.
 
+use crate::olm::status::CatalogStatus;
 use harmony_kubernetes::wait::{Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
@@ -18,10 +19,6 @@ impl Serving {
             pods: PodDiagnoser::new(Duration::from_secs(120)),
         }
     }
-}
-
-pub fn is_connected(catalog: &Json) -> bool {
-    catalog.text("/status/connectionState/lastObservedState") == "READY"
 }
 
 impl Condition for Serving {
@@ -45,12 +42,9 @@ impl Condition for Serving {
         let Some(catalog) = catalog else {
             return Progress::failed("It does not exist.", Duration::from_secs(10));
         };
-        if !catalog.text("/status/reason").is_empty() {
-            let detail = format!(
-                "{}: {}",
-                catalog.text("/status/reason"),
-                catalog.text("/status/message")
-            );
+        let status = CatalogStatus::of(catalog);
+        if !status.reason.is_empty() {
+            let detail = format!("{}: {}", status.reason, status.message);
             return Progress::failed(detail, Duration::from_secs(60));
         }
         // The status has no generation, so only the pods tell whether it is about this image.
@@ -73,9 +67,10 @@ impl Condition for Serving {
                 Some(verdict) => return verdict,
             }
         }
-        match catalog.text("/status/connectionState/lastObservedState") {
-            _ if is_connected(catalog) => Progress::Ready,
-            state => Progress::pending(format!("OLM is not connected to it yet. {state}")),
+        if status.is_connected() {
+            return Progress::Ready;
         }
+        let state = status.connection_state.last_observed_state;
+        Progress::pending(format!("OLM is not connected to it yet. {state}"))
     }
 }

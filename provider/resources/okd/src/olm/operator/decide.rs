@@ -2,9 +2,10 @@
 
 use super::PIN;
 use super::package::{Channel, Pin, version_in};
+use crate::olm::status::{CsvStatus, InstallPlanStatus, SubscriptionStatus};
 use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_kubernetes::Object;
-use harmony_kubernetes::wait::{RelatedObjects, explanation};
+use harmony_kubernetes::wait::RelatedObjects;
 use semver::Version;
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -30,8 +31,12 @@ pub enum Step {
     /// The OperatorGroup has gone, as with the last other operator of the namespace.
     MakeGroup,
     Approve(String),
-    /// OLM makes no new plan while one is pending, so one that has failed, or is from before a change of channel, must go. Its name and UID.
-    Discard(String, String),
+    /// OLM makes no new plan while one is pending, so one that has failed, or is from before a change
+    /// of channel, must go.
+    Discard {
+        plan: String,
+        uid: String,
+    },
     Await(String),
     /// Hopeless once it has lasted this long.
     Fail(String, Duration),
@@ -41,20 +46,25 @@ pub fn installed_version(csv: &Json) -> Option<Version> {
     csv.text("/spec/version").parse().ok()
 }
 
+fn discard(plan: &Json) -> Step {
+    Step::Discard {
+        plan: plan.name().to_owned(),
+        uid: plan.uid().to_owned(),
+    }
+}
+
+/// The next step towards `goal`, from the Subscription and the other OLM objects of its namespace.
+/// It approves only a plan that leads towards the wanted version, and discards at most one plan in a run.
 pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Step {
-    let named = |kind, at| {
+    let named = |kind, name: &str| {
         seen.of(kind)
-            .find(|object| object.name() == subscription.text(at))
+            .find(|object| object.name() == name)
             .unwrap_or(&Json::Null)
     };
-    let (installed, plan) = (
-        named(CSV, "/status/installedCSV"),
-        named(PLAN, "/status/installPlanRef/name"),
-    );
-    let (version, next) = (
-        installed_version(installed),
-        subscription.text("/status/currentCSV"),
-    );
+    let status = SubscriptionStatus::of(subscription);
+    let installed = named(CSV, &status.installed_csv);
+    let plan = named(PLAN, &status.install_plan_ref.name);
+    let (version, next) = (installed_version(installed), &*status.current_csv);
     if seen.has_none(GROUP) {
         return Step::MakeGroup;
     }
@@ -67,18 +77,16 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
         return outcome(installed, goal.wait);
     }
     // One hop at a time, but an upgrade may be what mends a version that is stuck.
-    let is_stuck = installed.text("/status/reason") == "RequirementsNotMet";
+    let csv = CsvStatus::of(installed);
+    let is_stuck = csv.reason == "RequirementsNotMet";
     if !installed.is_null()
         && !is_stuck
-        && matches!(
-            installed.text("/status/phase"),
-            "" | "Pending" | "InstallReady" | "Installing"
-        )
+        && matches!(&*csv.phase, "" | "Pending" | "InstallReady" | "Installing")
     {
         return outcome(installed, true);
     }
-    if plan.text("/status/phase") == "Failed" && goal.discarded.is_none() {
-        return Step::Discard(plan.name().to_owned(), plan.uid().to_owned());
+    if plan.status::<InstallPlanStatus>().phase == "Failed" && goal.discarded.is_none() {
+        return discard(plan);
     }
     if plan.at("/spec/approved") == false
         && plan
@@ -94,9 +102,13 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     {
         return Step::Done;
     }
-    let holds = |kind: &str| {
-        Some(subscription.condition(kind)).filter(|condition| condition["status"] == "True")
-    };
+    why_not_installed(subscription, installed, next)
+}
+
+/// The cause that the Subscription's conditions give, while OLM has no plan for the `next` CSV.
+fn why_not_installed(subscription: &Json, installed: &Json, next: &str) -> Step {
+    let holds =
+        |kind: &str| Some(subscription.condition(kind)).filter(|condition| condition.is_true());
     for (kind, grace) in [
         ("InstallPlanFailed", MOMENT),
         ("BundleUnpackFailed", MOMENT),
@@ -104,20 +116,16 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     ] {
         if let Some(condition) = holds(kind) {
             let catalogs = holds("CatalogSourcesUnhealthy")
-                .map(|it| format!("\n{}", explanation(it)))
+                .map(|it| format!("\n{}", it.explanation()))
                 .unwrap_or_default();
             return Step::Fail(
-                format!("{kind}: {}{catalogs}", explanation(condition)),
+                format!("{kind}: {}{catalogs}", condition.explanation()),
                 grace,
             );
         }
     }
     match holds("BundleUnpacking").or(holds("CatalogSourcesUnhealthy")) {
-        Some(condition) => Step::Await(format!(
-            "{}: {}",
-            condition.text("/type"),
-            explanation(condition)
-        )),
+        Some(condition) => Step::Await(format!("{}: {}", condition.kind, condition.explanation())),
         None if !installed.is_null() && next == installed.name() => Step::Fail(
             format!(
                 "OLM finds no upgrade from {next} in this channel. Go through a channel that has one."
@@ -130,11 +138,12 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
 }
 
 fn outcome(csv: &Json, wait: bool) -> Step {
-    let (phase, reason) = (csv.text("/status/phase"), csv.text("/status/reason"));
+    let status = CsvStatus::of(csv);
+    let (phase, reason) = (&*status.phase, &*status.reason);
     let detail = format!(
         "{} is in phase {phase:?}. {}",
         csv.name(),
-        explanation(&csv["status"])
+        status.explanation()
     );
     match phase {
         _ if !wait => Step::Done,
@@ -158,7 +167,7 @@ fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
              that you pinned, so pin that one or a later one. Nothing was approved."
         );
         return match &goal.discarded {
-            None => Step::Discard(plan.name().to_owned(), plan.uid().to_owned()),
+            None => discard(plan),
             Some(uid) if uid == plan.uid() => {
                 Step::Await("OLM has not made a new plan yet.".to_owned())
             }
@@ -170,7 +179,7 @@ fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
         .iter()
         .filter_map(Json::as_str);
     let others: Vec<_> = names
-        .filter(|name| *name != next && !is_welcome(name, plan, seen))
+        .filter(|name| *name != next && !is_wanted(name, plan, seen))
         .collect();
     if others.is_empty() {
         return Step::Approve(plan.name().to_owned());
@@ -186,21 +195,21 @@ fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
 }
 
 /// Whether a CSV of another package is a new dependency, or what its own Subscription asks for.
-fn is_welcome(csv: &str, plan: &Json, seen: &RelatedObjects) -> bool {
+fn is_wanted(csv: &str, plan: &Json, seen: &RelatedObjects) -> bool {
     let Some(owner) = seen
         .of(SUBSCRIPTION)
-        .find(|other| other.text("/status/currentCSV") == csv)
+        .find(|other| SubscriptionStatus::of(other).current_csv == csv)
     else {
-        return plan
-            .items("/status/plan")
+        let steps = plan.status::<InstallPlanStatus>().steps;
+        return steps
             .iter()
-            .any(|step| step["resolving"] == csv && step["resource"]["kind"] == "Subscription");
+            .any(|step| step.resolving == csv && step.resource.kind == SUBSCRIPTION.name);
     };
     match owner.annotation(PIN).parse::<Pin>() {
         Ok(pin) => version_in(csv).is_some_and(|version| version <= pin.version),
         Err(_) => {
             owner.text("/spec/installPlanApproval") != "Manual"
-                && owner.text("/status/installedCSV").is_empty()
+                && SubscriptionStatus::of(owner).installed_csv.is_empty()
         }
     }
 }
@@ -260,7 +269,7 @@ mod tests {
     }
 
     #[test]
-    fn another_operator_rides_along_only_if_it_asked_for_that_version() {
+    fn another_operator_is_approved_too_only_if_it_asked_for_that_version() {
         let is_approved = |seen| {
             step("1.2.0", "a.v1.2.0", &["b.v2.0.0"], seen) == Step::Approve("plan".to_owned())
         };

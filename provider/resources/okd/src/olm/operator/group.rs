@@ -1,7 +1,9 @@
 //! The namespace's one OperatorGroup, which all its operators share.
 
 use super::Operator;
+use super::package::Channel;
 use crate::olm::GROUP;
+use crate::olm::status::OperatorGroupStatus;
 use harmony_kubernetes::{Object, ObjectRef};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
@@ -20,20 +22,19 @@ pub fn scope_of(group: &Json) -> Scope {
         .at("/spec/selector")
         .as_object()
         .is_some_and(|selector| !selector.is_empty());
-    let listed = match group.items("/spec/targetNamespaces") {
-        [] if has_selector => group.items("/status/namespaces"),
+    let listed: Vec<String> = match group.items("/spec/targetNamespaces") {
+        [] if has_selector => group.status::<OperatorGroupStatus>().namespaces,
         [] => return ["*".to_owned()].into(),
-        listed => listed,
+        listed => listed.iter().map(|name| name.text("").to_owned()).collect(),
     };
-    listed
-        .iter()
-        .map(|name| {
-            name.as_str()
-                .filter(|name| !name.is_empty())
-                .unwrap_or("*")
-                .to_owned()
-        })
-        .collect()
+    let or_all = |name: String| {
+        if name.is_empty() {
+            "*".to_owned()
+        } else {
+            name
+        }
+    };
+    listed.into_iter().map(or_all).collect()
 }
 
 pub fn set_scope(group: &mut Json, scope: &Scope) {
@@ -56,19 +57,20 @@ fn is_supported(scope: &Scope, namespace: &str, modes: &BTreeSet<String>) -> boo
     needed.iter().all(|mode| modes.contains(*mode))
 }
 
-/// The scope to give our own group, or `None` if the existing one serves. `modes` are the package's, which are known
-/// for certain only of its head. If the operator `is_alone` in the namespace, our group may change for it.
+/// The scope to give our own group, or `None` if the existing one serves. If the operator `is_alone`
+/// in the namespace, our group may change for it.
 pub fn choose(
     operator: &Operator,
     groups: &[&Json],
-    (modes, are_certain): (&BTreeSet<String>, bool),
+    channel: &Channel,
     is_alone: bool,
 ) -> Result<Option<Scope>, Diagnostic> {
-    let (namespace, package, asked) = (
-        &**operator.namespace,
-        operator.package(),
-        operator.targets(),
-    );
+    let namespace = &**operator.namespace;
+    let package = operator.package();
+    let asked = operator.targets();
+    let modes = &channel.modes;
+    // The catalog gives only the modes of the channel's head.
+    let are_certain = operator.pin().is_none() || operator.pin() == channel.head.as_ref();
     let fits = |scope: &Scope| !are_certain || is_supported(scope, namespace, modes);
     let supports = format!(
         "{package} supports {}",

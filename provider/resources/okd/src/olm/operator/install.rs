@@ -57,11 +57,7 @@ impl Operator {
         all.add_all(session, SUBSCRIPTION.all(&self.namespace), "")
             .await?;
         let is_alone = all.has(&self.subscription()) && all.of(SUBSCRIPTION).count() == 1;
-        let modes = (
-            &channel.modes,
-            self.pin().is_none() || self.pin() == channel.head.as_ref(),
-        );
-        if group::choose(self, &all.of(GROUP).collect::<Vec<_>>(), modes, is_alone)?.is_none() {
+        if group::choose(self, &all.of(GROUP).collect::<Vec<_>>(), channel, is_alone)?.is_none() {
             return Ok(());
         }
         // Another operator may have made it since.
@@ -69,7 +65,7 @@ impl Operator {
             if let Some(scope) = group::choose(
                 self,
                 Some(&*object).filter(|it| !it.is_null()).as_slice(),
-                modes,
+                channel,
                 is_alone,
             )? {
                 *object = if object.is_null() {
@@ -126,7 +122,7 @@ impl Operator {
                         })
                         .await?;
                 }
-                Some(Step::Discard(plan, uid)) => {
+                Some(Step::Discard { plan, uid }) => {
                     let seen = serde_json::json!({"metadata": {"uid": uid}});
                     writer
                         .delete_dependents(

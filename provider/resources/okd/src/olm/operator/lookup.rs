@@ -58,7 +58,7 @@ impl Operator {
         );
         let is_complete = |manifest: &Json| Channel::of(self, manifest, installed).is_ok();
         let mut found = session
-            .await_listed((&manifest, &labels), LISTING_WAIT, is_complete)
+            .await_listed(&manifest, &labels, LISTING_WAIT, is_complete)
             .await?;
         if found.is_none()
             && session
@@ -67,7 +67,7 @@ impl Operator {
                 .is_empty()
         {
             found = session
-                .await_listed((&manifest, &labels), LOADING_WAIT, is_complete)
+                .await_listed(&manifest, &labels, LOADING_WAIT, is_complete)
                 .await?;
         }
         let manifest = found.ok_or_else(|| {

@@ -1,6 +1,7 @@
 //! What a catalog says about a package.
 
 use super::Operator;
+use crate::olm::status::PackageStatus;
 use harmony_kubernetes::Object;
 use semver::Version;
 use serde_json::Value as Json;
@@ -67,42 +68,39 @@ impl Channel {
         installed: Option<&Version>,
     ) -> Result<Self, Diagnostic> {
         let package = operator.package();
-        let name = operator.channel.as_ref().map_or_else(
-            || manifest.text("/status/defaultChannel").to_owned(),
-            ToString::to_string,
-        );
-        let found = manifest.item("/status/channels", "name", &name);
-        if found.is_null() {
-            let names: Vec<_> = manifest
-                .items("/status/channels")
+        let status: PackageStatus = manifest.status();
+        let name = operator
+            .channel
+            .as_ref()
+            .map_or(status.default_channel, ToString::to_string);
+        let Some(found) = status.channels.iter().find(|channel| channel.name == name) else {
+            let names: Vec<_> = status
+                .channels
                 .iter()
-                .map(|channel| channel.text("/name"))
+                .map(|channel| &*channel.name)
                 .collect();
             let detail = format!("Its channels are: {}.", names.join(", "));
             return Err(
                 Diagnostic::error(format!("{package} has no channel {name:?}"), detail)
                     .at("channel"),
             );
-        }
-        let head = (
-            found.text("/currentCSV"),
-            found.text("/currentCSVDesc/version"),
-        );
+        };
         let entries = found
-            .items("/entries")
+            .entries
             .iter()
-            .map(|entry| (entry.text("/name"), entry.text("/version")))
-            .chain([head]);
+            .map(|entry| (&entry.name, &entry.version))
+            .chain([(&found.head_csv, &found.head.version)]);
         let modes = found
-            .items("/currentCSVDesc/installModes")
+            .head
+            .install_modes
             .iter()
-            .filter(|mode| mode["supported"] == true);
+            .filter(|mode| mode.supported);
         let channel = Self {
             versions: entries
-                .filter_map(|(name, version)| Some((name.to_owned(), version.parse().ok()?)))
+                .filter_map(|(name, version)| Some((name.clone(), version.parse().ok()?)))
                 .collect(),
-            head: head.1.parse().ok(),
-            modes: modes.map(|mode| mode.text("/type").to_owned()).collect(),
+            head: found.head.version.parse().ok(),
+            modes: modes.map(|mode| mode.name.clone()).collect(),
         };
         match operator.version.as_ref().map(|pin| &pin.0.version) {
             Some(pin) if channel.csv(pin).is_none() && installed != Some(pin) => {

@@ -4,6 +4,7 @@ use super::decide::installed_version;
 use super::install::Installation;
 use super::package::Channel;
 use super::{Operator, group};
+use crate::olm::status::CsvStatus;
 use crate::olm::{CSV, GROUP, SUBSCRIPTION};
 use harmony_engine::{Phase, Run, Step};
 use harmony_kubernetes::backend::{Error, Live, actions};
@@ -41,9 +42,9 @@ impl Operator {
             "operators.coreos.com/{}",
             label.trim_end_matches(['.', '_', '-'])
         );
-        let status = &all.get(&self.subscription())["status"];
+        let status = self.subscription_status(all);
         let is_named =
-            |csv: &Json| status["installedCSV"] == csv.name() || status["currentCSV"] == csv.name();
+            |csv: &Json| status.installed_csv == csv.name() || status.current_csv == csv.name();
         all.of(CSV)
             .filter(|csv| {
                 is_named(csv)
@@ -104,11 +105,11 @@ impl Operator {
     }
 
     pub(super) fn failure_warning(&self, all: &Live) -> Option<Diagnostic> {
-        let csv = Some(self.installed(all)).filter(|csv| csv.text("/status/phase") == "Failed")?;
-        Some(Diagnostic::warning(
-            format!("{} has failed", csv.name()),
-            harmony_kubernetes::wait::explanation(&csv["status"]),
-        ))
+        let csv = self.installed(all);
+        let status = CsvStatus::of(csv);
+        (status.phase == "Failed").then(|| {
+            Diagnostic::warning(format!("{} has failed", csv.name()), status.explanation())
+        })
     }
 
     /// Whether a destroy has work to do although the Subscription is gone.
