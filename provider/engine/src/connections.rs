@@ -175,11 +175,10 @@ impl<T: ConnectionBlock> Connections<T> {
 
     /// The block that a resource's argument selects; `None` while that is unknown.
     pub fn select(&self, name: Option<&str>) -> Result<Option<&Entry<T>>, Diagnostic> {
-        let sole = self
-            .entries
-            .first()
-            .filter(|_| name.is_none() && self.has_sole_block());
-        let found = self.find(name.unwrap_or(DEFAULT)).or(sole);
+        let found = match name {
+            None if self.has_sole_block() => self.entries.first(),
+            _ => self.find(name.unwrap_or(DEFAULT)),
+        };
         if found.is_some() || self.incomplete {
             return Ok(found);
         }

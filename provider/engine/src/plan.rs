@@ -244,7 +244,10 @@ async fn plan_update<D: Definition>(
         && choices
             .iter()
             .all(|choice| prior.tracking.records.contains_key(&choice.name));
-    for (site, after) in sites.iter().zip(&afters).filter(|_| !has_no_arguments) {
+    for (site, after) in sites.iter().zip(&afters) {
+        if has_no_arguments {
+            break;
+        }
         site.note_deletions(cx, after.as_ref().map(|(_, after)| after))?;
         let Some((choice, after)) = after else {
             continue;

@@ -163,10 +163,10 @@ impl Backend for Kubernetes {
             .map_err(|error| query.layout.explain(error))?;
         let mut objects = Vec::new();
         live.objects.retain(|reference, object| {
-            let before = query
-                .before
-                .filter(|_| query.layout.get(reference).is_none());
-            let layout = before.unwrap_or(query.layout);
+            let layout = match query.before {
+                Some(before) if query.layout.get(reference).is_none() => before,
+                _ => query.layout,
+            };
             if layout.is_shared(reference) {
                 return true;
             }

@@ -149,9 +149,8 @@ fn view(desired: &Json, live: &Json, applied: &Json, place: Place<'_>) -> Json {
                 };
             }
             for (key, member) in members.iter().filter(|(key, _)| !wanted.contains_key(*key)) {
-                if let Some(applied) = applied
-                    .get(format!("f:{key}"))
-                    .filter(|_| !key.starts_with(STAMP_PREFIX))
+                if !key.starts_with(STAMP_PREFIX)
+                    && let Some(applied) = applied.get(format!("f:{key}"))
                 {
                     seen.extend(
                         leftover(member, applied, place.enter(key))

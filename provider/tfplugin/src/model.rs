@@ -46,11 +46,11 @@ impl Decoder {
     pub fn check<M: Model>(value: &Value) -> (Option<M>, Vec<Diagnostic>) {
         let mut decoder = Self::default();
         let model = M::decode(value, &mut decoder);
-        let right = decoder
+        let is_valid = decoder
             .diagnostics
             .iter()
             .all(|diagnostic| diagnostic.severity != Severity::Error);
-        (model.filter(|_| right), decoder.diagnostics)
+        (if is_valid { model } else { None }, decoder.diagnostics)
     }
 
     /// Runs `decode` one step further in.

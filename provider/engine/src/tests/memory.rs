@@ -257,7 +257,11 @@ impl Memory {
 }
 
 fn stamp_progress(object: &mut Object, stamps: &backend::Stamps, is_first: bool) {
-    let running = stamps.running_create.as_ref().filter(|_| is_first);
+    let running = if is_first {
+        stamps.running_create.as_ref()
+    } else {
+        None
+    };
     object.info.heartbeat = running.map(|owner_id| format!("{owner_id}:0"));
     object.info.unfinished_creates = if is_first {
         stamps.unfinished_creates.clone()

@@ -197,18 +197,21 @@ async fn run_rounds(rounds: &[Round]) -> Result<usize, TestCaseError> {
             deletions += 1;
         }
         let was_edited = matches!(round.disruption, Some((_, Disruption::Edit(..))));
-        for (key, old) in before.iter().filter(|_| !was_edited && rights.is_none()) {
-            let new = state.objects.get(key);
-            let is_protected = old.info.stored_protection.unwrap_or(old.info.holds_data);
-            prop_assert!(
-                !is_protected || new.is_some_and(|new| new.info.stored_protection != Some(false)),
-                "a create has unprotected {key}"
-            );
-            let is_anothers = finished_owner.as_ref() == Some(&old.info.owner_id);
-            prop_assert!(
-                round.adopt_existing || !is_anothers || new == Some(old),
-                "a create has changed {key} of the other workspace"
-            );
+        if !was_edited && rights.is_none() {
+            for (key, old) in &before {
+                let new = state.objects.get(key);
+                let is_protected = old.info.stored_protection.unwrap_or(old.info.holds_data);
+                prop_assert!(
+                    !is_protected
+                        || new.is_some_and(|new| new.info.stored_protection != Some(false)),
+                    "a create has unprotected {key}"
+                );
+                let is_anothers = finished_owner.as_ref() == Some(&old.info.owner_id);
+                prop_assert!(
+                    round.adopt_existing || !is_anothers || new == Some(old),
+                    "a create has changed {key} of the other workspace"
+                );
+            }
         }
     }
     Ok(deletions)

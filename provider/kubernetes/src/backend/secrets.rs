@@ -135,11 +135,13 @@ pub fn fill(
         body["data"] = data.clone();
         return Ok(body);
     }
-    let stored = live.secret_text(key).filter(|_| is_intact(live));
-    let current = stored
-        .clone()
-        .filter(|_| StoredSecret::of(live) == StoredSecret::of(&body));
-    let value = match (source, current) {
+    let is_current = is_intact(live) && StoredSecret::of(live) == StoredSecret::of(&body);
+    let current = if is_current {
+        live.secret_text(key)
+    } else {
+        None
+    };
+    let value = match (source, current.clone()) {
         (SecretSource::Given(Some(given)), current) if is_new || current.is_none() => {
             given.expose().to_owned()
         }
@@ -153,8 +155,7 @@ pub fn fill(
         }
     };
     session.conceal(&value);
-    let kept = stored.as_ref() == Some(&value) && StoredSecret::of(live) == StoredSecret::of(&body);
-    let revision = if kept {
+    let revision = if current.as_ref() == Some(&value) {
         revision(live).to_owned()
     } else {
         hex::encode(harmony_engine::random_bytes())

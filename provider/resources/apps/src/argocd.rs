@@ -78,14 +78,12 @@ pub async fn find(session: &Session, near: Option<&str>) -> Result<Found, Error>
         Err(error) if error.is_forbidden() => (Vec::new(), Some(error.into())),
         found => (found?, None),
     };
-    for namespace in near
-        .into_iter()
-        .chain(USUAL_NAMESPACES)
-        .filter(|_| forbidden.is_some())
-    {
-        match controllers(session, namespace).await {
-            Err(error) if error.is_forbidden() => {}
-            found => all.extend(found?),
+    if forbidden.is_some() {
+        for namespace in near.into_iter().chain(USUAL_NAMESPACES) {
+            match controllers(session, namespace).await {
+                Err(error) if error.is_forbidden() => {}
+                found => all.extend(found?),
+            }
         }
     }
     // One way to install it leaves a StatefulSet without replicas beside its Deployment.

@@ -113,10 +113,10 @@ impl Application {
         );
         // Argo CD takes a chart's registry without its scheme.
         let url = self.repo_url.to_string();
-        let url = url
-            .strip_prefix("oci://")
-            .filter(|_| self.chart.is_some())
-            .unwrap_or(&url);
+        let url = match url.strip_prefix("oci://") {
+            Some(registry) if self.chart.is_some() => registry,
+            _ => &url,
+        };
         let revision = self
             .revision
             .as_ref()

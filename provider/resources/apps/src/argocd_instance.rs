@@ -69,10 +69,8 @@ impl DataSource for Argocd {
             .await?
             .reading(&cx.stop);
         let mut found = argocd::find(&session, Some(&namespace)).await?;
-        if let Some(error) = found
-            .forbidden
-            .take()
-            .filter(|_| found.instances.is_empty())
+        if found.instances.is_empty()
+            && let Some(error) = found.forbidden.take()
         {
             return Err(Diagnostic::from(error).note(
                 "Without that, a cluster with no Argo CD looks like one that has it elsewhere.",

@@ -174,6 +174,6 @@ impl DhcpHosts {
             );
             Diagnostic::warning("dnsmasq is not the DNS server on port 53", detail)
         };
-        port.filter(|_| has_names).map(warning)
+        if has_names { port.map(warning) } else { None }
     }
 }

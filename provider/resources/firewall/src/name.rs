@@ -29,7 +29,11 @@ pub enum BadName {
 impl<const DNS: bool> FromStr for Text<DNS> {
     type Err = BadName;
     fn from_str(text: &str) -> Result<Self, BadName> {
-        let name = text.strip_suffix('.').filter(|_| DNS).unwrap_or(text);
+        let name = if DNS {
+            text.strip_suffix('.').unwrap_or(text)
+        } else {
+            text
+        };
         match DNS {
             true if !is_dns_name(name) => Err(BadName::Dns(text.to_owned())),
             false if text.is_empty() => Err(BadName::Empty),

@@ -31,11 +31,7 @@ fn tls_route_of(address: &Address) -> ObjectRef {
 }
 
 fn exposure(expose: &Expose, address: &Address, host: &str) -> (Desired, Box<dyn Condition>) {
-    let Some(gateway) = expose
-        .gateway_name
-        .as_ref()
-        .filter(|_| expose.kind == Kind::Gateway)
-    else {
+    let (Kind::Gateway, Some(gateway)) = (&expose.kind, &expose.gateway_name) else {
         return (
             render::route(address, host, &expose.allow),
             Box::new(Admitted(render::route_of(address))),
@@ -168,9 +164,8 @@ impl Definition for PostgresCluster {
             public.as_ref().map(|(expose, host)| (&**host, expose.port)),
         );
         cluster.body["spec"]["enableSuperuserAccess"] = self.enable_superuser.into();
-        if let Some(spec) = cluster.body["spec"]
-            .as_object_mut()
-            .filter(|_| facts.own_bootstrap.is_some())
+        if facts.own_bootstrap.is_some()
+            && let Some(spec) = cluster.body["spec"].as_object_mut()
         {
             spec.remove("bootstrap");
         }
@@ -222,7 +217,7 @@ impl Definition for PostgresCluster {
         let live = run.live();
         let (address, names) = (self.address(), Names::at(&self.address()));
         let cluster = live.get(&names.cluster);
-        let public = render::public_address(cluster).filter(|_| self.expose.is_some());
+        let public = self.expose.as_ref().and(render::public_address(cluster));
         Outputs {
             host: service_host(&address, "rw"),
             read_only_host: service_host(&address, "ro"),

@@ -155,9 +155,10 @@ impl Function for VllmFitFunction {
         {
             Some(attribute) => Ok((
                 name,
-                Number::parse(&text)
-                    .filter(|_| attribute.ty == f64::ty())
-                    .map_or(Value::String(text), Value::Number),
+                match Number::parse(&text) {
+                    Some(number) if attribute.ty == f64::ty() => Value::Number(number),
+                    _ => Value::String(text),
+                },
             )),
             None => {
                 let known: Vec<_> = attributes.iter().map(|attribute| attribute.name).collect();

@@ -141,11 +141,11 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
         namespace: namespace.text("").into(),
         name: name.into(),
     };
-    let has_data = reference.is(kinds::SECRET) || reference.is(kinds::CONFIG_MAP);
-    for map in ["/metadata/labels", "/metadata/annotations"]
-        .into_iter()
-        .chain(["/data", "/stringData"].into_iter().filter(|_| has_data))
-    {
+    let mut maps = vec!["/metadata/labels", "/metadata/annotations"];
+    if reference.is(kinds::SECRET) || reference.is(kinds::CONFIG_MAP) {
+        maps.extend(["/data", "/stringData"]);
+    }
+    for map in maps {
         let wrong = match body.at(map) {
             Json::Null => None,
             Json::Object(members) => members

@@ -99,22 +99,22 @@ pub fn conditions(object: &ObjectRef, body: &Json, waits: &[WaitFor]) -> Vec<Box
         .filter(|wait| wait.is_about(object))
         .map(|wait| wait.condition(object.clone()))
         .collect();
-    let (is, object) = (|kind| object.is(kind), object.clone());
-    let usual: Box<dyn Condition> = match () {
-        () if !asked.is_empty()
-            || body["spec"]["paused"] == true
-            || body["spec"]["suspend"] == true =>
-        {
-            return asked;
-        }
-        () if is(kinds::DEPLOYMENT) => Box::new(Rollout::new(object, body, SCHEDULING_GRACE)),
-        () if is(kinds::DAEMON_SET) || is(kinds::STATEFUL_SET) => {
-            Box::new(Fleet::new(object, body, SCHEDULING_GRACE))
-        }
-        () if is(kinds::JOB) => Box::new(HasCondition::new(object, "Complete")),
-        () if is(kinds::CRD) => Box::new(HasCondition::new(object, "Established")),
-        () if is(kinds::ROUTE) => Box::new(Admitted(object)),
-        () => return asked,
+    if !asked.is_empty() || body["spec"]["paused"] == true || body["spec"]["suspend"] == true {
+        return asked;
+    }
+    let subject = object.clone();
+    let usual: Box<dyn Condition> = if object.is(kinds::DEPLOYMENT) {
+        Box::new(Rollout::new(subject, body, SCHEDULING_GRACE))
+    } else if object.is(kinds::DAEMON_SET) || object.is(kinds::STATEFUL_SET) {
+        Box::new(Fleet::new(subject, body, SCHEDULING_GRACE))
+    } else if object.is(kinds::JOB) {
+        Box::new(HasCondition::new(subject, "Complete"))
+    } else if object.is(kinds::CRD) {
+        Box::new(HasCondition::new(subject, "Established"))
+    } else if object.is(kinds::ROUTE) {
+        Box::new(Admitted(subject))
+    } else {
+        return Vec::new();
     };
     vec![usual]
 }

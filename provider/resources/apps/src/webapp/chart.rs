@@ -124,11 +124,11 @@ impl DataSource for WebappChart {
 
     async fn read(_: &Context<()>, chart: Self) -> Result<Outputs, Diagnostic> {
         let app = &chart.app;
-        let host = app
-            .dns
-            .as_ref()
-            .or(chart.domain.as_ref())
-            .filter(|_| app.expose);
+        let host = if app.expose {
+            app.dns.as_ref().or(chart.domain.as_ref())
+        } else {
+            None
+        };
         if app.expose && host.is_none() {
             return Err(Diagnostic::error(
                 "The chart has no host",

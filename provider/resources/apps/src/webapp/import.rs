@@ -44,7 +44,7 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Webapp, Diagnostic> {
         Expose::import(address, live),
         live.get(&names.certificate).at("/spec/issuerRef"),
     );
-    let issuer_of = |kind: &str| issuer["name"].as_str().filter(|_| issuer["kind"] == kind);
+    let issuer_of = |kind: &str| (issuer["kind"] == kind).then(|| &issuer["name"]);
     imported(&json!({
         "name": address.name, "namespace": address.namespace, "image": app["image"], "image_pull_secrets": import_pull_secrets(pod),
         "port": app.at("/ports/0/containerPort"), "replicas": deployment.at("/spec/replicas"),

@@ -151,9 +151,8 @@ impl IngressCertificate {
         if existing.secret_data(CHAIN) != Some(chain.pem().into()) {
             checks::is_valid_now(chain)?;
         }
-        if let Some(stored) = existing
-            .secret_data(KEY)
-            .filter(|_| self.private_key_wo.is_none())
+        if self.private_key_wo.is_none()
+            && let Some(stored) = existing.secret_data(KEY)
         {
             checks::is_key_of(&chain.first, &String::from_utf8_lossy(&stored))?;
         }

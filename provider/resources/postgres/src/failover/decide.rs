@@ -249,12 +249,14 @@ impl<'a> Situation<'a> {
         };
         if !superseded(site) && !self.sites.iter().any(|other| other.writes() && !other.lost) {
             // It is the only primary. Stopping it is right only if the target can take over, and no switchover can.
-            match target.copy().filter(|_| !target.claims()) {
+            if target.claims() {
+                return Err(Refusal::Fenced(target.name.clone()));
+            }
+            match target.copy() {
                 Some(standby) if copy.is_sound_primary() && standby.is_sound_replica() => {
                     return Err(Refusal::NotLost(site.name.clone()));
                 }
                 Some(standby) if standby.has_data => {}
-                _ if target.claims() => return Err(Refusal::Fenced(target.name.clone())),
                 _ => return Err(Refusal::NoData(target.name.clone())),
             }
         }
@@ -437,18 +439,24 @@ impl<'a> Situation<'a> {
         };
         for (index, other, copy) in others() {
             let following = follow(copy.role.clone());
-            match () {
-                () if copy.leaving => return Ok(Some(Step::Await(index, Awaited::Operator))),
-                () if other.is_outdated() => return when_sound(Step::Discard(index)),
-                // Making it a replica would lift its fence, and it could never catch up.
-                () if other.claims() => {}
-                () if following == copy.role && (copy.configured || other.lost) => {}
-                () if copy.demoting => return Ok(Some(Step::Await(index, Awaited::Operator))),
-                () if following != copy.role => {
-                    return Ok(Some(Step::Write(index, Action::Repointing, following)));
-                }
-                () => return Ok(Some(Step::Write(index, Action::Configuring, following))),
+            if copy.leaving {
+                return Ok(Some(Step::Await(index, Awaited::Operator)));
             }
+            if other.is_outdated() {
+                return when_sound(Step::Discard(index));
+            }
+            let is_in_place = following == copy.role && (copy.configured || other.lost);
+            // Making a claimant a replica would lift its fence, and it could never catch up.
+            if other.claims() || is_in_place {
+                continue;
+            }
+            return Ok(Some(if copy.demoting {
+                Step::Await(index, Awaited::Operator)
+            } else if following != copy.role {
+                Step::Write(index, Action::Repointing, following)
+            } else {
+                Step::Write(index, Action::Configuring, following)
+            }));
         }
         if !leader.configured {
             let unwell = others().find(|(_, other, copy)| {

@@ -248,24 +248,28 @@ impl World {
         let mut next = self.clone();
         let server = next.places[index].server.as_mut()?;
         let claims = server.role.primary == NAMES[index];
-        match () {
-            () if !server.has_data => server.has_data = true,
-            () if server.writable && server.role.fenced => server.writable = false,
-            () if server.writable && !claims && !server.demoting => server.demoting = true,
-            () if server.demoting => {
-                (server.writable, server.demoting, server.token) =
-                    (false, false, Some(server.role.epoch));
-                next.last_word = server
-                    .token
-                    .filter(|_| !self.places[index].written_off)
-                    .or(self.last_word);
+        let is_written_off = self.places[index].written_off;
+        if !server.has_data {
+            server.has_data = true;
+        } else if server.writable && server.role.fenced {
+            server.writable = false;
+        } else if server.writable && !claims && !server.demoting {
+            server.demoting = true;
+        } else if server.demoting {
+            (server.writable, server.demoting) = (false, false);
+            server.token = Some(server.role.epoch);
+            if !is_written_off {
+                next.last_word = server.token;
             }
-            () if claims && !server.role.fenced && !server.writable => {
-                (server.writable, server.promotion) = (true, Promotion::Settled);
-                next.last_word = self.last_word.filter(|_| self.places[index].written_off);
+        } else if claims && !server.role.fenced && !server.writable {
+            (server.writable, server.promotion) = (true, Promotion::Settled);
+            if !is_written_off {
+                next.last_word = None;
             }
-            () if server.writable && server.token.is_some() => server.token = None,
-            () => return None,
+        } else if server.writable && server.token.is_some() {
+            server.token = None;
+        } else {
+            return None;
         }
         Some(next)
     }

@@ -202,11 +202,10 @@ impl Config<'_> {
     }
 
     fn default_context(&self) -> Result<u64, Unsized> {
-        let original = self
-            .number("original_max_position_embeddings")
-            .ok()
-            .filter(|_| self.has_rope("longrope"));
-        original.map_or_else(|| self.context(), Ok)
+        match self.number("original_max_position_embeddings") {
+            Ok(original) if self.has_rope("longrope") => Ok(original),
+            _ => self.context(),
+        }
     }
 
     fn context(&self) -> Result<u64, Unsized> {

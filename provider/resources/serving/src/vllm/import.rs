@@ -307,9 +307,13 @@ fn credential(
     let reference = container
         .item("/env", "name", credential.variable)
         .at("/valueFrom/secretKeyRef");
-    match StoredSecret::of(own)
-        .filter(|_| reference["name"] == own.name() && reference["key"] == credential.key)
-    {
+    let reads_own = reference["name"] == own.name() && reference["key"] == credential.key;
+    let stored = if reads_own {
+        StoredSecret::of(own)
+    } else {
+        None
+    };
+    match stored {
         Some(StoredSecret {
             generated: true,
             version,

@@ -93,10 +93,8 @@ impl Bond {
                 "name",
                 &self.interface.to_string(),
             );
-            if let Some(node) = nodes
-                .iter()
-                .find(selects)
-                .filter(|_| theirs["type"] == "bond")
+            if theirs["type"] == "bond"
+                && let Some(node) = nodes.iter().find(selects)
             {
                 let summary = format!(
                     "Policy {} already configures {} on node {}",

@@ -57,10 +57,12 @@ pub struct Outputs {
 }
 
 fn one_scope(targets: &[String]) -> Result<(), Diagnostic> {
+    if targets == ["*"] {
+        return Ok(());
+    }
     match targets
         .iter()
         .find_map(|target| target.parse::<DnsLabel>().err())
-        .filter(|_| targets != ["*"])
     {
         Some(error) => Diagnostic::invalid(
             "target_namespaces",
