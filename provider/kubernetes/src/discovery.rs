@@ -24,6 +24,10 @@ struct Served {
     namespaced: bool,
 }
 
+fn cache_key(of: &ObjectRef) -> String {
+    format!("{}/{}", of.api_version, of.kind)
+}
+
 pub(crate) fn prefix(api_version: &str) -> String {
     format!(
         "/{}/{api_version}",
@@ -41,7 +45,9 @@ impl Session {
         let answer = self
             .exchange(
                 "read the version",
-                (Method::GET, "/version", None),
+                Method::GET,
+                "/version",
+                None,
                 "gitVersion",
             )
             .await?;
@@ -51,11 +57,7 @@ impl Session {
     /// Every group and version that is served now, such as `apps/v1`.
     pub async fn api_versions(&self) -> Result<Vec<String>, Error> {
         let answer = self
-            .exchange(
-                "list the API groups",
-                (Method::GET, "/apis", None),
-                "groups",
-            )
+            .exchange("list the API groups", Method::GET, "/apis", None, "groups")
             .await?;
         let versions = answer
             .items("/groups")
@@ -127,9 +129,8 @@ impl Session {
     }
 
     async fn served(&self, of: &ObjectRef) -> Result<Served, Error> {
-        let key = format!("{}/{}", of.api_version, of.kind);
         let cell = lock(&self.cluster.discovered.kinds)
-            .entry(key)
+            .entry(cache_key(of))
             .or_default()
             .clone();
         self.once(&cell, self.look_up(of)).await.cloned()
@@ -148,8 +149,7 @@ impl Session {
                 .await
                 .is_err_and(|error| error.is_not_served())
             {
-                let key = format!("{}/{}", of.api_version, of.kind);
-                lock(&self.cluster.discovered.kinds).remove(&key);
+                lock(&self.cluster.discovered.kinds).remove(&cache_key(of));
                 return true;
             }
         }
@@ -161,7 +161,9 @@ impl Session {
         let served = match self
             .exchange(
                 &action,
-                (Method::GET, &prefix(&of.api_version), None),
+                Method::GET,
+                &prefix(&of.api_version),
+                None,
                 "resources",
             )
             .await

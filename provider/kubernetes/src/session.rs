@@ -88,8 +88,21 @@ pub struct Session {
     concealed: Secrets,
 }
 
-/// A request's body and its media type.
-pub(crate) type Payload<'a> = Option<(&'static str, &'a Json)>;
+/// The body of a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'a> {
+    pub media_type: &'static str,
+    pub body: &'a Json,
+}
+
+impl<'a> Payload<'a> {
+    pub fn json(body: &'a Json) -> Self {
+        Self {
+            media_type: "application/json",
+            body,
+        }
+    }
+}
 
 type Attempt = Result<Bytes, Failure<ErrorKind>>;
 
@@ -207,16 +220,18 @@ impl Session {
         }
     }
 
-    async fn attempt(&self, method: &Method, path: &str, payload: Payload<'_>) -> Attempt {
+    async fn attempt(&self, method: &Method, path: &str, payload: Option<Payload<'_>>) -> Attempt {
         let failed = |error| self.classify(error);
         let mut request = http::Request::builder()
             .method(method)
             .uri(path)
             .header(header::ACCEPT, "application/json, */*");
-        if let Some((media_type, _)) = payload {
-            request = request.header(header::CONTENT_TYPE, media_type);
+        if let Some(payload) = payload {
+            request = request.header(header::CONTENT_TYPE, payload.media_type);
         }
-        let body = payload.map(|(_, body)| encode(body)).unwrap_or_default();
+        let body = payload
+            .map(|payload| encode(payload.body))
+            .unwrap_or_default();
         let request = request
             .body(body.into())
             .map_err(|error| failed(kube::Error::HttpError(error)))?;
@@ -283,7 +298,7 @@ impl Session {
         action: &str,
         method: Method,
         path: &str,
-        payload: Payload<'_>,
+        payload: Option<Payload<'_>>,
     ) -> Result<Bytes, Error> {
         let retry = Retry {
             limits: self.limits(),
@@ -304,7 +319,9 @@ impl Session {
     pub(crate) async fn exchange(
         &self,
         action: &str,
-        (method, path, payload): (Method, &str, Payload<'_>),
+        method: Method,
+        path: &str,
+        payload: Option<Payload<'_>>,
         proof: &str,
     ) -> Result<Json, Error> {
         let answer =

@@ -2,12 +2,12 @@
 
 use crate::discovery::prefix;
 use crate::fields::{self, MANAGER};
+use crate::session::Payload;
 use crate::{Error, Object, ObjectRef, Session, kinds};
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 
-const JSON: &str = "application/json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 /// No stored object has this resource version, so an apply that expects it can only create.
 const NOT_YET_STORED: &str = "1";
@@ -59,9 +59,9 @@ impl Session {
         if let Some(object) = self.listed(&served, &plural).await {
             return Ok(Some(object));
         }
-        let request = (Method::GET, &*path(&served, &plural), None);
+        let (action, path) = (format!("read {reference}"), path(&served, &plural));
         match self
-            .exchange(&format!("read {reference}"), request, "metadata")
+            .exchange(&action, Method::GET, &path, None, "metadata")
             .await
         {
             Err(error) if error.is_missing(&plural, &reference.name) => Ok(None),
@@ -102,7 +102,9 @@ impl Session {
         let mut list = self
             .exchange(
                 &format!("list {collection}"),
-                (Method::GET, &path, None),
+                Method::GET,
+                &path,
+                None,
                 "items",
             )
             .await?;
@@ -156,7 +158,7 @@ impl Session {
         // ours. One plain update makes the whole change, and the apply then only records which fields are ours.
         if fields::outlasts_apply(desired, live) {
             next = self
-                .write(Method::PUT, reference, "", (JSON, &next))
+                .write(Method::PUT, reference, "", Payload::json(&next))
                 .await?;
         }
         self.server_side_apply(reference, desired, next.text("/metadata/resourceVersion"))
@@ -181,7 +183,12 @@ impl Session {
                 (Json::Null, _) => self.create(reference, &next).await.map(drop),
                 (_, Json::Null) => return Ok(Some(live)),
                 _ => self
-                    .write(Method::PUT, reference, "", (JSON, &fields::stated(&next)))
+                    .write(
+                        Method::PUT,
+                        reference,
+                        "",
+                        Payload::json(&fields::stated(&next)),
+                    )
                     .await
                     .map(drop),
             };
@@ -221,7 +228,10 @@ impl Session {
             Method::PATCH,
             reference,
             "",
-            ("application/merge-patch+json", &patch),
+            Payload {
+                media_type: "application/merge-patch+json",
+                body: &patch,
+            },
         )
         .await
     }
@@ -252,7 +262,10 @@ impl Session {
             Method::PATCH,
             reference,
             "&force=true",
-            ("application/apply-patch+yaml", &body),
+            Payload {
+                media_type: "application/apply-patch+yaml",
+                body: &body,
+            },
         )
         .await
     }
@@ -262,7 +275,7 @@ impl Session {
         method: Method,
         to: &ObjectRef,
         options: &str,
-        body: (&'static str, &Json),
+        payload: Payload<'_>,
     ) -> Result<Json, Error> {
         let path = format!(
             "{}?fieldManager={MANAGER}{options}",
@@ -271,7 +284,9 @@ impl Session {
         tracing::info!(cluster = self.cluster_name(), "writing {to}");
         self.exchange(
             &format!("write {to}"),
-            (method, &path, Some(body)),
+            method,
+            &path,
+            Some(payload),
             "metadata",
         )
         .await
@@ -286,7 +301,7 @@ impl Session {
                 &action,
                 Method::POST,
                 &path,
-                Some((JSON, &namespace.skeleton())),
+                Some(Payload::json(&namespace.skeleton())),
             )
             .await
         {
@@ -315,13 +330,10 @@ impl Session {
             json!({"uid": live.uid(), "resourceVersion": live.at("/metadata/resourceVersion")});
         let options = json!({"propagationPolicy": policy, "preconditions": preconditions});
         tracing::info!(cluster = self.cluster_name(), "deleting {reference}");
-        let request = (
-            Method::DELETE,
-            &*path(&served, &plural),
-            Some((JSON, &options)),
-        );
+        let (action, path) = (format!("delete {reference}"), path(&served, &plural));
+        let payload = Some(Payload::json(&options));
         match self
-            .exchange(&format!("delete {reference}"), request, "kind")
+            .exchange(&action, Method::DELETE, &path, payload, "kind")
             .await
         {
             Err(error) if error.is_conflict() => Ok(Deletion::Outdated),

@@ -32,7 +32,7 @@ pub struct Outcome {
     detail: String,
 }
 
-pub async fn run((name, check): (&'static str, Check), node: &Knowledge) -> Outcome {
+pub async fn run(name: &'static str, check: Check, node: &Knowledge) -> Outcome {
     let (passed, detail) = match (check, node) {
         (Check::Router, _) => match tokio::time::timeout(SITE_TIMEOUT, ask_router()).await {
             Ok(Ok(status)) => (

@@ -89,8 +89,12 @@ async fn answer(method: &Method, uri: &Uri, node: &Knowledge) -> (StatusCode, Js
             json!({"error": "the query names no check"}),
         );
     }
-    let outcomes =
-        futures::future::join_all(wanted.into_iter().map(|check| checks::run(check, node))).await;
+    let outcomes = futures::future::join_all(
+        wanted
+            .into_iter()
+            .map(|(name, check)| checks::run(name, check, node)),
+    )
+    .await;
     let healthy = outcomes.iter().all(|outcome| outcome.passed);
     (
         verdict(healthy),

@@ -14,7 +14,7 @@ use super::{
     error::Problem,
     exec::{Plugin, PluginError},
     kubeconfig::Given,
-    material::Material,
+    material::{Field, Material},
     oidc::{Oidc, OidcError},
     pem::{self, Identity},
     source::Entry,
@@ -263,22 +263,31 @@ fn certificate_of(
     environment: &Environment,
 ) -> Result<Option<ClientCertificate>, Problem> {
     let user = &entry.value;
-    let (path, data) = (
-        user.client_certificate.given(),
-        user.client_certificate_data.given(),
-    );
+
     let chain = Material::of_entry(
         entry,
-        ("client-certificate", path),
-        ("client-certificate-data", data),
+        Field {
+            name: "client-certificate",
+            value: user.client_certificate.given(),
+        },
+        Field {
+            name: "client-certificate-data",
+            value: user.client_certificate_data.given(),
+        },
         environment,
     )?;
     let Some(chain) = chain else { return Ok(None) };
-    let (path, data) = (user.client_key.given(), user.client_key_data.given());
+
     let key = Material::of_entry(
         entry,
-        ("client-key", path),
-        ("client-key-data", data),
+        Field {
+            name: "client-key",
+            value: user.client_key.given(),
+        },
+        Field {
+            name: "client-key-data",
+            value: user.client_key_data.given(),
+        },
         environment,
     )?;
     let key = key.ok_or_else(|| Problem::Missing {

@@ -13,6 +13,12 @@ pub(super) struct Material {
     pub setting: String,
 }
 
+/// A field of a kubeconfig's entry.
+pub(super) struct Field<'a> {
+    pub name: &'static str,
+    pub value: Option<&'a str>,
+}
+
 enum Place {
     Inline(SecretSlice<u8>),
     File(PathBuf),
@@ -45,20 +51,23 @@ impl Material {
     /// From a kubeconfig's pair of fields, such as `client-key` and `client-key-data`.
     pub fn of_entry<T>(
         entry: &Entry<T>,
-        (path_field, path): (&'static str, Option<&str>),
-        (data_field, data): (&'static str, Option<&str>),
+        path: Field<'_>,
+        data: Field<'_>,
         environment: &Environment,
     ) -> Result<Option<Self>, Problem> {
-        match (path, Self::of_base64(data, entry.setting(data_field))) {
+        match (
+            path.value,
+            Self::of_base64(data.value, entry.setting(data.name)),
+        ) {
             (None, inline) => inline,
-            (Some(path), Ok(None)) => Ok(Some(Self::file(
-                entry.path(path, environment),
-                entry.setting(path_field),
+            (Some(file), Ok(None)) => Ok(Some(Self::file(
+                entry.path(file, environment),
+                entry.setting(path.name),
             ))),
             (Some(_), _) => Err(Problem::Both {
                 entry: entry.to_string(),
-                first: path_field,
-                second: data_field,
+                first: path.name,
+                second: data.name,
             }),
         }
     }

@@ -11,7 +11,7 @@ use super::{
     credentials::Credentials,
     error::Problem,
     kubeconfig::Given,
-    material::Material,
+    material::{Field, Material},
     proxy::Proxy,
     source::{self, Entry, Selection},
     tls::{self, Trust},
@@ -242,8 +242,14 @@ fn trust(
         return Ok(Trust::System(AUTHORITY.to_owned()));
     };
     let (path_field, data_field) = ("certificate-authority", "certificate-authority-data");
-    let path = (path_field, entry.value.certificate_authority.given());
-    let data = (data_field, entry.value.certificate_authority_data.given());
+    let path = Field {
+        name: path_field,
+        value: entry.value.certificate_authority.given(),
+    };
+    let data = Field {
+        name: data_field,
+        value: entry.value.certificate_authority_data.given(),
+    };
     let insecure = settings.insecure.or(entry.value.insecure_skip_tls_verify) == Some(true);
     match (
         Material::of_entry(entry, path, data, environment)?,

@@ -325,7 +325,8 @@ pub fn advice() -> Vec<Advice> {
 /// Says where a pod may run, as whom, and how it gets its images.
 pub fn place(
     pod: &mut Json,
-    (nodes, tolerations): (&Labels, &[Toleration]),
+    nodes: &Labels,
+    tolerations: &[Toleration],
     account: &Option<ObjectName>,
     registries: &[ObjectName],
 ) {

@@ -166,7 +166,8 @@ fn pod(app: &App, site: &Site<'_>) -> Json {
     });
     place(
         &mut pod,
-        (&app.node_selector, &app.toleration),
+        &app.node_selector,
+        &app.toleration,
         &app.service_account_name,
         &app.image_pull_secrets,
     );

@@ -282,7 +282,8 @@ fn template(
     });
     place(
         &mut spec,
-        (&vllm.node_selector, &vllm.toleration),
+        &vllm.node_selector,
+        &vllm.toleration,
         &vllm.service_account_name,
         &vllm.image_pull_secrets,
     );
