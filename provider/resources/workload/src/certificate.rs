@@ -6,18 +6,22 @@ use serde_json::Value as Json;
 use std::time::Duration;
 use tfplugin::Diagnostic;
 
+/// cert-manager's Certificate.
 pub const CERTIFICATE: Kind = Kind {
     api_version: "cert-manager.io/v1",
     name: "Certificate",
 };
+/// An issuer for one namespace.
 pub const ISSUER: Kind = Kind {
     api_version: "cert-manager.io/v1",
     name: "Issuer",
 };
+/// An issuer for all namespaces.
 pub const CLUSTER_ISSUER: Kind = Kind {
     api_version: "cert-manager.io/v1",
     name: "ClusterIssuer",
 };
+/// The advice for a cluster that lacks these kinds.
 pub const NO_CERT_MANAGER: &str =
     "Install cert-manager, for example with harmony_olm_operator, and depend on that.";
 /// The issuer may be made by the same apply.
@@ -25,10 +29,13 @@ const ISSUER_GRACE: Duration = Duration::from_secs(15);
 
 /// A Certificate's Secret holds what its current generation asks for.
 pub struct Issued {
+    /// The Certificate.
     pub certificate: ObjectRef,
+    /// Its Issuer or ClusterIssuer.
     pub issuer: ObjectRef,
 }
 
+/// Whether the current generation of a Certificate is ready.
 pub fn is_issued(certificate: &Json) -> bool {
     certificate.current_condition("Ready").is_true()
 }

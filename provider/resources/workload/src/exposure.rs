@@ -10,9 +10,12 @@ use serde_json::{Value as Json, json};
 use tfplugin::Parsed;
 use tfplugin::{Choice, Diagnostic, Model};
 
+/// A Route's annotation for how long an answer may stay silent.
 pub const HAPROXY_TIMEOUT: &str = "haproxy.router.openshift.io/timeout";
+/// A Route's annotation for the networks that may connect.
 pub const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
 
+/// The kind of OKD's cluster-wide ingress settings.
 pub const INGRESS_CONFIG: harmony_kubernetes::Kind = harmony_kubernetes::Kind {
     api_version: "config.openshift.io/v1",
     name: "Ingress",
@@ -69,10 +72,14 @@ pub struct Expose {
     pub annotations: Annotations,
 }
 
+/// The kind of object that publishes a Service.
 #[derive(Choice, Clone, Copy, PartialEq)]
 pub enum Kind {
+    /// An OKD Route.
     Route,
+    /// An Ingress.
     Ingress,
+    /// A Gateway API HTTPRoute.
     Gateway,
 }
 
@@ -134,6 +141,7 @@ fn gateway_only(
     only_for(Kind::Gateway, *kind, &set)
 }
 
+/// Refuses a timeout that not every router can be given.
 pub fn usable_timeout(timeout: &Span) -> Result<(), Diagnostic> {
     match timeout.seconds() {
         1..=86_400 if timeout.0.subsec_nanos() == 0 => Ok(()),
@@ -348,6 +356,7 @@ impl Expose {
         ))
     }
 
+    /// The objects of every kind that could publish the Service, for an import to read.
     pub fn parts(address: &Address) -> [ObjectRef; 3] {
         Kind::ALL.map(|kind| kind.object(address))
     }

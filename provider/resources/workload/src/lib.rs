@@ -1,10 +1,5 @@
 //! Parts for any resource that runs pods: their arguments, the JSON that they become, and the way back.
 
-#![allow(
-    missing_docs,
-    reason = "only the families use it, and most of its items are arguments or their inverses"
-)]
-
 pub mod certificate;
 pub mod exposure;
 mod pem;

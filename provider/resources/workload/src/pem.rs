@@ -18,6 +18,7 @@ pub struct Certificates {
 
 /// Text that is not [`Certificates`].
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum BadCertificates {
     #[error(
         "It holds a private key, which would enter the state. Give only the certificates here."

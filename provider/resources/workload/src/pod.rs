@@ -55,6 +55,7 @@ fn memory_fits(request: &Option<Quantity>, limit: &Option<Quantity>) -> Result<(
     limit_fits("memory", request, limit)
 }
 
+/// Refuses an amount of memory or storage below 1Mi.
 pub fn plausible_bytes(argument: &str, amount: &Quantity) -> Result<(), Diagnostic> {
     if amount.units() >= LEAST_BYTES {
         return Ok(());
@@ -87,6 +88,7 @@ impl Resources {
         resources
     }
 
+    /// The inverse of [`Resources::render`], without the devices.
     pub fn import(container: &Json) -> Json {
         let (requests, limits) = (
             container.at("/resources/requests"),
@@ -115,18 +117,25 @@ pub struct Toleration {
     pub toleration_seconds: Option<u32>,
 }
 
+/// How a toleration matches a taint's value.
 #[derive(Choice, PartialEq)]
 #[tf(verbatim)]
 pub enum Operator {
+    /// The values are the same.
     Equal,
+    /// Any value matches.
     Exists,
 }
 
+/// What a taint does to a pod that does not tolerate it.
 #[derive(Choice, PartialEq)]
 #[tf(verbatim)]
 pub enum Effect {
+    /// The pod is not placed on the node.
     NoSchedule,
+    /// It is placed there only if no other node fits.
     PreferNoSchedule,
+    /// It is also evicted if it runs there.
     NoExecute,
 }
 
@@ -182,6 +191,7 @@ impl Toleration {
         rendered
     }
 
+    /// Whether it matches this taint of a node.
     pub fn tolerates(&self, taint: &Json) -> bool {
         let has_value = self.operator == Some(Operator::Exists)
             || self.value.as_ref().map_or("", |value| value) == taint.text("/value");
@@ -192,6 +202,7 @@ impl Toleration {
         has_value && has_effect && self.key.as_ref().is_none_or(|key| taint["key"] == ***key)
     }
 
+    /// The inverse of [`Toleration::render`].
     pub fn import(pod: &Json) -> Json {
         let import = |toleration: &Json| {
             let mut block = toleration.clone();
@@ -221,10 +232,12 @@ pub fn from_literal(text: &Json) -> String {
     text.as_str().unwrap_or_default().replace("$$", "$")
 }
 
+/// An entry of `env` with this value.
 pub fn variable(name: &str, value: &str) -> Json {
     json!({"name": name, "value": literal(value), "valueFrom": null})
 }
 
+/// An entry of `env` that reads a key of a Secret.
 pub fn secret_variable(name: &str, secret: &str, key: &str) -> Json {
     json!({"name": name, "value": null, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, "optional": null}}})
 }
@@ -253,6 +266,7 @@ pub fn pull_secrets(names: &[ObjectName]) -> Json {
         .collect()
 }
 
+/// The inverse of [`pull_secrets`].
 pub fn import_pull_secrets(pod: &Json) -> Json {
     pod.items("/imagePullSecrets")
         .iter()
