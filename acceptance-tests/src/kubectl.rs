@@ -181,6 +181,14 @@ impl Kubectl {
         found.with_context(|| format!("last seen: {last}"))
     }
 
+    /// Waits until an object no longer exists.
+    pub fn await_gone(&self, kind: &str, namespace: &str, name: &str) -> Result<()> {
+        crate::eventually(
+            &format!("the end of {}", path(kind, namespace, name)),
+            || Ok(self.find(kind, namespace, name)?.is_none().then_some(())),
+        )
+    }
+
     /// The objects of a kind.
     pub fn list(&self, kind: &str, namespace: &str) -> Result<Vec<Value>> {
         Ok(items(&self.get(kind, namespace, "")?["items"])

@@ -3,13 +3,14 @@
 use acceptance_tests::firewall::Firewall;
 use acceptance_tests::kubectl::kind;
 use acceptance_tests::proxy::Proxy;
-use acceptance_tests::{Context, Scenario, Workspace, block, scenarios};
+use acceptance_tests::{Context, Scenario, Workspace, block, quoted, scenarios};
 use anyhow::Result;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
         test_deletes_production_is_refused: both,
         renamed_resources_converge_in_one_apply_without_a_moved_block: both,
+        a_plan_warns_of_data_that_was_deleted_by_hand: both,
     ]
 }
 
@@ -79,4 +80,29 @@ fn renamed_resources_converge_in_one_apply_without_a_moved_block(cx: &Context) -
         .says(&["3 added, 0 changed, 3 destroyed"])?;
     assert_ne!(east.kubectl.live_uid(kind::DEPLOYMENT, ns, "shop")?, uid);
     ws.expect_no_changes().map(drop)
+}
+
+fn a_plan_warns_of_data_that_was_deleted_by_hand(cx: &Context) -> Result<()> {
+    let (east, ns) = (cx.east()?, cx.namespace.as_str());
+    let ws = cx.workspace_on(&east.admin)?;
+    let content = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\n---\n\
+                   apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: uploads}\n\
+                   spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+    let database = format!(r#"name = "orders";namespace = "{ns}";storage_size = "1Gi""#);
+    let manifest = format!(r#"namespace = "{ns}";content = {}"#, quoted(content));
+    ws.write(block("harmony_postgres_cluster.orders", &database) + &block("harmony_manifest.files", &manifest))?
+        .apply()?;
+    const DELETED: &str = "was deleted outside this configuration";
+    east.kubectl.delete(kind::CONFIG_MAP, ns, "settings")?;
+    ws.run(&["plan"])?.omits(&[DELETED])?;
+
+    for (kind, name) in [(kind::CLAIM, "uploads"), (kind::POSTGRES, "orders")] {
+        east.kubectl.delete(kind, ns, name)?;
+        east.kubectl.await_gone(kind, ns, name)?;
+    }
+    ws.run(&["plan"])?
+        .warns(&[&format!("{ns}/uploads {DELETED}"), "does not bring its data back"])?
+        .warns(&[&format!("Cluster {ns}/orders {DELETED}")])?;
+    ws.apply()?;
+    ws.expect_no_changes()?.omits(&[DELETED]).map(drop)
 }

@@ -2,6 +2,7 @@
 
 use crate::backend::Layout;
 use crate::resource::{Cx, noun};
+use crate::site::title;
 use crate::{Definition, Goal, Outputs, Placement, Prior, Run, Site};
 use tfplugin::{Diagnostic, Severity};
 
@@ -21,6 +22,8 @@ pub async fn refresh<D: Definition>(
             cx.warn(left_behind(site));
             // On another target, what has the resource's names says nothing about the resource.
             site.foreign.clear();
+        } else {
+            warn_of_deleted_data(cx, site);
         }
         if let Some(object) = site
             .foreign
@@ -111,6 +114,32 @@ fn is_gone<D: Definition>(site: &Site<D>) -> bool {
         site.desired.owned().next().is_none() && !site.layout().compare(&site.live, &[]).is_empty()
     };
     site.backend.is_ok() && !site.has_objects() && site.foreign.is_empty() && !has_only_shared()
+}
+
+/// The plan that follows shows only a create, which does not say that data was lost.
+///
+/// A resource with several sites decides for itself what a site without data means.
+fn warn_of_deleted_data<D: Definition>(cx: &Cx<D>, site: &Site<D>) {
+    if D::Placement::HAS_SITES {
+        return;
+    }
+    for object in site.desired.owned() {
+        let exists = site
+            .ours
+            .iter()
+            .chain(&site.foreign)
+            .any(|found| found.key == object.key);
+        if object.protection.is_some() && site.stored.contains_key(&object.key) && !exists {
+            cx.warn(Diagnostic::warning(
+                format!(
+                    "{} was deleted outside this configuration",
+                    title::<D>(&object.key)
+                ),
+                "An apply creates it anew, which does not bring its data back. If you need the \
+                 data, restore it before you apply.",
+            ));
+        }
+    }
 }
 
 fn subject<D: Definition>(site: &Site<D>) -> String {
