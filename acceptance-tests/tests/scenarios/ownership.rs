@@ -11,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         test_deletes_production_is_refused: both,
         renamed_resources_converge_in_one_apply_without_a_moved_block: both,
         a_plan_warns_of_data_that_was_deleted_by_hand: both,
+        a_plan_warns_of_a_replacement_under_a_taken_name: both,
     ]
 }
 
@@ -90,8 +91,11 @@ fn a_plan_warns_of_data_that_was_deleted_by_hand(cx: &Context) -> Result<()> {
                    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
     let database = format!(r#"name = "orders";namespace = "{ns}";storage_size = "1Gi""#);
     let manifest = format!(r#"namespace = "{ns}";content = {}"#, quoted(content));
-    ws.write(block("harmony_postgres_cluster.orders", &database) + &block("harmony_manifest.files", &manifest))?
-        .apply()?;
+    ws.write(
+        block("harmony_postgres_cluster.orders", &database)
+            + &block("harmony_manifest.files", &manifest),
+    )?
+    .apply()?;
     const DELETED: &str = "was deleted outside this configuration";
     east.kubectl.delete(kind::CONFIG_MAP, ns, "settings")?;
     ws.run(&["plan"])?.omits(&[DELETED])?;
@@ -100,9 +104,48 @@ fn a_plan_warns_of_data_that_was_deleted_by_hand(cx: &Context) -> Result<()> {
         east.kubectl.delete(kind, ns, name)?;
         east.kubectl.await_gone(kind, ns, name)?;
     }
-    ws.run(&["plan"])?
-        .warns(&[&format!("{ns}/uploads {DELETED}"), "does not bring its data back"])?
+    ws.run(&["plan", "-json"])?
+        .warns(&[
+            &format!("{ns}/uploads {DELETED}"),
+            "does not bring its data back",
+        ])?
         .warns(&[&format!("Cluster {ns}/orders {DELETED}")])?;
     ws.apply()?;
     ws.expect_no_changes()?.omits(&[DELETED]).map(drop)
+}
+
+fn a_plan_warns_of_a_replacement_under_a_taken_name(cx: &Context) -> Result<()> {
+    const TAKEN: &str = "needs a name that is taken";
+    let (proxy, firewall) = (Proxy::start(&cx.east()?.admin)?, Firewall::start()?);
+    let (ours, theirs) = (
+        workspace(cx, &proxy, &firewall)?,
+        workspace(cx, &proxy, &firewall)?,
+    );
+    let ns = &cx.namespace;
+    let config = |name: &str, host: u8| {
+        let app = format!(r#"name = "{name}";namespace = "{ns}";image = "example.test/shop:1""#);
+        let (address, node) = (firewall.address(host), firewall.address(21));
+        let balancer = format!(
+            r#"name = "{name}";private_address = "{address}";control_plane = {{ cp0 = "{node}" }}"#
+        );
+        block("harmony_webapp.it", &app) + &block("harmony_okd_loadbalancer.it", &balancer)
+    };
+    ours.write(config("shop", 1))?.apply()?;
+    theirs.write(config("blog", 2))?.apply()?;
+    proxy.take();
+    firewall.reset_counts();
+
+    ours.write(config("blog", 1))?
+        .run(&["plan", "-json"])?
+        .warns(&[
+            &format!("replacement of {ns}/shop {TAKEN}"),
+            "blog already exists",
+        ])?
+        .warns(&[&format!("replacement of shop {TAKEN}")])?;
+    ours.write(config("wiki", 1))?
+        .run(&["plan"])?
+        .says(&["2 to add, 0 to change, 2 to destroy"])?
+        .omits(&[TAKEN])?;
+    assert_eq!(firewall.counts().saves, 0);
+    proxy.expect_no_writes()
 }

@@ -163,7 +163,7 @@ impl Create<'_> {
 
     fn made_by_hand(&self, object: &ObjectInfo) -> Diagnostic {
         let detail = format!(
-            "This resource did not make it. Nothing was changed.\n\nChoose another name or, to \
+            "This resource did not make it, and has not changed it.\n\nChoose another name or, to \
              manage what exists with this resource, import it:\n\n{}",
             self.import_block()
         );
@@ -180,7 +180,7 @@ impl Create<'_> {
         };
         let detail = format!(
             "It belongs to a finished {} of this name, which another workspace or resource may \
-             manage. Nothing was changed.{import_deletes}\n\nA test, a second workspace and a \
+             manage. This create has changed nothing.{import_deletes}\n\nA test, a second workspace and a \
              replacement under `create_before_destroy` each need another name. For a replacement \
              under the same name, remove `create_before_destroy`.\n\nIf nothing else manages it, \
              import it:\n\n{}\n\nIf a killed run has lost the state, you can instead set \
@@ -238,8 +238,8 @@ fn other_resource(object: &ObjectInfo, is_unfinished: bool) -> Diagnostic {
         false => "",
     };
     let detail = format!(
-        "It belongs to another resource, the {type_name} with the id {name:?}. Nothing was \
-         changed.\n\nAn object can be in only one resource. Give it another name here, or take it \
+        "It belongs to another resource, the {type_name} with the id {name:?}. This create has \
+         changed nothing.\n\nAn object can be in only one resource. Give it another name here, or take it \
          out of this one.{retry}"
     );
     Diagnostic::error(format!("{object} already exists"), detail)

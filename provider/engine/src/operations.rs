@@ -6,7 +6,7 @@ mod import;
 mod refresh;
 mod update;
 
-pub(crate) use create::create;
+pub(crate) use create::{create, replacement_refusal};
 pub(crate) use destroy::destroy;
 pub(crate) use import::import;
 pub use import::{Import, ImportSite};

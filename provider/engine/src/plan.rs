@@ -185,6 +185,20 @@ async fn plan_replacement<D: Definition>(
     Ok(())
 }
 
+/// The warning for a replacement whose create would meet this `refusal`. It is no error, since
+/// another resource of the same plan may free the name.
+pub(crate) fn name_is_taken(resource: &str, refusal: &Diagnostic) -> Diagnostic {
+    let detail = format!(
+        "{}. Unless this plan also removes that, the apply destroys {resource} and then fails to \
+         create its replacement.\n\nChoose a name that is free.",
+        refusal.summary
+    );
+    Diagnostic::warning(
+        format!("The replacement of {resource} needs a name that is taken"),
+        detail,
+    )
+}
+
 /// `checked` is the resource's own verdict, which comes after the engine's on protected data.
 async fn plan_update<D: Definition>(
     cx: &Cx<D>,

@@ -131,14 +131,18 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
             assumed: plan.assumed,
         };
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
-        // The CLI plans a replacement a second time, as a create.
-        if let Some(args) = plan.args
-            && plan.draft.replacing().is_empty()
-        {
-            let warnings =
-                P::plan_warnings(cx, args, prior.map(|prior| &prior.args.resource)).await;
-            warnings.into_iter().for_each(|warning| cx.warn(warning));
-        }
+        let Some(args) = plan.args else {
+            return Ok(());
+        };
+        let warnings = match &prior {
+            // The CLI plans a replacement a second time, as a create, and that gives the advisor's warnings.
+            Some(prior) if !plan.draft.replacing().is_empty() => {
+                let refusal = operations::replacement_refusal(&cx.part(), prior, args).await;
+                Vec::from_iter(refusal.map(|refusal| plan::name_is_taken(&prior.name(), &refusal)))
+            }
+            _ => P::plan_warnings(cx, args, prior.as_ref().map(|prior| &prior.args.resource)).await,
+        };
+        warnings.into_iter().for_each(|warning| cx.warn(warning));
         Ok(())
     }
 

@@ -5,7 +5,9 @@ use crate::backend::{Backend, Commit, Layout, Stamps};
 use crate::reservation::Reservation;
 use crate::resource::{Cx, noun};
 use crate::site::title;
-use crate::{Args, Definition, Goal, Outputs, Placement, Run, protection};
+use crate::{
+    Args, Definition, Goal, ObjectInfo, Outputs, Placement, Prior, Run, SITE_TIMEOUT, protection,
+};
 use futures::future::{join_all, select_all, try_join_all};
 use tfplugin::{Diagnostic, Failed};
 
@@ -56,6 +58,29 @@ pub async fn create<D: Definition>(
     }
 }
 
+/// Why the create of a replacement would be refused if it ran now, apart from the objects that
+/// the replacement destroys first. `None` also if that cannot be found out within seconds.
+pub async fn replacement_refusal<D: Definition>(
+    cx: &Cx<D>,
+    prior: &Prior<'_, D>,
+    args: &Args<D>,
+) -> Option<Diagnostic> {
+    let is_prior = |object: &ObjectInfo| {
+        let mut records = prior.tracking.records.values();
+        records.any(|record| {
+            record.owner_id == object.owner_id || record.imported.contains_key(&object.key)
+        })
+    };
+    let refusal = async {
+        // An import only reads, and waits for no operator.
+        let mut run = Run::start(cx, Goal::Import, args, None).await.ok()?;
+        let mut found = run.find().await.ok()?;
+        found.named.retain(|object| !is_prior(object));
+        Some(run.judge_names(&found).err()?.error)
+    };
+    tokio::time::timeout(SITE_TIMEOUT, refusal).await.ok()?
+}
+
 impl<D: Definition> Run<'_, D> {
     async fn reserve_for_create(&self) -> Result<Reservation, Diagnostic> {
         let header = &self.site().desired.header;
@@ -99,9 +124,8 @@ impl<D: Definition> Run<'_, D> {
         Ok(found)
     }
 
-    /// Decides whether this create may take over what it finds. Writes nothing.
-    async fn judge(&mut self) -> Result<Adoption, Refusal> {
-        let header = self.site().desired.header.clone();
+    fn judge_names(&self, found: &Found) -> Result<Adoption, Refusal> {
+        let header = &self.site().desired.header;
         let create = Create {
             type_name: header.type_name,
             id: &self.args.placement.id(&D::TYPE, &header.name),
@@ -109,10 +133,15 @@ impl<D: Definition> Run<'_, D> {
             is_named_after_objects: D::TYPE.is_named_after_objects,
             adopts_finished: self.cx.provider.policy.adopt_existing,
         };
+        create.judge(found)
+    }
+
+    /// Decides whether this create may take over what it finds. Writes nothing.
+    async fn judge(&mut self) -> Result<Adoption, Refusal> {
         let mut found = self.find().await?;
         let mut watch = Watch::of(&found);
         loop {
-            let adoption = create.judge(&found)?;
+            let adoption = self.judge_names(&found)?;
             for site in &self.sites {
                 protection::refuse_lowering_by_create(site.desired.unprotected(&site.ours))?;
             }
