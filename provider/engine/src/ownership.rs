@@ -81,9 +81,10 @@ impl Ownership {
         if object.owner_id.is_empty() {
             return Diagnostic::error(
                 format!("{object} is not this resource's"),
-                "It lacks the owner id, as an object made or replaced by hand does. An apply stops \
-                 at it, and a destroy leaves it.\n\nRemove the resource from the state and import \
-                 it or, if nothing of it is needed, delete it.",
+                "It lacks the owner id, as an object made or replaced by hand does. An apply fails \
+                 while the configuration names it, and no apply or destroy deletes it.\n\nTo manage \
+                 it here, remove the resource from the state and import it. Otherwise take it out \
+                 of the configuration or, if nothing of it is needed, delete it.",
             );
         }
         let detail = format!(

@@ -5,15 +5,15 @@ use crate::{ObjectInfo, Record};
 use std::fmt::Display;
 use tfplugin::Diagnostic;
 
-/// The error of a plan whose `change` would delete the `data` of a protected `resource`.
-pub(crate) fn planned_loss(resource: impl Display, change: &str, data: impl Display) -> Diagnostic {
+/// The error of a plan whose `change` would delete protected `data`. `subject` heads it.
+pub(crate) fn planned_loss(subject: impl Display, change: &str, data: impl Display) -> Diagnostic {
     let detail = format!(
         "{change} would delete {data} and its data.\n\nIf that is meant, first apply \
          `deletion_protection = false` on its own. If the resource is tainted, untaint it.\n\nIf the \
          resource only has a new address, add a `moved` block instead. If the object is to go to \
          another resource, follow \"Moving an object\" in the ownership guide."
     );
-    Diagnostic::error(format!("{resource} is protected from deletion"), detail)
+    Diagnostic::error(format!("{subject} is protected from deletion"), detail)
 }
 
 /// The error of a deletion that would also delete an object of another resource.
@@ -29,11 +29,12 @@ pub(crate) fn contains_anothers(container: &ObjectInfo, other: &ObjectInfo) -> D
 /// The error of a change that would let the deletion of a protected volume claim finish.
 pub fn terminating_claim(claim: impl Display) -> Diagnostic {
     let detail = "Someone has deleted it, and it lasts only while a pod mounts it. This change \
-                  could stop that pod, and the volume would go with it.\n\nTo keep the volume, set \
-                  its reclaim policy to Retain before any pod stops:\n\n  kubectl patch pv <volume> \
+                  could stop that pod, and the volume would go with it.\n\nTo keep the volume, which \
+                  the claim's `volumeName` names, set its reclaim policy to Retain before any pod \
+                  stops:\n\n  kubectl patch pv <volume> \
                   --patch '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'\n\nThen stop \
-                  the pods by hand, remove `claimRef` from the volume, and name the volume in the \
-                  claim's `volumeName`. To give the data up instead, only stop the pods.";
+                  the pods by hand, remove `claimRef` from the volume, and give the claim that \
+                  `volumeName` in the configuration. To give the data up instead, only stop the pods.";
     Diagnostic::error(format!("{claim} is protected from deletion"), detail)
 }
 

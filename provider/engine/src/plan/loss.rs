@@ -78,11 +78,14 @@ impl<D: Definition> StoredSite<'_, D> {
             .iter()
             .find(|key| self.is_protected(key))
         {
-            return Err(protection::planned_loss(
-                &self.before.header.name,
-                change,
-                title::<D>(key),
-            ));
+            let data = title::<D>(key);
+            // A name that is taken from the first object would point at the wrong one.
+            let subject = if D::TYPE.is_named_after_objects {
+                &data
+            } else {
+                &self.before.header.name
+            };
+            return Err(protection::planned_loss(subject, change, &data));
         }
         match (&self.before.destroy_refusal, after) {
             (Some(refusal), None) => Err(refusal.clone()),
