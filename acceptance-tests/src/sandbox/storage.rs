@@ -26,7 +26,7 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
     let reclaimer = StandIn::start(kubectl.watch(kind::VOLUME), move |volume, _, _| {
         let released =
             volume["status"]["phase"] == "Released" && volume["spec"]["csi"]["driver"] == DRIVER;
-        if released {
+        if released && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete" {
             client.delete(kind::VOLUME, "", name_of(volume))
         } else {
             Ok(())

@@ -7,6 +7,7 @@ pub fn all() -> Vec<Scenario> {
         deleted_claim_is_refused_at_plan_and_from_a_saved_plan: both,
         deleted_claim_keeps_the_workload_of_another_resource,
         deleted_claim_without_protection_is_made_again,
+        deleted_claim_gets_its_volume_back_by_the_errors_advice,
     ]
 }
 
@@ -85,5 +86,35 @@ fn deleted_claim_without_protection_is_made_again(cx: &Context) -> Result<()> {
     west.kubectl.delete(kind::CLAIM, ns, "data")?;
     ws.apply()?;
     assert_ne!(west.kubectl.live_uid(kind::CLAIM, ns, "data")?, uid);
+    ws.expect_no_changes().map(drop)
+}
+
+fn deleted_claim_gets_its_volume_back_by_the_errors_advice(cx: &Context) -> Result<()> {
+    let (west, ns) = (cx.west()?, cx.namespace.as_str());
+    let (kubectl, ws) = (&west.kubectl, cx.workspace_on(&west.admin)?);
+    ws.write(config(cx, &claim_and_workload(), ""))?.apply()?;
+    let volume = text(&kubectl.get(kind::CLAIM, ns, "data")?["spec"]["volumeName"]).to_owned();
+    let uid = kubectl.live_uid(kind::VOLUME, "", &volume)?;
+    kubectl.delete(kind::CLAIM, ns, "data")?;
+    ws.fails(&["apply"])?.complains(&ADVICE)?;
+
+    let edit_volume = |spec| kubectl.patch(kind::VOLUME, "", &volume, &json!({ "spec": spec }));
+    edit_volume(json!({"persistentVolumeReclaimPolicy": "Retain"}))?;
+    kubectl.patch(
+        kind::DEPLOYMENT,
+        ns,
+        "db",
+        &json!({"spec": {"replicas": 0}}),
+    )?;
+    kubectl.await_gone(kind::CLAIM, ns, "data")?;
+    edit_volume(json!({"claimRef": null}))?;
+    let named = claim("data").replace("spec: {", &format!("spec: {{volumeName: {volume}, "));
+    ws.write(config(cx, &(named + &deployment("db", &["data"])), ""))?
+        .apply()?;
+
+    kubectl.until(kind::CLAIM, ns, "data", |claim| {
+        claim["status"]["phase"] == "Bound"
+    })?;
+    assert_eq!(kubectl.live_uid(kind::VOLUME, "", &volume)?, uid);
     ws.expect_no_changes().map(drop)
 }
