@@ -6,7 +6,7 @@ use super::{address::AddressError, kubeconfig::ParseError, pem::PemError, settin
 
 /// Settings that give no connection. Its text names the cluster, the cause and the setting to fix.
 #[derive(Debug, thiserror::Error)]
-#[error("Cannot connect to cluster {cluster:?}{}: {problem}", .server.as_ref().map(|url| format!(" at {url}")).unwrap_or_default())]
+#[error("The settings of cluster {cluster:?}{} do not work: {problem}", .server.as_ref().map(|url| format!(" at {url}")).unwrap_or_default())]
 pub struct ConnectError {
     cluster: String,
     server: Option<String>,
