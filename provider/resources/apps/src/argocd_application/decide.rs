@@ -217,6 +217,59 @@ mod tests {
     }
 
     #[test]
+    fn in_every_state_only_a_healthy_current_application_is_done_and_no_sync_is_harmful() {
+        let (mut done, mut syncs) = (0, 0);
+        for (compared, health, phase, synced, objects, is_automated, is_earlier, asked) in itertools::iproduct!(
+            ["Synced", "OutOfSync", "Unknown"],
+            ["Healthy", "Progressing", "Degraded", "Missing"],
+            ["Running", "Terminating", "Succeeded", "Failed", "Error"],
+            ["v1", "v2"],
+            [
+                json!([]),
+                json!([leaving()]),
+                json!([leaving(), {"status": "OutOfSync"}])
+            ],
+            [true, false],
+            [true, false],
+            [true, false],
+        ) {
+            let prunes_all = objects == json!([leaving()]);
+            let mut application = application(compared, objects, phase, synced);
+            application["status"]["health"]["status"] = health.into();
+            if !is_automated {
+                application["spec"]["syncPolicy"] = Json::Null;
+            }
+            let finished = ApplicationStatus::of(&application).finished_sync();
+            let earlier = if is_earlier {
+                finished.as_deref()
+            } else {
+                None
+            };
+            let is_running = matches!(phase, "Running" | "Terminating");
+            match next_step(&application, earlier, asked) {
+                Ok(Step::Done) => {
+                    assert!(
+                        compared == "Synced" && health == "Healthy" && !is_running,
+                        "{application}"
+                    );
+                    done += 1;
+                }
+                Ok(Step::Sync) => {
+                    assert!(!asked && !is_running && !prunes_all, "{application}");
+                    syncs += 1;
+                }
+                Err(progress) => assert_ne!(progress, Progress::Ready),
+            }
+            application["spec"]["source"]["targetRevision"] = "v3".into();
+            assert!(
+                next_step(&application, earlier, asked).is_err(),
+                "{application}"
+            );
+        }
+        assert!(done > 0 && syncs > 0);
+    }
+
+    #[test]
     fn a_failed_hook_is_run_again() {
         assert_eq!(
             step(&application("Synced", json!([]), "Failed", "v2")),

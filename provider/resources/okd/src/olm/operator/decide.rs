@@ -219,7 +219,7 @@ mod tests {
     use super::*;
     use serde_json::json;
 
-    fn step(pin: &str, next: &str, also: &[&str], mut seen: Vec<Json>) -> Step {
+    fn goal(pin: &str) -> Goal {
         let versions = ["1.1.0", "1.2.0", "1.3.0"]
             .map(|version| (format!("a.v{version}"), version.parse().unwrap()))
             .into();
@@ -228,19 +228,22 @@ mod tests {
             head: "1.3.0".parse().ok(),
             ..Channel::default()
         };
-        let goal = Goal {
+        Goal {
             pin: pin.parse().ok(),
             channel,
             wait: true,
             discarded: Some("earlier".to_owned()),
-        };
+        }
+    }
+
+    fn step(pin: &str, next: &str, also: &[&str], mut seen: Vec<Json>) -> Step {
         seen.push(json!({
             "kind": "InstallPlan", "metadata": {"name": "plan"},
             "spec": {"approved": false, "clusterServiceVersionNames": ([&[next], also].concat())},
             "status": {"plan": [{"resolving": "needed.v1.0.0", "resource": {"kind": "Subscription"}}]},
         }));
         next_step(
-            &goal,
+            &goal(pin),
             &json!({"status": {"currentCSV": next, "installPlanRef": {"name": "plan"}}}),
             &seen.into_iter().collect(),
         )
@@ -251,6 +254,68 @@ mod tests {
             "kind": "Subscription", "metadata": {"name": "b", "annotations": {PIN: pin}}, "spec": {"installPlanApproval": approval},
             "status": {"currentCSV": "b.v2.0.0", "installedCSV": installed},
         })]
+    }
+
+    #[test]
+    fn in_every_state_nothing_past_the_pin_is_approved_and_only_the_wanted_version_is_done() {
+        let (mut done, mut approvals, mut discards) = (0, 0, 0);
+        for (pin, installed, csv_phase, next, plan_phase, is_approved, discarded) in itertools::iproduct!(
+            ["", "1.2.0"],
+            ["", "1.1.0", "1.2.0", "1.3.0"],
+            [
+                "",
+                "Pending",
+                "Installing",
+                "Succeeded",
+                "Failed",
+                "Replacing"
+            ],
+            ["1.1.0", "1.2.0", "1.3.0", "9.0.0"],
+            ["RequiresApproval", "Installing", "Complete", "Failed"],
+            [true, false],
+            [None, Some("uid"), Some("earlier")],
+        ) {
+            let goal = Goal {
+                discarded: discarded.map(Into::into),
+                ..goal(pin)
+            };
+            let (installed_csv, next_csv) = (format!("a.v{installed}"), format!("a.v{next}"));
+            let subscription = json!({"status": {
+                "installedCSV": installed_csv, "currentCSV": next_csv, "installPlanRef": {"name": "plan"},
+            }});
+            let mut seen = vec![json!({
+                "kind": "InstallPlan", "metadata": {"name": "plan", "uid": "uid"}, "status": {"phase": plan_phase},
+                "spec": {"approved": is_approved, "clusterServiceVersionNames": [next_csv]},
+            })];
+            if !installed.is_empty() {
+                seen.push(json!({
+                    "kind": "ClusterServiceVersion", "metadata": {"name": installed_csv},
+                    "spec": {"version": installed}, "status": {"phase": csv_phase},
+                }));
+            }
+            let state = format!("pin {pin:?}, {subscription}, {seen:?}");
+            // These versions sort as text.
+            let wanted = if pin.is_empty() { "1.3.0" } else { pin };
+            match next_step(&goal, &subscription, &seen.into_iter().collect()) {
+                Step::Done => {
+                    assert!(installed >= wanted && csv_phase == "Succeeded", "{state}");
+                    done += 1;
+                }
+                Step::Approve(_) => {
+                    assert!(
+                        !is_approved && installed < wanted && next <= wanted,
+                        "{state}"
+                    );
+                    approvals += 1;
+                }
+                Step::Discard { .. } => {
+                    assert_eq!(discarded, None, "{state}");
+                    discards += 1;
+                }
+                Step::MakeGroup | Step::Await(_) | Step::Fail(..) => {}
+            }
+        }
+        assert!(done > 0 && approvals > 0 && discards > 0);
     }
 
     #[test]
