@@ -12,6 +12,7 @@ mod error;
 pub mod fields;
 mod listing;
 pub mod names;
+pub mod node;
 mod object;
 mod quantity;
 mod session;

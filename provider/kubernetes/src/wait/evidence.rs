@@ -2,6 +2,7 @@
 
 use super::pod_status::containers;
 use super::{Cause, Report};
+use crate::node::allocatable;
 use crate::verbs::{escape, path};
 use crate::{Object, Quantity, Session, kinds};
 use http::Method;
@@ -39,7 +40,7 @@ impl Session {
             .map(|name| {
                 let amounts = nodes
                     .iter()
-                    .filter_map(|node| node["status"]["allocatable"][name].as_str()?.parse().ok());
+                    .filter_map(|node| allocatable(node).remove(name));
                 match amounts.max_by_key(Quantity::units) {
                     Some(most) => format!(
                         "The largest node has {most} {name}, including what other pods use."

@@ -1,7 +1,8 @@
 //! `data harmony_cluster`.
 
 use harmony_kubernetes::backend::{Clusters, Error};
-use harmony_kubernetes::{self as kubernetes, Kind, Object, Quantity, kinds};
+use harmony_kubernetes::node::allocatable;
+use harmony_kubernetes::{self as kubernetes, Kind, Object, kinds};
 use harmony_workload::exposure::{INGRESS_CONFIG, apps_domain};
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -79,19 +80,12 @@ fn distribution(groups: &BTreeSet<&str>, version: &str) -> Distribution {
 }
 
 fn gpus(node: &Json) -> Option<(String, Gpus)> {
-    let mut offered = node
-        .at("/status/allocatable")
-        .as_object()?
-        .iter()
-        .filter_map(|(resource, count)| {
-            let is_gpu = resource.ends_with("/gpu") || resource.starts_with("gpu.intel.com/");
-            Some((
-                resource.clone(),
-                count.as_str()?.parse::<Quantity>().ok()?.units(),
-            ))
-            .filter(|(_, count)| is_gpu && *count > 0)
-        });
-    let (resource, count) = offered.next()?;
+    let is_gpu =
+        |resource: &str| resource.ends_with("/gpu") || resource.starts_with("gpu.intel.com/");
+    let (resource, count) = allocatable(node)
+        .into_iter()
+        .map(|(resource, amount)| (resource, amount.units()))
+        .find(|(resource, count)| is_gpu(resource) && *count > 0)?;
     let (product, memory_mib) = (
         some(node.label("nvidia.com/gpu.product")),
         node.label("nvidia.com/gpu.memory").parse().ok(),

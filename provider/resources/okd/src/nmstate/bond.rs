@@ -2,6 +2,7 @@
 
 mod connectivity;
 mod enacted;
+mod network_state;
 mod spec;
 mod state;
 mod steps;

@@ -6,6 +6,7 @@ use crate::sizing::budget::{self, CacheType, Serving, UTILIZATION, gib};
 use crate::sizing::hub::Listing;
 use crate::sizing::shape::Shape;
 use harmony_engine::{Advisor, Args};
+use harmony_kubernetes::node::allocatable;
 use harmony_kubernetes::{Object, Quantity, kinds};
 use harmony_workload::pod::Toleration;
 use serde_json::{Value as Json, json};
@@ -56,10 +57,9 @@ impl Vllm {
     }
 
     fn gpus_of(&self, node: &Json) -> u64 {
-        node["status"]["allocatable"][&**self.gpu_resource]
-            .text("")
-            .parse::<Quantity>()
-            .map_or(0, |count| count.units())
+        allocatable(node)
+            .get(&**self.gpu_resource)
+            .map_or(0, Quantity::units)
     }
 
     fn may_run_on(&self, node: &Json) -> bool {
