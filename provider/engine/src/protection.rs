@@ -33,8 +33,10 @@ pub fn terminating_claim(claim: impl Display) -> Diagnostic {
                   the claim's `volumeName` names, set its reclaim policy to Retain before any pod \
                   stops:\n\n  kubectl patch pv <volume> \
                   --patch '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'\n\nThen stop \
-                  the pods by hand, remove `claimRef` from the volume, and give the claim that \
-                  `volumeName` in the configuration. To give the data up instead, only stop the pods.";
+                  the pods by hand. Once the claim is gone, reserve the volume for a new claim of the \
+                  same name:\n\n  kubectl patch pv <volume> \
+                  --patch '{\"spec\":{\"claimRef\":{\"uid\":null}}}'\n\nThen apply, and start the pods \
+                  again. To give the data up instead, only stop the pods.";
     Diagnostic::error(format!("{claim} is protected from deletion"), detail)
 }
 

@@ -96,10 +96,12 @@ fn deleted_claim_gets_its_volume_back_by_the_errors_advice(cx: &Context) -> Resu
     let volume = text(&kubectl.get(kind::CLAIM, ns, "data")?["spec"]["volumeName"]).to_owned();
     let uid = kubectl.live_uid(kind::VOLUME, "", &volume)?;
     kubectl.delete(kind::CLAIM, ns, "data")?;
-    ws.fails(&["apply"])?.complains(&ADVICE)?;
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    let reserve = json!({"spec": {"claimRef": {"uid": null}}});
+    ws.fails(&["apply"])?
+        .complains(&[&retain.to_string(), &reserve.to_string()])?;
 
-    let edit_volume = |spec| kubectl.patch(kind::VOLUME, "", &volume, &json!({ "spec": spec }));
-    edit_volume(json!({"persistentVolumeReclaimPolicy": "Retain"}))?;
+    kubectl.patch(kind::VOLUME, "", &volume, &retain)?;
     kubectl.patch(
         kind::DEPLOYMENT,
         ns,
@@ -107,14 +109,17 @@ fn deleted_claim_gets_its_volume_back_by_the_errors_advice(cx: &Context) -> Resu
         &json!({"spec": {"replicas": 0}}),
     )?;
     kubectl.await_gone(kind::CLAIM, ns, "data")?;
-    edit_volume(json!({"claimRef": null}))?;
-    let named = claim("data").replace("spec: {", &format!("spec: {{volumeName: {volume}, "));
-    ws.write(config(cx, &(named + &deployment("db", &["data"])), ""))?
-        .apply()?;
+    kubectl.patch(kind::VOLUME, "", &volume, &reserve)?;
+    // A volume without any `claimRef` would go to this claim.
+    let other = cx.workspace_on(&west.admin)?;
+    let content = claim("other") + &deployment("other", &["other"]);
+    other.write(config(cx, &content, ""))?.apply()?;
+    ws.apply()?;
 
-    kubectl.until(kind::CLAIM, ns, "data", |claim| {
+    let claim = kubectl.until(kind::CLAIM, ns, "data", |claim| {
         claim["status"]["phase"] == "Bound"
     })?;
+    assert_eq!(claim["spec"]["volumeName"], volume);
     assert_eq!(kubectl.live_uid(kind::VOLUME, "", &volume)?, uid);
     ws.expect_no_changes().map(drop)
 }
