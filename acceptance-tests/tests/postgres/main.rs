@@ -49,6 +49,7 @@ fn main() -> Result<ExitCode> {
         on_database upkeep::a_minor_upgrade_goes_to_the_replica_first,
         on_database upkeep::destroy_needs_the_protection_off_and_leaves_nothing,
         on_sites single::an_exposed_cluster_is_reached_changed_imported_and_destroyed,
+        on_sites single::a_change_is_refused_while_the_only_claim_is_being_deleted,
     ];
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);

@@ -94,3 +94,34 @@ pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
     workspace.destroy()?;
     expect_empty(site, namespace)
 }
+
+pub fn a_change_is_refused_while_the_only_claim_is_being_deleted(
+    sites: &Sites,
+    namespace: &str,
+) -> Result<()> {
+    let (site, workspace) = (&sites.east, sites.workspace()?);
+    let image = postgres_image(NEWER_POSTGRES);
+    // A change to `max_connections` restarts the instance.
+    let configure = |max_connections: u32| {
+        workspace.write(format!(
+            r#"resource "harmony_postgres_cluster" "app" {{
+                 cluster      = "east"
+                 name         = "app"
+                 namespace    = "{namespace}"
+                 image        = "{image}"
+                 instances    = 1
+                 storage_size = "1Gi"
+                 parameters   = {{ max_connections = "{max_connections}" }}
+               }}"#
+        ))
+    };
+    configure(50)?.apply()?;
+    site.kubectl(namespace, &["delete", "pvc/app-1", "--wait=false"])?;
+    configure(60)?
+        .fails(&["apply"])?
+        .complains(&["app-1 is protected from deletion", "Retain"])?;
+    let found = site.sql(namespace, "app-1", "SHOW max_connections")?;
+    ensure!(found == "50", "max_connections is {found}");
+    site.kubectl(namespace, &["delete", "clusters.postgresql.cnpg.io/app"])
+        .map(drop)
+}

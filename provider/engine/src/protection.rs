@@ -28,15 +28,17 @@ pub(crate) fn contains_anothers(container: &ObjectInfo, other: &ObjectInfo) -> D
 
 /// The error of a change that would let the deletion of a protected volume claim finish.
 pub fn terminating_claim(claim: impl Display) -> Diagnostic {
-    let detail = "Someone has deleted it, and it lasts only while a pod mounts it. This change \
-                  could stop that pod, and the volume would go with it.\n\nTo keep the volume, which \
-                  the claim's `volumeName` names, set its reclaim policy to Retain before any pod \
-                  stops:\n\n  kubectl patch pv <volume> \
-                  --patch '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'\n\nThen stop \
-                  the pods by hand. Once the claim is gone, reserve the volume for a new claim of the \
-                  same name:\n\n  kubectl patch pv <volume> \
-                  --patch '{\"spec\":{\"claimRef\":{\"uid\":null}}}'\n\nThen apply, and start the pods \
-                  again. To give the data up instead, only stop the pods.";
+    let detail = "Someone has deleted it, and it lasts only while a pod mounts it. An apply could \
+                  stop that pod, and the volume would go with it. To give the data up, stop the pods \
+                  by hand. To keep it:\n\n\
+                  1. Note the volume's name, which is the claim's `volumeName`, and retain it:\n\n  \
+                  kubectl patch pv <volume> \
+                  --patch '{\"spec\":{\"persistentVolumeReclaimPolicy\":\"Retain\"}}'\n\n\
+                  2. Stop the pods by hand. Once the claim is gone, reserve the volume for a new \
+                  claim of the same name:\n\n  \
+                  kubectl patch pv <volume> --patch '{\"spec\":{\"claimRef\":{\"uid\":null}}}'\n\n\
+                  3. Make the claim again, by an apply if a resource has it, and start the pods. The \
+                  volume stays at Retain until you change that.";
     Diagnostic::error(format!("{claim} is protected from deletion"), detail)
 }
 

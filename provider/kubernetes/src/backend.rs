@@ -22,6 +22,7 @@ mod review;
 mod routes;
 mod secrets;
 pub mod stamps;
+mod terminating_claims;
 mod text;
 mod writer;
 

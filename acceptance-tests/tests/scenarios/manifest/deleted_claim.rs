@@ -6,6 +6,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         deleted_claim_is_refused_at_plan_and_from_a_saved_plan: both,
         deleted_claim_keeps_the_workload_of_another_resource,
+        deleted_claim_of_each_instance_refuses_a_change_to_a_database,
         deleted_claim_without_protection_is_made_again,
         deleted_claim_gets_its_volume_back_by_the_errors_advice,
     ]
@@ -70,11 +71,54 @@ fn deleted_claim_keeps_the_workload_of_another_resource(cx: &Context) -> Result<
     with_deleted_claim(cx, || {
         app.fails(&["apply", Plan::FILE])?.complains(&ADVICE)?;
         app.fails(&["destroy"])?.complains(&ADVICE)?;
+        app.write(config(cx, &content.replace("app:1", "app:2"), UNPROTECTED))?
+            .fails(&["apply"])?
+            .complains(&ADVICE)?;
         app.write(config(cx, &config_map("settings"), UNPROTECTED))?
             .fails(&["apply"])?
             .complains(&ADVICE)
             .map(drop)
     })
+}
+
+fn deleted_claim_of_each_instance_refuses_a_change_to_a_database(cx: &Context) -> Result<()> {
+    let (west, ns) = (cx.west()?, cx.namespace.as_str());
+    let (kubectl, ws) = (&west.kubectl, cx.workspace_on(&west.admin)?);
+    let sized = |size| config(cx, &database("orders").replace("1Gi", size), "");
+    ws.write(sized("1Gi"))?.apply()?;
+    // The stand-in operator makes no claims and no pods, so a finalizer plays the pod.
+    let claims = [
+        ("orders-1", "orders-1"),
+        ("orders-2", "orders-2"),
+        ("orders-2-wal", "orders-2"),
+    ];
+    for (name, instance) in claims {
+        let labels = json!({"cnpg.io/cluster": "orders", "cnpg.io/instanceName": instance});
+        kubectl.create(&json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+            "metadata": {"namespace": ns, "name": name, "labels": labels, "finalizers": ["example.test/pod"]},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+        }))?;
+    }
+
+    kubectl.delete(kind::CLAIM, ns, "orders-1")?;
+    ws.write(sized("2Gi"))?.apply()?;
+    kubectl.delete(kind::CLAIM, ns, "orders-2-wal")?;
+    ws.write(sized("3Gi"))?
+        .fails(&["apply"])?
+        .complains(&ADVICE)?;
+    let cluster = kubectl.get(kind::POSTGRES, ns, "orders")?;
+    assert_eq!(cluster["spec"]["storage"]["size"], "2Gi");
+
+    for (name, _) in claims {
+        kubectl.patch(
+            kind::CLAIM,
+            ns,
+            name,
+            &json!({"metadata": {"finalizers": null}}),
+        )?;
+    }
+    ws.apply().map(drop)
 }
 
 fn deleted_claim_without_protection_is_made_again(cx: &Context) -> Result<()> {

@@ -135,8 +135,8 @@ fn warn_of_deleted_data<D: Definition>(cx: &Cx<D>, site: &Site<D>) {
                     "{} was deleted outside this configuration",
                     title::<D>(&object.key)
                 ),
-                "An apply creates it anew, which does not bring its data back. If you need the \
-                 data, restore it before you apply.",
+                "An apply creates it anew, which does not bring its data back unless its volume was \
+                 kept and reserved for it. If you need the data, see to that before you apply.",
             ));
         }
     }

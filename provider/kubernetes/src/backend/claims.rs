@@ -1,7 +1,7 @@
 //! Volume claims, which can grow and otherwise never change.
 
-use super::{Desired, Error, Live};
-use crate::{Object, ObjectRef, Quantity, Session, fields, kinds, used_by_pod};
+use super::{Desired, Error};
+use crate::{Object, ObjectRef, Quantity, fields, kinds, used_by_pod};
 use serde_json::Value as Json;
 
 const SIZE: &str = "/spec/resources/requests/storage";
@@ -27,13 +27,6 @@ pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
         );
     }
     claims.into_iter()
-}
-
-/// The terminating claims that a workload's pods mount. Credentials that may not read claims see none.
-pub async fn kept_alive_by(session: &Session, workload: &Json) -> Result<Live, Error> {
-    let mut claims = Live::fetch_if_allowed(session, mounted_by(workload).collect()).await?;
-    claims.objects.retain(|_, claim| claim.is_terminating());
-    Ok(claims)
 }
 
 /// Whether deleting any object of this kind can lose data.

@@ -2,7 +2,7 @@
 
 use super::Writer;
 use super::layout::Layout;
-use super::{Error, Live, claims, contents, stamps};
+use super::{Error, Live, claims, contents, terminating_claims};
 use crate::wait::{Condition, Gone};
 use crate::{CONFLICT_ATTEMPTS, Deletion, Object, ObjectRef, Session, kinds};
 use harmony_engine::deletion::{self, Deletable, Grounds, Permit};
@@ -223,12 +223,8 @@ impl<'a> PendingDeletion<'a> {
             if self.removal == Removal::Remake && claims::was_never_bound(reference, object) {
                 (info.holds_data, info.stored_protection) = (false, None);
             }
-            for (claim, object) in claims::kept_alive_by(self.session, object).await?.objects {
-                let is_ours = stamps::owner(&object) == info.owner_id && self.layout.keeps(&claim);
-                let holds_data = !is_ours || self.layout.protection(&claim).is_some();
-                info.keeps_alive
-                    .push(stamps::info(&claim, &object, holds_data));
-            }
+            info.keeps_alive =
+                terminating_claims::kept_alive_by(self.session, self.layout, object).await?;
             info.contents = contents::deleted_with(self.session, reference, object).await?;
             all.push(info);
         }

@@ -7,8 +7,8 @@ use harmony_engine::backend::{ChangeSet, Stamps};
 
 use super::{Desired, Error, Kubernetes, Live, StoredSecret, claims, secrets, stamps, text};
 use crate::wait::{Condition, Gone};
-use crate::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session, kinds};
-use harmony_engine::{Ownership, protection};
+use crate::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session};
+use harmony_engine::Ownership;
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
 use tfplugin::Diagnostic;
@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
     /// Until then the anchor lists those too, so a run that resumes a killed one finds them.
     pub(super) async fn apply(&mut self, conditions: Conditions) -> Result<(), Error> {
         let (layout, creating) = (self.layout, self.stamps.running_create.is_some());
-        self.refuse_terminating_claims()?;
+        self.refuse_terminating_claims().await?;
         let unwanted = self
             .live
             .objects
@@ -154,20 +154,6 @@ impl<'a> Writer<'a> {
             .map(|object| object.reference.clone())
             .collect();
         self.write(object, &object.body, &members).await
-    }
-
-    /// Any write could stop the pod that keeps such a claim alive.
-    fn refuse_terminating_claims(&self) -> Result<(), Diagnostic> {
-        let mut claims =
-            self.live.objects.iter().filter(|(reference, object)| {
-                reference.is(kinds::CLAIM) && object.is_terminating()
-            });
-        match claims
-            .find(|(reference, claim)| self.ownership.protects(&self.layout.info(reference, claim)))
-        {
-            Some((claim, _)) => Err(protection::terminating_claim(claim)),
-            None => Ok(()),
-        }
     }
 
     /// Refuses what cannot be done to a claim before anything is written, and removes what must be made anew.
