@@ -11,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         reordered_sites_are_an_update_that_writes_nothing,
         an_upgrade_reaches_the_replica_first,
         a_missing_primary_is_not_initialised_anew,
+        a_missing_replica_is_a_warning_and_is_cloned_again,
         a_site_is_never_taken_for_another_or_made_anew_while_leaving,
         what_outlasts_the_clusters_is_still_destroyed_or_used_again,
         a_tenant_runs_a_database_in_its_own_namespace_at_both_sites,
@@ -227,6 +228,18 @@ fn a_missing_primary_is_not_initialised_anew(cx: &Context) -> Result<()> {
     assert!(east.find()?.is_none());
     assert_eq!(west.uid()?, uid);
     Ok(())
+}
+
+fn a_missing_replica_is_a_warning_and_is_cloned_again(cx: &Context) -> Result<()> {
+    const MISSING: &str = "has no database";
+    let orders = Orders::created(cx)?;
+    let Orders { west, ws, .. } = &orders;
+    west.kubectl.delete(kind::POSTGRES, west.ns, NAME)?;
+    ws.run(&["plan", "-json"])?
+        .warns(&["west", MISSING, "clones it"])?;
+    ws.apply()?;
+    assert_eq!(orders.roles()?, ["primary", "replica"]);
+    ws.expect_no_changes()?.omits(&[MISSING]).map(drop)
 }
 
 fn a_site_is_never_taken_for_another_or_made_anew_while_leaving(cx: &Context) -> Result<()> {

@@ -158,6 +158,10 @@ pub fn warnings(run: &FailoverRun<'_>) -> Vec<Diagnostic> {
                 format!("{site} is fenced"),
                 "Its data is kept. Raising its `generation` discards that and clones it again.",
             ),
+            (SiteRole::Absent, _) if !writers.is_empty() && !view.site.is_lost => warn(
+                format!("{site} has no database"),
+                "Its Cluster was deleted or never made, so it holds no copy of the data. An apply clones it from the primary.",
+            ),
             (_, Some(problem)) => warn(format!("{site} is not replicating"), &problem),
             _ => {}
         }
