@@ -115,7 +115,7 @@ fn a_plan_warns_of_data_that_was_deleted_by_hand(cx: &Context) -> Result<()> {
 }
 
 fn a_plan_warns_of_a_replacement_under_a_taken_name(cx: &Context) -> Result<()> {
-    const TAKEN: &str = "needs a name that is taken";
+    const TAKEN: &str = "needs a name or address that is taken";
     let (proxy, firewall) = (Proxy::start(&cx.east()?.admin)?, Firewall::start()?);
     let (ours, theirs) = (
         workspace(cx, &proxy, &firewall)?,
@@ -142,6 +142,10 @@ fn a_plan_warns_of_a_replacement_under_a_taken_name(cx: &Context) -> Result<()> 
             "blog already exists",
         ])?
         .warns(&[&format!("replacement of shop {TAKEN}")])?;
+    let bind = format!("{}:", firewall.address(2));
+    ours.write(config("wiki", 2))?
+        .run(&["plan", "-json"])?
+        .warns(&[&format!("replacement of shop {TAKEN}"), &bind, "blog"])?;
     ours.write(config("wiki", 1))?
         .run(&["plan"])?
         .says(&["2 to add, 0 to change, 2 to destroy"])?

@@ -72,6 +72,16 @@ pub trait Layout: Send + Sync {
         None
     }
 
+    /// What a create of this layout needs beside its names and another object holds, such as an
+    /// address to bind. Objects that are `replaced` do not count.
+    fn conflict(
+        &self,
+        _live: &Self::Live,
+        _replaced: &dyn Fn(&ObjectInfo) -> bool,
+    ) -> Option<String> {
+        None
+    }
+
     /// At a refresh, forgets the imported objects that are gone or have a new owner id.
     fn prune_record(&self, _live: &Self::Live, ours: &[ObjectInfo], record: &mut Record) {
         record

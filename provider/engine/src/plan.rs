@@ -186,15 +186,15 @@ async fn plan_replacement<D: Definition>(
 }
 
 /// The warning for a replacement whose create would meet this `refusal`. It is no error, since
-/// another resource of the same plan may free the name.
-pub(crate) fn name_is_taken(resource: &str, refusal: &Diagnostic) -> Diagnostic {
+/// another resource of the same plan may free the name or address.
+pub(crate) fn replacement_conflict(resource: &str, refusal: &str) -> Diagnostic {
     let detail = format!(
-        "{}. Unless this plan also removes that, the apply destroys {resource} and then fails to \
-         create its replacement.\n\nChoose a name that is free.",
-        refusal.summary
+        "{refusal}. Unless this plan also removes that, the apply fails to create the replacement. \
+         Without `create_before_destroy` it has destroyed {resource} by then.\n\nChoose one that is \
+         free."
     );
     Diagnostic::warning(
-        format!("The replacement of {resource} needs a name that is taken"),
+        format!("The replacement of {resource} needs a name or address that is taken"),
         detail,
     )
 }

@@ -138,7 +138,9 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
             // The CLI plans a replacement a second time, as a create, and that gives the advisor's warnings.
             Some(prior) if !plan.draft.replacing().is_empty() => {
                 let refusal = operations::replacement_refusal(&cx.part(), prior, args).await;
-                Vec::from_iter(refusal.map(|refusal| plan::name_is_taken(&prior.name(), &refusal)))
+                Vec::from_iter(
+                    refusal.map(|refusal| plan::replacement_conflict(&prior.name(), &refusal)),
+                )
             }
             _ => P::plan_warnings(cx, args, prior.as_ref().map(|prior| &prior.args.resource)).await,
         };

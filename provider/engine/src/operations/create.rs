@@ -64,11 +64,12 @@ pub async fn replacement_refusal<D: Definition>(
     cx: &Cx<D>,
     prior: &Prior<'_, D>,
     args: &Args<D>,
-) -> Option<Diagnostic> {
+) -> Option<String> {
     let is_prior = |object: &ObjectInfo| {
         let mut records = prior.tracking.records.values();
         records.any(|record| {
-            record.owner_id == object.owner_id || record.imported.contains_key(&object.key)
+            record.owner_id == object.owner_id
+                || record.imported.values().any(|it| object.matches(it))
         })
     };
     let refusal = async {
@@ -76,7 +77,11 @@ pub async fn replacement_refusal<D: Definition>(
         let mut run = Run::start(cx, Goal::Import, args, None).await.ok()?;
         let mut found = run.find().await.ok()?;
         found.named.retain(|object| !is_prior(object));
-        Some(run.judge_names(&found).err()?.error)
+        if let Err(refusal) = run.judge_names(&found) {
+            return Some(refusal.error.summary);
+        }
+        let mut sites = run.sites.iter();
+        sites.find_map(|site| site.layout().conflict(&site.live, &is_prior))
     };
     tokio::time::timeout(SITE_TIMEOUT, refusal).await.ok()?
 }

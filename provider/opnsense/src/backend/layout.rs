@@ -4,7 +4,8 @@ use super::Live;
 use crate::compare::View;
 use crate::owners::WHOLE_RESOURCE;
 use crate::record::ItemRecord;
-use crate::{DesiredState, Service, WhenDisabled};
+use crate::service::ItemPair;
+use crate::{DesiredState, Mark, Service, WhenDisabled};
 use harmony_engine::backend::{self, DesiredObject, Findings, Header, Review};
 use harmony_engine::objects::{Texts, yaml};
 use harmony_engine::{ObjectInfo, Record};
@@ -95,6 +96,32 @@ impl backend::Layout for Layout {
             findings.warnings.push(warning);
         }
         Ok(findings)
+    }
+
+    fn conflict(&self, live: &Live, replaced: &dyn Fn(&ObjectInfo) -> bool) -> Option<String> {
+        for other in &live.snapshot.items {
+            let mark = Mark::on(other);
+            let owner_id = mark.as_ref().map_or("", |mark| &mark.owner);
+            let is_of_this_name = mark
+                .as_ref()
+                .is_some_and(|mark| mark.is_of(self.desired.r#type, &self.desired.name));
+            // Items under the resource's own name are the engine's to judge.
+            if is_of_this_name || replaced(&self.info(other, "", owner_id)) {
+                continue;
+            }
+            for desired_item in self.desired.items.iter().filter(|it| it.kind == other.kind) {
+                let pair = ItemPair {
+                    desired_item,
+                    is_new: true,
+                    other,
+                    is_another_resources: mark.is_some(),
+                };
+                if let Some(conflict) = other.kind.service.item_conflicts(&pair).first() {
+                    return Some(format!("{} is held by the {other}", conflict.description));
+                }
+            }
+        }
+        None
     }
 
     fn prune_record(&self, live: &Live, _: &[ObjectInfo], record: &mut Record) {

@@ -257,7 +257,7 @@ fn describe_holder(pair: &ItemPair<'_>, owned_items: &OwnedItems<'_>) -> String 
     } = pair;
     if pair.is_another_resources {
         return format!(
-            "another harmony resource's {other}. Its mark is {}. To move this, take it out of that resource and apply that first.",
+            "another harmony resource's {other}. Its mark is {}. To move this, take it out of that resource and apply that first. If this resource replaces that one, remove `create_before_destroy`.",
             other.get(other.kind.mark)
         );
     }
