@@ -1,6 +1,6 @@
 //! The objects that the cluster deletes together with a namespace or a CRD.
 
-use super::{Error, stamps};
+use super::{Error, Live, stamps};
 use crate::{Kind, Object, ObjectRef, Session, kinds};
 use futures::future::try_join_all;
 use harmony_engine::ObjectInfo;
@@ -30,22 +30,18 @@ pub(super) async fn deleted_with(
 }
 
 async fn list(session: &Session, collection: &ObjectRef) -> Result<Vec<ObjectInfo>, Error> {
-    let items = match session.select(collection, stamps::OWNER).await {
-        Err(error) if error.is_not_served() => return Ok(Vec::new()),
-        items => items?,
-    };
+    let mut owned = Live::default();
+    owned
+        .add_all(session, collection.clone(), stamps::OWNER)
+        .await?;
     // A controller may copy labels to the objects that it makes. Those go with their parent.
-    let counts =
-        |item: &&Json| !item.is_terminating() && item.items("/metadata/ownerReferences").is_empty();
-    let info = |item: &Json| {
-        let reference = ObjectRef {
-            namespace: item.text("/metadata/namespace").to_owned(),
-            name: item.name().to_owned(),
-            ..collection.clone()
-        };
-        stamps::info(&reference, item, false)
-    };
-    Ok(items.iter().filter(counts).map(info).collect())
+    owned.objects.retain(|_, item| {
+        !item.is_terminating() && item.items("/metadata/ownerReferences").is_empty()
+    });
+    let items = owned.objects.iter();
+    Ok(items
+        .map(|(reference, item)| stamps::info(reference, item, false))
+        .collect())
 }
 
 fn collections(reference: &ObjectRef, object: &Json) -> Vec<ObjectRef> {
