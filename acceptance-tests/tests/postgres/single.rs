@@ -13,30 +13,35 @@ use crate::upkeep::expect_empty;
 
 const RESOURCE: &str = "harmony_postgres_cluster.app";
 
+fn config(namespace: &str, arguments: &str) -> String {
+    let image = postgres_image(NEWER_POSTGRES);
+    format!(
+        r#"resource "harmony_postgres_cluster" "app" {{
+             cluster      = "east"
+             name         = "app"
+             namespace    = "{namespace}"
+             image        = "{image}"
+             storage_size = "1Gi"
+             {arguments}
+           }}"#
+    )
+}
+
 pub fn an_exposed_cluster_is_reached_changed_imported_and_destroyed(
     sites: &Sites,
     namespace: &str,
 ) -> Result<()> {
     let (site, workspace) = (&sites.east, sites.workspace()?);
-    let (address, image) = (
-        site.node.network().address(),
-        postgres_image(NEWER_POSTGRES),
-    );
+    let address = site.node.network().address();
     let configure = |work_mem: &str, allowed: &str, more: &str| {
-        workspace.write(format!(
-            r#"resource "harmony_postgres_cluster" "app" {{
-                 cluster      = "east"
-                 name         = "app"
-                 namespace    = "{namespace}"
-                 image        = "{image}"
-                 storage_size = "1Gi"
-                 parameters   = {{ work_mem = "{work_mem}" }}
-                 expose {{
-                   allow = ["{allowed}/32"]
-                 }}
-                 {more}
-               }}"#
-        ))
+        let arguments = format!(
+            r#"parameters = {{ work_mem = "{work_mem}" }}
+               expose {{
+                 allow = ["{allowed}/32"]
+               }}
+               {more}"#
+        );
+        workspace.write(config(namespace, &arguments))
     };
     let outside = sites.outside.address();
     configure("8MB", &outside, "timeouts { create = \"4m\" }")?.apply()?;
@@ -100,20 +105,13 @@ pub fn a_change_is_refused_while_the_only_claim_is_being_deleted(
     namespace: &str,
 ) -> Result<()> {
     let (site, workspace) = (&sites.east, sites.workspace()?);
-    let image = postgres_image(NEWER_POSTGRES);
     // A change to `max_connections` restarts the instance.
     let configure = |max_connections: u32| {
-        workspace.write(format!(
-            r#"resource "harmony_postgres_cluster" "app" {{
-                 cluster      = "east"
-                 name         = "app"
-                 namespace    = "{namespace}"
-                 image        = "{image}"
-                 instances    = 1
-                 storage_size = "1Gi"
-                 parameters   = {{ max_connections = "{max_connections}" }}
-               }}"#
-        ))
+        let arguments = format!(
+            r#"instances  = 1
+               parameters = {{ max_connections = "{max_connections}" }}"#
+        );
+        workspace.write(config(namespace, &arguments))
     };
     configure(50)?.apply()?;
     site.kubectl(namespace, &["delete", "pvc/app-1", "--wait=false"])?;
