@@ -6,7 +6,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use std::marker::PhantomData;
-use tfplugin::{Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State};
+use tfplugin::{Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State, Update};
 
 pub(crate) type BlockOf<D> = <BackendOf<D> as Backend>::Block;
 pub(crate) type Cx<D> = Context<Connections<BlockOf<D>>>;
@@ -177,10 +177,9 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
 
     async fn update(
         cx: &Context<P>,
-        prior: &State<Self>,
-        args: &Args<D>,
+        update: Update<'_, Self>,
     ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
-        operations::update(&cx.part(), &Prior::of(prior), args).await
+        operations::update(&cx.part(), &Prior::of(update.prior), update.args).await
     }
 
     async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
@@ -190,10 +189,6 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
         let private = random_bytes();
         let (args, outputs) = operations::import(&cx.part(), id, &private).await?;
-        Ok(State {
-            args,
-            outputs,
-            private,
-        })
+        Ok(State::new(args, outputs, private))
     }
 }

@@ -28,7 +28,9 @@ pub use model::{Decoder, Known, Model, Nested};
 pub use path::{Path, Step};
 pub use plan::{Draft, Plan, UNKNOWN_SECRET};
 pub use process::serve;
-pub use provider::{Context, DataSource, Failed, Function, Provider, Provides, Resource, State};
+pub use provider::{
+    Context, DataSource, Failed, Function, Provider, Provides, Resource, State, Update,
+};
 pub use tfplugin_derive::{Choice, Model};
 pub use tokio_util::sync::CancellationToken;
 pub use types::Type;

@@ -20,24 +20,30 @@ pub trait Model: Sized + Send + Sync + 'static {
     /// Reads what was stored or found, without the rules for new configuration: those may have become
     /// stricter since, and must not lock anyone out of their state.
     fn from_stored(value: &Value) -> Result<Self, Diagnostic> {
-        let mut decoder = Decoder {
-            lenient: true,
-            ..Decoder::default()
-        };
-        Self::decode(value, &mut decoder).ok_or_else(|| {
-            decoder
-                .diagnostics
-                .pop()
-                .unwrap_or_else(|| Diagnostic::bug("A stored value is unknown."))
-        })
+        Decoder::read(value, Origin::Stored)
     }
+
+    /// Reads planned arguments, also without those rules. The CLI has had the configuration validated,
+    /// and has since put live values in place of the arguments in `ignore_changes`.
+    fn from_planned(value: &Value) -> Result<Self, Diagnostic> {
+        Decoder::read(value, Origin::Planned)
+    }
+}
+
+/// Where a value comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Origin {
+    #[default]
+    Configured,
+    Planned,
+    Stored,
 }
 
 /// Collects everything that is wrong with a value, each on its own argument.
 #[derive(Debug, Default)]
 pub struct Decoder {
     path: Vec<Step>,
-    lenient: bool,
+    origin: Origin,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -51,6 +57,22 @@ impl Decoder {
             .iter()
             .all(|diagnostic| diagnostic.severity != Severity::Error);
         (if is_valid { model } else { None }, decoder.diagnostics)
+    }
+
+    fn read<M: Model>(value: &Value, origin: Origin) -> Result<M, Diagnostic> {
+        let mut decoder = Self {
+            origin,
+            ..Self::default()
+        };
+        M::decode(value, &mut decoder).ok_or_else(|| {
+            let unknown = || Diagnostic::bug("A value is unknown where all must be known.");
+            decoder.diagnostics.pop().unwrap_or_else(unknown)
+        })
+    }
+
+    /// Whether the value is from the past, so that what it names, such as a file, may be gone.
+    pub fn is_stored(&self) -> bool {
+        self.origin == Origin::Stored
     }
 
     /// Runs `decode` one step further in.
@@ -111,7 +133,8 @@ impl Decoder {
         let (least, most) = range.into_inner();
         match value {
             Value::Number(number)
-                if !self.lenient && !(least.into()..=most.into()).contains(&number.to_f64()) =>
+                if self.origin == Origin::Configured
+                    && !(least.into()..=most.into()).contains(&number.to_f64()) =>
             {
                 self.reject(format!(
                     "Expected a number from {least} to {most}, not {number}."
@@ -123,7 +146,7 @@ impl Decoder {
 
     /// Runs a rule about several arguments. The path of what it finds is relative to the current block.
     pub fn rule(&mut self, rule: impl FnOnce() -> Result<(), Diagnostic>) {
-        if let Some(Err(mut diagnostic)) = (!self.lenient).then(rule) {
+        if let Some(Err(mut diagnostic)) = (self.origin == Origin::Configured).then(rule) {
             let names_argument = diagnostic.summary == format!("Invalid {}", diagnostic.path);
             diagnostic.path.0.splice(0..0, self.path.iter().cloned());
             if names_argument {

@@ -1,6 +1,6 @@
 //! What a provider implements. Every value here is typed, checked and wholly known.
 
-use crate::{CancellationToken, Catalog, Diagnostic, Field, Model, Plan};
+use crate::{CancellationToken, Catalog, Diagnostic, Field, Model, Plan, Value};
 use async_trait::async_trait;
 use std::sync::{Arc, Mutex};
 
@@ -76,8 +76,34 @@ pub struct State<R: Resource> {
     pub args: R::Args,
     /// Its outputs.
     pub outputs: R::Outputs,
+    /// Its arguments as the CLI spells them. These are stored, so a read changes them to report drift.
+    pub values: Value,
     /// Bytes that are stored but never shown. The CLI does not give them back for deleting a tainted instance.
     pub private: Vec<u8>,
+}
+
+impl<R: Resource> State<R> {
+    /// An instance that was found, and so has no spelling of the CLI's yet.
+    pub fn new(args: R::Args, outputs: R::Outputs, private: Vec<u8>) -> Self {
+        Self {
+            values: args.encode(),
+            args,
+            outputs,
+            private,
+        }
+    }
+}
+
+/// A change in place.
+pub struct Update<'a, R: Resource> {
+    /// What exists.
+    pub prior: &'a State<R>,
+    /// The planned arguments, with the write-only ones of the configuration.
+    pub args: &'a R::Args,
+    /// The same as the CLI spells them.
+    pub values: &'a Value,
+    /// The private bytes to store, also if the update fails.
+    pub private: &'a mut Vec<u8>,
 }
 
 /// A failed create or update.
@@ -155,8 +181,7 @@ pub trait Resource: Sized + Send + Sync + 'static {
     /// Changes it in place.
     async fn update(
         cx: &Context<Self::Provider>,
-        prior: &State<Self>,
-        args: &Self::Args,
+        update: Update<'_, Self>,
     ) -> Result<Self::Outputs, Failed<Self::Outputs>>;
 
     /// Deletes it.

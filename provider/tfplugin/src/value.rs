@@ -1,6 +1,6 @@
 //! The tree in which configuration, plans and state travel.
 
-use crate::Type;
+use crate::{Path, Step, Type};
 use std::collections::BTreeMap;
 use std::fmt;
 use unicode_normalization::UnicodeNormalization;
@@ -46,6 +46,14 @@ impl Value {
             Self::Unknown => self,
             _ => &NULL,
         }
+    }
+
+    /// The part at `path`, with the conventions of [`Value::get`].
+    pub fn find(&self, path: &Path) -> &Self {
+        path.0.iter().fold(self, |value, step| match step {
+            Step::Attribute(name) | Step::Key(name) => value.get(name),
+            Step::Index(index) => value.at(*index),
+        })
     }
 
     /// Sets a member of a map or object; does nothing to other values.

@@ -2,7 +2,9 @@
 
 use crate::Probe;
 use harmony_engine::types::Secret;
-use tfplugin::{Context, Diagnostic, Failed, Function, Model, Resource, State, async_trait};
+use tfplugin::{
+    Context, Diagnostic, Failed, Function, Model, Resource, State, Update, async_trait,
+};
 
 /// Stores what it is given.
 #[derive(Model)]
@@ -81,10 +83,9 @@ impl Resource for Echo {
 
     async fn update(
         _: &Context<Probe>,
-        _: &State<Self>,
-        args: &Self,
+        update: Update<'_, Self>,
     ) -> Result<Outputs, Failed<Outputs>> {
-        Ok(args.run("update"))
+        Ok(update.args.run("update"))
     }
 
     async fn delete(_: &Context<Probe>, prior: &State<Self>) -> Result<(), Diagnostic> {

@@ -5,8 +5,8 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::{Block, is_empty};
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, State, Value,
-    codec,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, State, Update,
+    Value, codec,
 };
 use async_trait::async_trait;
 
@@ -48,6 +48,7 @@ fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
     Ok(State {
         args,
         outputs,
+        values: instance.value.clone(),
         private: instance.private.clone(),
     })
 }
@@ -103,22 +104,11 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         if prior.value.is_null() {
             return Ok(prior);
         }
-        let state = stored::<R>(&prior)?;
-        let before = state.args.encode();
-        let Some(state) = R::read(&cx.part(), state).await? else {
+        let Some(state) = R::read(&cx.part(), stored::<R>(&prior)?).await? else {
             return Ok(Instance::default());
         };
-        let mut value = with_outputs(prior.value, &state.outputs);
-        if let Value::Map(arguments) = state.args.encode() {
-            for (name, argument) in arguments
-                .into_iter()
-                .filter(|(name, argument)| before.get(name) != argument)
-            {
-                value.set(&name, argument);
-            }
-        }
         Ok(Instance {
-            value,
+            value: with_outputs(state.values, &state.outputs),
             private: state.private,
         })
     }
@@ -147,7 +137,11 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
                 *value = crate::UNKNOWN_SECRET.into();
             }
         });
-        let args = checked::<R::Args>(&config)?;
+        let args = match state {
+            None => checked::<R::Args>(&config)?,
+            Some(_) if config.is_known() => Some(R::Args::from_planned(&config)?),
+            Some(_) => None,
+        };
         let filled = args
             .is_none()
             .then(|| R::Args::from_stored(&config.filled_from(&prior.value)).ok())
@@ -174,11 +168,25 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
             *state = Instance::default();
             return Ok(());
         }
-        let args = known(&config)?;
         let creating = state.value.is_null();
-        let outcome = match creating {
-            true => R::create(&cx.part(), &args, &mut state.private).await,
-            false => R::update(&cx.part(), &stored(state)?, &args).await,
+        let outcome = if creating {
+            R::create(&cx.part(), &known(&config)?, &mut state.private).await
+        } else {
+            // Only the plan has `ignore_changes` applied, and only the configuration has write-only values.
+            let mut values = plan.filled_from(&config);
+            self.schema()
+                .walk(&mut values, &mut |attribute, value, path| {
+                    if attribute.write_only {
+                        *value = config.find(&path).clone();
+                    }
+                });
+            let update = Update {
+                prior: &stored(state)?,
+                args: &R::Args::from_planned(&values)?,
+                values: &values,
+                private: &mut state.private,
+            };
+            R::update(&cx.part(), update).await
         };
         match outcome {
             Ok(outputs) => {
@@ -198,7 +206,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
 
     async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic> {
         let state = R::import(&cx.part(), id).await?;
-        let mut value = with_outputs(state.args.encode(), &state.outputs);
+        let mut value = with_outputs(state.values, &state.outputs);
         // A configuration that leaves a collection out has null there.
         self.schema().walk(&mut value, &mut |attribute, value, _| {
             if !attribute.output && !attribute.required && is_empty(value) {
