@@ -4,11 +4,15 @@ use crate::objects::Texts;
 use crate::{ConnectionBlock, ObjectInfo, Ownership, Record, Target};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 use tfplugin::{CancellationToken, Diagnostic};
+
+/// By an object's key, a backend's note on what the target made of its last write. An object that was
+/// imported, or that state format 0 knew, has none until it is next written.
+pub type Written = BTreeMap<String, String>;
 
 /// One operation's connection to one target.
 #[async_trait]
@@ -60,7 +64,18 @@ pub trait Layout: Send + Sync {
     fn planned(&self, mask_key: &[u8]) -> Texts;
 
     /// The texts of what exists. They equal the planned ones exactly when nothing has drifted.
-    fn compare(&self, live: &Self::Live, mask_key: &[u8]) -> Texts;
+    fn compare(&self, live: &Self::Live, written: &Written, mask_key: &[u8]) -> Texts;
+
+    /// Its objects with only those changes that someone else has made, or `None` if there are none.
+    /// Nothing tells who has removed a field, so that counts only `with_removals`.
+    fn edited(
+        &self,
+        _live: &Self::Live,
+        _written: &Written,
+        _with_removals: bool,
+    ) -> Option<Self::Live> {
+        None
+    }
 
     /// Refuses what the target could not do, and says what else a plan should show.
     fn review(_review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
@@ -156,6 +171,8 @@ pub struct Query<'a, B: Backend> {
     pub before: Option<&'a B::Layout>,
     /// The keys of further objects that the state knows.
     pub known: &'a [String],
+    /// Whether the engine has just committed, so that the answers to those writes may serve.
+    pub is_after_commit: bool,
     /// Which objects belong in [`Observed::live`], beside the shared ones.
     pub keep: &'a (dyn Fn(&ObjectInfo) -> bool + Sync),
 }
@@ -191,6 +208,8 @@ pub struct ChangeSet<'a, B: Backend> {
     pub before: Option<&'a B::Layout>,
     /// Our objects and the shared ones.
     pub live: &'a mut B::Live,
+    /// The notes on their last writes.
+    pub written: &'a mut Written,
     /// What may be changed and deleted.
     pub ownership: &'a Ownership,
     /// What to put on the objects until [`Commit::Finish`].

@@ -1,7 +1,7 @@
 //! What a resource says about itself.
 
 use crate::objects::Texts;
-use crate::{Backend, Change, Goal, Import, Placement, Run, Step};
+use crate::{Backend, Change, Goal, Import, Placement, Run, Step, Tracking};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,7 +52,8 @@ pub trait Definition: Model {
     }
 
     /// Refines or refuses the plan of a create or an update. If the resource turns out to be replaced,
-    /// the error and the warnings are dropped, and the CLI plans it again as a create.
+    /// the error and the warnings are dropped, and the CLI plans it again as a create. The plan of a
+    /// create has `id` from the default facts, so this defers it where that would be wrong.
     fn check(&self, _change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
         Ok(())
     }
@@ -69,6 +70,16 @@ pub trait Definition: Model {
     /// Its outputs, from what was observed.
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Self::Outputs>;
 
+    /// The arguments that would render these objects, which are its own after someone has edited them.
+    /// The engine takes from the result only what accounts for an edit.
+    fn arguments_of(&self, _edited: &<BackendOf<Self> as Backend>::Live) -> Option<Self> {
+        None
+    }
+
+    /// Completes stored arguments that name something outside the state, such as files, from what the
+    /// state says was made of them.
+    fn restore(&self, _tracking: &Tracking) {}
+
     /// The arguments that render what exists under an import id.
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic>;
 }
@@ -79,8 +90,8 @@ pub struct ResourceType {
     pub name: &'static str,
     /// Markdown for the reference page, after the arguments.
     pub manual: &'static str,
-    /// Each rewrites state of the format with its position into the next. Adding an optional
-    /// argument needs none.
+    /// What this type alone changes in state of the format with this position, after the engine's
+    /// upgrader from that format. Adding an optional argument needs none.
     pub upgraders: &'static [fn(&mut serde_json::Value)],
     /// Whether a failed create returns no state, because the destroy that follows a taint could lose
     /// something. That is so anyway if one of its objects holds data.
@@ -92,7 +103,7 @@ pub struct ResourceType {
 }
 
 impl ResourceType {
-    /// A type in its first state format, with a name of its own in a namespace, whose failed creates are tainted.
+    /// A type with a name of its own in a namespace, whose failed creates are tainted.
     pub const fn new(name: &'static str, manual: &'static str) -> Self {
         Self {
             name,

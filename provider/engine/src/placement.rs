@@ -3,7 +3,7 @@
 use crate::backend::Header;
 use crate::types::Span;
 use crate::{Backend, Record, ResourceType, Tracking};
-use tfplugin::{Diagnostic, Model, Path};
+use tfplugin::{Diagnostic, Model, Path, Value};
 
 /// The arguments and outputs that all resources on one kind of target share.
 pub trait Placement: Model {
@@ -42,6 +42,12 @@ pub trait Placement: Model {
         header: &Header,
         record: &Record,
     ) -> <Self::Backend as Backend>::Layout;
+
+    /// As [`Definition::arguments_of`](crate::Definition::arguments_of): a map of the common arguments
+    /// that the objects show.
+    fn arguments_of(&self, _edited: &<Self::Backend as Backend>::Live) -> Value {
+        Value::Null
+    }
 
     /// At an import, sets the common arguments that the live objects show.
     fn import(

@@ -6,6 +6,7 @@ mod loss;
 pub use change::Change;
 
 use crate::backend::{Layout, Review};
+use crate::live_arguments::only_follows;
 use crate::objects::{self, Texts};
 use crate::resource::{BlockOf, Cx, noun};
 use crate::site::Desired;
@@ -37,6 +38,18 @@ pub(crate) async fn plan<D: Definition>(
     };
 
     let all_facts = prior.map(Prior::facts).transpose()?.unwrap_or_default();
+    // Of an existing resource, only a manifest's name can change without a replacement.
+    let is_name_known =
+        arguments.known.is_some() || prior.is_some() && !D::TYPE.is_named_after_objects;
+    if is_name_known && choices.is_some() {
+        let facts = all_facts.values().next().cloned().unwrap_or_default();
+        draft.set(
+            "id",
+            &args
+                .placement
+                .id(&D::TYPE, &args.resource.identity(&facts).name),
+        );
+    }
     let mut change = Change {
         prior,
         placement: &args.placement,
@@ -45,6 +58,7 @@ pub(crate) async fn plan<D: Definition>(
         has_no_arguments: arguments.assumed.is_none(),
         draft,
         warnings: Vec::new(),
+        set_outputs: Vec::new(),
         site_texts: BTreeMap::new(),
         are_objects_unknown: false,
     };
@@ -210,6 +224,7 @@ async fn plan_update<D: Definition>(
     let Change {
         draft,
         warnings,
+        set_outputs,
         mut site_texts,
         are_objects_unknown,
         all_facts,
@@ -247,14 +262,23 @@ async fn plan_update<D: Definition>(
     if let Some(lost) = prior.lost_home(cx).await {
         if draft.changes_arguments() {
             cx.warn(lost.not_applied(prior));
+            draft.set("id", &prior.tracking.id);
             draft.set("objects", &prior.tracking.objects);
             draft.defer("record");
         }
         return Ok(());
     }
 
-    let mut planned = Texts::new();
-    let mut is_complete = is_known
+    let written_args = match draft.changes_arguments() {
+        true => None,
+        false => prior.written_arguments()?,
+    };
+    let (mut planned, mask_key) = (Texts::new(), &prior.private.mask_key);
+    // A manifest's name and facts come from its objects, and another site needs a record of its own.
+    let may_gain_facts = has_no_arguments
+        || !is_known && D::TYPE.is_named_after_objects
+        || D::Placement::HAS_SITES && !draft.knows(D::Placement::ARGUMENT);
+    let mut has_all_facts = !may_gain_facts
         && choices
             .iter()
             .all(|choice| prior.tracking.records.contains_key(&choice.name));
@@ -264,15 +288,22 @@ async fn plan_update<D: Definition>(
         }
         site.note_deletions(cx, after.as_ref().map(|(_, after)| after))?;
         let Some((choice, after)) = after else {
+            draft.defer("record");
             continue;
         };
         if is_known {
             note_names(cx, choice, after, false)?;
         }
-        is_complete &= !after.lacks_facts;
-        let texts = site_texts
+        has_all_facts &= !after.lacks_facts;
+        let mut texts = site_texts
             .remove(&choice.name)
-            .unwrap_or_else(|| after.layout.planned(prior.mask_key));
+            .unwrap_or_else(|| after.layout.planned(mask_key));
+        if let Some(args) = &written_args {
+            let written = Desired::render(args, &choice.name, all_facts, site.record);
+            if only_follows(&site.texts, &written.layout.planned(mask_key), &texts) {
+                texts.clone_from(&site.texts);
+            }
+        }
         if texts != site.texts && !D::Placement::HAS_SITES {
             let review = Review {
                 before: Some(&site.before.layout),
@@ -289,21 +320,19 @@ async fn plan_update<D: Definition>(
             findings
                 .unknown
                 .into_iter()
+                .filter(|output| !set_outputs.contains(output))
                 .for_each(|output| draft.defer(output));
-        }
-        if after.header.name != site.before.header.name {
-            draft.defer("id");
         }
         if site.record.deferred.is_some() {
             draft.defer("record");
         }
         planned.extend(objects::at_site(&choice.name, texts));
     }
-    if !is_complete {
+    if !has_all_facts {
         ["id", "objects", "record"]
             .into_iter()
             .for_each(|output| draft.defer(output));
-    } else if are_objects_unknown {
+    } else if are_objects_unknown || !is_known {
         draft.defer("objects");
     } else {
         draft.set("objects", &planned);

@@ -1,15 +1,23 @@
 //! The only `impl Resource`.
 
+use crate::private::Private;
 use crate::{
     Args, Backend, BackendOf, ConnectionBlock, Connections, Definition, Outputs, Placement,
-    Tracking, operations, plan, random_bytes,
+    Tracking, objects, operations, plan,
 };
 use async_trait::async_trait;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use tfplugin::{Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State, Update};
+use tfplugin::{
+    Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State, Update, Value,
+};
 
 pub(crate) type BlockOf<D> = <BackendOf<D> as Backend>::Block;
 pub(crate) type Cx<D> = Context<Connections<BlockOf<D>>>;
+
+/// Each rewrites the state of any resource from the format with its position into the next. Adding an
+/// optional argument needs none.
+const UPGRADERS: [fn(&mut serde_json::Value); 1] = [objects::upgrade_from_yaml];
 
 /// What a resource's targets are called, such as `cluster`.
 pub(crate) fn noun<D: Definition>() -> &'static str {
@@ -36,14 +44,15 @@ impl<D: Definition> Advisor<D> for Connections<BlockOf<D>> {}
 
 /// The stored state that an operation starts from.
 pub struct Prior<'a, D: Definition> {
-    /// The arguments that were applied last.
+    /// The arguments that were applied last, with the live value in those that have drifted.
     pub args: &'a Args<D>,
     /// The resource's own outputs.
     pub outputs: &'a D::Outputs,
     /// The common ones.
     pub tracking: Tracking,
-    /// Keys the digests of masked values. It is in private state, so a plan in a log allows no guessing.
-    pub(crate) mask_key: &'a [u8],
+    /// The arguments as the CLI spells them.
+    pub(crate) values: &'a Value,
+    pub(crate) private: Private,
 }
 
 /// Where a resource with one target lives.
@@ -54,21 +63,49 @@ pub(crate) struct Home<'a> {
 }
 
 impl<'a, D: Definition> Prior<'a, D> {
-    pub(crate) fn new(args: &'a Args<D>, outputs: &'a Outputs<D>, mask_key: &'a [u8]) -> Self {
+    pub(crate) fn new(
+        args: &'a Args<D>,
+        values: &'a Value,
+        outputs: &'a Outputs<D>,
+        private: Private,
+    ) -> Self {
+        let tracking = outputs.tracking.clone().into();
+        args.resource.restore(&tracking);
         Self {
             args,
             outputs: &outputs.resource,
-            tracking: outputs.tracking.clone().into(),
-            mask_key,
+            tracking,
+            values,
+            private,
         }
     }
 
     fn of<R: Resource<Args = Args<D>, Outputs = Outputs<D>>>(state: &'a State<R>) -> Self {
-        Self::new(&state.args, &state.outputs, &state.private)
+        Self::new(
+            &state.args,
+            &state.values,
+            &state.outputs,
+            Private::read(&state.private),
+        )
+    }
+
+    /// See [`crate::Run::notes`].
+    pub fn notes(&self) -> &BTreeMap<String, String> {
+        &self.private.notes
+    }
+
+    /// The arguments that were last written, if they are not the stored ones.
+    pub(crate) fn written_arguments(&self) -> Result<Option<Args<D>>, Diagnostic> {
+        if self.private.written_arguments.is_empty() {
+            return Ok(None);
+        }
+        let args = Args::<D>::from_stored(&self.private.as_written(self.values))?;
+        args.resource.restore(&self.tracking);
+        Ok(Some(args))
     }
 
     /// The facts of every site, by name.
-    pub fn facts(&self) -> Result<std::collections::BTreeMap<String, D::Facts>, Diagnostic> {
+    pub fn facts(&self) -> Result<BTreeMap<String, D::Facts>, Diagnostic> {
         self.tracking
             .records
             .iter()
@@ -106,22 +143,22 @@ pub struct Managed<D: Definition, P = Connections<BlockOf<D>>>(PhantomData<(D, P
 impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     const NAME: &'static str = D::TYPE.name;
     const MANUAL: &'static str = D::TYPE.manual;
-    const VERSION: i64 = D::TYPE.upgraders.len() as i64;
+    const VERSION: i64 = UPGRADERS.len() as i64;
     type Provider = P;
     type Args = Args<D>;
     type Outputs = Outputs<D>;
 
     fn upgrade(from: i64, state: &mut serde_json::Value) -> Result<(), Diagnostic> {
-        let upgrader = usize::try_from(from)
-            .ok()
-            .and_then(|from| D::TYPE.upgraders.get(from));
-        let missing = || {
+        let format = usize::try_from(from).unwrap_or(usize::MAX);
+        let common = UPGRADERS.get(format).ok_or_else(|| {
             Diagnostic::bug(format!(
                 "{} has no upgrader from state format {from}.",
                 Self::NAME
             ))
-        };
-        upgrader.map(|upgrade| upgrade(state)).ok_or_else(missing)
+        })?;
+        let upgraders = [common].into_iter().chain(D::TYPE.upgraders.get(format));
+        upgraders.for_each(|upgrade| upgrade(state));
+        Ok(())
     }
 
     async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
@@ -155,10 +192,12 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     async fn create(
         cx: &Context<P>,
         args: &Args<D>,
-        private: &mut Vec<u8>,
+        stored: &mut Vec<u8>,
     ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
-        *private = random_bytes();
-        operations::create(&cx.part(), args, private).await
+        let mut private = Private::new();
+        let outcome = operations::create(&cx.part(), args, &mut private).await;
+        *stored = private.to_bytes();
+        outcome
     }
 
     async fn read(
@@ -166,12 +205,15 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         mut state: State<Self>,
     ) -> Result<Option<State<Self>>, Diagnostic> {
         if state.private.is_empty() {
-            state.private = random_bytes();
+            state.private = Private::new().to_bytes();
         }
-        let Some(outputs) = operations::refresh(&cx.part(), &Prior::of(&state)).await? else {
+        let prior = Prior::of(&state);
+        let mut private = prior.private.clone();
+        let Some(refreshed) = operations::refresh(&cx.part(), &prior, &mut private).await? else {
             return Ok(None);
         };
-        state.outputs = outputs;
+        (state.values, state.outputs) = (refreshed.values, refreshed.outputs);
+        state.private = private.to_bytes();
         Ok(Some(state))
     }
 
@@ -179,7 +221,11 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         cx: &Context<P>,
         update: Update<'_, Self>,
     ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
-        operations::update(&cx.part(), &Prior::of(update.prior), update.args).await
+        let (prior, Update { args, values, .. }) = (Prior::of(update.prior), &update);
+        let mut private = prior.private.clone();
+        let outcome = operations::update(&cx.part(), &prior, args, values, &mut private).await;
+        *update.private = private.to_bytes();
+        outcome
     }
 
     async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
@@ -187,8 +233,8 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     }
 
     async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
-        let private = random_bytes();
-        let (args, outputs) = operations::import(&cx.part(), id, &private).await?;
-        Ok(State::new(args, outputs, private))
+        let mut private = Private::new();
+        let (args, outputs) = operations::import(&cx.part(), id, &mut private).await?;
+        Ok(State::new(args, outputs, private.to_bytes()))
     }
 }

@@ -51,6 +51,8 @@ pub struct Run<'a, D: Definition> {
     pub status: D::Status,
     /// A paragraph for the error, should the run fail from here.
     pub failure_note: Option<&'static str>,
+    /// The resource's own notes, which the private state keeps from run to run.
+    pub notes: BTreeMap<String, String>,
     pub(crate) cx: &'a Cx<D>,
     pub(crate) access: Access,
     /// The names of the steps that it has taken.

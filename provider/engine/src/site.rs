@@ -1,14 +1,14 @@
 //! A resource at one target: its connection, its desired objects and what exists there.
 
 use crate::backend::{
-    Access, Backend, ChangeSet, Commit, DesiredObject, Header, Layout, Query, Stamps,
+    Access, Backend, ChangeSet, Commit, DesiredObject, Header, Layout, Query, Stamps, Written,
 };
 use crate::objects::Texts;
 use crate::{
     Args, BackendOf, Definition, Inputs, ObjectInfo, Ownership, Placement, Record, SiteChoice,
     Target,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use tfplugin::Diagnostic;
 
@@ -22,6 +22,8 @@ pub(crate) struct Desired<D: Definition> {
     pub header: Header,
     pub layout: LayoutOf<D>,
     pub objects: Vec<DesiredObject>,
+    /// The position in `objects` of each key.
+    positions: HashMap<String, usize>,
     pub lacks_facts: bool,
     pub destroy_refusal: Option<Diagnostic>,
 }
@@ -48,9 +50,11 @@ impl<D: Definition> Desired<D> {
             is_protected: rendered.is_protected,
         };
         let layout = args.placement.layout(rendered.objects, &header, record);
+        let objects = layout.list();
         Self {
             header,
-            objects: layout.list(),
+            positions: objects.iter().map(|it| it.key.clone()).zip(0..).collect(),
+            objects,
             layout,
             lacks_facts: rendered.lacks_facts,
             destroy_refusal: rendered.destroy_refusal,
@@ -63,7 +67,7 @@ impl<D: Definition> Desired<D> {
     }
 
     pub fn get(&self, key: &str) -> Option<&DesiredObject> {
-        self.objects.iter().find(|object| object.key == key)
+        self.objects.get(*self.positions.get(key)?)
     }
 
     /// Whether it has the object, under this key or another.
@@ -110,7 +114,10 @@ pub struct Site<D: Definition> {
     pub live: <BackendOf<D> as Backend>::Live,
     /// The objects of others that have one of the resource's names.
     pub foreign: Vec<ObjectInfo>,
+    /// The backend's notes on their last writes.
+    pub written: Written,
     pub(crate) choice: SiteChoice,
+    pub(crate) has_just_committed: bool,
     /// The resource's objects, as last observed.
     pub(crate) ours: Vec<ObjectInfo>,
     /// `objects` in the state.
@@ -141,6 +148,11 @@ impl<D: Definition> Site<D> {
         objects: <BackendOf<D> as Backend>::Objects,
     ) -> LayoutOf<D> {
         placement.layout(objects, &self.desired.header, &self.record)
+    }
+
+    /// The texts of its objects as they are.
+    pub(crate) fn texts(&self, mask_key: &[u8]) -> Texts {
+        self.layout().compare(&self.live, &self.written, mask_key)
     }
 
     /// Whether any object of the resource was there when it was last observed.
@@ -187,6 +199,7 @@ impl<D: Definition> Site<D> {
             layout: &mut self.desired.layout,
             before: self.before.as_ref().map(|before| &before.layout),
             live: &mut self.live,
+            written: &mut self.written,
             ownership: &self.ownership,
             stamps: &self.stamps,
             wait,
@@ -201,6 +214,7 @@ impl<D: Definition> Site<D> {
         wait: bool,
         warn: &(dyn Fn(Diagnostic) + Sync),
     ) -> Result<(), Diagnostic> {
+        self.has_just_committed = commit == Commit::Apply;
         let (backend, set) = self.change_set(wait, warn)?;
         backend.commit(commit, set).await
     }
@@ -221,6 +235,7 @@ impl<D: Definition> Site<D> {
             layout: &desired.layout,
             before,
             known: &known,
+            is_after_commit: std::mem::take(&mut self.has_just_committed),
             keep: &keep,
         };
         let observed = self.backend()?.observe(query).await?;

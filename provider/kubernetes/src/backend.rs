@@ -24,6 +24,7 @@ mod secrets;
 pub mod stamps;
 mod terminating_claims;
 mod text;
+mod write;
 mod writer;
 
 pub use address::Address;
@@ -32,13 +33,16 @@ pub use desired::{Desired, Mask, Objects, Stage};
 pub use error::{Advice, Error};
 pub use layout::Layout;
 pub use live::Live;
-pub use placement::{OnCluster, own_metadata, storable_annotations, unreserved_labels};
+pub use placement::{
+    OnCluster, common_metadata, own_metadata, storable_annotations, unreserved_labels,
+};
 pub use prerequisite::Operator;
 pub use removal::Removal;
 pub use secrets::{SecretSource, StoredSecret};
 pub use text::MASKED;
 pub use writer::Writer;
 
+use crate::session::lock;
 use crate::wait::{Condition, Gone};
 use crate::{Cluster, Object, ObjectRef, Session};
 use async_trait::async_trait;
@@ -47,7 +51,7 @@ use harmony_engine::backend::{Access, Backend, ChangeSet, Commit, Observed, Quer
 use harmony_engine::{Connections, Target};
 use serde::{Deserialize, Serialize};
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use tfplugin::{CancellationToken, Diagnostic};
 
 /// The provider's `kubernetes` blocks.
@@ -60,6 +64,8 @@ pub struct Kubernetes {
     /// The `public_domain` of the cluster's block.
     pub public_domain: Option<String>,
     access: Access,
+    /// What a commit has just left, if it waited for nothing. It serves as the next observation.
+    committed: Mutex<Option<Live>>,
 }
 
 /// The fact that a cluster serves an API group.
@@ -81,13 +87,29 @@ impl Kubernetes {
     }
 
     async fn read(&self, query: &Query<'_, Self>) -> Result<Live, Error> {
+        if let Some(live) = lock(&self.committed)
+            .take()
+            .filter(|_| query.is_after_commit)
+        {
+            return Ok(live);
+        }
         let (session, layout) = (&self.session, query.layout);
         if matches!(self.access, Access::Create(_) | Access::Update(_)) {
             layout.await_kinds(session).await?;
         }
         let known = query.known.iter().filter_map(|key| key.parse().ok());
-        let mut live = Live::observe(session, layout, known).await?;
-        if matches!(self.access, Access::Create(_)) {
+        let is_create = matches!(self.access, Access::Create(_));
+        // Where the namespace is missing, one request stands for one about each object.
+        let namespace = layout
+            .owned()
+            .map(|it| &it.reference.namespace)
+            .find(|it| !it.is_empty());
+        let missing = match namespace {
+            Some(name) if is_create && session.lacks_namespace(name).await? => Some(name.clone()),
+            _ => None,
+        };
+        let mut live = Live::observe(session, layout, known, missing).await?;
+        if is_create {
             self.await_terminating(&mut live).await?;
         }
         Ok(live)
@@ -140,6 +162,7 @@ impl Backend for Kubernetes {
             session,
             public_domain: block.public_domain.as_ref().map(ToString::to_string),
             access,
+            committed: Mutex::default(),
         }
     }
 
@@ -185,6 +208,8 @@ impl Backend for Kubernetes {
         } else {
             Vec::new()
         };
+        let waits = set.wait && conditions.iter().any(|stage| !stage.is_empty());
+        let is_last_word = commit == Commit::Apply && !waits;
         let mut writer = Writer::new(self, set);
         let outcome = match commit {
             Commit::Claim => writer.claim().await,
@@ -193,6 +218,7 @@ impl Backend for Kubernetes {
             Commit::GiveUp => writer.give_up().await,
             Commit::Destroy => writer.remove_all().await,
         };
+        *lock(&self.committed) = (is_last_word && outcome.is_ok()).then(|| writer.live.clone());
         outcome.map_err(|error| writer.layout.explain(error))
     }
 

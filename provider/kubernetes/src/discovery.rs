@@ -5,7 +5,7 @@ use crate::session::lock;
 use crate::{Error, ErrorKind, Object, ObjectRef, Session, kinds};
 use http::Method;
 use serde_json::Value as Json;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -16,6 +16,8 @@ pub(crate) struct Discovered {
     kinds: Mutex<HashMap<String, Arc<OnceCell<Served>>>>,
     api_versions: OnceCell<Vec<String>>,
     uid: OnceCell<Option<String>>,
+    /// Those that exist, or that we may not read.
+    namespaces: Mutex<HashSet<String>>,
 }
 
 #[derive(Clone)]
@@ -89,6 +91,20 @@ impl Session {
             }
         };
         self.once(&self.cluster.discovered.uid, ask).await.cloned()
+    }
+
+    /// Whether a namespace is known to be missing. One that exists is asked about only once.
+    pub(crate) async fn lacks_namespace(&self, name: &str) -> Result<bool, Error> {
+        let namespaces = &self.cluster.discovered.namespaces;
+        if lock(namespaces).contains(name) {
+            return Ok(false);
+        }
+        match self.get(&kinds::NAMESPACE.named("", name)).await {
+            Ok(None) => return Ok(true),
+            Err(error) if !error.is_forbidden() => return Err(error),
+            _ => lock(namespaces).insert(name.to_owned()),
+        };
+        Ok(false)
     }
 
     /// Asks unless another operation has, or is doing so.

@@ -6,6 +6,7 @@
 //! Statuses are read into types.
 
 pub mod backend;
+mod bulk;
 pub mod connect;
 mod discovery;
 mod error;
@@ -24,6 +25,7 @@ pub mod wait;
 pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
+use session::PARALLEL_REQUESTS;
 pub use session::{Cluster, Session};
 pub use status::{StatusCondition, explanation, read_status};
 use verbs::{CONFLICT_ATTEMPTS, Deletion};

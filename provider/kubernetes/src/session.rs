@@ -14,6 +14,7 @@ use serde_json::Value as Json;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -24,12 +25,16 @@ const FIRST_CONTACT_RETRY_BUDGET: Duration = Duration::from_secs(30);
 /// Longer than the API server gives its admission webhooks.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 
+/// How many requests a process has under way to one cluster, apart from watches. Each needs a connection.
+pub(crate) const PARALLEL_REQUESTS: usize = 16;
+
 /// A cluster, and what this process has learned about it. It is shared by all operations.
 pub struct Cluster {
     /// How to reach the cluster.
     pub connection: Connection,
     pub(crate) discovered: Discovered,
     pub(crate) listings: Listings,
+    requests: Semaphore,
     has_answered: AtomicBool,
     outage: Outage,
 }
@@ -41,6 +46,7 @@ impl Cluster {
             connection,
             discovered: Discovered::default(),
             listings: Listings::default(),
+            requests: Semaphore::new(PARALLEL_REQUESTS),
             has_answered: AtomicBool::new(false),
             outage: Outage::default(),
         })
@@ -310,7 +316,11 @@ impl Session {
             None if !self.cluster.has_answered.load(Relaxed) => Some(FIRST_CONTACT_RETRY_BUDGET),
             budget => budget,
         };
-        let attempt = || self.unless_silent(self.attempt(&method, path, payload));
+        let attempt = || async {
+            let _permit = self.cluster.requests.acquire().await;
+            self.unless_silent(self.attempt(&method, path, payload))
+                .await
+        };
         let outcome = retry.run(budget, attempt).await;
         outcome.map_err(|kind| self.error(action, kind))
     }

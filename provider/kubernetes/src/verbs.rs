@@ -136,33 +136,19 @@ impl Session {
         }
     }
 
-    /// Gives an object the fields of `desired`, and returns it. Writes nothing if it has them already.
-    ///
-    /// `live` is the object as last seen; if that is out of date, the error is a conflict. `before` is what we
-    /// set earlier, whose other fields are removed. A missing namespace is created.
-    pub async fn apply(
+    /// Applies `desired` server-side, and returns the object. If that is no longer `live`, or is gone, the
+    /// error is a conflict.
+    pub(crate) async fn apply(
         &self,
         reference: &ObjectRef,
         desired: &Json,
-        before: &Json,
-        live: Option<&Json>,
+        live: &Json,
     ) -> Result<Json, Error> {
-        let Some(live) = live else {
-            return self.create(reference, desired).await;
-        };
-        let mut next = fields::overlay(live, before, desired);
-        if next == *live {
-            return Ok(next);
+        let mut body = fields::stated(desired);
+        for precondition in ["uid", "resourceVersion"] {
+            body["metadata"][precondition] = live["metadata"][precondition].clone();
         }
-        // Server-side apply cannot remove a default, or a field that someone else has touched, and would leave it to clash with
-        // ours. One plain update makes the whole change, and the apply then only records which fields are ours.
-        if fields::outlasts_apply(desired, live) {
-            next = self
-                .write(Method::PUT, reference, "", Payload::json(&next))
-                .await?;
-        }
-        self.server_side_apply(reference, desired, next.text("/metadata/resourceVersion"))
-            .await
+        self.server_side_apply(reference, &body).await
     }
 
     /// Lets `change` edit an object of someone else's, and starts again if they write in between.
@@ -236,35 +222,31 @@ impl Session {
         .await
     }
 
-    async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
-        match self
-            .server_side_apply(reference, desired, NOT_YET_STORED)
-            .await
-        {
+    /// Makes an object, and its namespace if that is missing. If it exists, the error is a conflict.
+    pub(crate) async fn create(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+    ) -> Result<Json, Error> {
+        let mut body = fields::stated(desired);
+        body["metadata"]["resourceVersion"] = NOT_YET_STORED.into();
+        match self.server_side_apply(reference, &body).await {
             Err(error) if error.is_missing("namespaces", &reference.namespace) => {
                 self.create_namespace(&reference.namespace).await?;
-                self.server_side_apply(reference, desired, NOT_YET_STORED)
-                    .await
+                self.server_side_apply(reference, &body).await
             }
             created => created,
         }
     }
 
-    async fn server_side_apply(
-        &self,
-        reference: &ObjectRef,
-        desired: &Json,
-        version: &str,
-    ) -> Result<Json, Error> {
-        let mut body = fields::stated(desired);
-        body["metadata"]["resourceVersion"] = version.into();
+    async fn server_side_apply(&self, reference: &ObjectRef, body: &Json) -> Result<Json, Error> {
         self.write(
             Method::PATCH,
             reference,
             "&force=true",
             Payload {
                 media_type: "application/apply-patch+yaml",
-                body: &body,
+                body,
             },
         )
         .await
@@ -292,7 +274,7 @@ impl Session {
         .await
     }
 
-    async fn create_namespace(&self, name: &str) -> Result<(), Error> {
+    pub(crate) async fn create_namespace(&self, name: &str) -> Result<(), Error> {
         let namespace = kinds::NAMESPACE.named("", name);
         let path = format!("/api/v1/namespaces?fieldManager={MANAGER}");
         let action = format!("create the missing {namespace}");

@@ -12,6 +12,7 @@ mod pod_status;
 mod polling;
 mod related_events;
 mod rollout;
+mod sharing;
 mod status;
 
 pub use admission::{Accepted, Admitted, Converted, RouteStatus};
@@ -184,48 +185,55 @@ impl Watch {
 }
 
 impl Session {
-    /// Waits until all conditions hold at once. The first that becomes hopeless ends the wait.
+    /// Waits until all conditions hold. The first that becomes hopeless ends the wait.
     pub async fn wait(&self, conditions: Vec<Box<dyn Condition>>) -> Result<(), WaitError> {
+        for round in sharing::rounds(conditions) {
+            self.wait_at_once(round).await?;
+        }
+        Ok(())
+    }
+
+    async fn wait_at_once(&self, conditions: Vec<Box<dyn Condition>>) -> Result<(), WaitError> {
         let (mut all, mut watches, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for (tracked, condition) in conditions.into_iter().enumerate() {
-            let mut sources = vec![RelatedWatch::from(condition.subject().clone())];
-            sources.extend(condition.related());
-            let (unlisted, report) = (
-                sources.len(),
-                Some(Report::new(
-                    Cause::Pending,
-                    "Its state has not been read yet.",
-                )),
-            );
-            for (position, source) in sources.into_iter().enumerate() {
-                let index = watches.len();
-                let events = match self.watch(&source).await {
-                    Err(error) if position > 0 && error.is_not_served() => {
-                        stream::iter([Err(*error.kind)])
-                            .chain(stream::pending())
-                            .boxed()
-                    }
-                    events => events?,
-                };
-                streams.push(events.map(move |event| (index, event)));
-                let (watched, is_subject) = (source, position == 0);
-                watches.push(Watch {
-                    tracked,
-                    watched,
-                    is_subject,
-                    listed: false,
-                    relisting: BTreeMap::new(),
-                });
-            }
+            let sources = sharing::sources(&*condition);
             all.push(Tracked {
                 condition,
                 subject: None,
                 related: RelatedObjects::default(),
-                unlisted,
+                unlisted: sources.len(),
                 unseen: BTreeMap::new(),
-                report,
+                report: Some(Report::new(
+                    Cause::Pending,
+                    "Its state has not been read yet.",
+                )),
                 stuck_since: None,
             });
+            watches.extend(
+                sources
+                    .into_iter()
+                    .enumerate()
+                    .map(|(position, watched)| Watch {
+                        tracked,
+                        watched,
+                        is_subject: position == 0,
+                        listed: false,
+                        relisting: BTreeMap::new(),
+                    }),
+            );
+        }
+        let shared = sharing::share(watches.iter().map(|watch| &watch.watched));
+        for (index, stream) in shared.iter().enumerate() {
+            let has_subject = stream.readers.iter().any(|i| watches[*i].is_subject);
+            let events = match self.watch(&stream.source).await {
+                Err(error) if !has_subject && error.is_not_served() => {
+                    stream::iter([Err(*error.kind)])
+                        .chain(stream::pending())
+                        .boxed()
+                }
+                events => events?,
+            };
+            streams.push(events.map(move |event| (index, event)));
         }
 
         let mut events = stream::select_all(streams);
@@ -253,30 +261,39 @@ impl Session {
                 Err(ErrorKind::Interrupted) => break (Ending::Interrupted, unmet),
                 Err(_) => break (Ending::TimedOut, unmet),
             };
-            let watch = &mut watches[index];
+            let sharing::SharedWatch { source, readers } = &shared[index];
+            let has_subject = readers.iter().any(|i| watches[*i].is_subject);
             match event {
                 Ok(event) => {
-                    outage.take_if(|_| watch.is_subject && !matches!(event, Event::Init));
-                    watch.record(event, &mut all[watch.tracked]);
+                    outage.take_if(|_| has_subject && !matches!(event, Event::Init));
+                    for &reader in readers {
+                        let watch = &mut watches[reader];
+                        if let Some(event) = sharing::narrowed(&event, source, &watch.watched) {
+                            watch.record(event, &mut all[watch.tracked]);
+                        }
+                    }
                 }
                 Err(kind) if kind.is_transient() => {
                     tracing::info!(
                         cluster = self.cluster_name(),
                         "will watch {} again: {kind}",
-                        watch.watched.objects
+                        source.objects
                     );
-                    outage = watch.is_subject.then_some(kind).or(outage);
+                    outage = has_subject.then_some(kind).or(outage);
                 }
-                Err(kind) if watch.is_subject => {
-                    Err(self.error(&format!("watch {}", watch.watched.objects), kind))?
+                Err(kind) if has_subject => {
+                    Err(self.error(&format!("watch {}", source.objects), kind))?
                 }
                 Err(kind) => {
                     tracing::warn!(
                         cluster = self.cluster_name(),
                         "cannot watch {}: {kind}",
-                        watch.watched.objects
+                        source.objects
                     );
-                    watch.mark_unreadable(&kind, &mut all[watch.tracked]);
+                    for &reader in readers {
+                        let watch = &mut watches[reader];
+                        watch.mark_unreadable(&kind, &mut all[watch.tracked]);
+                    }
                 }
             }
         };

@@ -200,6 +200,17 @@ impl Block {
         }
     }
 
+    /// Puts an encoded model in the form that the state of its shortest configuration has. That has null
+    /// for a collection that it leaves out.
+    pub fn spell_as_configured(&self, value: &mut Value) {
+        self.walk(value, &mut |attribute, value, _| {
+            if !attribute.output && !attribute.required && is_empty(value) {
+                *value = Value::Null;
+            }
+        });
+        self.settle(value);
+    }
+
     /// Whether `value` says nothing that leaving the block out would not.
     pub(crate) fn is_blank(&self, value: &Value) -> bool {
         let unset = |attribute: &Attribute| {

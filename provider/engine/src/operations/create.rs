@@ -2,6 +2,7 @@
 
 use crate::adoption::{Adoption, Create, Found, Refusal, Watch};
 use crate::backend::{Backend, Commit, Layout, Stamps};
+use crate::private::Private;
 use crate::reservation::Reservation;
 use crate::resource::{Cx, noun};
 use crate::site::title;
@@ -14,7 +15,7 @@ use tfplugin::{Diagnostic, Failed};
 pub async fn create<D: Definition>(
     cx: &Cx<D>,
     args: &Args<D>,
-    mask_key: &[u8],
+    private: &mut Private,
 ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
     let mut run = Run::start(cx, Goal::Create, args, None).await?;
     let reservation = run.reserve_for_create().await?;
@@ -53,8 +54,8 @@ pub async fn create<D: Definition>(
         (never, ..) = heartbeats => match never {},
     };
     match outcome {
-        Ok(()) => Ok(run.report(mask_key).outputs),
-        Err(error) => Err(run.failed_create(error, &adoption, mask_key).await),
+        Ok(()) => Ok(run.report(private).outputs),
+        Err(error) => Err(run.failed_create(error, &adoption, private).await),
     }
 }
 
@@ -188,7 +189,7 @@ impl<D: Definition> Run<'_, D> {
         &mut self,
         error: Diagnostic,
         adoption: &Adoption,
-        mask_key: &[u8],
+        private: &mut Private,
     ) -> Failed<Outputs<D>> {
         let warn = self.warner();
         join_all(
@@ -200,7 +201,7 @@ impl<D: Definition> Run<'_, D> {
         let error = self.after_failure(error).await;
         let mut left = Vec::new();
         for site in self.sites.iter().filter(|site| site.backend.is_ok()) {
-            let texts = site.layout().compare(&site.live, mask_key);
+            let texts = site.texts(&private.mask_key);
             let existing = site
                 .desired
                 .owned()
@@ -225,7 +226,7 @@ impl<D: Definition> Run<'_, D> {
             let _ = self.observe_status().await;
             return Failed {
                 error,
-                outputs: Some(self.report(mask_key).outputs),
+                outputs: Some(self.report(private).outputs),
             };
         }
         let next = match adoption.is_finished {

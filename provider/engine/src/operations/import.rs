@@ -2,6 +2,7 @@
 //! owner id at the first update.
 
 use crate::backend::{Access, Backend};
+use crate::private::Private;
 use crate::resource::Cx;
 use crate::{Args, BackendOf, Definition, Goal, Outputs, Placement, Run};
 use std::collections::BTreeMap;
@@ -32,7 +33,7 @@ pub struct ImportSite<D: Definition> {
 pub async fn import<D: Definition>(
     cx: &Cx<D>,
     id: &str,
-    mask_key: &[u8],
+    private: &mut Private,
 ) -> Result<(Args<D>, Outputs<D>), Diagnostic> {
     let (blocks, name) = D::Placement::parse_id(&D::TYPE, id)?;
     let mut import = Import {
@@ -62,7 +63,7 @@ pub async fn import<D: Definition>(
 
     let first = observe(cx, &args, &import).await?.sites.swap_remove(0);
     args.placement.import(first.layout(), &first.live);
-    let outputs = observe(cx, &args, &import).await?.report(mask_key).outputs;
+    let outputs = observe(cx, &args, &import).await?.report(private).outputs;
     Ok((args, outputs))
 }
 

@@ -1,21 +1,36 @@
 //! Refresh.
 
 use crate::backend::Layout;
+use crate::private::Private;
 use crate::resource::{Cx, noun};
 use crate::site::title;
 use crate::{Definition, Goal, Outputs, Placement, Prior, Run, Site};
-use tfplugin::{Diagnostic, Severity};
+use tfplugin::{Diagnostic, Severity, Value};
+
+/// What a refresh has found.
+pub struct Refreshed<D: Definition> {
+    /// The arguments, with the live value in those that have drifted.
+    pub values: Value,
+    pub outputs: Outputs<D>,
+}
 
 /// `None` means that the resource is certainly gone.
 pub async fn refresh<D: Definition>(
     cx: &Cx<D>,
     prior: &Prior<'_, D>,
-) -> Result<Option<Outputs<D>>, Diagnostic> {
+    private: &mut Private,
+) -> Result<Option<Refreshed<D>>, Diagnostic> {
     if let Some(warning) = why_not_refreshed(cx, prior).await? {
         cx.warn(warning);
-        return prior.unchanged_outputs(prior.tracking.clone()).map(Some);
+        return Ok(Some(Refreshed {
+            values: prior.values.clone(),
+            outputs: prior.unchanged_outputs(prior.tracking.clone())?,
+        }));
     }
-    let mut run = Run::start(cx, Goal::Refresh, prior.args, Some(prior)).await?;
+    // Drift is measured from what was last written, and not from what an earlier refresh reported.
+    let written_args = prior.written_arguments()?;
+    let args = written_args.as_ref().unwrap_or(prior.args);
+    let mut run = Run::start(cx, Goal::Refresh, args, Some(prior)).await?;
     run.read_sites().await?;
     for site in &mut run.sites {
         if cx.provider.policy.allow_target_change && site.other_target().await?.is_some() {
@@ -43,7 +58,7 @@ pub async fn refresh<D: Definition>(
         }
     }
     run.observe_status().await?;
-    let report = run.report(prior.mask_key);
+    let report = run.report(private);
     if !report.remains && run.sites.iter().all(is_gone) {
         return Ok(None);
     }
@@ -69,7 +84,13 @@ pub async fn refresh<D: Definition>(
         .warnings
         .into_iter()
         .for_each(|warning| cx.warn(warning));
-    Ok(Some(report.outputs))
+    let written = private.as_written(prior.values);
+    let live = run.live_arguments(args, &written, private);
+    private.note_arguments(&written, live.as_ref().unwrap_or(&written));
+    Ok(Some(Refreshed {
+        values: live.unwrap_or(written),
+        outputs: report.outputs,
+    }))
 }
 
 /// The warning for a resource with one target that is lost or not known yet.
@@ -110,9 +131,7 @@ async fn why_not_refreshed<D: Definition>(
 
 /// Another's objects under the resource's names do not show that its own were deleted.
 fn is_gone<D: Definition>(site: &Site<D>) -> bool {
-    let has_only_shared = || {
-        site.desired.owned().next().is_none() && !site.layout().compare(&site.live, &[]).is_empty()
-    };
+    let has_only_shared = || site.desired.owned().next().is_none() && !site.texts(&[]).is_empty();
     site.backend.is_ok() && !site.has_objects() && site.foreign.is_empty() && !has_only_shared()
 }
 

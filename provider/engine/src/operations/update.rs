@@ -1,14 +1,18 @@
 //! Update.
 
 use crate::backend::Commit;
+use crate::private::Private;
 use crate::resource::Cx;
 use crate::{Args, Definition, Goal, Outputs, Placement, Prior, Run, deletion, lost, protection};
-use tfplugin::{Diagnostic, Failed};
+use tfplugin::{Diagnostic, Failed, Model, Value};
 
+/// `values` are the planned `args` as the CLI spells them.
 pub async fn update<D: Definition>(
     cx: &Cx<D>,
     prior: &Prior<'_, D>,
     args: &Args<D>,
+    values: &Value,
+    private: &mut Private,
 ) -> Result<Outputs<D>, Failed<Outputs<D>>> {
     if prior.lost_home(cx).await.is_some() {
         let mut tracking = prior.tracking.clone();
@@ -16,21 +20,34 @@ pub async fn update<D: Definition>(
             .records
             .values_mut()
             .for_each(|record| record.deferred = Some(true));
+        private.written_arguments.clear();
+        private.is_update_unfinished = true;
         return Ok(prior.unchanged_outputs(tracking)?);
     }
+    let args_with_edits;
     let mut run = Run::start(cx, Goal::Update, args, Some(prior)).await?;
     run.read_sites().await?;
+    let with_edits = run.with_edits_since_plan(prior, values);
+    if let Some(values) = &with_edits {
+        args_with_edits = Args::from_planned(values)?;
+        run.args = &args_with_edits;
+        run.render();
+    }
     run.observe_status().await?;
     run.refuse_foreign()?;
     run.refuse_loss()?;
-    let Err(error) = run.apply().await else {
+    let outcome = run.apply().await;
+    private.is_update_unfinished = outcome.is_err();
+    let Err(error) = outcome else {
         run.sites
             .iter_mut()
             .for_each(|site| site.record.deferred = None);
-        return Ok(run.report(prior.mask_key).outputs);
+        private.note_arguments(with_edits.as_ref().unwrap_or(values), values);
+        return Ok(run.report(private).outputs);
     };
     if D::Placement::HAS_SITES {
         // The sites themselves say how far the update came.
+        run.keep_notes(private);
         return Err(run.failure_note.iter().fold(error, Diagnostic::note).into());
     }
     // The CLI keeps the prior arguments, so the outputs must be those of the objects under them.
@@ -40,11 +57,28 @@ pub async fn update<D: Definition>(
     let _ = run.observe_status().await;
     Err(Failed {
         error,
-        outputs: Some(run.report(prior.mask_key).outputs),
+        outputs: Some(run.report(private).outputs),
     })
 }
 
 impl<D: Definition> Run<'_, D> {
+    /// The `planned` values, with the live one in each argument that the plan leaves as it is and that
+    /// someone has changed since, as an autoscaler does. The plan did not show undoing that.
+    fn with_edits_since_plan(&self, prior: &Prior<'_, D>, planned: &Value) -> Option<Value> {
+        let Value::Map(live) = self.live_arguments(prior.args, prior.values, &prior.private)?
+        else {
+            return None;
+        };
+        let mut values = planned.clone();
+        for (argument, value) in live {
+            let stored = prior.values.get(&argument);
+            if value != *stored && planned.get(&argument) == stored {
+                values.set(&argument, value);
+            }
+        }
+        (values != *planned).then_some(values)
+    }
+
     /// Refuses, before the first write, to delete protected data or to take its protection away.
     fn refuse_loss(&self) -> Result<(), Diagnostic> {
         for site in &self.sites {

@@ -19,6 +19,8 @@ pub struct Change<'a, 'plan, D: Definition> {
     pub(super) has_no_arguments: bool,
     pub(super) draft: &'a mut Draft<'plan>,
     pub(super) warnings: Vec<Diagnostic>,
+    /// The outputs whose values the resource has planned.
+    pub(super) set_outputs: Vec<&'static str>,
     pub(super) site_texts: BTreeMap<String, Texts>,
     pub(super) are_objects_unknown: bool,
 }
@@ -65,7 +67,15 @@ impl<'a, D: Definition> Change<'a, '_, D> {
 
     /// Plans an output's value. If that differs from the prior one, the resource is updated.
     pub fn set(&mut self, output: &'static str, value: &impl Field) {
+        self.set_outputs.push(output);
         self.draft.set(output, value);
+    }
+
+    /// As [`Change::set`], for a value that follows from these arguments alone, once they are known.
+    pub fn derive(&mut self, arguments: &[&str], output: &'static str, value: &impl Field) {
+        if arguments.iter().all(|argument| self.knows(argument)) {
+            self.set(output, value);
+        }
     }
 
     /// Plans an output as known only after apply, and so an update.

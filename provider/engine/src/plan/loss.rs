@@ -68,7 +68,7 @@ impl<D: Definition> StoredSite<'_, D> {
             } else {
                 key
             });
-        desired == Some(true) || text.is_some_and(|text| text.contains(STILL_PROTECTED))
+        desired == Some(true) || text.is_some_and(|text| objects::has_note(text, STILL_PROTECTED))
     }
 
     /// Refuses a `change` that deletes protected data.

@@ -1,8 +1,9 @@
 //! What a run returns, after success or failure.
 
 use super::{Goal, Run, start};
-use crate::backend::{Access, Layout};
+use crate::backend::Access;
 use crate::objects::{self, Texts};
+use crate::private::Private;
 use crate::{Definition, Outputs, Placement, Report, Tracking};
 use futures::future::join_all;
 use tfplugin::Diagnostic;
@@ -21,8 +22,18 @@ impl<D: Definition> Run<'_, D> {
         error
     }
 
+    /// Puts in `private` what the run has noted.
+    pub(crate) fn keep_notes(&self, private: &mut Private) {
+        let sites = self.sites.iter().filter(|site| !site.is_removed);
+        private.written = sites
+            .map(|site| (site.name.clone(), site.written.clone()))
+            .collect();
+        private.notes.clone_from(&self.notes);
+    }
+
     /// The outputs to store, and the rest of the resource's report.
-    pub(crate) fn report(&self, mask_key: &[u8]) -> Report<Outputs<D>> {
+    pub(crate) fn report(&self, private: &mut Private) -> Report<Outputs<D>> {
+        self.keep_notes(private);
         let Report {
             outputs,
             drift,
@@ -42,7 +53,7 @@ impl<D: Definition> Run<'_, D> {
             let mut texts: Texts = match site_texts.remove(&site.name) {
                 Some(texts) => texts,
                 None if site.backend.is_err() => site.stored.clone(),
-                None => site.layout().compare(&site.live, mask_key),
+                None => site.texts(&private.mask_key),
             };
             let first = site
                 .desired
@@ -51,8 +62,9 @@ impl<D: Definition> Run<'_, D> {
                 .and_then(|first| texts.get_mut(&first.key));
             if let Some(text) = first
                 && self.goal == Goal::Refresh
+                && !drift.is_empty()
             {
-                text.insert_str(0, &objects::comments(&drift));
+                *text = objects::text(objects::parse(text), drift.iter().flat_map(|it| it.lines()));
             }
             tracking.objects.extend(objects::at_site(&site.name, texts));
             tracking

@@ -125,6 +125,9 @@ impl<'a, D: Definition> Run<'a, D> {
                 facts: record.typed_facts()?,
                 live: Default::default(),
                 foreign: Vec::new(),
+                written: stored
+                    .and_then(|prior| prior.private.written.get(&name).cloned())
+                    .unwrap_or_default(),
                 ours: Vec::new(),
                 stored: stored
                     .map(|prior| objects::of_site(&name, &prior.tracking.objects))
@@ -141,6 +144,7 @@ impl<'a, D: Definition> Run<'a, D> {
                 },
                 name,
                 choice,
+                has_just_committed: false,
                 record,
                 desired,
                 before,
@@ -159,6 +163,7 @@ impl<'a, D: Definition> Run<'a, D> {
             sites,
             status: Default::default(),
             failure_note: None,
+            notes: prior.map(|prior| prior.notes().clone()).unwrap_or_default(),
             cx,
             access,
             taken: BTreeSet::new(),

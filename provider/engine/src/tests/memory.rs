@@ -176,7 +176,7 @@ impl backend::Layout for Layout {
             .collect()
     }
 
-    fn compare(&self, live: &Objects, _: &[u8]) -> Texts {
+    fn compare(&self, live: &Objects, _: &crate::backend::Written, _: &[u8]) -> Texts {
         live.iter()
             .map(|(key, object)| (key.clone(), object.value.to_string()))
             .collect()

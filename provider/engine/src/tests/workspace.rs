@@ -2,9 +2,10 @@
 
 use super::memory::{Block, World};
 use super::store::Store;
+use crate::private::Private;
 use crate::{Args, Connections, Outputs, Policy, Prior, Record, operations};
 use std::sync::Arc;
-use tfplugin::{CancellationToken, Context, Diagnostic, Failed, Known};
+use tfplugin::{CancellationToken, Context, Diagnostic, Failed, Known, Value};
 
 pub struct Stored {
     pub args: Args<Store>,
@@ -14,7 +15,7 @@ pub struct Stored {
 
 impl Stored {
     fn prior(&self) -> Prior<'_, Store> {
-        Prior::new(&self.args, &self.outputs, &[])
+        Prior::new(&self.args, &Value::Null, &self.outputs, Private::default())
     }
 
     pub fn record(&self) -> &Record {
@@ -51,8 +52,17 @@ impl Workspace {
     pub async fn apply(&mut self, store: &Store) -> Result<(), Diagnostic> {
         let (cx, args) = (self.provider(), store.args());
         let outcome = match &self.state {
-            None => operations::create(&cx, &args, &[]).await,
-            Some(stored) => operations::update(&cx, &stored.prior(), &args).await,
+            None => operations::create(&cx, &args, &mut Private::new()).await,
+            Some(stored) => {
+                operations::update(
+                    &cx,
+                    &stored.prior(),
+                    &args,
+                    &Value::Null,
+                    &mut Private::new(),
+                )
+                .await
+            }
         };
         match outcome {
             Ok(outputs) => {
@@ -85,9 +95,9 @@ impl Workspace {
         let Some(stored) = &mut self.state else {
             return Ok(());
         };
-        let refreshed = operations::refresh(&cx, &stored.prior()).await?;
+        let refreshed = operations::refresh(&cx, &stored.prior(), &mut Private::new()).await?;
         match refreshed {
-            Some(outputs) => stored.outputs = outputs,
+            Some(refreshed) => stored.outputs = refreshed.outputs,
             None => self.state = None,
         }
         Ok(())
@@ -103,7 +113,8 @@ impl Workspace {
 
     pub async fn import(&mut self, store: &Store) -> Result<(), Diagnostic> {
         let id = format!("{} {}", store.name, store.keys.join(" "));
-        let (args, outputs) = operations::import(&self.provider(), &id, &[]).await?;
+        let (args, outputs) =
+            operations::import(&self.provider(), &id, &mut Private::new()).await?;
         self.state = Some(Stored {
             args,
             outputs,

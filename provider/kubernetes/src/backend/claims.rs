@@ -1,6 +1,7 @@
 //! Volume claims, which can grow and otherwise never change.
 
 use super::{Desired, Error};
+use crate::fields::Baseline;
 use crate::{Object, ObjectRef, Quantity, fields, kinds, used_by_pod};
 use serde_json::Value as Json;
 
@@ -57,20 +58,38 @@ pub fn refuse_shrinking(desired: &Desired, existing: &Json) -> Result<(), Error>
     }
 }
 
+/// Those of an object's earlier fields that a write may remove. The server lets none go from a claim's `spec`.
+pub fn removable(reference: &ObjectRef, mut before: Json) -> Json {
+    if let Some(members) = before
+        .as_object_mut()
+        .filter(|_| reference.is(kinds::CLAIM))
+    {
+        members.remove("spec");
+    }
+    before
+}
+
 /// Whether the live claim must be made anew to become the desired one. That is right only for a claim that was
 /// never bound, such as one whose misspelled class failed a create: it holds nothing.
-pub fn must_remake(desired: &Desired, live: &Json) -> Result<bool, Error> {
+pub fn must_remake(
+    desired: &Desired,
+    live: &Json,
+    baseline: Option<&Baseline>,
+) -> Result<bool, Error> {
     if !desired.reference.is(kinds::CLAIM) || live.is_null() {
         return Ok(false);
     }
-    let next = fields::overlay(live, &desired.body, &desired.body);
+    let (next, seen) = (
+        fields::stated(&desired.body),
+        fields::project(&desired.body, live, baseline),
+    );
     if was_never_bound(&desired.reference, live) {
-        return Ok(next["spec"] != live["spec"]);
+        return Ok(next["spec"] != seen["spec"]);
     }
     refuse_shrinking(desired, live)?;
     match ["storageClassName", "accessModes"]
         .into_iter()
-        .find(|field| next["spec"][field] != live["spec"][field])
+        .find(|field| next["spec"][field] != seen["spec"][field])
     {
         Some(field) => Err(Error::BoundClaim {
             claim: Box::new(desired.reference.clone()),

@@ -20,6 +20,9 @@ pub struct Objects {
     /// The outputs that hold the host of a route, which drift or a new domain can change while the
     /// arguments stay.
     pub host_outputs: &'static [&'static str],
+    /// The outputs by which an ephemeral resource reads its Secrets. They are unknown while one is to be
+    /// written, so that the CLI opens that resource only after the apply.
+    pub secret_outputs: &'static [&'static str],
     /// Whether the user chose the kinds, so that harmony cannot know what deleting a custom object does.
     pub has_any_kinds: bool,
 }
@@ -32,6 +35,7 @@ impl Objects {
             mask: |_, _| {},
             advice: Vec::new(),
             host_outputs: &[],
+            secret_outputs: &[],
             has_any_kinds: false,
         }
     }
@@ -75,6 +79,10 @@ pub struct Desired {
     pub body: Json,
     /// The argument to point at when it is refused.
     pub argument: &'static str,
+    /// Objects of one batch that follow each other are written at the same time.
+    pub(super) batch: Option<String>,
+    /// Whether it is a Secret whose values are in no state, so that `objects` may not even show digests.
+    pub(super) is_data_withheld: bool,
     pub(super) shared: bool,
     pub(super) holds_data: bool,
     pub(super) secret: Option<(&'static str, SecretSource)>,
@@ -93,6 +101,8 @@ impl Desired {
             reference,
             body,
             argument,
+            batch: None,
+            is_data_withheld: false,
             shared: false,
             holds_data: false,
             secret: None,
@@ -103,6 +113,22 @@ impl Desired {
     pub fn holding_data(self) -> Self {
         Self {
             holds_data: true,
+            ..self
+        }
+    }
+
+    /// Lets it be written at the same time as its neighbours of the same `batch`.
+    pub fn in_batch(self, batch: String) -> Self {
+        Self {
+            batch: Some(batch),
+            ..self
+        }
+    }
+
+    /// Keeps the values of a Secret out of `objects` altogether, which then shows only whether each will change.
+    pub fn withholding_data(self) -> Self {
+        Self {
+            is_data_withheld: true,
             ..self
         }
     }

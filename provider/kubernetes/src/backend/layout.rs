@@ -3,11 +3,12 @@
 use super::{Advice, Desired, Error, Live, Mask, Objects, claims, review, stamps, text};
 use crate::types::{Annotations, Labels};
 use crate::wait::Condition;
-use crate::{ObjectRef, Session, kinds};
+use crate::{ObjectRef, Session, fields, kinds};
 use harmony_engine::ObjectInfo;
-use harmony_engine::backend::{self, DesiredObject, Findings, Header, ObjectName, Review};
+use harmony_engine::backend::{self, DesiredObject, Findings, Header, ObjectName, Review, Written};
 use harmony_engine::objects::Texts;
 use serde_json::Value as Json;
+use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
 
 /// For each stage, what must hold before the next.
@@ -19,14 +20,24 @@ pub struct Layout {
     pub(super) resource: String,
     /// In the order of writing.
     pub(super) objects: Vec<Desired>,
+    /// The position in `objects` of each, by a reference without the version of its API.
+    positions: BTreeMap<ObjectRef, usize>,
     /// The number of objects in each stage.
     pub(super) stage_sizes: Vec<usize>,
     pub(super) mask: Mask,
     pub(super) host_outputs: &'static [&'static str],
+    pub(super) secret_outputs: &'static [&'static str],
     pub(super) has_any_kinds: bool,
     is_protected: bool,
     conditions: Conditions,
     advice: Vec<Advice>,
+}
+
+fn unversioned(reference: &ObjectRef) -> ObjectRef {
+    ObjectRef {
+        api_version: reference.group().to_owned(),
+        ..reference.clone()
+    }
 }
 
 impl Layout {
@@ -42,6 +53,7 @@ impl Layout {
             mask,
             advice,
             host_outputs,
+            secret_outputs,
             has_any_kinds,
         } = rendered;
         let (mut objects, mut stage_sizes, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
@@ -64,10 +76,16 @@ impl Layout {
         }
         Self {
             resource: header.resource(),
+            positions: objects
+                .iter()
+                .map(|it| unversioned(&it.reference))
+                .zip(0..)
+                .collect(),
             objects,
             stage_sizes,
             mask,
             host_outputs,
+            secret_outputs,
             has_any_kinds,
             is_protected: header.is_protected,
             conditions,
@@ -77,9 +95,20 @@ impl Layout {
 
     /// The desired object with this reference.
     pub fn get(&self, reference: &ObjectRef) -> Option<&Desired> {
+        self.in_any_version(reference)
+            .filter(|object| object.reference == *reference)
+    }
+
+    fn in_any_version(&self, reference: &ObjectRef) -> Option<&Desired> {
         self.objects
-            .iter()
-            .find(|object| object.reference == *reference)
+            .get(*self.positions.get(&unversioned(reference))?)
+    }
+
+    /// Whether `next` need not wait for the write of `first`. All wait for the anchor, which lists them.
+    pub(super) fn may_write_together(&self, first: &Desired, next: &Desired) -> bool {
+        first.batch.is_some()
+            && first.batch == next.batch
+            && self.anchor() != Some(&first.reference)
     }
 
     /// The fields that it gives an object: only the name, if the object is no part of it.
@@ -103,11 +132,7 @@ impl Layout {
     /// What the engine needs to know of a live object. An object that only a killed run of release 0.1.0
     /// has made is in no layout and has no note, so its kind must say whether it holds data.
     pub(super) fn info(&self, reference: &ObjectRef, object: &Json) -> ObjectInfo {
-        let holds_data = match self
-            .objects
-            .iter()
-            .find(|it| it.reference.is_same(reference))
-        {
+        let holds_data = match self.in_any_version(reference) {
             Some(desired) => desired.holds_data,
             None => self.is_protected && claims::is_storage(reference),
         };
@@ -116,9 +141,7 @@ impl Layout {
 
     /// Whether the object is part of it, in any version of its API.
     pub(super) fn keeps(&self, reference: &ObjectRef) -> bool {
-        self.objects
-            .iter()
-            .any(|object| object.reference.is_same(reference))
+        self.in_any_version(reference).is_some()
     }
 
     /// The objects that are not shared.
@@ -173,8 +196,27 @@ impl backend::Layout for Layout {
         text::planned(self, mask_key)
     }
 
-    fn compare(&self, live: &Live, mask_key: &[u8]) -> Texts {
-        text::observed(self, live, mask_key)
+    fn compare(&self, live: &Live, written: &Written, mask_key: &[u8]) -> Texts {
+        text::observed(self, live, written, mask_key)
+    }
+
+    fn edited(&self, live: &Live, written: &Written, with_removals: bool) -> Option<Live> {
+        let edited = |object: &Desired| {
+            let found = live
+                .objects
+                .get(&object.reference)
+                .filter(|_| object.secret.is_none())?;
+            let baseline = text::baseline(written, &object.reference);
+            let seen = fields::edited(&object.body, found, baseline.as_ref(), with_removals);
+            (seen != fields::stated(&object.body)).then_some(seen)
+        };
+        let all: Vec<_> = self.objects.iter().map(edited).collect();
+        let complete = |(object, seen): (&Desired, &Option<Json>)| {
+            let fields = seen.clone().unwrap_or_else(|| fields::stated(&object.body));
+            (object.reference.clone(), fields::as_applied(fields))
+        };
+        let is_edited = all.iter().any(Option::is_some);
+        is_edited.then(|| self.objects.iter().zip(&all).map(complete).collect())
     }
 
     fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {

@@ -5,7 +5,6 @@ use super::layout::Layout;
 use super::{Error, stamps};
 use crate::wait::RelatedObjects;
 use crate::{Kind, Object, ObjectRef, Session};
-use futures::future::try_join_all;
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
 use tfplugin::Diagnostic;
@@ -15,12 +14,15 @@ use tfplugin::Diagnostic;
 pub struct Live {
     /// By reference.
     pub objects: BTreeMap<ObjectRef, Json>,
+    /// A namespace that a create has found missing, and has yet to make.
+    pub(super) missing_namespace: Option<String>,
 }
 
 impl FromIterator<(ObjectRef, Json)> for Live {
     fn from_iter<I: IntoIterator<Item = (ObjectRef, Json)>>(objects: I) -> Self {
         Self {
             objects: objects.into_iter().collect(),
+            missing_namespace: None,
         }
     }
 }
@@ -87,11 +89,12 @@ impl Live {
         self.objects.values().cloned().collect()
     }
 
-    /// Reads the objects of `layout`, the `known` ones, and any others that an anchor lists: one request each.
+    /// Reads the objects of `layout`, the `known` ones, and any others that an anchor lists.
     pub(super) async fn observe(
         session: &Session,
         layout: &Layout,
         known: impl IntoIterator<Item = ObjectRef>,
+        missing_namespace: Option<String>,
     ) -> Result<Self, Error> {
         let asked: BTreeSet<_> = layout
             .objects
@@ -99,7 +102,10 @@ impl Live {
             .map(|object| object.reference.clone())
             .chain(known)
             .collect();
-        let mut live = Self::fetch(session, asked.iter().cloned().collect()).await?;
+        let may_exist = |it: &&ObjectRef| missing_namespace.as_ref() != Some(&it.namespace);
+        let mut live =
+            Self::fetch(session, asked.iter().filter(may_exist).cloned().collect()).await?;
+        live.missing_namespace = missing_namespace;
         let listed = live
             .objects
             .values()
@@ -127,13 +133,12 @@ impl Live {
         }
     }
 
-    /// Reads these objects, with one request each.
+    /// Reads these objects.
     pub async fn fetch(session: &Session, references: Vec<ObjectRef>) -> Result<Self, Error> {
-        let found = try_join_all(references.iter().map(|reference| session.get(reference))).await?;
-        Ok(references
+        Ok(session
+            .get_all(references, stamps::OWNER)
+            .await?
             .into_iter()
-            .zip(found)
-            .filter_map(|(reference, object)| Some((reference, object?)))
             .collect())
     }
 }

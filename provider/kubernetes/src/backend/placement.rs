@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use tfplugin::{Diagnostic, Model, Path};
+use tfplugin::{Diagnostic, Field, Model, Path, Value};
 
 /// The API server's limit for all the annotations of an object, less room for ours.
 const ANNOTATION_BYTES: usize = 250 << 10;
@@ -108,6 +108,10 @@ impl Placement for OnCluster {
         Layout::new(objects, header, &self.labels, &self.annotations)
     }
 
+    fn arguments_of(&self, edited: &Live) -> Value {
+        common_metadata(&self.labels, &self.annotations, edited)
+    }
+
     fn import(&mut self, layout: &Layout, live: &Live) {
         if let Some(anchor) = layout.owned().next() {
             let object = live.get(&anchor.reference);
@@ -123,6 +127,37 @@ impl Placement for OnCluster {
             );
         }
     }
+}
+
+/// The arguments `labels` and `annotations`, with the value that someone has given a key on any object.
+pub fn common_metadata(labels: &Labels, annotations: &Annotations, edited: &Live) -> Value {
+    let live = |field: &str, configured: Value| {
+        let Value::Map(entries) = configured else {
+            return (field.to_owned(), configured);
+        };
+        let entry = |(key, value): (String, Value)| {
+            let found = edited
+                .objects
+                .values()
+                .map(|it| it["metadata"][field][&key].as_str());
+            let mut found = found.map(|it| it.map(Value::from));
+            let value = found
+                .find(|it| it.as_ref() != Some(&value))
+                .unwrap_or(Some(value))?;
+            Some((key, value))
+        };
+        (
+            field.to_owned(),
+            Value::Map(entries.into_iter().filter_map(entry).collect()),
+        )
+    };
+    Value::Map(
+        [
+            live("labels", labels.encode()),
+            live("annotations", annotations.encode()),
+        ]
+        .into(),
+    )
 }
 
 /// Whether harmony gives this label or annotation a meaning of its own.
@@ -183,7 +218,7 @@ pub struct Tracking {
     /// Its import id.
     #[tf(follows(cluster))]
     pub id: String,
-    /// The YAML of the fields that it manages, for each object. Secret data and free-form values are masked.
+    /// The JSON of the fields that it manages, for each object. Secret data and free-form values are masked.
     pub objects: BTreeMap<String, String>,
     /// The provider's own notes, which say whose objects these are and where.
     #[tf(follows())]

@@ -2,7 +2,7 @@
 
 use super::Writer;
 use super::layout::Layout;
-use super::{Error, Live, claims, contents, terminating_claims};
+use super::{Desired, Error, Live, claims, contents, terminating_claims};
 use crate::wait::{Condition, Gone};
 use crate::{CONFLICT_ATTEMPTS, Deletion, Object, ObjectRef, Session, kinds};
 use harmony_engine::deletion::{self, Deletable, Grounds, Permit};
@@ -49,12 +49,11 @@ impl Writer<'_> {
             .cloned()
             .partition(|r| self.before.is_shared(r));
         for reference in &shared {
-            let (nothing, before) = (reference.skeleton(), self.before.body(reference));
-            let mut attempts = 1..CONFLICT_ATTEMPTS;
+            let nothing = Desired::new(reference.clone(), "", Json::Null).shared();
+            let (baseline, mut attempts) = (self.baseline(reference), 1..CONFLICT_ATTEMPTS);
             while let Some(live) = self.session.get(reference).await? {
                 match self
-                    .session
-                    .apply(reference, &nothing, &before, Some(&live))
+                    .apply_over(&nothing, &nothing.body, &live, baseline.as_ref())
                     .await
                 {
                     Err(error) if error.is_conflict() && attempts.next().is_some() => continue,

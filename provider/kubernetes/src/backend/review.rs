@@ -3,7 +3,7 @@
 use super::{Desired, Error, Layout, SecretSource, claims, routes, secrets, text};
 use crate::{Object, ObjectRef, fields, kinds, used_by_pod};
 use harmony_engine::backend::{Findings, Review};
-use harmony_engine::objects::{TERMINATING, Texts};
+use harmony_engine::objects::{TERMINATING, Texts, has_note};
 use harmony_engine::protection;
 use serde_json::Value as Json;
 use tfplugin::Diagnostic;
@@ -57,9 +57,8 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
     {
         findings.unknown.extend(after.host_outputs);
     }
-    // An ephemeral resource that reads the Secret must not be opened before the apply has made it.
     if after.owned().any(|object| changes_secrets(object, stored)) {
-        findings.unknown.push("id");
+        findings.unknown.extend(after.secret_outputs);
     }
     Ok(findings)
 }
@@ -83,7 +82,7 @@ fn refuse_terminating_claims(before: &Layout, stored: &Texts) -> Result<(), Diag
     let is_at_risk = |object: &ObjectRef| {
         object.is(kinds::CLAIM)
             && before.protection(object) == Some(true)
-            && stored[&object.key()].starts_with(TERMINATING)
+            && has_note(&stored[&object.key()], TERMINATING)
     };
     match text::references(stored).into_iter().find(is_at_risk) {
         Some(claim) => Err(protection::terminating_claim(claim)),
@@ -153,10 +152,22 @@ fn new_value(secret: &Desired, why: &str) -> Diagnostic {
     Diagnostic::warning(format!("{} gets a new value", secret.reference), detail)
 }
 
+/// `None` if the text leaves that to the default or to an autoscaler.
+fn replicas(deployment: &Json) -> Option<i64> {
+    deployment.at("/spec/replicas").as_i64()
+}
+
+fn recreation(pods: Option<i64>, layout: &Layout) -> String {
+    match pods {
+        Some(1) if layout.has_any_kinds => "Its strategy is Recreate, so its only pod is stopped before a new one starts.".to_owned(),
+        Some(1) => "Its only pod is stopped before the new one starts, since both could need the same GPU and volume.".to_owned(),
+        None => "Its strategy is Recreate, so all of its pods are stopped before a new one starts.".to_owned(),
+        Some(pods) => format!("Its strategy is Recreate, so all of its {pods} pods are stopped before a new one starts."),
+    }
+}
+
 fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
-    let equivalent =
-        |a: &Json, b: &Json| fields::project(a, b) == *a && fields::project(b, a) == *b;
     for object in layout
         .owned()
         .filter(|object| object.reference.is(kinds::DEPLOYMENT))
@@ -165,7 +176,7 @@ fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Di
             text::parse(stored, &object.reference),
             text::parse(planned, &object.reference),
         );
-        let restarts = !equivalent(old.at("/spec/template"), new.at("/spec/template"))
+        let restarts = !fields::is_equivalent(old.at("/spec/template"), new.at("/spec/template"))
             || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored));
         let service =
             layout.body(&kinds::SERVICE.named(&object.reference.namespace, &object.reference.name));
@@ -177,12 +188,12 @@ fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Di
         let is_leaving = |claim: ObjectRef| {
             stored
                 .get(&claim.key())
-                .is_some_and(|text| text.starts_with(TERMINATING))
+                .is_some_and(|text| has_note(text, TERMINATING))
         };
-        let why = if old.count("/spec/replicas") == 0 || new.count("/spec/replicas") == 0 {
+        let why = if old.is_null() || [&old, &new].map(replicas).contains(&Some(0)) {
             continue;
         } else if restarts && new.at("/spec/strategy/type") == "Recreate" {
-            "Its only pod is stopped before the new one starts, since both could need the same GPU and volume."
+            &recreation(replicas(&old), layout)
         } else if selector
             .any(|(key, value)| old.at("/spec/template/metadata/labels")[key] != *value)
         {

@@ -20,8 +20,14 @@ pub fn is_route(reference: &ObjectRef) -> bool {
 /// Whether writing `desired` changes the host of a live Route. OKD lets a tenant choose that host but
 /// not change it, and ignores its removal, so the Route must then be made anew.
 pub fn changes_live_host(desired: &Desired, before: &Json, live: &Json) -> bool {
-    desired.reference.is(kinds::ROUTE)
-        && fields::overlay(live, before, &desired.body).at("/spec/host") != live.at("/spec/host")
+    let was_ours = || {
+        !before.at("/spec/host").is_null() || !fields::applied(live).at("/f:spec/f:host").is_null()
+    };
+    let changes = || match desired.body.at("/spec/host") {
+        Json::Null => was_ours(),
+        host => host != live.at("/spec/host"),
+    };
+    desired.reference.is(kinds::ROUTE) && !live.is_null() && changes()
 }
 
 /// Whether a route of any kind will get another host than it has in the state.

@@ -19,16 +19,18 @@ pub async fn kept_alive_by(
     workload: &Json,
 ) -> Result<Vec<ObjectInfo>, Error> {
     let mounted = Live::fetch_if_allowed(session, claims::mounted_by(workload).collect()).await?;
-    let describe = |(reference, claim): (&ObjectRef, &Json)| {
-        let is_ours = stamps::owner(claim) == stamps::owner(workload) && layout.keeps(reference);
-        let holds_data = !is_ours || layout.protection(reference).is_some();
-        stamps::info(reference, claim, holds_data)
+    Ok(terminating_among(&mounted, layout, workload))
+}
+
+/// As [`kept_alive_by`], for claims that were read already.
+fn terminating_among(claims: &Live, layout: &Layout, workload: &Json) -> Vec<ObjectInfo> {
+    let describe = |reference: ObjectRef| {
+        let claim = Some(claims.get(&reference)).filter(|claim| claim.is_terminating())?;
+        let is_ours = stamps::owner(claim) == stamps::owner(workload) && layout.keeps(&reference);
+        let holds_data = !is_ours || layout.protection(&reference).is_some();
+        Some(stamps::info(&reference, claim, holds_data))
     };
-    let terminating = mounted
-        .objects
-        .iter()
-        .filter(|(_, claim)| claim.is_terminating());
-    Ok(terminating.map(describe).collect())
+    claims::mounted_by(workload).filter_map(describe).collect()
 }
 
 /// A terminating claim of a CloudNativePG Cluster, if each of its instances has one. While an
@@ -69,6 +71,8 @@ impl Writer<'_> {
     pub(super) async fn refuse_terminating_claims(&self) -> Result<(), Error> {
         let refuse =
             |claim: &dyn std::fmt::Display| Err(protection::terminating_claim(claim).into());
+        let mounted = self.live.objects.values().flat_map(claims::mounted_by);
+        let mounted = Live::fetch_if_allowed(self.session, mounted.collect()).await?;
         for (reference, object) in &self.live.objects {
             let is_protected = || {
                 self.ownership
@@ -85,7 +89,7 @@ impl Writer<'_> {
                     return refuse(&claim);
                 }
             } else {
-                let claims = kept_alive_by(self.session, self.before, object).await?;
+                let claims = terminating_among(&mounted, self.before, object);
                 if let Some(claim) = claims.iter().find(|claim| self.ownership.protects(claim)) {
                     return refuse(claim);
                 }

@@ -2,18 +2,20 @@
 
 use super::layout::Layout;
 use super::{Live, routes, secrets, stamps};
+use crate::fields::Baseline;
 use crate::{Object, ObjectRef, Session, fields, kinds};
-use harmony_engine::objects::{TERMINATING, protection_note, yaml};
+use harmony_engine::backend::Written;
+use harmony_engine::objects::{self, TERMINATING, Texts, protection_note};
 use serde_json::Value as Json;
-use std::collections::BTreeMap;
 
 /// Stands for a secret value.
 pub const MASKED: &str = "(masked)";
 const CHANGED: &str = "(masked, changed)";
 
 /// The texts that a plan promises.
-pub fn planned(layout: &Layout, mask_key: &[u8]) -> BTreeMap<String, String> {
-    let text = |reference, body| yaml(&masked(layout, reference, fields::stated(body), mask_key));
+pub fn planned(layout: &Layout, mask_key: &[u8]) -> Texts {
+    let text =
+        |reference, body| masked(layout, reference, fields::stated(body), mask_key).to_string();
     layout
         .objects
         .iter()
@@ -26,11 +28,20 @@ pub fn planned(layout: &Layout, mask_key: &[u8]) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// The texts of what exists. Work that is pending but changes no field is a comment, which the plan removes.
-pub fn observed(layout: &Layout, live: &Live, mask_key: &[u8]) -> BTreeMap<String, String> {
+/// What the server made of the last write of an object.
+pub fn baseline(written: &Written, reference: &ObjectRef) -> Option<Baseline> {
+    Baseline::from_note(written.get(&reference.key())?)
+}
+
+/// The texts of what exists. Work that is pending but changes no field is a note, which the plan removes.
+pub fn observed(layout: &Layout, live: &Live, written: &Written, mask_key: &[u8]) -> Texts {
     let text = |(reference, object): (&ObjectRef, &Json)| {
-        let mut view = fields::project(&layout.body(reference), object);
-        let mut note = "";
+        let skeleton = reference.skeleton();
+        let body = layout
+            .get(reference)
+            .map_or(&skeleton, |desired| &desired.body);
+        let mut view = fields::project(body, object, baseline(written, reference).as_ref());
+        let mut note = None;
         if secrets::is_ours(layout, reference) {
             let shown = if secrets::is_intact(object) {
                 MASKED
@@ -38,7 +49,6 @@ pub fn observed(layout: &Layout, live: &Live, mask_key: &[u8]) -> BTreeMap<Strin
                 CHANGED
             };
             // Beside its secret it may have public data, such as a certificate.
-            let body = layout.body(reference);
             let is_public = |value: &Json| {
                 body["data"]
                     .as_object()
@@ -48,38 +58,41 @@ pub fn observed(layout: &Layout, live: &Live, mask_key: &[u8]) -> BTreeMap<Strin
                 .filter(|value| !is_public(value))
                 .for_each(|value| *value = shown.into());
         } else if layout.anchor() == Some(reference) && stamps::is_unfinished(object) {
-            note = "# The apply that created this did not finish.\n";
+            note = Some("The apply that created this did not finish.");
         } else if layout
             .get(reference)
             .is_some_and(|desired| secrets::pods_are_stale(layout, desired, live))
         {
-            note = "# Its pods have not restarted since a Secret changed.\n";
+            note = Some("Its pods have not restarted since a Secret changed.");
         }
         let note = if object.is_terminating() {
-            TERMINATING
+            Some(TERMINATING)
         } else {
             note
         };
         let protection = protection_note(stamps::protection(object), layout.protection(reference));
         (
             reference.key(),
-            note.to_owned() + protection + &yaml(&masked(layout, reference, view, mask_key)),
+            objects::text(
+                masked(layout, reference, view, mask_key),
+                note.into_iter().chain(protection),
+            ),
         )
     };
     live.objects.iter().map(text).collect()
 }
 
 /// A text of `objects` as JSON again; null if there is none.
-pub fn parse(objects: &BTreeMap<String, String>, reference: &ObjectRef) -> Json {
-    objects
+pub fn parse(texts: &Texts, reference: &ObjectRef) -> Json {
+    texts
         .get(&reference.key())
-        .and_then(|text| serde_saphyr::from_str(text).ok())
+        .map(|text| objects::parse(text))
         .unwrap_or_default()
 }
 
 /// The objects that `objects` is about.
-pub fn references(objects: &BTreeMap<String, String>) -> Vec<ObjectRef> {
-    objects.keys().filter_map(|key| key.parse().ok()).collect()
+pub fn references(texts: &Texts) -> Vec<ObjectRef> {
+    texts.keys().filter_map(|key| key.parse().ok()).collect()
 }
 
 /// Keeps the free-form values out of errors and logs as well. Short ones, which are rarely secret, stay readable.
@@ -124,7 +137,13 @@ fn masked(layout: &Layout, reference: &ObjectRef, mut view: Json, key: &[u8]) ->
     routes::private_key(reference, &mut view)
         .into_iter()
         .for_each(&mut mask);
-    if reference.is(kinds::SECRET) && !secrets::is_ours(layout, reference) {
+    if let Some(desired) = layout.get(reference).filter(|it| it.is_data_withheld) {
+        let data = view.get_mut("data").and_then(Json::as_object_mut);
+        for (key, value) in data.into_iter().flatten() {
+            let is_desired = desired.body["data"][key] == *value;
+            *value = if is_desired { MASKED } else { CHANGED }.into();
+        }
+    } else if reference.is(kinds::SECRET) && !secrets::is_ours(layout, reference) {
         secret_values(&mut view).for_each(mask);
     }
     view

@@ -3,11 +3,14 @@
 use super::layout::{Conditions, Layout};
 use super::removal::Removal;
 use super::routes::{changes_live_host, is_route};
-use harmony_engine::backend::{ChangeSet, Stamps};
+use super::write::Outcome;
+use futures::stream::{self, StreamExt};
+use harmony_engine::backend::{ChangeSet, Stamps, Written};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Desired, Error, Kubernetes, Live, StoredSecret, claims, secrets, stamps, text};
+use super::{Desired, Error, Kubernetes, Live, StoredSecret, claims, secrets, text};
 use crate::wait::{Condition, Gone};
-use crate::{CONFLICT_ATTEMPTS, Object, ObjectRef, Session};
+use crate::{Object, ObjectRef, PARALLEL_REQUESTS, Session, kinds};
 use harmony_engine::Ownership;
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +26,7 @@ pub struct Writer<'a> {
     pub(super) before: &'a Layout,
     /// Our objects and the shared ones, kept current through each write, also when the run fails.
     pub live: &'a mut Live,
+    pub(super) written: &'a mut Written,
     /// Whether to wait for readiness.
     pub wait: bool,
     pub(super) ownership: &'a Ownership,
@@ -39,6 +43,7 @@ impl<'a> Writer<'a> {
             layout,
             before,
             live,
+            written,
             ownership,
             stamps,
             wait,
@@ -51,6 +56,7 @@ impl<'a> Writer<'a> {
             layout,
             before: before.unwrap_or(layout),
             live,
+            written,
             wait,
             ownership,
             stamps,
@@ -90,13 +96,13 @@ impl<'a> Writer<'a> {
             );
         }
         // An object that has only moved to another version of its API is here under both.
-        let kept: Vec<_> = layout
+        let kept: BTreeSet<_> = layout
             .objects
             .iter()
             .map(|object| self.live.get(&object.reference).uid().to_owned())
             .collect();
         self.live.objects.retain(|reference, object| {
-            layout.get(reference).is_some() || !kept.iter().any(|uid| uid == object.uid())
+            layout.get(reference).is_some() || !kept.contains(object.uid())
         });
         let unwanted: Vec<_> = self
             .live
@@ -117,16 +123,23 @@ impl<'a> Writer<'a> {
             .filter(|reference| !self.before.is_shared(reference));
         let with_pruned: BTreeSet<_> = members.iter().chain(pruned).cloned().collect();
 
-        let mut objects = layout.objects.iter();
-        let mut conditions = conditions.into_iter();
+        if let Some(name) = self.live.missing_namespace.take()
+            && layout.get(&kinds::NAMESPACE.named("", &name)).is_none()
+        {
+            let argument = layout.owned().next().map_or("namespace", |it| it.argument);
+            let created = self.session.create_namespace(&name).await;
+            created.map_err(|error| Error::Refused(argument, error))?;
+        }
+        let (mut objects, mut conditions) = (&layout.objects[..], conditions.into_iter());
         for &count in &layout.stage_sizes {
-            for object in objects.by_ref().take(count) {
-                self.session
-                    .await_kind(&object.reference)
-                    .await
-                    .map_err(|error| Error::Refused(object.argument, error))?;
-                self.write(object, &bodies[&object.reference], &with_pruned)
-                    .await?;
+            let stage;
+            (stage, objects) = objects.split_at(count);
+            for batch in stage.chunk_by(|a, b| layout.may_write_together(a, b)) {
+                let writes: Vec<_> = batch
+                    .iter()
+                    .map(|it| (it, &bodies[&it.reference]))
+                    .collect();
+                self.write_all(&writes, &with_pruned).await?;
             }
             if self.wait {
                 self.session
@@ -140,9 +153,11 @@ impl<'a> Writer<'a> {
         if with_pruned != members
             && let Some(anchor) = layout.owned().next()
         {
-            self.write(anchor, &bodies[&anchor.reference], &members)
+            self.write_all(&[(anchor, &bodies[&anchor.reference])], &members)
                 .await?;
         }
+        self.written
+            .retain(|key, _| key.parse().is_ok_and(|it| layout.get(&it).is_some()));
         Ok(())
     }
 
@@ -153,7 +168,7 @@ impl<'a> Writer<'a> {
             .owned()
             .map(|object| object.reference.clone())
             .collect();
-        self.write(object, &object.body, &members).await
+        self.write_all(&[(object, &object.body)], &members).await
     }
 
     /// Refuses what cannot be done to a claim before anything is written, and removes what must be made anew.
@@ -172,7 +187,7 @@ impl<'a> Writer<'a> {
             } else if mounts_terminating_claim
                 || changes_live_host(object, &before, live)
                     && object.body.at("/spec/host").is_null()
-                || claims::must_remake(object, live)?
+                || claims::must_remake(object, live, self.baseline(&object.reference).as_ref())?
             {
                 remade.push(object.reference.clone());
             }
@@ -197,52 +212,52 @@ impl<'a> Writer<'a> {
             .await?)
     }
 
-    /// Writes one object, unless it has changed hands since it was observed.
-    async fn write(
+    /// Writes objects with these bodies at the same time. After a failure it starts no more, and still
+    /// notes the answers to those under way.
+    async fn write_all(
         &mut self,
-        object: &Desired,
-        body: &Json,
+        writes: &[(&Desired, &Json)],
         members: &BTreeSet<ObjectRef>,
     ) -> Result<(), Error> {
-        let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
-        secrets::tie_pods(layout, object, self.live, &mut body);
-        if !object.shared {
-            stamps::put_on(self.stamps, &mut body, reference, layout, members);
+        let has_failed = AtomicBool::new(false);
+        let mut pending = Vec::new();
+        for &(object, body) in writes {
+            let (writer, has_failed) = (&*self, &has_failed);
+            pending.push(async move {
+                if has_failed.load(Relaxed) {
+                    return None;
+                }
+                let outcome = match writer.session.await_kind(&object.reference).await {
+                    Ok(()) => writer.write(object, body, members).await,
+                    Err(error) => Err(Error::Refused(object.argument, error)),
+                };
+                has_failed.fetch_or(outcome.is_err(), Relaxed);
+                Some(outcome)
+            });
         }
-        let before = self.before.body(reference);
-        let mut attempts = 1..CONFLICT_ATTEMPTS;
-        loop {
-            match self
-                .session
-                .apply(reference, &body, &before, self.live.objects.get(reference))
-                .await
-            {
-                Ok(written) => {
-                    self.live.objects.insert(reference.clone(), written);
-                    return Ok(());
+        let outcomes: Vec<_> = stream::iter(pending)
+            .buffered(PARALLEL_REQUESTS)
+            .collect()
+            .await;
+        let (mut failure, mut to_remake) = (None, Vec::new());
+        for (&(object, body), outcome) in writes.iter().zip(outcomes) {
+            match outcome {
+                Some(Ok(Outcome::Written(answer, baseline))) => {
+                    self.written
+                        .insert(object.reference.key(), baseline.to_note());
+                    self.live.objects.insert(object.reference.clone(), answer);
                 }
-                // Someone wrote in between, or our own write succeeded and its answer was lost.
-                Err(error) if error.is_conflict() && attempts.next().is_some() => {
-                    let found = self.session.get(reference).await?;
-                    self.live.objects.remove(reference);
-                    if let Some(found) = found {
-                        if !object.shared {
-                            self.ownership
-                                .confirm(&layout.info(reference, &found), self.stamps)?;
-                        }
-                        self.live.objects.insert(reference.clone(), found);
-                    }
-                }
-                Err(error)
-                    if error.is_about("spec.host")
-                        && self.live.has(reference)
-                        && changes_live_host(object, &before, self.live.get(reference)) =>
-                {
-                    self.delete(Removal::Remake, std::slice::from_ref(reference))
-                        .await?;
-                }
-                Err(error) => return Err(Error::Refused(object.argument, error)),
+                Some(Ok(Outcome::HostRefused)) => to_remake.push((object, body)),
+                Some(Err(error)) => failure = failure.or(Some(error)),
+                Some(Ok(Outcome::Current)) | None => {}
             }
         }
+        failure.map_or(Ok(()), Err)?;
+        for write in to_remake {
+            self.delete(Removal::Remake, std::slice::from_ref(&write.0.reference))
+                .await?;
+            Box::pin(self.write_all(&[write], members)).await?;
+        }
+        Ok(())
     }
 }

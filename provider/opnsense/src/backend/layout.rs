@@ -6,15 +6,15 @@ use crate::owners::WHOLE_RESOURCE;
 use crate::record::ItemRecord;
 use crate::service::ItemPair;
 use crate::{DesiredState, Mark, Service, WhenDisabled};
-use harmony_engine::backend::{self, DesiredObject, Findings, Header, Review};
-use harmony_engine::objects::{Texts, yaml};
+use harmony_engine::backend::{self, DesiredObject, Findings, Header, Review, Written};
+use harmony_engine::objects::{self, Texts};
 use harmony_engine::{ObjectInfo, Record};
+use serde_json::json;
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
 
 /// The key in `objects` for the state of the services themselves.
 const SERVICE: &str = "service";
-const HEALTHY: &str = "applied: true\n";
 
 /// A resource's desired items, with what it remembers of them.
 #[derive(Clone, Debug)]
@@ -24,13 +24,13 @@ pub struct Layout {
     pub(crate) record: ItemRecord,
 }
 
-fn texts(views: BTreeMap<String, View>, service: String) -> Texts {
-    let text = |(key, view)| (key, yaml(&serde_json::json!(view)));
-    views
+/// `pending` says why an apply has work to do on the services.
+fn texts(views: BTreeMap<String, View>, pending: Option<String>) -> Texts {
+    let service = objects::text(json!({"applied": pending.is_none()}), pending.as_deref());
+    let items = views
         .into_iter()
-        .map(text)
-        .chain([(SERVICE.to_owned(), service)])
-        .collect()
+        .map(|(key, view)| (key, json!(view).to_string()));
+    items.chain([(SERVICE.to_owned(), service)]).collect()
 }
 
 /// Why an apply must start a service; `None` if it need not.
@@ -58,11 +58,11 @@ impl backend::Layout for Layout {
     }
 
     fn planned(&self, _: &[u8]) -> Texts {
-        texts(self.record.planned(&self.desired), HEALTHY.to_owned())
+        texts(self.record.planned(&self.desired), None)
     }
 
     /// Work that is pending but changes no item shows under `service`.
-    fn compare(&self, live: &Live, mask_key: &[u8]) -> Texts {
+    fn compare(&self, live: &Live, _: &Written, mask_key: &[u8]) -> Texts {
         if live.is_applied {
             return self.planned(mask_key);
         }
@@ -73,10 +73,7 @@ impl backend::Layout for Layout {
             let mut services = self.desired.used_services();
             services.find_map(|service| why_down(service, live))
         };
-        let service = why.map_or(HEALTHY.to_owned(), |why| {
-            format!("applied: false # {why}\n")
-        });
-        texts(owned_items.observed(), service)
+        texts(owned_items.observed(), why)
     }
 
     fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {

@@ -78,7 +78,7 @@ pub struct Tracking {
     /// Its import id.
     #[tf(follows(firewall))]
     pub id: String,
-    /// The YAML of the fields that it manages, for each item on the firewall.
+    /// The JSON of the fields that it manages, for each item on the firewall.
     pub objects: BTreeMap<String, String>,
     /// The provider's own notes, which say whose items these are and where.
     #[tf(follows())]

@@ -241,6 +241,9 @@ impl Definition for Application {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        if change.prior.is_none() && self.namespace.is_none() {
+            change.defer("id");
+        }
         if change.update().is_some_and(|update| {
             update.prior.address(update.facts).namespace == self.address(update.facts).namespace
         }) {
@@ -309,6 +312,12 @@ impl Definition for Application {
             drift: Vec::from_iter(has_drifted.then_some(note)),
             ..outputs.into()
         }
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        let application = edited.of(APPLICATION).next()?;
+        let address = Address::new(application.text("/metadata/namespace"), application.name());
+        Self::arguments(&address, edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -6,7 +6,8 @@ mod spec;
 pub use spec::NatsPki;
 
 use harmony_engine::{
-    Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, Step, imported,
+    Args, Change, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, Step,
+    imported,
 };
 use harmony_kubernetes::backend::{
     Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Stage,
@@ -186,6 +187,23 @@ impl Definition for NatsPki {
         Ok(())
     }
 
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        let outputs = [
+            ("ca_secret", "ca"),
+            ("server_secret", "server"),
+            ("route_secret", "route"),
+            ("gateway_secret", "gateway"),
+        ];
+        for (output, role) in outputs {
+            change.derive(
+                &["name"],
+                output,
+                &part(&self.address(), kinds::SECRET, role).name,
+            );
+        }
+        Ok(())
+    }
+
     fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
         // A renewal must keep the root's key, or no peer would trust the site any more.
         let root = json!({
@@ -241,6 +259,10 @@ impl Definition for NatsPki {
             remains: !self.deleted_at_destroy(secrets).objects.is_empty(),
             ..outputs.into()
         }
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Self::arguments(&self.address(), edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -11,7 +11,9 @@ use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step,
 };
-use harmony_kubernetes::backend::{Address, Advice, Kubernetes, Objects, OnCluster, Served, Stage};
+use harmony_kubernetes::backend::{
+    Address, Advice, Kubernetes, Live, Objects, OnCluster, Served, Stage,
+};
 use harmony_kubernetes::types::{DnsLabel, Host};
 use harmony_kubernetes::wait::{Cause, Condition, Converted, Rollout};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
@@ -112,6 +114,14 @@ fn host(webapp: &Webapp, facts: &Facts) -> Result<Option<Host>, Diagnostic> {
 impl Webapp {
     fn address(&self) -> Address {
         Address::new(&self.namespace, &self.app.name)
+    }
+
+    fn url(&self, host: &str) -> String {
+        format!("{}://{host}", if self.app.tls { "https" } else { "http" })
+    }
+
+    fn internal_url(&self) -> String {
+        format!("http://{}.{}.svc", self.app.name, self.namespace)
     }
 
     fn advice(&self) -> Vec<Advice> {
@@ -221,6 +231,12 @@ impl Definition for Webapp {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        change.derive(&["name", "namespace"], "internal_url", &self.internal_url());
+        match &self.app.dns {
+            _ if !self.app.expose => change.derive(&["expose"], "url", &None::<String>),
+            Some(host) => change.derive(&["expose", "dns", "tls"], "url", &self.url(host)),
+            None => {}
+        }
         // A create does not know its domain yet, but a name can be too long under any.
         let any_domain = Facts {
             public_domain: Some("example".to_owned()),
@@ -304,15 +320,18 @@ impl Definition for Webapp {
         );
         let is_secured = !live.has(&names.certificate) || is_issued(live.get(&names.certificate));
         Outputs {
-            url: (!host.is_empty())
-                .then(|| format!("{}://{host}", if app.tls { "https" } else { "http" })),
-            internal_url: format!("http://{}.{}.svc", app.name, self.namespace),
+            url: (!host.is_empty()).then(|| self.url(host)),
+            internal_url: self.internal_url(),
             ready: app.replicas > 0
                 && !deployment.is_null()
                 && Rollout::is_complete(deployment)
                 && is_secured,
         }
         .into()
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        import::arguments(&self.address(), edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -105,6 +105,8 @@ impl Definition for IngressCertificate {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        change.derive(&["certificate"], "not_after", &self.not_after().to_string());
+        change.derive(&["certificate"], "dns_names", &self.certificate.first.names);
         let Some(prior) = change.update().map(|update| update.prior) else {
             return checks::is_valid_now(&self.certificate);
         };

@@ -2,8 +2,8 @@
 
 use harmony_engine::types::Word;
 use harmony_engine::{
-    Args, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run,
-    Step, imported,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    ResourceType, Run, Step, imported,
 };
 use harmony_kubernetes::backend::{
     Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Served, Stage,
@@ -217,6 +217,11 @@ impl Definition for NodeHealth {
         Ok(())
     }
 
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        change.set("path", &CHECK.to_owned());
+        Ok(())
+    }
+
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
         let facts = inputs.facts;
         let names = Names::at(&self.address());
@@ -316,6 +321,10 @@ impl Definition for NodeHealth {
             ready: Fleet::is_complete(daemons, 0) && PodCounts::of(daemons).ready > 0,
         }
         .into()
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Self::arguments(&self.address(), edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -5,8 +5,8 @@ mod spec;
 pub use spec::Route;
 
 use harmony_engine::{
-    Args, Definition, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run, Step,
-    imported,
+    Args, Change, Definition, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run,
+    Step, imported,
 };
 use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::wait::{Admitted, Cause, Condition, RouteStatus};
@@ -35,6 +35,17 @@ pub struct Status {
 }
 
 impl Route {
+    fn url(&self, host: &str) -> String {
+        let scheme = match self.termination {
+            Termination::None => "http",
+            _ => "https",
+        };
+        format!(
+            "{scheme}://{host}{}",
+            self.path.as_deref().unwrap_or_default()
+        )
+    }
+
     fn address(&self) -> Address {
         Address::new(&self.namespace, &self.name)
     }
@@ -87,6 +98,14 @@ impl Definition for Route {
                 .get(&self.service())
                 .await;
             run.status.service = service.ok().map(Option::unwrap_or_default);
+        }
+        Ok(())
+    }
+
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        if let Some(host) = &self.host {
+            change.derive(&["host"], "hostname", &host.to_string());
+            change.derive(&["host", "path", "termination"], "url", &self.url(host));
         }
         Ok(())
     }
@@ -196,22 +215,16 @@ impl Definition for Route {
         let host = [route.text("/spec/host"), status.host()]
             .into_iter()
             .find(|host| !host.is_empty());
-        let scheme = if self.termination == Termination::None {
-            "http"
-        } else {
-            "https"
-        };
         Outputs {
-            url: host.map(|host| {
-                format!(
-                    "{scheme}://{host}{}",
-                    self.path.as_deref().unwrap_or_default()
-                )
-            }),
+            url: host.map(|host| self.url(host)),
             hostname: host.map(Into::into),
             admitted: Admitted(reference.clone()).holds(route),
         }
         .into()
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Self::arguments(&self.address(), edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

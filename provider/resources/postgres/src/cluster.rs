@@ -96,6 +96,23 @@ impl PostgresCluster {
         imported(&arguments)
     }
 
+    fn plan_outputs(&self, change: &mut Change<'_, '_, Self>) {
+        let (address, names) = (self.address(), &["name", "namespace"]);
+        change.derive(names, "host", &service_host(&address, "rw"));
+        change.derive(names, "read_only_host", &service_host(&address, "ro"));
+        change.set("port", &PORT);
+        change.derive(
+            &["expose"],
+            "external_port",
+            &self.expose.as_ref().map(|it| it.port),
+        );
+        match self.expose.as_ref().map(|expose| &expose.host) {
+            // Its domain is a fact of the cluster.
+            Some(None) => {}
+            host => change.derive(&["expose"], "external_host", &host.cloned().flatten()),
+        }
+    }
+
     fn check_host(&self, facts: &Facts) -> Result<(), Diagnostic> {
         self.expose
             .iter()
@@ -146,7 +163,10 @@ impl Definition for PostgresCluster {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        self.plan_outputs(change);
         let Some(update) = change.update() else {
+            // `harmony_postgres_credentials` waits for an unknown `id`.
+            change.defer("id");
             return Ok(());
         };
         update.prior.database.check_update(&self.database)?;
@@ -228,6 +248,12 @@ impl Definition for PostgresCluster {
             ready: unhealthy_reason(cluster).is_none(),
         }
         .into()
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        let mut live = Self::arguments(&self.address(), edited).ok()?;
+        live.database.keep_fixed(&self.database);
+        Some(live)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

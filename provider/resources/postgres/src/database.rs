@@ -170,6 +170,14 @@ impl Database {
         }
     }
 
+    /// Takes from `stored` the arguments that cannot change. With a live value in one, [`Self::check_update`]
+    /// would refuse the very plan that undoes the edit.
+    pub fn keep_fixed(&mut self, stored: &Self) {
+        self.database.clone_from(&stored.database);
+        self.owner.clone_from(&stored.owner);
+        self.storage_class.clone_from(&stored.storage_class);
+    }
+
     /// Refuses what the operator would refuse, or would accept and then ignore.
     pub fn check_update(&self, new: &Self) -> Verdict {
         if new.storage_size < self.storage_size {

@@ -23,13 +23,13 @@ mod watch;
 
 pub use placement::parse_id;
 
-use super::Facts;
 use super::database::Database;
+use super::{Facts, Names};
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
-    Step,
+    Step, imported,
 };
-use harmony_kubernetes::backend::Kubernetes;
+use harmony_kubernetes::backend::{Kubernetes, Live};
 use observe::Status;
 use spec::{Outputs, Topology};
 use std::time::Duration;
@@ -127,6 +127,18 @@ impl Definition for PostgresFailover {
 
     fn outputs(&self, run: &FailoverRun<'_>) -> Report<Outputs> {
         report::report(run)
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        let cluster = edited.get(&Names::at(&self.database.address()).cluster);
+        let mut database: Database = imported(&Database::import(cluster)).ok()?;
+        database.keep_fixed(&self.database);
+        // The resource sets some parameters itself.
+        let configured = &self.database.parameters;
+        database
+            .parameters
+            .retain(|name, _| configured.contains_key(name));
+        Some(Self { database })
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

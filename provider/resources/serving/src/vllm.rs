@@ -19,12 +19,23 @@ use facts::Facts;
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
 };
-use harmony_kubernetes::backend::{Address, Kubernetes, Objects, OnCluster};
+use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::wait::Rollout;
 use harmony_workload::SCC_GROUP;
 use render::{Names, PORT};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
+
+/// The arguments that decide which Secrets the pods read.
+const SECRET_ARGUMENTS: [&str; 7] = [
+    "hf_token_wo_version",
+    "hf_token_secret",
+    "require_api_key",
+    "api_key_wo_version",
+    "api_key_generation",
+    "api_key_secret",
+    "expose",
+];
 
 #[derive(Model)]
 pub struct Outputs {
@@ -43,6 +54,34 @@ pub struct Outputs {
 impl Vllm {
     fn address(&self) -> Address {
         Address::new(&self.namespace, &self.name)
+    }
+
+    fn internal_url(&self) -> String {
+        format!("http://{}.{}.svc:{PORT}/v1", self.name, self.namespace)
+    }
+
+    /// `None` while a router has yet to pick the host.
+    fn url(&self, live: &Live) -> Option<String> {
+        match &self.expose {
+            Some(expose) => expose
+                .origin(&self.address(), live)
+                .map(|origin| origin + "/v1"),
+            None => Some(self.internal_url()),
+        }
+    }
+
+    fn plan_outputs(&self, change: &mut Change<'_, '_, Self>) {
+        change.derive(&["name", "namespace"], "internal_url", &self.internal_url());
+        if let Some(url) = self.url(&Live::default()) {
+            change.derive(&["name", "namespace", "expose"], "url", &url);
+        }
+        // `harmony_vllm_api_key` waits for an unknown `id`.
+        let may_write_secret = !SECRET_ARGUMENTS
+            .iter()
+            .all(|argument| change.knows(argument));
+        if may_write_secret || change.prior.is_none() && self.has_api_key() {
+            change.defer("id");
+        }
     }
 }
 
@@ -87,6 +126,7 @@ impl Definition for Vllm {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        self.plan_outputs(change);
         let bound_class = change
             .update()
             .and_then(|update| update.facts.storage_class.as_ref());
@@ -106,6 +146,7 @@ impl Definition for Vllm {
             mask: render::mask,
             advice: self.advice(),
             host_outputs: &["url"],
+            secret_outputs: &["id"],
             ..Objects::new(vec![render::stage(self, inputs.facts)])
         }
         .into()
@@ -114,16 +155,11 @@ impl Definition for Vllm {
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
         let live = run.live();
         let address = self.address();
-        let internal_url = format!("http://{}.{}.svc:{PORT}/v1", self.name, self.namespace);
-        let url = match &self.expose {
-            Some(expose) => expose.origin(&address, live).map(|origin| origin + "/v1"),
-            None => Some(internal_url.clone()),
-        };
         let deployment = live.get(&Names::at(&address).deployment);
         let serves = self.replicas > 0 && !deployment.is_null() && Rollout::is_complete(deployment);
         Outputs {
-            url,
-            internal_url,
+            url: self.url(live),
+            internal_url: self.internal_url(),
             ready: serves
                 && self
                     .expose
@@ -131,6 +167,10 @@ impl Definition for Vllm {
                     .all(|expose| expose.is_ready(&address, live)),
         }
         .into()
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        import::arguments(&self.address(), edited).ok()
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

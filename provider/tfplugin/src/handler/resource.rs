@@ -3,7 +3,7 @@
 
 use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
-use crate::schema::{Block, is_empty};
+use crate::schema::Block;
 use crate::{
     Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, State, Update,
     Value, codec,
@@ -144,7 +144,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         };
         let filled = args
             .is_none()
-            .then(|| R::Args::from_stored(&config.filled_from(&prior.value)).ok())
+            .then(|| R::Args::from_planned(&config.filled_from(&prior.value)).ok())
             .flatten();
         let mut plan = Plan {
             prior: state.as_ref(),
@@ -207,13 +207,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
     async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic> {
         let state = R::import(&cx.part(), id).await?;
         let mut value = with_outputs(state.values, &state.outputs);
-        // A configuration that leaves a collection out has null there.
-        self.schema().walk(&mut value, &mut |attribute, value, _| {
-            if !attribute.output && !attribute.required && is_empty(value) {
-                *value = Value::Null;
-            }
-        });
-        self.schema().settle(&mut value);
+        self.schema().spell_as_configured(&mut value);
         Ok(Instance {
             value,
             private: state.private,

@@ -12,9 +12,11 @@ fn chosen(reference: &ObjectRef, object: &Json) -> Json {
     let by_kubectl =
         serde_json::from_str(object.annotation("kubectl.kubernetes.io/last-applied-configuration"));
     let mut body = without_bookkeeping(&match by_kubectl {
-        _ if !fields::applied(object).is_null() => fields::project(&reference.skeleton(), object),
+        _ if !fields::applied(object).is_null() => {
+            fields::project(&reference.skeleton(), object, None)
+        }
         Ok(applied @ Json::Object(_)) if applied.get("stringData").is_none() => {
-            fields::project(&fields::stated(&applied), object)
+            fields::project(&fields::stated(&applied), object, None)
         }
         _ => object.clone(),
     });

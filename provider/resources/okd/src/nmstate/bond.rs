@@ -163,6 +163,10 @@ Advice::new(Cause::Failed, "ports", "NMState rolls a node back when a change fai
         }
     }
 
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Self::arguments(&Address::new("", &self.name), edited).ok()
+    }
+
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
         let address = &Address::of_name(&import.name);
         harmony_kubernetes::backend::import::read(

@@ -208,6 +208,10 @@ impl Definition for CatalogSource {
         .into()
     }
 
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Self::arguments(&self.address(), edited).ok()
+    }
+
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
         let address = &Address::of_name(&import.name);
         harmony_kubernetes::backend::import::read(import, vec![catalog_of(address)], |live| {

@@ -55,7 +55,26 @@ fn is_rebuilt(prior: &Prior<'_>, site: &Site) -> bool {
         .is_some_and(|old| site.generation > old.generation)
 }
 
+fn plan_outputs(topology: &Topology, change: &mut Change<'_, '_>) {
+    if let Some(site) = topology.site(&topology.primary) {
+        change.derive(&["site", "primary"], "primary_port", &site.port);
+        if let Some(host) = &site.host {
+            change.derive(&["site", "primary"], "primary_host", host);
+        }
+    }
+    // `harmony_postgres_credentials` waits for an unknown `id`. It must, unless a site takes writes now.
+    let takes_writes = |site: &Site| {
+        let role = change.prior.and_then(|prior| site_role(prior, &site.name));
+        role == Some(SiteRole::Primary) && !site.lost
+    };
+    let is_moving = change.changes("site") || change.changes("primary");
+    if is_moving && !(change.knows("site") && topology.site.iter().any(takes_writes)) {
+        change.defer("id");
+    }
+}
+
 pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), Diagnostic> {
+    plan_outputs(spec.topology, change);
     let Some(prior) = change.prior else {
         return Ok(());
     };
@@ -97,10 +116,8 @@ pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), D
         change.defer_objects();
         return Ok(());
     }
-    if render::hosts(spec, change.all_facts)?.get(&**topology.primary)
-        != Some(&prior.outputs.primary_host)
-    {
-        change.defer("primary_host");
+    if let Some(host) = render::hosts(spec, change.all_facts)?.get(&**topology.primary) {
+        change.set("primary_host", host);
     }
     let is_changed = RENDERED.iter().any(|argument| change.changes(argument));
     for site in &topology.site {

@@ -3,20 +3,20 @@
 use super::spec::{Site, Topology};
 use harmony_engine::backend::Header;
 use harmony_engine::{Placement, Record, ResourceType, SiteChoice, Timeouts};
-use harmony_kubernetes::backend::{Address, Kubernetes, Layout, Objects};
+use harmony_kubernetes::backend::{Address, Kubernetes, Layout, Live, Objects, common_metadata};
 use std::collections::BTreeMap;
-use tfplugin::{Diagnostic, Model, Path};
+use tfplugin::{Diagnostic, Model, Path, Value};
 
 /// The outputs that the engine keeps.
 #[derive(Clone, Model)]
 pub struct Tracking {
     /// Its import id: `cluster,cluster/namespace/name`.
-    #[tf(follows(site, primary))]
+    #[tf(follows(site))]
     id: String,
-    /// The YAML of the fields that it manages, for each site's objects. Secret data is masked.
+    /// The JSON of the fields that it manages, for each site's objects. Secret data is masked.
     objects: BTreeMap<String, String>,
     /// The provider's own notes for each site, which say whose objects these are and where.
-    #[tf(follows(site))]
+    #[tf(follows())]
     record: BTreeMap<String, Record>,
 }
 
@@ -113,6 +113,10 @@ impl Placement for Topology {
             clusters.into_iter().map(Some).collect(),
             address.to_string(),
         ))
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Value {
+        common_metadata(&self.labels, &self.annotations, edited)
     }
 
     fn layout(&self, objects: Objects, header: &Header, _: &Record) -> Layout {

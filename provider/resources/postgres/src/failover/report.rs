@@ -8,19 +8,24 @@ use crate::health::unhealthy_reason;
 use crate::status::ClusterStatus;
 use crate::{Names, ca_certificate};
 use harmony_engine::Report;
-use harmony_engine::objects::{Texts, protection_note};
+use harmony_engine::objects::{self, Texts, protection_note};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::stamps;
+use serde_json::json;
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
 
 /// In `objects`, these stand for all of a site that is out of service.
-const LEFT_ALONE: &str = "# Lost or fenced: left as it is.\n";
-const TO_BE_FENCED: &str = "# Marked lost, and takes writes: to be fenced.\n";
+const LEFT_ALONE: &str = "Lost or fenced: left as it is.";
+const TO_BE_FENCED: &str = "Marked lost, and takes writes: to be fenced.";
 
 /// The texts of a site that is out of service, and stays so.
 pub fn left_alone() -> Texts {
-    [(String::new(), LEFT_ALONE.to_owned())].into()
+    whole_site([LEFT_ALONE])
+}
+
+fn whole_site<'a>(notes: impl IntoIterator<Item = &'a str>) -> Texts {
+    [(String::new(), objects::text(json!({}), notes))].into()
 }
 
 fn site_role(view: &SiteView<'_>) -> SiteRole {
@@ -54,7 +59,7 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
             );
             site_texts.insert(
                 view.name.to_owned(),
-                [(String::new(), format!("{text}{note}"))].into(),
+                whole_site([text].into_iter().chain(note)),
             );
         }
         let reported = Some(ClusterStatus::of(cluster).timeline).filter(|timeline| *timeline > 0);

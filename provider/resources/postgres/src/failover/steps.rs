@@ -88,7 +88,8 @@ fn site(run: &FailoverRun<'_>, view: &SiteView<'_>) -> decide::Site {
                 );
                 let layout = view.site.layout_of(spec.topology, objects);
                 copy.configured = memory.written.contains(view.name)
-                    || layout.compare(&view.site.live, &[]) == layout.planned(&[]);
+                    || layout.compare(&view.site.live, &view.site.written, &[])
+                        == layout.planned(&[]);
             }
             copy.demotion_token = copy
                 .demotion_token

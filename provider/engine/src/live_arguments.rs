@@ -1,0 +1,212 @@
+//! Arguments that stand for a value which someone else has changed. A refresh reports the live value in
+//! them, which is what lets `ignore_changes` keep it.
+
+use crate::backend::Layout;
+use crate::imported::{from_json, to_json};
+use crate::objects::{self, Texts};
+use crate::private::Private;
+use crate::site::Desired;
+use crate::{Args, Definition, Placement, Run, Site};
+use serde_json::Value as Json;
+use std::collections::BTreeMap;
+use tfplugin::schema::{Attribute, Block};
+use tfplugin::{Model, Value};
+
+/// A live value for an argument, or for one attribute of a block.
+struct Candidate {
+    argument: &'static str,
+    attribute: Option<&'static str>,
+    value: Value,
+}
+
+fn with<'a>(values: &Value, candidates: impl IntoIterator<Item = &'a Candidate>) -> Value {
+    let mut values = values.clone();
+    for candidate in candidates {
+        let value = match candidate.attribute {
+            None => candidate.value.clone(),
+            Some(attribute) => {
+                let mut block = values.get(candidate.argument).clone();
+                block.set(attribute, candidate.value.clone());
+                block
+            }
+        };
+        values.set(candidate.argument, value);
+    }
+    values
+}
+
+/// The attributes that `live` has otherwise than `written`. One that replaces the resource is left
+/// out, since an edit by hand must not plan that.
+fn changed<'a>(
+    block: &'a Block,
+    written: &'a Value,
+    live: &'a Value,
+) -> impl Iterator<Item = (&'static str, Value)> + 'a {
+    let differs = |it: &&Attribute| {
+        !it.replace && !it.write_only && written.get(it.name) != live.get(it.name)
+    };
+    let attributes = block.attributes.iter().filter(differs);
+    attributes.map(|it| (it.name, live.get(it.name).clone()))
+}
+
+fn candidates(block: &Block, written: &Value, live: &Value) -> Vec<Candidate> {
+    let candidate = |argument, attribute, value| Candidate {
+        argument,
+        attribute,
+        value,
+    };
+    let mut all: Vec<_> = changed(block, written, live)
+        .map(|(name, value)| candidate(name, None, value))
+        .collect();
+    for nested in &block.blocks {
+        let (written, live) = (written.get(nested.name), live.get(nested.name));
+        let replaces = |it: &Attribute| {
+            let is_default = |value: &Value| value.is_null() || it.default.as_ref() == Some(value);
+            let (written, live) = (written.get(it.name), live.get(it.name));
+            it.replace && !(is_default(written) && is_default(live))
+        };
+        if matches!((written, live), (Value::Map(_), Value::Map(_))) {
+            let attributes = changed(&nested.block, written, live);
+            all.extend(attributes.map(|(name, value)| candidate(nested.name, Some(name), value)));
+        } else if written != live && !nested.block.attributes.iter().any(replaces) {
+            all.push(candidate(nested.name, None, live.clone()));
+        }
+    }
+    all
+}
+
+/// How many of the fields in which `seen` differs from `written` are as in `trial`.
+fn accounted_for(seen: &Json, written: &Json, trial: &Json) -> usize {
+    match (seen, trial) {
+        _ if seen == written => 0,
+        (Json::Object(_), Json::Object(_)) => {
+            let keys = [seen, written].map(|it| it.as_object().into_iter().flatten());
+            let keys = keys.into_iter().flatten().map(|(key, _)| key);
+            keys.map(|key| accounted_for(&seen[key], &written[key], &trial[key]))
+                .sum()
+        }
+        (Json::Array(elements), Json::Array(tried)) if elements.len() == tried.len() => (0
+            ..elements.len())
+            .map(|i| accounted_for(&seen[i], &written[i], &trial[i]))
+            .sum(),
+        _ => usize::from(seen == trial),
+    }
+}
+
+/// Whether each field of `seen` is as in one of the two renders.
+fn is_mix_of(seen: &Json, one: &Json, other: &Json) -> bool {
+    match seen {
+        _ if seen == one || seen == other => true,
+        Json::Object(_) => {
+            let keys = [seen, one, other].map(|it| it.as_object().into_iter().flatten());
+            let mut keys = keys.into_iter().flatten().map(|(key, _)| key);
+            keys.all(|key| is_mix_of(&seen[key], &one[key], &other[key]))
+        }
+        Json::Array(elements) => {
+            let has_length = |it: &Json| it.as_array().map(Vec::len) == Some(elements.len());
+            has_length(one)
+                && has_length(other)
+                && (0..elements.len()).all(|i| is_mix_of(&seen[i], &one[i], &other[i]))
+        }
+        _ => false,
+    }
+}
+
+fn as_json(texts: &Texts) -> Json {
+    let parsed = texts.iter().map(|(key, text)| (key, objects::parse(text)));
+    parsed.collect()
+}
+
+/// Whether the `stored` texts differ from the `planned` ones only by what follows from an ignored value,
+/// as a model's strategy follows from its replicas. That alone is no reason for an update.
+pub(crate) fn only_follows(stored: &Texts, written: &Texts, planned: &Texts) -> bool {
+    is_mix_of(&as_json(stored), &as_json(written), &as_json(planned))
+}
+
+impl Private {
+    /// The state's `values`, with each argument as it was last written.
+    pub(crate) fn as_written(&self, values: &Value) -> Value {
+        let mut values = values.clone();
+        for (argument, value) in &self.written_arguments {
+            values.set(argument, from_json(value));
+        }
+        values
+    }
+
+    /// Notes that `written` was written, while the state has `stored`.
+    pub(crate) fn note_arguments(&mut self, written: &Value, stored: &Value) {
+        self.written_arguments.clear();
+        if let Value::Map(arguments) = written {
+            let differing = arguments
+                .iter()
+                .filter(|(name, value)| stored.get(name) != *value);
+            self.written_arguments
+                .extend(differing.map(|(name, value)| (name.clone(), to_json(value))));
+        }
+    }
+}
+
+impl<D: Definition> Run<'_, D> {
+    /// The `values` of `args`, with the live value in each argument that someone else has changed.
+    /// `None` if there is none. `args` are the stored ones, from which an update has rendered `before`.
+    pub(crate) fn live_arguments(
+        &self,
+        args: &Args<D>,
+        values: &Value,
+        private: &Private,
+    ) -> Option<Value> {
+        let mut answering = self
+            .sites
+            .iter()
+            .filter(|it| it.backend.is_ok() && !it.is_lost);
+        answering.find_map(|site| site.live_arguments(args, values, private, &self.all_facts()))
+    }
+}
+
+impl<D: Definition> Site<D> {
+    fn live_arguments(
+        &self,
+        args: &Args<D>,
+        values: &Value,
+        private: &Private,
+        all_facts: &BTreeMap<String, D::Facts>,
+    ) -> Option<Value> {
+        let (layout, key) = (
+            &self.before.as_ref().unwrap_or(&self.desired).layout,
+            &private.mask_key,
+        );
+        let edited = layout.edited(&self.live, &self.written, !private.is_update_unfinished)?;
+        let block = Args::<D>::block();
+        let own = args.resource.arguments_of(&edited);
+        let mut live = Value::merged([
+            values.clone(),
+            own.as_ref().map(Model::encode).unwrap_or_default(),
+            args.placement.arguments_of(&edited),
+        ]);
+        block.spell_as_configured(&mut live);
+
+        // The objects do not show every argument, and spell some in their own way. So a candidate is
+        // kept only if, without it, the arguments account for less of the drift.
+        let seen = as_json(&layout.compare(&self.live, &self.written, key));
+        let written = as_json(&layout.planned(key));
+        let score = |values: Value| {
+            let args = Args::<D>::from_stored(&values).ok()?;
+            let trial = Desired::render(&args, &self.name, all_facts, &self.record);
+            Some(accounted_for(
+                &seen,
+                &written,
+                &as_json(&trial.layout.planned(key)),
+            ))
+        };
+        let mut kept = candidates(&block, values, &live);
+        let mut best = score(with(values, &kept))?;
+        for index in (0..kept.len()).rev() {
+            let candidate = kept.remove(index);
+            match score(with(values, &kept)) {
+                Some(without) if without >= best => best = without,
+                _ => kept.insert(index, candidate),
+            }
+        }
+        (!kept.is_empty()).then(|| with(values, &kept))
+    }
+}

@@ -1,0 +1,133 @@
+//! Writing one object.
+
+use super::routes::changes_live_host;
+use super::{Desired, Error, Writer, claims, secrets, stamps, text};
+use crate::fields::{self, Baseline, Takeover};
+use crate::{CONFLICT_ATTEMPTS, ObjectRef};
+use serde_json::Value as Json;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use tfplugin::Diagnostic;
+
+/// What came of writing an object.
+pub(super) enum Outcome {
+    /// It is as desired already.
+    Current,
+    /// The server's answer, and its baseline.
+    Written(Json, Baseline),
+    /// It is a Route whose host these credentials may not change, and must be made anew.
+    HostRefused,
+}
+
+/// The warning for values that admission has changed. It shows no value, since one may be secret.
+fn changed_by_admission(reference: &ObjectRef, paths: &[String]) -> Diagnostic {
+    let detail = format!(
+        "The API server or one of its webhooks has stored another value than was sent for {}. That is \
+         no drift, so plans stay empty.",
+        paths.join(", ")
+    );
+    Diagnostic::warning(format!("Admission has changed {reference}"), detail)
+}
+
+impl Writer<'_> {
+    pub(super) fn baseline(&self, reference: &ObjectRef) -> Option<Baseline> {
+        text::baseline(self.written, reference)
+    }
+
+    /// Writes one object, unless it has changed hands since it was observed. `body` has its Secret values.
+    pub(super) async fn write(
+        &self,
+        object: &Desired,
+        body: &Json,
+        members: &BTreeSet<ObjectRef>,
+    ) -> Result<Outcome, Error> {
+        let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
+        secrets::tie_pods(layout, object, self.live, &mut body);
+        if !object.shared {
+            stamps::put_on(self.stamps, &mut body, reference, layout, members);
+        }
+        let (before, baseline) = (self.before.body(reference), self.baseline(reference));
+        let (mut read_again, mut attempts) = (None, 1..CONFLICT_ATTEMPTS);
+        let mut accepted = body.clone();
+        loop {
+            let live = read_again.as_ref().unwrap_or(self.live.get(reference));
+            let is_as_before = match &baseline {
+                Some(baseline) => baseline.is_of(&object.body, live),
+                None => before == object.body && !fields::applied(live).is_null(),
+            };
+            if is_as_before
+                && read_again.is_none()
+                && fields::project(&body, live, baseline.as_ref()) == fields::stated(&body)
+            {
+                return Ok(Outcome::Current);
+            }
+            match self
+                .apply_over(object, &accepted, live, baseline.as_ref())
+                .await
+            {
+                Ok(answer) => {
+                    let (baseline, changed) =
+                        Baseline::of(&object.body, &body, &answer, baseline.as_ref());
+                    if !changed.is_empty() {
+                        (self.warn)(changed_by_admission(reference, &changed));
+                    }
+                    return Ok(Outcome::Written(answer, baseline));
+                }
+                // Someone wrote in between, or our own write succeeded and its answer was lost.
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {
+                    let found = self.session.get(reference).await?;
+                    if let Some(found) = found.as_ref().filter(|_| !object.shared) {
+                        self.ownership
+                            .confirm(&layout.info(reference, found), self.stamps)?;
+                    }
+                    read_again = Some(found.unwrap_or_default());
+                }
+                Err(error)
+                    if error.is_about("spec.host") && changes_live_host(object, &before, live) =>
+                {
+                    return Ok(Outcome::HostRefused);
+                }
+                // Only the kind's schema tells a null that is a value from one that stands for nothing.
+                Err(error)
+                    if fields::drop_nulls(&mut accepted, &|name| {
+                        error.is_about(&format!(".{name}:"))
+                    }) => {}
+                Err(error) => return Err(Error::Refused(object.argument, error)),
+            }
+        }
+    }
+
+    /// Applies `body` to the object, if that is still `live`. Null stands for none.
+    pub(super) async fn apply_over(
+        &self,
+        object: &Desired,
+        body: &Json,
+        live: &Json,
+        baseline: Option<&Baseline>,
+    ) -> Result<Json, crate::Error> {
+        let (session, reference) = (self.session, &object.reference);
+        if live.is_null() {
+            return session.create(reference, body).await;
+        }
+        let mut live = Cow::Borrowed(live);
+        if fields::managers(&live).is_empty() {
+            // The server starts to track an object's fields at its first apply.
+            live = Cow::Owned(
+                session
+                    .apply(reference, &reference.skeleton(), &live)
+                    .await?,
+            );
+        }
+        let takeover = Takeover {
+            before: &claims::removable(reference, self.before.body(reference)),
+            removes_dropped: !self.layout.has_any_kinds,
+            is_migration: !object.shared && fields::applied(&live).is_null(),
+        };
+        let body = fields::in_live_order(body, takeover.before, &live, baseline);
+        if let Some(managers) = fields::managers_after(&takeover, &body, &live, baseline) {
+            let metadata = serde_json::json!({"managedFields": managers});
+            live = Cow::Owned(session.patch_metadata(reference, &live, metadata).await?);
+        }
+        session.apply(reference, &body, &live).await
+    }
+}
