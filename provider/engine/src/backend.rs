@@ -67,11 +67,13 @@ pub trait Layout: Send + Sync {
     fn compare(&self, live: &Self::Live, written: &Written, mask_key: &[u8]) -> Texts;
 
     /// Its objects with only those changes that someone else has made, or `None` if there are none.
-    /// Nothing tells who has removed a field, so that counts only `with_removals`.
+    /// Nothing tells who has removed a field, so that counts only `with_removals`. A value that `objects`
+    /// would mask is masked here too, and a commit takes that mask for the live value.
     fn edited(
         &self,
         _live: &Self::Live,
         _written: &Written,
+        _mask_key: &[u8],
         _with_removals: bool,
     ) -> Option<Self::Live> {
         None
@@ -210,6 +212,8 @@ pub struct ChangeSet<'a, B: Backend> {
     pub live: &'a mut B::Live,
     /// The notes on their last writes.
     pub written: &'a mut Written,
+    /// See [`Layout::edited`].
+    pub mask_key: &'a [u8],
     /// What may be changed and deleted.
     pub ownership: &'a Ownership,
     /// What to put on the objects until [`Commit::Finish`].

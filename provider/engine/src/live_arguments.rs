@@ -175,7 +175,12 @@ impl<D: Definition> Site<D> {
             &self.before.as_ref().unwrap_or(&self.desired).layout,
             &private.mask_key,
         );
-        let edited = layout.edited(&self.live, &self.written, !private.is_update_unfinished)?;
+        let edited = layout.edited(
+            &self.live,
+            &self.written,
+            key,
+            !private.is_update_unfinished,
+        )?;
         let block = Args::<D>::block();
         let own = args.resource.arguments_of(&edited);
         let mut live = Value::merged([

@@ -116,6 +116,8 @@ pub struct Site<D: Definition> {
     pub foreign: Vec<ObjectInfo>,
     /// The backend's notes on their last writes.
     pub written: Written,
+    /// Empty for a new resource, whose arguments hold no mask.
+    pub(crate) mask_key: Vec<u8>,
     pub(crate) choice: SiteChoice,
     pub(crate) has_just_committed: bool,
     /// The resource's objects, as last observed.
@@ -200,6 +202,7 @@ impl<D: Definition> Site<D> {
             before: self.before.as_ref().map(|before| &before.layout),
             live: &mut self.live,
             written: &mut self.written,
+            mask_key: &self.mask_key,
             ownership: &self.ownership,
             stamps: &self.stamps,
             wait,

@@ -14,6 +14,7 @@ mod error;
 pub mod import;
 mod layout;
 mod live;
+mod masks;
 mod placement;
 mod prerequisite;
 mod progress;

@@ -143,6 +143,9 @@ impl<'a, D: Definition> Run<'a, D> {
                     ..Stamps::default()
                 },
                 name,
+                mask_key: prior
+                    .map(|prior| prior.private.mask_key.clone())
+                    .unwrap_or_default(),
                 choice,
                 has_just_committed: false,
                 record,

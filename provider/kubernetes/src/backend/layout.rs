@@ -1,6 +1,6 @@
 //! A resource's objects on one cluster, with its name and its common labels and annotations.
 
-use super::{Advice, Desired, Error, Live, Mask, Objects, claims, review, stamps, text};
+use super::{Advice, Desired, Error, Live, Mask, Objects, claims, masks, review, stamps, text};
 use crate::types::{Annotations, Labels};
 use crate::wait::Condition;
 use crate::{ObjectRef, Session, fields, kinds};
@@ -200,7 +200,13 @@ impl backend::Layout for Layout {
         text::observed(self, live, written, mask_key)
     }
 
-    fn edited(&self, live: &Live, written: &Written, with_removals: bool) -> Option<Live> {
+    fn edited(
+        &self,
+        live: &Live,
+        written: &Written,
+        mask_key: &[u8],
+        with_removals: bool,
+    ) -> Option<Live> {
         let edited = |object: &Desired| {
             let found = live
                 .objects
@@ -208,7 +214,8 @@ impl backend::Layout for Layout {
                 .filter(|_| object.secret.is_none())?;
             let baseline = text::baseline(written, &object.reference);
             let seen = fields::edited(&object.body, found, baseline.as_ref(), with_removals);
-            (seen != fields::stated(&object.body)).then_some(seen)
+            let is_edited = seen != fields::stated(&object.body);
+            is_edited.then(|| masks::mask_edits(self, object, seen, mask_key))
         };
         let all: Vec<_> = self.objects.iter().map(edited).collect();
         let complete = |(object, seen): (&Desired, &Option<Json>)| {

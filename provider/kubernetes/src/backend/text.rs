@@ -1,7 +1,7 @@
 //! The texts of `objects`. A live object that has not drifted gives exactly the text of its desired one.
 
 use super::layout::Layout;
-use super::{Live, routes, secrets, stamps};
+use super::{Live, masks, routes, secrets, stamps};
 use crate::fields::Baseline;
 use crate::{Object, ObjectRef, Session, fields, kinds};
 use harmony_engine::backend::Written;
@@ -127,12 +127,9 @@ fn secret_values(secret: &mut Json) -> impl Iterator<Item = &mut Json> {
         .flat_map(|map| map.values_mut())
 }
 
-/// Puts a digest in place of each free-form value, so that a change shows. Its key is in private state, so a plan
-/// in a CI log allows no guessing.
+/// Puts a digest in place of each free-form value, so that a change shows.
 fn masked(layout: &Layout, reference: &ObjectRef, mut view: Json, key: &[u8]) -> Json {
-    let mut mask = |value: &mut Json| {
-        *value = format!("(masked {:.8})", stamps::digest(key, &value.to_string())).into()
-    };
+    let mut mask = |value: &mut Json| *value = masks::mask_of(value, key);
     (layout.mask)(&mut view, &mut mask);
     routes::private_key(reference, &mut view)
         .into_iter()

@@ -8,7 +8,7 @@ use futures::stream::{self, StreamExt};
 use harmony_engine::backend::{ChangeSet, Stamps, Written};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Desired, Error, Kubernetes, Live, StoredSecret, claims, secrets, text};
+use super::{Desired, Error, Kubernetes, Live, StoredSecret, claims, masks, secrets, text};
 use crate::wait::{Condition, Gone};
 use crate::{Object, ObjectRef, PARALLEL_REQUESTS, Session, kinds};
 use harmony_engine::Ownership;
@@ -27,6 +27,7 @@ pub struct Writer<'a> {
     /// Our objects and the shared ones, kept current through each write, also when the run fails.
     pub live: &'a mut Live,
     pub(super) written: &'a mut Written,
+    pub(super) mask_key: &'a [u8],
     /// Whether to wait for readiness.
     pub wait: bool,
     pub(super) ownership: &'a Ownership,
@@ -44,6 +45,7 @@ impl<'a> Writer<'a> {
             before,
             live,
             written,
+            mask_key,
             ownership,
             stamps,
             wait,
@@ -57,6 +59,7 @@ impl<'a> Writer<'a> {
             before: before.unwrap_or(layout),
             live,
             written,
+            mask_key,
             wait,
             ownership,
             stamps,
@@ -85,15 +88,10 @@ impl<'a> Writer<'a> {
             let is_new = creating
                 || StoredSecret::of(&self.before.body(&object.reference))
                     != StoredSecret::of(&object.body);
-            bodies.insert(
-                &object.reference,
-                secrets::fill(
-                    object,
-                    self.live.get(&object.reference),
-                    is_new,
-                    self.session,
-                )?,
-            );
+            let live = self.live.get(&object.reference);
+            let mut body = secrets::fill(object, live, is_new, self.session)?;
+            masks::unmask(layout, object, &mut body, live, self.mask_key)?;
+            bodies.insert(&object.reference, body);
         }
         // An object that has only moved to another version of its API is here under both.
         let kept: BTreeSet<_> = layout
