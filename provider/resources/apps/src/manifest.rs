@@ -1,47 +1,47 @@
 //! `harmony_manifest`: any objects, from their text.
 
 mod export;
+mod files;
+mod mistakes;
 mod normal;
+mod order;
 mod parse;
 mod ready;
+mod saved_plan;
+mod syntax;
 
+use files::Files;
+use futures::future::try_join_all;
 use harmony_engine::{
-    Args, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, imported,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
+    Tracking, imported,
 };
 use harmony_kubernetes::backend::{Desired, Error, Kubernetes, Live, Objects, OnCluster, Stage};
 use harmony_kubernetes::types::DnsLabel;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::pod;
+use order::is_definition;
 use parse::{Document, Documents};
 use ready::{WaitFor, awaited_objects_exist};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use tfplugin::{Diagnostic, Model, Parsed, async_trait};
 
-/// Kinds that others need first, in the order of writing. All others follow in the order of the text.
-const FIRST: [&str; 12] = [
-    "Namespace",
-    "CustomResourceDefinition",
-    "PriorityClass",
-    "StorageClass",
-    "ServiceAccount",
-    "ClusterRole",
-    "Role",
-    "ClusterRoleBinding",
-    "RoleBinding",
-    "Secret",
-    "ConfigMap",
-    "PersistentVolumeClaim",
-];
+/// The CLI's diff of `content` takes time and memory by the square of its lines: 200 MB at this many.
+const LONG_CONTENT_LINES: usize = 5000;
 
 /// Any Kubernetes objects, from YAML or JSON text.
 ///
 /// It plans before their CRDs exist, waits until they are ready, and deletes those that leave the text.
 #[derive(Model)]
-#[tf(rule = each_once(content, namespace), rule = awaited_objects_exist(content, wait_for))]
+#[tf(rule = one_source(content, path), rule = each_once(content, path, namespace))]
+#[tf(rule = waits_have_objects(content, path, wait_for), rule = short(content))]
 pub struct Manifest {
     /// The objects: one document or several, or a `List`. It enters the state and the plan, Secrets included.
-    content: Parsed<Documents>,
+    content: Option<Parsed<Documents>>,
+    /// Instead of `content`: a file, or a folder whose `.yaml`, `.yml` and `.json` files are read in the order of
+    /// their names. The text and the data of its Secrets stay out of the state and the plan.
+    path: Option<Files>,
     /// The namespace of those that need one and name none. It is created if missing, and never deleted.
     #[tf(default = "default")]
     namespace: DnsLabel,
@@ -53,27 +53,75 @@ pub struct Manifest {
     wait_for: Vec<WaitFor>,
 }
 
-fn each_once(content: &Parsed<Documents>, namespace: &DnsLabel) -> Result<(), Diagnostic> {
+#[derive(Model)]
+pub struct Outputs {
+    /// With `path`: the SHA-256 of its objects as they were applied, without the values of Secrets.
+    #[tf(follows(path))]
+    checksum: Option<String>,
+}
+
+type Content = Option<Parsed<Documents>>;
+
+fn documents<'a>(content: &'a Content, path: &'a Option<Files>) -> &'a [Document] {
+    match (content, path) {
+        (Some(content), _) => &content.all,
+        (None, Some(files)) => files.documents(),
+        (None, None) => &[],
+    }
+}
+
+/// The argument that gives the objects.
+fn source(path: &Option<Files>) -> &'static str {
+    if path.is_some() { "path" } else { "content" }
+}
+
+fn one_source(content: &Content, path: &Option<Files>) -> Result<(), Diagnostic> {
+    match content.is_some() == path.is_some() {
+        true => Diagnostic::invalid(source(path), "Set either `content` or `path`."),
+        false => Ok(()),
+    }
+}
+
+fn each_once(
+    content: &Content,
+    path: &Option<Files>,
+    namespace: &DnsLabel,
+) -> Result<(), Diagnostic> {
     let mut seen = BTreeMap::new();
-    content.all.iter().try_for_each(
-        |Document {
-             reference, line, ..
-         }| {
-            let within = Some(&*reference.namespace)
-                .filter(|own| !own.is_empty())
-                .unwrap_or(namespace);
-            seen.insert(
-                (reference.group(), &reference.kind, within, &reference.name),
-                line,
-            )
-            .map_or(Ok(()), |first| {
-                Diagnostic::invalid(
-                    "content",
-                    format!("{reference} is there twice, from line {first} and from line {line}."),
-                )
-            })
-        },
-    )
+    for Document {
+        reference, origin, ..
+    } in documents(content, path)
+    {
+        let within = Some(&*reference.namespace)
+            .filter(|own| !own.is_empty())
+            .unwrap_or(namespace);
+        let identity = (reference.group(), &reference.kind, within, &reference.name);
+        if let Some(first) = seen.insert(identity, origin) {
+            let detail = format!("{reference} is there twice, from {first} and from {origin}.");
+            return Diagnostic::invalid(source(path), detail);
+        }
+    }
+    Ok(())
+}
+
+fn waits_have_objects(
+    content: &Content,
+    path: &Option<Files>,
+    waits: &[WaitFor],
+) -> Result<(), Diagnostic> {
+    awaited_objects_exist(documents(content, path), waits)
+}
+
+fn short(content: &Content) -> Result<(), Diagnostic> {
+    let lines = content.as_ref().map_or(0, |it| it.text.lines().count());
+    if lines < LONG_CONTENT_LINES {
+        return Ok(());
+    }
+    let detail = format!(
+        "It has {lines} lines, and to show a change the CLI compares each with every other, which can take \
+         gigabytes.\n\nPut the text in a file and name that in `path`. No object changes by that."
+    );
+    Err(Diagnostic::warning("A long `content` makes plans slow", detail).at("content"))
 }
 
 /// Whether each kind has namespaces, as `true` or `false` under the key `namespaced:<group>/<kind>`.
@@ -97,10 +145,6 @@ fn holds_data(object: &ObjectRef) -> bool {
         || (object.group(), &*object.kind) == ("postgresql.cnpg.io", "Cluster")
 }
 
-fn is_definition(reference: &ObjectRef) -> bool {
-    reference.is(kinds::NAMESPACE) || reference.is(kinds::CRD)
-}
-
 /// Kubernetes makes these in every namespace, so only the text's fields are ours.
 fn is_made_by_kubernetes(reference: &ObjectRef) -> bool {
     reference.is(kinds::SERVICE_ACCOUNT) && reference.name == "default"
@@ -108,28 +152,32 @@ fn is_made_by_kubernetes(reference: &ObjectRef) -> bool {
 }
 
 impl Manifest {
+    fn documents(&self) -> &[Document] {
+        documents(&self.content, &self.path)
+    }
+
     fn in_order(&self) -> Vec<&Document> {
-        let mut all: Vec<_> = self.content.all.iter().collect();
-        let rank = |reference: &ObjectRef| {
-            FIRST
-                .iter()
-                .position(|kind| *kind == reference.kind)
-                .unwrap_or(FIRST.len())
-        };
-        all.sort_by_key(|it| (!is_definition(&it.reference), rank(&it.reference)));
+        let mut all: Vec<_> = self.documents().iter().collect();
+        all.sort_by_key(|it| order::rank(&it.reference));
         all
+    }
+
+    fn restored(&self) -> Option<&files::Restored> {
+        self.path.as_ref()?.restored()
     }
 
     /// From a CRD in the text, or else from the cluster.
     fn is_namespaced(&self, reference: &ObjectRef, facts: &Scopes) -> Option<bool> {
+        if self.restored().is_some() {
+            return Some(!reference.namespace.is_empty());
+        }
         let defines = |crd: &&Document| {
             crd.reference.is(kinds::CRD)
                 && crd.body.text("/spec/group") == reference.group()
                 && crd.body.text("/spec/names/kind") == reference.kind
         };
         let own = self
-            .content
-            .all
+            .documents()
             .iter()
             .find(defines)
             .map(|crd| crd.body.text("/spec/scope") != "Cluster");
@@ -151,6 +199,9 @@ impl Manifest {
 
     /// The key of its first object. That has a namespace even if its kind has none, since the name must not depend on the facts.
     fn name(&self) -> String {
+        if let Some(restored) = self.restored() {
+            return restored.name.clone();
+        }
         let first = self
             .in_order()
             .into_iter()
@@ -174,7 +225,7 @@ impl Definition for Manifest {
     type Placement = OnCluster;
     type Facts = Scopes;
     type Status = ();
-    type Outputs = ();
+    type Outputs = Outputs;
 
     fn identity(&self, _: &Scopes) -> Identity {
         Identity::new(self.name())
@@ -186,19 +237,28 @@ impl Definition for Manifest {
         facts: &mut Scopes,
         _: Goal,
     ) -> Result<(), Diagnostic> {
-        for Document { reference, .. } in &self.content.all {
-            if self.is_namespaced(reference, facts).is_none() {
-                cluster
-                    .session
-                    .await_kind(reference)
-                    .await
-                    .map_err(|error| Error::Refused("content", error))?;
+        let references = self.documents().iter().map(|it| &it.reference);
+        let unknown = references.filter(|it| self.is_namespaced(it, facts).is_none());
+        let kinds: BTreeMap<_, _> = unknown.map(|it| (Scopes::key(it), it)).collect();
+        let mut questions = Vec::new();
+        for (key, reference) in kinds {
+            questions.push(async move {
+                let served = cluster.session.await_kind(reference).await;
+                served.map_err(|error| Error::Refused(source(&self.path), error))?;
                 let is_namespaced = cluster.session.is_namespaced(reference).await?;
-                facts
-                    .0
-                    .insert(Scopes::key(reference), is_namespaced.to_string());
-            }
+                Ok::<_, Diagnostic>((key, is_namespaced.to_string()))
+            });
         }
+        facts.0.extend(try_join_all(questions).await?);
+        Ok(())
+    }
+
+    async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
+        self.follow_files(run)
+    }
+
+    fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
+        self.plan_checksum(change);
         Ok(())
     }
 
@@ -215,13 +275,14 @@ impl Definition for Manifest {
             stage
                 .ready
                 .extend(ready::conditions(&reference, body, &self.wait_for));
-            stage
-                .objects
-                .push(match Desired::new(reference, "content", body.clone()) {
-                    object if is_made_by_kubernetes(&object.reference) => object.shared(),
-                    object if holds_data(&object.reference) => object.holding_data(),
-                    object => object,
-                });
+            let batch = order::batch(&reference);
+            let object = Desired::new(reference, source(&self.path), body.clone()).in_batch(batch);
+            stage.objects.push(match &object.reference {
+                it if is_made_by_kubernetes(it) => object.shared(),
+                it if holds_data(it) => object.holding_data(),
+                it if it.is(kinds::SECRET) && self.path.is_some() => object.withholding_data(),
+                _ => object,
+            });
         }
         let stages = stages
             .into_iter()
@@ -239,8 +300,18 @@ impl Definition for Manifest {
         }
     }
 
-    fn outputs(&self, _: &Run<'_, Self>) -> Report<()> {
-        ().into()
+    fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
+        let checksum = match run.prior.filter(|_| self.restored().is_some()) {
+            Some(prior) => prior.outputs.checksum.clone(),
+            None => self.checksum(),
+        };
+        Outputs { checksum }.into()
+    }
+
+    fn restore(&self, tracking: &Tracking) {
+        if let Some(files) = &self.path {
+            files.restore(tracking, &self.namespace);
+        }
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -1,7 +1,7 @@
-//! Bringing an object into the form in which the API server stores it, so that the two can be compared.
+//! From an object as people save it to what we apply.
 
 use base64::Engine;
-use harmony_kubernetes::fields::{STAMP_PREFIX, stated};
+use harmony_kubernetes::fields::{NULL_VALUE, STAMP_PREFIX};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Map, Value as Json};
 
@@ -29,7 +29,7 @@ const RECORDS: [&str; 10] = [
     "batch.kubernetes.io/controller-uid",
     "controller-uid",
 ];
-/// An empty or zero one of these asks the server to fill it in.
+/// An empty or zero one of these asks the server or a controller to fill it in, so we leave it to them.
 const FILLED_IN: [&str; 12] = [
     "clusterIP",
     "volumeName",
@@ -53,9 +53,42 @@ fn remove(object: &mut Json, parent: &str, field: &str) {
         .map(|members| members.remove(field));
 }
 
-/// Without what the server or harmony put in an object that was exported from a cluster.
+/// Calls `visit` on each map within `value`, from the inside out.
+fn each_map(value: &mut Json, visit: &impl Fn(&mut Map<String, Json>)) {
+    match value {
+        Json::Object(members) => {
+            members.values_mut().for_each(|it| each_map(it, visit));
+            visit(members);
+        }
+        Json::Array(elements) => elements.iter_mut().for_each(|it| each_map(it, visit)),
+        _ => {}
+    }
+}
+
+/// The object with those of its nulls spelled out that the server keeps: in a custom object's own fields,
+/// and as empty text in the data of a ConfigMap or a Secret.
+pub fn with_nulls(reference: &ObjectRef, object: &Json) -> Json {
+    let mut body = object.clone();
+    let has_data = reference.is(kinds::CONFIG_MAP) || reference.is(kinds::SECRET);
+    let spelling = if has_data { "" } else { NULL_VALUE };
+    let fields = body.as_object_mut().into_iter().flatten();
+    for (_, value) in
+        fields.filter(|(name, _)| *name != "metadata" && (has_data || !reference.is_built_in()))
+    {
+        each_map(value, &|members| {
+            members
+                .values_mut()
+                .filter(|it| it.is_null())
+                .for_each(|it| *it = spelling.into())
+        });
+    }
+    body
+}
+
+/// Without its nulls, and without what the server or harmony put in an object that was exported from a cluster.
 pub fn without_bookkeeping(object: &Json) -> Json {
-    let mut body = stated(object);
+    let mut body = object.clone();
+    each_map(&mut body, &|members| members.retain(|_, it| !it.is_null()));
     remove(&mut body, "", "status");
     if !body.uid().is_empty() {
         // These name objects and addresses of the cluster that it came from.
@@ -163,21 +196,6 @@ pub fn as_stored(reference: &ObjectRef, body: &mut Json) {
             remove(body, parent, field);
         }
     }
-}
-
-/// The name of an environment variable whose value is a number or a boolean.
-pub fn unquoted_variable(value: &Json) -> Option<&str> {
-    let unquoted = value
-        .items("/env")
-        .iter()
-        .find(|variable| variable["value"].is_number() || variable["value"].is_boolean());
-    unquoted
-        .map(|variable| variable.text("/name"))
-        .or_else(|| match value {
-            Json::Object(members) => members.values().find_map(unquoted_variable),
-            Json::Array(elements) => elements.iter().find_map(unquoted_variable),
-            _ => None,
-        })
 }
 
 /// The server keeps only `data`, and without line breaks.

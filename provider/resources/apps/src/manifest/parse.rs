@@ -1,29 +1,31 @@
 //! From text, as people save it, to objects as the API server would store them.
 
+use super::mistakes::{self, Mistake};
 use super::normal;
+use super::syntax::{self, MOST_LEVELS};
 use harmony_kubernetes::types::DnsLabel;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
-use serde_saphyr::Spanned;
 use std::fmt;
 use std::str::FromStr;
 
-const MOST_BYTES: usize = 8 << 20;
+pub const MOST_BYTES: usize = 8 << 20;
 /// They are all listed in one annotation.
-const MOST_OBJECTS: usize = 1000;
-const MOST_ALIASED_NODES: usize = 100_000;
+pub const MOST_OBJECTS: usize = 1000;
 
+#[derive(Clone)]
 pub struct Document {
     /// Its namespace is as the text has it.
     pub reference: ObjectRef,
     /// Without its namespace.
     pub body: Json,
-    /// Where its document starts.
-    pub line: u64,
+    /// Where its document starts, such as `line 3 of web.yaml`.
+    pub origin: String,
 }
 
+/// The argument `content`.
 pub struct Documents {
-    text: String,
+    pub text: String,
     pub all: Vec<Document>,
 }
 
@@ -33,9 +35,11 @@ pub enum BadText {
     #[error("It has {0} bytes, and the limit is 8 MiB. Split it among several resources.")]
     TooLong(usize),
     #[error(
-        "It has {0} objects, and the limit is {MOST_OBJECTS}. Split it among several resources."
+        "It has more than {MOST_OBJECTS} objects, which is the limit. Split it among several resources."
     )]
-    TooMany(usize),
+    TooMany,
+    #[error("At line {0} it is nested more than {MOST_LEVELS} levels deep, which is the limit.")]
+    TooDeep(u64),
     #[error("It holds no object. To have none, remove the resource or give it `count = 0`.")]
     Empty,
     #[error("It is not valid YAML: {}", .0.to_string().replace("set DuplicateKeyPolicy in Options if acceptable", "or a missing `---` between documents,"))]
@@ -43,60 +47,47 @@ pub enum BadText {
     #[error("It is not valid JSON: {0}.")]
     Json(serde_json::Error),
     #[error(
-        "The document from line {0} is not an object with `apiVersion` and `kind`. `content` takes the text: for a file, use file()."
+        "Line {0} has an infinite or undefined number, which no object can hold. If it is text, put it in quotes."
+    )]
+    NotFinite(u64),
+    #[error(
+        "The document from line {0} is not an object with `apiVersion` and `kind`. `content` takes the text, and `path` the name of a file."
     )]
     NotAnObject(u64),
     #[error("An object in the document from line {0} has no valid `{1}`.")]
     Field(u64, &'static str),
-    #[error("{1}, in the document from line {0}, has a `{2}` that is not text. Put it in quotes.")]
-    NotText(u64, Box<ObjectRef>, String),
+    #[error("{1}, at line {0}, {2}")]
+    Mistake(u64, Box<ObjectRef>, String),
     #[error(
         "{1}, in the document from line {0}, has a value in `data` that is not base64. Plain text belongs in `stringData`."
     )]
     NotBase64(u64, Box<ObjectRef>),
 }
 
-fn values(text: &str) -> Result<Vec<(u64, Json)>, BadText> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        // As kubectl reads `defaultMode: 0644`.
-        legacy_octal_numbers: true,
-        budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_documents: 10 * MOST_OBJECTS, enforce_alias_anchor_ratio: false },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_NODES },
-    };
-    let as_yaml = || {
-        let documents: Vec<Spanned<Json>> =
-            serde_saphyr::from_multiple_with_options(text, options)?;
-        Ok(documents
-            .into_iter()
-            .map(|document| (document.referenced.line(), document.value))
-            .collect())
-    };
-    if !text.trim_start().starts_with(['{', '[']) {
-        return as_yaml();
-    }
-    // Tools write several JSON values one after another, which is not YAML.
-    let (mut stream, mut found) = (
-        serde_json::Deserializer::from_str(text).into_iter(),
-        Vec::new(),
-    );
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        match stream.next() {
-            Some(Ok(value)) => found.push((1 + text[..start].matches('\n').count() as u64, value)),
-            Some(Err(error)) => return as_yaml().map_err(|_| BadText::Json(error)),
-            None => return Ok(found),
+/// Where in a text a value is.
+struct Position<'a> {
+    text: &'a str,
+    /// The start of its document.
+    line: u64,
+    /// Its place in that, as a JSON pointer.
+    pointer: String,
+}
+
+impl Position<'_> {
+    fn within(&self, steps: impl fmt::Display) -> Self {
+        Self {
+            pointer: format!("{}/{steps}", self.pointer),
+            ..*self
         }
     }
 }
 
-fn document(line: u64, object: &Json) -> Result<Document, BadText> {
-    let mut body = normal::without_bookkeeping(object);
+fn reference(line: u64, body: &Json) -> Result<ObjectRef, BadText> {
     let is_word = |text: &str| {
         !text.is_empty()
-            && !text.contains(['/', '%', ',', '?', '#'])
+            && !text.contains(['/', '%'])
             && !text.contains(char::is_control)
-            && !text.trim_matches('.').is_empty()
+            && !matches!(text, "." | "..")
     };
     let (api_version, kind, name) = (body.text("/apiVersion"), body.text("/kind"), body.name());
     let namespace = body.at("/metadata/namespace");
@@ -112,7 +103,10 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
         ),
         (
             "kind",
-            kind.starts_with(char::is_uppercase) && kind.chars().all(|c| c.is_ascii_alphanumeric()),
+            // A custom kind may start in lower case.
+            kind.starts_with(|c: char| {
+                c.is_uppercase() || c.is_lowercase() && api_version.contains('.')
+            }) && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
         ),
         ("metadata.name", is_word(name)),
         (
@@ -121,57 +115,28 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
                 || namespace == ""
                 || namespace.text("").parse::<DnsLabel>().is_ok(),
         ),
-        (
-            "metadata.labels",
-            body["metadata"].get("labels").is_none_or(Json::is_object),
-        ),
-        (
-            "metadata.annotations",
-            body["metadata"]
-                .get("annotations")
-                .is_none_or(Json::is_object),
-        ),
     ];
     if let Some((field, _)) = fields.into_iter().find(|(_, is_valid)| !is_valid) {
         return Err(BadText::Field(line, field));
     }
-    let reference = ObjectRef {
+    Ok(ObjectRef {
         api_version: api_version.into(),
         kind: kind.into(),
         namespace: namespace.text("").into(),
         name: name.into(),
-    };
-    let mut maps = vec!["/metadata/labels", "/metadata/annotations"];
-    if reference.is(kinds::SECRET) || reference.is(kinds::CONFIG_MAP) {
-        maps.extend(["/data", "/stringData"]);
+    })
+}
+
+fn document(at: &Position<'_>, object: &Json) -> Result<Document, BadText> {
+    let reference = reference(at.line, object)?;
+    if let Err(Mistake { pointer, sentence }) = mistakes::find(&reference, object) {
+        let line = syntax::line_of(at.text, at.line, &format!("{}{pointer}", at.pointer));
+        return Err(BadText::Mistake(line, Box::new(reference), sentence));
     }
-    for map in maps {
-        let wrong = match body.at(map) {
-            Json::Null => None,
-            Json::Object(members) => members
-                .iter()
-                .find(|(_, value)| !value.is_string())
-                .map(|(key, _)| format!("{map}/{key}")),
-            _ => Some(map.to_owned()),
-        };
-        if let Some(place) = wrong {
-            return Err(BadText::NotText(
-                line,
-                Box::new(reference),
-                place[1..].replace('/', "."),
-            ));
-        }
-    }
-    if let Some(variable) = normal::unquoted_variable(&body) {
-        return Err(BadText::NotText(
-            line,
-            Box::new(reference),
-            format!("env.{variable}"),
-        ));
-    }
+    let mut body = normal::without_bookkeeping(&normal::with_nulls(&reference, object));
     if reference.is(kinds::SECRET) {
         normal::fold_string_data(&mut body)
-            .ok_or_else(|| BadText::NotBase64(line, Box::new(reference.clone())))?;
+            .ok_or_else(|| BadText::NotBase64(at.line, Box::new(reference.clone())))?;
     }
     normal::as_stored(&reference, &mut body);
     body["metadata"]
@@ -180,31 +145,60 @@ fn document(line: u64, object: &Json) -> Result<Document, BadText> {
     Ok(Document {
         reference,
         body,
-        line,
+        origin: format!("line {}", at.line),
     })
 }
 
-fn collect(line: u64, value: &Json, all: &mut Vec<Document>) -> Result<(), BadText> {
+fn collect(at: &Position<'_>, value: &Json, all: &mut Vec<Document>) -> Result<(), BadText> {
     match value {
         Json::Null => {}
-        Json::Array(items) => items.iter().try_for_each(|item| collect(line, item, all))?,
+        Json::Array(items) => {
+            for (i, item) in items.iter().enumerate() {
+                collect(&at.within(i), item, all)?;
+            }
+        }
         Json::Object(members) if members.is_empty() => {}
         Json::Object(_)
             if value.text("/kind").ends_with("List") && value.get("items").is_some() =>
         {
             // The API's own lists name their items' kind only once.
-            for mut item in value.items("/items").iter().cloned() {
+            for (i, mut item) in value.items("/items").iter().cloned().enumerate() {
                 if item.is_object() && item["kind"].is_null() {
                     (item["apiVersion"], item["kind"]) = (
                         value["apiVersion"].clone(),
                         value.text("/kind").trim_end_matches("List").into(),
                     );
                 }
-                collect(line, &item, all)?;
+                collect(&at.within(format!("items/{i}")), &item, all)?;
             }
         }
-        Json::Object(_) => all.push(document(line, value)?),
-        _ => return Err(BadText::NotAnObject(line)),
+        Json::Object(_) if all.len() == MOST_OBJECTS => return Err(BadText::TooMany),
+        Json::Object(_) => all.push(document(at, value)?),
+        _ => return Err(BadText::NotAnObject(at.line)),
+    }
+    Ok(())
+}
+
+/// Adds the objects of a text to `all`.
+pub fn read(text: &str, all: &mut Vec<Document>) -> Result<(), BadText> {
+    if text.len() > MOST_BYTES {
+        return Err(BadText::TooLong(text.len()));
+    }
+    // Files that were joined have a byte order mark each.
+    let text = &text
+        .trim_start_matches('\u{feff}')
+        .replace("\n\u{feff}", "\n");
+    for syntax::Parsed { line, value } in syntax::values(text)? {
+        let pointer = String::new();
+        collect(
+            &Position {
+                text,
+                line,
+                pointer,
+            },
+            &value,
+            all,
+        )?;
     }
     Ok(())
 }
@@ -212,21 +206,11 @@ fn collect(line: u64, value: &Json, all: &mut Vec<Document>) -> Result<(), BadTe
 impl FromStr for Documents {
     type Err = BadText;
     fn from_str(text: &str) -> Result<Self, BadText> {
-        if text.len() > MOST_BYTES {
-            return Err(BadText::TooLong(text.len()));
-        }
-        // Files that were joined have a byte order mark each.
-        let plain = text
-            .trim_start_matches('\u{feff}')
-            .replace("\n\u{feff}", "\n");
         let mut all = Vec::new();
-        values(&plain)?
-            .iter()
-            .try_for_each(|(line, value)| collect(*line, value, &mut all))?;
-        match all.len() {
-            0 => Err(BadText::Empty),
-            count if count > MOST_OBJECTS => Err(BadText::TooMany(count)),
-            _ => Ok(Self {
+        read(text, &mut all)?;
+        match all.is_empty() {
+            true => Err(BadText::Empty),
+            false => Ok(Self {
                 text: text.to_owned(),
                 all,
             }),
@@ -254,6 +238,12 @@ mod tests {
             .into_iter()
             .map(|it| it.body)
             .collect()
+    }
+
+    fn pod(container: &str) -> String {
+        format!(
+            "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\nspec:\n  containers:\n  - name: a\n    {container}\n"
+        )
     }
 
     fn refusal(text: &str) -> String {
@@ -294,6 +284,18 @@ mod tests {
     }
 
     #[test]
+    fn a_custom_object_keeps_its_nulls_and_numbers_and_what_only_looks_like_a_number() {
+        let text = "{apiVersion: a.test/v1, kind: A, metadata: {name: é, labels: null}, status: null,
+            spec: {user: null, env: [{name: A, value: 4}, {name: A}], commit: &c 123e4567, again: *c}}";
+        let spec = json!({"user": null, "env": [{"name": "A", "value": 4}, {"name": "A"}], "commit": "123e4567", "again": "123e4567"});
+        let expected = json!({"apiVersion": "a.test/v1", "kind": "A", "metadata": {"name": "é"}, "spec": spec});
+        assert_eq!(
+            harmony_kubernetes::fields::stated(&bodies(text)[0]),
+            expected
+        );
+    }
+
+    #[test]
     fn what_the_cluster_fills_in_is_left_to_it() {
         let route =
             "{apiVersion: route.openshift.io/v1, kind: Route, metadata: {name: a, uid: x, ownerReferences: [{uid: y}]},
@@ -323,11 +325,20 @@ mod tests {
             ("{\n\"kind\": \"hunter2\"\n\"a\": 1}".to_owned(), "line 3"),
             (format!("{A}{A}"), "missing `---`"),
             (
-                format!("{A}spec: {{env: [{{name: PORT, value: 80}}]}}"),
-                "`env.PORT` that is not text",
+                pod("env: [{name: PORT, value: 80}]"),
+                "at line 8, has a `env.PORT` that is not text",
             ),
+            (
+                pod("env:\n    - {name: A, value: hunter2}\n    - {name: A}"),
+                "at line 10, has a second entry with name \"A\" in `env`",
+            ),
+            (
+                pod("ports: [{containerPort: 80}, {containerPort: 80, protocol: TCP}]"),
+                "containerPort 80 and protocol \"TCP\" in `ports`",
+            ),
+            (format!("{A}spec:\n  a: .inf"), "Line 10 has an infinite"),
             (A.replace("ConfigMap", "configmap"), "no valid `kind`"),
-            ("app.yaml".to_owned(), "file()"),
+            ("app.yaml".to_owned(), "`path`"),
             ("# nothing\n".to_owned(), "no object"),
         ];
         for (text, expected) in cases {
@@ -350,7 +361,22 @@ mod tests {
             })
             .collect();
         assert!(refusal(&format!("{A}l0: &l0 x\n{levels}")).contains("alias"));
-        assert!(refusal(&format!("{A}---\n").repeat(1001)).contains("1001 objects"));
+        assert!(refusal(&format!("{A}---\n").repeat(1001)).contains("more than 1000 objects"));
+        let object = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}"#;
+        assert!(refusal(&format!("{object}\n").repeat(80_000)).contains("more than 1000 objects"));
+        for depth in [65, 100, 1000] {
+            let nested = format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+            for text in [
+                format!("{object}\n{{\"a\": {nested}}}"),
+                format!("{A}spec: {nested}"),
+            ] {
+                assert!(
+                    refusal(&text).contains("more than 64 levels"),
+                    "{}",
+                    refusal(&text)
+                );
+            }
+        }
         assert!(refusal(&" ".repeat(MOST_BYTES + 1)).contains("8 MiB"));
     }
 }

@@ -1,11 +1,11 @@
 //! What a manifest waits for.
 
-use super::parse::Documents;
+use super::parse::Document;
 use harmony_kubernetes::wait::{Admitted, Condition, Fleet, HasCondition, HasValue, Rollout};
 use harmony_kubernetes::{ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model, Parsed, Path};
+use tfplugin::{Diagnostic, Model, Path};
 
 const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
 
@@ -75,19 +75,15 @@ impl WaitFor {
     }
 }
 
-pub fn awaited_objects_exist(
-    content: &Parsed<Documents>,
-    waits: &[WaitFor],
-) -> Result<(), Diagnostic> {
+pub fn awaited_objects_exist(documents: &[Document], waits: &[WaitFor]) -> Result<(), Diagnostic> {
     match waits.iter().position(|wait| {
-        !content
-            .all
+        !documents
             .iter()
             .any(|document| wait.is_about(&document.reference))
     }) {
         Some(index) => Diagnostic::invalid(
             Path::from("wait_for").index(index),
-            "No object of `content` has this kind and name.",
+            "No object of the manifest has this kind and name.",
         ),
         None => Ok(()),
     }
