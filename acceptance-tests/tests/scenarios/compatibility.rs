@@ -108,6 +108,7 @@ fn the_schema_only_grows(cx: &Context) -> Result<()> {
     };
     let broken: Vec<_> = released
         .difference(&now)
+        .filter(|line| !now.contains(&line.replace(" required", " optional")))
         .chain(now.difference(&released).filter(is_demand))
         .collect();
     ensure!(
@@ -136,6 +137,10 @@ fn leaves(value: &Value) -> BTreeSet<String> {
         Value::Null => BTreeSet::new(),
         Value::Array(elements) => elements.iter().flat_map(leaves).collect(),
         Value::Object(fields) => fields.values().flat_map(leaves).collect(),
+        // A text of `objects`, which is YAML in format 0 and JSON since.
+        Value::String(text) if let Ok(fields @ Value::Object(_)) = serde_saphyr::from_str(text) => {
+            leaves(&fields)
+        }
         leaf => [leaf.to_string()].into(),
     }
 }

@@ -29,6 +29,7 @@ suites! {
     config_xml,
     compatibility,
     connection,
+    plans,
     examples,
     fit,
     lifecycle,

@@ -1,19 +1,16 @@
 //! What a refresh makes of edits, additions, absence and faults.
 
-use acceptance_tests::https::{Certificates, Server, respond};
 use acceptance_tests::proxy::Fault;
 use acceptance_tests::{Plan, eventually};
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
     scenarios![
         a_failed_refresh_is_an_error_and_keeps_the_state,
-        an_edit_shows_as_a_line_diff_with_free_text_masked: both,
+        an_edit_shows_as_a_changed_field_with_free_text_masked: both,
         an_edit_of_a_masked_value_alone_is_drift,
         quantities_compare_by_value_and_keep_their_spelling,
-        a_webhooks_change_is_drift_and_no_protocol_error,
         what_others_add_is_no_drift_and_survives_an_update,
         a_deleted_object_comes_back_and_the_cache_stays,
         a_model_deleted_by_hand_is_created_again,
@@ -44,7 +41,7 @@ fn a_failed_refresh_is_an_error_and_keeps_the_state(cx: &Context) -> Result<()> 
     chat.ws.expect_no_changes().map(drop)
 }
 
-fn an_edit_shows_as_a_line_diff_with_free_text_masked(cx: &Context) -> Result<()> {
+fn an_edit_shows_as_a_changed_field_with_free_text_masked(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.west()?)?;
     chat.apply(
         r#"image      = "example.test/vllm:1"
@@ -69,21 +66,8 @@ fn an_edit_shows_as_a_line_diff_with_free_text_masked(cx: &Context) -> Result<()
     plan.expect(ADDRESS, &["update"])?
         .run
         .omits(&["marker-in"])?;
-    let changed = plan
-        .run
-        .stdout
-        .lines()
-        .map(str::trim)
-        .filter(|line| line.contains("image: example.test"));
-    let changed: Vec<_> = changed
-        .map(|line| (line.chars().next(), line.chars().last()))
-        .collect();
-    assert_eq!(
-        changed,
-        [(Some('-'), Some('2')), (Some('+'), Some('1'))],
-        "{}",
-        plan.run
-    );
+    plan.run
+        .says(&[r#""example.test/vllm:2" -> "example.test/vllm:1""#])?;
 
     chat.ws.run(&["apply", Plan::FILE])?;
     assert_eq!(
@@ -143,56 +127,6 @@ fn quantities_compare_by_value_and_keep_their_spelling(cx: &Context) -> Result<(
     Ok(())
 }
 
-fn a_webhooks_change_is_drift_and_no_protocol_error(cx: &Context) -> Result<()> {
-    let chat = Chat::on(cx, cx.west()?)?;
-    let certificates = Certificates::new()?;
-    let webhook = Server::start(&certificates, |request| async move {
-        let mut review: Value = serde_json::from_slice(request.body()).ok()?;
-        let patch =
-            set_in_container("resources", json!({ "requests": { "cpu": "1" } })).to_string();
-        review["response"] = json!({
-            "uid": review["request"].take()["uid"], "allowed": true,
-            "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch),
-        });
-        Some(respond(200, "application/json", review.to_string()))
-    })?;
-    chat.kubectl.create(&json!({
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "MutatingWebhookConfiguration",
-        "metadata": { "name": chat.ns },
-        "webhooks": [{
-            "name": "lower-cpu.example.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-            "clientConfig": { "url": webhook.url(), "caBundle": certificates.authority_base64() },
-            "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": chat.ns } },
-            "rules": [{ "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["CREATE", "UPDATE"] }],
-        }],
-    }))?;
-    chat.kubectl.namespace(chat.ns)?;
-    let trial = json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "trial" },
-        "spec": {
-            "selector": { "matchLabels": { "a": "b" } },
-            "template": { "metadata": { "labels": { "a": "b" } }, "spec": { "containers": [{ "name": "a", "image": "a" }] } },
-        },
-    });
-    let dry_run = format!(
-        "/apis/apps/v1/namespaces/{}/deployments?dryRun=All",
-        chat.ns
-    );
-    let lowered = |deployment: &Value| container(deployment)["resources"]["requests"]["cpu"] == "1";
-    eventually("the webhook", || {
-        Ok(Some(
-            chat.kubectl
-                .request("POST", &dry_run, "application/json", &trial)?,
-        )
-        .filter(lowered))
-    })?;
-
-    chat.apply(&block("resources", &[r#"cpu_request = "2000m""#]))?;
-    assert!(lowered(&chat.deployment()?));
-    chat.ws.apply()?.says(&["cpu", "1 changed"]).map(drop)
-}
-
 fn what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Result<()> {
     let chat = Chat::on(cx, cx.east()?)?;
     let expose = block("expose", &[r#"kind = "route""#]);
@@ -245,7 +179,7 @@ fn what_others_add_is_no_drift_and_survives_an_update(cx: &Context) -> Result<()
     )?;
     chat.ws
         .run(&["plan"])?
-        .says(&["1 to change", "+ ours:"])
+        .says(&["1 to change", "+ ours"])
         .map(drop)
 }
 

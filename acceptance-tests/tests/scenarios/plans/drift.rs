@@ -1,0 +1,151 @@
+//! Whose a field is, after others have written to the object too.
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        replicas_that_leave_the_text_stay_with_the_autoscaler,
+        an_addition_inside_one_value_is_drift_and_one_to_a_merged_list_is_not,
+        an_import_takes_the_fields_over_without_a_restart,
+        a_null_that_the_schema_has_no_place_for_is_left_out,
+        a_plan_needs_only_read_permission,
+    ]
+}
+
+fn replicas_that_leave_the_text_stay_with_the_autoscaler(cx: &Context) -> Result<()> {
+    let (ws, kubectl) = on_west(cx)?;
+    ws.write(manifest(cx, &web("replicas: 2", "")))?.apply()?;
+    scale(kubectl, &cx.namespace, "web", 6)?;
+    ws.plan()?.expect(MANIFEST, &["update"])?;
+    ws.write(manifest(cx, &web("", "")))?.apply()?;
+    assert_eq!(
+        kubectl.get(kind::DEPLOYMENT, &cx.namespace, "web")?["spec"]["replicas"],
+        6
+    );
+    scale(kubectl, &cx.namespace, "web", 3)?;
+    ws.expect_no_changes().map(drop)
+}
+
+fn an_addition_inside_one_value_is_drift_and_one_to_a_merged_list_is_not(
+    cx: &Context,
+) -> Result<()> {
+    const POLICY: &str = "networking.k8s.io/v1/NetworkPolicy";
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let content =
+        "{apiVersion: v1, kind: ServiceAccount, metadata: {name: build}, secrets: [{name: git}]}
+---
+{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny},
+ spec: {podSelector: {}, ingress: [{from: [{podSelector: {}}], ports: [{port: 80}]}]}}";
+    ws.write(manifest(cx, content))?.apply()?;
+    kubectl.patch(
+        "v1/ServiceAccount",
+        ns,
+        "build",
+        &set("/secrets/0", json!({ "name": "pull" })),
+    )?;
+    ws.expect_no_changes()?;
+
+    let written = kubectl.get(POLICY, ns, "deny")?["spec"].take();
+    for (path, value, shown) in [
+        (
+            "/spec/podSelector/matchLabels",
+            json!({ "a": "b" }),
+            "matchLabels",
+        ),
+        ("/spec/ingress/0/ports/-", json!({ "port": 2222 }), "2222"),
+        ("/spec/ingress/0/ports/0/endPort", json!(9000), "endPort"),
+        (
+            "/spec/ingress/0/from/0/namespaceSelector",
+            json!({}),
+            "namespaceSelector",
+        ),
+    ] {
+        kubectl.patch(POLICY, ns, "deny", &set(path, value))?;
+        ws.apply()?.says(&[shown, "1 changed"])?;
+        assert_eq!(kubectl.get(POLICY, ns, "deny")?["spec"], written, "{path}");
+    }
+    ws.write(manifest(cx, &content.replace("git", "hub")))?
+        .apply()?;
+    let secrets = kubectl.get("v1/ServiceAccount", ns, "build")?["secrets"].take();
+    let mut names: Vec<_> = items(&secrets).map(|it| text(&it["name"])).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["hub", "pull"]);
+    ws.expect_no_changes().map(drop)
+}
+
+fn an_import_takes_the_fields_over_without_a_restart(cx: &Context) -> Result<()> {
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let extras =
+        "env: [{name: B, value: b}, {name: A, value: a}], livenessProbe: {tcpSocket: {port: 80}}";
+    let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let content = web("replicas: 0", extras) + claim;
+    kubectl.namespace(ns)?;
+    for mut object in serde_saphyr::from_multiple::<Value>(&content)? {
+        object["metadata"]["namespace"] = ns.into();
+        kubectl.create(&object)?;
+    }
+    let template =
+        || anyhow::Ok(kubectl.get(kind::DEPLOYMENT, ns, "web")?["spec"]["template"].take());
+    let made = template()?;
+
+    let protected =
+        |content: &str| manifest(cx, content).replace("deletion_protection = false", "");
+    let id = format!("v1/PersistentVolumeClaim/{ns}/data,apps/v1/Deployment/{ns}/web");
+    ws.write(protected(&content))?
+        .run(&["import", MANIFEST, &id])?;
+    ws.apply()?;
+    assert_eq!(template()?, made);
+    ws.expect_no_changes()?;
+
+    ws.write(protected(
+        &(web("replicas: 0", "env: [{name: A, value: a}]") + claim),
+    ))?
+    .apply()?;
+    let container = template()?["spec"]["containers"][0].take();
+    assert_eq!(container["env"], json!([{ "name": "A", "value": "a" }]));
+    assert_eq!(container["livenessProbe"], Value::Null);
+    ws.expect_no_changes().map(drop)
+}
+
+fn a_null_that_the_schema_has_no_place_for_is_left_out(cx: &Context) -> Result<()> {
+    let (ws, kubectl) = on_west(cx)?;
+    let group = format!("{}.test", cx.namespace);
+    let thing = "---\n{apiVersion: example.test/v1, kind: Thing, metadata: {name: a},
+        spec: {ratio: null, tags: null, mode: null, unknown: null, routes: [{host: a, weight: null}], values: {user: null}}}";
+    let content = (include_str!("thing.yaml").to_owned() + thing).replace("example.test", &group);
+    ws.write(manifest(cx, &content))?
+        .apply()?
+        .omits(&["Warning"])?;
+    let get = || {
+        anyhow::Ok(kubectl.get(&format!("{group}/v1/Thing"), &cx.namespace, "a")?["spec"].take())
+    };
+    let expected = json!({ "mode": "plain", "routes": [{ "host": "a", "port": 80 }], "values": { "user": null } });
+    assert_eq!(get()?, expected);
+    ws.expect_no_changes()?;
+
+    let removal = json!([{ "op": "remove", "path": "/spec/values/user" }]);
+    kubectl.patch(&format!("{group}/v1/Thing"), &cx.namespace, "a", &removal)?;
+    ws.apply()?.says(&["1 changed"])?;
+    assert_eq!(get()?, expected);
+    ws.destroy().map(drop)
+}
+
+fn a_plan_needs_only_read_permission(cx: &Context) -> Result<()> {
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    ws.write(manifest(cx, &web("replicas: 0", "")))?.apply()?;
+    let rules = json!([{ "apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get"] }]);
+    ws.point_at(&cx.west()?.user(ns, "reader", "Role", &rules)?)?;
+    ws.expect_no_changes()?;
+    kubectl.patch(
+        kind::DEPLOYMENT,
+        ns,
+        "web",
+        &set(&format!("{CONTAINER}/image"), "by-hand"),
+    )?;
+    ws.plan()?
+        .expect(MANIFEST, &["update"])?
+        .run
+        .says(&["by-hand"])
+        .map(drop)
+}
