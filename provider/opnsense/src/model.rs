@@ -1,9 +1,12 @@
 //! The services' saved settings, as the API's whole-model `get` gives them.
 
+mod index;
+mod node;
 mod parse;
 
-use crate::{ErrorKind, KeyedItem, Mark, Service, Services, Session};
-use std::collections::BTreeMap;
+use crate::{ErrorKind, KeyedItem, Service, Services, Session};
+use index::Index;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Fields as `set` takes them: all text, with lists joined by commas.
 pub type Fields = BTreeMap<String, String>;
@@ -112,9 +115,10 @@ pub struct Snapshot {
     /// The settings that are not items, by the service's module and then by dotted path.
     settings: BTreeMap<&'static str, Fields>,
     /// The UUIDs of the items that a rule links to.
-    pub(crate) in_rules: Vec<String>,
+    pub(crate) in_rules: BTreeSet<String>,
     /// The items, in the order of `config.xml`, within each kind.
     pub items: Vec<Item>,
+    index: Index,
 }
 
 impl Snapshot {
@@ -129,26 +133,13 @@ impl Snapshot {
         self.setting(service, service.info().enable_setting) == Some("1")
     }
 
-    /// The item with this UUID.
-    pub fn find(&self, uuid: &str) -> Option<&Item> {
-        self.items.iter().find(|item| item.uuid == uuid)
-    }
-
     /// The items that carry the mark of the resource with this type and name, whoever the owner.
     pub fn marked(&self, r#type: &str, name: &str) -> Vec<KeyedItem<'_>> {
-        let mut found: Vec<KeyedItem<'_>> = Vec::new();
-        for item in &self.items {
-            // A later item with the same mark is a copy made by hand.
-            if let Some(mark) = Mark::on(item).filter(|mark| mark.is_of(r#type, name))
-                && found.iter().all(|earlier| earlier.key != mark.key)
-            {
-                found.push(KeyedItem {
-                    key: mark.key,
-                    item,
-                });
-            }
-        }
-        found
+        let mut keys = BTreeSet::new();
+        let mut marked = self.all_marked(r#type, name);
+        // A later item with the same mark is a copy made by hand.
+        marked.retain(|marked| keys.insert(marked.mark.key.clone()));
+        marked.into_iter().map(Into::into).collect()
     }
 
     /// The items of one kind.

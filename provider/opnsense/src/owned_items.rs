@@ -62,7 +62,7 @@ pub struct OwnedItems<'a> {
     pub(crate) markers: Vec<&'a Item>,
     /// Items that someone cloned from ours, with the mark. They are not ours.
     pub(crate) clones: Vec<KeyedItem<'a>>,
-    /// The UUIDs of the items that an item of someone else's links to, directly or not.
+    /// The UUIDs of our items that a rule or an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
     /// The items that have our type and name and another owner, such as those that an adoption left alone.
     pub(crate) foreign: Vec<MarkedItem<'a>>,
@@ -119,7 +119,12 @@ impl<'a> OwnedItems<'a> {
                 owned.foreign.push(marked);
             }
         }
-        for item in &snapshot.items {
+        let mut described: Vec<_> = infos
+            .keys()
+            .filter_map(|uuid| snapshot.find(uuid))
+            .collect();
+        described.sort_by_key(|item| snapshot.position(&item.uuid));
+        for item in described {
             let Some(key) = owned_info(item).map(|object| object.key.clone()) else {
                 continue;
             };
@@ -144,13 +149,21 @@ impl<'a> OwnedItems<'a> {
 
     /// Fills `used_by_others`, and spares the hand-made items in it that we no longer desire.
     fn spare_shared_items(&mut self) {
-        let ours: BTreeSet<_> = self.all().map(|item| &item.uuid).collect();
-        self.used_by_others
-            .extend(self.snapshot.in_rules.iter().map(String::as_str));
+        let snapshot = self.snapshot;
+        let ours: BTreeMap<_, _> = self
+            .all()
+            .map(|item| (snapshot.position(&item.uuid), item))
+            .collect();
         // In reverse order, each item comes before those that it links to.
-        for item in self.snapshot.items.iter().rev() {
-            if !ours.contains(&item.uuid) || self.used_by_others.contains(&*item.uuid) {
-                self.used_by_others.extend(item.linked());
+        for item in ours.values().rev() {
+            let serves_others = |referrer: &Item| {
+                !ours.contains_key(&snapshot.position(&referrer.uuid))
+                    || self.used_by_others.contains(&*referrer.uuid)
+            };
+            if snapshot.in_rules.contains(&item.uuid)
+                || snapshot.referrers(&item.uuid).any(serves_others)
+            {
+                self.used_by_others.insert(&item.uuid);
             }
         }
         self.obsolete.retain(|KeyedItem { item, .. }| {
@@ -160,12 +173,7 @@ impl<'a> OwnedItems<'a> {
 
     /// New items are appended, so an item gets back to the end only by being made again.
     fn recreate_misordered(&mut self) {
-        let position = |item: &Item| {
-            self.snapshot
-                .items
-                .iter()
-                .position(|other| other.uuid == item.uuid)
-        };
+        let position = |item: &Item| self.snapshot.position(&item.uuid);
         for desired_item in self
             .desired
             .items
@@ -244,7 +252,7 @@ impl<'a> OwnedItems<'a> {
             .iter()
             .filter(|desired_item| !self.current.contains_key(&desired_item.key));
         missing.filter_map(|desired_item| {
-            let mut items = self.snapshot.items.iter();
+            let mut items = self.snapshot.unmarked();
             Some(UnmarkedItem {
                 item: items.find(|item| self.lost_its_mark(desired_item, item))?,
                 advice: self.how_to_mark(desired_item),

@@ -1,7 +1,7 @@
 //! Reading from the marks who holds which item, in the engine's terms. Nothing here decides or writes.
 
 use crate::backend::Layout;
-use crate::mark::{Marker, resource_digest};
+use crate::mark::Marker;
 use crate::owned_items::MarkedItem;
 use crate::{Item, Mark, Snapshot};
 use harmony_engine::ObjectInfo;
@@ -14,12 +14,7 @@ pub(crate) const WHOLE_RESOURCE: &str = "resource";
 impl Layout {
     /// The items that carry this resource's type and name, whoever the owner.
     pub(crate) fn marked<'a>(&self, snapshot: &'a Snapshot) -> Vec<MarkedItem<'a>> {
-        let resource = resource_digest(self.desired.r#type, &self.desired.name);
-        let marked = snapshot.items.iter().filter_map(|item| {
-            let mark = Mark::on(item).filter(|mark| mark.resource == resource)?;
-            Some(MarkedItem { mark, item })
-        });
-        marked.collect()
+        snapshot.all_marked(self.desired.r#type, &self.desired.name)
     }
 
     /// One item, with this key and owner.
@@ -61,7 +56,8 @@ impl Layout {
             };
             infos.insert(&*item.uuid, info);
         }
-        for item in &snapshot.items {
+        let imported = self.record.imported_uuids();
+        for item in imported.filter_map(|uuid| snapshot.find(uuid)) {
             if Mark::on(item).is_none()
                 && let Some(key) = imported_as(item)
             {

@@ -97,6 +97,12 @@ impl ItemRecord {
             .filter(|key| desired.get(key).is_none())
     }
 
+    /// The UUIDs of the items that the import found.
+    pub(crate) fn imported_uuids(&self) -> impl Iterator<Item = &str> {
+        let recorded = self.imported.values();
+        recorded.filter_map(|recorded| recorded.split('/').next())
+    }
+
     /// Finds the key under which an item was imported, unless someone else has adopted it since.
     pub(crate) fn imported_keys<'a>(&'a self) -> impl Fn(&Item) -> Option<&'a String> {
         let by_uuid: HashMap<_, _> = self

@@ -1,100 +1,45 @@
-//! Reading the JSON that PHP writes for a whole model.
+//! Making a snapshot of a whole-model `get`.
 
+use super::node::{Member, Node};
 use super::{Fields, Item, Snapshot};
 use crate::{ErrorKind, ServiceInfo};
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::Value as Json;
-use serde_json::value::RawValue;
 use std::collections::BTreeSet;
-
-/// A JSON object's members in their order. PHP writes an empty one as `[]`.
-struct Members(Vec<(String, Box<RawValue>)>);
-
-impl<'de> Deserialize<'de> for Members {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
-        while list.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(self)
-    }
-}
-
-impl Members {
-    fn enter(&self, name: &str) -> Option<Self> {
-        serde_json::from_str(self.0.iter().find(|(key, _)| key == name)?.1.get()).ok()
-    }
-}
 
 /// Adds a field in the form that `set` takes: `get` shows a choice or a list as all options, with some selected.
 /// Their order is kept, since that of a pool's rules is the order in which they apply.
-fn flatten(name: String, raw: &RawValue, fields: &mut Fields) {
-    let value = serde_json::from_str(raw.get()).unwrap_or_default();
-    let members = || {
-        serde_json::from_str::<Members>(raw.get())
-            .into_iter()
-            .flat_map(|members| members.0)
-    };
-    let text = match &value {
-        Json::Object(options)
-            if options
-                .values()
-                .any(|option| option.get("selected").is_none()) =>
-        {
-            return members()
-                .for_each(|(key, member)| flatten(format!("{name}.{key}"), &member, fields));
+fn flatten(name: String, node: &Node<'_>, fields: &mut Fields) {
+    let text = match node {
+        Node::Text(text) => text.to_string(),
+        Node::Object(options) if options.iter().all(|(_, option)| option.is_option()) => {
+            let selected = options
+                .iter()
+                .filter(|(key, option)| !key.is_empty() && option.is_selected());
+            Vec::from_iter(selected.map(|(key, _)| &**key)).join(",")
         }
-        Json::Object(_) => {
-            let selected = members()
-                .map(|(key, _)| key)
-                .filter(|key| !key.is_empty() && is_selected(&value[key]));
-            selected.collect::<Vec<_>>().join(",")
+        Node::Object(members) => {
+            for (key, member) in members {
+                flatten(format!("{name}.{key}"), member, fields);
+            }
+            return;
         }
-        // Options whose keys count from 0.
-        Json::Array(options) => {
+        Node::Array(options) => {
             let selected = options
                 .iter()
                 .enumerate()
-                .filter(|(_, option)| is_selected(option));
-            selected
-                .map(|(key, _)| key.to_string())
-                .collect::<Vec<_>>()
-                .join(",")
+                .filter(|(_, option)| option.is_selected());
+            Vec::from_iter(selected.map(|(key, _)| key.to_string())).join(",")
         }
-        Json::String(text) => text.clone(),
-        Json::Number(number) => number.to_string(),
-        Json::Bool(value) => u8::from(*value).to_string(),
-        Json::Null => String::new(),
+        Node::Option { .. } => return,
     };
     if !name.starts_with('%') {
         fields.insert(name, text);
     }
 }
 
-fn is_selected(option: &Json) -> bool {
-    option["selected"] == 1 || option["selected"] == true || option["selected"] == "1"
-}
-
-fn fields_of<'a>(members: impl Iterator<Item = &'a (String, Box<RawValue>)>) -> Fields {
+fn fields_of<'a>(members: impl IntoIterator<Item = &'a Member<'a>>) -> Fields {
     let mut fields = Fields::new();
-    for (name, raw) in members {
-        flatten(name.clone(), raw, &mut fields);
+    for (name, node) in members {
+        flatten(name.to_string(), node, &mut fields);
     }
     fields
 }
@@ -102,50 +47,72 @@ fn fields_of<'a>(members: impl Iterator<Item = &'a (String, Box<RawValue>)>) -> 
 impl Snapshot {
     /// Adds a service's answer to a whole-model `get`.
     pub(super) fn add(&mut self, service: &ServiceInfo, answer: &[u8]) -> Result<(), ErrorKind> {
-        let model = serde_json::from_slice::<Members>(answer)
-            .ok()
-            .and_then(|answer| answer.enter(service.module));
-        let model = model
-            .ok_or_else(|| ErrorKind::NotTheApi(format!("/api/{}/settings/get", service.module)))?;
+        let not_the_api = || ErrorKind::NotTheApi(format!("/api/{}/settings/get", service.module));
         let lacks = |what: &str| ErrorKind::TooOld(format!("{}.{what}", service.module));
-        let mut items = Vec::new();
+        let answer: Node<'_> = serde_json::from_slice(answer).map_err(|_| not_the_api())?;
+        let model = answer.get(service.module).ok_or_else(not_the_api)?;
+        let parts = model.members().ok_or_else(not_the_api)?;
+
+        let is_rule = |(name, _): &&Member<'_>| service.rules.contains(&&**name);
+        let rules = fields_of(parts.iter().filter(is_rule));
+        let in_rules: BTreeSet<_> = rules.values().flat_map(|value| value.split(',')).collect();
         for kind in service.kinds {
-            let collection = kind.path[1..]
+            let collection = kind
+                .path
                 .iter()
-                .fold(model.enter(kind.path[0]), |members, name| {
-                    members?.enter(name)
-                });
-            for (uuid, item) in collection.ok_or_else(|| lacks(&kind.path.join(".")))?.0 {
-                let members: Members =
-                    serde_json::from_str(item.get()).map_err(|_| lacks(kind.name))?;
-                items.push(Item {
+                .try_fold(model, |node, name| node.get(name));
+            let items = collection.and_then(Node::members);
+            for (uuid, item) in items.ok_or_else(|| lacks(&kind.path.join(".")))? {
+                if in_rules.contains(&**uuid) {
+                    self.in_rules.insert(uuid.to_string());
+                }
+                self.push(Item {
                     kind,
-                    uuid,
-                    fields: fields_of(members.0.iter()),
+                    uuid: uuid.to_string(),
+                    fields: fields_of(item.members().ok_or_else(|| lacks(kind.name))?),
                 });
             }
         }
-        let settings = fields_of(
-            model
-                .0
-                .iter()
-                .filter(|(name, raw)| name == "general" || raw.get().starts_with('"')),
-        );
+
+        let is_setting =
+            |(name, node): &&Member<'_>| name == "general" || matches!(node, Node::Text(_));
+        let settings = fields_of(parts.iter().filter(is_setting));
         if !settings.contains_key(service.enable_setting) {
             return Err(lacks(service.enable_setting));
         }
-        let rules = fields_of(
-            model
-                .0
-                .iter()
-                .filter(|(name, _)| service.rules.contains(&&**name)),
-        );
-        let values: BTreeSet<_> = rules.values().flat_map(|value| value.split(',')).collect();
-        let uuids = items.iter().map(|item| item.uuid.clone());
-        self.in_rules
-            .extend(uuids.filter(|uuid| values.contains(&**uuid)));
-        self.items.append(&mut items);
         self.settings.insert(service.module, settings);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_field_is_read_as_set_takes_it() {
+        let item = r#"{
+            "text": "a\/b", "number": 12, "flag": true, "nothing": null, "empty": [], "%label": "x",
+            "list": {
+                "": {"value": "None", "selected": 1}, "z": {"value": "Z", "selected": true},
+                "m": {"value": "M", "selected": 0}, "a\/b": {"selected": "1", "value": "A"}
+            },
+            "counted": [{"value": "A", "selected": 0}, {"value": "B", "selected": 1}],
+            "group": {"inner": "1", "choice": {"on": {"value": "On", "selected": 1}}}
+        }"#;
+        let item: Node<'_> = serde_json::from_str(item).unwrap();
+        let expected = [
+            ("text", "a/b"),
+            ("number", "12"),
+            ("flag", "1"),
+            ("nothing", ""),
+            ("empty", ""),
+            ("list", "z,a/b"),
+            ("counted", "1"),
+            ("group.inner", "1"),
+            ("group.choice", "on"),
+        ];
+        let expected = expected.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        assert_eq!(fields_of(item.members().unwrap()), Fields::from(expected));
     }
 }
