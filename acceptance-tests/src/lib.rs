@@ -5,6 +5,7 @@
 
 pub mod auth_proxy;
 mod context;
+pub mod cost;
 pub mod faults;
 pub mod firewall;
 pub mod https;

@@ -1,6 +1,7 @@
 //! A proxy in front of an API server that records requests and injects faults.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -23,6 +24,9 @@ pub struct Seen {
     pub path: String,
     /// Empty if there was none.
     pub query: String,
+    /// The length of the longest chain of requests that ends with this one, in which each arrived
+    /// after the one before it was answered. [`Proxy::take`] starts the count anew.
+    pub round_trip: usize,
 }
 
 impl Seen {
@@ -62,6 +66,9 @@ struct State {
     rule: Option<Rule>,
     /// Requests under [`Fault::HangAfter`] that the API server has not answered yet.
     unsettled: usize,
+    delay: Duration,
+    /// The highest [`Seen::round_trip`] that has been answered.
+    round_trips: usize,
 }
 
 /// Where a proxy sends requests, and as whom.
@@ -119,16 +126,28 @@ impl Proxy {
         let certificates = Certificates::new()?;
         let server = Server::start(&certificates, move |mut request| {
             let (method, uri) = (request.method().to_string(), request.uri());
+            let mut state = lock(&shared);
+            let (delay, round_trip) = (state.delay, state.round_trips + 1);
             let seen = Seen {
                 method,
                 path: uri.path().to_owned(),
                 query: uri.query().unwrap_or_default().to_owned(),
+                round_trip,
             };
-            let mut state = lock(&shared);
             let fault = state.rule.as_mut().and_then(|rule| rule(&seen));
             state.seen.push(seen);
             state.unsettled += usize::from(matches!(fault, Some(Fault::HangAfter)));
-            answer(routes.route(&mut request), request, fault, shared.clone())
+            let answer = answer(routes.route(&mut request), request, fault, shared.clone());
+            let shared = shared.clone();
+            async move {
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+                let response = answer.await;
+                let mut state = lock(&shared);
+                state.round_trips = state.round_trips.max(round_trip);
+                response
+            }
         })?;
         let access = Access {
             server: server.url(),
@@ -148,6 +167,11 @@ impl Proxy {
         lock(&self.state).rule = Some(Box::new(rule));
     }
 
+    /// From now on, holds each request back for this long, as a distant network would.
+    pub fn delay(&self, delay: Duration) {
+        lock(&self.state).delay = delay;
+    }
+
     /// Stops injecting faults.
     pub fn heal(&self) {
         lock(&self.state).rule = None;
@@ -162,7 +186,9 @@ impl Proxy {
 
     /// The requests since the last call.
     pub fn take(&self) -> Vec<Seen> {
-        std::mem::take(&mut lock(&self.state).seen)
+        let mut state = lock(&self.state);
+        state.round_trips = 0;
+        std::mem::take(&mut state.seen)
     }
 
     /// Fails if there is a write among [`Self::take`].

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 /// A proxy that counts its clients.
 pub struct Relay {
-    /// For `proxy_url` or `HTTPS_PROXY`.
+    /// For `proxy_url` or `HTTPS_PROXY`, or in place of the server's own URL.
     pub url: String,
     clients: Arc<AtomicUsize>,
 }
@@ -31,6 +31,11 @@ impl Relay {
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
             tunnel(&client, port)
         })
+    }
+
+    /// Stands in the place of the HTTPS server on `port`, and passes each connection on as it is.
+    pub fn tcp(port: u16) -> Result<Self> {
+        Self::start("https", move |client| tunnel(&client, port))
     }
 
     /// SOCKS5 without a login, to `port`, for a client that asks for `host`: a name or an IPv4 address.
@@ -87,6 +92,7 @@ fn skip_request(client: &TcpStream) {
 
 fn tunnel(client: &TcpStream, port: u16) -> io::Result<()> {
     let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    server.set_nodelay(true).and(client.set_nodelay(true))?;
     let pump = |mut from: &TcpStream, mut to: &TcpStream| {
         let copied = io::copy(&mut from, &mut to);
         to.shutdown(Shutdown::Both).and(copied).map(drop)
