@@ -17,8 +17,9 @@ pub use layout::Layout;
 pub use live::Live;
 pub use placement::OnFirewall;
 
+use crate::shared_reads::ServiceState;
 use crate::transaction::{Change, Operation};
-use crate::{DesiredState, Error, Firewall, Services, Session, Snapshot, lock};
+use crate::{DesiredState, Error, ErrorKind, Firewall, Services, Session, Snapshot, lock};
 use async_trait::async_trait;
 use harmony_engine::backend::{Access, Backend, ChangeSet, Commit, Observed, Query};
 use harmony_engine::{Connections, Definition, Identity, Report, ResourceType, Run, Target};
@@ -90,8 +91,7 @@ impl Opnsense {
         }
     }
 
-    /// Reads the services with one request each, however many items there are. Where the result
-    /// goes into `objects`, a second request asks whether the service runs.
+    /// Observes the services. Only refreshes share a read, so no write depends on an old one.
     async fn read(&self, services: Services) -> Result<Live, Error> {
         let mut live = Live {
             firewall: self.firewall.name.clone(),
@@ -103,16 +103,39 @@ impl Opnsense {
             return Ok(live);
         }
         let _announcement = self.timeout().map(|_| self.firewall.queue.announce());
-        let (session, error) = (self.session(), |kind| self.firewall.error(kind));
-        live.snapshot = Arc::new(session.load(services).await.map_err(error)?);
+        let (session, shared) = (self.session(), &self.firewall.shared_reads);
+        let request = self.request_state(&session, services);
+        let state = if self.access == Access::Refresh {
+            let read = shared.get_or_read(services, request);
+            session.bounded(read).await.flatten()
+        } else {
+            request.await
+        };
+        let ServiceState { snapshot, stopped } = state.map_err(|kind| self.firewall.error(kind))?;
+        Ok(Live {
+            snapshot,
+            stopped,
+            ..live
+        })
+    }
+
+    /// Reads the services with one request each, however many items there are. Where the result
+    /// goes into `objects`, a second request asks whether the service runs.
+    async fn request_state(
+        &self,
+        session: &Session,
+        services: Services,
+    ) -> Result<ServiceState, ErrorKind> {
+        let snapshot = Arc::new(session.load(services).await?);
+        let mut stopped = Vec::new();
         if matches!(self.access, Access::Refresh | Access::AfterFailure) {
             for &service in services {
-                if session.status(service).await.map_err(error)? != "running" {
-                    live.stopped.push(service);
+                if session.status(service).await? != "running" {
+                    stopped.push(service);
                 }
             }
         }
-        Ok(live)
+        Ok(ServiceState { snapshot, stopped })
     }
 }
 

@@ -1,6 +1,7 @@
 //! A firewall, and how to reach it.
 
 use crate::settings::{Essentials, SettingError, Settings, wrong};
+use crate::shared_reads::SharedReads;
 use crate::transaction::Queue;
 use crate::{Error, ErrorKind, tls};
 use harmony_transport::tls::{Authorities, Verifier};
@@ -22,6 +23,7 @@ pub struct Firewall {
     pub url: String,
     pub(crate) allow_pending_changes: bool,
     pub(crate) queue: Queue,
+    pub(crate) shared_reads: SharedReads,
     pub(crate) gui_port: u16,
     /// Set by its first answer.
     pub(crate) gui_address: OnceLock<Option<IpAddr>>,
@@ -74,6 +76,7 @@ impl Settings {
             url: url.as_str().trim_end_matches('/').to_owned(),
             allow_pending_changes: settings.allow_pending_changes,
             queue: Queue::default(),
+            shared_reads: SharedReads::default(),
             gui_port: url.port_or_known_default().unwrap_or(443),
             gui_address: OnceLock::new(),
             snake_case: AtomicBool::new(false),

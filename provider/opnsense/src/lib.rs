@@ -20,6 +20,7 @@ mod record;
 mod service;
 mod session;
 mod settings;
+mod shared_reads;
 mod tls;
 mod transaction;
 

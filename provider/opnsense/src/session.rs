@@ -129,6 +129,7 @@ impl Session {
                 .body(body.to_string()),
             None => client.get(url),
         };
+        let _invalidation = body.map(|_| self.firewall.shared_reads.invalidate_on_drop());
         let exchange = async {
             let response = request
                 .basic_auth(api_key.expose_secret(), Some(api_secret.expose_secret()))
