@@ -47,8 +47,11 @@ test-install: tools build ## Install the last commit with `cargo install --git`,
 	env -u CARGO_TARGET_DIR AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --force --git file://$(CURDIR) --root $(TARGET)/installed terraform-provider-harmony
 	HARMONY_TEST_PROVIDER=$(TARGET)/installed/bin/terraform-provider-harmony $(SCENARIOS) release::
 
-bench: tools release ## Measure the release build beside hashicorp/kubernetes
-	HARMONY_TEST_PROVIDER=$(RELEASE) cargo test --locked --workspace --test bench
+# The floor provider uses only dependencies of the provider, so building both at once changes nothing in either.
+bench: tools ## Measure the release build; SECTIONS="manifest firewall" chooses parts
+	cargo build --locked --release --package terraform-provider-harmony --package terraform-provider-floor
+	HARMONY_TEST_PROVIDER=$(RELEASE) HARMONY_TEST_FLOOR=$(TARGET)/release/terraform-provider-floor \
+	cargo test --locked --workspace --test bench -- $(SECTIONS)
 
 install: release ## Build the release binary and install it for OpenTofu and Terraform
 	@scripts/install.sh $(RELEASE) $(VERSION) $(PLATFORM)

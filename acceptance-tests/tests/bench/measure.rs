@@ -2,14 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use acceptance_tests::kubectl::Kubectl;
-use acceptance_tests::{Workspace, text};
+use acceptance_tests::Workspace;
 use anyhow::Result;
+
+/// A plan that fails unless it is empty.
+pub const PLAN: [&str; 2] = ["plan", "-detailed-exitcode"];
 
 /// `/proc` counts in these.
 const TICKS_PER_SECOND: f64 = 100.0;
+
+/// The server that a measured run talks to.
+pub trait RequestCounter {
+    /// How many requests it has served so far.
+    fn requests(&self) -> Result<f64>;
+}
 
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -21,16 +30,24 @@ pub struct Cost {
     pub requests: f64,
 }
 
-/// The user and system time that start at this field of `stat`, counted from 1.
-fn cpu(process: &str, field: usize) -> Option<f64> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let fields = stat.rsplit_once(") ")?.1.split(' ').skip(field - 3).take(2);
-    Some(
-        fields
-            .filter_map(|ticks| ticks.parse::<f64>().ok())
-            .sum::<f64>()
-            / TICKS_PER_SECOND,
-    )
+/// The user and system time of the children that have ended, and of theirs.
+fn children_cpu() -> Option<f64> {
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    // Fields 16 and 17. The name in brackets is the second.
+    let fields = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+    let ticks = fields.filter_map(|ticks| ticks.parse::<f64>().ok());
+    Some(ticks.sum::<f64>() / TICKS_PER_SECOND)
+}
+
+/// The seconds that each thread has run. The ticks of `stat` are too coarse for a small plan.
+fn thread_cpu(process: i32) -> impl Iterator<Item = (PathBuf, f64)> {
+    let threads = fs::read_dir(format!("/proc/{process}/task"));
+    threads.into_iter().flatten().filter_map(|thread| {
+        let file = thread.ok()?.path().join("schedstat");
+        let counters = fs::read_to_string(&file).ok()?;
+        let nanoseconds: f64 = counters.split(' ').next()?.parse().ok()?;
+        Some((file, nanoseconds / 1e9))
+    })
 }
 
 fn peak_mib(process: i32) -> Option<f64> {
@@ -43,27 +60,13 @@ fn peak_mib(process: i32) -> Option<f64> {
     Some(peak.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }
 
-/// What the API server has served to service accounts, of which only the benchmark has one.
-fn requests(kubectl: &Kubectl) -> Result<f64> {
-    let metrics = kubectl.raw("/metrics")?;
-    let counter =
-        r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="service-accounts""#;
-    let counts = text(&metrics)
-        .lines()
-        .filter(|line| line.starts_with(counter));
-    Ok(counts
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-        .sum())
-}
-
-pub fn once(kubectl: &Kubectl, workspace: &Workspace, args: &[&str]) -> Result<Cost> {
-    let children_cpu = || cpu("self", 16).unwrap_or_default();
-    let (served, spent) = (requests(kubectl)?, children_cpu());
+pub fn once(server: &dyn RequestCounter, workspace: &Workspace, args: &[&str]) -> Result<Cost> {
+    let (served, spent) = (server.requests()?, children_cpu().unwrap_or_default());
     let (mut running, mut times, mut provider_mib) =
         (workspace.spawn(args)?, BTreeMap::new(), 0.0f64);
     let run = loop {
         for provider in running.providers() {
-            times.extend(cpu(&provider.to_string(), 14).map(|time| (provider, time)));
+            times.extend(thread_cpu(provider));
             provider_mib = provider_mib.max(peak_mib(provider).unwrap_or_default());
         }
         match running.finished()? {
@@ -73,19 +76,24 @@ pub fn once(kubectl: &Kubectl, workspace: &Workspace, args: &[&str]) -> Result<C
     };
     Ok(Cost {
         seconds: run.took.as_secs_f64(),
-        cpu: children_cpu() - spent,
+        cpu: children_cpu().unwrap_or_default() - spent,
         provider_cpu: times.values().fold(0.0, |sum, time| sum + time),
         provider_mib,
-        requests: requests(kubectl)? - served,
+        requests: server.requests()? - served,
     })
 }
 
 /// The median by time of five runs, or of as many as start within ten seconds.
-pub fn median(kubectl: &Kubectl, workspace: &Workspace, args: &[&str]) -> Result<Cost> {
+pub fn median(server: &dyn RequestCounter, workspace: &Workspace, args: &[&str]) -> Result<Cost> {
     let mut costs: Vec<Cost> = Vec::new();
     while costs.len() < 5 && costs.iter().map(|cost| cost.seconds).sum::<f64>() < 10.0 {
-        costs.push(once(kubectl, workspace, args)?);
+        costs.push(once(server, workspace, args)?);
     }
+    Ok(median_of(costs))
+}
+
+/// The median by time of at least one run.
+pub fn median_of(mut costs: Vec<Cost>) -> Cost {
     costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Ok(costs[(costs.len() - 1) / 2])
+    costs[(costs.len() - 1) / 2]
 }

@@ -6,11 +6,14 @@ terraform {
 
 variable "n" { type = number }
 
+# Another prefix gives stacks in new namespaces.
+variable "prefix" { default = "harmony" }
+
 # The peer's stack: a namespace, a claim, a token, a Deployment, a Service and a Route.
 resource "harmony_vllm_deployment" "qwen" {
   count     = var.n
   name      = "qwen"
-  namespace = "harmony-${var.n}-${count.index}"
+  namespace = "${var.prefix}-${var.n}-${count.index}"
   model     = "Qwen/Qwen3.5-27B-FP8"
   wait      = false
 
@@ -26,6 +29,6 @@ resource "harmony_vllm_deployment" "qwen" {
 
   expose {
     kind = "route"
-    host = "qwen-${var.n}-${count.index}.apps.example.test"
+    host = "${var.prefix}-${var.n}-${count.index}.apps.example.test"
   }
 }
