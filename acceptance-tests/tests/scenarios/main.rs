@@ -30,6 +30,7 @@ suites! {
     compatibility,
     connection,
     plans,
+    cost,
     examples,
     fit,
     lifecycle,
