@@ -1,12 +1,13 @@
 //! The list of what a provider offers.
 
-use crate::handler::{FunctionHandler, LookupHandler, ResourceHandler, Typed};
-use crate::{DataSource, Function, Provider, Provides, Resource};
+use crate::handler::{FunctionHandler, ListHandler, LookupHandler, ResourceHandler, Typed};
+use crate::{DataSource, Function, ListResource, Provider, Provides, Resource};
 use std::collections::BTreeMap;
 
 /// A provider's resources, data sources, ephemeral resources and functions.
 pub struct Catalog<P> {
     pub(crate) resources: BTreeMap<&'static str, Box<dyn ResourceHandler<P>>>,
+    pub(crate) lists: BTreeMap<&'static str, Box<dyn ListHandler<P>>>,
     pub(crate) data_sources: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
     pub(crate) ephemerals: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
     pub(crate) functions: BTreeMap<&'static str, Box<dyn FunctionHandler>>,
@@ -16,6 +17,7 @@ impl<P> Default for Catalog<P> {
     fn default() -> Self {
         Self {
             resources: BTreeMap::new(),
+            lists: BTreeMap::new(),
             data_sources: BTreeMap::new(),
             ephemerals: BTreeMap::new(),
             functions: BTreeMap::new(),
@@ -32,6 +34,15 @@ impl<P: Provider> Catalog<P> {
         self.resources
             .insert(R::NAME, Box::new(Typed::<R>::default()));
         self
+    }
+
+    /// Adds a managed resource with its identity and its list resource.
+    pub fn listed_resource<R: ListResource>(mut self) -> Self
+    where
+        P: Provides<R::Provider>,
+    {
+        self.lists.insert(R::NAME, Box::new(Typed::<R>::default()));
+        self.resource::<R>()
     }
 
     /// Adds a data source.

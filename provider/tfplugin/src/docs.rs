@@ -17,23 +17,22 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
         "Provider",
         &P::Config::block(),
         manual,
-        &examples.join("provider"),
-    )?;
+        &read_examples(&examples.join("provider"))?,
+    );
     let mut pages = BTreeMap::from([("index.md".to_owned(), index)]);
     let mut add = |folder: &str, kind: &str, name: &str, block: &Block, manual: &str| {
         let file = name.strip_prefix(&format!("{provider}_")).unwrap_or(name);
-        let text = page(name, kind, block, manual, &examples.join(folder).join(name))?;
+        let text = page(name, kind, block, manual, &read_examples(&examples.join(folder).join(name))?);
         pages.insert(format!("{folder}/{file}.md"), text);
         io::Result::Ok(())
     };
     for (name, resource) in &catalog.resources {
-        add(
-            "resources",
-            "Resource",
-            name,
-            resource.block(),
-            resource.manual(),
-        )?;
+        let mut manual = resource.manual().trim().to_owned();
+        if let Some(list) = catalog.lists.get(name) {
+            let attributes = table(list.identity_block().attributes.iter());
+            manual += &format!("\n\n## Identity\n\nAn `import` block takes these as its `identity`, in place of an `id`.\n\n{attributes}");
+        }
+        add("resources", "Resource", name, resource.block(), &manual)?;
     }
     for (name, lookup) in &catalog.data_sources {
         add(
@@ -68,7 +67,31 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
             &format!("## Result\n\n{result}"),
         )?;
     }
+    for (name, list) in &catalog.lists {
+        let file = name.strip_prefix(&format!("{provider}_")).unwrap_or(name);
+        let example = format!("list \"{name}\" \"all\" {{\n  provider = {provider}\n}}\n");
+        let manual = format!(
+            "The arguments go in a `config` block. Each result has the \
+             [identity](../resources/{file}.md#identity) of the resource."
+        );
+        let text = page(name, "List Resource", &list.filter_block(), &manual, &[example]);
+        pages.insert(format!("list-resources/{file}.md"), text);
+    }
     Ok(pages)
+}
+
+fn read_examples(folder: &Path) -> io::Result<Vec<String>> {
+    let named =
+        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", folder.display()));
+    let mut files = fs::read_dir(folder)
+        .map_err(named)?
+        .map(|f| Ok(f?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension().is_some_and(|e| e == "tf") && !file.ends_with("versions.tf")
+    });
+    files.sort();
+    files.into_iter().map(fs::read_to_string).collect()
 }
 
 fn page(
@@ -76,8 +99,8 @@ fn page(
     kind: &str,
     block: &Block,
     manual: &str,
-    examples: &Path,
-) -> io::Result<String> {
+    examples: &[String],
+) -> String {
     let summary = serde_json::Value::from(block.description.lines().next().unwrap_or_default());
     let mut sections = vec![
         format!(
@@ -88,19 +111,7 @@ fn page(
         block.description.clone(),
         "## Example".to_owned(),
     ];
-    let named =
-        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", examples.display()));
-    let mut files = fs::read_dir(examples)
-        .map_err(named)?
-        .map(|f| Ok(f?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| {
-        file.extension().is_some_and(|e| e == "tf") && !file.ends_with("versions.tf")
-    });
-    files.sort();
-    for file in files {
-        sections.push(format!("```terraform\n{}```", fs::read_to_string(file)?));
-    }
+    sections.extend(examples.iter().map(|hcl| format!("```terraform\n{hcl}```")));
     sections.push("## Arguments".to_owned());
     arguments(block, "", &mut sections);
     if block.outputs().next().is_some() {
@@ -110,11 +121,11 @@ fn page(
     sections.retain(|section| !section.is_empty());
     let text = sections.join("\n\n") + "\n";
     // A data source may share its arguments with a resource.
-    Ok(if kind == "Resource" {
+    if kind == "Resource" {
         text
     } else {
         text.replace(" Changing it replaces the resource.", "")
-    })
+    }
 }
 
 fn arguments(block: &Block, parent: &str, sections: &mut Vec<String>) {

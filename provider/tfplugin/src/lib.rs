@@ -10,6 +10,7 @@ mod diagnostic;
 pub mod docs;
 mod field;
 mod handler;
+mod list;
 mod model;
 mod path;
 mod plan;
@@ -24,12 +25,13 @@ pub use async_trait::async_trait;
 pub use catalog::Catalog;
 pub use diagnostic::{Diagnostic, Severity};
 pub use field::{Field, Parsed};
+pub use list::{ListResource, Listed};
 pub use model::{Decoder, Known, Model, Nested};
 pub use path::{Path, Step};
 pub use plan::{Draft, Plan, UNKNOWN_SECRET};
 pub use process::serve;
 pub use provider::{
-    Context, DataSource, Failed, Function, Provider, Provides, Resource, State, Update,
+    Context, DataSource, Failed, Function, Provider, Provides, Resource, SourceState, State, Update,
 };
 pub use tfplugin_derive::{Choice, Model};
 pub use tokio_util::sync::CancellationToken;

@@ -124,6 +124,29 @@ impl<O> From<Diagnostic> for Failed<O> {
     }
 }
 
+/// The state of a resource of another type, which a `moved` block gives to one of ours.
+pub struct SourceState {
+    /// The source address of its provider. OpenTofu may give only the last part.
+    pub provider: String,
+    /// Its type name in HCL.
+    pub type_name: String,
+    /// Its attributes, as its provider stored them.
+    pub attributes: serde_json::Value,
+}
+
+impl SourceState {
+    /// The error for a move to the type `target`, which takes none.
+    pub fn refusal(&self, target: &str) -> Diagnostic {
+        Diagnostic::error(
+            format!("Cannot move {} to {target}", self.type_name),
+            format!(
+                "No other type of resource can be moved to {target}. Forget the old resource with \
+                 a `removed` block, and import the new one."
+            ),
+        )
+    }
+}
+
 /// A managed resource.
 #[async_trait]
 pub trait Resource: Sized + Send + Sync + 'static {
@@ -189,6 +212,12 @@ pub trait Resource: Sized + Send + Sync + 'static {
 
     /// Finds it by id. A read follows.
     async fn import(cx: &Context<Self::Provider>, id: &str) -> Result<State<Self>, Diagnostic>;
+
+    /// Converts the state of a resource of another type. The provider is not configured yet. A read
+    /// follows, except under `-refresh=false`.
+    fn move_state(source: &SourceState) -> Result<State<Self>, Diagnostic> {
+        Err(source.refusal(Self::NAME))
+    }
 }
 
 /// A look-up. The [`Catalog`] offers it as a data source or, if the result is secret, as an ephemeral resource.

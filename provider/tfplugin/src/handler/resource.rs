@@ -5,7 +5,7 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::Block;
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, State, Update,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState, State, Update,
     Value, codec,
 };
 use async_trait::async_trait;
@@ -40,6 +40,7 @@ pub(crate) trait ResourceHandler<P>: Send + Sync {
         config: Value,
     ) -> Result<(), Diagnostic>;
     async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic>;
+    fn move_state(&self, source: &SourceState) -> Result<Instance, Diagnostic>;
 }
 
 fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
@@ -56,6 +57,16 @@ fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
 impl<R: Resource> Typed<R> {
     fn schema(&self) -> &Block {
         self.block_of::<R::Args, R::Outputs>()
+    }
+
+    /// An instance that comes from no configuration.
+    pub(super) fn found(&self, state: State<R>) -> Instance {
+        let mut value = with_outputs(state.values, &state.outputs);
+        self.schema().spell_as_configured(&mut value);
+        Instance {
+            value,
+            private: state.private,
+        }
     }
 }
 
@@ -205,12 +216,10 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
     }
 
     async fn import(&self, cx: &Context<P>, id: &str) -> Result<Instance, Diagnostic> {
-        let state = R::import(&cx.part(), id).await?;
-        let mut value = with_outputs(state.values, &state.outputs);
-        self.schema().spell_as_configured(&mut value);
-        Ok(Instance {
-            value,
-            private: state.private,
-        })
+        Ok(self.found(R::import(&cx.part(), id).await?))
+    }
+
+    fn move_state(&self, source: &SourceState) -> Result<Instance, Diagnostic> {
+        Ok(self.found(R::move_state(source)?))
     }
 }

@@ -116,6 +116,31 @@ pub(super) fn schema(version: i64, block: &Block) -> wire::Schema {
     }
 }
 
+/// No identity has changed its attributes yet.
+pub(super) const IDENTITY_VERSION: i64 = 0;
+
+pub(super) fn identity_schema(block: &Block) -> wire::IdentitySchema {
+    let attribute = |attribute: &Attribute| wire::identity_schema::Attribute {
+        name: attribute.name.to_owned(),
+        r#type: notation(&attribute.ty),
+        required_for_import: attribute.required,
+        optional_for_import: !attribute.required,
+        description: attribute.description.clone(),
+    };
+    wire::IdentitySchema {
+        version: IDENTITY_VERSION,
+        attributes: block.attributes.iter().map(attribute).collect(),
+    }
+}
+
+impl From<&Value> for wire::Identity {
+    fn from(value: &Value) -> Self {
+        Self {
+            data: Some(value.into()),
+        }
+    }
+}
+
 pub(super) fn function(handler: &dyn FunctionHandler) -> wire::Function {
     let block = handler.block();
     let parameters = block

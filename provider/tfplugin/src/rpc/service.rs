@@ -5,7 +5,7 @@ use super::guard::guard;
 use super::wire;
 use crate::handler::{Instance, LookupHandler, checked};
 use crate::{
-    CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value,
+    codec,     CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value,
 };
 use prost::Message;
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +19,7 @@ type Lookups<P> = BTreeMap<&'static str, Box<dyn LookupHandler<P>>>;
 const CAPABILITIES: wire::Capabilities = wire::Capabilities {
     plan_destroy: true,
     schema_call_optional: true,
+    move_resource_state: true,
 };
 
 pub(super) struct Service<P> {
@@ -107,6 +108,11 @@ impl<P: Provider> Service<P> {
         .await
     }
 
+    /// The identity of an instance, if its type has one and it is known.
+    fn identity(&self, type_name: &str, state: &Value) -> Option<wire::Identity> {
+        Some((&self.catalog.lists.get(type_name)?.identity(state)?).into())
+    }
+
     fn functions(&self) -> HashMap<String, wire::Function> {
         self.catalog
             .functions
@@ -118,6 +124,9 @@ impl<P: Provider> Service<P> {
 
 #[tonic::async_trait]
 impl<P: Provider> wire::provider_server::Provider for Service<P> {
+    type ListResourceStream =
+        futures::stream::Iter<std::vec::IntoIter<Result<wire::ListEvent, Status>>>;
+
     async fn get_metadata(&self, _: Request<wire::Nothing>) -> Reply<wire::Metadata> {
         fn names<H>(handlers: &BTreeMap<&str, H>) -> Vec<wire::metadata::Named> {
             handlers
@@ -132,6 +141,7 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             resources: names(&self.catalog.resources),
             data_sources: names(&self.catalog.data_sources),
             ephemeral_resources: names(&self.catalog.ephemerals),
+            list_resources: names(&self.catalog.lists),
             functions: names(&self.catalog.functions),
         }))
     }
@@ -143,12 +153,15 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
                 .map(|(name, handler)| (name.to_string(), convert::schema(0, handler.block())))
                 .collect()
         };
-        let resources = self.catalog.resources.iter();
+        let (resources, lists) = (self.catalog.resources.iter(), self.catalog.lists.iter());
         Ok(Response::new(wire::Schemas {
             capabilities: Some(CAPABILITIES),
             provider: Some(convert::schema(0, &P::Config::block())),
             resources: resources
                 .map(|(name, r)| (name.to_string(), convert::schema(r.version(), r.block())))
+                .collect(),
+            list_resources: lists
+                .map(|(name, list)| (name.to_string(), convert::schema(0, &list.filter_block())))
                 .collect(),
             data_sources: lookups(&self.catalog.data_sources),
             ephemeral_resources: lookups(&self.catalog.ephemerals),
@@ -263,11 +276,13 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         Ok(Response::new(
             match self.operate("read", &request.type_name, read).await {
                 (Some(Instance { value, private }), diagnostics) => wire::ReadReply {
+                    identity: self.identity(&request.type_name, &value),
                     state: Some((&value).into()),
                     private,
                     diagnostics,
                 },
                 (None, diagnostics) => wire::ReadReply {
+                    identity: None,
                     state: request.state.clone(),
                     private: request.private.clone(),
                     diagnostics,
@@ -292,6 +307,7 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let (planned, diagnostics) = self.operate("plan", &request.type_name, plan).await;
         let (planned, replace) = planned.unwrap_or_default();
         Ok(Response::new(wire::PlanReply {
+            identity: self.identity(&request.type_name, &planned),
             planned: Some((&planned).into()),
             replace: replace.into_iter().map(Into::into).collect(),
             private: request.private.clone(),
@@ -322,11 +338,13 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let (_, diagnostics) = self.operate("apply", &request.type_name, apply).await;
         Ok(Response::new(match state {
             Some(Instance { value, private }) => wire::ApplyReply {
+                identity: self.identity(&request.type_name, &value),
                 state: Some((&value).into()),
                 private,
                 diagnostics,
             },
             None => wire::ApplyReply {
+                identity: None,
                 state: request.prior.clone(),
                 private: request.private.clone(),
                 diagnostics,
@@ -338,12 +356,18 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         &self,
         request: Request<wire::Import>,
     ) -> Reply<wire::ImportReply> {
-        let wire::Import { type_name, id } = request.get_ref();
+        let wire::Import { type_name, id, identity } = request.get_ref();
         let import = |cx: Arc<Context<P>>| async move {
-            let Instance { value, private } = find(&self.catalog.resources, type_name)?
-                .import(&cx, id)
-                .await?;
+            let Instance { value, private } = match identity.as_ref().and_then(|it| it.data.as_ref()) {
+                Some(identity) if id.is_empty() => {
+                    let handler = find(&self.catalog.lists, type_name)?;
+                    let identity = decode(Some(identity), &handler.identity_block().ty())?;
+                    handler.import(&cx, &identity).await?
+                }
+                _ => find(&self.catalog.resources, type_name)?.import(&cx, id).await?,
+            };
             Ok(wire::import_reply::Instance {
+                identity: self.identity(type_name, &value),
                 type_name: type_name.clone(),
                 state: Some((&value).into()),
                 private,
@@ -354,6 +378,117 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             instances: instance.into_iter().collect(),
             diagnostics,
         }))
+    }
+
+    async fn move_resource_state(&self, request: Request<wire::Move>) -> Reply<wire::MoveReply> {
+        let request = request.into_inner();
+        let convert = async {
+            let handler = find(&self.catalog.resources, &request.type_name)?;
+            let json = request.source_state.unwrap_or_default().json;
+            // The same type, from this provider under another source address.
+            if request.source_type_name == request.type_name {
+                return Ok(Instance {
+                    value: handler.upgrade(request.source_version, json)?,
+                    private: request.source_private,
+                });
+            }
+            handler.move_state(&crate::SourceState {
+                provider: request.source_provider,
+                type_name: request.source_type_name,
+                attributes: serde_json::from_slice(&json)
+                    .map_err(|_| codec::Error::Malformed("JSON"))?,
+            })
+        };
+        Ok(Response::new(match guard(convert).await {
+            Ok(Instance { value, private }) => wire::MoveReply {
+                identity: self.identity(&request.type_name, &value),
+                state: Some((&value).into()),
+                private,
+                diagnostics: Vec::new(),
+            },
+            Err(error) => wire::MoveReply {
+                diagnostics: vec![error.into()],
+                ..Default::default()
+            },
+        }))
+    }
+
+    async fn get_resource_identity_schemas(
+        &self,
+        _: Request<wire::Nothing>,
+    ) -> Reply<wire::IdentitySchemas> {
+        let schemas = self.catalog.lists.iter().map(|(name, list)| {
+            (name.to_string(), convert::identity_schema(&list.identity_block()))
+        });
+        Ok(Response::new(wire::IdentitySchemas {
+            schemas: schemas.collect(),
+        }))
+    }
+
+    async fn upgrade_resource_identity(
+        &self,
+        request: Request<wire::Upgrade>,
+    ) -> Reply<wire::IdentityReply> {
+        let wire::Upgrade { type_name, version, stored } = request.into_inner();
+        let upgrade = async {
+            if version > convert::IDENTITY_VERSION {
+                return Err(Diagnostic::error(
+                    "The state is newer than this provider",
+                    format!("This {type_name} has identity format {version}. Upgrade the provider."),
+                ));
+            }
+            let ty = find(&self.catalog.lists, &type_name)?.identity_block().ty();
+            Ok(codec::json::decode(&stored.unwrap_or_default().json, &ty)?)
+        };
+        let outcome = guard(upgrade).await;
+        Ok(Response::new(wire::IdentityReply {
+            identity: outcome.as_ref().ok().map(Into::into),
+            diagnostics: Vec::from_iter(outcome.err().map(Into::into)),
+        }))
+    }
+
+    async fn validate_list_resource_config(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::Verdict> {
+        let request = request.get_ref();
+        let check = || {
+            let handler = find(&self.catalog.lists, &request.type_name)?;
+            handler.validate(&decode(request.config.as_ref(), &handler.filter_block().ty())?)?;
+            Ok(Vec::new())
+        };
+        Ok(Response::new(wire::Verdict {
+            diagnostics: verdict(check).await,
+        }))
+    }
+
+    async fn list_resource(&self, request: Request<wire::List>) -> Reply<Self::ListResourceStream> {
+        let request = request.get_ref();
+        let list = |cx: Arc<Context<P>>| async move {
+            let handler = find(&self.catalog.lists, &request.type_name)?;
+            let filter = decode(request.config.as_ref(), &handler.filter_block().ty())?;
+            let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+            handler.list(&cx, &filter, limit, request.include_resource).await
+        };
+        let (results, diagnostics) = self.operate("list", &request.type_name, list).await;
+        let event = |(listed, state): (crate::Listed, Option<Value>)| wire::ListEvent {
+            identity: Some((&listed.identity).into()),
+            display_name: listed.display_name,
+            state: state.as_ref().map(Into::into),
+            diagnostics: Vec::new(),
+        };
+        let mut events: Vec<_> = results.into_iter().flatten().map(event).collect();
+        // The CLI stops reading at its limit, so the diagnostics go with the first result.
+        match events.first_mut() {
+            Some(first) => first.diagnostics = diagnostics,
+            None if diagnostics.is_empty() => {}
+            None => events.push(wire::ListEvent {
+                diagnostics,
+                ..Default::default()
+            }),
+        }
+        let events = Vec::from_iter(events.into_iter().map(Ok));
+        Ok(Response::new(futures::stream::iter(events)))
     }
 
     async fn validate_data_resource_config(
