@@ -169,6 +169,14 @@ impl<T: ConnectionBlock> Connections<T> {
         self.entries.iter().find(|entry| entry.name == name)
     }
 
+    /// All blocks, whose names must be known.
+    pub(crate) fn entries(&self) -> Result<&[Entry<T>], Diagnostic> {
+        if self.incomplete {
+            return Err(self.not_known_yet());
+        }
+        Ok(&self.entries)
+    }
+
     fn has_sole_block(&self) -> bool {
         self.entries.len() == 1 && !self.incomplete
     }

@@ -80,6 +80,11 @@ pub trait Definition: Model {
     /// state says was made of them.
     fn restore(&self, _tracking: &Tracking) {}
 
+    /// What converts the state of other providers' resources, if a `moved` block may lead here from any.
+    fn mover() -> Option<&'static dyn crate::Mover<Self>> {
+        None
+    }
+
     /// The arguments that render what exists under an import id.
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic>;
 }

@@ -9,7 +9,9 @@ pub mod backend;
 mod connections;
 mod definition;
 pub mod deletion;
+mod identity;
 mod imported;
+mod list;
 mod live_arguments;
 mod lost;
 mod moves;
@@ -25,7 +27,9 @@ mod record;
 mod reservation;
 mod resource;
 mod run;
+mod search;
 mod site;
+mod state_move;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -46,7 +50,9 @@ pub use plan::Change;
 pub use record::{Record, Target, Tracking, random_bytes};
 pub use resource::{Advisor, Managed, Prior};
 pub use run::{Goal, Phase, Run};
+pub use search::{Found, NamePart, Search, SearchQuery, Searchable};
 pub use site::{SITE_TIMEOUT, Site};
+pub use state_move::{Match, Mover, SourceObject};
 pub use step::{Action, Step};
 
 /// No panic leaves what these guard half changed.

@@ -24,6 +24,9 @@ pub(crate) struct Private {
     /// Whether the last update failed or was deferred, so that the objects may be partly its work.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_update_unfinished: bool,
+    /// Set from a `moved` block with a source of another type until the first update.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_move: Option<crate::state_move::Move>,
     /// See [`crate::Run::notes`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, String>,

@@ -3,13 +3,13 @@
 use crate::private::Private;
 use crate::{
     Args, Backend, BackendOf, ConnectionBlock, Connections, Definition, Outputs, Placement,
-    Tracking, objects, operations, plan,
+    Tracking, objects, operations, plan, state_move,
 };
 use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use tfplugin::{
-    Context, Diagnostic, Failed, Model, Plan, Provides, Resource, State, Update, Value,
+    Context, Diagnostic, Failed, Model, Plan, Provides, Resource, SourceState, State, Update, Value,
 };
 
 pub(crate) type BlockOf<D> = <BackendOf<D> as Backend>::Block;
@@ -139,6 +139,19 @@ impl<'a, D: Definition> Prior<'a, D> {
 /// Definition `D` as a resource that uses the part `P` of its provider.
 pub struct Managed<D: Definition, P = Connections<BlockOf<D>>>(PhantomData<(D, P)>);
 
+impl<D: Definition, P: Advisor<D>> Managed<D, P> {
+    /// Imports the resource with this name, given the provider's block for each of its sites.
+    pub(crate) async fn import_named(
+        cx: &Context<P>,
+        blocks: Vec<Option<String>>,
+        name: String,
+    ) -> Result<State<Self>, Diagnostic> {
+        let mut private = Private::new();
+        let (args, outputs) = operations::import(&cx.part(), blocks, name, &mut private).await?;
+        Ok(State::new(args, outputs, private.to_bytes()))
+    }
+}
+
 #[async_trait]
 impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     const NAME: &'static str = D::TYPE.name;
@@ -163,11 +176,15 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
 
     async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
         let prior = plan.prior.map(Prior::of);
+        prior.iter().try_for_each(state_move::refuse_unbound)?;
         let arguments = plan::Arguments {
             known: plan.args,
             assumed: plan.assumed,
         };
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
+        if let Some(prior) = &prior {
+            state_move::plan(prior, &mut plan.draft)?;
+        }
         let Some(args) = plan.args else {
             return Ok(());
         };
@@ -186,7 +203,9 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
     }
 
     async fn plan_destroy(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
-        plan::plan_destroy(&cx.part(), &Prior::of(prior)).await
+        let prior = Prior::of(prior);
+        state_move::refuse_unbound(&prior)?;
+        plan::plan_destroy(&cx.part(), &prior).await
     }
 
     async fn create(
@@ -209,6 +228,12 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         }
         let prior = Prior::of(&state);
         let mut private = prior.private.clone();
+        if state_move::is_unbound(&prior) {
+            let (args, outputs) = state_move::bind(&cx.part(), &mut private).await?;
+            let mut state = State::new(args, outputs, private.to_bytes());
+            Args::<D>::block().spell_as_configured(&mut state.values);
+            return Ok(Some(state));
+        }
         let Some(refreshed) = operations::refresh(&cx.part(), &prior, &mut private).await? else {
             return Ok(None);
         };
@@ -224,17 +249,27 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         let (prior, Update { args, values, .. }) = (Prior::of(update.prior), &update);
         let mut private = prior.private.clone();
         let outcome = operations::update(&cx.part(), &prior, args, values, &mut private).await;
+        if outcome.is_ok() && !private.is_update_unfinished {
+            private.state_move = None;
+        }
         *update.private = private.to_bytes();
         outcome
     }
 
     async fn delete(cx: &Context<P>, prior: &State<Self>) -> Result<(), Diagnostic> {
-        operations::destroy(&cx.part(), &Prior::of(prior)).await
+        let prior = Prior::of(prior);
+        state_move::refuse_unbound(&prior)?;
+        operations::destroy(&cx.part(), &prior).await
     }
 
     async fn import(cx: &Context<P>, id: &str) -> Result<State<Self>, Diagnostic> {
+        let (blocks, name) = D::Placement::parse_id(&D::TYPE, id)?;
+        Self::import_named(cx, blocks, name).await
+    }
+
+    fn move_state(source: &SourceState) -> Result<State<Self>, Diagnostic> {
         let mut private = Private::new();
-        let (args, outputs) = operations::import(&cx.part(), id, &mut private).await?;
+        let (args, outputs) = state_move::convert(source, &mut private)?;
         Ok(State::new(args, outputs, private.to_bytes()))
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-const GENERATED_FOLDERS: [&str; 4] = [
+const GENERATED_FOLDERS: [&str; 5] = [
     "resources",
+    "list-resources",
     "data-sources",
     "ephemeral-resources",
     "functions",

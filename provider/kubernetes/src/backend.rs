@@ -21,6 +21,7 @@ mod progress;
 mod removal;
 mod review;
 mod routes;
+mod search;
 mod secrets;
 pub mod stamps;
 mod terminating_claims;
@@ -39,6 +40,7 @@ pub use placement::{
 };
 pub use prerequisite::Operator;
 pub use removal::Removal;
+pub use search::Scope;
 pub use secrets::{SecretSource, StoredSecret};
 pub use text::MASKED;
 pub use writer::Writer;

@@ -10,12 +10,14 @@ mod import;
 mod layout;
 mod live;
 mod placement;
+mod search;
 
 pub use block::OpnsenseBlock;
 pub use import::{Imported, import};
 pub use layout::Layout;
 pub use live::Live;
 pub use placement::OnFirewall;
+pub use search::Scope;
 
 use crate::shared_reads::ServiceState;
 use crate::transaction::{Change, Operation};

@@ -32,10 +32,10 @@ pub struct ImportSite<D: Definition> {
 
 pub async fn import<D: Definition>(
     cx: &Cx<D>,
-    id: &str,
+    blocks: Vec<Option<String>>,
+    name: String,
     private: &mut Private,
 ) -> Result<(Args<D>, Outputs<D>), Diagnostic> {
-    let (blocks, name) = D::Placement::parse_id(&D::TYPE, id)?;
     let mut import = Import {
         name,
         sites: Vec::new(),
@@ -61,14 +61,14 @@ pub async fn import<D: Definition>(
         .drain(..)
         .for_each(|warning| cx.warn(warning));
 
-    let first = observe(cx, &args, &import).await?.sites.swap_remove(0);
+    let first = observe_imported(cx, &args, &import).await?.sites.swap_remove(0);
     args.placement.import(first.layout(), &first.live);
-    let outputs = observe(cx, &args, &import).await?.report(private).outputs;
+    let outputs = observe_imported(cx, &args, &import).await?.report(private).outputs;
     Ok((args, outputs))
 }
 
 /// Reads the objects that `args` name, and records them as imported.
-async fn observe<'a, D: Definition>(
+pub async fn observe_imported<'a, D: Definition>(
     cx: &'a Cx<D>,
     args: &'a Args<D>,
     import: &Import<D>,
@@ -77,6 +77,7 @@ async fn observe<'a, D: Definition>(
     for (site, found) in run.sites.iter_mut().zip(&import.sites) {
         site.record.imported = found.imported.clone();
         site.record.facts.extend(found.facts.clone());
+        site.facts = site.record.typed_facts()?;
     }
     run.render();
     for site in &mut run.sites {

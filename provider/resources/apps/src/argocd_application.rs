@@ -24,7 +24,7 @@ use status::ApplicationStatus;
 use steps::Status;
 use tfplugin::{Diagnostic, async_trait};
 
-const APPLICATION: Kind = Kind {
+pub(crate) const APPLICATION: Kind = Kind {
     api_version: "argoproj.io/v1alpha1",
     name: "Application",
 };

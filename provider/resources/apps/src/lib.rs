@@ -5,6 +5,7 @@ mod argocd_application;
 mod argocd_instance;
 mod manifest;
 mod nats_pki;
+mod search;
 mod webapp;
 
 pub use argocd_application::Application;

@@ -3,6 +3,7 @@
 mod export;
 mod files;
 mod mistakes;
+mod moved;
 mod normal;
 mod order;
 mod parse;
@@ -272,6 +273,7 @@ impl Definition for Manifest {
                 !is_definition(reference) && self.is_namespaced(reference, inputs.facts).is_none();
             let stage = &mut stages[usize::from(!is_definition(reference))];
             let reference = self.place(reference, inputs.facts);
+            let body = &moved::with_old_spelling(&reference, body, &inputs.facts.0);
             stage
                 .ready
                 .extend(ready::conditions(&reference, body, &self.wait_for));
@@ -312,6 +314,10 @@ impl Definition for Manifest {
         if let Some(files) = &self.path {
             files.restore(tracking, &self.namespace);
         }
+    }
+
+    fn mover() -> Option<&'static dyn harmony_engine::Mover<Self>> {
+        Some(&moved::FromKubernetesProvider)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -16,8 +16,8 @@ use spec::Host;
 use tfplugin::{Diagnostic, Path, async_trait};
 
 /// Its type in the marks on its items. Changing it would disown them.
-const MARK_TYPE: &str = "hosts";
-const SERVICES: Services = &[DNSMASQ];
+pub(crate) const MARK_TYPE: &str = "hosts";
+pub(crate) const SERVICES: Services = &[DNSMASQ];
 
 #[async_trait]
 impl Definition for DhcpHosts {

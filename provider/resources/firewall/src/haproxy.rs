@@ -18,8 +18,8 @@ use harmony_opnsense::{DesiredItem, DesiredState, Mark, Services, Snapshot, as_i
 use tfplugin::{Diagnostic, Path, async_trait};
 
 /// Its type in the marks on its items. Changing it would disown them.
-const MARK_TYPE: &str = "haproxy";
-const SERVICES: Services = &[HAPROXY];
+pub(crate) const MARK_TYPE: &str = "haproxy";
+pub(crate) const SERVICES: Services = &[HAPROXY];
 
 #[async_trait]
 impl Definition for Haproxy {

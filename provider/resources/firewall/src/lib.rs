@@ -6,6 +6,7 @@ mod name;
 mod okd_loadbalancer;
 mod opnsense_config;
 mod pxe;
+mod search;
 #[cfg(test)]
 mod tests;
 

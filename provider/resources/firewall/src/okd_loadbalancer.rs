@@ -53,8 +53,8 @@ fn check(port: Option<u16>, path: Option<&str>, tls: Handshake, fall: u32) -> Ch
 }
 
 /// Its type in the marks on its items. Changing it would disown them.
-const MARK_TYPE: &str = "okd";
-const SERVICES: Services = &[HAPROXY];
+pub(crate) const MARK_TYPE: &str = "okd";
+pub(crate) const SERVICES: Services = &[HAPROXY];
 
 #[async_trait]
 impl Definition for OkdLoadBalancer {

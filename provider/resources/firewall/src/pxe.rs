@@ -66,8 +66,8 @@ fn argument(key: &[String]) -> Option<&'static str> {
 }
 
 /// Its type in the marks on its items. Changing it would disown them.
-const MARK_TYPE: &str = "pxe";
-const SERVICES: Services = &[DNSMASQ];
+pub(crate) const MARK_TYPE: &str = "pxe";
+pub(crate) const SERVICES: Services = &[DNSMASQ];
 
 #[async_trait]
 impl Definition for Pxe {

@@ -52,7 +52,7 @@ pub struct Outputs {
     dns_names: Vec<String>,
 }
 
-fn secret() -> ObjectRef {
+pub(crate) fn secret() -> ObjectRef {
     kinds::SECRET.named("openshift-ingress", "harmony-default-certificate")
 }
 

@@ -7,6 +7,7 @@ mod nmstate;
 mod node_health;
 mod olm;
 mod route;
+mod search;
 
 pub use cluster::ClusterFacts;
 pub use ingress_certificate::IngressCertificate;

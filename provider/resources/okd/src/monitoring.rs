@@ -43,7 +43,7 @@ pub struct Outputs {
 }
 
 /// The shared ConfigMaps cannot carry an owner, so this one does.
-fn anchor() -> ObjectRef {
+pub(crate) fn anchor() -> ObjectRef {
     kinds::CONFIG_MAP.named(PLATFORM, "harmony-user-workload-monitoring")
 }
 

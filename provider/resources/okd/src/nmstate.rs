@@ -4,4 +4,6 @@ mod bond;
 mod instance;
 
 pub use bond::Bond;
+pub(crate) use bond::POLICY;
+pub(crate) use instance::NMSTATE;
 pub use instance::Nmstate;

@@ -9,11 +9,11 @@ pub use operator::Operator;
 
 use harmony_kubernetes::Kind;
 
-const CATALOG: Kind = Kind {
+pub(crate) const CATALOG: Kind = Kind {
     api_version: "operators.coreos.com/v1alpha1",
     name: "CatalogSource",
 };
-const SUBSCRIPTION: Kind = Kind {
+pub(crate) const SUBSCRIPTION: Kind = Kind {
     api_version: "operators.coreos.com/v1alpha1",
     name: "Subscription",
 };

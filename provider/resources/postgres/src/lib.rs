@@ -6,6 +6,7 @@ mod database;
 mod failover;
 mod health;
 mod render;
+mod search;
 mod status;
 
 pub use cluster::PostgresCluster;

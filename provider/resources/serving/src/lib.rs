@@ -1,5 +1,6 @@
 //! Served language models.
 
+mod search;
 mod sizing;
 mod vllm;
 mod vllm_fit;

@@ -25,7 +25,7 @@ use std::time::Duration;
 use steps::Status;
 use tfplugin::{Diagnostic, async_trait};
 
-const POLICY: Kind = Kind {
+pub(crate) const POLICY: Kind = Kind {
     api_version: "nmstate.io/v1",
     name: "NodeNetworkConfigurationPolicy",
 };

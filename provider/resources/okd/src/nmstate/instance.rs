@@ -16,7 +16,7 @@ use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
 
-const NMSTATE: Kind = Kind {
+pub(crate) const NMSTATE: Kind = Kind {
     api_version: "nmstate.io/v1",
     name: "NMState",
 };

@@ -1,0 +1,32 @@
+//! Where a query finds each resource.
+
+use crate::argocd_application::APPLICATION;
+use crate::{Application, Manifest, NatsPki, Webapp};
+use harmony_workload::certificate::ISSUER;
+use harmony_kubernetes::backend::Scope;
+use harmony_kubernetes::kinds;
+use harmony_engine::Searchable;
+
+impl Searchable for Application {
+    fn scope() -> Scope {
+        Scope::Kind(APPLICATION)
+    }
+}
+
+impl Searchable for Manifest {
+    fn scope() -> Scope {
+        Scope::AnyKind
+    }
+}
+
+impl Searchable for NatsPki {
+    fn scope() -> Scope {
+        Scope::Kind(ISSUER)
+    }
+}
+
+impl Searchable for Webapp {
+    fn scope() -> Scope {
+        Scope::Kind(kinds::SERVICE)
+    }
+}

@@ -1,0 +1,17 @@
+//! Where a query finds each resource.
+
+use crate::{CLUSTER, PostgresCluster, PostgresFailover};
+use harmony_kubernetes::backend::Scope;
+use harmony_engine::Searchable;
+
+impl Searchable for PostgresCluster {
+    fn scope() -> Scope {
+        Scope::Kind(CLUSTER)
+    }
+}
+
+impl Searchable for PostgresFailover {
+    fn scope() -> Scope {
+        Scope::Kind(CLUSTER)
+    }
+}
