@@ -9,7 +9,7 @@ mkdir -p "$tools/bin"
 # conda-forge package, pinned version, oldest usable version, programs
 test_tools=(
   'opentofu 1.11.5 1.11 tofu'
-  'terraform 1.15.5 1.11 terraform'
+  'terraform 1.15.5 1.14 terraform'
   'etcd 3.4.16 3.4 etcd'
   'kubernetes-helm 4.2.0 3.14 helm'
   'kubernetes-client 1.34.3 1.34 kubectl'

@@ -16,6 +16,7 @@ pub mod node;
 pub mod process;
 pub mod providers;
 pub mod proxy;
+pub mod query;
 mod refusals;
 pub mod relay;
 pub mod released;

@@ -216,6 +216,12 @@ impl<T> Shared<'_, T> {
         let stored = first.resource(address)?;
         let fingerprint = target.fingerprint(&stored)?;
         target.take_writes();
+        // OpenTofu imports by id, and Terraform by the identity that a query finds.
+        if second.cli() == Cli::Terraform {
+            second.write("")?;
+            let identity = &first.instances(address)?[0]["identity"];
+            second.write_queried(address, identity).context("query")?;
+        } else {
         second.write(format!(
             "import {{\n  to = {address}\n  id = {}\n}}\n",
             quoted(text(&stored["id"]))
@@ -223,6 +229,7 @@ impl<T> Shared<'_, T> {
         second
             .run(&["plan", "-generate-config-out=generated.tf"])
             .context("import")?;
+        }
         second
             .apply()
             .context("import")?

@@ -236,7 +236,7 @@ impl Workspace {
         let (verb, rest) = args.split_first().context("no subcommand")?;
         let flags: &[&str] = match *verb {
             "apply" | "destroy" => &["-no-color", "-auto-approve"],
-            "import" | "init" | "output" | "plan" | "refresh" | "show" | "test" | "validate" => {
+            "import" | "init" | "output" | "plan" | "query" | "refresh" | "show" | "test" | "validate" => {
                 &["-no-color"]
             }
             _ => &[],
