@@ -222,13 +222,13 @@ impl<T> Shared<'_, T> {
             let identity = &first.instances(address)?[0]["identity"];
             second.write_queried(address, identity).context("query")?;
         } else {
-        second.write(format!(
-            "import {{\n  to = {address}\n  id = {}\n}}\n",
-            quoted(text(&stored["id"]))
-        ))?;
-        second
-            .run(&["plan", "-generate-config-out=generated.tf"])
-            .context("import")?;
+            second.write(format!(
+                "import {{\n  to = {address}\n  id = {}\n}}\n",
+                quoted(text(&stored["id"]))
+            ))?;
+            second
+                .run(&["plan", "-generate-config-out=generated.tf"])
+                .context("import")?;
         }
         second
             .apply()

@@ -236,9 +236,8 @@ impl Workspace {
         let (verb, rest) = args.split_first().context("no subcommand")?;
         let flags: &[&str] = match *verb {
             "apply" | "destroy" => &["-no-color", "-auto-approve"],
-            "import" | "init" | "output" | "plan" | "query" | "refresh" | "show" | "test" | "validate" => {
-                &["-no-color"]
-            }
+            "import" | "init" | "output" | "plan" | "query" | "refresh" | "show" | "test"
+            | "validate" => &["-no-color"],
             _ => &[],
         };
         let mut command = Command::new(tool(self.cli.program())?);

@@ -20,7 +20,10 @@ pub fn all() -> Vec<Scenario> {
 fn manifest(address: &str, cluster: &str, namespace: &str, name: &str) -> String {
     let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
     let content = quoted(&object.to_string());
-    block(address, &format!("cluster = {cluster:?};namespace = {namespace:?};content = {content}"))
+    block(
+        address,
+        &format!("cluster = {cluster:?};namespace = {namespace:?};content = {content}"),
+    )
 }
 
 fn under_terraform_an_identity_follows_its_resource(cx: &Context) -> Result<()> {
@@ -43,9 +46,14 @@ fn under_terraform_an_identity_follows_its_resource(cx: &Context) -> Result<()> 
     ws.run(&["apply", "-refresh-only"])?;
     expect("east", "a")?;
 
-    let renamed = Access { name: "main".into(), ..east.admin.clone() };
+    let renamed = Access {
+        name: "main".into(),
+        ..east.admin.clone()
+    };
     ws.connect(&[&renamed])?;
-    ws.write(manifest(ADDRESS, "main", ns, "b"))?.apply()?.says(&["0 added, 1 changed, 0 destroyed"])?;
+    ws.write(manifest(ADDRESS, "main", ns, "b"))?
+        .apply()?
+        .says(&["0 added, 1 changed, 0 destroyed"])?;
     expect("main", "b")?;
 
     ws.connect_with_lost(&[&renamed], &["main"])?;
@@ -71,15 +79,21 @@ fn under_terraform_a_query_keeps_to_its_filters(cx: &Context) -> Result<()> {
     let ws = Workspace::new(Cli::Terraform)?;
     ws.connect(&[&east.admin, &west.admin])?;
     let places = [("east", "a"), ("east", "b"), ("west", "c")];
-    let manifests = places.map(|(cluster, name)| manifest(&format!("harmony_manifest.{name}"), cluster, ns, name));
+    let manifests = places
+        .map(|(cluster, name)| manifest(&format!("harmony_manifest.{name}"), cluster, ns, name));
     ws.write(manifests.concat())?.apply()?;
     let found = |limit: u8, cluster: &str, warning: &[&str]| -> Result<Vec<String>> {
-        let body = format!("limit = {limit}\nconfig {{\nnamespace = {ns:?}\ncluster = {cluster}\n}}");
+        let body =
+            format!("limit = {limit}\nconfig {{\nnamespace = {ns:?}\ncluster = {cluster}\n}}");
         let query = ws.query("harmony_manifest", &body)?;
         if !warning.is_empty() {
             query.run.warns(warning)?;
         }
-        let place = |result: &Value| ["cluster", "name"].map(|it| text(&result["identity"][it])).join("/");
+        let place = |result: &Value| {
+            ["cluster", "name"]
+                .map(|it| text(&result["identity"][it]))
+                .join("/")
+        };
         Ok(query.results.iter().map(place).collect())
     };
     assert_eq!(found(2, "null", &["3 results"])?, ["east/a", "east/b"]);
@@ -87,6 +101,11 @@ fn under_terraform_a_query_keeps_to_its_filters(cx: &Context) -> Result<()> {
 
     ws.connect_with_lost(&[&east.tenant(ns)?, &west.admin], &["west"])?;
     assert_eq!(found(9, "null", &["marked lost"])?, ["east/a", "east/b"]);
-    ws.file("main.tfquery.hcl", "list \"harmony_webapp\" \"all\" {\nprovider = harmony\n}\n")?;
-    ws.fails(&["query"])?.complains(&["forbidden", "set it in the list's `config`"]).map(drop)
+    ws.file(
+        "main.tfquery.hcl",
+        "list \"harmony_webapp\" \"all\" {\nprovider = harmony\n}\n",
+    )?;
+    ws.fails(&["query"])?
+        .complains(&["forbidden", "set it in the list's `config`"])
+        .map(drop)
 }

@@ -34,11 +34,13 @@ fn objects_move_unchanged_and_only_on_their_own_cluster(cx: &Context) -> Result<
     let mut objects: BTreeMap<String, Value> =
         serde_saphyr::from_str(&include_str!("moved/after.yaml").replace("shop", ns))?;
     ws.file("versions.tf", include_str!("migration/versions.tf"))?;
-    ws.write(include_str!("moved/before.tf").replace("shop", ns))?.run(&["init"])?;
+    ws.write(include_str!("moved/before.tf").replace("shop", ns))?
+        .run(&["init"])?;
     ws.run(&["apply", "-parallelism=20"])?;
     let get = |object: &Value| {
         let kind = format!("{}/{}", text(&object["apiVersion"]), text(&object["kind"]));
-        east.kubectl.get(&kind, namespace_of(object), name_of(object))
+        east.kubectl
+            .get(&kind, namespace_of(object), name_of(object))
     };
     // The UID, and all that a user or the old provider can have set outside the metadata.
     let essence = |object: &Value| -> Result<Value> {
@@ -60,14 +62,22 @@ fn objects_move_unchanged_and_only_on_their_own_cluster(cx: &Context) -> Result<
         &format!("Cannot find the moved ConfigMap {ns}/plain"),
     ])?;
     ws.connect(&[&west.admin, &east.admin])?;
-    ws.fails(&["plan"])?.complains(&["choosing another would delete it there"])?;
+    ws.fails(&["plan"])?
+        .complains(&["choosing another would delete it there"])?;
     configure(&ws, &objects, "east")?;
-    ws.fails(&["plan", "-refresh=false"])?.complains(&["has not been read since it was moved"])?;
+    ws.fails(&["plan", "-refresh=false"])?
+        .complains(&["has not been read since it was moved"])?;
 
     let plan = ws.plan()?;
-    plan.run.says(&[&format!("0 to add, {} to change, 0 to destroy", objects.len())])?;
+    plan.run.says(&[&format!(
+        "0 to add, {} to change, 0 to destroy",
+        objects.len()
+    )])?;
     for change in items(&plan.json["resource_changes"]) {
-        let (name, prior) = (text(&change["index"]), text(&change["change"]["before"]["content"]));
+        let (name, prior) = (
+            text(&change["index"]),
+            text(&change["change"]["before"]["content"]),
+        );
         let mut expected = objects[name].clone();
         if name == "secret_v1" {
             expected["stringData"]["password"] = "(masked)".into();
@@ -83,9 +93,15 @@ fn objects_move_unchanged_and_only_on_their_own_cluster(cx: &Context) -> Result<
     ws.expect_no_changes()?;
 
     const PROBE: &str = "/spec/template/spec/containers/0/livenessProbe";
-    let removals = [("deployment_v1", PROBE), ("config_map_v1", "/data/MODE"), ("manifest", "/data/a")];
+    let removals = [
+        ("deployment_v1", PROBE),
+        ("config_map_v1", "/data/MODE"),
+        ("manifest", "/data/a"),
+    ];
     for (name, pointer) in removals {
-        let object = objects.get_mut(name).and_then(|object| object.pointer_mut(pointer));
+        let object = objects
+            .get_mut(name)
+            .and_then(|object| object.pointer_mut(pointer));
         object.map(Value::take);
     }
     configure(&ws, &objects, "east")?;
@@ -93,7 +109,11 @@ fn objects_move_unchanged_and_only_on_their_own_cluster(cx: &Context) -> Result<
     for (name, pointer) in removals {
         assert_eq!(get(&objects[name])?.pointer(pointer), None, "{name}");
     }
-    ws.fails(&["plan", "-destroy", "-target=harmony_manifest.it[\"persistent_volume_claim_v1\"]"])?
-        .complains(&["is protected from deletion"])?;
+    ws.fails(&[
+        "plan",
+        "-destroy",
+        "-target=harmony_manifest.it[\"persistent_volume_claim_v1\"]",
+    ])?
+    .complains(&["is protected from deletion"])?;
     east.kubectl.delete(kind::VOLUME, "", ns)
 }

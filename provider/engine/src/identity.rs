@@ -26,10 +26,12 @@ pub(crate) fn schema<D: Searchable>() -> Block {
         let description = format!("The name of one of the provider's `{block}` blocks.");
         Attribute::of::<Option<String>>(name, &description)
     };
-    let parts = BackendOf::<D>::name_parts(&D::TYPE).iter().map(|part| Attribute {
-        required: part.is_required,
-        ..Attribute::of::<String>(part.attribute, part.description)
-    });
+    let parts = BackendOf::<D>::name_parts(&D::TYPE)
+        .iter()
+        .map(|part| Attribute {
+            required: part.is_required,
+            ..Attribute::of::<String>(part.attribute, part.description)
+        });
     Block {
         attributes: [targets].into_iter().chain(parts).collect(),
         ..Block::default()
@@ -72,13 +74,18 @@ pub(crate) fn decode<D: Searchable>(
     };
     if D::Placement::HAS_SITES && (blocks.is_empty() || blocks.contains(&None)) {
         let noun = noun::<D>();
-        return Err(invalid(format!("`{attribute}` must name the {noun} of each site.")));
+        return Err(invalid(format!(
+            "`{attribute}` must name the {noun} of each site."
+        )));
     }
     let (mut values, mut shown) = (Vec::new(), Vec::new());
     for part in BackendOf::<D>::name_parts(&D::TYPE) {
         let value = text(identity.get(part.attribute)).unwrap_or_default();
         if part.is_required && value.is_empty() {
-            return Err(invalid(format!("`{}` must be set, and not empty.", part.attribute)));
+            return Err(invalid(format!(
+                "`{}` must be set, and not empty.",
+                part.attribute
+            )));
         }
         shown.push(format!("{} = {value:?}", part.attribute));
         values.push(value);

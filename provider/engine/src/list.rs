@@ -84,8 +84,15 @@ async fn list<D: Searchable>(cx: &Cx<D>, filter: &Value) -> Result<Vec<Listed>, 
         for Found { name, owner_id } in all {
             // Two blocks may lead to one target.
             if seen.insert((url.clone(), name.clone())) {
-                let instance = if D::Placement::HAS_SITES { Some(owner_id) } else { block.clone() };
-                resources.entry((name, instance)).or_default().push(block.clone());
+                let instance = if D::Placement::HAS_SITES {
+                    Some(owner_id)
+                } else {
+                    block.clone()
+                };
+                resources
+                    .entry((name, instance))
+                    .or_default()
+                    .push(block.clone());
             }
         }
     }
@@ -94,7 +101,11 @@ async fn list<D: Searchable>(cx: &Cx<D>, filter: &Value) -> Result<Vec<Listed>, 
         let targets = Vec::from_iter(blocks.iter().flatten().cloned()).join(", ");
         Some(Listed {
             identity: identity::encode::<D>(blocks, &name)?,
-            display_name: if targets.is_empty() { name } else { format!("{name} on {targets}") },
+            display_name: if targets.is_empty() {
+                name
+            } else {
+                format!("{name} on {targets}")
+            },
         })
     };
     Ok(resources.into_iter().filter_map(listed).collect())
@@ -135,7 +146,10 @@ async fn search<D: Searchable>(
     namespace: Option<&str>,
 ) -> Result<(String, Vec<Found>), Diagnostic> {
     let handle = cx.provider.require(block).await?;
-    let settings = cx.provider.block_of(&handle).ok_or_else(|| cx.provider.not_known_yet())?;
+    let settings = cx
+        .provider
+        .block_of(&handle)
+        .ok_or_else(|| cx.provider.not_known_yet())?;
     let url = BlockOf::<D>::url(&handle).to_owned();
     let backend = BackendOf::<D>::open(settings, handle, &cx.stop, Access::Read);
     let query = SearchQuery {

@@ -8,7 +8,7 @@ mod update;
 
 pub(crate) use create::{create, replacement_refusal};
 pub(crate) use destroy::destroy;
-pub(crate) use import::{import, observe_imported};
 pub use import::{Import, ImportSite};
+pub(crate) use import::{import, observe_imported};
 pub(crate) use refresh::refresh;
 pub(crate) use update::update;

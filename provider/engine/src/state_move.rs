@@ -128,7 +128,10 @@ pub(crate) async fn bind<D: Definition>(
     if let Some(owned) = site.ours.iter().find(|ours| !ours.owner_id.is_empty()) {
         return Err(Diagnostic::error(
             format!("{owned} has another owner"),
-            format!("It belongs to {} already. To take it from there, {IMPORT_INSTEAD}.", owned.resource),
+            format!(
+                "It belongs to {} already. To take it from there, {IMPORT_INSTEAD}.",
+                owned.resource
+            ),
         ));
     }
     if !object.has_uid {
@@ -160,7 +163,10 @@ async fn locate<D: Definition>(
     let (entries, noun) = (cx.provider.entries()?, noun::<D>());
     let look = async |name: &str| {
         let handle = cx.provider.require(Some(name)).await?;
-        let settings = cx.provider.block_of(&handle).ok_or_else(|| cx.provider.not_known_yet())?;
+        let settings = cx
+            .provider
+            .block_of(&handle)
+            .ok_or_else(|| cx.provider.not_known_yet())?;
         let site = ImportSite {
             block: (entries.len() > 1).then(|| name.to_owned()),
             backend: BackendOf::<D>::open(settings, handle, &cx.stop, Access::Read),
@@ -183,7 +189,9 @@ async fn locate<D: Definition>(
     }
     let title = &object.title;
     if let Some(error) = failure {
-        return Err(error.note(format!("{title} is being moved here, and may be on this {noun}.")));
+        return Err(error.note(format!(
+            "{title} is being moved here, and may be on this {noun}."
+        )));
     }
     if matches.len() > 1 {
         let names = matches.iter().filter_map(|(site, _)| site.block.as_ref());
@@ -221,7 +229,11 @@ pub(crate) fn plan<D: Definition>(
         return Ok(());
     };
     if draft.replacing().contains(&D::Placement::ARGUMENT.into()) {
-        let targets = prior.tracking.records.values().map(|record| record.target.to_string());
+        let targets = prior
+            .tracking
+            .records
+            .values()
+            .map(|record| record.target.to_string());
         return Diagnostic::invalid(
             D::Placement::ARGUMENT,
             format!(

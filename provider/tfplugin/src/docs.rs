@@ -22,7 +22,13 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
     let mut pages = BTreeMap::from([("index.md".to_owned(), index)]);
     let mut add = |folder: &str, kind: &str, name: &str, block: &Block, manual: &str| {
         let file = name.strip_prefix(&format!("{provider}_")).unwrap_or(name);
-        let text = page(name, kind, block, manual, &read_examples(&examples.join(folder).join(name))?);
+        let text = page(
+            name,
+            kind,
+            block,
+            manual,
+            &read_examples(&examples.join(folder).join(name))?,
+        );
         pages.insert(format!("{folder}/{file}.md"), text);
         io::Result::Ok(())
     };
@@ -30,7 +36,9 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
         let mut manual = resource.manual().trim().to_owned();
         if let Some(list) = catalog.lists.get(name) {
             let attributes = table(list.identity_block().attributes.iter());
-            manual += &format!("\n\n## Identity\n\nAn `import` block takes these as its `identity`, in place of an `id`.\n\n{attributes}");
+            manual += &format!(
+                "\n\n## Identity\n\nAn `import` block takes these as its `identity`, in place of an `id`.\n\n{attributes}"
+            );
         }
         add("resources", "Resource", name, resource.block(), &manual)?;
     }
@@ -74,7 +82,13 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
             "The arguments go in a `config` block. Each result has the \
              [identity](../resources/{file}.md#identity) of the resource."
         );
-        let text = page(name, "List Resource", &list.filter_block(), &manual, &[example]);
+        let text = page(
+            name,
+            "List Resource",
+            &list.filter_block(),
+            &manual,
+            &[example],
+        );
         pages.insert(format!("list-resources/{file}.md"), text);
     }
     Ok(pages)
@@ -94,13 +108,7 @@ fn read_examples(folder: &Path) -> io::Result<Vec<String>> {
     files.into_iter().map(fs::read_to_string).collect()
 }
 
-fn page(
-    name: &str,
-    kind: &str,
-    block: &Block,
-    manual: &str,
-    examples: &[String],
-) -> String {
+fn page(name: &str, kind: &str, block: &Block, manual: &str, examples: &[String]) -> String {
     let summary = serde_json::Value::from(block.description.lines().next().unwrap_or_default());
     let mut sections = vec![
         format!(

@@ -61,9 +61,15 @@ pub async fn import<D: Definition>(
         .drain(..)
         .for_each(|warning| cx.warn(warning));
 
-    let first = observe_imported(cx, &args, &import).await?.sites.swap_remove(0);
+    let first = observe_imported(cx, &args, &import)
+        .await?
+        .sites
+        .swap_remove(0);
     args.placement.import(first.layout(), &first.live);
-    let outputs = observe_imported(cx, &args, &import).await?.report(private).outputs;
+    let outputs = observe_imported(cx, &args, &import)
+        .await?
+        .report(private)
+        .outputs;
     Ok((args, outputs))
 }
 

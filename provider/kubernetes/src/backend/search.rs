@@ -73,7 +73,12 @@ impl Search for Kubernetes {
     fn split_name(kind: &ResourceType, name: &str) -> Option<Vec<String>> {
         if kind.is_named_after_objects {
             let first: ObjectRef = name.parse().ok()?;
-            return Some(vec![first.api_version, first.kind, first.namespace, first.name]);
+            return Some(vec![
+                first.api_version,
+                first.kind,
+                first.namespace,
+                first.name,
+            ]);
         }
         match Address::parse(name, kind.has_namespace).ok()? {
             (Some(_), _) => None,
@@ -108,7 +113,9 @@ impl Search for Kubernetes {
                 by_owner.insert(object.owner_id, name.to_owned());
             }
         }
-        let found = by_owner.into_iter().map(|(owner_id, name)| Found { name, owner_id });
+        let found = by_owner
+            .into_iter()
+            .map(|(owner_id, name)| Found { name, owner_id });
         Ok(found.collect())
     }
 }
@@ -123,14 +130,17 @@ async fn list(
         Some(plural) => path(collection, plural),
         None => path(collection, &session.plural(collection).await?),
     };
-    let (action, mut next_page, mut all) = (format!("list {collection}"), String::new(), Vec::new());
+    let (action, mut next_page, mut all) =
+        (format!("list {collection}"), String::new(), Vec::new());
     loop {
         let url = format!(
             "{path}?limit={PAGE_SIZE}&labelSelector={}&continue={}",
             escape(stamps::OWNER),
             escape(&next_page)
         );
-        let page = session.exchange(&action, Method::GET, &url, None, "items").await?;
+        let page = session
+            .exchange(&action, Method::GET, &url, None, "items")
+            .await?;
         all.extend(page.items("/items").iter().filter_map(Stamped::of));
         next_page = page.text("/metadata/continue").to_owned();
         if next_page.is_empty() {
@@ -148,12 +158,21 @@ async fn list_every_kind(
 ) -> Result<Vec<Stamped>, Diagnostic> {
     let mut failures = Vec::new();
     let discover = |api_version: String| async move {
-        let (action, path) = (format!("list the kinds of {api_version}"), prefix(&api_version));
-        let served = session.exchange(&action, Method::GET, &path, None, "resources").await;
+        let (action, path) = (
+            format!("list the kinds of {api_version}"),
+            prefix(&api_version),
+        );
+        let served = session
+            .exchange(&action, Method::GET, &path, None, "resources")
+            .await;
         (api_version, served)
     };
     let versions = futures::stream::iter(session.api_versions().await?);
-    let answers: Vec<_> = versions.map(discover).buffered(CONCURRENT_REQUESTS).collect().await;
+    let answers: Vec<_> = versions
+        .map(discover)
+        .buffered(CONCURRENT_REQUESTS)
+        .collect()
+        .await;
     // A group names its preferred version first, and each version of a kind has the same objects.
     let mut collections = BTreeMap::new();
     for (api_version, served) in answers {
@@ -161,7 +180,11 @@ async fn list_every_kind(
             failures.push((api_version.clone(), error));
             Json::Null
         });
-        for kind in served.items("/resources").iter().filter(|it| is_searched(it, namespace)) {
+        for kind in served
+            .items("/resources")
+            .iter()
+            .filter(|it| is_searched(it, namespace))
+        {
             let collection = ObjectRef {
                 api_version: api_version.clone(),
                 kind: kind.text("/kind").to_owned(),
@@ -169,7 +192,9 @@ async fn list_every_kind(
                 name: String::new(),
             };
             let key = (collection.group().to_owned(), collection.kind.clone());
-            collections.entry(key).or_insert((collection, kind.text("/name").to_owned()));
+            collections
+                .entry(key)
+                .or_insert((collection, kind.text("/name").to_owned()));
         }
     }
 
@@ -193,7 +218,10 @@ async fn list_every_kind(
             return Err(cause);
         }
         warn(Diagnostic::warning(
-            format!("Some kinds on cluster {:?} were not searched", session.cluster_name()),
+            format!(
+                "Some kinds on cluster {:?} were not searched",
+                session.cluster_name()
+            ),
             format!(
                 "A manifest that has only these is missing from the list: {kinds}.\n\nThe last \
                  error: {}. {}",

@@ -30,16 +30,23 @@ impl Search for Opnsense {
     }
 
     async fn search(&self, query: SearchQuery<'_, Self>) -> Result<Vec<Found>, Diagnostic> {
-        let Scope { services, mark_type } = *query.scope;
+        let Scope {
+            services,
+            mark_type,
+        } = *query.scope;
         let live = self.read(services).await?;
         let marked = live.snapshot.items.iter().filter_map(|item| {
             let mark = Mark::on(item).filter(|mark| !mark.is_marker())?;
             // Only a mark in a description spells the name out, and every resource has one.
-            let (_, rest) = item.get(item.kind.mark).split_once(&format!(":{}:", mark.owner))?;
+            let (_, rest) = item
+                .get(item.kind.mark)
+                .split_once(&format!(":{}:", mark.owner))?;
             let name = unkey(rest).into_iter().next()?;
             mark.is_of(mark_type, &name).then_some((name, mark.owner))
         });
         let resources = BTreeMap::from_iter(marked).into_iter();
-        Ok(resources.map(|(name, owner_id)| Found { name, owner_id }).collect())
+        Ok(resources
+            .map(|(name, owner_id)| Found { name, owner_id })
+            .collect())
     }
 }

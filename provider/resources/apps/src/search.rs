@@ -2,10 +2,10 @@
 
 use crate::argocd_application::APPLICATION;
 use crate::{Application, Manifest, NatsPki, Webapp};
-use harmony_workload::certificate::ISSUER;
+use harmony_engine::Searchable;
 use harmony_kubernetes::backend::Scope;
 use harmony_kubernetes::kinds;
-use harmony_engine::Searchable;
+use harmony_workload::certificate::ISSUER;
 
 impl Searchable for Application {
     fn scope() -> Scope {

@@ -1,10 +1,13 @@
 //! Where a query finds each resource.
 
-use crate::{Bond, CatalogSource, IngressCertificate, Nmstate, NodeHealth, Operator, Route, UserWorkloadMonitoring};
+use crate::{
+    Bond, CatalogSource, IngressCertificate, Nmstate, NodeHealth, Operator, Route,
+    UserWorkloadMonitoring,
+};
 use crate::{ingress_certificate, monitoring, nmstate, olm};
+use harmony_engine::Searchable;
 use harmony_kubernetes::backend::Scope;
 use harmony_kubernetes::kinds;
-use harmony_engine::Searchable;
 
 impl Searchable for Bond {
     fn scope() -> Scope {

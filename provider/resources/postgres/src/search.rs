@@ -1,8 +1,8 @@
 //! Where a query finds each resource.
 
 use crate::{CLUSTER, PostgresCluster, PostgresFailover};
-use harmony_kubernetes::backend::Scope;
 use harmony_engine::Searchable;
+use harmony_kubernetes::backend::Scope;
 
 impl Searchable for PostgresCluster {
     fn scope() -> Scope {

@@ -70,7 +70,9 @@ impl<R: ListResource, P: Provides<R::Provider>> ListHandler<P> for Typed<R> {
             let imported = self.import(cx, &listed.identity).await;
             (listed, imported)
         };
-        let mut imports = futures::stream::iter(all).map(import).buffered(CONCURRENT_IMPORTS);
+        let mut imports = futures::stream::iter(all)
+            .map(import)
+            .buffered(CONCURRENT_IMPORTS);
         let mut results = Vec::new();
         while let Some((listed, imported)) = imports.next().await {
             match imported {

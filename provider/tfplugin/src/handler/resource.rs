@@ -5,8 +5,8 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::Block;
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState, State, Update,
-    Value, codec,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState,
+    State, Update, Value, codec,
 };
 use async_trait::async_trait;
 

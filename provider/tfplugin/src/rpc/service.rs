@@ -5,7 +5,7 @@ use super::guard::guard;
 use super::wire;
 use crate::handler::{Instance, LookupHandler, checked};
 use crate::{
-    codec,     CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value,
+    CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value, codec,
 };
 use prost::Message;
 use std::collections::{BTreeMap, HashMap};
@@ -356,16 +356,25 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         &self,
         request: Request<wire::Import>,
     ) -> Reply<wire::ImportReply> {
-        let wire::Import { type_name, id, identity } = request.get_ref();
+        let wire::Import {
+            type_name,
+            id,
+            identity,
+        } = request.get_ref();
         let import = |cx: Arc<Context<P>>| async move {
-            let Instance { value, private } = match identity.as_ref().and_then(|it| it.data.as_ref()) {
-                Some(identity) if id.is_empty() => {
-                    let handler = find(&self.catalog.lists, type_name)?;
-                    let identity = decode(Some(identity), &handler.identity_block().ty())?;
-                    handler.import(&cx, &identity).await?
-                }
-                _ => find(&self.catalog.resources, type_name)?.import(&cx, id).await?,
-            };
+            let Instance { value, private } =
+                match identity.as_ref().and_then(|it| it.data.as_ref()) {
+                    Some(identity) if id.is_empty() => {
+                        let handler = find(&self.catalog.lists, type_name)?;
+                        let identity = decode(Some(identity), &handler.identity_block().ty())?;
+                        handler.import(&cx, &identity).await?
+                    }
+                    _ => {
+                        find(&self.catalog.resources, type_name)?
+                            .import(&cx, id)
+                            .await?
+                    }
+                };
             Ok(wire::import_reply::Instance {
                 identity: self.identity(type_name, &value),
                 type_name: type_name.clone(),
@@ -418,7 +427,10 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         _: Request<wire::Nothing>,
     ) -> Reply<wire::IdentitySchemas> {
         let schemas = self.catalog.lists.iter().map(|(name, list)| {
-            (name.to_string(), convert::identity_schema(&list.identity_block()))
+            (
+                name.to_string(),
+                convert::identity_schema(&list.identity_block()),
+            )
         });
         Ok(Response::new(wire::IdentitySchemas {
             schemas: schemas.collect(),
@@ -429,12 +441,18 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         &self,
         request: Request<wire::Upgrade>,
     ) -> Reply<wire::IdentityReply> {
-        let wire::Upgrade { type_name, version, stored } = request.into_inner();
+        let wire::Upgrade {
+            type_name,
+            version,
+            stored,
+        } = request.into_inner();
         let upgrade = async {
             if version > convert::IDENTITY_VERSION {
                 return Err(Diagnostic::error(
                     "The state is newer than this provider",
-                    format!("This {type_name} has identity format {version}. Upgrade the provider."),
+                    format!(
+                        "This {type_name} has identity format {version}. Upgrade the provider."
+                    ),
                 ));
             }
             let ty = find(&self.catalog.lists, &type_name)?.identity_block().ty();
@@ -454,7 +472,10 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
         let request = request.get_ref();
         let check = || {
             let handler = find(&self.catalog.lists, &request.type_name)?;
-            handler.validate(&decode(request.config.as_ref(), &handler.filter_block().ty())?)?;
+            handler.validate(&decode(
+                request.config.as_ref(),
+                &handler.filter_block().ty(),
+            )?)?;
             Ok(Vec::new())
         };
         Ok(Response::new(wire::Verdict {
@@ -468,7 +489,9 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             let handler = find(&self.catalog.lists, &request.type_name)?;
             let filter = decode(request.config.as_ref(), &handler.filter_block().ty())?;
             let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
-            handler.list(&cx, &filter, limit, request.include_resource).await
+            handler
+                .list(&cx, &filter, limit, request.include_resource)
+                .await
         };
         let (results, diagnostics) = self.operate("list", &request.type_name, list).await;
         let event = |(listed, state): (crate::Listed, Option<Value>)| wire::ListEvent {

@@ -42,7 +42,8 @@ impl Mover<Manifest> for FromKubernetesProvider {
         object: &SourceObject,
         site: &ImportSite<Manifest>,
     ) -> Result<Option<Match<Manifest>>, Diagnostic> {
-        let source: Source = serde_json::from_value(object.details.clone()).map_err(Diagnostic::bug)?;
+        let source: Source =
+            serde_json::from_value(object.details.clone()).map_err(Diagnostic::bug)?;
         let session = &site.backend.session;
         let reference = session.scoped(source.reference()?).await?;
         let Some(live) = session.get(&reference).await? else {
@@ -59,7 +60,11 @@ impl Mover<Manifest> for FromKubernetesProvider {
                 }
                 body
             }
-            Origin::Manifest { manifest, object, manager } if managed::agrees(&manager, &live, &object) => manifest,
+            Origin::Manifest {
+                manifest,
+                object,
+                manager,
+            } if managed::agrees(&manager, &live, &object) => manifest,
             _ => return Ok(None),
         };
         body["apiVersion"] = reference.api_version.as_str().into();
@@ -106,7 +111,11 @@ fn fact_key(reference: &ObjectRef) -> String {
 ///
 /// An apply replaces such a value whole. Losing the `optional: false` that hashicorp/kubernetes puts in
 /// every `secretKeyRef` would restart the pods, and a StatefulSet refuses any change to its claim templates.
-pub fn with_old_spelling(reference: &ObjectRef, body: &Json, facts: &BTreeMap<String, String>) -> Json {
+pub fn with_old_spelling(
+    reference: &ObjectRef,
+    body: &Json,
+    facts: &BTreeMap<String, String>,
+) -> Json {
     let mut body = body.clone();
     let stored = facts.get(&fact_key(reference));
     if let Some(old) = stored.and_then(|it| serde_json::from_str::<Vec<(String, Json)>>(it).ok()) {
@@ -117,11 +126,14 @@ pub fn with_old_spelling(reference: &ObjectRef, body: &Json, facts: &BTreeMap<St
 
 fn respell(value: &mut Json, old: &[(String, Json)]) {
     match value {
-        Json::Array(elements) => elements.iter_mut().for_each(|element| respell(element, old)),
+        Json::Array(elements) => elements
+            .iter_mut()
+            .for_each(|element| respell(element, old)),
         Json::Object(members) => {
             for (field, member) in members {
                 let is_same = |(name, before): &&(String, Json)| {
-                    name == field && defaults::stripped(field, before) == defaults::stripped(field, member)
+                    name == field
+                        && defaults::stripped(field, before) == defaults::stripped(field, member)
                 };
                 match old.iter().find(is_same) {
                     Some((_, before)) => member.clone_from(before),
@@ -147,7 +159,10 @@ mod tests {
             with_old_spelling(&reference, &body, &facts)["containers"][0]["envFrom"].take()
         };
         assert_eq!(render(&json!({"name": "web"})), old);
-        for changed in [json!({"name": "other"}), json!({"name": "web", "optional": true})] {
+        for changed in [
+            json!({"name": "other"}),
+            json!({"name": "web", "optional": true}),
+        ] {
             assert_eq!(render(&changed), json!([{"configMapRef": changed}]));
         }
     }

@@ -143,7 +143,9 @@ pub fn strip(name: &str, value: &mut Json) {
                 let was_default = is_default(name, field, member);
                 strip(field, member);
                 let is_empty = member.as_object().is_some_and(Map::is_empty);
-                !(was_default || member.is_null() || is_empty && BLANK_IF_EMPTY.contains(&field.as_str()))
+                !(was_default
+                    || member.is_null()
+                    || is_empty && BLANK_IF_EMPTY.contains(&field.as_str()))
             });
         }
         _ => {}
@@ -151,10 +153,13 @@ pub fn strip(name: &str, value: &mut Json) {
 }
 
 fn is_default(parent: &str, field: &str, value: &Json) -> bool {
-    let rows = DEFAULTS.iter().filter(|(parents, _)| parents.contains(&parent));
-    rows.flat_map(|(_, defaults)| *defaults).any(|(name, default)| {
-        *name == field && serde_json::from_str::<Json>(default).is_ok_and(|it| it == *value)
-    })
+    let rows = DEFAULTS
+        .iter()
+        .filter(|(parents, _)| parents.contains(&parent));
+    rows.flat_map(|(_, defaults)| *defaults)
+        .any(|(name, default)| {
+            *name == field && serde_json::from_str::<Json>(default).is_ok_and(|it| it == *value)
+        })
 }
 
 /// The fields that have a default which follows from the others.
@@ -164,18 +169,29 @@ fn derived(parent: &str, members: &Map<String, Json>) -> Vec<&'static str> {
         "containers" | "initContainers" => {
             let image = get("image").text("");
             let is_latest = image_tag(image).map_or(!image.contains('@'), |tag| tag == "latest");
-            vec![("imagePullPolicy", if is_latest { "Always" } else { "IfNotPresent" }.into())]
+            vec![(
+                "imagePullPolicy",
+                if is_latest { "Always" } else { "IfNotPresent" }.into(),
+            )]
         }
         "ports" => vec![("targetPort", get("port").clone())],
         "spec" => vec![("serviceAccount", get("serviceAccountName").clone())],
-        "labels" => vec![("kubernetes.io/metadata.name", get("kubernetes.io/metadata.name").clone())],
+        "labels" => vec![(
+            "kubernetes.io/metadata.name",
+            get("kubernetes.io/metadata.name").clone(),
+        )],
         // Only a ServiceAccount has a namespace.
         "subjects" if *get("kind") != "ServiceAccount" => {
-            vec![("namespace", "default".into()), ("apiGroup", "rbac.authorization.k8s.io".into())]
+            vec![
+                ("namespace", "default".into()),
+                ("apiGroup", "rbac.authorization.k8s.io".into()),
+            ]
         }
         _ => Vec::new(),
     };
-    let defaults = candidates.into_iter().filter(|(field, default)| get(field) == default);
+    let defaults = candidates
+        .into_iter()
+        .filter(|(field, default)| get(field) == default);
     defaults.map(|(field, _)| field).collect()
 }
 

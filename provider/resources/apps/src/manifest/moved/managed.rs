@@ -4,7 +4,15 @@ use harmony_kubernetes::Object;
 use serde_json::{Map, Value as Json, json};
 
 /// Never atomic. Where a manager has one of these and no field in it, the fields are someone else's.
-const GRANULAR: [&str; 7] = ["annotations", "data", "labels", "metadata", "resources", "securityContext", "spec"];
+const GRANULAR: [&str; 7] = [
+    "annotations",
+    "data",
+    "labels",
+    "metadata",
+    "resources",
+    "securityContext",
+    "spec",
+];
 
 /// The object with only the manager's fields, and those of them that an apply replaces whole, by name.
 pub fn fields_of(manager: &str, live: &Json) -> (Json, Vec<(String, Json)>) {
@@ -73,7 +81,9 @@ fn select_element(element: &Json, owned: &Json, atomic: &mut Vec<(String, Json)>
 /// no field that it still has contradicts the state. A field that someone has edited is no longer its.
 pub fn agrees(manager: &str, live: &Json, stored: &Json) -> bool {
     let entries = live.items("/metadata/managedFields");
-    let has_applied = entries.iter().any(|it| it["manager"] == manager && it["operation"] == "Apply");
+    let has_applied = entries
+        .iter()
+        .any(|it| it["manager"] == manager && it["operation"] == "Apply");
     has_applied && is_consistent(&fields_of(manager, live).0, stored)
 }
 
@@ -81,10 +91,13 @@ fn is_consistent(live: &Json, stored: &Json) -> bool {
     match (live, stored) {
         (Json::Object(members), Json::Object(others)) => {
             // The state wraps a value of dynamic type.
-            let is_wrapped = others.len() == 2 && others.contains_key("type") && !members.contains_key("value");
+            let is_wrapped =
+                others.len() == 2 && others.contains_key("type") && !members.contains_key("value");
             match others.get("value") {
                 Some(value) if is_wrapped => is_consistent(live, value),
-                _ => members.iter().all(|(field, member)| is_consistent(member, &stored[field])),
+                _ => members
+                    .iter()
+                    .all(|(field, member)| is_consistent(member, &stored[field])),
             }
         }
         (Json::Array(elements), Json::Array(others)) => elements
@@ -113,7 +126,10 @@ mod tests {
             },
         });
         let (fields, atomic) = fields_of("old", &live);
-        assert_eq!(fields, json!({"spec": {"args": ["a"], "env": [{"name": "A", "value": "1"}]}}));
+        assert_eq!(
+            fields,
+            json!({"spec": {"args": ["a"], "env": [{"name": "A", "value": "1"}]}})
+        );
         assert_eq!(atomic, [("args".to_owned(), json!(["a"]))]);
         assert_eq!(fields_of("other", &live).0, json!({}));
     }

@@ -66,17 +66,26 @@ pub enum Origin {
 
 impl Source {
     pub fn read(state: &SourceState) -> Result<Self, Diagnostic> {
-        let SourceState { provider, type_name, attributes } = state;
+        let SourceState {
+            provider,
+            type_name,
+            attributes,
+        } = state;
         let refuse = |detail: String| {
-            Diagnostic::error(format!("Cannot move {type_name} to harmony_manifest"), detail)
-                .note("Forget the old resource with a `removed` block, and import its objects.")
+            Diagnostic::error(
+                format!("Cannot move {type_name} to harmony_manifest"),
+                detail,
+            )
+            .note("Forget the old resource with a `removed` block, and import its objects.")
         };
         let lacks = |what: &str| refuse(format!("Its state has no {what}."));
         let name = type_name
             .strip_prefix("kubernetes_")
             .filter(|_| provider.rsplit('/').next() == Some("kubernetes"))
             .unwrap_or_default();
-        let typed = TYPED.iter().find(|(it, ..)| *it == name.strip_suffix("_v1").unwrap_or(name));
+        let typed = TYPED
+            .iter()
+            .find(|(it, ..)| *it == name.strip_suffix("_v1").unwrap_or(name));
         let (api_version, kind, metadata, origin) = if let Some((_, api_version, kind)) = typed {
             let metadata = attributes.at("/metadata/0");
             let uid = metadata.text("/uid").to_owned();
@@ -86,13 +95,19 @@ impl Source {
             (*api_version, *kind, metadata, Origin::Typed { uid })
         } else if name == "manifest" {
             let manifest = attributes.at("/manifest/value");
-            let manager = Some(attributes.text("/field_manager/0/name")).filter(|it| !it.is_empty());
+            let manager =
+                Some(attributes.text("/field_manager/0/name")).filter(|it| !it.is_empty());
             let origin = Origin::Manifest {
                 manifest: manifest.clone(),
                 object: attributes.at("/object/value").clone(),
                 manager: manager.unwrap_or("Terraform").to_owned(),
             };
-            (manifest.text("/apiVersion"), manifest.text("/kind"), manifest.at("/metadata"), origin)
+            (
+                manifest.text("/apiVersion"),
+                manifest.text("/kind"),
+                manifest.at("/metadata"),
+                origin,
+            )
         } else {
             let names = TYPED.map(|(name, ..)| name).join(", ");
             return Err(refuse(format!(
@@ -128,7 +143,9 @@ mod tests {
             type_name: type_name.into(),
             attributes: json!({"metadata": [metadata]}),
         };
-        Source::read(&state).map(|source| source.key).map_err(|error| error.detail)
+        Source::read(&state)
+            .map(|source| source.key)
+            .map_err(|error| error.detail)
     }
 
     #[test]
@@ -136,16 +153,37 @@ mod tests {
         let peer = "registry.terraform.io/hashicorp/kubernetes";
         let whole = || json!({"name": "web", "namespace": "shop", "uid": "1"});
         for name in ["kubernetes_daemonset", "kubernetes_daemon_set_v1"] {
-            assert_eq!(read(peer, name, whole()).unwrap(), "apps/v1/DaemonSet/shop/web");
+            assert_eq!(
+                read(peer, name, whole()).unwrap(),
+                "apps/v1/DaemonSet/shop/web"
+            );
         }
         for (provider, name, metadata, cause) in [
             (peer, "kubernetes_config_map_v1_data", whole(), "Only these"),
-            ("example.com/a/b", "kubernetes_secret", whole(), "Only these"),
-            (peer, "kubernetes_secret", json!({"name": "web"}), "metadata.uid"),
-            (peer, "kubernetes_secret", json!({"uid": "1"}), "kind and name"),
+            (
+                "example.com/a/b",
+                "kubernetes_secret",
+                whole(),
+                "Only these",
+            ),
+            (
+                peer,
+                "kubernetes_secret",
+                json!({"name": "web"}),
+                "metadata.uid",
+            ),
+            (
+                peer,
+                "kubernetes_secret",
+                json!({"uid": "1"}),
+                "kind and name",
+            ),
             (peer, "kubernetes_manifest", whole(), "kind and name"),
         ] {
-            assert!(read(provider, name, metadata).unwrap_err().contains(cause), "{name}");
+            assert!(
+                read(provider, name, metadata).unwrap_err().contains(cause),
+                "{name}"
+            );
         }
     }
 }
