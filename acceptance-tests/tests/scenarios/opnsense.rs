@@ -3,6 +3,7 @@
 mod client;
 mod cost;
 mod dnsmasq;
+mod ignored;
 mod interruptions;
 mod nodes;
 mod ownership;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Scenario> {
         transactions::all(),
         ownership::all(),
         dnsmasq::all(),
+        ignored::all(),
         client::all(),
         cost::all(),
         refusals::all(),

@@ -10,69 +10,87 @@ use crate::{Args, Definition, Placement, Run, Site};
 use serde_json::Value as Json;
 use std::collections::BTreeMap;
 use tfplugin::schema::{Attribute, Block};
-use tfplugin::{Model, Value};
+use tfplugin::{Model, Path, Value};
 
-/// A live value for an argument, or for one attribute of a block.
+/// A live value for an argument, at any depth of blocks.
 struct Candidate {
-    argument: &'static str,
-    attribute: Option<&'static str>,
+    path: Path,
     value: Value,
 }
 
 fn with<'a>(values: &Value, candidates: impl IntoIterator<Item = &'a Candidate>) -> Value {
     let mut values = values.clone();
     for candidate in candidates {
-        let value = match candidate.attribute {
-            None => candidate.value.clone(),
-            Some(attribute) => {
-                let mut block = values.get(candidate.argument).clone();
-                block.set(attribute, candidate.value.clone());
-                block
-            }
-        };
-        values.set(candidate.argument, value);
+        values.replace(&candidate.path, candidate.value.clone());
     }
     values
 }
 
-/// The attributes that `live` has otherwise than `written`. One that replaces the resource is left
-/// out, since an edit by hand must not plan that.
-fn changed<'a>(
-    block: &'a Block,
-    written: &'a Value,
-    live: &'a Value,
-) -> impl Iterator<Item = (&'static str, Value)> + 'a {
+/// Adds what the block at `path` has otherwise in `live` than in `written`. An argument that replaces
+/// the resource is left out, since an edit by hand must not plan that.
+fn collect(block: &Block, path: &Path, written: &Value, live: &Value, all: &mut Vec<Candidate>) {
+    let candidate = |name| Candidate {
+        path: path.clone().attribute(name),
+        value: live.get(name).clone(),
+    };
     let differs = |it: &&Attribute| {
         !it.replace && !it.write_only && written.get(it.name) != live.get(it.name)
     };
-    let attributes = block.attributes.iter().filter(differs);
-    attributes.map(|it| (it.name, live.get(it.name).clone()))
-}
-
-fn candidates(block: &Block, written: &Value, live: &Value) -> Vec<Candidate> {
-    let candidate = |argument, attribute, value| Candidate {
-        argument,
-        attribute,
-        value,
-    };
-    let mut all: Vec<_> = changed(block, written, live)
-        .map(|(name, value)| candidate(name, None, value))
-        .collect();
+    all.extend(
+        block
+            .attributes
+            .iter()
+            .filter(differs)
+            .map(|it| candidate(it.name)),
+    );
     for nested in &block.blocks {
         let (written, live) = (written.get(nested.name), live.get(nested.name));
+        let path = path.clone().attribute(nested.name);
         let replaces = |it: &Attribute| {
             let is_default = |value: &Value| value.is_null() || it.default.as_ref() == Some(value);
             let (written, live) = (written.get(it.name), live.get(it.name));
             it.replace && !(is_default(written) && is_default(live))
         };
-        if matches!((written, live), (Value::Map(_), Value::Map(_))) {
-            let attributes = changed(&nested.block, written, live);
-            all.extend(attributes.map(|(name, value)| candidate(nested.name, Some(name), value)));
-        } else if written != live && !nested.block.attributes.iter().any(replaces) {
-            all.push(candidate(nested.name, None, live.clone()));
+        match (written, live) {
+            _ if written == live => {}
+            (Value::Map(_), Value::Map(_)) => collect(&nested.block, &path, written, live, all),
+            (Value::List(written), Value::List(live)) if written.len() == live.len() => {
+                for (index, (written, live)) in written.iter().zip(live).enumerate() {
+                    collect(
+                        &nested.block,
+                        &path.clone().index(index),
+                        written,
+                        live,
+                        all,
+                    );
+                }
+            }
+            _ if nested.block.attributes.iter().any(replaces) => {}
+            _ => all.push(candidate(nested.name)),
         }
     }
-    all
+}
+
+/// Drops each of `candidates` without which the `score` is no lower. It tries long runs of them first,
+/// since few are needed and each trial costs a render.
+fn only_needed(
+    mut candidates: Vec<Candidate>,
+    score: impl Fn(&mut dyn Iterator<Item = &Candidate>) -> Option<usize>,
+) -> Option<Vec<Candidate>> {
+    let mut best = score(&mut candidates.iter())?;
+    let mut length = candidates.len();
+    while length > 0 {
+        for start in (0..candidates.len()).step_by(length).rev() {
+            let end = candidates.len().min(start + length);
+            let mut rest = candidates[..start].iter().chain(&candidates[end..]);
+            if let Some(without) = score(&mut rest).filter(|it| *it >= best) {
+                best = without;
+                candidates.drain(start..end);
+            }
+        }
+        length /= 2;
+    }
+    Some(candidates)
 }
 
 /// How many of the fields in which `seen` differs from `written` are as in `trial`.
@@ -194,24 +212,14 @@ impl<D: Definition> Site<D> {
         // kept only if, without it, the arguments account for less of the drift.
         let seen = as_json(&layout.compare(&self.live, &self.written, key));
         let written = as_json(&layout.planned(key));
-        let score = |values: Value| {
-            let args = Args::<D>::from_stored(&values).ok()?;
+        let mut candidates = Vec::new();
+        collect(&block, &Path::default(), values, &live, &mut candidates);
+        let kept = only_needed(candidates, |candidates| {
+            let args = Args::<D>::from_stored(&with(values, candidates)).ok()?;
             let trial = Desired::render(&args, &self.name, all_facts, &self.record);
-            Some(accounted_for(
-                &seen,
-                &written,
-                &as_json(&trial.layout.planned(key)),
-            ))
-        };
-        let mut kept = candidates(&block, values, &live);
-        let mut best = score(with(values, &kept))?;
-        for index in (0..kept.len()).rev() {
-            let candidate = kept.remove(index);
-            match score(with(values, &kept)) {
-                Some(without) if without >= best => best = without,
-                _ => kept.insert(index, candidate),
-            }
-        }
+            let trial = as_json(&trial.layout.planned(key));
+            Some(accounted_for(&seen, &written, &trial))
+        })?;
         (!kept.is_empty()).then(|| with(values, &kept))
     }
 }

@@ -63,6 +63,21 @@ impl Value {
         }
     }
 
+    /// Puts `value` in place of the part at `path`; does nothing if there is no such part.
+    pub fn replace(&mut self, path: &Path, value: Self) {
+        let part = path
+            .0
+            .iter()
+            .try_fold(self, |part, step| match (step, part) {
+                (Step::Attribute(name) | Step::Key(name), part) => part.get_mut(name),
+                (Step::Index(index), Self::List(elements)) => elements.get_mut(*index),
+                (Step::Index(_), _) => None,
+            });
+        if let Some(part) = part {
+            *part = value;
+        }
+    }
+
     /// The members of these maps or objects, in one.
     pub fn merged(parts: impl IntoIterator<Item = Self>) -> Self {
         let members = |part| {

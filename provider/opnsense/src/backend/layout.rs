@@ -76,6 +76,21 @@ impl backend::Layout for Layout {
         texts(owned_items.observed(), why)
     }
 
+    /// Items do not tell who has changed them, so none counts while an apply of ours may have.
+    fn edited(&self, live: &Live, _: &Written, _: &[u8], with_removals: bool) -> Option<Live> {
+        if live.is_applied || !with_removals {
+            return None;
+        }
+        let items = live.owned_items(self);
+        // The arguments are read from all items that have the resource's name.
+        let are_all_ours = items.clones.is_empty() && items.foreign.is_empty();
+        let is_edited = || items.observed() != self.record.planned(&self.desired);
+        (are_all_ours && !items.is_pending() && is_edited()).then(|| Live {
+            snapshot: live.snapshot.clone(),
+            ..Live::default()
+        })
+    }
+
     fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
         let dropped: Vec<_> = review
             .after

@@ -8,11 +8,12 @@ use harmony_engine::{
     Args, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run,
     Step, imported,
 };
-use harmony_opnsense::backend::{self, Imported, OnFirewall, Opnsense};
+use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
 use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
 use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Services, Snapshot, unkey};
 use serde_json::{Value as Json, json};
 use spec::Host;
+use std::collections::HashMap;
 use tfplugin::{Diagnostic, Path, async_trait};
 
 /// Its type in the marks on its items. Changing it would disown them.
@@ -53,6 +54,16 @@ impl Definition for DhcpHosts {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
         backend::report(run)
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        let mut found = Self::find(&self.name, &edited.snapshot).ok()??.arguments;
+        let ours = self.host.iter().map(|host| host.identity(&self.domain));
+        let positions: HashMap<_, usize> = ours.zip(0..).collect();
+        found
+            .host
+            .sort_by_cached_key(|host| positions.get(&host.identity(&found.domain)));
+        Some(found)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -9,10 +9,11 @@ mod status;
 pub(crate) use rules::usable;
 pub use spec::Haproxy;
 
+use crate::name::Name;
 use harmony_engine::{
     Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
 };
-use harmony_opnsense::backend::{self, Imported, OnFirewall, Opnsense};
+use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
 use harmony_opnsense::haproxy::{FRONTEND, HAPROXY};
 use harmony_opnsense::{DesiredItem, DesiredState, Mark, Services, Snapshot, as_in_key};
 use tfplugin::{Diagnostic, Path, async_trait};
@@ -47,6 +48,13 @@ impl Definition for Haproxy {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
         backend::report(run)
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        let mut found = Self::find(&self.name, &edited.snapshot).ok()??.arguments;
+        let position = |name: &Name| self.service.iter().position(|ours| ours.name == *name);
+        found.service.sort_by_key(|service| position(&service.name));
+        Some(found)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

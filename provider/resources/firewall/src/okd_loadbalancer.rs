@@ -11,7 +11,7 @@ use harmony_engine::types::{Ip, Span};
 use harmony_engine::{
     Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, imported,
 };
-use harmony_opnsense::backend::{self, Imported, OnFirewall, Opnsense};
+use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
 use harmony_opnsense::haproxy::{Bind, Endpoint, HAPROXY, Node};
 use harmony_opnsense::{DesiredItem, DesiredState, Services, Snapshot, as_in_key};
 use serde_json::json;
@@ -82,6 +82,10 @@ impl Definition for OkdLoadBalancer {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
         backend::report(run)
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Some(Self::find(&self.name, &edited.snapshot).ok()??.arguments)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -7,7 +7,7 @@ pub use spec::Pxe;
 use harmony_engine::{
     Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, imported,
 };
-use harmony_opnsense::backend::{self, Imported, OnFirewall, Opnsense};
+use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
 use harmony_opnsense::dnsmasq::{BOOT, DNSMASQ, OPTION, TAG};
 use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Services, Snapshot, unkey};
 use serde_json::json;
@@ -93,6 +93,10 @@ impl Definition for Pxe {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
         backend::report(run)
+    }
+
+    fn arguments_of(&self, edited: &Live) -> Option<Self> {
+        Some(Self::find(&self.name, &edited.snapshot).ok()??.arguments)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
