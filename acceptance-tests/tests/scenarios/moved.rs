@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use acceptance_tests::kubectl::{kind, name_of, namespace_of, uid_of};
 use acceptance_tests::providers::{Providers, peer_mirror};
 use acceptance_tests::{Context, Plan, Scenario, Workspace, items, scenarios, text};
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
@@ -99,10 +99,11 @@ fn objects_move_unchanged_and_only_on_their_own_cluster(cx: &Context) -> Result<
         ("manifest", "/data/a"),
     ];
     for (name, pointer) in removals {
-        let object = objects
+        let (parent, field) = pointer.rsplit_once('/').context("no parent")?;
+        let parent = objects
             .get_mut(name)
-            .and_then(|object| object.pointer_mut(pointer));
-        object.map(Value::take);
+            .and_then(|object| object.pointer_mut(parent)?.as_object_mut());
+        parent.context("no such place")?.remove(field);
     }
     configure(&ws, &objects, "east")?;
     ws.apply()?.says(&["0 added, 3 changed, 0 destroyed"])?;

@@ -126,6 +126,11 @@ impl Error {
             .is_some_and(|status| status.message.contains(field))
     }
 
+    /// Whether the server found the object invalid.
+    pub fn is_invalid(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 422)
+    }
+
     /// Whether the cluster lacks the kind.
     pub fn is_not_served(&self) -> bool {
         matches!(*self.kind, ErrorKind::NotServed { .. })

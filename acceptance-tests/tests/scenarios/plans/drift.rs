@@ -7,6 +7,7 @@ pub fn all() -> Vec<Scenario> {
         replicas_that_leave_the_text_stay_with_the_autoscaler,
         an_addition_inside_one_value_is_drift_and_one_to_a_merged_list_is_not,
         an_import_takes_the_fields_over_without_a_restart,
+        a_dropped_part_goes_with_what_others_have_set_in_it,
         a_null_that_the_schema_has_no_place_for_is_left_out,
         a_plan_needs_only_read_permission,
     ]
@@ -108,6 +109,35 @@ fn an_import_takes_the_fields_over_without_a_restart(cx: &Context) -> Result<()>
     ws.expect_no_changes().map(drop)
 }
 
+fn a_dropped_part_goes_with_what_others_have_set_in_it(cx: &Context) -> Result<()> {
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let parts = "ports: [{containerPort: 80}], livenessProbe: {tcpSocket: {port: 80}}, resources: {limits: {cpu: 1}}";
+    ws.write(manifest(cx, &web("replicas: 0", parts)))?
+        .apply()?;
+    for (field, value) in [
+        ("ports/0/name", json!("http")),
+        ("livenessProbe/initialDelaySeconds", json!(5)),
+        ("resources/limits/memory", json!("1Gi")),
+    ] {
+        kubectl.patch(
+            kind::DEPLOYMENT,
+            ns,
+            "web",
+            &set(&format!("{CONTAINER}/{field}"), value),
+        )?;
+    }
+    ws.write(manifest(cx, &web("replicas: 0", "")))?.apply()?;
+    let deployment = kubectl.get(kind::DEPLOYMENT, ns, "web")?;
+    let left =
+        ["ports", "livenessProbe", "resources"].map(|field| &at(&deployment, CONTAINER)[field]);
+    // Only the limit can stand by itself.
+    assert_eq!(
+        json!(left),
+        json!([null, null, { "limits": { "memory": "1Gi" } }])
+    );
+    ws.expect_no_changes().map(drop)
+}
+
 fn a_null_that_the_schema_has_no_place_for_is_left_out(cx: &Context) -> Result<()> {
     let (ws, kubectl) = on_west(cx)?;
     let group = format!("{}.test", cx.namespace);
@@ -116,7 +146,7 @@ fn a_null_that_the_schema_has_no_place_for_is_left_out(cx: &Context) -> Result<(
     let content = (include_str!("thing.yaml").to_owned() + thing).replace("example.test", &group);
     ws.write(manifest(cx, &content))?
         .apply()?
-        .omits(&["Warning"])?;
+        .omits(&["Admission"])?;
     let get = || {
         anyhow::Ok(kubectl.get(&format!("{group}/v1/Thing"), &cx.namespace, "a")?["spec"].take())
     };
@@ -134,7 +164,10 @@ fn a_null_that_the_schema_has_no_place_for_is_left_out(cx: &Context) -> Result<(
 fn a_plan_needs_only_read_permission(cx: &Context) -> Result<()> {
     let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
     ws.write(manifest(cx, &web("replicas: 0", "")))?.apply()?;
-    let rules = json!([{ "apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get"] }]);
+    let rules = json!([
+        { "apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get"] },
+        { "apiGroups": [""], "resources": ["pods"], "verbs": ["list"] },
+    ]);
     ws.point_at(&cx.west()?.user(ns, "reader", "Role", &rules)?)?;
     ws.expect_no_changes()?;
     kubectl.patch(

@@ -53,7 +53,7 @@ impl Writer<'_> {
             let (baseline, mut attempts) = (self.baseline(reference), 1..CONFLICT_ATTEMPTS);
             while let Some(live) = self.session.get(reference).await? {
                 match self
-                    .apply_over(&nothing, &nothing.body, &live, baseline.as_ref())
+                    .apply_over(&nothing, &nothing.body, &live, baseline.as_ref(), None)
                     .await
                 {
                     Err(error) if error.is_conflict() && attempts.next().is_some() => continue,

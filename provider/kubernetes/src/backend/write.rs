@@ -48,7 +48,7 @@ impl Writer<'_> {
         }
         let (before, baseline) = (self.before.body(reference), self.baseline(reference));
         let (mut read_again, mut attempts) = (None, 1..CONFLICT_ATTEMPTS);
-        let mut accepted = body.clone();
+        let (mut accepted, mut refusal) = (body.clone(), None);
         loop {
             let live = read_again.as_ref().unwrap_or(self.live.get(reference));
             let is_as_before = match &baseline {
@@ -62,7 +62,7 @@ impl Writer<'_> {
                 return Ok(Outcome::Current);
             }
             match self
-                .apply_over(object, &accepted, live, baseline.as_ref())
+                .apply_over(object, &accepted, live, baseline.as_ref(), refusal.as_ref())
                 .await
             {
                 Ok(answer) => {
@@ -75,12 +75,7 @@ impl Writer<'_> {
                 }
                 // Someone wrote in between, or our own write succeeded and its answer was lost.
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
-                    let found = self.session.get(reference).await?;
-                    if let Some(found) = found.as_ref().filter(|_| !object.shared) {
-                        self.ownership
-                            .confirm(&layout.info(reference, found), self.stamps)?;
-                    }
-                    read_again = Some(found.unwrap_or_default());
+                    read_again = Some(self.read_again(object).await?);
                 }
                 Err(error)
                     if error.is_about("spec.host") && changes_live_host(object, &before, live) =>
@@ -92,18 +87,35 @@ impl Writer<'_> {
                     if fields::drop_nulls(&mut accepted, &|name| {
                         error.is_about(&format!(".{name}:"))
                     }) => {}
+                Err(error) if error.is_invalid() && refusal.is_none() && before != object.body => {
+                    // The write may have changed the object's managers, and so its version.
+                    read_again = Some(self.read_again(object).await?);
+                    refusal = Some(error);
+                }
                 Err(error) => return Err(Error::Refused(object.argument, error)),
             }
         }
     }
 
-    /// Applies `body` to the object, if that is still `live`. Null stands for none.
+    /// The live object, or null. Fails if it has changed hands.
+    async fn read_again(&self, object: &Desired) -> Result<Json, Error> {
+        let found = self.session.get(&object.reference).await?;
+        if let Some(found) = found.as_ref().filter(|_| !object.shared) {
+            let info = self.layout.info(&object.reference, found);
+            self.ownership.confirm(&info, self.stamps)?;
+        }
+        Ok(found.unwrap_or_default())
+    }
+
+    /// Applies `body` to the object, if that is still `live`. Null stands for none. `refusal` is the
+    /// server's answer to an earlier attempt.
     pub(super) async fn apply_over(
         &self,
         object: &Desired,
         body: &Json,
         live: &Json,
         baseline: Option<&Baseline>,
+        refusal: Option<&crate::Error>,
     ) -> Result<Json, crate::Error> {
         let (session, reference) = (self.session, &object.reference);
         if live.is_null() {
@@ -118,12 +130,16 @@ impl Writer<'_> {
                     .await?,
             );
         }
+        let before = claims::removable(reference, self.before.body(reference));
+        let body = fields::in_live_order(body, &before, &live, baseline);
         let takeover = Takeover {
-            before: &claims::removable(reference, self.before.body(reference)),
+            before: &before,
             removes_dropped: !self.layout.has_any_kinds,
             is_migration: !object.shared && fields::applied(&live).is_null(),
+            is_remainder_refused: &|field| {
+                refusal.is_some_and(|it| it.is_about(&format!(".{field}")))
+            },
         };
-        let body = fields::in_live_order(body, takeover.before, &live, baseline);
         if let Some(managers) = fields::managers_after(&takeover, &body, &live, baseline) {
             let metadata = serde_json::json!({"managedFields": managers});
             live = Cow::Owned(session.patch_metadata(reference, &live, metadata).await?);

@@ -147,9 +147,11 @@ impl Recorder<'_> {
     }
 
     fn deviation(&mut self, sent: &Json, stored: &Json, earlier: &Json, path: &str) -> Json {
+        // Where the schema allows no null, the server puts its default.
+        let is_default = sent == NULL_VALUE;
         let sent = stated(sent);
         let node = Json::String(digest(self.uid, &sent, stored));
-        if node != *earlier && !is_stored_form(&sent, stored, true) {
+        if node != *earlier && !is_default && !is_stored_form(&sent, stored, true) {
             self.changed.push(path.trim_start_matches('.').to_owned());
         }
         node

@@ -18,6 +18,9 @@ pub struct Takeover<'a> {
     /// Whether this is our first write of an object that someone else made. Its fields then pass to us,
     /// so that one which is dropped now or later goes.
     pub is_migration: bool,
+    /// Whether the server has refused what others have left of the dropped field with this name, such as
+    /// a probe's timeout without its handler. That then goes too.
+    pub is_remainder_refused: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 /// A place in a field set, as its keys from the root.
@@ -202,7 +205,15 @@ pub fn managers_after(
                     .iter()
                     .any(|it| has(theirs, it) && has(applied(live), it));
             let is_taken = is_replaced || !is_controller && (takeover.removes_dropped || is_shared);
-            if is_taken && leaves.iter().any(|leaf| has(theirs, leaf)) {
+            let name = part.last().map_or("", String::as_str);
+            // A field that someone has set in our element must not keep that in its list.
+            let is_remainder = match name.strip_prefix("f:") {
+                Some(field) => (takeover.is_remainder_refused)(field),
+                None => name.starts_with("k:") && !has(theirs, &below(part, ".".to_owned())),
+            };
+            if is_taken && leaves.iter().any(|leaf| has(theirs, leaf))
+                || !is_controller && is_remainder
+            {
                 taken.push(part);
             }
         }
