@@ -15,7 +15,14 @@ pub fn all() -> Vec<Scenario> {
 /// Also fails unless `id` and `record` stay as they are.
 fn expect_short_update(ws: &Workspace, address: &str, most_lines: usize) -> Result<Plan> {
     let plan = ws.plan()?;
-    let lines = plan.run.stdout.lines().count() + plan.run.stderr.lines().count();
+    // What comes before is the CLI's warning about the provider's development override.
+    let printed = plan
+        .run
+        .stdout
+        .lines()
+        .skip_while(|line| !line.contains("Refreshing state"));
+    let lines = printed.count() + plan.run.stderr.lines().count();
+    ensure!(lines > 0, "no refresh: {}", plan.run);
     ensure!(lines <= most_lines, "{lines} lines: {}", plan.run);
     println!("{address}: {lines} lines");
     let change = plan.expect(address, &["update"])?.change(address);
@@ -79,7 +86,17 @@ fn a_switchover_with_two_apps_prints_at_most_150_lines(cx: &Context) -> Result<(
     plan.run
         .says(&["3 to change", &format!("orders.{ns}.west.example.test")])?;
     ws.run(&["apply", Plan::FILE])?;
-    ws.expect_no_changes().map(drop)
+    ws.expect_no_changes()?;
+
+    let edit = json!({ "spec": { "replica": { "primary": "east" } } });
+    cx.east()?
+        .kubectl
+        .patch(kind::POSTGRES, ns, "orders", &edit)?;
+    let plan = ws.plan()?;
+    plan.expect(ORDERS, &["update"])?;
+    plan.run
+        .says(&["At site east, the primary is east."])
+        .map(drop)
 }
 
 fn a_test_can_assert_on_a_plan_without_a_cluster(cx: &Context) -> Result<()> {

@@ -15,6 +15,8 @@ pub struct Objects {
     pub stages: Vec<Stage>,
     /// Finds the values that `objects` and errors must not show. The data of a Secret is masked anyway.
     pub mask: Mask,
+    /// Removes from an object the fields that `objects` leaves out, and that so are never drift.
+    pub hide: fn(&mut Json),
     /// For a wait that fails. The first that fits is shown.
     pub advice: Vec<Advice>,
     /// The outputs that hold the host of a route, which drift or a new domain can change while the
@@ -33,6 +35,7 @@ impl Objects {
         Self {
             stages,
             mask: |_, _| {},
+            hide: |_| {},
             advice: Vec::new(),
             host_outputs: &[],
             secret_outputs: &[],

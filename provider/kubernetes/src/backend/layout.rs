@@ -25,6 +25,7 @@ pub struct Layout {
     /// The number of objects in each stage.
     pub(super) stage_sizes: Vec<usize>,
     pub(super) mask: Mask,
+    pub(super) hide: fn(&mut Json),
     pub(super) host_outputs: &'static [&'static str],
     pub(super) secret_outputs: &'static [&'static str],
     pub(super) has_any_kinds: bool,
@@ -51,6 +52,7 @@ impl Layout {
         let Objects {
             stages,
             mask,
+            hide,
             advice,
             host_outputs,
             secret_outputs,
@@ -84,6 +86,7 @@ impl Layout {
             objects,
             stage_sizes,
             mask,
+            hide,
             host_outputs,
             secret_outputs,
             has_any_kinds,
@@ -214,7 +217,11 @@ impl backend::Layout for Layout {
                 .filter(|_| object.secret.is_none())?;
             let baseline = text::baseline(written, &object.reference);
             let seen = fields::edited(&object.body, found, baseline.as_ref(), with_removals);
-            let is_edited = seen != fields::stated(&object.body);
+            let shown = |mut body| {
+                (self.hide)(&mut body);
+                body
+            };
+            let is_edited = shown(seen.clone()) != shown(fields::stated(&object.body));
             is_edited.then(|| masks::mask_edits(self, object, seen, mask_key))
         };
         let all: Vec<_> = self.objects.iter().map(edited).collect();

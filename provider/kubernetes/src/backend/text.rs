@@ -130,6 +130,7 @@ fn secret_values(secret: &mut Json) -> impl Iterator<Item = &mut Json> {
 /// Puts a digest in place of each free-form value, so that a change shows.
 fn masked(layout: &Layout, reference: &ObjectRef, mut view: Json, key: &[u8]) -> Json {
     let mut mask = |value: &mut Json| *value = masks::mask_of(value, key);
+    (layout.hide)(&mut view);
     (layout.mask)(&mut view, &mut mask);
     routes::private_key(reference, &mut view)
         .into_iter()

@@ -70,11 +70,14 @@ impl<'a> Spec<'a> {
 
 #[async_trait]
 impl Definition for PostgresFailover {
-    const TYPE: ResourceType = ResourceType::new(
-        "harmony_postgres_failover",
-        include_str!("failover/manual.md"),
-    )
-    .never_tainted();
+    const TYPE: ResourceType = ResourceType {
+        upgraders: &[render::hide_stored_primaries],
+        ..ResourceType::new(
+            "harmony_postgres_failover",
+            include_str!("failover/manual.md"),
+        )
+        .never_tainted()
+    };
     type Placement = Topology;
     type Facts = Facts;
     type Status = Status;

@@ -134,9 +134,7 @@ pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), D
             change.set_site_texts(&site.name, report::left_alone());
         }
     }
-    if prior.outputs.switching_over {
-        change.set("switching_over", &false);
-    }
+    change.set("switching_over", &false);
     Ok(())
 }
 
@@ -282,8 +280,8 @@ fn check_primary(
         }
         (_, Some(actual)) => warn(
             format!("Switchover from {actual:?} to {wanted:?}"),
-            "The primary is stopped, and the other promoted once it has every transaction. Nothing is lost. Writes pause \
-             for some seconds, open connections are closed, and clients must then connect to the new `primary_host`.",
+            "Nothing is lost. Writes pause for some seconds, open connections are closed, and clients must then \
+             connect to the new `primary_host`.",
         ),
         (Some(SiteRole::Replica), None)
             if is_sound(wanted)

@@ -54,9 +54,11 @@ pub fn default_wal_mib(database: &Database) -> u64 {
 }
 
 /// Keeps out of `objects` the fields that change during a switchover, or count only when a site is made.
-fn hide_transient_fields(object: &mut Json, _: &mut dyn FnMut(&mut Json)) {
+/// A plan shows a switchover in the argument `primary`, and a site that has another primary in a note.
+fn hide_transient_fields(object: &mut Json) {
     for (parent, field) in [
         ("/spec", "bootstrap"),
+        ("/spec/replica", "primary"),
         ("/spec/replica", "source"),
         ("/spec/replica", "promotionToken"),
     ] {
@@ -71,6 +73,16 @@ fn hide_transient_fields(object: &mut Json, _: &mut dyn FnMut(&mut Json)) {
     annotations.into_iter().for_each(|annotations| {
         annotations.retain(|key, _| !key.starts_with(harmony_kubernetes::fields::STAMP_PREFIX))
     });
+}
+
+/// State format 0 has each Cluster's primary in `objects`.
+pub(super) fn hide_stored_primaries(state: &mut Json) {
+    let texts = state.get_mut("objects").and_then(Json::as_object_mut);
+    for text in texts.into_iter().flat_map(|texts| texts.values_mut()) {
+        let mut object = harmony_engine::objects::parse(text.as_str().unwrap_or_default());
+        hide_transient_fields(&mut object);
+        *text = object.to_string().into();
+    }
 }
 
 /// The objects of the site with this name while the configured primary is in place, without the data of its Secrets.
@@ -186,7 +198,7 @@ pub(super) fn objects(
         cluster,
     ];
     Objects {
-        mask: hide_transient_fields,
+        hide: hide_transient_fields,
         advice: database::advice(),
         ..Objects::single_stage(objects, Vec::new())
     }

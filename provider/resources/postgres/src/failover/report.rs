@@ -42,6 +42,7 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
     let (Spec { topology, database }, views) = (Spec::of(run.args), views(run));
     let host = |name: &str| run.status.hosts.get(name).cloned().unwrap_or_default();
     let (mut sites, mut site_texts) = (BTreeMap::new(), BTreeMap::new());
+    let mut drift = Vec::new();
     for (view, site) in views
         .iter()
         .filter_map(|view| Some((view, topology.site(view.name)?)))
@@ -61,6 +62,11 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
                 view.name.to_owned(),
                 whole_site([text].into_iter().chain(note)),
             );
+        } else if matches!(role, SiteRole::Primary | SiteRole::Replica) {
+            let primary = view.role().primary;
+            if primary != **topology.primary {
+                drift.push(format!("At site {}, the primary is {primary}.", view.name));
+            }
         }
         let reported = Some(ClusterStatus::of(cluster).timeline).filter(|timeline| *timeline > 0);
         let status = SiteStatus {
@@ -92,6 +98,7 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
         sites,
     };
     Report {
+        drift,
         warnings: warnings(run),
         site_texts,
         ..outputs.into()
@@ -100,8 +107,7 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
 
 pub fn cannot_ask(consequence: &str) -> Diagnostic {
     let detail = format!(
-        "The operator's status does not tell whether a site streams, and its instance gave no answer. Either the \
-         instance is not running, or the credentials lack `get` on `pods/proxy`. {consequence}"
+        "An instance is not running, or the credentials lack `get` on `pods/proxy`. {consequence}"
     );
     Diagnostic::warning("Cannot ask the PostgreSQL instances", detail)
 }
@@ -184,7 +190,9 @@ pub fn warnings(run: &FailoverRun<'_>) -> Vec<Diagnostic> {
         .iter()
         .any(|view| unhealthy_reason(view.cluster).is_none() && view.instance.is_none())
     {
-        warnings.push(cannot_ask("So `streaming` and `lag_bytes` are null."));
+        warnings.push(cannot_ask(
+            "Only the instances know `streaming` and `lag_bytes`, so those are null.",
+        ));
     }
     warnings
 }
