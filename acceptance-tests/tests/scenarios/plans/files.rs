@@ -135,12 +135,14 @@ fn a_saved_plan_whose_files_have_changed_is_refused(cx: &Context) -> Result<()> 
     file("one", "first")?;
     ws.write(from_path(cx, "app.yaml"))?.plan()?;
     file("other", "first")?;
-    ws.fails(&["apply", Plan::FILE])?.says(&["checksum"])?;
+    // For a create, only the CLI knows what was planned.
+    ws.attempt(&["apply", Plan::FILE])?
+        .says(&["inconsistent final plan", "checksum"])?;
     assert!(kubectl.find(kind::CONFIG_MAP, ns, "a")?.is_none());
     ws.apply()?;
 
     for (value, password, refusal) in [
-        ("three", "first", "The files have changed"),
+        ("three", "first", "The files have changed since the plan"),
         ("two", "second", "has changed since the plan"),
     ] {
         file("two", "first")?;
@@ -153,8 +155,13 @@ fn a_saved_plan_whose_files_have_changed_is_refused(cx: &Context) -> Result<()> 
         );
         assert_eq!(kubectl.secret(ns, "login", "password")?, "first");
     }
-    ws.apply()?.omits(&["Warning"])?;
+    ws.apply()?.omits(&["have changed"])?;
     assert_eq!(kubectl.secret(ns, "login", "password")?, "second");
+
+    ws.run(&["apply", "-refresh-only"])?;
+    file("four", "second")?;
+    ws.run(&["apply", "-refresh=false"])?;
+    assert_eq!(kubectl.get(kind::CONFIG_MAP, ns, "a")?["data"]["k"], "four");
     Ok(())
 }
 

@@ -259,8 +259,7 @@ impl Definition for Manifest {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
-        self.plan_checksum(change);
-        Ok(())
+        self.plan_checksum(change)
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {

@@ -35,18 +35,32 @@ impl Manifest {
         Some(hex::encode(sum.finish()))
     }
 
-    pub(super) fn plan_checksum(&self, change: &mut Change<'_, '_, Self>) {
+    pub(super) fn plan_checksum(
+        &self,
+        change: &mut Change<'_, '_, Self>,
+    ) -> Result<(), Diagnostic> {
         let checksum = self.checksum();
         change.derive(&["path"], "checksum", &checksum);
-        let refreshed = change.prior.and_then(|prior| prior.notes().get(FILES));
-        if !change.changes("path") && refreshed.is_some_and(|it| Some(it) != checksum.as_ref()) {
-            let detail = "If this applies a saved plan, the CLI now refuses that as inconsistent, and this \
-                          resource writes nothing. Plan again.";
-            change.warn(
-                Diagnostic::warning("The files have changed since the last refresh", detail)
-                    .at("path"),
+        let Some(prior) = change.prior.filter(|_| !change.changes("path")) else {
+            return Ok(());
+        };
+        let refreshed = prior.notes().get(FILES);
+        if refreshed.is_none() || refreshed == checksum.as_ref() {
+            return Ok(());
+        }
+        if refreshed != prior.outputs.checksum.as_ref() {
+            let detail = "The plan showed another change, so nothing is written. Plan again, with a refresh.";
+            return Err(
+                Diagnostic::error("The files have changed since the plan", detail).at("path"),
             );
         }
+        // This is also what a new plan with `-refresh=false` looks like, which must work.
+        let detail = "If this applies a saved plan, the CLI now refuses that as inconsistent, and this \
+                      resource writes nothing. Plan again.";
+        change.warn(
+            Diagnostic::warning("The files have changed since the last refresh", detail).at("path"),
+        );
+        Ok(())
     }
 
     /// Notes what the files hold at a refresh, and before an update refuses other values for a Secret.
