@@ -61,7 +61,7 @@ fn the_demo_runs_in_a_sandbox_of_its_own(cx: &Context) -> Result<()> {
         "https://qwen-llm.apps.east.example.test/v1",
         "ready = true",
         "is answered by wk",
-        "+ replicas: 1",
+        "replicas = 0 -> 1",
         "No changes",
         "2 destroyed",
     ])

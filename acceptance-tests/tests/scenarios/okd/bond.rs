@@ -122,7 +122,7 @@ fn shared_lifecycle_of_the_instance(cx: &Context) -> Result<()> {
                     kind::NMSTATE,
                     "",
                     "nmstate",
-                    &json!({ "spec": { "nodeSelector": { "kubernetes.io/os": "linux" } } }),
+                    &json!({ "spec": { "nodeSelector": { "nvidia.com/gpu.count": null, "kubernetes.io/os": "linux" } } }),
                 )
                 .map(drop)
         },

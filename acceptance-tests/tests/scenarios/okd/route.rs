@@ -119,7 +119,7 @@ fn a_claimed_host_and_a_wrong_port_are_named(cx: &Context) -> Result<()> {
     )?;
     other
         .run(&["apply", "-refresh-only"])?
-        .says(&["termination: edge"])?
+        .says(&[r#"termination = "edge""#])?
         .omits(&["a-private-key"])?;
     let state = ws.resource(ADDRESS)?;
     assert_eq!(

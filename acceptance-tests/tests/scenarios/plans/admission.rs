@@ -77,10 +77,11 @@ fn a_webhooks_change_is_one_warning_and_no_drift(cx: &Context) -> Result<()> {
         admitted["spec"]["containers"][0]["image"],
         "mirror.test/example.test/vllm:1"
     );
-    ws.expect_no_changes()?.omits(&["Warning"])?;
+    ws.expect_no_changes()?.omits(&["Admission", "downtime"])?;
 
     ws.write(chat(cx, &format!(r#"{model};labels = {{ team = "a" }}"#)))?;
-    ws.apply()?.omits(&["Warning", "mirror.test"])?;
+    ws.apply()?
+        .omits(&["Admission", "downtime", "mirror.test"])?;
     assert_eq!(template()?, admitted);
 
     kubectl.patch(

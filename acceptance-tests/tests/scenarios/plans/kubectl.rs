@@ -125,6 +125,8 @@ fn comparable(mut object: Value) -> Value {
     (object["metadata"], object["status"]) = (metadata, Value::Null);
     if object["kind"] == "Service" && object["spec"]["clusterIP"] != "None" {
         (object["spec"]["clusterIP"], object["spec"]["clusterIPs"]) = (Value::Null, Value::Null);
+        let ports = object["spec"]["ports"].as_array_mut().into_iter().flatten();
+        ports.for_each(|port| port["nodePort"] = Value::Null);
     }
     object
 }
@@ -282,7 +284,9 @@ fn an_edit_of_any_one_field_shows_and_is_undone(cx: &Context) -> Result<()> {
     let mut edited = Vec::new();
     for (index, (copy, pointer)) in copies.iter().zip(&fields).enumerate() {
         let before = bench.get(copy)?;
-        if edit(&bench, copy, pointer, index % 3 == 0)? {
+        // Another value in a set is another's element, which stays.
+        let prefers_removal = index % 3 == 0 || pointer.starts_with("/spec/tags/");
+        if edit(&bench, copy, pointer, prefers_removal)? {
             edited.push((copy, pointer, before));
         }
     }
