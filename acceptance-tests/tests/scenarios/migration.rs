@@ -44,7 +44,10 @@ fn objects_change_hands_and_their_pods_keep_running(cx: &Context) -> Result<()> 
     assert_eq!(before.len(), 3);
 
     let guide = fs::read_to_string(repository().join("docs/guides/migration.md"))?;
-    let after: String = guide
+    let (_, section) = guide
+        .split_once("## Several objects")
+        .context("no section on import")?;
+    let after: String = section
         .split("```terraform\n")
         .skip(1)
         .filter_map(|rest| rest.split("```").next())
