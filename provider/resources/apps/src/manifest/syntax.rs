@@ -92,6 +92,10 @@ fn yaml(text: &str) -> Result<Vec<Parsed>, BadText> {
             breach: BudgetBreach::Documents { .. },
             ..
         }) => Err(BadText::TooMany),
+        // The scanner has a limit of its own for brackets, and looks ahead.
+        Err(error) if error.to_string().starts_with("recursion limit") => {
+            Err(BadText::TooDeep(error.location().map_or(1, |it| it.line())))
+        }
         Err(error) => Err(error.into()),
     }
 }
