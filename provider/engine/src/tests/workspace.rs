@@ -114,7 +114,7 @@ impl Workspace {
     pub async fn import(&mut self, store: &Store) -> Result<(), Diagnostic> {
         let id = format!("{} {}", store.name, store.keys.join(" "));
         let (args, outputs) =
-            operations::import(&self.provider(), &id, &mut Private::new()).await?;
+            operations::import(&self.provider(), vec![None], id, &mut Private::new()).await?;
         self.state = Some(Stored {
             args,
             outputs,

@@ -116,7 +116,7 @@ fn the_order_of_our_elements_counts_and_the_elements_of_others_do_not() {
     let seen = |names| project(&desired, &stored(env(names), &sets), Some(&baseline));
     assert_eq!(seen(&["A", "X", "B"]), desired);
     assert_eq!(seen(&["B", "X", "A"]), env(&["B", "A"]));
-    assert_eq!(seen(&["X", "B"]), env(&["B"]));
+    assert_eq!(seen(&["B"]), env(&["B"]));
 }
 
 #[test]

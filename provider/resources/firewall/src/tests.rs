@@ -2,6 +2,7 @@
 
 use crate::{DhcpHosts, Haproxy, OkdLoadBalancer, Pxe};
 use harmony_engine::backend::{Header, Layout};
+use harmony_engine::objects::{parse, yaml};
 use harmony_engine::{Definition, Inputs, Placement, Record, imported};
 use harmony_opnsense::backend::OnFirewall;
 use serde_json::{Value as Json, json};
@@ -31,7 +32,7 @@ fn render<D: Definition<Placement = OnFirewall, Facts = ()>>(arguments: Json) ->
             "# {}\n# mark: {mark}\n{}{}",
             item.key,
             String::from_iter(name),
-            objects[&item.key]
+            yaml(&parse(&objects[&item.key]))
         )
     });
     items.collect::<Vec<_>>().join("\n")
