@@ -79,6 +79,11 @@ impl Running {
         self.wait()
     }
 
+    /// The CLI's process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The process ids of the providers that the CLI runs now.
     pub fn providers(&self) -> Vec<i32> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))

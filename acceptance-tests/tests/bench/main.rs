@@ -3,6 +3,7 @@
 mod firewall;
 mod floor;
 mod interrupt;
+mod long_text;
 mod manifest;
 mod measure;
 mod peer;
@@ -15,11 +16,12 @@ use report::Row;
 
 type Section = fn() -> Result<Vec<Row>>;
 
-const SECTIONS: [(&str, Section); 6] = [
+const SECTIONS: [(&str, Section); 7] = [
     ("peer", peer::run),
     ("floor", floor::run),
     ("scale", scale::run),
     ("manifest", manifest::run),
+    ("long_text", long_text::run),
     ("firewall", firewall::run),
     ("interrupt", interrupt::run),
 ];

@@ -1,6 +1,7 @@
 //! What one run of the CLI costs.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub struct Cost {
     pub cpu: f64,
     pub provider_cpu: f64,
     pub provider_mib: f64,
+    pub cli_mib: f64,
     pub requests: f64,
 }
 
@@ -50,13 +52,12 @@ fn thread_cpu(process: i32) -> impl Iterator<Item = (PathBuf, f64)> {
     })
 }
 
-fn peak_mib(process: i32) -> Option<f64> {
+/// Until it has started its own program, a child has its parent's name and memory.
+fn peak_mib(process: impl Display, name: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    // Until it has started the provider, a child has the CLI's name and memory.
-    let peak = status
-        .strip_prefix("Name:\tterraform-prov")?
-        .split_once("VmHWM:")?
-        .1;
+    let (_, peak) = status
+        .strip_prefix(&format!("Name:\t{name}"))?
+        .split_once("VmHWM:")?;
     Some(peak.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }
 
@@ -64,10 +65,13 @@ pub fn once(server: &dyn RequestCounter, workspace: &Workspace, args: &[&str]) -
     let (served, spent) = (server.requests()?, children_cpu().unwrap_or_default());
     let (mut running, mut times, mut provider_mib) =
         (workspace.spawn(args)?, BTreeMap::new(), 0.0f64);
+    let mut cli_mib = 0.0f64;
     let run = loop {
+        cli_mib = cli_mib.max(peak_mib(running.id(), "tofu").unwrap_or_default());
         for provider in running.providers() {
             times.extend(thread_cpu(provider));
-            provider_mib = provider_mib.max(peak_mib(provider).unwrap_or_default());
+            provider_mib =
+                provider_mib.max(peak_mib(provider, "terraform-prov").unwrap_or_default());
         }
         match running.finished()? {
             Some(run) => break run.succeeded()?,
@@ -79,6 +83,7 @@ pub fn once(server: &dyn RequestCounter, workspace: &Workspace, args: &[&str]) -
         cpu: children_cpu().unwrap_or_default() - spent,
         provider_cpu: times.values().fold(0.0, |sum, time| sum + time),
         provider_mib,
+        cli_mib,
         requests: server.requests()? - served,
     })
 }

@@ -78,6 +78,7 @@ pub fn print_run(subject: &str, count: u32, step: &str, cost: Cost) {
         provider_cpu,
         provider_mib,
         requests,
+        ..
     } = cost;
     println!(
         "| {subject} | {count} | {step} | {seconds:.2} | {cpu:.2} | {provider_cpu:.3} | {provider_mib:.0} | {requests} |"
