@@ -38,7 +38,7 @@ enum BadFiles {
     )]
     Unreadable(PathBuf, io::Error),
     #[error("{0}: {1}")]
-    Text(PathBuf, BadText),
+    Text(PathBuf, Box<BadText>),
     #[error("{0} has no file that ends in .yaml, .yml or .json. Folders within it are not read.")]
     NoFile(PathBuf),
 }
@@ -73,17 +73,20 @@ fn read(path: &Path) -> Result<Vec<Document>, BadFiles> {
         let unreadable = |error| BadFiles::Unreadable(file.clone(), error);
         bytes += fs::metadata(file).map_err(unreadable)?.len() as usize;
         if bytes > MOST_BYTES {
-            return Err(BadFiles::Text(path.to_owned(), BadText::TooLong(bytes)));
+            return Err(BadFiles::Text(
+                path.to_owned(),
+                BadText::TooLong(bytes).into(),
+            ));
         }
         let (text, first) = (fs::read_to_string(file).map_err(unreadable)?, all.len());
-        parse::read(&text, &mut all).map_err(|error| BadFiles::Text(file.clone(), error))?;
+        parse::read(&text, &mut all).map_err(|error| BadFiles::Text(file.clone(), error.into()))?;
         for document in &mut all[first..] {
             document.origin += &format!(" of {}", file.display());
         }
     }
     match (files.is_empty(), all.is_empty()) {
         (true, _) => Err(BadFiles::NoFile(path.to_owned())),
-        (_, true) => Err(BadFiles::Text(path.to_owned(), BadText::Empty)),
+        (_, true) => Err(BadFiles::Text(path.to_owned(), BadText::Empty.into())),
         _ => Ok(all),
     }
 }
