@@ -4,14 +4,17 @@ mod production;
 
 use std::process::ExitCode;
 
+use acceptance_tests::kubectl::kind;
 use acceptance_tests::{Context, scenarios};
 use anyhow::{Context as _, Result};
+use serde_json::json;
 
 use crate::production::{DATA, Production};
 
 fn main() -> ExitCode {
     let scenarios = scenarios![
         an_upgrade_changes_nothing_and_the_next_update_restarts_nothing: both,
+        released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields,
         released_data_stays_protected_from_its_owner_and_from_others: both,
     ];
     acceptance_tests::run_scenarios(scenarios, &[])
@@ -31,6 +34,39 @@ fn an_upgrade_changes_nothing_and_the_next_update_restarts_nothing(cx: &Context)
     assert_eq!(production.workloads()?, before);
     ws.expect_no_changes().context("after the update")?;
     production.expect_data_protected()
+}
+
+fn released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields(
+    cx: &Context,
+) -> Result<()> {
+    let production = Production::released(cx)?;
+    let (ws, kubectl, ns) = (&production.ws, &cx.east()?.kubectl, &*cx.namespace);
+    let spec = |name| anyhow::Ok(kubectl.get(kind::DEPLOYMENT, ns, name)?["spec"].take());
+    for name in ["shop", "chat"] {
+        kubectl.patch(
+            kind::DEPLOYMENT,
+            ns,
+            name,
+            &json!({ "spec": { "replicas": 0 } }),
+        )?;
+    }
+    let config = production
+        .config()
+        .replace(
+            "name = \"shop\"",
+            "name = \"shop\"\nlifecycle { ignore_changes = [replicas] }",
+        )
+        .replace(
+            "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]",
+            "",
+        );
+    ws.write(config)?
+        .apply()?
+        .says(&["0 added, 2 changed, 0 destroyed"])?;
+    assert_eq!(spec("shop")?["replicas"], 0);
+    assert_eq!(spec("chat")?["replicas"], 1);
+    assert!(spec("store")?["template"]["spec"]["volumes"].is_null());
+    ws.expect_no_changes().map(drop)
 }
 
 fn released_data_stays_protected_from_its_owner_and_from_others(cx: &Context) -> Result<()> {
