@@ -80,7 +80,27 @@ fn ignored_edits_plan_nothing_and_survive_other_changes(cx: &Context) -> Result<
     assert_eq!(edits_left(), 5);
     site.ws.expect_no_changes()?;
 
-    site.apply(&config(6, [""; 4]))?.says(&["4 changed"])?;
+    site.ws.write(config(7, ignored))?.plan()?;
+    let drained = site.uuid(Service::Haproxy, "server", "address", &address(22))?;
+    let other = site.uuid(Service::Haproxy, "server", "address", &address(21))?;
+    let weigh = |uuid, weight| {
+        site.fw.set(
+            Service::Haproxy,
+            "server",
+            uuid,
+            json!({ "weight": weight }),
+        )
+    };
+    weigh(&drained, "")?;
+    weigh(&other, "0")?;
+    site.fw.activate(Service::Haproxy)?;
+    site.ws.run(&["apply", acceptance_tests::Plan::FILE])?;
+    assert_eq!(
+        [&drained, &other].map(|uuid| site.saved()[uuid]["weight"].clone()),
+        ["", "0"]
+    );
+
+    site.apply(&config(7, [""; 4]))?.says(&["4 changed"])?;
     assert_eq!(edits_left(), 0);
     site.ws.expect_no_changes().map(drop)
 }

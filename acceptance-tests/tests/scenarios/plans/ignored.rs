@@ -1,5 +1,7 @@
 //! `ignore_changes`.
 
+use acceptance_tests::sandbox::Pods;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -7,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         scaled_workloads_plan_nothing_and_stay_scaled: both,
         any_argument_can_be_ignored_and_a_free_form_value_stays_masked: both,
         a_value_that_changes_after_the_plan_is_left_alone,
+        ignored_values_survive_a_failed_and_a_killed_update,
         a_database_keeps_its_ignored_instances_and_size,
     ]
 }
@@ -116,24 +119,88 @@ fn any_argument_can_be_ignored_and_a_free_form_value_stays_masked(cx: &Context) 
 
 fn a_value_that_changes_after_the_plan_is_left_alone(cx: &Context) -> Result<()> {
     let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
-    let write = |tag: &str| {
+    let write = |other: &str| {
+        let ignored = ignoring(r#"[replicas, env["TOKEN"]]"#);
+        let env = format!(r#"env = {{ OTHER = "{other}", TOKEN = "ours" }}"#);
         ws.write(shop(
             cx,
-            &format!(
-                r#"expose = false;image = "example.test/app:{tag}";{}"#,
-                ignoring("[replicas]")
-            ),
+            &format!(r#"expose = false;image = "example.test/app:1";{env};{ignored}"#),
         ))
     };
+    let edit = |replicas, token: &str| {
+        scale(kubectl, ns, "shop", replicas)?;
+        kubectl.patch(
+            kind::DEPLOYMENT,
+            ns,
+            "shop",
+            &set(&format!("{CONTAINER}/env/1/value"), token),
+        )
+    };
     write("1")?.apply()?;
-    scale(kubectl, ns, "shop", 2)?;
+    edit(2, "before the plan")?;
     write("2")?.plan()?;
-    scale(kubectl, ns, "shop", 4)?;
+    edit(4, "after the plan")?;
     ws.run(&["apply", Plan::FILE])?;
     let deployment = kubectl.get(kind::DEPLOYMENT, ns, "shop")?;
     assert_eq!(deployment["spec"]["replicas"], 4);
-    assert_eq!(at(&deployment, CONTAINER)["image"], "example.test/app:2");
+    let env =
+        json!([{ "name": "OTHER", "value": "2" }, { "name": "TOKEN", "value": "after the plan" }]);
+    assert_eq!(at(&deployment, CONTAINER)["env"], env);
     ws.expect_no_changes().map(drop)
+}
+
+fn ignored_values_survive_a_failed_and_a_killed_update(cx: &Context) -> Result<()> {
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let write = |other: u32| {
+        let ignored = ignoring(r#"[replicas, image, env["TOKEN"]]"#);
+        let env = format!(r#"env = {{ OTHER = "{other}", TOKEN = "ours" }}"#);
+        let config = shop(
+            cx,
+            &format!(r#"expose = false;image = "example.test/app:1";{env};{ignored}"#),
+        );
+        ws.write(config.replace("wait = false", ""))
+    };
+    let live = || {
+        let deployment = kubectl.get(kind::DEPLOYMENT, ns, "shop")?;
+        let (container, replicas) = (at(&deployment, CONTAINER), &deployment["spec"]["replicas"]);
+        anyhow::Ok(json!([
+            replicas,
+            container["image"],
+            container["env"][1]["value"],
+            container["env"][0]["value"]
+        ]))
+    };
+    write(1)?.apply()?;
+    for (round, is_killed) in [(2, false), (3, true)] {
+        let (image, token) = (
+            format!("example.test/app:{round}"),
+            format!("by-hand-{round}"),
+        );
+        scale(kubectl, ns, "shop", round)?;
+        for (field, value) in [("image", &image), ("env/1/value", &token)] {
+            kubectl.patch(
+                kind::DEPLOYMENT,
+                ns,
+                "shop",
+                &set(&format!("{CONTAINER}/{field}"), value.as_str()),
+            )?;
+        }
+        let written = |other: u32| json!([round, image, token, other.to_string()]);
+        if is_killed {
+            cx.west()?.set_pods(ns, Pods::NeverReady)?;
+            let mut apply = write(0)?.spawn(&["apply"])?;
+            apply.until("the write", || Ok((live()? == written(0)).then_some(())))?;
+            apply.kill()?;
+        } else {
+            cx.west()?.set_pods(ns, Pods::Crash)?;
+            write(0)?.fails(&["apply"])?;
+        }
+        cx.west()?.set_pods(ns, Pods::Ready)?;
+        write(round)?.apply()?;
+        assert_eq!(live()?, written(round));
+        ws.expect_no_changes()?;
+    }
+    Ok(())
 }
 
 fn a_database_keeps_its_ignored_instances_and_size(cx: &Context) -> Result<()> {

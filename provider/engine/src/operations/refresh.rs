@@ -84,6 +84,11 @@ pub async fn refresh<D: Definition>(
         .warnings
         .into_iter()
         .for_each(|warning| cx.warn(warning));
+    let is_as_written = |site: &Site<D>| {
+        site.backend.is_ok() && site.texts(&[]) == site.desired.layout.planned(&[])
+    };
+    private.is_update_unfinished =
+        private.is_update_unfinished && !run.sites.iter().all(is_as_written);
     let written = private.as_written(prior.values);
     let live = run.live_arguments(args, &written, private);
     private.note_arguments(&written, live.as_ref().unwrap_or(&written));

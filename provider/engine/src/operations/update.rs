@@ -1,6 +1,7 @@
 //! Update.
 
 use crate::backend::Commit;
+use crate::live_arguments::with_edits;
 use crate::private::Private;
 use crate::resource::Cx;
 use crate::{Args, Definition, Goal, Outputs, Placement, Prior, Run, deletion, lost, protection};
@@ -27,8 +28,8 @@ pub async fn update<D: Definition>(
     let args_with_edits;
     let mut run = Run::start(cx, Goal::Update, args, Some(prior)).await?;
     run.read_sites().await?;
-    let with_edits = run.with_edits_since_plan(prior, values);
-    if let Some(values) = &with_edits {
+    let edited = run.with_edits_since_plan(prior, values);
+    if let Some(values) = &edited {
         args_with_edits = Args::from_planned(values)?;
         run.args = &args_with_edits;
         run.render();
@@ -42,9 +43,11 @@ pub async fn update<D: Definition>(
         run.sites
             .iter_mut()
             .for_each(|site| site.record.deferred = None);
-        private.note_arguments(with_edits.as_ref().unwrap_or(values), values);
+        private.note_arguments(edited.as_ref().unwrap_or(values), values);
         return Ok(run.report(private).outputs);
     };
+    // The objects may have been written with the ignored values, which the prior arguments have too.
+    private.written_arguments.clear();
     if D::Placement::HAS_SITES {
         // The sites themselves say how far the update came.
         run.keep_notes(private);
@@ -65,17 +68,8 @@ impl<D: Definition> Run<'_, D> {
     /// The `planned` values, with the live one in each argument that the plan leaves as it is and that
     /// someone has changed since, as an autoscaler does. The plan did not show undoing that.
     fn with_edits_since_plan(&self, prior: &Prior<'_, D>, planned: &Value) -> Option<Value> {
-        let Value::Map(live) = self.live_arguments(prior.args, prior.values, &prior.private)?
-        else {
-            return None;
-        };
-        let mut values = planned.clone();
-        for (argument, value) in live {
-            let stored = prior.values.get(&argument);
-            if value != *stored && planned.get(&argument) == stored {
-                values.set(&argument, value);
-            }
-        }
+        let live = self.live_arguments(prior.args, prior.values, &prior.private)?;
+        let values = with_edits(planned, prior.values, &live);
         (values != *planned).then_some(values)
     }
 

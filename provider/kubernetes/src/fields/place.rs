@@ -125,4 +125,14 @@ impl<'a> Place<'a> {
     pub fn is_ours(&self) -> bool {
         !self.ours.is_null()
     }
+
+    /// Whether someone else manages this place.
+    pub fn has_others(&self) -> bool {
+        !self.others.is_empty()
+    }
+
+    /// Whether nobody else has set this value. If we repeat someone's value, we both manage it.
+    pub fn is_only_ours(&self) -> bool {
+        self.is_ours() && !self.has_others()
+    }
 }

@@ -76,9 +76,9 @@ impl backend::Layout for Layout {
         texts(owned_items.observed(), why)
     }
 
-    /// Items do not tell who has changed them, so none counts while an apply of ours may have.
-    fn edited(&self, live: &Live, _: &Written, _: &[u8], with_removals: bool) -> Option<Live> {
-        if live.is_applied || !with_removals {
+    /// Items do not tell who has changed them, so none counts while a transaction of ours is pending.
+    fn edited(&self, live: &Live, _: &Written, _: &[u8], _: bool) -> Option<Live> {
+        if live.is_applied {
             return None;
         }
         let items = live.owned_items(self);
