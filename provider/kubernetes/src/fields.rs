@@ -14,7 +14,7 @@ mod view;
 
 pub use baseline::Baseline;
 pub use takeover::{Takeover, managers_after};
-pub use view::{edited, in_live_order, is_equivalent, project};
+pub use view::{edited, in_live_order, is_equivalent, project, without_added_elements};
 
 use crate::Object;
 use serde_json::{Value as Json, json};

@@ -8,6 +8,8 @@ pub fn all() -> Vec<Scenario> {
         an_addition_inside_one_value_is_drift_and_one_to_a_merged_list_is_not,
         an_import_takes_the_fields_over_without_a_restart,
         a_dropped_part_goes_with_what_others_have_set_in_it,
+        a_repeated_element_and_a_substituted_field_are_undone,
+        an_import_leaves_what_others_have_added_to_them,
         a_null_that_the_schema_has_no_place_for_is_left_out,
         a_plan_needs_only_read_permission,
     ]
@@ -136,6 +138,72 @@ fn a_dropped_part_goes_with_what_others_have_set_in_it(cx: &Context) -> Result<(
         json!([null, null, { "limits": { "memory": "1Gi" } }])
     );
     ws.expect_no_changes().map(drop)
+}
+
+fn a_repeated_element_and_a_substituted_field_are_undone(cx: &Context) -> Result<()> {
+    const POD: &str = "/spec/template/spec";
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let container = "env: [{name: A, value: a}], lifecycle: {preStop: {exec: {command: [a]}}}";
+    let volumes =
+        "      volumes: [{name: a, configMap: {name: a}}, {name: b, secret: {secretName: b}}]\n";
+    ws.write(manifest(cx, &(web("replicas: 0", container) + volumes)))?
+        .apply()?;
+    let pod = || anyhow::Ok(at(&kubectl.get(kind::DEPLOYMENT, ns, "web")?, POD).clone());
+    let written = pod()?;
+    for (op, path, value) in [
+        (
+            "add",
+            "containers/0/env/-",
+            json!({ "name": "A", "value": "again" }),
+        ),
+        (
+            "replace",
+            "volumes/0",
+            json!({ "name": "a", "secret": { "secretName": "a" } }),
+        ),
+        (
+            "replace",
+            "volumes/1",
+            json!({ "name": "b", "emptyDir": {} }),
+        ),
+        (
+            "replace",
+            "containers/0/lifecycle/preStop",
+            json!({ "sleep": { "seconds": 1 } }),
+        ),
+    ] {
+        let patch = json!([{ "op": op, "path": format!("{POD}/{path}"), "value": value }]);
+        kubectl.patch(kind::DEPLOYMENT, ns, "web", &patch)?;
+        ws.apply()?.says(&["1 changed"])?;
+        assert_eq!(pod()?, written, "{path}");
+    }
+    ws.expect_no_changes().map(drop)
+}
+
+fn an_import_leaves_what_others_have_added_to_them(cx: &Context) -> Result<()> {
+    let ((first, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    let config = shop(
+        cx,
+        r#"expose = false;image = "example.test/app:1";env = { TOKEN = "ours" }"#,
+    ) + &chat(cx, "");
+    first.write(&config)?.apply()?;
+    let (second, _) = on_west(cx)?;
+    second.write(config.replace("wait = false", ""))?;
+    for (address, name) in [(SHOP, "shop"), (CHAT, "chat")] {
+        let added = json!({ "name": "DEBUG", "value": "by-hand" });
+        kubectl.patch(
+            kind::DEPLOYMENT,
+            ns,
+            name,
+            &set(&format!("{CONTAINER}/env/-"), added),
+        )?;
+        second.run(&["import", address, &format!("{ns}/{name}")])?;
+    }
+    ensure!(
+        !second.state()?.to_string().contains("by-hand"),
+        "the state has another's value"
+    );
+    second.expect_no_changes().map(drop)
 }
 
 fn a_null_that_the_schema_has_no_place_for_is_left_out(cx: &Context) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Finding what an import id names.
 
 use super::{Live, OnCluster, stamps};
-use crate::ObjectRef;
+use crate::{ObjectRef, fields};
 use harmony_engine::{Args, Definition, Import};
 use tfplugin::Diagnostic;
 
@@ -34,6 +34,10 @@ pub async fn read<D: Definition<Placement = OnCluster>>(
         .objects
         .retain(|_, object| owners.contains(&stamps::owner(object)));
     live.extend(listed);
+    // What others have added to an object that harmony wrote stays theirs.
+    for object in live.objects.values_mut() {
+        *object = fields::without_added_elements(object);
+    }
 
     match (arguments(&live), forbidden.into_iter().next()) {
         (Ok(resource), _) => Ok(Args {

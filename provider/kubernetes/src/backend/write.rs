@@ -87,7 +87,7 @@ impl Writer<'_> {
                     if fields::drop_nulls(&mut accepted, &|name| {
                         error.is_about(&format!(".{name}:"))
                     }) => {}
-                Err(error) if error.is_invalid() && refusal.is_none() && before != object.body => {
+                Err(error) if error.is_invalid() && refusal.is_none() && !live.is_null() => {
                     // The write may have changed the object's managers, and so its version.
                     read_again = Some(self.read_again(object).await?);
                     refusal = Some(error);
@@ -136,9 +136,7 @@ impl Writer<'_> {
             before: &before,
             removes_dropped: !self.layout.has_any_kinds,
             is_migration: !object.shared && fields::applied(&live).is_null(),
-            is_remainder_refused: &|field| {
-                refusal.is_some_and(|it| it.is_about(&format!(".{field}")))
-            },
+            refusal_has: &|text| refusal.is_some_and(|it| it.is_about(text)),
         };
         if let Some(managers) = fields::managers_after(&takeover, &body, &live, baseline) {
             let metadata = serde_json::json!({"managedFields": managers});

@@ -11,6 +11,8 @@ use serde_json::{Map, Value as Json, json};
 
 /// In a keyed list's node: the deviation of the order of our elements.
 pub(super) const ORDER: &str = "order";
+/// In a keyed list's node: the deviation of the elements that admission has added with an identity of ours.
+pub(super) const REPEATS: &str = "repeats";
 /// The node of a [`NULL_VALUE`] that was not stored, because the schema has no place for a null there.
 pub(super) const DROPPED: &str = "dropped";
 
@@ -129,6 +131,13 @@ impl Recorder<'_> {
                     };
                     // A leaf would say that the element is one value.
                     node.insert(key, child.unwrap_or(Json::Bool(true)));
+                }
+                let repeats = place.repeats(&pairs, stored.items(""));
+                if !repeats.is_empty() {
+                    node.insert(
+                        REPEATS.to_owned(),
+                        digest(self.uid, &Json::Null, &repeats.into()).into(),
+                    );
                 }
                 node.extend(order_digest(self.uid, &pairs).map(|it| (ORDER.to_owned(), it.into())));
             }

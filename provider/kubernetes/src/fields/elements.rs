@@ -87,6 +87,21 @@ impl<'a> Place<'a> {
     }
 }
 
+impl Place<'_> {
+    /// The live elements that repeat the identity of a desired one. The last of them may be what counts.
+    pub fn repeats(&self, pairs: &[Pair<'_>], live: &[Json]) -> Vec<Json> {
+        let keys = self.keys();
+        let is_repeat = |(index, element): &(usize, &Json)| {
+            pairs.iter().all(|pair| pair.found != Some(*index)) && {
+                let identity = identity_by(&keys, element);
+                pairs.iter().any(|pair| pair.identity == identity)
+            }
+        };
+        let repeats = live.iter().enumerate().filter(is_repeat);
+        repeats.map(|(_, element)| element.clone()).collect()
+    }
+}
+
 fn identity_by(keys: &[String], element: &Json) -> Identity {
     let values = keys.iter().map(|key| (key.clone(), element[key].clone()));
     values.filter(|(_, value)| !value.is_null()).collect()

@@ -18,9 +18,9 @@ pub struct Takeover<'a> {
     /// Whether this is our first write of an object that someone else made. Its fields then pass to us,
     /// so that one which is dropped now or later goes.
     pub is_migration: bool,
-    /// Whether the server has refused what others have left of the dropped field with this name, such as
-    /// a probe's timeout without its handler. That then goes too.
-    pub is_remainder_refused: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Whether the server's refusal of an earlier attempt has this text. What others have set then goes, if it is
+    /// the remainder of a dropped field, as a probe's timeout is, or stands in for one of ours, as a volume's source can.
+    pub refusal_has: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 /// A place in a field set, as its keys from the root.
@@ -35,6 +35,8 @@ struct Survey {
     dropped: Vec<(FieldPath, Vec<FieldPath>)>,
     /// The leaves of what is desired.
     kept: Vec<FieldPath>,
+    /// Each is a field that someone has set in a map which lacks one of ours, and comes with the name of that.
+    substitutes: Vec<(FieldPath, String)>,
 }
 
 fn below(path: &[String], key: String) -> FieldPath {
@@ -58,6 +60,16 @@ impl Survey {
                 for (name, member) in wanted {
                     let (place, path) = at(name);
                     self.visit(member, &before[name], &live[name], &place, path);
+                }
+                let is_missing = |name: &&String| !wanted[*name].is_null() && live[*name].is_null();
+                for missing in wanted.keys().filter(is_missing) {
+                    let present = live.as_object().into_iter().flatten();
+                    let foreign = present
+                        .filter(|(name, _)| !wanted.contains_key(*name))
+                        .map(|(name, _)| at(name));
+                    let managed = foreign.filter(|(place, _)| place.has_others());
+                    self.substitutes
+                        .extend(managed.map(|(_, path)| (path, missing.clone())));
                 }
                 let earlier = before.as_object().into_iter().flatten();
                 for (name, member) in
@@ -189,6 +201,13 @@ pub fn managers_after(
         &Place::root(live, baseline),
         Vec::new(),
     );
+    for (path, missing) in std::mem::take(&mut survey.substitutes) {
+        let name = path.last().and_then(|key| key.strip_prefix("f:"));
+        let is_refused = |name: &str| (takeover.refusal_has)(&format!(".{name}: "));
+        if is_refused(&missing) || name.is_some_and(is_refused) {
+            survey.forbidden.push(path);
+        }
+    }
     let (mut ours, mut entries) = (applied(live).clone(), Vec::new());
     for entry in managers(live).iter().filter(|entry| !is_our_apply(entry)) {
         let mut entry = entry.clone();
@@ -208,7 +227,7 @@ pub fn managers_after(
             let name = part.last().map_or("", String::as_str);
             // A field that someone has set in our element must not keep that in its list.
             let is_remainder = match name.strip_prefix("f:") {
-                Some(field) => (takeover.is_remainder_refused)(field),
+                Some(field) => (takeover.refusal_has)(&format!(".{field}")),
                 None => name.starts_with("k:") && !has(theirs, &below(part, ".".to_owned())),
             };
             if is_taken && leaves.iter().any(|leaf| has(theirs, leaf))

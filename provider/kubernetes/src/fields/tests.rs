@@ -156,7 +156,7 @@ fn a_field_that_must_be_absent_is_taken_from_whoever_has_it() {
         before: &desired,
         removes_dropped: false,
         is_migration: false,
-        is_remainder_refused: &|_| false,
+        refusal_has: &|_| false,
     };
     let expected = json!({MANAGER: {"f:args": {}, "f:command": {}}, "kubectl": {"f:tty": {}}});
     assert_eq!(sets_after(&takeover, &desired, &live), Some(expected));
@@ -178,7 +178,7 @@ fn a_dropped_field_that_someone_has_set_since_is_taken_only_to_remove_it() {
                 before: &before,
                 removes_dropped,
                 is_migration: false,
-                is_remainder_refused: &|_| false,
+                refusal_has: &|_| false,
             },
             &desired,
             &live,
@@ -211,7 +211,7 @@ fn a_first_write_takes_the_old_and_new_fields_but_no_others_and_none_of_a_contro
         before: &before,
         removes_dropped: false,
         is_migration: true,
-        is_remainder_refused: &|_| false,
+        refusal_has: &|_| false,
     };
     let expected = json!({
         MANAGER: {"f:image": {}, "f:probe": {}},
@@ -243,7 +243,7 @@ fn what_others_have_set_in_a_dropped_element_goes_with_it() {
         before: &before,
         removes_dropped: false,
         is_migration: false,
-        is_remainder_refused: &|_| false,
+        refusal_has: &|_| false,
     };
     let mut ours = env_fields(&["A", "B"]);
     ours["f:env"][element]["f:value"] = json!({});

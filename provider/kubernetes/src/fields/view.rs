@@ -1,6 +1,6 @@
 //! A live object, cut down to our fields.
 
-use super::baseline::{DROPPED, ORDER, digest, order_digest};
+use super::baseline::{DROPPED, ORDER, REPEATS, digest, order_digest};
 use super::elements::{Pair, is_named};
 use super::place::{Place, Shape, identities, set_members};
 use super::{Baseline, NULL_VALUE, STAMP_PREFIX, stated};
@@ -67,7 +67,7 @@ impl Viewer<'_> {
                 .as_str()
                 .is_some_and(|it| it == digest(self.uid, &sent, live))
             || !place.has_baseline && is_stored_form(&sent, live, place.is_ours())
-            || !self.shows_own_changes && place.is_ours()
+            || !self.shows_own_changes && place.is_only_ours()
             || !self.shows_removals && live.is_null();
         match is_unchanged {
             true => (!desired.is_null()).then_some(sent),
@@ -124,9 +124,17 @@ impl Viewer<'_> {
         };
         let mut seen: Vec<_> = order.into_iter().filter_map(|i| view(&pairs[i])).collect();
         if self.shows_own_changes {
-            let unpaired =
-                (0..live.len()).filter(|i| pairs.iter().all(|pair| pair.found != Some(*i)));
+            let repeats = place.repeats(&pairs, live);
+            let is_unpaired = |i: &usize| {
+                pairs.iter().all(|pair| pair.found != Some(*i)) && !repeats.contains(&live[*i])
+            };
+            let unpaired = (0..live.len()).filter(is_unpaired);
             seen.extend(leftover_elements(unpaired.map(|i| &live[i]), place.ours));
+            if !repeats.is_empty()
+                && place.recorded[REPEATS] != digest(self.uid, &Json::Null, &repeats.clone().into())
+            {
+                seen.extend(repeats);
+            }
         }
         seen
     }
@@ -212,6 +220,32 @@ pub fn in_live_order(
         shows_removals: true,
     };
     sorted(&viewer, desired, before, live, &Place::root(live, baseline))
+}
+
+/// `live` without the elements that others have added to our lists, and to the lists within our elements.
+pub fn without_added_elements(live: &Json) -> Json {
+    fn strip(value: &mut Json, place: &Place<'_>, is_in_our_element: bool) {
+        match (place.shape(value), value) {
+            (Shape::Map, Json::Object(members)) => {
+                for (name, member) in members {
+                    strip(member, &place.field(name), is_in_our_element);
+                }
+            }
+            (Shape::Keyed, Json::Array(elements)) if place.is_ours() || is_in_our_element => {
+                elements.retain_mut(|element| {
+                    let place = place.element(&place.identity(element));
+                    strip(element, &place, true);
+                    place.is_ours()
+                });
+            }
+            _ => {}
+        }
+    }
+    let mut stripped = live.clone();
+    if let Some(spec) = stripped.get_mut("spec") {
+        strip(spec, &Place::root(live, None).field("spec"), false);
+    }
+    stripped
 }
 
 /// The desired elements that a live set has, and any more that we once applied.
