@@ -126,7 +126,7 @@ impl Create<'_> {
         for object in &found.named {
             let is_unfinished = found.is_unfinished(&object.owner_id);
             if object.owner_id.is_empty() {
-                return Err(self.made_by_hand(object).into());
+                return Err(self.made_by_hand(object, found).into());
             }
             if object.resource != self.resource && !self.is_retry_under_new_name(object, found) {
                 return Err(other_resource(object, is_unfinished).into());
@@ -154,18 +154,34 @@ impl Create<'_> {
             && found.unnamed_of(&object.owner_id).next().is_none()
     }
 
-    fn import_block(&self) -> String {
+    fn import_block(&self, id: &str) -> String {
         format!(
-            "  import {{\n    to = {}.<name>\n    id = {:?}\n  }}",
-            self.type_name, self.id
+            "  import {{\n    to = {}.<name>\n    id = {id:?}\n  }}",
+            self.type_name
         )
     }
 
-    fn made_by_hand(&self, object: &ObjectInfo) -> Diagnostic {
+    /// An id that lists objects must list those that exist, and the resource's first one may not.
+    fn id_of_hand_made(&self, found: &Found) -> String {
+        let name = self.resource.split_once('/').map_or("", |(_, name)| name);
+        match self
+            .id
+            .strip_suffix(name)
+            .filter(|_| self.is_named_after_objects)
+        {
+            Some(target) => {
+                let hand_made = found.named.iter().filter(|it| it.owner_id.is_empty());
+                target.to_owned() + &Vec::from_iter(hand_made.map(|it| &*it.key)).join(",")
+            }
+            None => self.id.to_string(),
+        }
+    }
+
+    fn made_by_hand(&self, object: &ObjectInfo, found: &Found) -> Diagnostic {
         let detail = format!(
             "This resource did not make it, and has not changed it.\n\nChoose another name or, to \
              manage what exists with this resource, import it:\n\n{}",
-            self.import_block()
+            self.import_block(&self.id_of_hand_made(found))
         );
         Diagnostic::error(format!("{object} already exists"), detail)
     }
@@ -187,7 +203,7 @@ impl Create<'_> {
              {ADOPT_EXISTING}=true for one apply. That takes the objects from whichever workspace \
              has them, and a later destroy here deletes them, so never set it for a test.",
             self.type_name,
-            self.import_block()
+            self.import_block(self.id)
         );
         Diagnostic::error(format!("{object} already exists"), detail)
     }
