@@ -11,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         secret_values_are_in_no_record_and_their_changes_show,
         a_saved_plan_whose_files_have_changed_is_refused: both,
         going_from_content_to_path_writes_nothing,
+        objects_that_exist_are_named_in_the_import_block,
         wrong_files_are_named_and_long_content_is_pointed_to_path,
     ]
 }
@@ -183,6 +184,26 @@ fn going_from_content_to_path_writes_nothing(cx: &Context) -> Result<()> {
     ws.expect_no_changes().map(drop)
 }
 
+fn objects_that_exist_are_named_in_the_import_block(cx: &Context) -> Result<()> {
+    let ((ws, kubectl), ns) = (on_west(cx)?, &*cx.namespace);
+    kubectl.namespace(ns)?;
+    for name in ["b", "c"] {
+        kubectl.create(&json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name, "namespace": ns } }))?;
+    }
+    ws.file(
+        "app.yaml",
+        ["a", "b", "c"].map(|name| config_map(name, "one")).concat(),
+    )?;
+    let id = format!("v1/ConfigMap/{ns}/b,v1/ConfigMap/{ns}/c");
+    ws.write(from_path(cx, "app.yaml"))?
+        .fails(&["apply"])?
+        .says(&[&quoted(&id)])?;
+    ws.run(&["import", MANIFEST, &id])?;
+    ws.apply()?;
+    assert_eq!(kubectl.get(kind::CONFIG_MAP, ns, "c")?["data"]["k"], "one");
+    ws.expect_no_changes().map(drop)
+}
+
 fn wrong_files_are_named_and_long_content_is_pointed_to_path(cx: &Context) -> Result<()> {
     let ws = cx.workspace()?;
     ws.file("empty/notes.txt", "")?;
@@ -192,6 +213,18 @@ fn wrong_files_are_named_and_long_content_is_pointed_to_path(cx: &Context) -> Re
         "repeated/web.yaml",
         web("", "env: [{name: A},\n        {name: A}]"),
     )?;
+    let slips = [
+        secret("marker").replace("stringData", "stringdata"),
+        secret("marker").replace(
+            "}, stringData: {password: marker}",
+            ", stringData: {password: marker}}",
+        ),
+    ];
+    for slip in slips {
+        ws.file("slip.yaml", slip)?;
+        let run = ws.write(from_path(cx, "slip.yaml"))?.fails(&["plan"])?;
+        run.says(&["Secret login, at line 2"])?.omits(&["marker"])?;
+    }
     for (path, phrases) in [
         ("missing", ["Cannot read missing", "must exist at plan"]),
         ("empty", ["empty has no file", ".yaml"]),

@@ -58,6 +58,11 @@ fn a_one_line_change_prints_at_most_70_lines(cx: &Context) -> Result<()> {
         (SHOP, "shop:1", "shop:2"),
         (SHOP, r#"A = "1""#, r#"A = "2""#),
         (MANIFEST, "web:1", "web:2"),
+        (
+            MANIFEST,
+            "80}]}}",
+            "80}]}}\\n---\\n{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: new}}",
+        ),
     ] {
         config = config.replace(old, new);
         expect_short_update(ws.write(&config)?, address, 70)?;

@@ -9,6 +9,7 @@ mod order;
 mod parse;
 mod ready;
 mod saved_plan;
+mod scopes;
 mod syntax;
 
 use files::Files;
@@ -24,7 +25,7 @@ use harmony_workload::pod;
 use order::is_definition;
 use parse::{Document, Documents};
 use ready::{WaitFor, awaited_objects_exist};
-use serde::{Deserialize, Serialize};
+use scopes::Scopes;
 use std::collections::BTreeMap;
 use tfplugin::{Diagnostic, Model, Parsed, async_trait};
 
@@ -123,20 +124,6 @@ fn short(content: &Content) -> Result<(), Diagnostic> {
          gigabytes.\n\nPut the text in a file and name that in `path`. No object changes by that."
     );
     Err(Diagnostic::warning("A long `content` makes plans slow", detail).at("content"))
-}
-
-/// Whether each kind has namespaces, as `true` or `false` under the key `namespaced:<group>/<kind>`.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Scopes(BTreeMap<String, String>);
-
-impl Scopes {
-    fn key(reference: &ObjectRef) -> String {
-        format!("namespaced:{}/{}", reference.group(), reference.kind)
-    }
-
-    fn is_namespaced(&self, reference: &ObjectRef) -> Option<bool> {
-        self.0.get(&Self::key(reference)).map(|fact| fact == "true")
-    }
 }
 
 fn holds_data(object: &ObjectRef) -> bool {

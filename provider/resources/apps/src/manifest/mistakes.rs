@@ -1,5 +1,6 @@
 //! What is certainly wrong with an object, on any cluster. All else is for the API server to judge.
 
+use super::normal::SERVERS_OWN;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 
@@ -21,6 +22,9 @@ pub struct Mistake {
 
 /// The first mistake in `object`.
 pub fn find(reference: &ObjectRef, object: &Json) -> Result<(), Mistake> {
+    if reference.is(kinds::SECRET) {
+        secret(object)?;
+    }
     let mut maps = vec!["/metadata/labels", "/metadata/annotations"];
     if reference.is(kinds::SECRET) || reference.is(kinds::CONFIG_MAP) {
         maps.extend(["/data", "/stringData", "/binaryData"]);
@@ -40,6 +44,42 @@ pub fn find(reference: &ObjectRef, object: &Json) -> Result<(), Mistake> {
         }
         _ => PODS.into_iter().try_for_each(|at| pod(object, at)),
     }
+}
+
+/// A plan would show a value that has slipped out of `data`, before the server could refuse it.
+fn secret(object: &Json) -> Result<(), Mistake> {
+    const FIELDS: [&str; 8] = [
+        "apiVersion",
+        "kind",
+        "metadata",
+        "data",
+        "stringData",
+        "type",
+        "immutable",
+        "status",
+    ];
+    let mut metadata = vec![
+        "name",
+        "namespace",
+        "generateName",
+        "labels",
+        "annotations",
+        "finalizers",
+        "ownerReferences",
+    ];
+    metadata.extend(SERVERS_OWN);
+    for (at, known) in [("", &FIELDS[..]), ("/metadata", &metadata)] {
+        let mut members = object.at(at).as_object().into_iter().flatten();
+        if let Some((name, _)) =
+            members.find(|(name, it)| !it.is_null() && !known.contains(&name.as_str()))
+        {
+            return Err(Mistake {
+                pointer: format!("{at}/{name}"),
+                sentence: "has a field that a Secret does not have. Its values go under `data` or `stringData`, which stand beside `metadata`.".to_owned(),
+            });
+        }
+    }
+    Ok(())
 }
 
 fn pod(object: &Json, at: &str) -> Result<(), Mistake> {

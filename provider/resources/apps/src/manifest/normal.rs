@@ -6,7 +6,7 @@ use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Map, Value as Json};
 
 /// What `kubectl get` adds, and no write may send back.
-const SERVERS_OWN: [&str; 8] = [
+pub const SERVERS_OWN: [&str; 8] = [
     "uid",
     "resourceVersion",
     "generation",
