@@ -6,15 +6,22 @@
 //! No field is known here by its name. The API server's `managedFields` say which lists and maps are one
 //! value and what identifies an element, and its answer to a write says how it stores our values.
 
+mod additions;
 mod baseline;
 mod elements;
+mod leftover;
+mod order;
 mod place;
+mod stored_form;
 mod takeover;
 mod view;
 
+pub use additions::without_added_elements;
 pub use baseline::Baseline;
+pub use order::in_live_order;
+pub use stored_form::is_equivalent;
 pub use takeover::{Takeover, managers_after};
-pub use view::{edited, in_live_order, is_equivalent, project, without_added_elements};
+pub use view::{edited, project};
 
 use crate::Object;
 use serde_json::{Value as Json, json};

@@ -1,8 +1,9 @@
 //! What the API server and its webhooks made of a write.
 
-use super::elements::Pair;
+use super::order::order_digest;
 use super::place::{Place, Shape, element_key};
-use super::view::{is_stored_form, live_order, set_view};
+use super::stored_form::is_stored_form;
+use super::view::set_view;
 use super::{NULL_VALUE, stated};
 use crate::Object;
 use aws_lc_rs::hmac;
@@ -165,11 +166,4 @@ impl Recorder<'_> {
         }
         node
     }
-}
-
-/// The digest of the order of our elements, unless that is the desired one.
-pub(super) fn order_digest(uid: &str, pairs: &[Pair<'_>]) -> Option<String> {
-    let order = live_order(pairs);
-    let identities = || json!(Vec::from_iter(pairs.iter().map(|pair| &pair.identity)));
-    (!order.is_sorted()).then(|| digest(uid, &identities(), &json!(order)))
 }

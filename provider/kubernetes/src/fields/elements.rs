@@ -2,7 +2,7 @@
 
 use super::place::{Identity, Place, identities};
 use super::stated;
-use super::view::is_stored_form;
+use super::stored_form::is_stored_form;
 use serde_json::Value as Json;
 
 /// One desired element.
