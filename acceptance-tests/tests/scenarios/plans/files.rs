@@ -48,7 +48,15 @@ fn a_folder_is_applied_changed_and_destroyed_without_its_files(cx: &Context) -> 
         "app/maps.yml",
         config_map("a", "one") + &config_map("b", "one"),
     )?;
-    ws.file("app/role.yaml", role)?;
+    let as_powershell_saves = format!("\u{feff}{role}\r\n");
+    ws.file(
+        "app/role.yaml",
+        Vec::from_iter(
+            as_powershell_saves
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes),
+        ),
+    )?;
     ws.file("app/README.md", "Not a manifest.")?;
     ws.write(from_path(cx, "${path.module}/app"))?.apply()?;
     ws.file(
@@ -207,6 +215,7 @@ fn objects_that_exist_are_named_in_the_import_block(cx: &Context) -> Result<()> 
 fn wrong_files_are_named_and_long_content_is_pointed_to_path(cx: &Context) -> Result<()> {
     let ws = cx.workspace()?;
     ws.file("empty/notes.txt", "")?;
+    ws.file("latin.yaml", b"a: caf\xe9")?;
     ws.file("twice/a.yaml", config_map("a", "one"))?;
     ws.file("twice/b.yaml", config_map("a", "two"))?;
     ws.file(
@@ -227,6 +236,10 @@ fn wrong_files_are_named_and_long_content_is_pointed_to_path(cx: &Context) -> Re
     }
     for (path, phrases) in [
         ("missing", ["Cannot read missing", "must exist at plan"]),
+        (
+            "latin.yaml",
+            ["latin.yaml is neither UTF-8", "Save it as UTF-8"],
+        ),
         ("empty", ["empty has no file", ".yaml"]),
         (
             "twice",

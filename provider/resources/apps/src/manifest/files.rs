@@ -41,6 +41,8 @@ enum BadFiles {
     Text(PathBuf, Box<BadText>),
     #[error("{0} has no file that ends in .yaml, .yml or .json. Folders within it are not read.")]
     NoFile(PathBuf),
+    #[error("{0} is neither UTF-8 nor UTF-16 with a byte order mark. Save it as UTF-8.")]
+    Encoding(PathBuf),
 }
 
 /// The file itself, or those of a folder in the order of their names.
@@ -78,7 +80,12 @@ fn read(path: &Path) -> Result<Vec<Document>, BadFiles> {
                 BadText::TooLong(bytes).into(),
             ));
         }
-        let (text, first) = (fs::read_to_string(file).map_err(unreadable)?, all.len());
+        let (stored, first) = (fs::read(file).map_err(unreadable)?, all.len());
+        // This follows a byte order mark, as kubectl does.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&stored);
+        if is_malformed {
+            return Err(BadFiles::Encoding(file.clone()));
+        }
         parse::read(&text, &mut all).map_err(|error| BadFiles::Text(file.clone(), error.into()))?;
         for document in &mut all[first..] {
             document.origin += &format!(" of {}", file.display());
