@@ -3,7 +3,10 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![ignored_edits_plan_nothing_and_survive_other_changes]
+    scenarios![
+        ignored_edits_plan_nothing_and_survive_other_changes,
+        an_edit_after_the_plan_respells_no_argument
+    ]
 }
 
 fn ignored_edits_plan_nothing_and_survive_other_changes(cx: &Context) -> Result<()> {
@@ -102,5 +105,17 @@ fn ignored_edits_plan_nothing_and_survive_other_changes(cx: &Context) -> Result<
 
     site.apply(&config(7, [""; 4]))?.says(&["4 changed"])?;
     assert_eq!(edits_left(), 0);
+    site.ws.expect_no_changes().map(drop)
+}
+
+fn an_edit_after_the_plan_respells_no_argument(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let kept = host("a", 31, "") + &host("b", 32, r#"domain = "other.test""#);
+    site.apply(&lab(&(kept.clone() + &host("c", 33, ""))))?;
+    site.ws.write(lab(&kept))?.plan()?;
+    let leaving = site.uuid(Service::Dnsmasq, "host", "host", "c")?;
+    site.fw.delete(Service::Dnsmasq, "host", &leaving)?;
+    site.fw.activate(Service::Dnsmasq)?;
+    site.ws.run(&["apply", acceptance_tests::Plan::FILE])?;
     site.ws.expect_no_changes().map(drop)
 }

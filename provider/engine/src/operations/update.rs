@@ -1,7 +1,6 @@
 //! Update.
 
 use crate::backend::Commit;
-use crate::live_arguments::with_edits;
 use crate::private::Private;
 use crate::resource::Cx;
 use crate::{Args, Definition, Goal, Outputs, Placement, Prior, Run, deletion, lost, protection};
@@ -65,14 +64,6 @@ pub async fn update<D: Definition>(
 }
 
 impl<D: Definition> Run<'_, D> {
-    /// The `planned` values, with the live one in each argument that the plan leaves as it is and that
-    /// someone has changed since, as an autoscaler does. The plan did not show undoing that.
-    fn with_edits_since_plan(&self, prior: &Prior<'_, D>, planned: &Value) -> Option<Value> {
-        let live = self.live_arguments(prior.args, prior.values, &prior.private)?;
-        let values = with_edits(planned, prior.values, &live);
-        (values != *planned).then_some(values)
-    }
-
     /// Refuses, before the first write, to delete protected data or to take its protection away.
     fn refuse_loss(&self) -> Result<(), Diagnostic> {
         for site in &self.sites {
