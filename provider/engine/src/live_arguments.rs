@@ -70,10 +70,8 @@ impl<D: Definition> Run<'_, D> {
         let edited = with_edits(planned, prior.values, &live);
 
         // What is only spelled otherwise would show as a change in the next plan.
-        let texts = |values: &Value| {
-            self.site()
-                .planned_texts(values, &self.all_facts(), &prior.private.mask_key)
-        };
+        let (all_facts, mask_key) = (self.all_facts(), &prior.private.mask_key);
+        let texts = |values: &Value| self.site().planned_texts(values, &all_facts, mask_key);
         let (wanted, mut candidates) = (texts(&edited)?, Vec::new());
         // Which objects exist is always as the plan has shown it.
         if !wanted.keys().eq(texts(planned)?.keys()) {

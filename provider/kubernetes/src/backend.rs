@@ -36,7 +36,8 @@ pub use error::{Advice, Error};
 pub use layout::Layout;
 pub use live::Live;
 pub use placement::{
-    OnCluster, common_metadata, own_metadata, storable_annotations, unreserved_labels,
+    OnCluster, common_metadata, own_metadata, split_cluster, storable_annotations,
+    unreserved_labels,
 };
 pub use prerequisite::Operator;
 pub use removal::Removal;

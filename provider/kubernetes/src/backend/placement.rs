@@ -88,10 +88,8 @@ impl Placement for OnCluster {
             let (cluster, address) = Address::parse(id, kind.has_namespace)?;
             return Ok((vec![cluster], address.to_string()));
         }
-        // An object's name can have a colon too.
-        let colon = id.split('/').next().and_then(|start| start.rfind(':'));
-        let (cluster, keys) =
-            colon.map_or((None, id), |at| (Some(id[..at].to_owned()), &id[at + 1..]));
+        let (cluster, keys) = split_cluster(id);
+        let cluster = cluster.map(str::to_owned);
         if keys
             .split(',')
             .any(|key| key.trim().parse::<ObjectRef>().is_err())
@@ -127,6 +125,12 @@ impl Placement for OnCluster {
             );
         }
     }
+}
+
+/// Splits an id of the form `[cluster:]objects`. An object's name can have a colon too, but only after a slash.
+pub fn split_cluster(id: &str) -> (Option<&str>, &str) {
+    let colon = id.split('/').next().and_then(|start| start.rfind(':'));
+    colon.map_or((None, id), |at| (Some(&id[..at]), &id[at + 1..]))
 }
 
 /// The arguments `labels` and `annotations`, with the value that someone has given a key on any object.

@@ -39,6 +39,11 @@ pub(super) fn digest(uid: &str, sent: &Json, stored: &Json) -> String {
     hex::encode(&tag.as_ref()[..8])
 }
 
+/// The node for [`REPEATS`], unless there are none.
+pub(super) fn repeats_digest(uid: &str, repeats: &[Json]) -> Option<String> {
+    (!repeats.is_empty()).then(|| digest(uid, &Json::Null, &repeats.into()))
+}
+
 impl Baseline {
     /// Records the `answer` to a write of `sent`, which is `desired` with our stamps and Secret values.
     /// Also gives the paths of the values that admission has changed, unless `earlier` knows of that.
@@ -134,12 +139,9 @@ impl Recorder<'_> {
                     node.insert(key, child.unwrap_or(Json::Bool(true)));
                 }
                 let repeats = place.repeats(&pairs, stored.items(""));
-                if !repeats.is_empty() {
-                    node.insert(
-                        REPEATS.to_owned(),
-                        digest(self.uid, &Json::Null, &repeats.into()).into(),
-                    );
-                }
+                node.extend(
+                    repeats_digest(self.uid, &repeats).map(|it| (REPEATS.to_owned(), it.into())),
+                );
                 node.extend(order_digest(self.uid, &pairs).map(|it| (ORDER.to_owned(), it.into())));
             }
             (shape, _) => {

@@ -85,9 +85,7 @@ impl<'a> Place<'a> {
         }
         pairs
     }
-}
 
-impl Place<'_> {
     /// The live elements that repeat the identity of a desired one. The last of them may be what counts.
     pub fn repeats(&self, pairs: &[Pair<'_>], live: &[Json]) -> Vec<Json> {
         let keys = self.keys();

@@ -1,6 +1,6 @@
 //! A live object, cut down to our fields.
 
-use super::baseline::{DROPPED, REPEATS, digest};
+use super::baseline::{DROPPED, REPEATS, digest, repeats_digest};
 use super::elements::Pair;
 use super::leftover::{is_empty, leftover_elements, leftover_fields};
 use super::order::{is_order_kept, live_order};
@@ -133,9 +133,7 @@ impl Viewer<'_> {
             };
             let unpaired = (0..live.len()).filter(is_unpaired);
             seen.extend(leftover_elements(unpaired.map(|i| &live[i]), place.ours));
-            if !repeats.is_empty()
-                && place.recorded[REPEATS] != digest(self.uid, &Json::Null, &repeats.clone().into())
-            {
+            if repeats_digest(self.uid, &repeats).is_some_and(|it| place.recorded[REPEATS] != it) {
                 seen.extend(repeats);
             }
         }

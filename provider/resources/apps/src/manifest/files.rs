@@ -6,6 +6,7 @@
 use super::parse::{self, BadText, Document, MOST_BYTES};
 use harmony_engine::Tracking;
 use harmony_kubernetes::ObjectRef;
+use harmony_kubernetes::backend::split_cluster;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -120,7 +121,7 @@ impl Files {
     /// Finds the documents of a stored manifest, whose objects are in `namespace` unless they name one.
     pub fn restore(&self, tracking: &Tracking, namespace: &str) {
         self.restored.get_or_init(|| {
-            let name = without_cluster(&tracking.id);
+            let (_, name) = split_cluster(&tracking.id);
             let within = |reference: &ObjectRef, namespace: &str| ObjectRef {
                 namespace: namespace.to_owned(),
                 ..reference.clone()
@@ -161,12 +162,6 @@ impl Files {
             }
         });
     }
-}
-
-/// An object's name can have a colon too, but only after a slash.
-fn without_cluster(id: &str) -> &str {
-    let colon = id.split('/').next().and_then(|start| start.rfind(':'));
-    colon.map_or(id, |at| &id[at + 1..])
 }
 
 impl Field for Files {

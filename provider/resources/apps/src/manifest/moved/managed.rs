@@ -1,6 +1,6 @@
 //! The fields that one manager has on a live object, by its `managedFields`.
 
-use harmony_kubernetes::Object;
+use harmony_kubernetes::fields::managers;
 use serde_json::{Map, Value as Json, json};
 
 /// Never atomic. Where a manager has one of these and no field in it, the fields are someone else's.
@@ -18,7 +18,7 @@ const GRANULAR: [&str; 7] = [
 pub fn fields_of(manager: &str, live: &Json) -> (Json, Vec<(String, Json)>) {
     let is_its = |entry: &&Json| entry["manager"] == manager && entry["subresource"].is_null();
     let mut owned = json!({});
-    for entry in live.items("/metadata/managedFields").iter().filter(is_its) {
+    for entry in managers(live).iter().filter(is_its) {
         merge(&mut owned, &entry["fieldsV1"]);
     }
     let mut atomic = Vec::new();
@@ -80,7 +80,7 @@ fn select_element(element: &Json, owned: &Json, atomic: &mut Vec<(String, Json)>
 /// Whether `live` can be the object that `kubernetes_manifest` stored: the manager has applied it, and
 /// no field that it still has contradicts the state. A field that someone has edited is no longer its.
 pub fn agrees(manager: &str, live: &Json, stored: &Json) -> bool {
-    let entries = live.items("/metadata/managedFields");
+    let entries = managers(live);
     let has_applied = entries
         .iter()
         .any(|it| it["manager"] == manager && it["operation"] == "Apply");
