@@ -36,7 +36,7 @@ pub use error::{Advice, Error};
 pub use layout::Layout;
 pub use live::Live;
 pub use placement::{
-    OnCluster, common_metadata, own_metadata, split_cluster, storable_annotations,
+    OnCluster, common_metadata, own_metadata, split_cluster, split_keys, storable_annotations,
     unreserved_labels,
 };
 pub use prerequisite::Operator;

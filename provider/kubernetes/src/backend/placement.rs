@@ -90,10 +90,7 @@ impl Placement for OnCluster {
         }
         let (cluster, keys) = split_cluster(id);
         let cluster = cluster.map(str::to_owned);
-        if keys
-            .split(',')
-            .any(|key| key.trim().parse::<ObjectRef>().is_err())
-        {
+        if split_keys(keys).is_none() {
             let detail = format!(
                 "Expected [cluster:]apiVersion/Kind/[namespace/]name, or several of those with commas, not {id:?}."
             );
@@ -131,6 +128,20 @@ impl Placement for OnCluster {
 pub fn split_cluster(id: &str) -> (Option<&str>, &str) {
     let colon = id.split('/').next().and_then(|start| start.rfind(':'));
     colon.map_or((None, id), |at| (Some(&id[..at]), &id[at + 1..]))
+}
+
+/// The objects of an id that joins their keys with commas; `None` if a key is malformed.
+///
+/// The name of a role or a binding can have a comma. It cannot have a slash, and every key has one.
+pub fn split_keys(keys: &str) -> Option<Vec<ObjectRef>> {
+    let mut whole: Vec<String> = Vec::new();
+    for part in keys.split(',') {
+        match whole.last_mut() {
+            Some(key) if !part.contains('/') => key.extend([",", part]),
+            _ => whole.push(part.to_owned()),
+        }
+    }
+    whole.iter().map(|key| key.trim().parse().ok()).collect()
 }
 
 /// The arguments `labels` and `annotations`, with the value that someone has given a key on any object.

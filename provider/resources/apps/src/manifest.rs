@@ -307,11 +307,7 @@ impl Definition for Manifest {
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
-        let named: Vec<ObjectRef> = import
-            .name
-            .split(',')
-            .filter_map(|key| key.trim().parse().ok())
-            .collect();
+        let named = harmony_kubernetes::backend::split_keys(&import.name).unwrap_or_default();
         let arguments = |live: &Live| {
             let mut arguments = export::arguments(&named, live)?;
             arguments["deletion_protection"] = live.is_protected(holds_data).into();
