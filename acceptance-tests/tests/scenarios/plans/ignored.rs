@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         scaled_workloads_plan_nothing_and_stay_scaled: both,
         any_argument_can_be_ignored_and_a_free_form_value_stays_masked: both,
         a_value_that_changes_after_the_plan_is_left_alone,
+        a_change_that_conflicts_with_an_ignored_value_is_refused_at_plan: both,
         ignored_values_survive_a_failed_and_a_killed_update,
         a_database_keeps_its_ignored_instances_and_size,
     ]
@@ -16,6 +17,30 @@ pub fn all() -> Vec<Scenario> {
 
 fn ignoring(arguments: &str) -> String {
     format!("lifecycle {{;ignore_changes = {arguments};}}")
+}
+
+fn a_change_that_conflicts_with_an_ignored_value_is_refused_at_plan(cx: &Context) -> Result<()> {
+    let (ws, _) = on_west(cx)?;
+    let write = |request: &str, limit: &str, ignored: &str| {
+        let resources =
+            format!("resources {{;memory_request = {request:?};memory_limit = {limit:?};}}");
+        let ignored = ignoring(ignored);
+        ws.write(shop(
+            cx,
+            &format!(r#"image = "example.test/app:1";expose = false;{resources};{ignored}"#),
+        ))
+    };
+    write("1Gi", "1Gi", "[resources.memory_limit]")?.apply()?;
+    write("2Gi", "2Gi", "[resources.memory_limit]")?
+        .fails(&["plan"])?
+        .complains(&["memory_limit", "ignore_changes"])?;
+    write("512Mi", "2Gi", "[resources.memory_limit]")?
+        .apply()?
+        .says(&["1 changed"])?;
+    write("2Gi", "2Gi", "[]")?
+        .apply()?
+        .says(&["1 changed"])
+        .map(drop)
 }
 
 fn scaled_workloads_plan_nothing_and_stay_scaled(cx: &Context) -> Result<()> {

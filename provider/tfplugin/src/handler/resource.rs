@@ -5,8 +5,8 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::Block;
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState,
-    State, Update, Value, codec,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, Severity,
+    SourceState, State, Update, Value, codec,
 };
 use async_trait::async_trait;
 
@@ -57,6 +57,39 @@ fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
 impl<R: Resource> Typed<R> {
     fn schema(&self) -> &Block {
         self.block_of::<R::Args, R::Outputs>()
+    }
+
+    /// Refuses a change that breaks a rule only together with a value that `ignore_changes` keeps, which
+    /// validation has not seen. A rule that the prior values break as well does not count.
+    fn check_with_ignored_values(&self, prior: &Value, config: &Value) -> Result<(), Diagnostic> {
+        let mut errors = Decoder::check::<R::Args>(config).1;
+        errors.retain(|it| it.severity == Severity::Error);
+        if errors.is_empty() {
+            return Ok(());
+        }
+        let before = Decoder::check::<R::Args>(&self.with_write_only(prior.clone(), config)).1;
+        let is_new = |error: &Diagnostic| {
+            !before
+                .iter()
+                .any(|old| old.path == error.path && old.summary == error.summary)
+        };
+        let advice = "The configuration alone is valid, but `ignore_changes` keeps another value. \
+                      Take that argument out of `ignore_changes` for this change.";
+        errors
+            .into_iter()
+            .find(is_new)
+            .map_or(Ok(()), |error| Err(error.note(advice)))
+    }
+
+    /// `values` with the write-only ones, which only the configuration has.
+    fn with_write_only(&self, mut values: Value, config: &Value) -> Value {
+        self.schema()
+            .walk(&mut values, &mut |attribute, value, path| {
+                if attribute.write_only {
+                    *value = config.find(&path).clone();
+                }
+            });
+        values
     }
 
     /// An instance that comes from no configuration.
@@ -163,7 +196,12 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
             assumed: args.as_ref().or(filled.as_ref()),
             draft: Draft::new(self.schema(), &prior.value, &config),
         };
+        let is_changed = state.is_some() && plan.draft.changes_arguments();
         R::plan(&cx.part(), &mut plan).await?;
+        // A replacement is planned again as a create, from the configured values.
+        if is_changed && plan.draft.replacing().is_empty() {
+            self.check_with_ignored_values(&prior.value, &config)?;
+        }
         Ok(plan.draft.finish())
     }
 
@@ -183,14 +221,8 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         let outcome = if creating {
             R::create(&cx.part(), &known(&config)?, &mut state.private).await
         } else {
-            // Only the plan has `ignore_changes` applied, and only the configuration has write-only values.
-            let mut values = plan.filled_from(&config);
-            self.schema()
-                .walk(&mut values, &mut |attribute, value, path| {
-                    if attribute.write_only {
-                        *value = config.find(&path).clone();
-                    }
-                });
+            // Only the plan has `ignore_changes` applied.
+            let values = self.with_write_only(plan.filled_from(&config), &config);
             let update = Update {
                 prior: &stored(state)?,
                 args: &R::Args::from_planned(&values)?,
