@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model};
+use tfplugin::{Diagnostic, Model, Value};
 
 /// The backend of a resource.
 pub type BackendOf<D> = <<D as Definition>::Placement as Placement>::Backend;
@@ -74,6 +74,12 @@ pub trait Definition: Model {
     /// The engine takes from the result only what accounts for an edit.
     fn arguments_of(&self, _edited: &<BackendOf<Self> as Backend>::Live) -> Option<Self> {
         None
+    }
+
+    /// The name and live value of each argument that someone has changed where `objects` cannot show it,
+    /// as in a Secret or in the cluster's own configuration. A refresh then reports as if they had been written.
+    fn observed_arguments(&self, _run: &Run<'_, Self>) -> Vec<(&'static str, Value)> {
+        Vec::new()
     }
 
     /// Completes stored arguments that name something outside the state, such as files, from what the

@@ -44,6 +44,15 @@ impl Private {
 }
 
 impl<D: Definition> Run<'_, D> {
+    /// The `values` of its arguments, with [`Definition::observed_arguments`]. `None` if there are none.
+    pub(crate) fn observed_arguments(&self, values: &Value) -> Option<Value> {
+        let mut observed = values.clone();
+        for (argument, value) in self.args.resource.observed_arguments(self) {
+            observed.set(argument, value);
+        }
+        (observed != *values).then_some(observed)
+    }
+
     /// The `values` of `args`, with the live value in each argument that someone else has changed.
     /// `None` if there is none. `args` are the stored ones, from which an update has rendered `before`.
     pub(crate) fn live_arguments(

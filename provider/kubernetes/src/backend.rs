@@ -42,7 +42,7 @@ pub use placement::{
 pub use prerequisite::Operator;
 pub use removal::Removal;
 pub use search::Scope;
-pub use secrets::{SecretSource, StoredSecret};
+pub use secrets::{SecretSource, StoredSecret, is_intact as is_secret_intact};
 pub use text::MASKED;
 pub use writer::Writer;
 

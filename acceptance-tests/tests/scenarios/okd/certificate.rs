@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         shared_lifecycle_restores_the_generated_certificate: both,
         existing_trust_stays_and_a_wrong_certificate_touches_nothing,
+        an_ignored_certificate_keeps_a_renewal_and_never_meets_another_key,
         a_wrong_key_or_chain_is_refused_at_validate,
     ]
 }
@@ -207,6 +208,64 @@ fn existing_trust_stays_and_a_wrong_certificate_touches_nothing(cx: &Context) ->
         ("by-hand".to_owned(), theirs)
     );
     point("", Value::Null)
+}
+
+fn an_ignored_certificate_keeps_a_renewal_and_never_meets_another_key(cx: &Context) -> Result<()> {
+    let _turn = lock(&ROUTER);
+    let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
+    let (namespace, name) = ("openshift-ingress", "harmony-default-certificate");
+    let root = authority("root", None)?;
+    let write = |pair: &[String; 2], version, team: &str, ignored: &str| {
+        let own = arguments(pair, version, Some(&root.pem()));
+        let lifecycle = format!("lifecycle {{;ignore_changes = {ignored};}}");
+        ws.write(block(
+            ADDRESS,
+            &format!("{own};labels = {{ team = {team:?} }};{lifecycle}"),
+        ))
+    };
+    let set_by_hand = |pair: &[String; 2]| {
+        let [chain, key] = pair.each_ref().map(|text| BASE64_STANDARD.encode(text));
+        let data = json!({ "data": { "tls.crt": chain, "tls.key": key } });
+        kubectl.patch(kind::SECRET, namespace, name, &data)
+    };
+    let holds = |pair: &[String; 2]| -> Result<bool> {
+        let [chain, key] = ["tls.crt", "tls.key"].map(|key| kubectl.secret(namespace, name, key));
+        Ok([chain?, key?] == *pair)
+    };
+    let (first, other) = (wildcard(&root)?, wildcard(&root)?);
+    let mut params = CertificateParams::new([format!("*.{APPS_DOMAIN}")])?;
+    params.not_after = rcgen::date_time_ymd(2101, 1, 1);
+    let renewal = params.signed_by(&KeyPair::from_pem(&first[1])?, &root)?;
+    let renewed = [renewal.pem(), first[1].clone()];
+
+    write(&first, 1, "a", "[certificate]")?.apply()?;
+    set_by_hand(&renewed)?;
+    ws.expect_no_changes()?;
+    write(&first, 1, "b", "[certificate]")?
+        .apply()?
+        .says(&["1 changed"])?;
+    assert!(holds(&renewed)?);
+    assert_eq!(ws.resource(ADDRESS)?["not_after"], "2101-01-01T00:00:00Z");
+
+    // The ignored certificate stays, so the new key would not be its key.
+    write(&other, 2, "b", "[certificate]")?
+        .fails(&["plan"])?
+        .complains(&["not the key of", "ignore_changes"])?;
+
+    set_by_hand(&other)?;
+    write(&other, 1, "b", "[certificate]")?
+        .fails(&["apply"])?
+        .complains(&["not the key of", "ignore_changes"])?;
+    assert!(holds(&other)?);
+    write(&first, 1, "b", "[certificate]")?.apply()?;
+    assert!(holds(&renewed)?);
+
+    write(&first, 1, "b", "[]")?.apply()?;
+    set_by_hand(&renewed)?;
+    ws.apply()?.says(&["1 changed"])?;
+    assert!(holds(&first)?);
+    ws.expect_no_changes()?;
+    ws.destroy().map(drop)
 }
 
 fn a_wrong_key_or_chain_is_refused_at_validate(cx: &Context) -> Result<()> {

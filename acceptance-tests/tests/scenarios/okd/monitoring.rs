@@ -5,6 +5,7 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         shared_lifecycle_changes_and_restores_only_its_own_keys: both,
+        ignored_arguments_keep_what_was_set_by_hand,
         vllm_is_scraped_through_its_service
     ]
 }
@@ -93,6 +94,43 @@ fn shared_lifecycle_changes_and_restores_only_its_own_keys(cx: &Context) -> Resu
     assert_eq!(
         [config(kubectl, PLATFORM)?, config(kubectl, USER)?],
         [later.into(), Value::Null]
+    );
+    Ok(())
+}
+
+fn ignored_arguments_keep_what_was_set_by_hand(cx: &Context) -> Result<()> {
+    let _turn = lock(&MONITORING);
+    let (kubectl, ws) = (&cx.east()?.kubectl, cx.workspace_on(&cx.east()?.admin)?);
+    let write = |team: &str, ignored: &str| {
+        let lifecycle = format!("lifecycle {{;ignore_changes = {ignored};}}");
+        ws.write(block(
+            ADDRESS,
+            &format!("labels = {{ team = {team:?} }};{lifecycle}"),
+        ))
+    };
+    let user = |routing: bool, enabled: bool| {
+        format!("alertmanager:\n  enableAlertmanagerConfig: {routing}\n  enabled: {enabled}\n")
+    };
+    set_config(kubectl, PLATFORM, THEIRS)?;
+    write("a", "[alertmanager_config]")?.apply()?;
+    set_config(kubectl, USER, &user(false, true))?;
+    ws.expect_no_changes()?;
+    write("b", "[alertmanager_config]")?
+        .apply()?
+        .says(&["1 changed"])?;
+    assert_eq!(config(kubectl, USER)?, user(false, true));
+
+    set_config(kubectl, USER, &user(false, false))?;
+    write("b", "[alertmanager, alertmanager_config]")?.expect_no_changes()?;
+    write("b", "[]")?
+        .apply()?
+        .says(&["false -> true", "1 changed"])?;
+    assert_eq!(config(kubectl, USER)?, user(true, true));
+    ws.expect_no_changes()?;
+    ws.destroy()?;
+    assert_eq!(
+        [config(kubectl, PLATFORM)?, config(kubectl, USER)?],
+        [THEIRS.into(), Value::Null]
     );
     Ok(())
 }

@@ -4,8 +4,8 @@ use crate::backend::Layout;
 use crate::private::Private;
 use crate::resource::{Cx, noun};
 use crate::site::title;
-use crate::{Definition, Goal, Outputs, Placement, Prior, Run, Site};
-use tfplugin::{Diagnostic, Severity, Value};
+use crate::{Args, Definition, Goal, Outputs, Placement, Prior, Run, Site};
+use tfplugin::{Diagnostic, Model, Severity, Value};
 
 /// What a refresh has found.
 pub struct Refreshed<D: Definition> {
@@ -30,6 +30,7 @@ pub async fn refresh<D: Definition>(
     // Drift is measured from what was last written, and not from what an earlier refresh reported.
     let written_args = prior.written_arguments()?;
     let args = written_args.as_ref().unwrap_or(prior.args);
+    let observed_args;
     let mut run = Run::start(cx, Goal::Refresh, args, Some(prior)).await?;
     run.read_sites().await?;
     for site in &mut run.sites {
@@ -58,6 +59,14 @@ pub async fn refresh<D: Definition>(
         }
     }
     run.observe_status().await?;
+    let written = private.as_written(prior.values);
+    let observed = run.observed_arguments(&written);
+    if let Some(values) = &observed {
+        observed_args = Args::from_stored(values)?;
+        run.args = &observed_args;
+        run.render();
+        run.observe_status().await?;
+    }
     let report = run.report(private);
     if !report.remains && run.sites.iter().all(is_gone) {
         return Ok(None);
@@ -89,8 +98,9 @@ pub async fn refresh<D: Definition>(
     };
     private.is_update_unfinished =
         private.is_update_unfinished && !run.sites.iter().all(is_as_written);
-    let written = private.as_written(prior.values);
-    let live = run.live_arguments(args, &written, private);
+    let live = run
+        .live_arguments(run.args, observed.as_ref().unwrap_or(&written), private)
+        .or(observed);
     private.note_arguments(&written, live.as_ref().unwrap_or(&written));
     Ok(Some(Refreshed {
         values: live.unwrap_or(written),

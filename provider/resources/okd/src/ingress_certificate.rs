@@ -18,7 +18,7 @@ use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::Certificates;
 use serde_json::json;
 use steps::Status;
-use tfplugin::{Diagnostic, Model, Parsed, async_trait};
+use tfplugin::{Diagnostic, Field, Model, Parsed, Value, async_trait};
 
 const KEY: &str = "tls.key";
 const CHAIN: &str = "tls.crt";
@@ -67,6 +67,12 @@ impl IngressCertificate {
 }
 
 impl IngressCertificate {
+    /// Validation has seen only the configured certificate, in whose place `ignore_changes` may keep another.
+    fn check_key_to_write(&self) -> Result<(), Diagnostic> {
+        let advice = "`ignore_changes` keeps an earlier certificate. Take `certificate` out of it for this change.";
+        key_fits(&self.certificate, &self.private_key_wo).map_err(|error| error.note(advice))
+    }
+
     /// The arguments that render these objects.
     fn arguments(address: &Address, live: &Live) -> Result<Self, Diagnostic> {
         address.must_be("default")?;
@@ -110,6 +116,9 @@ impl Definition for IngressCertificate {
         let Some(prior) = change.update().map(|update| update.prior) else {
             return checks::is_valid_now(&self.certificate);
         };
+        if prior.private_key_wo_version != self.private_key_wo_version {
+            self.check_key_to_write()?;
+        }
         let (old, leaf) = (&prior.certificate.first, &self.certificate.first);
         if old.public_key != leaf.public_key
             && prior.private_key_wo_version == self.private_key_wo_version
@@ -157,6 +166,18 @@ impl Definition for IngressCertificate {
             remains: run.status.is_in_use(),
             ..outputs.into()
         }
+    }
+
+    /// Only a valid renewal for the same key counts: an apply would pair any other certificate with our key.
+    fn observed_arguments(&self, run: &Run<'_, Self>) -> Vec<(&'static str, Value)> {
+        let text = run.live().get(&secret()).secret_text(CHAIN);
+        let renewed = text
+            .and_then(|text| text.parse::<Parsed<Certificates>>().ok())
+            .filter(|live| live.pem() != self.certificate.pem())
+            .filter(|live| live.first.public_key == self.certificate.first.public_key)
+            .filter(|live| chain_is_whole(live).is_ok())
+            .filter(|live| leads_to_authority(live, &self.ca_certificate).is_ok());
+        Vec::from_iter(renewed.map(|live| ("certificate", live.encode())))
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

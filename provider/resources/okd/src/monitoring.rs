@@ -16,11 +16,15 @@ use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
 use settings::Settings;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model, async_trait};
+use tfplugin::{Diagnostic, Field, Model, Value, async_trait};
 
 const PLATFORM: &str = "openshift-monitoring";
 const USER: &str = "openshift-user-workload-monitoring";
 const ID: &str = "user-workload";
+const ALERTMANAGER: &str = "alertmanager.enabled";
+/// The key for `alertmanager_config` with an Alertmanager of the users' own, and with the platform's.
+const USER_ROUTING: &str = "alertmanager.enableAlertmanagerConfig";
+const PLATFORM_ROUTING: &str = "alertmanagerMain.enableUserAlertmanagerConfig";
 const CONFIG_GROUP: &str = "config.openshift.io";
 
 /// Turns on OKD's Prometheus and Alertmanager for your own namespaces.
@@ -51,17 +55,11 @@ impl UserWorkloadMonitoring {
     fn settings(&self) -> [(ObjectRef, Settings); 2] {
         let (mut platform, mut user) = (
             vec![("enableUserWorkload", true)],
-            vec![("alertmanager.enabled", self.alertmanager)],
+            vec![(ALERTMANAGER, self.alertmanager)],
         );
         match self.alertmanager {
-            true => user.push((
-                "alertmanager.enableAlertmanagerConfig",
-                self.alertmanager_config,
-            )),
-            false => platform.push((
-                "alertmanagerMain.enableUserAlertmanagerConfig",
-                self.alertmanager_config,
-            )),
+            true => user.push((USER_ROUTING, self.alertmanager_config)),
+            false => platform.push((PLATFORM_ROUTING, self.alertmanager_config)),
         }
         [
             (
@@ -110,8 +108,8 @@ impl UserWorkloadMonitoring {
         })?;
         let is_on = |key: &str| anchor["data"][key] == "true";
         imported(&json!({
-            "alertmanager": is_on("alertmanager.enabled"),
-            "alertmanager_config": is_on("alertmanager.enableAlertmanagerConfig") || is_on("alertmanagerMain.enableUserAlertmanagerConfig"),
+            "alertmanager": is_on(ALERTMANAGER),
+            "alertmanager_config": is_on(USER_ROUTING) || is_on(PLATFORM_ROUTING),
         }))
     }
 }
@@ -220,6 +218,23 @@ impl Definition for UserWorkloadMonitoring {
             remains,
             ..outputs.into()
         }
+    }
+
+    fn observed_arguments(&self, run: &Run<'_, Self>) -> Vec<(&'static str, Value)> {
+        let [(platform, _), (user, _)] = self.settings();
+        let is_on = |map, key| settings::is_on(map, run.status.configuration.get(map), key);
+        let Some(alertmanager) = is_on(&user, ALERTMANAGER) else {
+            return Vec::new();
+        };
+        let routing = match alertmanager {
+            true => is_on(&user, USER_ROUTING),
+            false => is_on(&platform, PLATFORM_ROUTING),
+        };
+        let routing = routing.unwrap_or(self.alertmanager_config);
+        vec![
+            ("alertmanager", alertmanager.encode()),
+            ("alertmanager_config", routing.encode()),
+        ]
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {

@@ -3,7 +3,7 @@
 use super::trust::{self, BUNDLE};
 use super::{CHAIN, IngressCertificate, KEY, checks, secret};
 use harmony_engine::{Phase, Run, Step};
-use harmony_kubernetes::backend::actions;
+use harmony_kubernetes::backend::{actions, is_secret_intact};
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, Rollout};
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
 use harmony_workload::Certificate;
@@ -150,6 +150,9 @@ impl IngressCertificate {
         checks::covers(&chain.first, domain.ok_or_else(missing)?)?;
         if existing.secret_data(CHAIN) != Some(chain.pem().into()) {
             checks::is_valid_now(chain)?;
+        }
+        if !is_secret_intact(existing) {
+            self.check_key_to_write()?;
         }
         if self.private_key_wo.is_none()
             && let Some(stored) = existing.secret_data(KEY)

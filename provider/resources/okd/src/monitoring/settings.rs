@@ -32,6 +32,16 @@ fn document(reference: &ObjectRef, map: &Json) -> Result<Document, Diagnostic> {
     })
 }
 
+/// What OKD makes of a key's value: an absent one is off. `None` if it is no boolean.
+fn effective(value: &Json) -> Option<bool> {
+    value.as_bool().or(value.is_null().then_some(false))
+}
+
+/// Whether a key is on; `None` if the text or the value cannot be read.
+pub fn is_on(reference: &ObjectRef, map: &Json, key: &str) -> Option<bool> {
+    effective(document(reference, map).ok()?.get(key))
+}
+
 pub fn differences(reference: &ObjectRef, map: &Json, wanted: &Settings) -> Vec<String> {
     let document = match document(reference, map) {
         Ok(document) => document,
@@ -39,7 +49,7 @@ pub fn differences(reference: &ObjectRef, map: &Json, wanted: &Settings) -> Vec<
     };
     let differing = wanted
         .iter()
-        .filter(|(key, value)| document.get(key) != value);
+        .filter(|(key, value)| effective(document.get(key)) != Some(*value));
     differing
         .map(|(key, _)| format!("{key} is {} in {reference}.", document.get(key)))
         .collect()
