@@ -23,7 +23,8 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `block` | A nested block: `Vec<M>`, `Option<M>` or `M` |
 ///
 /// On the struct, `#[tf(rule = check(a, b))]` calls `check(&a, &b) -> Result<(), Diagnostic>` as soon as the
-/// fields `a` and `b` are known and valid, whatever the others are.
+/// fields `a` and `b` are known and valid, whatever the others are. A `typo_rule` is one that only catches a
+/// name which has no effect, so a value that `ignore_changes` keeps may break it.
 #[proc_macro_derive(Model, attributes(tf))]
 pub fn model(input: TokenStream) -> TokenStream {
     model::expand(&parse_macro_input!(input as DeriveInput))

@@ -152,7 +152,7 @@ fn local(field: &Ident) -> Ident {
     format_ident!("field_{}", field.unraw(), span = field.span())
 }
 
-fn rule(call: &ExprCall) -> syn::Result<TokenStream> {
+fn rule(method: TokenStream, call: &ExprCall) -> syn::Result<TokenStream> {
     let field = |argument: &Expr| match argument {
         Expr::Path(path) => path.path.require_ident().map(local),
         other => Err(Error::new_spanned(other, "a rule takes field names")),
@@ -166,7 +166,7 @@ fn rule(call: &ExprCall) -> syn::Result<TokenStream> {
     );
     Ok(quote! {
         if let (#(Some(#fields),)*) = (#(&#fields,)*) {
-            decoder.rule(|| #check(#(#fields),*));
+            decoder.#method(|| #check(#(#fields),*));
         }
     })
 }
@@ -177,7 +177,10 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     };
     let mut rules = Vec::new();
     crate::options(&input.attrs, |option, meta| match option {
-        "rule" => rule(&meta.value()?.parse()?).map(|rule| rules.push(rule)),
+        "rule" => rule(quote!(rule), &meta.value()?.parse()?).map(|rule| rules.push(rule)),
+        "typo_rule" => {
+            rule(quote!(typo_rule), &meta.value()?.parse()?).map(|rule| rules.push(rule))
+        }
         _ => Err(meta.error("unknown option")),
     })?;
     let members = data

@@ -44,6 +44,7 @@ enum Origin {
 pub struct Decoder {
     path: Vec<Step>,
     origin: Origin,
+    allows_typos: bool,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -57,6 +58,19 @@ impl Decoder {
             .iter()
             .all(|diagnostic| diagnostic.severity != Severity::Error);
         (if is_valid { model } else { None }, decoder.diagnostics)
+    }
+
+    /// The errors of arguments among which `ignore_changes` may have put values from the state.
+    pub(crate) fn errors_with_ignored_values<M: Model>(value: &Value) -> Vec<Diagnostic> {
+        let mut decoder = Self {
+            allows_typos: true,
+            ..Self::default()
+        };
+        M::decode(value, &mut decoder);
+        decoder
+            .diagnostics
+            .retain(|it| it.severity == Severity::Error);
+        decoder.diagnostics
     }
 
     fn read<M: Model>(value: &Value, origin: Origin) -> Result<M, Diagnostic> {
@@ -153,6 +167,13 @@ impl Decoder {
                 diagnostic.summary = format!("Invalid {}", diagnostic.path);
             }
             self.diagnostics.push(diagnostic);
+        }
+    }
+
+    /// Runs a rule that only catches a name which has no effect. An ignored value may break it.
+    pub fn typo_rule(&mut self, rule: impl FnOnce() -> Result<(), Diagnostic>) {
+        if !self.allows_typos {
+            self.rule(rule);
         }
     }
 }

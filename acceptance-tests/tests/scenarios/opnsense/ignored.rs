@@ -5,7 +5,8 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         ignored_edits_plan_nothing_and_survive_other_changes,
-        an_edit_after_the_plan_respells_no_argument
+        an_edit_after_the_plan_respells_no_argument,
+        a_server_whose_drain_is_ignored_can_be_retired,
     ]
 }
 
@@ -117,5 +118,33 @@ fn an_edit_after_the_plan_respells_no_argument(cx: &Context) -> Result<()> {
     site.fw.delete(Service::Dnsmasq, "host", &leaving)?;
     site.fw.activate(Service::Dnsmasq)?;
     site.ws.run(&["apply", acceptance_tests::Plan::FILE])?;
+    site.ws.expect_no_changes().map(drop)
+}
+
+fn a_server_whose_drain_is_ignored_can_be_retired(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let config = |hosts: &[u8]| {
+        let ignoring = |argument| format!("lifecycle {{;ignore_changes = [{argument}];}}");
+        let shop = site.service("web", 8080, hosts, "") + &ignoring("service[0].drain");
+        resource(HAPROXY, "shop", &shop) + &site.cluster(hosts.iter().copied(), &ignoring("drain"))
+    };
+    let retired = || {
+        let servers = site.fw.items(Service::Haproxy, "server").into_iter();
+        Vec::from_iter(servers.filter(|it| it.get("address") == site.fw.address(22).to_string()))
+    };
+    site.apply(&config(&[21, 22]))?;
+    assert_eq!(retired().len(), 3);
+    for server in retired() {
+        site.fw.set(
+            Service::Haproxy,
+            "server",
+            &server.uuid,
+            json!({ "weight": "0" }),
+        )?;
+    }
+    site.fw.activate(Service::Haproxy)?;
+    site.ws.expect_no_changes()?;
+    site.apply(&config(&[21]))?.says(&["2 changed"])?;
+    assert!(retired().is_empty());
     site.ws.expect_no_changes().map(drop)
 }

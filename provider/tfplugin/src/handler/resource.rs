@@ -5,8 +5,8 @@ use super::{Typed, checked, known, with_outputs};
 use crate::plan::Draft;
 use crate::schema::Block;
 use crate::{
-    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, Severity,
-    SourceState, State, Update, Value, codec,
+    Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState,
+    State, Update, Value, codec,
 };
 use async_trait::async_trait;
 
@@ -62,12 +62,12 @@ impl<R: Resource> Typed<R> {
     /// Refuses a change that breaks a rule only together with a value that `ignore_changes` keeps, which
     /// validation has not seen. A rule that the prior values break as well does not count.
     fn check_with_ignored_values(&self, prior: &Value, config: &Value) -> Result<(), Diagnostic> {
-        let mut errors = Decoder::check::<R::Args>(config).1;
-        errors.retain(|it| it.severity == Severity::Error);
+        let errors = Decoder::errors_with_ignored_values::<R::Args>(config);
         if errors.is_empty() {
             return Ok(());
         }
-        let before = Decoder::check::<R::Args>(&self.with_write_only(prior.clone(), config)).1;
+        let prior = self.with_write_only(prior.clone(), config);
+        let before = Decoder::errors_with_ignored_values::<R::Args>(&prior);
         let is_new = |error: &Diagnostic| {
             !before
                 .iter()

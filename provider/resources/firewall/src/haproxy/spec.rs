@@ -24,7 +24,7 @@ pub struct Haproxy {
 
 /// One service. At least one is needed.
 #[derive(Model)]
-#[tf(rule = listens(bind), rule = has_servers(servers), rule = no_loop(bind, servers), rule = drains_servers(drain, servers))]
+#[tf(rule = listens(bind), rule = has_servers(servers), rule = no_loop(bind, servers), typo_rule = drains_servers(drain, servers))]
 #[tf(rule = fits_mode(mode, balance, persistence, forwarded_for))]
 #[tf(rule = usable_timeouts(client_timeout, server_timeout, tunnel_timeout, connect_timeout))]
 pub struct Service {

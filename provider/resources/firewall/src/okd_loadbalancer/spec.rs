@@ -19,7 +19,7 @@ type Nodes = BTreeMap<Name, Parsed<Node>>;
 #[derive(Model)]
 #[tf(rule = addresses_differ(private_address, public_address), rule = api_can_be_public(public_api, public_address))]
 #[tf(rule = nodes_differ(control_plane, workers, bootstrap), rule = no_loop(private_address, control_plane, workers))]
-#[tf(rule = drains_nodes(drain, control_plane, workers, bootstrap), rule = usable_idle(idle_timeout))]
+#[tf(typo_rule = drains_nodes(drain, control_plane, workers, bootstrap), rule = usable_idle(idle_timeout))]
 pub struct OkdLoadBalancer {
     /// Any text. It starts the names of the items.
     #[tf(replace)]
