@@ -113,6 +113,13 @@ fn ignored_arguments_keep_what_was_set_by_hand(cx: &Context) -> Result<()> {
     };
     set_config(kubectl, PLATFORM, THEIRS)?;
     write("a", "[alertmanager_config]")?.apply()?;
+    set_config(kubectl, USER, &user(true, false))?;
+    write("a", "[alertmanager]")?.expect_no_changes()?;
+    write("a", "[alertmanager_config]")?
+        .apply()?
+        .says(&["1 changed"])?;
+    assert_eq!(config(kubectl, USER)?, user(true, true));
+
     set_config(kubectl, USER, &user(false, true))?;
     ws.expect_no_changes()?;
     write("b", "[alertmanager_config]")?

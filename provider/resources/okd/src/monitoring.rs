@@ -207,9 +207,12 @@ impl Definition for UserWorkloadMonitoring {
                 .servers()
                 .all(|server| Fleet::is_complete(servers.get(&server), 0)),
         };
-        let drift = maps
-            .iter()
-            .flat_map(|(map, wanted)| settings::differences(map, configuration.get(map), wanted));
+        // A key that only follows from an ignored `alertmanager` is set with the next update.
+        let written = &run.live().get(&anchor())["data"];
+        let drift = maps.iter().flat_map(|(map, wanted)| {
+            let wanted = wanted.iter().filter(|(key, _)| written.get(key).is_some());
+            settings::differences(map, configuration.get(map), &wanted.copied().collect())
+        });
         let remains = maps
             .iter()
             .any(|(map, _)| !configuration.get(map).annotation(PREVIOUS).is_empty());
@@ -222,15 +225,25 @@ impl Definition for UserWorkloadMonitoring {
 
     fn observed_arguments(&self, run: &Run<'_, Self>) -> Vec<(&'static str, Value)> {
         let [(platform, _), (user, _)] = self.settings();
-        let is_on = |map, key| settings::is_on(map, run.status.configuration.get(map), key);
-        let Some(alertmanager) = is_on(&user, ALERTMANAGER) else {
+        let value = |map, key| settings::value(map, run.status.configuration.get(map), key);
+        let routing_with = |alertmanager| match alertmanager {
+            true => value(&user, USER_ROUTING),
+            false => value(&platform, PLATFORM_ROUTING),
+        };
+        let Some(alertmanager) = value(&user, ALERTMANAGER)
+            .as_ref()
+            .and_then(settings::is_on)
+        else {
             return Vec::new();
         };
-        let routing = match alertmanager {
-            true => is_on(&user, USER_ROUTING),
-            false => is_on(&platform, PLATFORM_ROUTING),
-        };
-        let routing = routing.unwrap_or(self.alertmanager_config);
+        // Who switches only the Alertmanager has not turned routing off, although the other key is absent.
+        let routing = routing_with(alertmanager)
+            .filter(|value| !value.is_null())
+            .or_else(|| routing_with(self.alertmanager));
+        let routing = routing
+            .as_ref()
+            .and_then(settings::is_on)
+            .unwrap_or(self.alertmanager_config);
         vec![
             ("alertmanager", alertmanager.encode()),
             ("alertmanager_config", routing.encode()),

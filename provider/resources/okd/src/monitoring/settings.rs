@@ -33,13 +33,13 @@ fn document(reference: &ObjectRef, map: &Json) -> Result<Document, Diagnostic> {
 }
 
 /// What OKD makes of a key's value: an absent one is off. `None` if it is no boolean.
-fn effective(value: &Json) -> Option<bool> {
+pub fn is_on(value: &Json) -> Option<bool> {
     value.as_bool().or(value.is_null().then_some(false))
 }
 
-/// Whether a key is on; `None` if the text or the value cannot be read.
-pub fn is_on(reference: &ObjectRef, map: &Json, key: &str) -> Option<bool> {
-    effective(document(reference, map).ok()?.get(key))
+/// A key's value, which is null if it is absent. `None` if the text cannot be read.
+pub fn value(reference: &ObjectRef, map: &Json, key: &str) -> Option<Json> {
+    Some(document(reference, map).ok()?.get(key).clone())
 }
 
 pub fn differences(reference: &ObjectRef, map: &Json, wanted: &Settings) -> Vec<String> {
@@ -49,7 +49,7 @@ pub fn differences(reference: &ObjectRef, map: &Json, wanted: &Settings) -> Vec<
     };
     let differing = wanted
         .iter()
-        .filter(|(key, value)| effective(document.get(key)) != Some(*value));
+        .filter(|(key, value)| is_on(document.get(key)) != Some(*value));
     differing
         .map(|(key, _)| format!("{key} is {} in {reference}.", document.get(key)))
         .collect()
