@@ -13,7 +13,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         under_terraform_an_identity_follows_its_resource,
         under_terraform_a_query_keeps_to_its_filters,
-        under_terraform_a_name_with_a_comma_imports_by_identity_and_by_id,
+        under_terraform_a_name_with_a_comma_or_a_space_imports_by_identity_and_by_id,
     ]
 }
 
@@ -111,11 +111,13 @@ fn under_terraform_a_query_keeps_to_its_filters(cx: &Context) -> Result<()> {
         .map(drop)
 }
 
-fn under_terraform_a_name_with_a_comma_imports_by_identity_and_by_id(cx: &Context) -> Result<()> {
+fn under_terraform_a_name_with_a_comma_or_a_space_imports_by_identity_and_by_id(
+    cx: &Context,
+) -> Result<()> {
     let (west, ns) = (cx.west()?, cx.namespace.as_str());
     let workspace = |extra: &str| -> Result<Workspace> {
         let role = |name| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}});
-        let content = quoted(&format!("{}\n---\n{}", role("a,b"), role("c,d")));
+        let content = quoted(&format!("{}\n---\n{}", role("a,b "), role("c,d")));
         let ws = Workspace::new(Cli::Terraform)?;
         ws.connect(&[&west.admin])?;
         ws.write(block(ADDRESS, &format!("namespace = {ns:?};content = {content}")) + extra)?;
@@ -125,14 +127,14 @@ fn under_terraform_a_name_with_a_comma_imports_by_identity_and_by_id(cx: &Contex
     let (version, role) = ("rbac.authorization.k8s.io/v1", "Role");
     for target in [
         format!(
-            r#"identity = {{ api_version = {version:?}, kind = {role:?}, namespace = {ns:?}, name = "a,b" }}"#
+            r#"identity = {{ api_version = {version:?}, kind = {role:?}, namespace = {ns:?}, name = "a,b " }}"#
         ),
-        format!(r#"id = "{version}/{role}/{ns}/a,b, {version}/{role}/{ns}/c,d""#),
+        format!(r#"id = "{version}/{role}/{ns}/a,b ""#),
     ] {
         let ws = workspace(&format!("import {{\nto = {ADDRESS}\n{target}\n}}\n"))?;
         ws.apply()?.says(&["1 imported"])?;
         let objects = ws.resource(ADDRESS)?["objects"].clone();
-        for name in ["a,b", "c,d"] {
+        for name in ["a,b ", "c,d"] {
             assert!(objects[format!("{version}/{role}/{ns}/{name}")].is_string());
         }
     }

@@ -133,6 +133,7 @@ pub fn split_cluster(id: &str) -> (Option<&str>, &str) {
 /// The objects of an id that joins their keys with commas; `None` if a key is malformed.
 ///
 /// The name of a role or a binding can have a comma. It cannot have a slash, and every key has one.
+/// It can also end with a space, so such a key is not trimmed if it stands alone, as in a resource's `id`.
 pub fn split_keys(keys: &str) -> Option<Vec<ObjectRef>> {
     let mut whole: Vec<String> = Vec::new();
     for part in keys.split(',') {
@@ -141,7 +142,13 @@ pub fn split_keys(keys: &str) -> Option<Vec<ObjectRef>> {
             _ => whole.push(part.to_owned()),
         }
     }
-    whole.iter().map(|key| key.trim().parse().ok()).collect()
+    let parse = |key: &String| match key.trim_start() {
+        key if key.starts_with("rbac.authorization.k8s.io/") && whole.len() == 1 => {
+            key.lines().next()?.parse().ok()
+        }
+        key => key.trim_end().parse().ok(),
+    };
+    whole.iter().map(parse).collect()
 }
 
 /// The arguments `labels` and `annotations`, with the value that someone has given a key on any object.
@@ -263,5 +270,27 @@ impl From<Tracking> for harmony_engine::Tracking {
             objects,
             records: [(String::new(), record)].into(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_split_only_at_a_comma_that_a_key_follows() {
+        let role = "rbac.authorization.k8s.io/v1/Role/shop";
+        let names = |keys: &str| {
+            Some(Vec::from_iter(
+                split_keys(keys)?.into_iter().map(|it| it.name),
+            ))
+        };
+        assert_eq!(
+            names(&format!("{role}/a,b , v1/Secret/shop/c\n")).unwrap(),
+            ["a,b", "c"]
+        );
+        assert_eq!(names(&format!("{role}/a \n")).unwrap(), ["a "]);
+        assert_eq!(names(" v1/Secret/shop/c ").unwrap(), ["c"]);
+        assert_eq!(names("c,v1/Secret/shop/c"), None);
     }
 }
