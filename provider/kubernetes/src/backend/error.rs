@@ -28,8 +28,8 @@ pub enum Error {
     },
 
     #[error(
-        "{1} has to be written: it is new, its version changed, or it was changed or deleted by hand. Set `{0}`, \
-         or remove `{0}_version` to do without. A destroy plans the configuration first, so it needs the same."
+        "{1} has to be written: it is new, its version changed, or it was changed or deleted by hand. Set `{0}` \
+         or, if the secret is optional, remove `{0}_version`. A destroy plans the configuration first, so it needs the same."
     )]
     ValueNeeded(&'static str, Box<ObjectRef>),
     #[error(

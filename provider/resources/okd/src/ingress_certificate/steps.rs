@@ -157,7 +157,12 @@ impl IngressCertificate {
         if self.private_key_wo.is_none()
             && let Some(stored) = existing.secret_data(KEY)
         {
-            checks::is_key_of(&chain.first, &String::from_utf8_lossy(&stored))?;
+            let advice = format!(
+                "That is the key in {}. Set `private_key_wo` to replace it.",
+                secret()
+            );
+            checks::is_key_of(&chain.first, &String::from_utf8_lossy(&stored))
+                .map_err(|error| error.note(advice))?;
         }
         if self.ca_certificate.is_some()
             || checks::is_trusted(chain, &trust::without_ours(&status.bundle))
