@@ -274,6 +274,7 @@ END
 }
 
 # Builds an OCI archive of one layer: busybox, then ROOT. Like most images, it runs as root unless the pod says otherwise.
+# The label gives each name a digest of its own: of several names for one digest, a pod's status shows only the first.
 image() {
   local reference=$1 root=$2 work layer config manifest entrypoint='' architecture
   shift 2
@@ -285,10 +286,11 @@ image() {
   (($# == 0)) || entrypoint=$(printf '"%s",' "$@")
   architecture=$(dpkg --print-architecture)
 
-  layer=$(tar -c -C "$root" . -C "$work/base" . | blob "$work" layer.v1.tar)
+  layer=$(tar -c --mtime=@0 --sort=name -C "$root" . -C "$work/base" . | blob "$work" layer.v1.tar)
   config=$(blob "$work" config.v1+json <<END
 {"architecture": "$architecture", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [${layer##*\"digest\":}]},
- "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Entrypoint": [${entrypoint%,}]}}
+ "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Entrypoint": [${entrypoint%,}],
+            "Labels": {"org.opencontainers.image.ref.name": "$reference"}}}
 END
   )
   manifest=$(blob "$work" manifest.v1+json <<END
