@@ -55,7 +55,8 @@ impl<'a> Scenario<'a> {
             let seen = scenario
                 .kubectl(&["get", "pods,persistentvolumeclaims,events"])
                 .unwrap_or_default();
-            anyhow::anyhow!("{error:#}\n\n{seen}")
+            // The error comes last, so that the end of a CI log has it.
+            anyhow::anyhow!("{seen}\n{error:#}")
         });
         outcome.and(
             node.kubectl(&["delete", "namespace", namespace, "--wait=false"])
