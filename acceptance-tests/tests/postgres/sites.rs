@@ -103,7 +103,7 @@ impl Sites {
 
     /// Adds to a failure what both sites show of the namespace, and deletes that.
     pub fn explain(&self, namespace: &str, error: &anyhow::Error) -> anyhow::Error {
-        let mut report = format!("{error:#}\n");
+        let mut report = String::new();
         for site in self.both() {
             let objects = ["get", "clusters,pods,routes,persistentvolumeclaims"];
             let logs = [
@@ -124,7 +124,8 @@ impl Sites {
                 report += &format!("\n{}: kubectl {}\n{seen}", site.name, arguments.join(" "));
             }
         }
-        anyhow!(report)
+        // The error comes last, so that the end of a CI log has it.
+        anyhow!("{report}\n{error:#}")
     }
 }
 
