@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tools.sh [test|node|postgres|lint]
+# Usage: tools.sh [test|node|postgres|controllers|argocd|lint]
 # Links the tools for a job into .tools/bin: those on PATH that work and are new enough, else pinned ones.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,10 +17,10 @@ test_tools=(
 )
 node_tools=('kubernetes-node 1.34.3 1.34 kubelet kube-proxy' 'coredns 1.8.4 1.8 coredns')
 case ${1:-test} in
-  test) wanted=("${test_tools[@]}") ;;
+  test | controllers | argocd) wanted=("${test_tools[@]}") ;;
   node | postgres) wanted=("${test_tools[@]}" "${node_tools[@]}") ;;
   lint) wanted=('shellcheck 0.11.0 0.9 shellcheck' 'actionlint 1.7.12 1.7 actionlint') ;;
-  *) echo "usage: $0 [test|node|postgres|lint]" >&2 && exit 2 ;;
+  *) echo "usage: $0 [test|node|postgres|controllers|argocd|lint]" >&2 && exit 2 ;;
 esac
 
 empty=$(mktemp -d)
@@ -88,25 +88,72 @@ pinned() {
 # The peer of the benchmark and the migration test. acceptance-tests/src/providers.rs names the version.
 [[ ${1:-} == lint ]] || pinned terraform-provider-kubernetes 3.1.0
 
-# Built statically, since the operator copies itself into each PostgreSQL container. From 1.21 on, Go fetches a newer
-# toolchain if the module asks for one.
-install_operator() {
-  local prefix=$tools/cloudnative-pg-$1 pinned=1.26.3 go have
-  [[ ! -x $prefix/manager ]] || return 0
+# find_go: a Go that can fetch a newer toolchain, which it does from 1.21 on.
+find_go() {
+  local go have pinned=1.26.3
   go=$(on_path go)
   have=$(cd "$empty" && "$go" env GOVERSION 2>/dev/null) || have=go0
   if ! printf '%s\n' go1.21 "$have" | sort --version-sort --check=quiet; then
     pinned go-nocgo "$pinned"
     go=$tools/go-nocgo-$pinned/bin/go
   fi
+  echo "$go"
+}
+
+# Built statically, since the operator copies itself into each PostgreSQL container.
+install_operator() {
+  local prefix=$tools/cloudnative-pg-$1
+  [[ ! -x $prefix/manager ]] || return 0
   echo "Building CloudNativePG $1 into .tools, which takes a few minutes" >&2
   GOBIN=$prefix GOTOOLCHAIN=${GOTOOLCHAIN:-auto} CGO_ENABLED=0 \
-    "$go" install "github.com/cloudnative-pg/cloudnative-pg/cmd/manager@v$1"
+    "$(find_go)" install "github.com/cloudnative-pg/cloudnative-pg/cmd/manager@v$1"
 }
+
+# build_module MODULE TOOLCHAIN PACKAGE...: builds programs of a module in acceptance-tests/controllers, whose go.mod pins
+# their versions. They are not optimized, which saves minutes of compiling.
+build_module() {
+  local module=$PWD/acceptance-tests/controllers/$1 prefix=$tools/controllers-$1 sources
+  sources=$(find "$module" -type f -print0 | sort -z | xargs -0 cat | sha256sum)
+  if [[ $(cat "$prefix/complete" 2>/dev/null) != "$sources" ]]; then
+    echo "Building $1 into .tools, which takes a few minutes" >&2
+    GOTOOLCHAIN=$2 CGO_ENABLED=0 "$(find_go)" -C "$module" build -buildvcs=false -tags containers_image_openpgp \
+      -gcflags='all=-N -l' -ldflags='-s -w' -o "$prefix/bin/" "${@:3}"
+    echo "$sources" >"$prefix/complete"
+  fi
+}
+
+# Its `gc` subcommand checks a desired state without NetworkManager.
+install_nmstatectl() {
+  local prefix=$tools/nmstatectl-$1
+  if [[ ! -x $prefix/bin/nmstatectl ]]; then
+    echo "Building nmstatectl $1 into .tools" >&2
+    env -u CARGO_TARGET_DIR cargo install --quiet --debug --no-default-features --features gen_conf --root "$prefix" "nmstatectl@$1"
+  fi
+  ln -sf "$prefix/bin/nmstatectl" "$tools/bin/"
+}
+
+[[ ${1:-} != lint ]] || ln -sf "$(find_go)" "$tools/bin/go"
 
 # These become images, so they are always the pinned ones. acceptance-tests/tests/postgres/images.rs names the versions.
 if [[ ${1:-} == postgres ]]; then
   pinned postgresql 17.9
   pinned postgresql 17.10
   install_operator 1.30.0
+fi
+
+if [[ ${1:-} == controllers ]]; then
+  pinned traefik 3.7.1
+  build_module operators auto tool ./cert-manager
+  ln -sf "$tools/traefik-3.7.1/bin/traefik" "$tools"/controllers-operators/bin/* "$tools/bin/"
+  install_nmstatectl 2.2.62
+fi
+
+if [[ ${1:-} == argocd ]]; then
+  pinned redis-server 8.8.0
+  build_module argocd go1.27.3 tool
+  ln -sf "$tools/redis-server-8.8.0/bin/redis-server" "$tools/bin/"
+  # The program takes its role from the name under which it is called.
+  for name in argocd-application-controller argocd-repo-server; do
+    ln -sf "$tools/controllers-argocd/bin/cmd" "$tools/bin/$name"
+  done
 fi
