@@ -2,9 +2,34 @@
 
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate};
+use x509_parser::public_key::PublicKey;
+
+/// The signature algorithms that OpenSSL 3 refuses, by their object identifiers, each with its hash.
+const WEAK_SIGNATURES: [(&str, &str); 6] = [
+    ("1.2.840.113549.1.1.2", "MD2"),
+    ("1.2.840.113549.1.1.4", "MD5"),
+    ("1.2.840.113549.1.1.5", "SHA-1"),
+    ("1.3.14.3.2.29", "SHA-1"),
+    ("1.2.840.10040.4.3", "SHA-1"),
+    ("1.2.840.10045.4.1", "SHA-1"),
+];
+const LEAST_RSA_BITS: usize = 2048;
+
+/// Why OpenSSL 3, and so OKD's router, does not load a certificate.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum Weakness {
+    #[error(
+        "{0:?} is signed with {1}, which OKD's router does not support. Have it signed with SHA-256."
+    )]
+    Signature(String, &'static str),
+    #[error("{0:?} has an RSA key of {1} bits, and OKD's router needs {LEAST_RSA_BITS} or more.")]
+    Key(String, usize),
+}
 
 /// One certificate, of any X.509 version.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +99,45 @@ impl Certificate {
         self.issuer == issuer.subject
             && theirs.is_ca()
             && ours.verify_signature(Some(theirs.public_key())).is_ok()
+    }
+
+    /// Whether one of its names is `host`, or a wildcard for it.
+    pub fn covers(&self, host: &str) -> bool {
+        let wildcard = host
+            .split_once('.')
+            .map(|(_, domain)| format!("*.{domain}"));
+        self.names
+            .iter()
+            .any(|name| name == host || Some(name) == wildcard.as_ref())
+    }
+
+    /// Whether `key` is its private key; `None` for a type or size of key that cannot be checked.
+    pub fn has_key(&self, key: &PrivateKeyDer<'_>) -> Option<bool> {
+        Some(*any_supported_type(key).ok()?.public_key()? == self.public_key)
+    }
+
+    /// A weak signature does not count on a self-signed certificate, since nobody verifies that.
+    pub fn weakness(&self) -> Option<Weakness> {
+        let (_, parsed) = X509Certificate::from_der(&self.der).ok()?;
+        let algorithm = parsed.signature_algorithm.algorithm.to_id_string();
+        if self.issuer != self.subject
+            && let Some((_, hash)) = WEAK_SIGNATURES.iter().find(|(id, _)| *id == algorithm)
+        {
+            return Some(Weakness::Signature(self.subject.clone(), hash));
+        }
+        match parsed.public_key().parsed() {
+            Ok(PublicKey::RSA(key)) if key.key_size() < LEAST_RSA_BITS => {
+                Some(Weakness::Key(self.subject.clone(), key.key_size()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether its key is an Ed25519 key.
+    pub fn is_ed25519(&self) -> bool {
+        X509Certificate::from_der(&self.der).is_ok_and(|(_, parsed)| {
+            parsed.public_key().algorithm.algorithm == x509_parser::oid_registry::OID_SIG_ED25519
+        })
     }
 
     /// The certificate as [`to_pem`] writes it.

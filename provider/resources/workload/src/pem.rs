@@ -1,6 +1,6 @@
 //! X.509 certificates in PEM.
 
-pub use harmony_transport::x509::Certificate;
+pub use harmony_transport::x509::{Certificate, Weakness};
 use std::fmt;
 use std::str::FromStr;
 
