@@ -3,6 +3,7 @@
 mod connectivity;
 mod enacted;
 mod network_state;
+mod options;
 mod spec;
 mod state;
 mod steps;

@@ -1,12 +1,13 @@
 //! The arguments.
 
+use super::options::{known_options, options_fit};
 use harmony_engine::types::{Ip, OnDestroy};
 use harmony_kubernetes::types::{LabelValue, Labels, ObjectName};
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
-use tfplugin::{Diagnostic, Model, Parsed, Path};
+use tfplugin::{Diagnostic, Model, Parsed};
 
 const MODES: [&str; 7] = [
     "active-backup",
@@ -17,35 +18,6 @@ const MODES: [&str; 7] = [
     "balance-tlb",
     "balance-alb",
 ];
-pub const NUMBERS: [&str; 13] = [
-    "miimon",
-    "updelay",
-    "downdelay",
-    "arp_interval",
-    "arp_missed_max",
-    "min_links",
-    "lp_interval",
-    "num_grat_arp",
-    "num_unsol_na",
-    "packets_per_slave",
-    "resend_igmp",
-    "ad_actor_sys_prio",
-    "ad_user_port_key",
-];
-pub const SWITCHES: [&str; 3] = ["use_carrier", "tlb_dynamic_lb", "balance-slb"];
-const WORDS: [&str; 11] = [
-    "lacp_rate",
-    "xmit_hash_policy",
-    "primary",
-    "primary_reselect",
-    "fail_over_mac",
-    "ad_select",
-    "ad_actor_system",
-    "arp_ip_target",
-    "arp_validate",
-    "arp_all_targets",
-    "all_slaves_active",
-];
 
 /// A bond of network ports on one node or several, through an NMState policy.
 ///
@@ -53,6 +25,7 @@ const WORDS: [&str; 11] = [
 #[derive(Model)]
 #[tf(rule = fits_label(name), rule = selects(node, node_selector, addresses), rule = known_mode(mode))]
 #[tf(rule = distinct(interface, ports), rule = known_options(options, ports), rule = among_ports(ports, mac_from, fallback_port))]
+#[tf(rule = options_fit(mode, options, mac_from), rule = usable_mtu(mtu, ipv6_auto, addresses))]
 #[tf(rule = reachable(addresses, gateways), rule = fallback_is_used(on_destroy, fallback_port, dhcp, ipv6_auto, addresses))]
 pub struct Bond {
     /// The policy's name.
@@ -169,7 +142,7 @@ impl Bond {
     }
 }
 
-type Port = Parsed<Interface>;
+pub type Port = Parsed<Interface>;
 
 fn fits_label(name: &ObjectName) -> Result<(), Diagnostic> {
     if name.len() > 63 {
@@ -221,31 +194,16 @@ fn distinct(interface: &Port, ports: &[Port]) -> Result<(), Diagnostic> {
     }
 }
 
-/// The CRD checks nothing of the desired state, so a misspelling would show only on the node.
-fn known_options(options: &BTreeMap<String, String>, ports: &[Port]) -> Result<(), Diagnostic> {
-    let is_on = |name: &str| options.get(name).is_some_and(|value| value != "0");
-    options.iter().try_for_each(|(name, value)| {
-        let detail = match name.as_str() {
-            name if NUMBERS.contains(&name) && value.parse::<u32>().is_err() => {
-                format!("Expected a whole number, not {value:?}.")
-            }
-            name if SWITCHES.contains(&name) && value.parse::<bool>().is_err() => {
-                format!("Expected true or false, not {value:?}.")
-            }
-            "arp_interval" if is_on("arp_interval") && is_on("miimon") => {
-                "A bond watches its links by ARP or by `miimon`, not both.".to_owned()
-            }
-            "primary" if ports.iter().all(|port| port.to_string() != *value) => {
-                format!("{value:?} is not one of `ports`.")
-            }
-            name if [&NUMBERS[..], &SWITCHES, &WORDS].concat().contains(&name) => return Ok(()),
-            _ => format!(
-                "NMState knows these: {}.",
-                [&NUMBERS[..], &SWITCHES, &WORDS].concat().join(", ")
-            ),
-        };
-        Diagnostic::invalid(Path::from("options").key(name), detail)
-    })
+fn usable_mtu(
+    mtu: &Option<u32>,
+    ipv6_auto: &bool,
+    addresses: &[Parsed<Prefixed>],
+) -> Result<(), Diagnostic> {
+    let has_ipv6 = *ipv6_auto || addresses.iter().any(|address| address.0.0.addr().is_ipv6());
+    if has_ipv6 && mtu.is_some_and(|mtu| mtu < 1280) {
+        return Diagnostic::invalid("mtu", "IPv6 needs 1280 or more.");
+    }
+    Ok(())
 }
 
 fn among_ports(

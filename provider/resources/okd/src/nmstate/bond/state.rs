@@ -1,7 +1,7 @@
 //! The desired state. NMState keeps whatever one leaves out, so these say all that an earlier one may have set.
 
 use super::Bond;
-use super::spec::{NUMBERS, SWITCHES};
+use super::options::typed;
 use harmony_kubernetes::Object;
 use harmony_workload::put;
 use serde_json::{Value as Json, json};
@@ -66,11 +66,6 @@ fn addressed(bond: &Bond, mut interface: Json) -> Json {
 }
 
 pub fn present(bond: &Bond) -> Json {
-    let typed =
-        |name: &str, value: &String| match NUMBERS.contains(&name) || SWITCHES.contains(&name) {
-            true => serde_json::from_str(value).unwrap_or_else(|_| json!(value)),
-            false => json!(value),
-        };
     let mut options = json!({});
     put(
         &mut options,
