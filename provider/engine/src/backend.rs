@@ -79,6 +79,11 @@ pub trait Layout: Send + Sync {
         None
     }
 
+    /// For a refresh: what the target says is wrong with objects that may be just as desired.
+    fn warnings(&self, _live: &Self::Live) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
     /// Refuses what the target could not do, and says what else a plan should show.
     fn review(_review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
         Ok(Findings::default())

@@ -18,6 +18,7 @@ mod masks;
 mod placement;
 mod prerequisite;
 mod progress;
+mod refusals;
 mod removal;
 mod review;
 mod routes;
@@ -115,6 +116,10 @@ impl Kubernetes {
         let mut live = Live::observe(session, layout, known, missing).await?;
         if is_create {
             self.await_terminating(&mut live).await?;
+        }
+        // A manifest has no `ready`, and may have hundreds of routes.
+        if !layout.has_any_kinds && !matches!(self.access, Access::Destroy(_)) {
+            live.read_routers(session).await?;
         }
         Ok(live)
     }

@@ -30,6 +30,9 @@ fn cache_key(of: &ObjectRef) -> String {
     format!("{}/{}", of.api_version, of.kind)
 }
 
+/// Served where OKD's security context constraints are. Such a cluster assigns each pod's UID, and makes Routes of Ingresses.
+pub const SCC_GROUP: &str = "security.openshift.io";
+
 pub(crate) fn prefix(api_version: &str) -> String {
     format!(
         "/{}/{api_version}",

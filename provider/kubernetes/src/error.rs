@@ -97,11 +97,7 @@ impl ErrorKind {
             Self::NotTheApi(code) => matches!(code, 408 | 429 | 500..),
             // Server-side apply reports an object that does not fit its schema as a server error.
             Self::Refused(status) if status.message.contains("failed to create typed") => false,
-            Self::Refused(status) => {
-                let mut causes = status.details.iter().flat_map(|details| &details.causes);
-                matches!(status.code, 408 | 410 | 429 | 500..)
-                    || causes.any(|c| c.reason == "NamespaceTerminating")
-            }
+            Self::Refused(status) => matches!(status.code, 408 | 410 | 429 | 500..),
             _ => false,
         }
     }
@@ -117,7 +113,15 @@ impl Error {
 
     /// Whether the credentials lack the permission.
     pub fn is_forbidden(&self) -> bool {
-        self.status().is_some_and(|status| status.code == 403)
+        self.status().is_some_and(|status| status.code == 403) && !self.is_namespace_terminating()
+    }
+
+    /// Whether the object's namespace is being deleted, and so takes nothing new.
+    pub(crate) fn is_namespace_terminating(&self) -> bool {
+        let details = self.status().into_iter().flat_map(|status| &status.details);
+        details
+            .flat_map(|details| &details.causes)
+            .any(|cause| cause.reason == "NamespaceTerminating")
     }
 
     /// Whether the API's refusal names this field.

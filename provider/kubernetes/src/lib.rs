@@ -18,10 +18,12 @@ mod object;
 mod quantity;
 mod session;
 mod status;
+mod tls_secret;
 pub mod types;
 mod verbs;
 pub mod wait;
 
+pub use discovery::SCC_GROUP;
 pub use error::{Error, ErrorKind};
 pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};

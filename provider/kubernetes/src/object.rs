@@ -58,6 +58,7 @@ pub mod kinds {
         DEPLOYMENT = apps::v1::Deployment,
         EVENT = core::v1::Event,
         INGRESS = networking::v1::Ingress,
+        INGRESS_CLASS = networking::v1::IngressClass,
         JOB = batch::v1::Job,
         NAMESPACE = core::v1::Namespace,
         NODE = core::v1::Node,
@@ -72,6 +73,18 @@ pub mod kinds {
         STATEFUL_SET = apps::v1::StatefulSet,
         VOLUME = core::v1::PersistentVolume,
     }
+    pub const CERTIFICATE: Kind = Kind {
+        api_version: "cert-manager.io/v1",
+        name: "Certificate",
+    };
+    pub const CLUSTER_ISSUER: Kind = Kind {
+        api_version: "cert-manager.io/v1",
+        name: "ClusterIssuer",
+    };
+    pub const ISSUER: Kind = Kind {
+        api_version: "cert-manager.io/v1",
+        name: "Issuer",
+    };
     pub const CNPG_CLUSTER: Kind = Kind {
         api_version: "postgresql.cnpg.io/v1",
         name: "Cluster",

@@ -3,7 +3,8 @@
 use crate::discovery::prefix;
 use crate::fields::{self, MANAGER};
 use crate::session::Payload;
-use crate::{Error, Object, ObjectRef, Session, kinds};
+use crate::wait::{FAILURE_GRACE, hindrances};
+use crate::{Error, ErrorKind, Object, ObjectRef, Session, kinds};
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
@@ -222,6 +223,39 @@ impl Session {
         .await
     }
 
+    /// Merges into an object's status what `status` gives for the object, and starts again if its controller writes in
+    /// between. `status` gives `None` if nothing is to change.
+    pub async fn patch_status(
+        &self,
+        reference: &ObjectRef,
+        status: impl Fn(&Json) -> Option<Json>,
+    ) -> Result<(), Error> {
+        let path = format!(
+            "{}/status?fieldManager={MANAGER}",
+            path(reference, &self.plural(reference).await?)
+        );
+        let (action, mut attempts) = (
+            format!("write the status of {reference}"),
+            1..CONFLICT_ATTEMPTS,
+        );
+        while let Some(live) = self.get(reference).await?
+            && let Some(status) = status(&live)
+        {
+            let payload = Payload {
+                media_type: "application/merge-patch+json",
+                body: &json!({"metadata": {"resourceVersion": live.at("/metadata/resourceVersion")}, "status": status}),
+            };
+            match self
+                .send(&action, Method::PATCH, &path, Some(payload))
+                .await
+            {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                patched => return patched.map(drop),
+            }
+        }
+        Ok(())
+    }
+
     /// Makes an object, and its namespace if that is missing. If it exists, the error is a conflict.
     pub(crate) async fn create(
         &self,
@@ -230,12 +264,64 @@ impl Session {
     ) -> Result<Json, Error> {
         let mut body = fields::stated(desired);
         body["metadata"]["resourceVersion"] = NOT_YET_STORED.into();
-        match self.server_side_apply(reference, &body).await {
+        let namespace = kinds::NAMESPACE.named("", &reference.namespace);
+        let is_settled =
+            |it: &Result<Json, Error>| !it.as_ref().is_err_and(Error::is_namespace_terminating);
+        let attempt = || self.server_side_apply(reference, &body);
+        match self
+            .poll(
+                &format!("the end of {namespace}"),
+                FAILURE_GRACE,
+                attempt,
+                is_settled,
+            )
+            .await
+        {
+            Err(mut error) if error.is_namespace_terminating() => {
+                let found = self.afterwards().get(&namespace).await.unwrap_or_default();
+                if let ErrorKind::Refused(status) = &mut *error.kind {
+                    let lines = found.iter().flat_map(hindrances);
+                    status
+                        .message
+                        .extend(lines.map(|it| format!("\n{}: {}", it.kind, it.message)));
+                }
+                Err(error)
+            }
             Err(error) if error.is_missing("namespaces", &reference.namespace) => {
                 self.create_namespace(&reference.namespace).await?;
                 self.server_side_apply(reference, &body).await
             }
             created => created,
+        }
+    }
+
+    /// Asks whether the server would create the object once the existing one of its name is deleted. The server validates
+    /// and admits a new object before it looks at the name, and until the deletion the old one counts against a quota.
+    pub(crate) async fn dry_run_create(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+    ) -> Result<(), Error> {
+        let collection = ObjectRef {
+            name: String::new(),
+            ..reference.clone()
+        };
+        let path = format!(
+            "{}?dryRun=All",
+            path(&collection, &self.plural(reference).await?)
+        );
+        let body = fields::stated(desired);
+        match self
+            .send(
+                &format!("write {reference}"),
+                Method::POST,
+                &path,
+                Some(Payload::json(&body)),
+            )
+            .await
+        {
+            Err(error) if !error.is_conflict() && !error.is_about("exceeded quota") => Err(error),
+            _ => Ok(()),
         }
     }
 

@@ -1,12 +1,14 @@
 //! The one waiter. A [`Condition`] says what to watch and judges what it sees; it does no I/O.
 
 mod admission;
+mod certificate;
 mod condition;
 mod decision;
 mod events;
 mod evidence;
 mod fleet;
 mod gone;
+mod job;
 mod pod;
 mod pod_status;
 mod polling;
@@ -15,14 +17,20 @@ mod rollout;
 mod sharing;
 mod status;
 
-pub use admission::{Accepted, Admitted, Converted, RouteStatus};
-pub use condition::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
+pub use admission::{Admission, RouteStatus, Router};
+pub use certificate::{Issued, IssuerReadiness, is_issued};
+pub use condition::{
+    ARRIVAL_GRACE, Cause, Condition, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch, Report,
+};
 pub use fleet::{Fleet, PodCounts};
 pub use gone::Gone;
-pub use pod::PodDiagnoser;
-pub use pod_status::has_succeeded;
+pub(crate) use gone::hindrances;
+pub use job::JobCompletion;
+pub use pod::{PodDiagnoser, pod_watches};
+pub use pod_status::{has_succeeded, is_run_by};
+pub use related_events::refused_pods;
 pub use rollout::Rollout;
-pub use status::{HasCondition, HasValue};
+pub use status::{Diagnosed, HasCondition, HasValue};
 
 use crate::{Error, ErrorKind, ObjectRef, Session};
 use futures::stream::{self, StreamExt};

@@ -78,6 +78,12 @@ pub async fn refresh<D: Definition>(
                 ..site.not_ours(object)
             })
         });
+        for mut warning in site.layout().warnings(&site.live) {
+            if D::Placement::HAS_SITES {
+                warning.summary += &format!(" at site {:?}", site.name);
+            }
+            cx.warn(warning);
+        }
         if let Err(cause) = &site.backend {
             let detail = format!(
                 "Its state is kept as it was.\n\n{}. {}",

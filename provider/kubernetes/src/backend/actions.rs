@@ -31,6 +31,9 @@ enum ClusterAction {
     },
     Remake(ObjectRef),
     Rewrite(Desired),
+    CheckRoutes {
+        site: usize,
+    },
 }
 
 /// Edits an object of someone else's, as [`Writer::edit`] does.
@@ -109,6 +112,11 @@ pub fn rewrite<D: OnKubernetes>(name: impl Into<String>, object: Desired) -> Ste
     Step::act(name, ClusterAction::Rewrite(object))
 }
 
+/// Refuses a change to a site's routes that its commit would refuse, before any other site comes to depend on it.
+pub fn check_routes<D: OnKubernetes>(name: impl Into<String>, site: usize) -> Step<D> {
+    Step::act(name, ClusterAction::CheckRoutes { site })
+}
+
 /// The writer for one site of a run, for a resource's own action. `warn` is [`Run::warner`].
 pub fn writer<'a, D: OnKubernetes>(
     run: &'a mut Run<'_, D>,
@@ -124,7 +132,11 @@ pub fn writer<'a, D: OnKubernetes>(
 impl<D: OnKubernetes> Action<D> for ClusterAction {
     async fn perform(self: Box<Self>, run: &mut Run<'_, D>) -> Result<(), Diagnostic> {
         let warn = run.warner();
-        let mut writer = writer(run, 0, &warn)?;
+        let site = match *self {
+            Self::CheckRoutes { site } => site,
+            _ => 0,
+        };
+        let mut writer = writer(run, site, &warn)?;
         let outcome = match *self {
             Self::Edit { reference, change } => {
                 writer.edit(&reference, |object| Ok(change(object)?)).await
@@ -142,6 +154,7 @@ impl<D: OnKubernetes> Action<D> for ClusterAction {
             }
             Self::Remake(reference) => writer.delete(Removal::Remake, &[reference]).await,
             Self::Rewrite(object) => writer.rewrite(&object).await,
+            Self::CheckRoutes { .. } => writer.check_routes().await.map(drop),
         };
         outcome.map_err(|error| writer.layout.explain(error))
     }

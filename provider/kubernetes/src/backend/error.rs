@@ -1,6 +1,6 @@
 //! What can go wrong on a cluster, and how the user is told.
 
-use crate::wait::{Cause, Ending, WaitError};
+use crate::wait::{Cause, Ending, Report, WaitError};
 use crate::{self as kubernetes, ErrorKind, ObjectRef};
 use tfplugin::Diagnostic;
 
@@ -15,6 +15,13 @@ pub enum Error {
     Refused(&'static str, kubernetes::Error),
     #[error(transparent)]
     Wait(#[from] WaitError),
+    /// A route would not serve as it is desired.
+    #[error("{}", report.detail)]
+    Unservable {
+        cluster: String,
+        route: Box<ObjectRef>,
+        report: Box<Report>,
+    },
 
     #[error("{}", .0.summary)]
     Arguments(Box<Diagnostic>),
@@ -105,7 +112,9 @@ impl Error {
                 ending: Ending::Interrupted,
                 ..
             }) => None,
-            Self::Wait(WaitError::Unmet { report, .. }) => Some((report.cause, &report.detail)),
+            Self::Wait(WaitError::Unmet { report, .. }) | Self::Unservable { report, .. } => {
+                Some((report.cause, &report.detail))
+            }
             Self::Refused(_, error) if error.is_not_served() => {
                 Some((Cause::NotServed, &error.action))
             }
@@ -148,6 +157,9 @@ fn failed_request(error: &kubernetes::Error) -> Diagnostic {
             "Grant that permission, or give the provider other credentials. A tenant's namespace must exist \
                  already; on OKD, `oc new-project` makes one.",
         ),
+        _ if error.is_namespace_terminating() => {
+            diagnostic.note("Apply again once the namespace is gone. It is then made anew.")
+        }
         ErrorKind::Refused(status) if status.message.contains("failed to create typed") => diagnostic.note(
             "The object does not fit its kind: the field named there is misspelled, repeated or of another type.",
         ),
@@ -177,7 +189,10 @@ fn failed_wait(error: &WaitError) -> Diagnostic {
         (_, Cause::CrashLoop) => format!("{subject} is in a crash loop"),
         (_, Cause::TooSlow) => format!("{subject} did not start in time"),
         (_, Cause::PodsRefused) => format!("The pods of {subject} are refused"),
-        (_, Cause::RouteRefused) => format!("{subject} is refused"),
+        (_, Cause::RouteRefused | Cause::TlsSecret | Cause::NoService | Cause::NoIngressClass) => {
+            format!("{subject} is refused")
+        }
+        (_, Cause::Unanswered) => format!("No controller answers for {subject}"),
         (_, Cause::Failed) => format!("{subject} has failed"),
         (_, Cause::Unseen) => format!("Cannot tell whether {subject} is ready"),
         (_, Cause::Pending | Cause::Starting | Cause::NotServed) => {
@@ -208,6 +223,9 @@ impl From<Error> for Diagnostic {
                 _ => failed_request(error),
             },
             Error::Wait(error) => failed_wait(error),
+            Error::Unservable { cluster, route, .. } => {
+                titled(format!("{route} would not serve on cluster {cluster:?}"))
+            }
 
             Error::Arguments(refusal) => (**refusal).clone(),
             Error::OldOperator { title, cluster, .. } => {

@@ -1,6 +1,8 @@
 //! A resource's objects on one cluster, with its name and its common labels and annotations.
 
-use super::{Advice, Desired, Error, Live, Mask, Objects, claims, masks, review, stamps, text};
+use super::{
+    Advice, Desired, Error, Live, Mask, Objects, claims, masks, refusals, review, stamps, text,
+};
 use crate::types::{Annotations, Labels};
 use crate::wait::Condition;
 use crate::{ObjectRef, Session, fields, kinds};
@@ -231,6 +233,10 @@ impl backend::Layout for Layout {
         };
         let is_edited = all.iter().any(Option::is_some);
         is_edited.then(|| self.objects.iter().zip(&all).map(complete).collect())
+    }
+
+    fn warnings(&self, live: &Live) -> Vec<Diagnostic> {
+        refusals::warnings(self, live)
     }
 
     fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {

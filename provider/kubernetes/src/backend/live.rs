@@ -3,7 +3,7 @@
 use super::layout::Layout;
 
 use super::{Error, stamps};
-use crate::wait::RelatedObjects;
+use crate::wait::{Admission, RelatedObjects};
 use crate::{Kind, Object, ObjectRef, Session};
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,13 +16,15 @@ pub struct Live {
     pub objects: BTreeMap<ObjectRef, Json>,
     /// A namespace that a create has found missing, and has yet to make.
     pub(super) missing_namespace: Option<String>,
+    /// For each route whose router was looked at, the other objects that show whether it is admitted.
+    pub(super) routers: BTreeMap<ObjectRef, (Admission, RelatedObjects)>,
 }
 
 impl FromIterator<(ObjectRef, Json)> for Live {
     fn from_iter<I: IntoIterator<Item = (ObjectRef, Json)>>(objects: I) -> Self {
         Self {
             objects: objects.into_iter().collect(),
-            missing_namespace: None,
+            ..Self::default()
         }
     }
 }

@@ -128,8 +128,17 @@ impl Writer<'_> {
 
     /// Deletes objects that exist only because of the resource, and carry no owner id.
     pub async fn delete_dependents(&self, objects: Live, wait: bool) -> Result<(), Error> {
-        let pending =
-            PendingDeletion::new(self.session, self.before, objects, Removal::Dependent, wait);
+        self.delete_dependents_in(self.session, objects, wait).await
+    }
+
+    /// The same in another session, for when the writer's own has ended.
+    pub(super) async fn delete_dependents_in(
+        &self,
+        session: &Session,
+        objects: Live,
+        wait: bool,
+    ) -> Result<(), Error> {
+        let pending = PendingDeletion::new(session, self.before, objects, Removal::Dependent, wait);
         match pending.delete(self.ownership).await?.first() {
             Some(object) => Err(self.ownership.not_ours(object).into()),
             None => Ok(()),

@@ -1,11 +1,18 @@
 //! The quirks of the kinds that publish a Service.
 
+mod change;
+mod checks;
+mod parts;
+mod status;
+mod trial;
+
+pub(super) use status::warnings;
+
 use super::Desired;
 use crate::{Object, ObjectRef, fields, kinds};
 use serde_json::Value as Json;
 
-/// A route publishes what stands behind it, and holds a host that its successor may need. So one that
-/// is no longer wanted is deleted before anything is written.
+/// Whether it publishes a Service outside the cluster.
 pub fn is_route(reference: &ObjectRef) -> bool {
     [
         kinds::ROUTE,
@@ -18,7 +25,7 @@ pub fn is_route(reference: &ObjectRef) -> bool {
 }
 
 /// Whether writing `desired` changes the host of a live Route. OKD lets a tenant choose that host but
-/// not change it, and ignores its removal, so the Route must then be made anew.
+/// not change it.
 pub fn changes_live_host(desired: &Desired, before: &Json, live: &Json) -> bool {
     let was_ours = || {
         !before.at("/spec/host").is_null() || !fields::applied(live).at("/f:spec/f:host").is_null()
@@ -28,6 +35,18 @@ pub fn changes_live_host(desired: &Desired, before: &Json, live: &Json) -> bool 
         host => host != live.at("/spec/host"),
     };
     desired.reference.is(kinds::ROUTE) && !live.is_null() && changes()
+}
+
+/// Whether a live Route cannot become `desired` in place. OKD ignores the removal of a host, and refuses another
+/// wildcard policy.
+pub fn must_remake(desired: &Desired, before: &Json, live: &Json) -> bool {
+    let loses_host =
+        changes_live_host(desired, before, live) && desired.body.at("/spec/host").is_null();
+    let changes_policy = desired.reference.is(kinds::ROUTE)
+        && !live.is_null()
+        && !desired.body.at("/spec/wildcardPolicy").is_null()
+        && parts::is_wildcard(&desired.body) != parts::is_wildcard(live);
+    loses_host || changes_policy
 }
 
 /// Whether a route of any kind will get another host than it has in the state.

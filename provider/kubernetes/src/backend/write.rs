@@ -1,6 +1,6 @@
 //! Writing one object.
 
-use super::routes::changes_live_host;
+use super::routes::{changes_live_host, must_remake};
 use super::{Desired, Error, Writer, claims, secrets, stamps, text};
 use crate::fields::{self, Baseline, Takeover};
 use crate::{CONFLICT_ATTEMPTS, ObjectRef};
@@ -15,8 +15,8 @@ pub(super) enum Outcome {
     Current,
     /// The server's answer, and its baseline.
     Written(Json, Baseline),
-    /// It is a Route whose host these credentials may not change, and must be made anew.
-    HostRefused,
+    /// It is a Route that cannot be changed in this way, or not with these credentials, and must be made anew.
+    MustRemake,
 }
 
 /// The warning for values that admission has changed. It shows no value, since one may be secret.
@@ -61,6 +61,9 @@ impl Writer<'_> {
             {
                 return Ok(Outcome::Current);
             }
+            if must_remake(object, &before, live) {
+                return Ok(Outcome::MustRemake);
+            }
             match self
                 .apply_over(object, &accepted, live, baseline.as_ref(), refusal.as_ref())
                 .await
@@ -80,7 +83,7 @@ impl Writer<'_> {
                 Err(error)
                     if error.is_about("spec.host") && changes_live_host(object, &before, live) =>
                 {
-                    return Ok(Outcome::HostRefused);
+                    return Ok(Outcome::MustRemake);
                 }
                 // Only the kind's schema tells a null that is a value from one that stands for nothing.
                 Err(error)

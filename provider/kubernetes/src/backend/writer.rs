@@ -2,7 +2,7 @@
 
 use super::layout::{Conditions, Layout};
 use super::removal::Removal;
-use super::routes::{changes_live_host, is_route};
+use super::routes::is_route;
 use super::write::Outcome;
 use futures::stream::{self, StreamExt};
 use harmony_engine::backend::{ChangeSet, Stamps, Written};
@@ -70,7 +70,7 @@ impl<'a> Writer<'a> {
     /// Makes the cluster hold the layout.
     ///
     /// It first refuses all that it can tell will fail. It then removes what must be made anew and the routes
-    /// that are no longer wanted, writes and waits stage by stage, and lastly deletes our other objects.
+    /// that have no successor, writes and waits stage by stage, and lastly deletes our other objects.
     /// Until then the anchor lists those too, so a run that resumes a killed one finds them.
     pub(super) async fn apply(&mut self, conditions: Conditions) -> Result<(), Error> {
         let (layout, creating) = (self.layout, self.stamps.running_create.is_some());
@@ -81,6 +81,7 @@ impl<'a> Writer<'a> {
             .keys()
             .filter(|reference| !layout.keeps(reference));
         self.refuse_loss(&Vec::from_iter(unwanted.cloned())).await?;
+        let route_changes = self.check_routes().await?;
 
         self.remove_unchangeable().await?;
         let mut bodies = BTreeMap::new();
@@ -109,7 +110,10 @@ impl<'a> Writer<'a> {
             .filter(|reference| layout.get(reference).is_none())
             .cloned()
             .collect();
-        let (early, late): (Vec<_>, Vec<_>) = unwanted.into_iter().partition(is_route);
+        // What a route publishes may be about to lose its protection, such as a model's API key.
+        let (early, late): (Vec<_>, Vec<_>) = unwanted
+            .into_iter()
+            .partition(|it| is_route(it) && !route_changes.replaces(it));
         self.remove(&early).await?;
 
         let members: BTreeSet<_> = layout
@@ -135,10 +139,16 @@ impl<'a> Writer<'a> {
             for batch in stage.chunk_by(|a, b| layout.may_write_together(a, b)) {
                 let writes: Vec<_> = batch
                     .iter()
-                    .map(|it| (it, &bodies[&it.reference]))
+                    .filter(|it| !route_changes.defers(&it.reference))
+                    .map(|it| match route_changes.widened(&it.reference) {
+                        Some(role) => (role, &role.body),
+                        None => (it, &bodies[&it.reference]),
+                    })
                     .collect();
                 self.write_all(&writes, &with_pruned).await?;
             }
+            self.change_routes(&route_changes, stage, &bodies, &with_pruned)
+                .await?;
             if self.wait {
                 self.session
                     .wait(conditions.next().unwrap_or_default())
@@ -173,20 +183,16 @@ impl<'a> Writer<'a> {
     async fn remove_unchangeable(&mut self) -> Result<(), Error> {
         let (mut remade, mut terminating) = (Vec::new(), Vec::new());
         for object in self.layout.owned() {
-            let (live, before) = (
-                self.live.get(&object.reference),
-                self.before.body(&object.reference),
-            );
+            let live = self.live.get(&object.reference);
             // A claim that is being deleted stays for as long as a pod mounts it.
             let mounts_terminating_claim =
                 claims::mounted_by(live).any(|claim| self.live.get(&claim).is_terminating());
             if live.is_terminating() {
                 terminating.push(object.reference.clone());
             } else if mounts_terminating_claim
-                || changes_live_host(object, &before, live)
-                    && object.body.at("/spec/host").is_null()
                 || claims::must_remake(object, live, self.baseline(&object.reference).as_ref())?
             {
+                self.refuse_unless_creatable(object, &object.body).await?;
                 remade.push(object.reference.clone());
             }
         }
@@ -210,9 +216,15 @@ impl<'a> Writer<'a> {
             .await?)
     }
 
+    /// An object is deleted to be made anew only if the server would then accept it.
+    async fn refuse_unless_creatable(&self, object: &Desired, body: &Json) -> Result<(), Error> {
+        let answer = self.session.dry_run_create(&object.reference, body).await;
+        answer.map_err(|error| Error::Refused(object.argument, error))
+    }
+
     /// Writes objects with these bodies at the same time. After a failure it starts no more, and still
     /// notes the answers to those under way.
-    async fn write_all(
+    pub(super) async fn write_all(
         &mut self,
         writes: &[(&Desired, &Json)],
         members: &BTreeSet<ObjectRef>,
@@ -245,13 +257,14 @@ impl<'a> Writer<'a> {
                         .insert(object.reference.key(), baseline.to_note());
                     self.live.objects.insert(object.reference.clone(), answer);
                 }
-                Some(Ok(Outcome::HostRefused)) => to_remake.push((object, body)),
+                Some(Ok(Outcome::MustRemake)) => to_remake.push((object, body)),
                 Some(Err(error)) => failure = failure.or(Some(error)),
                 Some(Ok(Outcome::Current)) | None => {}
             }
         }
         failure.map_or(Ok(()), Err)?;
         for write in to_remake {
+            self.refuse_unless_creatable(write.0, write.1).await?;
             self.delete(Removal::Remake, std::slice::from_ref(&write.0.reference))
                 .await?;
             Box::pin(self.write_all(&[write], members)).await?;

@@ -1,16 +1,14 @@
 //! Waiting for a router or gateway to take a route. Creating one says nothing about that.
 
-use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
-use crate::{Object, ObjectRef, StatusCondition, kinds};
+use super::related_events::{last_seen, quote};
+use super::{ARRIVAL_GRACE, Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
+use crate::{Object, ObjectRef, StatusCondition, kinds, tls_secret};
 use serde::Deserialize;
 use serde_json::Value as Json;
 use std::time::Duration;
 
 /// Lets other routers answer too, and a host's previous holder be seen to leave.
 const REFUSAL_GRACE: Duration = Duration::from_secs(3);
-
-/// A Gateway or a Secret may be made by the same apply.
-const ARRIVAL_GRACE: Duration = Duration::from_secs(15);
 
 /// The status of an OKD Route.
 #[derive(Default, Deserialize)]
@@ -54,149 +52,235 @@ struct ParentRef {
     name: String,
 }
 
-fn refusal(who: &str, condition: &StatusCondition) -> String {
-    format!(
-        "{who} refused it: {}: {}.",
-        condition.reason,
-        condition.message.trim_end_matches('.')
-    )
+/// What serves a route.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Router {
+    /// OKD's router, for a Route.
+    Okd,
+    /// OKD's router, through the Route that OKD makes of an Ingress, with the Secret that the Ingress names.
+    OkdForIngress(Option<ObjectRef>),
+    /// This Gateway, which is the first that the route names.
+    Gateway(ObjectRef),
+    /// Another ingress controller. Many never report on an Ingress, so none is waited for.
+    Other,
 }
 
-fn refused(refusals: &[String]) -> Progress {
-    Progress::Stuck(
-        Report::new(Cause::RouteRefused, refusals.join("\n")),
-        REFUSAL_GRACE,
-    )
-}
-
-/// A router has admitted this Route with its current host.
-pub struct Admitted(pub ObjectRef);
-
-impl Condition for Admitted {
-    fn subject(&self) -> &ObjectRef {
-        &self.0
-    }
-
-    fn assess(&mut self, route: Option<&Json>, _: &RelatedObjects) -> Progress {
-        let route = route.unwrap_or(&Json::Null);
-        // A Route's status has no generation; the host is what tells an answer to an earlier one.
-        let host = route.text("/spec/host");
-        let mut refusals = Vec::new();
-        let mut routers = route.status::<RouteStatus>().ingress;
-        routers.retain(|router| host.is_empty() || router.host == host);
-        for router in routers {
-            let admitted = StatusCondition::find(&router.conditions, "Admitted");
-            if admitted.is_true() {
-                return Progress::Ready;
-            }
-            if admitted.is_false() {
-                refusals.push(refusal(
-                    &format!("Router {:?}", router.router_name),
-                    &admitted,
-                ));
-            }
-        }
-        if refusals.is_empty() {
-            Progress::pending("No router has admitted it yet.")
-        } else {
-            refused(&refusals)
-        }
-    }
-}
-
-/// OKD has made a Route of this Ingress, and a router has admitted that.
-pub struct Converted {
-    /// The Ingress.
-    pub ingress: ObjectRef,
-    /// Its TLS Secret, without which OKD makes no Route and says nothing.
-    pub secret: Option<ObjectRef>,
-}
-
-impl Condition for Converted {
-    fn subject(&self) -> &ObjectRef {
-        &self.ingress
-    }
-
-    fn related(&self) -> Vec<RelatedWatch> {
-        let routes = RelatedWatch::from(kinds::ROUTE.all(&self.ingress.namespace)).required();
-        [routes]
-            .into_iter()
-            .chain(self.secret.clone().map(RelatedWatch::from))
-            .collect()
-    }
-
-    fn assess(&mut self, ingress: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let ingress = ingress.unwrap_or(&Json::Null);
-        let is_its = |route: &&Json| {
-            route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host")
+impl Router {
+    /// For a Route, an Ingress or a Gateway API route, as it is desired or as it is live.
+    pub fn of(reference: &ObjectRef, route: &Json, on_okd: bool) -> Self {
+        let namespace = &reference.namespace;
+        let class = match route.annotation("kubernetes.io/ingress.class") {
+            "" => route.text("/spec/ingressClassName"),
+            class => class,
         };
-        match (related.of(kinds::ROUTE).find(is_its), &self.secret) {
-            (_, Some(secret)) if related.has_none(kinds::SECRET) => Progress::Stuck(
-                Report::new(
-                    Cause::RouteRefused,
-                    format!("OKD makes no Route while {secret} is missing."),
-                ),
-                ARRIVAL_GRACE,
-            ),
-            (Some(route), _) => Admitted(self.ingress.clone()).assess(Some(route), related),
-            (None, _) => Progress::pending("OKD has not made a Route of it yet."),
+        let parent = route.at("/spec/parentRefs/0");
+        if reference.is(kinds::ROUTE) {
+            Self::Okd
+        } else if reference.is(kinds::INGRESS)
+            && on_okd
+            && (class.is_empty() || class.starts_with("openshift-"))
+        {
+            let secret = route.at("/spec/tls/0/secretName").as_str();
+            Self::OkdForIngress(secret.map(|name| kinds::SECRET.named(namespace, name)))
+        } else if !parent.is_null() && matches!(parent.text("/kind"), "" | "Gateway") {
+            let namespace = parent["namespace"].as_str().unwrap_or(namespace);
+            Self::Gateway(kinds::GATEWAY.named(namespace, parent.text("/name")))
+        } else {
+            Self::Other
+        }
+    }
+
+    /// Whether it is OKD's router.
+    pub fn is_okd(&self) -> bool {
+        matches!(self, Self::Okd | Self::OkdForIngress(_))
+    }
+}
+
+/// The router has taken the route as it is now, as far as its status can tell.
+#[derive(Clone)]
+pub struct Admission {
+    route: ObjectRef,
+    pub(crate) router: Router,
+}
+
+impl Admission {
+    /// `body` is the route as it is desired or as it is live. `on_okd` matters only for an Ingress.
+    pub fn new(route: ObjectRef, body: &Json, on_okd: bool) -> Self {
+        Self {
+            router: Router::of(&route, body, on_okd),
+            route,
+        }
+    }
+
+    /// For an OKD Route.
+    pub fn of_route(route: ObjectRef) -> Self {
+        Self {
+            route,
+            router: Router::Okd,
+        }
+    }
+
+    /// `None` if there is nothing to wait for.
+    pub fn awaited(self) -> Option<Box<dyn Condition>> {
+        (self.router != Router::Other).then(|| Box::new(self) as _)
+    }
+
+    /// As [`Condition::assess`]. It remembers nothing.
+    pub(crate) fn verdict(&self, route: &Json, related: &RelatedObjects) -> Progress {
+        match &self.router {
+            _ if route.is_null() => Progress::failed("Someone deleted it.", Duration::ZERO),
+            Router::Okd => admitted(route),
+            Router::OkdForIngress(secret) => converted(route, secret.as_ref(), related),
+            Router::Gateway(gateway) => accepted(route, gateway, related),
+            Router::Other => Progress::Ready,
         }
     }
 }
 
-/// A gateway has accepted the current generation of this Gateway API route, and found its backend.
-pub struct Accepted {
-    /// The route.
-    pub route: ObjectRef,
-    /// Its parent.
-    pub gateway: ObjectRef,
-}
-
-impl Condition for Accepted {
+impl Condition for Admission {
     fn subject(&self) -> &ObjectRef {
         &self.route
     }
 
     fn related(&self) -> Vec<RelatedWatch> {
-        vec![self.gateway.clone().into()]
+        let namespace = &self.route.namespace;
+        match &self.router {
+            Router::Okd | Router::Other => Vec::new(),
+            Router::OkdForIngress(secret) => {
+                let routes = RelatedWatch::from(kinds::ROUTE.all(namespace)).required();
+                let others = secret.iter().cloned().chain([kinds::EVENT.all(namespace)]);
+                others.map(Into::into).chain([routes]).collect()
+            }
+            Router::Gateway(gateway) => vec![gateway.clone().into()],
+        }
     }
 
     fn assess(&mut self, route: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let route = route.unwrap_or(&Json::Null);
-        let mut refusals = Vec::new();
-        for GatewayAnswer {
-            parent_ref,
-            mut conditions,
-        } in route.status::<GatewayRouteStatus>().parents
-        {
-            conditions.retain(|condition| !route.is_newer_than(condition.observed_generation));
-            let accepted = StatusCondition::find(&conditions, "Accepted");
-            let resolved = StatusCondition::find(&conditions, "ResolvedRefs");
-            match [&accepted, &resolved]
-                .into_iter()
-                .find(|condition| condition.is_false())
-            {
-                Some(condition) if condition.reason == "Pending" => {}
-                Some(condition) => refusals.push(refusal(
-                    &format!("Gateway {:?}", parent_ref.name),
-                    condition,
-                )),
-                None if accepted.is_true() => return Progress::Ready,
-                None => {}
-            }
+        self.verdict(route.unwrap_or(&Json::Null), related)
+    }
+}
+
+fn refusal(who: &str, condition: &StatusCondition) -> String {
+    format!(
+        "{who} refused it: {}.",
+        condition.explanation().trim_end_matches('.')
+    )
+}
+
+fn refused(detail: String, grace: Duration) -> Progress {
+    Progress::Stuck(Report::new(Cause::RouteRefused, detail), grace)
+}
+
+/// A Route's status has no generation; only the host tells an answer to an earlier one.
+fn admitted(route: &Json) -> Progress {
+    let host = route.text("/spec/host");
+    let mut refusals = Vec::new();
+    let mut routers = route.status::<RouteStatus>().ingress;
+    routers.retain(|router| host.is_empty() || router.host == host);
+    for router in routers {
+        let admitted = StatusCondition::find(&router.conditions, "Admitted");
+        if admitted.is_true() {
+            return Progress::Ready;
         }
-        match refusals[..] {
-            [] if related.has_none(kinds::GATEWAY) => Progress::Stuck(
-                Report::new(
-                    Cause::RouteRefused,
-                    format!("There is no {}.", self.gateway),
-                ),
-                ARRIVAL_GRACE,
-            ),
-            [] => Progress::pending(format!("{} has not accepted it yet.", self.gateway)),
-            _ => refused(&refusals),
+        if admitted.is_false() {
+            refusals.push(refusal(
+                &format!("Router {:?}", router.router_name),
+                &admitted,
+            ));
         }
     }
+    if refusals.is_empty() {
+        Progress::unanswered(
+            "No router has admitted or refused it. Is one running, and do its selectors take this Route and its namespace?",
+        )
+    } else {
+        refused(refusals.join("\n"), REFUSAL_GRACE)
+    }
+}
+
+/// OKD makes no Route of an Ingress that it cannot convert, and says so only in an Event.
+fn converted(ingress: &Json, secret: Option<&ObjectRef>, related: &RelatedObjects) -> Progress {
+    let route = related.of(kinds::ROUTE).find(|route| {
+        route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host")
+    });
+    // That Event has the Ingress's name, and not its UID.
+    let events = related.of(kinds::EVENT).filter(|event| {
+        event["reason"] == "IncompleteIngressToRouteRules"
+            && event["involvedObject"]["name"] == ingress.name()
+            && last_seen(event) >= ingress.text("/metadata/creationTimestamp")
+    });
+    let event = events.max_by_key(|event| last_seen(event));
+    if let Some(secret) = secret.filter(|_| !related.cannot_read(kinds::SECRET))
+        && let found = related.of(kinds::SECRET).next().unwrap_or(&Json::Null)
+        && let Err(defect @ (tls_secret::Defect::Missing | tls_secret::Defect::Type(_))) =
+            tls_secret::certificate(found, true)
+    {
+        let detail = format!("OKD makes no Route while {secret} {defect}{}", quote(event));
+        return Progress::Stuck(Report::new(Cause::TlsSecret, detail), ARRIVAL_GRACE);
+    }
+    match route {
+        Some(route) => admitted(route),
+        None if event.is_some() => refused(
+            format!("OKD has made no Route of it.{}", quote(event)),
+            ARRIVAL_GRACE,
+        ),
+        None => Progress::unanswered("OKD has not made a Route of it. Does its class exist?"),
+    }
+}
+
+fn accepted(route: &Json, gateway: &ObjectRef, related: &RelatedObjects) -> Progress {
+    // No controller takes its answer back when the Gateway goes.
+    if related.has_none(kinds::GATEWAY) {
+        return refused(format!("There is no {gateway}."), ARRIVAL_GRACE);
+    }
+    let (mut refusals, mut grace) = (Vec::new(), REFUSAL_GRACE);
+    for GatewayAnswer {
+        parent_ref,
+        mut conditions,
+    } in route.status::<GatewayRouteStatus>().parents
+    {
+        conditions.retain(|condition| !route.is_newer_than(condition.observed_generation));
+        let accepted = StatusCondition::find(&conditions, "Accepted");
+        let resolved = StatusCondition::find(&conditions, "ResolvedRefs");
+        // Traefik calls a new Service missing until its endpoints are written.
+        if accepted.is_true() {
+            grace = ARRIVAL_GRACE;
+        }
+        match [&accepted, &resolved]
+            .into_iter()
+            .find(|condition| condition.is_false())
+        {
+            Some(condition) if condition.reason == "Pending" => {}
+            Some(condition) => refusals.push(refusal(
+                &format!("Gateway {:?}", parent_ref.name),
+                condition,
+            )),
+            None if accepted.is_true() => return Progress::Ready,
+            None => {}
+        }
+    }
+    if !refusals.is_empty() {
+        return refused(refusals.join("\n"), grace);
+    }
+    let own = related
+        .of(kinds::GATEWAY)
+        .next()
+        .unwrap_or(&Json::Null)
+        .condition("Accepted");
+    if own.is_false() && own.reason != "Pending" {
+        return refused(
+            format!("{gateway} is itself refused. {}", own.explanation()),
+            ARRIVAL_GRACE,
+        );
+    }
+    Progress::unanswered(format!(
+        "{gateway} has not accepted or refused it. Does a controller run for the Gateway's class? {}",
+        if own.is_true() {
+            String::new()
+        } else {
+            own.explanation()
+        }
+    ))
 }
 
 #[cfg(test)]
@@ -204,33 +288,42 @@ mod tests {
     use super::*;
     use serde_json::json;
 
+    fn cause(reference: ObjectRef, route: &Json, related: Vec<Json>) -> Option<Cause> {
+        match Admission::new(reference, route, true).verdict(route, &related.into_iter().collect())
+        {
+            Progress::Ready => None,
+            Progress::Waiting(report) | Progress::Stuck(report, _) => Some(report.cause),
+        }
+    }
+
     #[test]
     fn a_routers_answer_about_an_earlier_host_counts_for_nothing() {
         let assess = |host: &str, status: &str| {
             let answer =
                 json!({"host": host, "conditions": [{"type": "Admitted", "status": status}]});
             let route = json!({"spec": {"host": "new.test"}, "status": {"ingress": [answer]}});
-            Admitted(kinds::ROUTE.named("a", "b")).assess(Some(&route), &RelatedObjects::default())
+            cause(kinds::ROUTE.named("a", "b"), &route, Vec::new())
         };
-        assert!(matches!(assess("old.test", "True"), Progress::Waiting(_)));
-        assert!(matches!(assess("old.test", "False"), Progress::Waiting(_)));
-        assert!(matches!(assess("new.test", "False"), Progress::Stuck(..)));
-        assert_eq!(assess("new.test", "True"), Progress::Ready);
+        assert_eq!(assess("old.test", "True"), Some(Cause::Unanswered));
+        assert_eq!(assess("old.test", "False"), Some(Cause::Unanswered));
+        assert_eq!(assess("new.test", "False"), Some(Cause::RouteRefused));
+        assert_eq!(assess("new.test", "True"), None);
     }
 
     #[test]
     fn a_gateways_answer_about_an_earlier_generation_counts_for_nothing() {
-        let assess = |observed: i64| {
+        let assess = |observed: i64, gateway_status: &str| {
             let accepted =
                 json!({"type": "Accepted", "status": "True", "observedGeneration": observed});
-            let route = json!({"metadata": {"generation": 2}, "status": {"parents": [{"conditions": [accepted]}]}});
-            Accepted {
-                route: kinds::HTTP_ROUTE.named("a", "b"),
-                gateway: kinds::GATEWAY.named("a", "g"),
-            }
-            .assess(Some(&route), &RelatedObjects::default())
+            let route = json!({
+                "metadata": {"generation": 2}, "spec": {"parentRefs": [{"name": "g"}]},
+                "status": {"parents": [{"conditions": [accepted]}]},
+            });
+            let gateway = json!({"kind": "Gateway", "status": {"conditions": [{"type": "Accepted", "status": gateway_status}]}});
+            cause(kinds::HTTP_ROUTE.named("a", "b"), &route, vec![gateway])
         };
-        assert!(matches!(assess(1), Progress::Waiting(_)));
-        assert_eq!(assess(2), Progress::Ready);
+        assert_eq!(assess(1, "True"), Some(Cause::Unanswered));
+        assert_eq!(assess(1, "False"), Some(Cause::RouteRefused));
+        assert_eq!(assess(2, "True"), None);
     }
 }

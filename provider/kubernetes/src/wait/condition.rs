@@ -5,6 +5,13 @@ use serde_json::Value as Json;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// For what another resource of the same apply may be making, such as a Secret, an issuer or a Gateway.
+pub const ARRIVAL_GRACE: Duration = Duration::from_secs(15);
+/// For a failure that its controller's next try may mend.
+pub const FAILURE_GRACE: Duration = Duration::from_secs(20);
+/// For a controller that is starting or busy.
+const SILENCE_GRACE: Duration = Duration::from_secs(180);
+
 /// Something to wait for.
 pub trait Condition: Send + Sync {
     /// The object that it is about.
@@ -61,7 +68,7 @@ impl From<ObjectRef> for RelatedWatch {
 }
 
 /// The objects that the related watches have found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RelatedObjects(pub(super) BTreeMap<String, BTreeMap<String, Json>>);
 
 /// For judging objects that were read without a wait. Each must say its `kind`.
@@ -137,6 +144,14 @@ pub enum Cause {
     NotServed,
     /// The router or gateway does not admit the route.
     RouteRefused,
+    /// The route's TLS Secret is missing or unusable.
+    TlsSecret,
+    /// The route's Service is missing.
+    NoService,
+    /// The Ingress's class is missing.
+    NoIngressClass,
+    /// Its controller has not answered at all.
+    Unanswered,
     /// Its controller reports a failure.
     Failed,
     /// A [required](RelatedWatch::required) related object cannot be read.
@@ -169,6 +184,11 @@ impl Progress {
     /// Nothing is wrong so far.
     pub fn pending(detail: impl Into<String>) -> Self {
         Self::Waiting(Report::new(Cause::Pending, detail))
+    }
+
+    /// Its controller has not answered at all. `detail` says which controller should.
+    pub fn unanswered(detail: impl Into<String>) -> Self {
+        Self::Stuck(Report::new(Cause::Unanswered, detail), SILENCE_GRACE)
     }
 
     /// Its controller reports a failure, which is hopeless once it has lasted for `grace`.

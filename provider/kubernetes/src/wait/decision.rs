@@ -13,7 +13,7 @@ struct Decided<T, F> {
     decision: Arc<Mutex<Option<T>>>,
 }
 
-impl<T: Send, F: Fn(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync> Condition
+impl<T: Send, F: FnMut(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync> Condition
     for Decided<T, F>
 {
     fn subject(&self) -> &ObjectRef {
@@ -44,7 +44,7 @@ impl Session {
         &self,
         subject: ObjectRef,
         related: Vec<RelatedWatch>,
-        decide: impl Fn(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync + 'static,
+        decide: impl FnMut(&Json, &RelatedObjects) -> Result<T, Progress> + Send + Sync + 'static,
     ) -> Result<Option<T>, WaitError> {
         let decision = Arc::new(Mutex::new(None));
         self.wait(vec![Box::new(Decided {

@@ -1,7 +1,7 @@
 //! A list and a watch that resume after each fault.
 
-use super::RelatedWatch;
-use crate::{Error, ErrorKind, Session};
+use super::{RelatedObjects, RelatedWatch};
+use crate::{Error, ErrorKind, Object, Session};
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event};
@@ -10,6 +10,28 @@ use std::time::Duration;
 type Events = BoxStream<'static, Result<Event<DynamicObject>, ErrorKind>>;
 
 impl Session {
+    /// What these watches would find now. Kinds that cannot be read are left out.
+    pub(crate) async fn list_related(
+        &self,
+        watches: Vec<RelatedWatch>,
+    ) -> Result<RelatedObjects, Error> {
+        let mut related = RelatedObjects::default();
+        for RelatedWatch {
+            objects, labels, ..
+        } in watches
+        {
+            let found = match self.select(&objects, &labels).await {
+                Err(error) if error.is_forbidden() || error.is_not_served() => continue,
+                found => found?,
+            };
+            let by_name = found
+                .into_iter()
+                .map(|object| (object.name().to_owned(), object));
+            related.0.insert(objects.kind, by_name.collect());
+        }
+        Ok(related)
+    }
+
     pub(super) async fn watch(
         &self,
         &RelatedWatch {

@@ -1,9 +1,9 @@
 //! Waiting for a DaemonSet or a StatefulSet.
 
 use super::pod::PodDiagnoser;
-use super::related_events::latest_event;
-use super::rollout::{ADMISSION_GRACE, selector};
-use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
+use super::related_events::refused_pods;
+use super::rollout::selector;
+use super::{Condition, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch};
 use crate::{Object, ObjectRef, kinds};
 use k8s_openapi::api::apps::v1::{DaemonSetStatus, StatefulSetStatus};
 use serde_json::Value as Json;
@@ -108,7 +108,7 @@ impl Condition for Fleet {
             return Progress::pending("It does not exist yet.");
         };
         if !workload.is_observed() {
-            return Progress::pending("Its controller has not seen the change yet.");
+            return Progress::unanswered("Its controller has not seen the change yet.");
         }
         let is_down = |pod: &&Json| {
             let mut nodes = related
@@ -120,10 +120,10 @@ impl Condition for Fleet {
             .of(kinds::POD)
             .filter(|pod| pod.is_owned_by(workload))
             .partition(is_down);
-        let pods: Vec<_> = pods
+        let (pods, old): (Vec<_>, Vec<_>) = pods
             .into_iter()
-            .filter(|pod| is_current(pod, workload) && !pod.is_terminating())
-            .collect();
+            .filter(|pod| !pod.is_terminating())
+            .partition(|pod| is_current(pod, workload));
         let verdict = self
             .diagnoser
             .worst(pods.iter().copied(), related, false)
@@ -145,21 +145,37 @@ impl Condition for Fleet {
         ) {
             return Progress::Ready;
         }
-        let refusal = latest_event(related, workload, |event| {
-            event["type"] == "Warning" || event["reason"] == "SuccessfulCreate"
-        });
-        match (
-            verdict,
-            refusal.filter(|event| event["reason"] == "FailedCreate" && !are_all_here),
-        ) {
-            (Some(verdict), _) => verdict,
-            (None, Some(event)) => Progress::Stuck(
-                Report::new(Cause::PodsRefused, event.text("/message")),
-                ADMISSION_GRACE,
-            ),
-            (None, None) => Progress::pending(format!(
-                "Of {wanted} pods, {updated} are updated and {ready} ready."
-            )),
+        let refusal = || {
+            refused_pods(related, |involved| involved["uid"] == workload.uid())
+                .filter(|_| !are_all_here)
+        };
+        let down: Vec<_> = down.iter().map(|pod| pod.text("/spec/nodeName")).collect();
+        let mut detail = format!("Of {wanted} pods, {updated} are updated and {ready} ready.");
+        if !down.is_empty() {
+            detail += &format!(" The rollout waits for these nodes, which are down: {down:?}.");
         }
+        verdict
+            .or_else(refusal)
+            .or_else(|| self.blocking_pod(workload, old, related))
+            .unwrap_or_else(|| Progress::pending(detail))
+    }
+}
+
+impl Fleet {
+    /// A StatefulSet that starts its pods in order replaces none until it is ready, even after its template is mended.
+    fn blocking_pod(
+        &self,
+        workload: &Json,
+        old: Vec<&Json>,
+        related: &RelatedObjects,
+    ) -> Option<Progress> {
+        if workload.text("/spec/podManagementPolicy") != "OrderedReady" {
+            return None;
+        }
+        let Progress::Stuck(mut report, _) = self.diagnoser.worst(old, related, false)? else {
+            return None;
+        };
+        report.detail += "\nIt has an earlier template, and a StatefulSet does not replace a pod that is not ready. Delete the pod.";
+        Some(Progress::Stuck(report, FAILURE_GRACE))
     }
 }

@@ -1,8 +1,8 @@
 //! Why a pod is not ready, and whether waiting can help.
 
-use super::pod_status::{Container, containers, failure};
+use super::pod_status::{Container, containers, failure, has_succeeded};
 use super::related_events::{has_reason, last_seen, latest_event, quote};
-use super::{Cause, Progress, RelatedObjects, Report};
+use super::{Cause, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, kinds, used_by_pod};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimStatus, PodStatus};
 use serde_json::Value as Json;
@@ -16,6 +16,14 @@ const MOUNT_GRACE: Duration = Duration::from_secs(420);
 /// A node's network plugin can take a while after a restart.
 const SANDBOX_GRACE: Duration = Duration::from_secs(120);
 const LONGEST_BACK_OFF: u64 = 300;
+
+/// What a [`PodDiagnoser`] needs to see of the pods in `namespace` that have these labels.
+pub fn pod_watches(namespace: &str, labels: &str) -> Vec<RelatedWatch> {
+    let sources = [(kinds::POD, labels), (kinds::CLAIM, ""), (kinds::EVENT, "")];
+    let watch =
+        |(kind, labels): (crate::Kind, &str)| RelatedWatch::labelled(kind.all(namespace), labels);
+    sources.map(watch).into()
+}
 
 /// Judges pods, for conditions on whatever runs them.
 pub struct PodDiagnoser {
@@ -67,6 +75,15 @@ fn is_bound(claim: &Json) -> bool {
         .phase
         .as_deref()
         == Some("Bound")
+}
+
+/// The worst verdict has the lowest.
+fn rank(verdict: &Progress) -> (u8, Duration) {
+    match verdict {
+        Progress::Stuck(_, grace) => (0, *grace),
+        Progress::Waiting(report) => (1 + u8::from(report.cause == Cause::Pending), Duration::ZERO),
+        Progress::Ready => (3, Duration::ZERO),
+    }
 }
 
 impl PodDiagnoser {
@@ -124,13 +141,37 @@ impl PodDiagnoser {
     ) -> Option<Progress> {
         pods.into_iter()
             .map(|pod| self.examine(pod, related, making_room))
-            .min_by_key(|verdict| match verdict {
-                Progress::Stuck(_, grace) => (0, *grace),
-                Progress::Waiting(report) => {
-                    (1 + u8::from(report.cause == Cause::Pending), Duration::ZERO)
+            .min_by_key(rank)
+    }
+
+    /// As [`PodDiagnoser::worst`], for pods whose containers may exit in their ordinary work. Exits are hopeless only once
+    /// they have gone on for `exit_grace`, and without one never. `None` if all pods are ready or have succeeded.
+    pub fn worst_allowing_exits<'a>(
+        &self,
+        pods: impl IntoIterator<Item = &'a Json>,
+        related: &RelatedObjects,
+        exit_grace: Option<Duration>,
+    ) -> Option<Progress> {
+        let making_room = related.of(kinds::POD).any(Object::is_terminating);
+        let allow_exits = |verdict| match verdict {
+            Progress::Stuck(report, grace)
+                if matches!(
+                    report.cause,
+                    Cause::CrashLoop | Cause::TooSlow | Cause::OutOfMemory
+                ) =>
+            {
+                match exit_grace {
+                    Some(least) => Progress::Stuck(report, grace.max(least)),
+                    None => Progress::Waiting(report),
                 }
-                Progress::Ready => (3, Duration::ZERO),
-            })
+            }
+            verdict => verdict,
+        };
+        pods.into_iter()
+            .filter(|pod| !pod.is_terminating() && !has_succeeded(pod))
+            .map(|pod| allow_exits(self.examine(pod, related, making_room)))
+            .filter(|verdict| *verdict != Progress::Ready)
+            .min_by_key(rank)
     }
 
     /// While others are `making_room`, a pod without a node is not stuck.
@@ -309,6 +350,21 @@ fn without_scheduler_noise(message: &str) -> String {
     }
 }
 
+/// Whether a mount has failed for want of a Secret, a ConfigMap or a key. While cert-manager is at work in the
+/// namespace a Secret may yet come, and an ACME order takes minutes.
+fn lacks_source(failed_mount: &Json, related: &RelatedObjects) -> bool {
+    let message = failed_mount.text("/message");
+    let lacks =
+        |kind: &str| message.contains(&format!("{kind} \"")) && message.ends_with("not found");
+    let is_issuing = || {
+        let mut events = related.of(kinds::EVENT);
+        events.any(|event| event["involvedObject"]["kind"] == kinds::CERTIFICATE.name)
+    };
+    lacks("configmap")
+        || message.contains("references non-existent")
+        || lacks("secret") && !is_issuing()
+}
+
 fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
     if containers(pod).any(|container| container.is_running) {
         let probe = quote(latest_event(related, pod, has_reason(&["Unhealthy"])));
@@ -319,6 +375,11 @@ fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
     let finding =
         |cause, what: &str, grace| Finding::new(cause, format!("{what}{}", quote(event)), grace);
     match event.map_or("", |event| event.text("/reason")) {
+        "FailedMount" if event.is_some_and(|event| lacks_source(event, related)) => finding(
+            Cause::Configuration,
+            "cannot mount a volume.",
+            Some(RETRY_GRACE),
+        ),
         "FailedMount" | "FailedAttachVolume" => {
             finding(Cause::Volume, "cannot mount a volume.", Some(MOUNT_GRACE))
         }

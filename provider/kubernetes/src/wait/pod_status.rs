@@ -9,6 +9,18 @@ pub fn has_succeeded(pod: &Json) -> bool {
     pod.status::<PodStatus>().phase.as_deref() == Some("Succeeded")
 }
 
+/// Whether the workload of this kind and name runs the pod.
+pub fn is_run_by(pod: &Json, kind: &str, name: &str) -> bool {
+    let (kind, name) = match kind {
+        "Deployment" => (
+            "ReplicaSet",
+            format!("{name}-{}", pod.label("pod-template-hash")),
+        ),
+        kind => (kind, name.to_owned()),
+    };
+    pod.item("/metadata/ownerReferences", "name", &name)["kind"] == kind
+}
+
 /// The reason and message of a pod that has failed.
 pub(super) fn failure(pod: &Json) -> Option<String> {
     let status: PodStatus = pod.status();

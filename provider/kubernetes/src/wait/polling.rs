@@ -11,7 +11,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 impl Session {
     /// Repeats `ask` until its answer is `settled`, and after `time_limit` gives the answer as it is.
-    async fn poll<T, F: Future<Output = Result<T, Error>>>(
+    pub(crate) async fn poll<T, F: Future<Output = Result<T, Error>>>(
         &self,
         what: &str,
         time_limit: Duration,
@@ -29,6 +29,22 @@ impl Session {
                 .await
                 .map_err(|kind| self.error(&format!("find {what}"), kind))?;
         }
+    }
+
+    /// Asks for an object until it exists, which needs only `get`. `None` if it is still missing after `time_limit`.
+    pub(crate) async fn await_object(
+        &self,
+        reference: &ObjectRef,
+        time_limit: Duration,
+    ) -> Result<Option<Json>, Error> {
+        let settled = |found: &Result<Option<Json>, _>| !matches!(found, Ok(None));
+        self.poll(
+            &reference.to_string(),
+            time_limit,
+            || self.get(reference),
+            settled,
+        )
+        .await
     }
 
     /// Asks for an object until it is as `wanted`, and after `time_limit` gives it as it is.

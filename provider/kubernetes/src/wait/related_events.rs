@@ -1,6 +1,6 @@
 //! Finding and quoting the Events about an object.
 
-use super::RelatedObjects;
+use super::{Cause, FAILURE_GRACE, Progress, RelatedObjects, Report};
 use crate::{Object, kinds};
 use serde_json::Value as Json;
 
@@ -39,4 +39,16 @@ pub(super) fn quote(event: Option<&Json>) -> String {
         )
     };
     event.map(line).unwrap_or_default()
+}
+
+/// The API server's refusal of the pods of a workload, if that is its controller's last word.
+/// `is_its` is given the `involvedObject` of each Event.
+pub fn refused_pods(related: &RelatedObjects, is_its: impl Fn(&Json) -> bool) -> Option<Progress> {
+    let attempts = related.of(kinds::EVENT).filter(|event| {
+        is_its(&event["involvedObject"]) && has_reason(&["FailedCreate", "SuccessfulCreate"])(event)
+    });
+    let last = attempts.max_by_key(|event| (last_seen(event), event["type"] == "Normal"))?;
+    let report = Report::new(Cause::PodsRefused, last.text("/message"));
+    // A new namespace's service account, or its security context constraints, arrive within the grace.
+    (last["reason"] == "FailedCreate").then_some(Progress::Stuck(report, FAILURE_GRACE))
 }

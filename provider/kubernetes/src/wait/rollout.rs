@@ -1,14 +1,11 @@
 //! Waiting for a Deployment.
 
 use super::pod::PodDiagnoser;
-use super::{Cause, Condition, Progress, RelatedObjects, RelatedWatch, Report};
+use super::{Cause, Condition, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, ObjectRef, kinds};
 use k8s_openapi::api::apps::v1::DeploymentStatus;
 use serde_json::Value as Json;
 use std::time::Duration;
-
-/// A new namespace's service account, or its security context constraints, arrive within this.
-pub(super) const ADMISSION_GRACE: Duration = Duration::from_secs(20);
 
 /// Every replica of a Deployment runs its current template and is available.
 pub struct Rollout {
@@ -99,9 +96,6 @@ impl Condition for Rollout {
                 Duration::ZERO,
             );
         };
-        if !deployment.is_observed() {
-            return Progress::pending("The Deployment controller has not seen the change yet.");
-        }
         if Self::is_complete(deployment) {
             return Progress::Ready;
         }
@@ -116,7 +110,7 @@ impl Condition for Rollout {
             .find(|set| set.is_owned_by(deployment) && template(set) == template(deployment));
         let refusal = current.unwrap_or(&Json::Null).condition("ReplicaFailure");
         if refusal.is_true() {
-            return stuck(Cause::PodsRefused, refusal.message, ADMISSION_GRACE);
+            return stuck(Cause::PodsRefused, refusal.message, FAILURE_GRACE);
         }
         // Pods on their way out still hold the GPU and the volume.
         let making_room = related.of(kinds::POD).any(Object::is_terminating);
@@ -129,6 +123,10 @@ impl Condition for Rollout {
         }
         let mut report = match self.diagnoser.worst(pods, related, making_room) {
             Some(stuck @ Progress::Stuck(..)) => return stuck,
+            // This comes after the pods, because every annotation, a create's heartbeat too, makes a new generation.
+            _ if !deployment.is_observed() => {
+                return Progress::unanswered("The Deployment controller has not seen the change.");
+            }
             Some(Progress::Waiting(report)) => report,
             _ => {
                 let status: DeploymentStatus = deployment.status();

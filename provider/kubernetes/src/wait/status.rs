@@ -1,9 +1,22 @@
 //! Waiting for what any object's status says.
 
-use super::{Condition, Progress, RelatedObjects};
+use super::{ARRIVAL_GRACE, Condition, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch};
 use crate::{Object, ObjectRef};
 use serde_json::Value as Json;
 use std::time::Duration;
+
+/// What the conditions that many kinds share say of a failure. `NamesAccepted` is a CRD's.
+fn reported_failure(object: &Json) -> Option<Progress> {
+    let failures = [
+        ("Failed", "True", Duration::ZERO),
+        ("Stalled", "True", FAILURE_GRACE),
+        ("NamesAccepted", "False", FAILURE_GRACE),
+    ];
+    failures.into_iter().find_map(|(kind, status, grace)| {
+        let condition = object.current_condition(kind);
+        (condition.status == status).then(|| Progress::failed(condition.explanation(), grace))
+    })
+}
 
 /// A status condition, such as `Ready`, has this status for the object's current generation.
 pub struct HasCondition {
@@ -42,15 +55,14 @@ impl Condition for HasCondition {
             return if self.held {
                 Progress::Ready
             } else {
-                Progress::pending("It does not exist.")
+                Progress::failed("It does not exist.", ARRIVAL_GRACE)
             };
         };
         let condition = object.current_condition(kind);
-        let failed = object.current_condition("Failed");
         self.held = condition.status.eq_ignore_ascii_case(&self.status);
         match &*condition.status {
             _ if self.held => Progress::Ready,
-            _ if failed.is_true() => Progress::failed(failed.explanation(), Duration::ZERO),
+            _ if let Some(failure) = reported_failure(object) => failure,
             "" => Progress::pending(format!(
                 "It has no condition {kind} about its current generation."
             )),
@@ -84,11 +96,41 @@ impl Condition for HasValue {
             Progress::pending("Its controller has not seen the change yet.")
         } else if found.as_str().map_or_else(|| found.to_string(), Into::into) == self.value {
             Progress::Ready
+        } else if let Some(failure) = reported_failure(object) {
+            failure
         } else {
             Progress::pending(format!(
                 "Its field {} is {found}, not {:?}.",
                 self.pointer, self.value
             ))
+        }
+    }
+}
+
+/// What the user has asked to wait for in an object. The wait also ends if its kind's usual condition becomes hopeless.
+pub struct Diagnosed {
+    /// It must have no related objects.
+    pub asked: Box<dyn Condition>,
+    /// About the same object.
+    pub usual: Box<dyn Condition>,
+}
+
+impl Condition for Diagnosed {
+    fn subject(&self) -> &ObjectRef {
+        self.asked.subject()
+    }
+
+    fn related(&self) -> Vec<RelatedWatch> {
+        self.usual.related()
+    }
+
+    fn assess(&mut self, object: Option<&Json>, related: &RelatedObjects) -> Progress {
+        match (
+            self.asked.assess(object, related),
+            self.usual.assess(object, related),
+        ) {
+            (Progress::Waiting(_), stuck @ Progress::Stuck(..)) => stuck,
+            (asked, _) => asked,
         }
     }
 }

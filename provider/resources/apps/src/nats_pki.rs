@@ -12,9 +12,10 @@ use harmony_engine::{
 use harmony_kubernetes::backend::{
     Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Stage,
 };
-use harmony_kubernetes::wait::{Cause, Condition, HasCondition};
+use harmony_kubernetes::kinds::{CERTIFICATE, ISSUER};
+use harmony_kubernetes::wait::{Cause, Condition, Issued, IssuerReadiness, is_issued};
 use harmony_kubernetes::{Kind, Object, ObjectRef, kinds};
-use harmony_workload::certificate::{CERTIFICATE, ISSUER, Issued, NO_CERT_MANAGER, is_issued};
+use harmony_workload::certificate::NO_CERT_MANAGER;
 use harmony_workload::put;
 use secrets::Status;
 use serde_json::{Value as Json, json};
@@ -77,20 +78,16 @@ impl NatsPki {
         );
         (spec["privateKey"]["algorithm"], spec["privateKey"]["size"]) =
             ("ECDSA".into(), 256.into());
-        (
-            Desired::new(certificate.clone(), "name", json!({"spec": spec})),
-            Box::new(Issued {
-                certificate,
-                issuer,
-            }),
-        )
+        let desired = Desired::new(certificate.clone(), "name", json!({"spec": spec}));
+        let issued = Issued::new(certificate, &desired.body);
+        (desired, Box::new(issued))
     }
 
     fn issuer(&self, role: &str, spec: Json) -> (Desired, Box<dyn Condition>) {
         let issuer = part(&self.address(), ISSUER, role);
         (
             Desired::new(issuer.clone(), "name", json!({"spec": spec})),
-            Box::new(HasCondition::new(issuer, "Ready")),
+            Box::new(IssuerReadiness(issuer)),
         )
     }
 

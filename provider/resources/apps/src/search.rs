@@ -5,7 +5,7 @@ use crate::{Application, Manifest, NatsPki, Webapp};
 use harmony_engine::Searchable;
 use harmony_kubernetes::backend::Scope;
 use harmony_kubernetes::kinds;
-use harmony_workload::certificate::ISSUER;
+use harmony_kubernetes::kinds::ISSUER;
 
 impl Searchable for Application {
     fn scope() -> Scope {

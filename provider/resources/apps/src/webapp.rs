@@ -12,20 +12,22 @@ use harmony_engine::{
     ResourceType, Run, Step,
 };
 use harmony_kubernetes::backend::{
-    Address, Advice, Kubernetes, Live, Objects, OnCluster, Served, Stage,
+    Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Served, Stage,
 };
 use harmony_kubernetes::types::{DnsLabel, Host};
-use harmony_kubernetes::wait::{Cause, Condition, Converted, Rollout};
+use harmony_kubernetes::wait::{Admission, Cause, Condition, Issued, Rollout, is_issued};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::certificate::{Issued, NO_CERT_MANAGER, is_issued, issued_for, occupied};
-use harmony_workload::exposure::discover_apps_domain;
+use harmony_workload::certificate::{NO_CERT_MANAGER, issued_for, occupied};
+use harmony_workload::exposure::{NO_CLASS, certificate_advice, discover_apps_domain};
 use harmony_workload::{SCC_GROUP, assigns_user, pod};
 use render::{Names, Site};
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 use spec::App;
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
+
+const CONSTRAINT_NEEDED: &str = "OKD admits a user of your choice only if the account in `service_account_name` may use the \
+    constraint nonroot-v2, or anyuid for root: `oc adm policy add-scc-to-user nonroot-v2 --serviceaccount NAME`.";
 
 /// A web application: a Deployment, a Service, and an Ingress with TLS.
 #[derive(Model)]
@@ -73,8 +75,8 @@ pub struct Outputs {
     /// Its address within the cluster.
     #[tf(follows())]
     internal_url: String,
-    /// Whether all replicas, and at least one, served the current configuration at the last refresh, and any certificate
-    /// was issued.
+    /// Whether all replicas, and at least one, served the current configuration at the last refresh, any certificate
+    /// was issued, and on OKD the router had admitted it.
     ready: bool,
 }
 
@@ -124,7 +126,7 @@ impl Webapp {
         format!("http://{}.{}.svc", self.app.name, self.namespace)
     }
 
-    fn advice(&self) -> Vec<Advice> {
+    fn advice(&self, assigns_user: bool) -> Vec<Advice> {
         let issuer = if self.app.tls_issuer.is_some() {
             "tls_issuer"
         } else {
@@ -143,17 +145,13 @@ impl Webapp {
             )
         };
         let mut advice = pod::advice();
+        advice.extend(certificate_advice("tls_secret"));
         advice.extend([
             secret.clone().if_it_mentions("secret"),
             secret.if_it_mentions("Secret"),
             port(Cause::Starting),
             port(Cause::TooSlow),
-            Advice::new(
-                Cause::RouteRefused,
-                "tls_secret",
-                "Create that Secret, or name an issuer instead.",
-            )
-            .if_it_mentions("is missing"),
+            Advice::new(Cause::NoIngressClass, "ingress_class", NO_CLASS),
             Advice::new(
                 Cause::RouteRefused,
                 "dns",
@@ -167,11 +165,20 @@ impl Webapp {
             ),
         ]);
         if self.app.run_as_user != Some(0) {
-            advice.push(Advice::new(
+            let own_user = Advice::new(
                 Cause::CrashLoop,
                 "image",
                 "It does not run as root. If the image needs its own user, set `run_as_user`.",
-            ));
+            );
+            advice.push(if assigns_user {
+                own_user.followed_by(CONSTRAINT_NEEDED)
+            } else {
+                own_user
+            });
+        }
+        if self.app.run_as_user.is_some() {
+            let refused = Advice::new(Cause::PodsRefused, "run_as_user", CONSTRAINT_NEEDED);
+            advice.insert(0, refused.if_it_mentions("runAsUser"));
         }
         advice
     }
@@ -260,32 +267,22 @@ impl Definition for Webapp {
             assigns_user: assigns_user(on_okd, &address.namespace),
         };
         let objects = render::objects(app, &site);
-        let deployment = objects
-            .iter()
-            .find(|object| object.reference == names.deployment)
-            .map_or(&Json::Null, |it| &it.body);
-        let mut ready: Vec<Box<dyn Condition>> = vec![Box::new(Rollout::new(
-            names.deployment.clone(),
-            deployment,
-            app.scheduling_grace.0,
-        ))];
-        let mut published: Vec<Box<dyn Condition>> = Vec::new();
-        if let Some(expose) = render::exposure(app, &site) {
-            if let Some(issuer) = render::issuer(app, &address) {
-                ready.push(Box::new(Issued {
-                    certificate: names.certificate,
-                    issuer,
-                }));
-            }
-            let secret = expose
-                .tls_secret
-                .as_ref()
-                .map(|name| kinds::SECRET.named(&address.namespace, name.to_string()));
-            if expose.is_for_okd_router(on_okd) {
-                published.push(Box::new(Converted {
-                    ingress: names.ingress,
-                    secret,
-                }));
+        let (mut ready, mut published) = (Vec::<Box<dyn Condition>>::new(), Vec::new());
+        for Desired {
+            reference, body, ..
+        } in &objects
+        {
+            let reference = reference.clone();
+            if reference == names.deployment {
+                ready.push(Box::new(Rollout::new(
+                    reference,
+                    body,
+                    app.scheduling_grace.0,
+                )));
+            } else if reference == names.certificate {
+                ready.push(Box::new(Issued::new(reference, body)));
+            } else if reference == names.ingress {
+                published.extend(Admission::new(reference, body, on_okd).awaited());
             }
         }
         let stages = vec![
@@ -297,7 +294,7 @@ impl Definition for Webapp {
         ];
         Objects {
             mask: pod::mask,
-            advice: self.advice(),
+            advice: self.advice(site.assigns_user),
             host_outputs: &["url"],
             ..Objects::new(stages)
         }
@@ -325,7 +322,8 @@ impl Definition for Webapp {
             ready: app.replicas > 0
                 && !deployment.is_null()
                 && Rollout::is_complete(deployment)
-                && is_secured,
+                && is_secured
+                && (!app.expose || live.is_admitted(&names.ingress)),
         }
         .into()
     }

@@ -1,18 +1,22 @@
 //! `harmony_okd_route`.
 
+mod port;
 mod spec;
 
 pub use spec::Route;
 
 use harmony_engine::{
-    Args, Change, Definition, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run,
-    Step, imported,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    ResourceType, Run, Step, imported,
 };
 use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
-use harmony_kubernetes::wait::{Admitted, Cause, Condition, RouteStatus};
+use harmony_kubernetes::wait::{Admission, Cause, RouteStatus};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::exposure::{ALLOW_LIST, HAPROXY_TIMEOUT, allow_list, allowed_by, chosen};
+use harmony_workload::allow_list::{self, allowed_by};
+use harmony_workload::exposure::{HAPROXY_TIMEOUT, certificate_advice, chosen};
 use harmony_workload::{put, rbac};
+use port::{first_of_several, ports_instead};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use spec::{Insecure, Outputs, Termination};
 use std::time::Duration;
@@ -25,6 +29,16 @@ fn route_of(address: &Address) -> ObjectRef {
 /// What lets the router read the certificate, which OKD checks when the Route is written.
 fn grant_of(Address { namespace, name }: &Address) -> [ObjectRef; 2] {
     [kinds::ROLE, kinds::ROLE_BINDING].map(|kind| kind.named(namespace, format!("{name}-router")))
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Facts {
+    /// Without `target_port`: the Service that was looked at.
+    service: Option<String>,
+    /// Its first port, if it has several.
+    first_port: Option<String>,
+    /// Set, and empty, for an imported Route whose allow list has only the old name. Every router reads that.
+    old_allow_list: Option<String>,
 }
 
 /// What a run has read beside the resource's own objects.
@@ -65,13 +79,52 @@ impl Route {
             "insecure": (!tls.is_null()).then(|| insecure.unwrap_or(Insecure::Refuse).as_str()),
             "tls_secret": tls.at("/externalCertificate/name"), "destination_ca_certificate": tls["destinationCACertificate"],
             "wildcard": route.at("/spec/wildcardPolicy") == "Subdomain",
-            "timeout": humantime::parse_duration(route.annotation(HAPROXY_TIMEOUT)).ok().map(|_| route.annotation(HAPROXY_TIMEOUT)),
+            "timeout": humantime::parse_duration(route.annotation(HAPROXY_TIMEOUT)).ok().filter(|it| !it.is_zero()).map(|_| route.annotation(HAPROXY_TIMEOUT)),
             "allow": allowed_by(route),
         }))
     }
 
     fn service(&self) -> ObjectRef {
         kinds::SERVICE.named(&self.namespace, self.service.to_string())
+    }
+
+    /// The Service, which is null if there is none. `None` if the credentials may not read it.
+    async fn read_service(&self, cluster: &Kubernetes) -> Result<Option<Json>, Diagnostic> {
+        match cluster.session.get(&self.service()).await {
+            Err(error) if error.is_forbidden() => Ok(None),
+            found => Ok(Some(found?.unwrap_or_default())),
+        }
+    }
+
+    /// While the Service is missing or unreadable, the port that it had stays.
+    async fn learn_port(&self, cluster: &Kubernetes, facts: &mut Facts) -> Result<(), Diagnostic> {
+        if self.target_port.is_some() {
+            (facts.service, facts.first_port) = (None, None);
+            return Ok(());
+        }
+        match self.read_service(cluster).await? {
+            Some(service) if !service.is_null() => facts.first_port = first_of_several(&service),
+            _ if self.is_service_of(facts) => {}
+            _ => facts.first_port = None,
+        }
+        facts.service = Some(self.service.to_string());
+        Ok(())
+    }
+
+    fn is_service_of(&self, facts: &Facts) -> bool {
+        facts.service.as_deref() == Some(&**self.service)
+    }
+
+    fn advice() -> Vec<Advice> {
+        let mut advice = Vec::from(certificate_advice("tls_secret"));
+        advice.extend([
+            Advice::new(Cause::NotServed, "name", "Routes are OKD's. Elsewhere, declare an Ingress with harmony_manifest."),
+            Advice::new(Cause::NoService, "service", "Correct `service`, or make this resource depend on what creates it."),
+            Advice::new(Cause::RouteRefused, "wildcard", "Set `routeAdmission.wildcardPolicy` of the IngressController to `WildcardsAllowed`.")
+                .if_it_mentions("wildcard routes"),
+            Advice::new(Cause::RouteRefused, "host", "Change `host`, or remove what holds it."),
+        ]);
+        advice
     }
 }
 
@@ -80,7 +133,7 @@ impl Definition for Route {
     const TYPE: ResourceType =
         ResourceType::new("harmony_okd_route", include_str!("route/manual.md"));
     type Placement = OnCluster;
-    type Facts = ();
+    type Facts = Facts;
     type Status = Status;
     type Outputs = Outputs;
 
@@ -88,16 +141,31 @@ impl Definition for Route {
         Identity::new(self.address()).within(Duration::from_secs(5 * 60))
     }
 
+    async fn discover(
+        &self,
+        cluster: &Kubernetes,
+        facts: &mut Facts,
+        _: Goal,
+    ) -> Result<(), Diagnostic> {
+        self.learn_port(cluster, facts).await
+    }
+
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
-        if run.phase() == Phase::BeforeWrite {
-            let service = run
-                .site()
-                .backend()?
-                .session
-                .afterwards()
-                .get(&self.service())
-                .await;
-            run.status.service = service.ok().map(Option::unwrap_or_default);
+        let (goal, phase, site) = (run.goal, run.phase(), &mut run.sites[0]);
+        let cluster = site.backend.as_ref().map_err(Clone::clone)?;
+        match goal {
+            Goal::Refresh => self.learn_port(cluster, &mut site.facts).await?,
+            Goal::Import => {
+                let route = site.live.get(&route_of(&self.address()));
+                let [current, old] = [allow_list::CURRENT_NAME, allow_list::OLD_NAME]
+                    .map(|key| route.annotation(key));
+                site.facts.old_allow_list =
+                    (current.is_empty() && !old.is_empty()).then(String::new);
+            }
+            _ if phase == Phase::BeforeWrite => {
+                run.status.service = self.read_service(cluster).await?
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -110,7 +178,8 @@ impl Definition for Route {
         Ok(())
     }
 
-    fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
+    fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
+        let facts = inputs.facts;
         let (address, mut objects) = (self.address(), Vec::new());
         if let Some(secret) = &self.tls_secret {
             let ([role, binding], router) = (
@@ -136,44 +205,40 @@ impl Definition for Route {
         let port = self
             .target_port
             .as_ref()
+            .or(facts.first_port.as_ref())
             .map(|port| json!({"targetPort": port.parse::<u16>().map_or_else(|_| json!(port), Json::from)}));
         let mut spec = json!({
             "to": {"kind": "Service", "name": self.service}, "alternateBackends": null, "port": port, "path": self.path,
             "tls": tls, "wildcardPolicy": if self.wildcard { "Subdomain" } else { "None" },
         });
         put(&mut spec, "host", &self.host);
-        let (mut annotations, mut metadata) = (json!({}), json!({}));
+        let (mut annotations, mut metadata) = (allow_list::annotations(&self.allow), json!({}));
+        if facts.old_allow_list.is_some() && !self.allow.is_empty() {
+            annotations[allow_list::CURRENT_NAME] = Json::Null;
+        }
         put(
             &mut annotations,
             HAPROXY_TIMEOUT,
             self.timeout.map(|timeout| timeout.to_string()),
         );
-        put(&mut annotations, ALLOW_LIST, allow_list(&self.allow));
         put(&mut metadata, "annotations", annotations);
         objects.push(Desired::new(
             route_of(&address),
             "name",
             json!({"metadata": metadata, "spec": spec}),
         ));
-        let advice = vec![
-            Advice::new(
-                Cause::NotServed,
-                "name",
-                "Routes are OKD's. Elsewhere, declare an Ingress with harmony_manifest.",
-            ),
-            Advice::new(
-                Cause::RouteRefused,
-                "host",
-                "Change `host`, or remove what holds it.",
-            ),
-        ];
-        let objects = Objects::single_stage(objects, vec![Box::new(Admitted(route_of(&address)))]);
-        Objects {
-            advice,
+        let objects = Objects {
+            advice: Self::advice(),
             host_outputs: &["hostname", "url"],
-            ..objects
+            ..Objects::single_stage(
+                objects,
+                vec![Box::new(Admission::of_route(route_of(&address)))],
+            )
+        };
+        Rendered {
+            lacks_facts: self.target_port.is_none() && !self.is_service_of(facts),
+            ..objects.into()
         }
-        .into()
     }
 
     /// A router admits a Route whose port leads nowhere, and then answers 503.
@@ -181,7 +246,8 @@ impl Definition for Route {
         let (Phase::BeforeWrite, Some(service)) = (run.phase(), &run.status.service) else {
             return Ok(run.first_pending([]));
         };
-        if service.is_null() {
+        // For a Route that serves, the commit refuses a missing Service.
+        if service.is_null() && !run.live().is_admitted(&route_of(&self.address())) {
             let warning = Diagnostic::warning(
                 format!("There is no {} yet", self.service()),
                 "Until there is, the router answers 503.",
@@ -218,7 +284,7 @@ impl Definition for Route {
         Outputs {
             url: host.map(|host| self.url(host)),
             hostname: host.map(Into::into),
-            admitted: Admitted(reference.clone()).holds(route),
+            admitted: live.is_admitted(&reference),
         }
         .into()
     }
@@ -239,23 +305,4 @@ impl Definition for Route {
         )
         .await
     }
-}
-
-/// The values of `target_port` that reach this Service, unless `wanted` may be one.
-fn ports_instead(service: &Json, wanted: &str) -> Option<Vec<String>> {
-    let ports = service.items("/spec/ports");
-    let numbers = ports
-        .iter()
-        .filter_map(|port| port["targetPort"].as_u64())
-        .map(|number| number.to_string());
-    let usable: Vec<_> = ports
-        .iter()
-        .filter_map(|port| port["name"].as_str().map(String::from))
-        .chain(numbers)
-        .collect();
-    // Only the pods know the number behind a name.
-    let may_be_named =
-        wanted.parse::<u16>().is_ok() && ports.iter().any(|port| port["targetPort"].is_string());
-    (!ports.is_empty() && !may_be_named && !usable.iter().any(|port| port == wanted))
-        .then_some(usable)
 }

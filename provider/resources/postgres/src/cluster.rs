@@ -10,9 +10,9 @@ use harmony_engine::{
     ResourceType, Run, Step, imported,
 };
 use harmony_kubernetes::backend::{Address, Desired, Kubernetes, Live, Objects, OnCluster, Stage};
-use harmony_kubernetes::wait::{Accepted, Admitted, Condition};
+use harmony_kubernetes::wait::Admission;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::exposure::allowed_by;
+use harmony_workload::allow_list::allowed_by;
 use serde_json::{Value as Json, json};
 pub use spec::PostgresCluster;
 use spec::{Expose, Kind, Outputs};
@@ -30,30 +30,16 @@ fn tls_route_of(address: &Address) -> ObjectRef {
     kinds::TLS_ROUTE.named(&address.namespace, &address.name)
 }
 
-fn exposure(expose: &Expose, address: &Address, host: &str) -> (Desired, Box<dyn Condition>) {
+fn route(expose: &Expose, address: &Address, host: &str) -> Desired {
     let (Kind::Gateway, Some(gateway)) = (&expose.kind, &expose.gateway_name) else {
-        return (
-            render::route(address, host, &expose.allow),
-            Box::new(Admitted(render::route_of(address))),
-        );
+        return render::route(address, host, &expose.allow);
     };
     let spec = json!({
         "parentRefs": [{"name": gateway, "namespace": expose.gateway_namespace, "sectionName": expose.gateway_listener}],
         "hostnames": [host],
         "rules": [{"backendRefs": [{"name": format!("{}-rw", address.name), "port": PORT}]}],
     });
-    let namespace = expose
-        .gateway_namespace
-        .as_ref()
-        .map_or(&*address.namespace, |namespace| namespace);
-    let accepted = Accepted {
-        route: tls_route_of(address),
-        gateway: kinds::GATEWAY.named(namespace, gateway.to_string()),
-    };
-    (
-        Desired::new(tls_route_of(address), "expose.kind", json!({"spec": spec})),
-        Box::new(accepted),
-    )
+    Desired::new(tls_route_of(address), "expose.kind", json!({"spec": spec}))
 }
 
 impl PostgresCluster {
@@ -193,9 +179,8 @@ impl Definition for PostgresCluster {
             ready: vec![Box::new(Healthy::new(cluster.reference.clone()))],
             objects: vec![cluster],
         }];
-        if let Some((route, admitted)) =
-            public.map(|(expose, host)| exposure(expose, &address, &host))
-        {
+        if let Some(route) = public.map(|(expose, host)| route(expose, &address, &host)) {
+            let admitted = Box::new(Admission::new(route.reference.clone(), &route.body, false));
             // A gateway refuses a route until its Service exists, which the operator makes.
             match route.reference.is(kinds::TLS_ROUTE) {
                 true => stages.push(Stage {
@@ -238,6 +223,7 @@ impl Definition for PostgresCluster {
         let (address, names) = (self.address(), Names::at(&self.address()));
         let cluster = live.get(&names.cluster);
         let public = self.expose.as_ref().and(render::public_address(cluster));
+        let routes = [render::route_of(&address), tls_route_of(&address)];
         Outputs {
             host: service_host(&address, "rw"),
             read_only_host: service_host(&address, "ro"),
@@ -245,7 +231,8 @@ impl Definition for PostgresCluster {
             external_host: public.map(|(host, _)| host.to_owned()),
             external_port: public.map(|(_, port)| port),
             ca_certificate: run.status.ca_certificate.clone(),
-            ready: unhealthy_reason(cluster).is_none(),
+            ready: unhealthy_reason(cluster).is_none()
+                && (self.expose.is_none() || routes.iter().any(|route| live.is_admitted(route))),
         }
         .into()
     }

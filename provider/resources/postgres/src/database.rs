@@ -244,6 +244,12 @@ pub fn advice() -> Vec<Advice> {
             "storage_size",
             "Check `storage_class` and `storage_size`.",
         ),
+        Advice::new(
+            Cause::RouteRefused,
+            "name",
+            "Change `host`, or remove what holds it.",
+        )
+        .if_it_mentions("HostAlreadyClaimed"),
         Advice::new(Cause::ImagePull, "image", "Check `image`."),
         Advice::new(
             Cause::Unschedulable,

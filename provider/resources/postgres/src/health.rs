@@ -2,17 +2,25 @@
 
 use crate::status::{ClusterStatus, HEALTHY, UNRECOVERABLE};
 use harmony_kubernetes::wait::{
-    Cause, Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report, has_succeeded,
+    Cause, Condition, FAILURE_GRACE, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report,
+    has_succeeded, refused_pods,
 };
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::{Duration, Instant};
 
-const NEEDS_A_PERSON: [&str; 4] = [
+const NEEDS_A_PERSON: [&str; 5] = [
     UNRECOVERABLE,
     "Invalid cluster definition",
     "Waiting for user action",
     "Cluster has incomplete or invalid image catalog",
+    "Cluster cannot execute instance online upgrade due to missing architecture binary",
+];
+/// The operator keeps trying in these phases, and what it lacks may come from the same apply.
+const FAILING: [&str; 3] = [
+    "Unable to create required cluster objects",
+    "Cluster cannot proceed to reconciliation due to an unknown plugin being required",
+    "Cluster cannot proceed to reconciliation due to an error while interacting with plugins",
 ];
 /// How long after a change a status may still be about the time before it.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -106,14 +114,31 @@ impl Condition for Healthy {
                 Progress::pending("It is healthy, but may not have seen the change yet.")
             };
         };
-        if NEEDS_A_PERSON.contains(&&*ClusterStatus::of(cluster).phase) {
-            return stuck(unhealthy_reason, 2 * SETTLING);
+        match &*ClusterStatus::of(cluster).phase {
+            "" => return Progress::unanswered(unhealthy_reason),
+            phase if NEEDS_A_PERSON.contains(&phase) => {
+                return stuck(unhealthy_reason, 2 * SETTLING);
+            }
+            phase if FAILING.contains(&phase) => return stuck(unhealthy_reason, FAILURE_GRACE),
+            _ => {}
         }
+        // A Job, named CLUSTER-NUMBER-TASK, prepares each instance's volume.
+        let is_its_job = |involved: &Json| {
+            let rest = involved
+                .text("/name")
+                .strip_prefix(&format!("{}-", self.cluster.name));
+            involved["kind"] == "Job"
+                && rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
         // An instance exits and starts again in its ordinary work, so only what keeps one from running at all is hopeless.
         let is_hopeless = |cause| {
             matches!(
                 cause,
-                Cause::Unschedulable | Cause::Volume | Cause::ImagePull | Cause::OutOfMemory
+                Cause::Unschedulable
+                    | Cause::Volume
+                    | Cause::ImagePull
+                    | Cause::Configuration
+                    | Cause::OutOfMemory
             )
         };
         let verdicts = pods().map(|pod| self.diagnoser.examine(pod, related, false));
@@ -131,7 +156,8 @@ impl Condition for Healthy {
                 report.detail = format!("{unhealthy_reason}\n{}", report.detail);
                 Progress::Waiting(report)
             }
-            _ => Progress::pending(unhealthy_reason),
+            _ => refused_pods(related, is_its_job)
+                .unwrap_or_else(|| Progress::pending(unhealthy_reason)),
         }
     }
 }

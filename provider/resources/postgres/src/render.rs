@@ -6,8 +6,7 @@ use harmony_engine::types::Network;
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::types::Host;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::exposure::{ALLOW_LIST, allow_list};
-use harmony_workload::put;
+use harmony_workload::{allow_list, put};
 use serde_json::{Value as Json, json};
 use tfplugin::{Diagnostic, Parsed};
 
@@ -79,9 +78,11 @@ pub fn route_of(address: &Address) -> ObjectRef {
 pub fn route(address: &Address, host: &str, allow: &[Parsed<Network>]) -> Desired {
     let to = json!({"kind": "Service", "name": format!("{}-rw", address.name)});
     let spec = json!({"host": host, "path": null, "to": to, "port": {"targetPort": PORT}, "tls": {"termination": "passthrough"}});
-    let mut body = json!({"spec": spec});
-    if let Some(list) = allow_list(allow) {
-        body["metadata"]["annotations"][ALLOW_LIST] = list.into();
-    }
-    Desired::new(route_of(address), "name", body)
+    let mut metadata = json!({});
+    put(&mut metadata, "annotations", allow_list::annotations(allow));
+    Desired::new(
+        route_of(address),
+        "name",
+        json!({"metadata": metadata, "spec": spec}),
+    )
 }

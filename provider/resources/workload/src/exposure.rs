@@ -1,19 +1,35 @@
 //! Publishing a Service outside the cluster.
 
 use super::put;
-use harmony_engine::types::{Network, Span};
+use harmony_engine::types::Span;
 use harmony_kubernetes::backend::{Address, Advice, Desired, Live, own_metadata};
 use harmony_kubernetes::types::{Annotations, DnsLabel, Host, ObjectName};
-use harmony_kubernetes::wait::{Accepted, Admitted, Cause, Condition, RouteStatus};
+use harmony_kubernetes::wait::{Cause, RouteStatus};
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
-use tfplugin::Parsed;
 use tfplugin::{Choice, Diagnostic, Model};
 
 /// A Route's annotation for how long an answer may stay silent.
 pub const HAPROXY_TIMEOUT: &str = "haproxy.router.openshift.io/timeout";
-/// A Route's annotation for the networks that may connect.
-pub const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
+
+/// The advice for an `ingress_class` that does not exist.
+pub const NO_CLASS: &str = "`kubectl get ingressclasses` lists those that exist.";
+
+/// What to do about a certificate that the router cannot use, which comes from this argument.
+pub fn certificate_advice(argument: &'static str) -> [Advice; 3] {
+    let advice = |cause| {
+        Advice::new(
+            cause,
+            argument,
+            "Name a TLS Secret that has the host's certificate and its key.",
+        )
+    };
+    [
+        advice(Cause::TlsSecret),
+        advice(Cause::RouteRefused).if_it_mentions("spec.tls"),
+        advice(Cause::RouteRefused).if_it_mentions("ExternalCertificate"),
+    ]
+}
 
 /// The kind of OKD's cluster-wide ingress settings.
 pub const INGRESS_CONFIG: harmony_kubernetes::Kind = harmony_kubernetes::Kind {
@@ -51,11 +67,13 @@ pub struct Expose {
     pub kind: Kind,
     /// The DNS name. Only a Route can do without: its router then picks `<name>-<namespace>.<apps domain>`.
     pub host: Option<Host>,
-    /// How long an answer may stay silent. It is set for OKD's router, ingress-nginx and the Gateway API.
+    /// How long an answer may stay silent. It is set for OKD's router and ingress-nginx. A gateway can limit only the
+    /// whole answer, which would cut long streams, so that limit is turned off.
     #[tf(default = "10m")]
     pub timeout: Span,
     /// Whether it is served over HTTPS: a Route with edge TLS and a redirect, an Ingress with `tls_secret` or the
-    /// controller's default certificate. For a gateway it says what the listener does, and sets only the URL's scheme.
+    /// controller's default certificate. Whether an Ingress also answers plain HTTP is its controller's setting: Traefik's does
+    /// by default. For a gateway it says what the listener does, and sets only the URL's scheme.
     #[tf(default = true)]
     pub tls: bool,
     /// For an Ingress: the Secret with its certificate.
@@ -180,22 +198,6 @@ pub fn host_fits(name: &str, namespace: &str, host: &Option<Host>) -> Result<(),
     Err(Diagnostic::error("The name is too long for a generated host", detail).at("name"))
 }
 
-/// The value of a Route's [`ALLOW_LIST`]; `None` if it allows everyone.
-pub fn allow_list(networks: &[Parsed<Network>]) -> Option<String> {
-    (!networks.is_empty()).then(|| {
-        networks
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(" ")
-    })
-}
-
-/// The inverse of [`allow_list`].
-pub fn allowed_by(route: &Json) -> Vec<&str> {
-    route.annotation(ALLOW_LIST).split_whitespace().collect()
-}
-
 /// For import: a field of the `spec` that the server fills in where we leave it out, or null if it did.
 pub fn chosen<'a>(object: &'a Json, field: &str) -> &'a Json {
     let applied = harmony_kubernetes::fields::applied(object);
@@ -265,7 +267,8 @@ impl Expose {
                 "rules": [{
                     "matches": [{"path": {"type": "PathPrefix", "value": path}}],
                     "backendRefs": [{"name": service, "port": port}],
-                    "timeouts": {"request": self.timeout.to_string()},
+                    // Zero turns the limit off. Without the field, Envoy ends every answer after 15 seconds.
+                    "timeouts": {"request": "0s"},
                 }],
             }),
         };
@@ -283,7 +286,7 @@ impl Expose {
     }
 
     /// Whether OKD turns the Ingress into a Route.
-    pub fn is_for_okd_router(&self, on_okd: bool) -> bool {
+    fn is_for_okd_router(&self, on_okd: bool) -> bool {
         on_okd
             && self
                 .ingress_class
@@ -291,35 +294,16 @@ impl Expose {
                 .is_none_or(|class| class.starts_with("openshift-"))
     }
 
-    /// Nothing for an Ingress: many controllers never report on one.
-    pub fn ready(&self, address: &Address) -> Option<Box<dyn Condition>> {
-        match self.kind {
-            Kind::Route => Some(Box::new(Admitted(self.kind.object(address)))),
-            Kind::Ingress => None,
-            Kind::Gateway => {
-                let namespace = self
-                    .gateway_namespace
-                    .as_ref()
-                    .map_or(&*address.namespace, |namespace| namespace);
-                let gateway =
-                    kinds::GATEWAY.named(namespace, self.gateway_name.as_ref()?.to_string());
-                Some(Box::new(Accepted {
-                    route: self.kind.object(address),
-                    gateway,
-                }))
+    /// What to do when the object is refused or its API is missing.
+    pub fn advice(&self) -> Vec<Advice> {
+        let not_served = match self.kind {
+            Kind::Route => {
+                "Routes are OKD's. Elsewhere, set `kind = \"ingress\"` or `\"gateway\"` and a `host` in `expose`."
             }
-        }
-    }
-
-    /// The argument to point at, and what to do, when the object is refused or its API is missing.
-    pub fn advice(&self, cause: Cause) -> Advice {
-        let (argument, advice) = match (cause, self.kind) {
-            (Cause::NotServed, Kind::Route) => (
-                "expose.kind",
-                "Routes are OKD's. Elsewhere, set `kind = \"ingress\"` or `\"gateway\"` and a `host` in `expose`.",
-            ),
-            (Cause::NotServed, _) => ("expose.kind", "Every cluster has `kind = \"ingress\"`."),
-            (_, Kind::Gateway) => (
+            _ => "Every cluster has `kind = \"ingress\"`.",
+        };
+        let (argument, refused) = match self.kind {
+            Kind::Gateway => (
                 "expose.gateway_name",
                 "Check `gateway_name`, `gateway_namespace` and `host` against the Gateway's listeners.",
             ),
@@ -328,16 +312,18 @@ impl Expose {
                 "Change `host` in `expose`, or remove what holds it.",
             ),
         };
-        Advice::new(cause, argument, advice)
+        let mut advice = Vec::from(certificate_advice("expose.tls_secret"));
+        advice.extend([
+            Advice::new(Cause::NotServed, "expose.kind", not_served),
+            Advice::new(Cause::RouteRefused, argument, refused),
+            Advice::new(Cause::NoIngressClass, "expose.ingress_class", NO_CLASS),
+        ]);
+        advice
     }
 
     /// Whether the object exists, and has been admitted where that is reported.
     pub fn is_ready(&self, address: &Address, live: &Live) -> bool {
-        let object = live.get(&self.kind.object(address));
-        !object.is_null()
-            && self
-                .ready(address)
-                .is_none_or(|mut condition| condition.holds(object))
+        live.is_admitted(&self.kind.object(address))
     }
 
     /// The scheme and host; `None` until a router has picked the host.
@@ -391,13 +377,8 @@ impl Expose {
             }),
         };
         block["kind"] = kind.as_str().into();
-        let timeouts = [
-            object.annotation(HAPROXY_TIMEOUT),
-            spec.text("/rules/0/timeouts/request"),
-        ];
-        let timeout = timeouts
-            .into_iter()
-            .find_map(|text| humantime::parse_duration(text).ok())
+        let timeout = humantime::parse_duration(object.annotation(HAPROXY_TIMEOUT))
+            .ok()
             .map(Span);
         block["timeout"] = timeout.map(|span| span.to_string()).into();
         let mut annotations: Annotations = own_metadata(

@@ -1,17 +1,16 @@
 //! Parts for any resource that runs pods: their arguments, the JSON that they become, and the way back.
 
+pub mod allow_list;
 pub mod certificate;
 pub mod exposure;
 mod pem;
 pub mod pod;
 pub mod rbac;
 
-pub use pem::{BadCertificates, Certificate, Certificates};
+pub use harmony_kubernetes::SCC_GROUP;
+pub use pem::{BadCertificates, Certificate, Certificates, Weakness};
 
 use serde_json::Value as Json;
-
-/// Served where OKD's security context constraints are. The cluster then assigns each pod's UID.
-pub const SCC_GROUP: &str = "security.openshift.io";
 
 /// Whether the cluster assigns the UID of a pod in this namespace, and so refuses one that we pick.
 pub fn assigns_user(on_okd: bool, namespace: &str) -> bool {

@@ -1,7 +1,9 @@
 //! What a manifest waits for.
 
 use super::parse::Document;
-use harmony_kubernetes::wait::{Admitted, Condition, Fleet, HasCondition, HasValue, Rollout};
+use harmony_kubernetes::wait::{
+    Admission, Condition, Diagnosed, Fleet, HasCondition, HasValue, JobCompletion, Rollout,
+};
 use harmony_kubernetes::{ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -90,27 +92,37 @@ pub fn awaited_objects_exist(documents: &[Document], waits: &[WaitFor]) -> Resul
 }
 
 pub fn conditions(object: &ObjectRef, body: &Json, waits: &[WaitFor]) -> Vec<Box<dyn Condition>> {
-    let asked: Vec<_> = waits
-        .iter()
-        .filter(|wait| wait.is_about(object))
-        .map(|wait| wait.condition(object.clone()))
-        .collect();
-    if !asked.is_empty() || body["spec"]["paused"] == true || body["spec"]["suspend"] == true {
-        return asked;
-    }
-    let subject = object.clone();
-    let usual: Box<dyn Condition> = if object.is(kinds::DEPLOYMENT) {
-        Box::new(Rollout::new(subject, body, SCHEDULING_GRACE))
-    } else if object.is(kinds::DAEMON_SET) || object.is(kinds::STATEFUL_SET) {
-        Box::new(Fleet::new(subject, body, SCHEDULING_GRACE))
-    } else if object.is(kinds::JOB) {
-        Box::new(HasCondition::new(subject, "Complete"))
-    } else if object.is(kinds::CRD) {
-        Box::new(HasCondition::new(subject, "Established"))
-    } else if object.is(kinds::ROUTE) {
-        Box::new(Admitted(subject))
-    } else {
-        return Vec::new();
+    let asked = waits.iter().filter(|wait| wait.is_about(object));
+    let diagnosed = |wait: &WaitFor| {
+        let asked = wait.condition(object.clone());
+        match usual_condition(object, body) {
+            Some(usual) => Box::new(Diagnosed { asked, usual }),
+            None => asked,
+        }
     };
-    vec![usual]
+    match Vec::from_iter(asked.map(diagnosed)) {
+        none if none.is_empty() => Vec::from_iter(usual_condition(object, body)),
+        asked => asked,
+    }
+}
+
+fn usual_condition(object: &ObjectRef, body: &Json) -> Option<Box<dyn Condition>> {
+    let subject = object.clone();
+    Some(
+        if body["spec"]["paused"] == true || body["spec"]["suspend"] == true {
+            return None;
+        } else if object.is(kinds::DEPLOYMENT) {
+            Box::new(Rollout::new(subject, body, SCHEDULING_GRACE))
+        } else if object.is(kinds::DAEMON_SET) || object.is(kinds::STATEFUL_SET) {
+            Box::new(Fleet::new(subject, body, SCHEDULING_GRACE))
+        } else if object.is(kinds::JOB) {
+            Box::new(JobCompletion::new(subject, SCHEDULING_GRACE))
+        } else if object.is(kinds::CRD) {
+            Box::new(HasCondition::new(subject, "Established"))
+        } else if object.is(kinds::ROUTE) {
+            Box::new(Admission::of_route(subject))
+        } else {
+            return None;
+        },
+    )
 }

@@ -127,7 +127,7 @@ impl Condition for Reissued {
             .and_then(certificate)
         {
             Some(_) => Progress::Ready,
-            None => Progress::pending("cert-manager has not issued it again yet."),
+            None => Progress::unanswered("cert-manager has not issued it again. Is it running?"),
         }
     }
 }

@@ -4,7 +4,6 @@ use super::spec::App;
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::types::Host;
 use harmony_kubernetes::{ObjectRef, kinds};
-use harmony_workload::certificate::{CERTIFICATE, CLUSTER_ISSUER, ISSUER};
 use harmony_workload::exposure::{Expose, Kind};
 use harmony_workload::pod::{http_probe, literal, place, secret_variable, variable};
 use harmony_workload::put;
@@ -35,7 +34,7 @@ impl Names {
         let [service, deployment, certificate, ingress] = [
             kinds::SERVICE,
             kinds::DEPLOYMENT,
-            CERTIFICATE,
+            kinds::CERTIFICATE,
             kinds::INGRESS,
         ]
         .map(|kind| kind.named(namespace, name));
@@ -52,18 +51,18 @@ pub fn selector(name: &str) -> Json {
     json!({"app.kubernetes.io/name": name, "app.kubernetes.io/component": "web"})
 }
 
-pub fn issuer(app: &App, address: &Address) -> Option<ObjectRef> {
+fn issuer(app: &App, address: &Address) -> Option<ObjectRef> {
     let own = app
         .tls_issuer
         .as_ref()
-        .map(|name| ISSUER.named(&address.namespace, name.to_string()));
+        .map(|name| kinds::ISSUER.named(&address.namespace, name.to_string()));
     own.or(app
         .tls_cluster_issuer
         .as_ref()
-        .map(|name| CLUSTER_ISSUER.named("", name.to_string())))
+        .map(|name| kinds::CLUSTER_ISSUER.named("", name.to_string())))
 }
 
-pub fn exposure(app: &App, site: &Site<'_>) -> Option<Expose> {
+fn exposure(app: &App, site: &Site<'_>) -> Option<Expose> {
     let issued = issuer(app, site.address).and_then(|_| format!("{}-tls", app.name).parse().ok());
     Some(Expose {
         kind: Kind::Ingress,

@@ -49,6 +49,7 @@ pub struct App {
     #[tf(default = "2m")]
     pub scheduling_grace: Span,
     /// The user that it runs as. 0 is root, with the usual capabilities. Default: the one that OKD assigns, and elsewhere 65532.
+    /// On OKD any other needs [a constraint](#pods) that allows it.
     #[tf(range = 0..=2_147_483_647)]
     pub run_as_user: Option<u32>,
     /// The pods' service account, whose token is then mounted. Default: no token.

@@ -2,15 +2,15 @@
 
 use harmony_engine::types::{Network, Span};
 use harmony_kubernetes::types::{DnsLabel, Host, ObjectName, ServiceName};
-use harmony_workload::Certificates;
 use harmony_workload::exposure::host_fits;
+use harmony_workload::{Certificate, Certificates, Weakness};
 use tfplugin::{Choice, Diagnostic, Model, Parsed};
 
 /// An OKD Route to an existing Service. Apply waits until a router has admitted it.
 #[derive(Model)]
 #[tf(rule = host_fits(name, namespace, host), rule = usable_port(target_port), rule = usable_path(termination, path))]
 #[tf(rule = fits_termination(termination, insecure, tls_secret, destination_ca_certificate))]
-#[tf(rule = wildcard_has_host(wildcard, host))]
+#[tf(rule = wildcard_has_host(wildcard, host), rule = timeout_is_read(timeout), rule = strong_authority(destination_ca_certificate))]
 pub struct Route {
     /// The Route's name.
     #[tf(replace)]
@@ -32,15 +32,14 @@ pub struct Route {
     /// What becomes of plain HTTP beside TLS.
     #[tf(default = "redirect")]
     pub insecure: Insecure,
-    /// A TLS Secret in the namespace, which the router is allowed to read. It needs OKD 4.19 or newer. Default: the
-    /// router's own certificate.
+    /// A TLS Secret in the namespace, which the router is allowed to read. Default: the router's own certificate.
     pub tls_secret: Option<ObjectName>,
     /// For `reencrypt`: the CA of the pods' certificate, in PEM. Default: OKD's service CA.
     pub destination_ca_certificate: Option<Parsed<Certificates>>,
     /// Whether it serves every name beside `host`, in the same domain. The router must allow that.
-    #[tf(default = false, replace)]
+    #[tf(default = false)]
     pub wildcard: bool,
-    /// How long an answer may stay silent. Default: the router's, 30 seconds.
+    /// How long an answer may stay silent. Default: the router's, which is 30 seconds, and an hour for `passthrough`.
     pub timeout: Option<Span>,
     /// The client addresses and ranges that may connect. Default: all.
     pub allow: Vec<Parsed<Network>>,
@@ -153,4 +152,25 @@ fn wildcard_has_host(wildcard: &bool, host: &Option<Host>) -> Result<(), Diagnos
         );
     }
     Ok(())
+}
+
+fn timeout_is_read(timeout: &Option<Span>) -> Result<(), Diagnostic> {
+    if timeout.is_some_and(|timeout| timeout.0.as_millis() == 0) {
+        return Diagnostic::invalid(
+            "timeout",
+            "The router ignores a timeout of zero, and cannot do without one. Give a long one, such as \"24h\".",
+        );
+    }
+    Ok(())
+}
+
+fn strong_authority(authority: &Option<Parsed<Certificates>>) -> Result<(), Diagnostic> {
+    let certificates = authority.iter().flat_map(|all| all.iter());
+    match certificates
+        .filter_map(Certificate::weakness)
+        .find(|it| matches!(it, Weakness::Signature(..)))
+    {
+        Some(weakness) => Diagnostic::invalid("destination_ca_certificate", weakness.to_string()),
+        None => Ok(()),
+    }
 }

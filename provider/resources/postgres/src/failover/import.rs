@@ -10,7 +10,7 @@ use crate::{Facts, Names};
 use harmony_engine::{Args, Definition, Import, imported};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::{Address, own_metadata, stamps};
-use harmony_workload::exposure::allowed_by;
+use harmony_workload::allow_list::allowed_by;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;

@@ -13,7 +13,7 @@ use harmony_engine::Action;
 use harmony_engine::backend::{Backend, ChangeSet, Commit};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::{Address, Removal, actions};
-use harmony_kubernetes::wait::{Admitted, Condition};
+use harmony_kubernetes::wait::{Admission, Condition};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -158,7 +158,7 @@ async fn change_role(
     {
         let ready: Vec<Box<dyn Condition>> = vec![
             Box::new(Healthy::new(Names::at(&address).cluster)),
-            Box::new(Admitted(route_of(&address))),
+            Box::new(Admission::of_route(route_of(&address))),
         ];
         watch(run, index, ready).await?;
     }

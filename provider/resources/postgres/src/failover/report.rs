@@ -5,6 +5,7 @@ use super::replication::{Flow, Stream};
 use super::spec::{Outputs, SiteRole, SiteStatus};
 use super::{FailoverRun, Spec};
 use crate::health::unhealthy_reason;
+use crate::render::route_of;
 use crate::status::ClusterStatus;
 use crate::{Names, ca_certificate};
 use harmony_engine::Report;
@@ -71,7 +72,9 @@ pub fn report(run: &FailoverRun<'_>) -> Report<Outputs> {
         let reported = Some(ClusterStatus::of(cluster).timeline).filter(|timeline| *timeline > 0);
         let status = SiteStatus {
             role,
-            healthy: unhealthy_reason(cluster).is_none() && role != SiteRole::Fenced,
+            healthy: unhealthy_reason(cluster).is_none()
+                && role != SiteRole::Fenced
+                && view.site.live.is_admitted(&route_of(&database.address())),
             timeline: view
                 .instance
                 .and_then(|instance| instance.timeline)

@@ -149,7 +149,7 @@ pub struct Outputs {
 pub struct SiteStatus {
     /// What it is.
     pub role: SiteRole,
-    /// Whether the operator calls all its instances healthy. That says nothing about replication.
+    /// Whether the operator calls all its instances healthy, and its Route is admitted. That says nothing about replication.
     pub healthy: bool,
     /// Its timeline. A replica's follows the primary's only at its next restart point.
     pub timeline: Option<u32>,

@@ -7,8 +7,11 @@ use super::refusal::{Refusal, refuse};
 use super::render::{self, Shared};
 use super::{FailoverRun, PostgresFailover, Spec, check, report};
 use crate::database::Database;
+use crate::render::route_of;
 use harmony_engine::backend::Layout;
 use harmony_engine::{Goal, Step, imported};
+use harmony_kubernetes::Object;
+use harmony_kubernetes::backend::actions;
 use tfplugin::Diagnostic;
 
 pub fn next_step(run: &FailoverRun<'_>) -> Result<Step<PostgresFailover>, Diagnostic> {
@@ -32,11 +35,40 @@ pub fn next_step(run: &FailoverRun<'_>) -> Result<Step<PostgresFailover>, Diagno
     if run.goal == Goal::Create && run.status.memory.written.is_empty() {
         refuse_incompatible(Spec::of(run.args).database, &views)?;
     }
+    if let Some(check) = host_checks(run, &views).find(|step| !run.has_taken(step.name())) {
+        return Ok(check);
+    }
     let sites: Vec<_> = views.iter().map(|view| site(run, view)).collect();
     match decide::next_step(&goal(run), &sites).map_err(|refusal| explain(&refusal, &views))? {
         decide::Step::Done => last_steps(run, &views),
         step => Ok(Step::act("the next decision", Perform(step))),
     }
+}
+
+/// The other sites may be given a site's new host before its own Route is, so its router is asked first.
+fn host_checks<'a>(
+    run: &'a FailoverRun<'_>,
+    views: &'a [SiteView<'_>],
+) -> impl Iterator<Item = Step<PostgresFailover>> + 'a {
+    let route = route_of(&Spec::of(run.args).database.address());
+    let is_moving = move |view: &SiteView<'_>| {
+        let live = view.site.live.get(&route).text("/spec/host");
+        !live.is_empty()
+            && run
+                .status
+                .hosts
+                .get(view.name)
+                .is_some_and(|wanted| wanted != live)
+    };
+    let in_service = views
+        .iter()
+        .enumerate()
+        .filter(|(_, view)| view.is_reachable() && !view.site.is_lost);
+    in_service
+        .filter(move |(_, view)| is_moving(view))
+        .map(|(index, view)| {
+            actions::check_routes(format!("check the host of {}", view.name), index)
+        })
 }
 
 pub fn goal<'a>(run: &FailoverRun<'a>) -> decide::Goal<'a> {

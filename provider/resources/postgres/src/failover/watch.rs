@@ -2,7 +2,7 @@
 
 use crate::status::ClusterStatus;
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
-use harmony_kubernetes::{Object, ObjectRef};
+use harmony_kubernetes::{Object, ObjectRef, explanation};
 use serde_json::Value as Json;
 use std::sync::{Arc, OnceLock};
 
@@ -42,10 +42,13 @@ impl Condition for Demoted {
     fn assess(&mut self, cluster: Option<&Json>, _: &RelatedObjects) -> Progress {
         let status = ClusterStatus::of(cluster.unwrap_or(&Json::Null));
         if !status.demotion_token.is_empty() {
-            self.token.get_or_init(|| status.demotion_token);
+            self.token.get_or_init(|| status.demotion_token.clone());
         }
         match self.token.get() {
-            None => Progress::pending("It has not shown its demotion token."),
+            None => Progress::pending(format!(
+                "It has not shown its demotion token. {}",
+                explanation(&status.phase, &status.phase_reason)
+            )),
             Some(_) if status.demotion.in_progress => Progress::pending(
                 "It has shown its demotion token, and is restarting as a standby.",
             ),

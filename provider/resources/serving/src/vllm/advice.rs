@@ -54,8 +54,7 @@ Advice::new(Cause::NotServed, "service_monitor", "Install the Prometheus Operato
             ));
         }
         if let Some(expose) = &self.expose {
-            advice
-                .extend([Cause::RouteRefused, Cause::NotServed].map(|cause| expose.advice(cause)));
+            advice.extend(expose.advice());
         }
         advice.extend(pod::advice());
         advice

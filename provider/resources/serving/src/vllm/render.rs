@@ -3,7 +3,7 @@
 use super::{Facts, Vllm, flags};
 use harmony_engine::types::Token;
 use harmony_kubernetes::backend::{Address, Desired, SecretSource, Stage};
-use harmony_kubernetes::wait::{Condition, Rollout};
+use harmony_kubernetes::wait::{Admission, Condition, Rollout};
 use harmony_kubernetes::{Kind, ObjectRef, kinds};
 use harmony_workload::pod::{
     SecretKey, http_probe, literal, place, secret_variable, variable, volume,
@@ -176,11 +176,13 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
     objects.push(deployment);
 
     // Outside `/v1`, vLLM runs inference without asking for the key.
-    objects.extend(
-        vllm.expose
-            .iter()
-            .map(|expose| expose.render(&address, PORT, "/v1", facts.okd.is_some())),
-    );
+    let mut ready = vec![rollout];
+    if let Some(expose) = &vllm.expose {
+        let on_okd = facts.okd.is_some();
+        let route = expose.render(&address, PORT, "/v1", on_okd);
+        ready.extend(Admission::new(route.reference.clone(), &route.body, on_okd).awaited());
+        objects.push(route);
+    }
     objects
         .iter_mut()
         .for_each(|object| object.body["metadata"]["labels"] = labels.clone());
@@ -199,17 +201,7 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
             json!({"metadata": {"labels": labels}, "spec": spec}),
         ));
     }
-    Stage {
-        objects,
-        ready: [rollout]
-            .into_iter()
-            .chain(
-                vllm.expose
-                    .iter()
-                    .filter_map(|expose| expose.ready(&address)),
-            )
-            .collect(),
-    }
+    Stage { objects, ready }
 }
 
 fn claim(Vllm { cache, .. }: &Vllm, names: &Names, facts: &Facts) -> Desired {

@@ -58,7 +58,7 @@ fn every_argument_on_okd() {
 fn import_gives_back_the_arguments_that_were_rendered() {
     let existing = json!({"claim_name": "models"});
     let secret = json!({"name": "keys", "key": "a"});
-    let gateway = json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https", "timeout": "2h"});
+    let gateway = json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https"});
     for arguments in [
         everything(),
         json!({"cache": existing, "gpus": 0, "require_api_key": true, "hf_token_secret": secret}),
