@@ -5,7 +5,7 @@ mod steps;
 mod trust;
 
 use base64::Engine;
-use checks::{chain_is_whole, key_fits, leads_to_authority};
+use checks::{chain_is_whole, is_strong, key_fits, leads_to_authority};
 use harmony_engine::types::Secret;
 use harmony_engine::{
     Args, Change, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run, Step,
@@ -28,7 +28,7 @@ const AUTHORITY: &str = "ca.crt";
 ///
 /// A cluster can have one. Destroy brings back the certificate and the trusted CAs that it had before.
 #[derive(Model)]
-#[tf(rule = chain_is_whole(certificate), rule = key_fits(certificate, private_key_wo))]
+#[tf(rule = is_strong(certificate), rule = chain_is_whole(certificate), rule = key_fits(certificate, private_key_wo))]
 #[tf(rule = leads_to_authority(certificate, ca_certificate))]
 pub struct IngressCertificate {
     /// The certificate for `*.<apps domain>` and then its intermediates, in PEM.
@@ -175,7 +175,7 @@ impl Definition for IngressCertificate {
             .and_then(|text| text.parse::<Parsed<Certificates>>().ok())
             .filter(|live| live.pem() != self.certificate.pem())
             .filter(|live| live.first.public_key == self.certificate.first.public_key)
-            .filter(|live| chain_is_whole(live).is_ok())
+            .filter(|live| is_strong(live).and(chain_is_whole(live)).is_ok())
             .filter(|live| leads_to_authority(live, &self.ca_certificate).is_ok());
         Vec::from_iter(renewed.map(|live| ("certificate", live.encode())))
     }

@@ -3,10 +3,17 @@
 use harmony_engine::types::Secret;
 use harmony_workload::{Certificate, Certificates};
 use jiff::Timestamp;
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use tfplugin::{Diagnostic, Parsed, UNKNOWN_SECRET};
+
+/// A router does not start with a default certificate that it cannot load.
+pub fn is_strong(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
+    match chain.iter().find_map(Certificate::weakness) {
+        Some(weakness) => Diagnostic::invalid("certificate", weakness.to_string()),
+        None => Ok(()),
+    }
+}
 
 pub fn chain_is_whole(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
     match chain
@@ -40,10 +47,9 @@ pub fn is_key_of(certificate: &Certificate, pem: &str) -> Result<(), Diagnostic>
     }
     // The router gets this text unchanged, so it is read without the leniency of `x509::private_key`.
     let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
-    let key = key.and_then(|key| any_supported_type(&key).ok());
-    match key.as_ref().and_then(|key| key.public_key()) {
-        Some(public) if *public == certificate.public_key => Ok(()),
-        Some(_) => invalid(&format!(
+    match key.and_then(|key| certificate.has_key(&key)) {
+        Some(true) => Ok(()),
+        Some(false) => invalid(&format!(
             "It is not the key of {:?}, the first certificate in `certificate`.",
             certificate.subject
         )),

@@ -300,7 +300,9 @@ impl Condition for Routers {
                 .any(|volume| volume.text("/secret/secretName") == secret().name)
                 != self.with_ours =>
             {
-                Progress::pending("The ingress operator has not changed it yet.")
+                Progress::unanswered(
+                    "The ingress operator has not changed it. `oc get clusteroperator ingress` shows how that is.",
+                )
             }
             None => Progress::Ready,
             Some(_) => self.rollout.assess(deployment, related),
