@@ -202,10 +202,16 @@ impl Definition for CatalogSource {
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
-        Outputs {
-            ready: CatalogStatus::of(run.live().get(&catalog_of(&self.address()))).is_connected(),
+        let catalog = catalog_of(&self.address());
+        let status = CatalogStatus::of(run.live().get(&catalog));
+        let failure = status.failure();
+        let ready = status.is_connected() && failure.is_none();
+        let warning = failure
+            .map(|failure| Diagnostic::warning(format!("OLM cannot read {catalog}"), failure));
+        Report {
+            warnings: Vec::from_iter(warning),
+            ..Outputs { ready }.into()
         }
-        .into()
     }
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {

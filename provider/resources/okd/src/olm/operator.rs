@@ -5,13 +5,14 @@ mod group;
 mod install;
 mod lookup;
 mod package;
+mod pods;
 mod spec;
 mod steps;
 
 pub use spec::Operator;
 
-use super::status::{CsvStatus, SubscriptionStatus};
-use super::{CSV, NO_OLM, SUBSCRIPTION};
+use super::status::{CsvStatus, InstallPlanStatus, SubscriptionStatus};
+use super::{CSV, NO_OLM, PLAN, SUBSCRIPTION};
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step, imported,
@@ -65,12 +66,26 @@ impl Operator {
         SubscriptionStatus::of(all.get(&self.subscription()))
     }
 
+    /// The plan that the Subscription names. Its name is empty if there is none.
+    fn plan(&self, all: &Live) -> ObjectRef {
+        PLAN.named(
+            &self.namespace,
+            self.subscription_status(all).install_plan_ref.name,
+        )
+    }
+
     fn has_lost_csv(&self, all: &Live) -> bool {
-        !self.subscription_status(all).installed_csv.is_empty() && self.installed(all).is_null()
+        let is_complete =
+            all.get(&self.plan(all)).status::<InstallPlanStatus>().phase == "Complete";
+        self.installed(all).is_null()
+            && (is_complete || !self.subscription_status(all).installed_csv.is_empty())
     }
 
     fn installed<'a>(&self, all: &'a Live) -> &'a Json {
-        all.get(&CSV.named(&self.namespace, self.subscription_status(all).installed_csv))
+        let csv = |name: &str| CSV.named(&self.namespace, name);
+        all.get(&csv(self
+            .subscription_status(all)
+            .installed(|name| all.has(&csv(name)))))
     }
 
     fn address(&self) -> Address {
@@ -145,6 +160,12 @@ impl Definition for Operator {
                     .await?
             }
         }
+        // Only its plan shows that a CSV was deleted before OLM had recorded it. The plan is read before the CSVs, since it
+        // may just be completing.
+        if self.installed(&all).is_null() && !self.plan(&all).name.is_empty() {
+            all.extend(Live::fetch_if_allowed(session, vec![self.plan(&all)]).await?);
+            all.extend(self.read_installation(session).await?);
+        }
         let (is_new, facts) = (run.is_new(), run.facts_mut());
         if is_new && facts.starting_csv.is_none() {
             facts.starting_csv = all
@@ -159,14 +180,14 @@ impl Definition for Operator {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
-        let Some(prior) = change.update().map(|update| update.prior) else {
+        let Some((prior, facts)) = change.update().map(|it| (it.prior, it.facts)) else {
             return Ok(());
         };
         if prior.package() == self.package() {
             change.keep_in_place("package");
         }
         match prior.pin().zip(self.pin()) {
-            Some((old, new)) if new < old => Diagnostic::invalid(
+            Some((old, new)) if new < old && facts.csv_lost.is_none() => Diagnostic::invalid(
                 "version",
                 format!("OLM cannot go back from {old} to {new}. Destroy the resource first."),
             ),

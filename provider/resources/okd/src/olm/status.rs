@@ -28,6 +28,15 @@ impl CatalogStatus {
     pub fn is_connected(&self) -> bool {
         self.connection_state.last_observed_state == "READY"
     }
+
+    /// Why OLM cannot run the catalog, or cannot reach it.
+    pub fn failure(&self) -> Option<String> {
+        match &*self.connection_state.last_observed_state {
+            _ if !self.reason.is_empty() => Some(explanation(&self.reason, &self.message)),
+            state @ "TRANSIENT_FAILURE" => Some(format!("Its connection is in the state {state}.")),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -39,11 +48,23 @@ pub struct SubscriptionStatus {
     #[serde(rename = "currentCSV")]
     pub current_csv: String,
     pub install_plan_ref: Reference,
+    /// `UpgradePending` while the current CSV does not exist.
+    pub state: String,
 }
 
 impl SubscriptionStatus {
     pub fn of(subscription: &Json) -> Self {
         subscription.status()
+    }
+
+    /// The CSV that is installed. By OLM's own rule that is the current one as soon as it `exists`, but a busy OLM can take
+    /// minutes to say so.
+    pub fn installed(&self, exists: impl Fn(&str) -> bool) -> &str {
+        if exists(&self.current_csv) {
+            &self.current_csv
+        } else {
+            &self.installed_csv
+        }
     }
 }
 
@@ -55,11 +76,22 @@ pub struct Reference {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct CsvStatus {
     pub phase: String,
     pub reason: String,
     pub message: String,
+    requirement_status: Vec<Requirement>,
+}
+
+/// Something that a CSV needs, such as a CRD, a service account or a version of Kubernetes.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    pub kind: String,
+    name: String,
+    status: String,
+    message: String,
 }
 
 impl CsvStatus {
@@ -67,8 +99,17 @@ impl CsvStatus {
         csv.status()
     }
 
+    /// Its reason and message, with a line for each requirement that holds it up.
     pub fn explanation(&self) -> String {
-        explanation(&self.reason, &self.message)
+        let lines = self
+            .unmet()
+            .map(|it| format!("\n{} {}: {}", it.kind, it.name, it.message));
+        explanation(&self.reason, &self.message) + &lines.collect::<String>()
+    }
+
+    pub fn unmet(&self) -> impl Iterator<Item = &Requirement> {
+        let all = self.requirement_status.iter();
+        all.filter(|it| self.reason == "RequirementsNotMet" && it.status != "Present")
     }
 }
 
@@ -76,6 +117,8 @@ impl CsvStatus {
 #[serde(default)]
 pub struct InstallPlanStatus {
     pub phase: String,
+    /// Why a step has failed, which OLM repeats for a minute before it fails the plan.
+    pub message: String,
     #[serde(rename = "plan")]
     pub steps: Vec<InstallStep>,
 }

@@ -1,7 +1,9 @@
 //! Waiting for a catalog.
 
 use crate::olm::status::CatalogStatus;
-use harmony_kubernetes::wait::{Condition, PodDiagnoser, Progress, RelatedObjects, RelatedWatch};
+use harmony_kubernetes::wait::{
+    Condition, FAILURE_GRACE, PodDiagnoser, Progress, RelatedObjects, RelatedWatch,
+};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::time::Duration;
@@ -45,7 +47,7 @@ impl Condition for Serving {
         let status = CatalogStatus::of(catalog);
         if !status.reason.is_empty() {
             let detail = format!("{}: {}", status.reason, status.message);
-            return Progress::failed(detail, Duration::from_secs(60));
+            return Progress::failed(detail, FAILURE_GRACE);
         }
         // The status has no generation, so only the pods tell whether it is about this image.
         let image = catalog.text("/spec/image");
@@ -62,7 +64,9 @@ impl Condition for Serving {
             match self.pods.worst(current, related, false) {
                 Some(Progress::Ready) if old.is_empty() => {}
                 Some(Progress::Ready) | None => {
-                    return Progress::pending("OLM has not moved to a pod with this image yet.");
+                    return Progress::unanswered(
+                        "OLM has not moved to a pod with this image. Is its catalog operator running?",
+                    );
                 }
                 Some(verdict) => return verdict,
             }
@@ -71,6 +75,6 @@ impl Condition for Serving {
             return Progress::Ready;
         }
         let state = status.connection_state.last_observed_state;
-        Progress::pending(format!("OLM is not connected to it yet. {state}"))
+        Progress::unanswered(format!("OLM is not connected to it. {state}"))
     }
 }

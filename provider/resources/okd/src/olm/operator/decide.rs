@@ -5,14 +5,15 @@ use super::package::{Channel, Pin, version_in};
 use crate::olm::status::{CsvStatus, InstallPlanStatus, SubscriptionStatus};
 use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_kubernetes::Object;
-use harmony_kubernetes::wait::RelatedObjects;
+use harmony_kubernetes::wait::{FAILURE_GRACE, RelatedObjects};
 use semver::Version;
 use serde_json::Value as Json;
 use std::time::Duration;
 
 /// For what another resource of the same apply, or OLM's next pass, may mend.
 const MOMENT: Duration = Duration::from_secs(10);
-/// For a resolution, which fails until every catalog of the namespace answers.
+/// For a resolution, which fails until every catalog of the namespace answers, and for a requirement that another
+/// operator of the same apply may bring.
 const RESOLUTION: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
@@ -23,6 +24,8 @@ pub struct Goal {
     pub wait: bool,
     /// The UID of the plan that this run has discarded.
     pub discarded: Option<String>,
+    /// Whether this run has resumed a plan.
+    pub has_resumed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,13 +40,31 @@ pub enum Step {
         plan: String,
         uid: String,
     },
+    /// OLM makes no second plan for a CSV that exists, so one that has failed half way must go on.
+    Resume(String),
+    /// The Subscription names this plan, which is gone. OLM notices that only if it has reported the plan as pending.
+    ForgetPlan(String),
     Await(String),
+    /// OLM has not answered.
+    AwaitOlm(String),
+    /// The pods of this CSV are not ready.
+    AwaitPods {
+        csv: String,
+        detail: String,
+    },
     /// Hopeless once it has lasted this long.
     Fail(String, Duration),
 }
 
 pub fn installed_version(csv: &Json) -> Option<Version> {
     csv.text("/spec/version").parse().ok()
+}
+
+/// Null if there is none.
+pub fn installed_csv<'a>(subscription: &Json, seen: &'a RelatedObjects) -> &'a Json {
+    let named = |name: &str| seen.of(CSV).find(|csv| csv.name() == name);
+    let status = SubscriptionStatus::of(subscription);
+    named(status.installed(|name| named(name).is_some())).unwrap_or(&Json::Null)
 }
 
 fn discard(plan: &Json) -> Step {
@@ -62,7 +83,7 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
             .unwrap_or(&Json::Null)
     };
     let status = SubscriptionStatus::of(subscription);
-    let installed = named(CSV, &status.installed_csv);
+    let installed = installed_csv(subscription, seen);
     let plan = named(PLAN, &status.install_plan_ref.name);
     let (version, next) = (installed_version(installed), &*status.current_csv);
     if seen.has_none(GROUP) {
@@ -74,7 +95,8 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
             version.as_ref() >= Some(wanted)
         })
     {
-        return outcome(installed, goal.wait);
+        return unfinished_plan(goal, installed, seen)
+            .unwrap_or_else(|| outcome(installed, goal.wait));
     }
     // One hop at a time, but an upgrade may be what mends a version that is stuck.
     let csv = CsvStatus::of(installed);
@@ -85,15 +107,21 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     {
         return outcome(installed, true);
     }
+    let lacks_plan =
+        plan.is_null() && !status.install_plan_ref.name.is_empty() && !seen.cannot_read(PLAN);
+    if lacks_plan && status.state == "UpgradePending" {
+        return Step::ForgetPlan(status.install_plan_ref.name);
+    }
     if plan.status::<InstallPlanStatus>().phase == "Failed" && goal.discarded.is_none() {
         return discard(plan);
     }
-    if plan.at("/spec/approved") == false
-        && plan
-            .items("/spec/clusterServiceVersionNames")
-            .iter()
-            .any(|name| name == next)
+    if goal.wait
+        && goal.discarded.as_deref() != Some(plan.uid())
+        && let Some(step) = failure_of(plan)
     {
+        return step;
+    }
+    if plan.at("/spec/approved") == false && installs(plan, next) {
         return judge(goal, next, plan, seen);
     }
     if !goal.wait
@@ -103,6 +131,41 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
         return Step::Done;
     }
     why_not_installed(subscription, installed, next)
+}
+
+/// A plan makes its CSV first. If a later step fails, that CSV counts as installed and waits for the rest for ever.
+fn unfinished_plan(goal: &Goal, csv: &Json, seen: &RelatedObjects) -> Option<Step> {
+    if !goal.wait || CsvStatus::of(csv).phase == "Succeeded" {
+        return None;
+    }
+    let plans = seen
+        .of(PLAN)
+        .filter(|plan| plan.at("/spec/approved") == true && installs(plan, csv.name()));
+    let plan = plans.max_by_key(|plan| plan.count("/spec/generation"))?;
+    if plan.status::<InstallPlanStatus>().phase == "Failed" && !goal.has_resumed {
+        return Some(Step::Resume(plan.name().to_owned()));
+    }
+    failure_of(plan)
+}
+
+fn installs(plan: &Json, csv: &str) -> bool {
+    plan.items("/spec/clusterServiceVersionNames")
+        .iter()
+        .any(|name| name == csv)
+}
+
+/// The end of the wait for a plan that has failed or keeps failing.
+fn failure_of(plan: &Json) -> Option<Step> {
+    let status: InstallPlanStatus = plan.status();
+    let (message, grace) = match &*status.phase {
+        "Failed" => (plan.condition("Installed").explanation(), Duration::ZERO),
+        "Installing" if !status.message.is_empty() => (status.message, FAILURE_GRACE),
+        _ => return None,
+    };
+    Some(Step::Fail(
+        format!("InstallPlan {} has failed: {message}", plan.name()),
+        grace,
+    ))
 }
 
 /// The cause that the Subscription's conditions give, while OLM has no plan for the `next` CSV.
@@ -126,13 +189,22 @@ fn why_not_installed(subscription: &Json, installed: &Json, next: &str) -> Step 
     }
     match holds("BundleUnpacking").or(holds("CatalogSourcesUnhealthy")) {
         Some(condition) => Step::Await(format!("{}: {}", condition.kind, condition.explanation())),
+        None if next == installed.name()
+            && SubscriptionStatus::of(subscription).state == "UpgradePending" =>
+        {
+            Step::Await(format!(
+                "OLM has not looked for an upgrade from {next} yet."
+            ))
+        }
         None if !installed.is_null() && next == installed.name() => Step::Fail(
             format!(
                 "OLM finds no upgrade from {next} in this channel. Go through a channel that has one."
             ),
             RESOLUTION,
         ),
-        None if next.is_empty() => Step::Await("OLM has not resolved it yet.".to_owned()),
+        None if next.is_empty() => {
+            Step::AwaitOlm("OLM has not resolved it. Is its catalog operator running?".to_owned())
+        }
         None => Step::Await(format!("OLM has not installed {next} yet.")),
     }
 }
@@ -154,7 +226,14 @@ fn outcome(csv: &Json, wait: bool) -> Step {
         }
         "Failed" if reason == "InstallCheckFailed" => Step::Fail(detail, Duration::ZERO),
         "Failed" => Step::Fail(detail, RESOLUTION),
-        _ => Step::Await(detail),
+        // What a CSV requires of itself is its `minKubeVersion`.
+        "Pending" if status.unmet().any(|it| it.kind == CSV.name) => Step::Fail(detail, MOMENT),
+        "Pending" if reason == "RequirementsNotMet" => Step::Fail(detail, RESOLUTION),
+        "Installing" => Step::AwaitPods {
+            csv: csv.name().to_owned(),
+            detail,
+        },
+        _ => Step::AwaitOlm(detail),
     }
 }
 
@@ -169,7 +248,7 @@ fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
         return match &goal.discarded {
             None => discard(plan),
             Some(uid) if uid == plan.uid() => {
-                Step::Await("OLM has not made a new plan yet.".to_owned())
+                Step::AwaitOlm("OLM has not made a new plan.".to_owned())
             }
             Some(_) => Step::Fail(detail, Duration::ZERO),
         };
@@ -180,9 +259,23 @@ fn judge(goal: &Goal, next: &str, plan: &Json, seen: &RelatedObjects) -> Step {
         .filter_map(Json::as_str);
     let others: Vec<_> = names
         .filter(|name| *name != next && !is_wanted(name, plan, seen))
+        .filter(|name| seen.of(CSV).all(|csv| csv.name() != *name))
         .collect();
     if others.is_empty() {
         return Step::Approve(plan.name().to_owned());
+    }
+    let current: Vec<_> = seen
+        .of(SUBSCRIPTION)
+        .map(|it| SubscriptionStatus::of(it).current_csv)
+        .collect();
+    if current.iter().any(String::is_empty) {
+        return Step::AwaitOlm(
+            "OLM has not resolved every Subscription of the namespace.".to_owned(),
+        );
+    }
+    // The plan is from before another Subscription was deleted.
+    if goal.discarded.is_none() && others.iter().any(|csv| !current.iter().any(|it| it == csv)) {
+        return discard(plan);
     }
     let detail = format!(
         "InstallPlan {} would also install {}, which nobody has asked for, so it was not approved. OLM makes one plan for all the \
@@ -233,6 +326,7 @@ mod tests {
             channel,
             wait: true,
             discarded: Some("earlier".to_owned()),
+            has_resumed: false,
         }
     }
 
@@ -312,7 +406,7 @@ mod tests {
                     assert_eq!(discarded, None, "{state}");
                     discards += 1;
                 }
-                Step::MakeGroup | Step::Await(_) | Step::Fail(..) => {}
+                _ => {}
             }
         }
         assert!(done > 0 && approvals > 0 && discards > 0);

@@ -1,14 +1,16 @@
 //! The actions of an installation that ask the catalog or follow OLM.
 
-use super::decide::{Goal, Step, next_step};
+use super::decide::{Goal, Step, installed_csv, next_step};
 use super::package::Channel;
+use super::pods::{self, Pods};
 use super::steps::NO_COPIES;
 use super::{Operator, group};
+use crate::olm::status::SubscriptionStatus;
 use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_engine::{Action, Run};
-use harmony_kubernetes::Session;
 use harmony_kubernetes::backend::{Error, Writer, actions};
 use harmony_kubernetes::wait::{Progress, RelatedObjects, RelatedWatch};
+use harmony_kubernetes::{Object, Session};
 use semver::Version;
 use serde_json::Value as Json;
 use tfplugin::{Diagnostic, async_trait};
@@ -35,6 +37,11 @@ impl Action<Operator> for Installation {
                     .channel(writer.session, installed.as_ref())
                     .await
                     .map_err(explain)?;
+                if installed.is_none() {
+                    operator
+                        .refuse_other_installation(writer.session, &channel)
+                        .await?;
+                }
                 run.status.channel = Some(channel);
                 Ok(())
             }
@@ -80,6 +87,15 @@ impl Operator {
         session.edit(&ours, write).await.map(drop)
     }
 
+    /// Clears what OLM itself clears when it notices that a plan is gone, so that it makes a new one.
+    async fn forget_plan(&self, session: &Session, plan: &str) -> Result<(), Error> {
+        let cleared = |subscription: &Json| {
+            let is_named = SubscriptionStatus::of(subscription).install_plan_ref.name == plan;
+            is_named.then(|| serde_json::json!({"installPlanRef": null, "installplan": null, "currentCSV": null, "state": null}))
+        };
+        Ok(session.patch_status(&self.subscription(), cleared).await?)
+    }
+
     async fn install(&self, writer: &Writer<'_>) -> Result<(), Error> {
         let session = writer.session;
         let channel = self.channel(session, self.pin()).await?;
@@ -88,6 +104,7 @@ impl Operator {
             channel,
             wait: writer.wait,
             discarded: None,
+            has_resumed: false,
         };
         loop {
             let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP]
@@ -99,16 +116,23 @@ impl Operator {
             } else {
                 plans
             };
-            let related = vec![subscriptions, plans, groups.required(), csvs.required()];
-            let now = goal.clone();
-            let decide = move |subscription: &Json, seen: &RelatedObjects| match next_step(
-                &now,
-                subscription,
-                seen,
-            ) {
-                Step::Await(detail) => Err(Progress::pending(detail)),
-                Step::Fail(detail, grace) => Err(Progress::failed(detail, grace)),
-                step => Ok(step),
+            let mut related = vec![subscriptions, plans, groups.required(), csvs.required()];
+            related.extend(pods::watches(&self.namespace));
+            let (now, mut pods) = (goal.clone(), Pods::new());
+            let decide = move |subscription: &Json, seen: &RelatedObjects| {
+                pods.note_earlier_failures(seen);
+                match next_step(&now, subscription, seen) {
+                    Step::Await(detail) => Err(Progress::pending(detail)),
+                    Step::AwaitOlm(detail) => Err(Progress::unanswered(detail)),
+                    Step::AwaitPods { csv, detail } => Err(pods.explain(&csv, detail, seen)),
+                    Step::Done if now.wait => {
+                        let csv = installed_csv(subscription, seen).name();
+                        pods.await_rollout(csv, subscription, seen)
+                            .map(|()| Step::Done)
+                    }
+                    Step::Fail(detail, grace) => Err(Progress::failed(detail, grace)),
+                    step => Ok(step),
+                }
             };
             match &session
                 .decision(self.subscription(), related, decide)
@@ -121,6 +145,23 @@ impl Operator {
                             plan["spec"]["approved"] = true.into()
                         })
                         .await?;
+                }
+                // The plan may only have been too new for the watch.
+                Some(Step::ForgetPlan(plan)) => {
+                    if session
+                        .get(&PLAN.named(&self.namespace, plan))
+                        .await?
+                        .is_none()
+                    {
+                        self.forget_plan(session, plan).await?;
+                    }
+                }
+                Some(Step::Resume(plan)) => {
+                    let status = serde_json::json!({"phase": "Installing", "startTime": null, "message": null, "conditions": null});
+                    session
+                        .patch_status(&PLAN.named(&self.namespace, plan), |_| Some(status.clone()))
+                        .await?;
+                    goal.has_resumed = true;
                 }
                 Some(Step::Discard { plan, uid }) => {
                     let seen = serde_json::json!({"metadata": {"uid": uid}});

@@ -2,8 +2,9 @@
 
 use super::Operator;
 use super::package::Channel;
+use super::steps::NO_COPIES;
 use crate::olm::catalog::Serving;
-use crate::olm::{CATALOG, PACKAGE};
+use crate::olm::{CATALOG, CSV, PACKAGE};
 use harmony_kubernetes::backend::Error;
 use harmony_kubernetes::{Object, Session};
 use semver::Version;
@@ -17,6 +18,48 @@ const LISTING_WAIT: Duration = Duration::from_secs(15);
 const LOADING_WAIT: Duration = Duration::from_secs(300);
 
 impl Operator {
+    /// OLM copies an operator's CSV into each namespace that it watches, and takes the copy there for an installation.
+    pub(super) async fn refuse_other_installation(
+        &self,
+        session: &Session,
+        channel: &Channel,
+    ) -> Result<(), Diagnostic> {
+        // A tenant sees only the copies, and a namespace that is yet to be made has none.
+        let csvs = match session.select(&CSV.all(""), NO_COPIES).await {
+            Err(error) if error.is_forbidden() => session.list(&CSV.all(&self.namespace)).await?,
+            all => all?,
+        };
+        for csv in csvs.iter().filter(|csv| !csv.is_terminating()) {
+            let home = match csv.label("olm.copiedFrom") {
+                "" => csv.text("/metadata/namespace"),
+                home => home,
+            };
+            let watches_ours =
+                match csv.at("/metadata/annotations")["olm.targetNamespaces"].as_str() {
+                    Some(targets) => {
+                        targets.is_empty() || targets.split(',').any(|it| it == &**self.namespace)
+                    }
+                    None => !csv.label("olm.copiedFrom").is_empty(),
+                };
+            let is_same_package = channel.versions.contains_key(csv.name())
+                || csv
+                    .at("/metadata/labels")
+                    .get(self.package_label(home))
+                    .is_some();
+            if home != &**self.namespace && watches_ours && is_same_package {
+                let detail = format!(
+                    "{} in namespace {home} watches {} too, and OLM installs no second one there. Use that installation, or \
+                     narrow the namespaces that it watches.",
+                    csv.name(),
+                    self.namespace
+                );
+                let summary = format!("{} is already installed in {home}", self.package());
+                return Err(Diagnostic::error(summary, detail).at("namespace"));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn channel(
         &self,
         session: &Session,

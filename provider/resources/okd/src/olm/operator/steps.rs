@@ -32,16 +32,18 @@ impl Operator {
         self.version.as_ref().map(|pin| &pin.0.version)
     }
 
+    /// The label that OLM gives all that belongs to the package's installation in a namespace.
+    pub(super) fn package_label(&self, namespace: &str) -> String {
+        let name = format!("{:.63}", format!("{}.{namespace}", self.package()));
+        format!(
+            "operators.coreos.com/{}",
+            name.trim_end_matches(['.', '_', '-'])
+        )
+    }
+
     /// The CSVs of the package, also those that no Subscription names.
     fn csvs<'a>(&self, all: &'a Live) -> Vec<&'a Json> {
-        let label: String = format!("{}.{}", self.package(), self.namespace)
-            .chars()
-            .take(63)
-            .collect();
-        let label = format!(
-            "operators.coreos.com/{}",
-            label.trim_end_matches(['.', '_', '-'])
-        );
+        let label = self.package_label(&self.namespace);
         let status = self.subscription_status(all);
         let is_named =
             |csv: &Json| status.installed_csv == csv.name() || status.current_csv == csv.name();
@@ -107,7 +109,7 @@ impl Operator {
     pub(super) fn failure_warning(&self, all: &Live) -> Option<Diagnostic> {
         let csv = self.installed(all);
         let status = CsvStatus::of(csv);
-        (status.phase == "Failed").then(|| {
+        (status.phase == "Failed" || status.reason == "RequirementsNotMet").then(|| {
             Diagnostic::warning(format!("{} has failed", csv.name()), status.explanation())
         })
     }
@@ -155,10 +157,6 @@ impl Operator {
 
     fn steps_before_write(&self, run: &Run<'_, Self>) -> Result<Vec<Step<Self>>, Diagnostic> {
         let all = &run.status.all;
-        let remake = "delete the Subscription that has lost its CSV";
-        if self.has_lost_csv(all) && !run.has_taken(remake) {
-            return Ok(vec![actions::remake(remake, self.subscription())]);
-        }
         let (package, installed) = (self.package(), installed_version(self.installed(all)));
         if let Some((pin, installed)) = self
             .pin()
@@ -191,7 +189,8 @@ impl Operator {
             )]);
         }
         let (csvs, mut steps) = (self.csvs(all), Vec::new());
-        if all.has(&self.subscription()) {
+        let must_remake = self.has_lost_csv(all);
+        if all.has(&self.subscription()) && !must_remake {
             steps.extend(
                 csvs.into_iter()
                     .filter(|csv| self.is_uninstalling(csv))
@@ -199,7 +198,7 @@ impl Operator {
             );
         } else if let Some(orphan) = csvs.iter().find(|csv| !self.is_uninstalling(csv)) {
             let detail = format!(
-                "It has no Subscription, and OLM installs nothing beside it. Its CRDs and their objects stay if you delete it:\n\n  \
+                "No Subscription names it, and OLM installs nothing beside it. Its CRDs and their objects stay if you delete it:\n\n  \
                  kubectl delete csv --namespace {} {}",
                 self.namespace,
                 orphan.name()
@@ -215,6 +214,13 @@ impl Operator {
             "choose the OperatorGroup",
             Installation::EnsureGroup,
         ));
+        // This comes last, so that nothing refuses the apply after it.
+        if must_remake {
+            steps.push(actions::remake(
+                "delete the Subscription that has lost its CSV",
+                self.subscription(),
+            ));
+        }
         Ok(steps)
     }
 
