@@ -30,20 +30,17 @@ pub struct Found {
     pub forbidden: Option<Error>,
 }
 
+/// A leading `!` is an ordinary character to Argo CD, and no namespace has one.
 fn matches(pattern: &str, namespace: &str) -> bool {
-    let glob = || {
-        format!(
-            "^{}$",
-            regex_lite::escape(pattern)
-                .replace("\\*", ".*")
-                .replace("\\?", ".")
-        )
-    };
-    let expression = pattern
+    match pattern
         .strip_prefix('/')
         .and_then(|rest| rest.strip_suffix('/'))
-        .map_or_else(glob, Into::into);
-    regex_lite::Regex::new(&expression).is_ok_and(|expression| expression.is_match(namespace))
+    {
+        Some(expression) => {
+            regex_lite::Regex::new(expression).is_ok_and(|it| it.is_match(namespace))
+        }
+        None => !pattern.starts_with('!') && fast_glob::glob_match(pattern, namespace),
+    }
 }
 
 async fn controllers(
@@ -235,5 +232,27 @@ mod tests {
         assert!(
             !matches("team", "team-a") && !matches("team-*", "my-team-a") && !matches("a.b", "axb")
         );
+    }
+
+    #[test]
+    fn a_glob_has_classes_and_alternatives_and_no_negation() {
+        for pattern in [
+            "team-[a-c]",
+            "team-[!x]",
+            "{shop,team}-*",
+            "team-{a,b}",
+            "**",
+        ] {
+            assert!(matches(pattern, "team-a"), "{pattern}");
+        }
+        for pattern in [
+            "team-[b-c]",
+            "team-[!a]",
+            "{shop,web}-*",
+            "!shop",
+            "team-[a",
+        ] {
+            assert!(!matches(pattern, "team-a"), "{pattern}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! `harmony_argocd_application`.
 
 mod decide;
+mod pods;
 mod spec;
 mod status;
 mod steps;
@@ -294,8 +295,10 @@ impl Definition for Application {
         let application = application(run.live());
         let status = ApplicationStatus::of(application);
         let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let refusal = decide::refusal(application);
         let outputs = Outputs {
-            ready: status.sync.status == "Synced"
+            ready: refusal.is_none()
+                && status.sync.status == "Synced"
                 && status.health.status == "Healthy"
                 && status.is_about(application),
             sync_status: text(&status.sync.status),
@@ -310,6 +313,12 @@ impl Definition for Application {
         let has_drifted = removes != (self.on_destroy == OnDestroy::Remove);
         Report {
             drift: Vec::from_iter(has_drifted.then_some(note)),
+            warnings: Vec::from_iter(refusal.map(|refusal| {
+                Diagnostic::warning(
+                    format!("Argo CD does not sync Application {}", self.name),
+                    refusal,
+                )
+            })),
             ..outputs.into()
         }
     }

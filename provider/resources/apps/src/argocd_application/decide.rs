@@ -2,14 +2,19 @@
 
 use super::status::{ApplicationStatus, DeployedObject, SyncRun};
 use harmony_kubernetes::Object;
-use harmony_kubernetes::wait::Progress;
+use harmony_kubernetes::wait::{FAILURE_GRACE, Progress};
 use serde_json::Value as Json;
 use std::time::Duration;
 
 pub const REFRESH: &str = "argocd.argoproj.io/refresh";
+/// The conditions with which Argo CD syncs nothing.
+const ERRORS: [&str; 2] = ["InvalidSpecError", "ComparisonError"];
+const NOT_COMPARED: &str =
+    "Argo CD has not looked at the new source. Is its application controller running?";
+pub const SUSPENDED: &str = "Suspended";
 pub const NEEDS_PRUNING: &str = "has left the source";
 /// For a repository that fails briefly, and for what the next comparison may correct.
-const GRACE: Duration = Duration::from_secs(30);
+const GRACE: Duration = FAILURE_GRACE;
 const MOMENT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
@@ -35,7 +40,9 @@ pub fn next_step(application: &Json, earlier: Option<&str>, asked: bool) -> Resu
     let has_current_source = sync.is_about(application);
     let is_new =
         has_current_source && sync.has_ended() && status.finished_sync().as_deref() != earlier;
-    if is_new && sync.has_failed() {
+    // A sync that starts just as such an error is mended still sees it, and fails. The error is gone by now.
+    let saw_old_error = ERRORS.iter().any(|kind| sync.message.starts_with(kind));
+    if is_new && sync.has_failed() && (asked || !saw_old_error) {
         let failed = |object: &DeployedObject| object.has_failed().then(|| object.message.clone());
         let objects = listed(&sync.result.resources, failed);
         let detail = format!("The sync failed: {}{objects}", sync.message);
@@ -71,6 +78,19 @@ pub fn next_step(application: &Json, earlier: Option<&str>, asked: bool) -> Resu
     Err(out_of_sync(application, objects, is_new))
 }
 
+/// What Argo CD refuses or has failed to do, for a refresh.
+pub fn refusal(application: &Json) -> Option<String> {
+    let status = ApplicationStatus::of(application);
+    let error = ERRORS.into_iter().find_map(|kind| {
+        let condition = application.condition(kind);
+        (condition.kind == kind).then(|| format!("{kind}: {}", condition.message))
+    });
+    let failed = status
+        .last_sync
+        .filter(|sync| sync.has_failed() && status.sync.status != "Synced");
+    error.or(failed.map(|sync| format!("The sync failed: {}", sync.message)))
+}
+
 /// Passes once Argo CD has compared the current source without an error.
 fn await_comparison(application: &Json, status: &ApplicationStatus) -> Result<(), Progress> {
     let is_refreshed = application.annotation(REFRESH).is_empty();
@@ -91,9 +111,7 @@ fn await_comparison(application: &Json, status: &ApplicationStatus) -> Result<()
         }
     }
     if !is_refreshed || !status.is_about(application) {
-        return Err(Progress::pending(
-            "Argo CD has not looked at the new source yet.",
-        ));
+        return Err(Progress::unanswered(NOT_COMPARED));
     }
     Ok(())
 }
@@ -135,7 +153,8 @@ fn await_health(status: &ApplicationStatus) -> Result<(), Progress> {
         listed(&status.resources, unhealthy)
     );
     match health {
-        "Healthy" => Ok(()),
+        // Someone has paused a Deployment or suspended a CronJob, and all else is healthy.
+        "Healthy" | SUSPENDED => Ok(()),
         "Degraded" => Err(Progress::failed(detail, 2 * MOMENT)),
         _ => Err(Progress::pending(detail)),
     }
@@ -221,7 +240,7 @@ mod tests {
         let (mut done, mut syncs) = (0, 0);
         for (compared, health, phase, synced, objects, is_automated, is_earlier, asked) in itertools::iproduct!(
             ["Synced", "OutOfSync", "Unknown"],
-            ["Healthy", "Progressing", "Degraded", "Missing"],
+            ["Healthy", "Suspended", "Progressing", "Degraded", "Missing"],
             ["Running", "Terminating", "Succeeded", "Failed", "Error"],
             ["v1", "v2"],
             [
@@ -249,7 +268,9 @@ mod tests {
             match next_step(&application, earlier, asked) {
                 Ok(Step::Done) => {
                     assert!(
-                        compared == "Synced" && health == "Healthy" && !is_running,
+                        compared == "Synced"
+                            && matches!(health, "Healthy" | "Suspended")
+                            && !is_running,
                         "{application}"
                     );
                     done += 1;
@@ -270,6 +291,18 @@ mod tests {
     }
 
     #[test]
+    fn a_sync_that_failed_on_an_error_which_is_gone_is_repeated_once() {
+        let mut application = application("OutOfSync", json!([]), "Error", "v2");
+        application["status"]["operationState"]["message"] =
+            "InvalidSpecError: no such project".into();
+        assert_eq!(next_step(&application, None, false), Ok(Step::Sync));
+        assert!(matches!(
+            next_step(&application, None, true),
+            Err(Progress::Stuck(..))
+        ));
+    }
+
+    #[test]
     fn a_failed_hook_is_run_again() {
         assert_eq!(
             step(&application("Synced", json!([]), "Failed", "v2")),
@@ -282,11 +315,6 @@ mod tests {
         let mut application = application("Synced", json!([]), "Succeeded", "v2");
         assert_eq!(step(&application), Ok(Step::Done));
         application["metadata"]["annotations"][REFRESH] = "normal".into();
-        assert_eq!(
-            step(&application),
-            Err(Progress::pending(
-                "Argo CD has not looked at the new source yet."
-            ))
-        );
+        assert_eq!(step(&application), Err(Progress::unanswered(NOT_COMPARED)));
     }
 }

@@ -1,6 +1,8 @@
 //! Finding the instance, syncing, and choosing what a delete takes with it.
 
 use super::decide::{self, REFRESH};
+use super::pods::{self, Pods};
+use super::status::ApplicationStatus;
 use super::{APPLICATION, Application, FINALIZER, application, removes_workloads};
 use crate::argocd;
 use harmony_engine::types::OnDestroy;
@@ -12,6 +14,12 @@ use tfplugin::{Diagnostic, async_trait};
 
 pub const NO_ARGO: &str =
     "Install Argo CD, for example with harmony_olm_operator, and depend on that.";
+
+/// Argo CD adds these, each also with a suffix, if the source has delete hooks. It then runs the hooks at any deletion.
+const HOOK_FINALIZERS: [&str; 2] = [
+    "pre-delete-finalizer.argocd.argoproj.io",
+    "post-delete-finalizer.argocd.argoproj.io",
+];
 
 /// What a run has read beside the Application.
 #[derive(Default)]
@@ -33,6 +41,30 @@ fn set_finalizer(application: &mut Json, wanted: bool) {
         application["metadata"]["finalizers"] =
             others.chain(wanted.then(|| FINALIZER.into())).collect();
     }
+}
+
+fn is_for_hooks(finalizer: &Json) -> bool {
+    HOOK_FINALIZERS
+        .iter()
+        .any(|name| finalizer.text("").starts_with(name))
+}
+
+fn drop_hook_finalizers(application: &mut Json) {
+    if let Some(Json::Array(finalizers)) = application.pointer_mut("/metadata/finalizers") {
+        finalizers.retain(|it| !is_for_hooks(it));
+    }
+}
+
+fn suspension_warning(application: &Json) -> Option<Diagnostic> {
+    let detail = "It is synced, and one of its objects is paused or suspended on purpose, such as a Deployment or a \
+                  CronJob. `ready` is false until that is resumed.";
+    let is_suspended = ApplicationStatus::of(application).health.status == decide::SUSPENDED;
+    is_suspended.then(|| {
+        Diagnostic::warning(
+            format!("Application {} is Suspended", application.name()),
+            detail,
+        )
+    })
 }
 
 fn start_sync(application: &mut Json, operation: &Json) {
@@ -132,6 +164,7 @@ impl Application {
                             operation,
                         },
                     ));
+                    steps.extend(suspension_warning(live).map(Step::Warn));
                 } else if !self.sync.automated {
                     steps.push(actions::amend(
                         "start a sync",
@@ -146,9 +179,17 @@ impl Application {
                 }
                 steps.push(actions::amend(
                     "choose what goes with it",
-                    reference,
+                    reference.clone(),
                     move |application| set_finalizer(application, removes),
                 ));
+                // Argo CD puts them back at each comparison, so the step is repeated until they are seen to be gone.
+                if !removes && live.items("/metadata/finalizers").iter().any(is_for_hooks) {
+                    let name = format!(
+                        "turn off the delete hooks of version {}",
+                        live.text("/metadata/resourceVersion")
+                    );
+                    steps.push(actions::amend(name, reference, drop_hook_finalizers));
+                }
             }
             _ => {}
         }
@@ -187,12 +228,14 @@ impl Action<Application> for SyncAndWait {
         let (site, mut earlier) = (run.site(), run.status.earlier_sync.clone());
         let session = &site.backend()?.session;
         for asked in [false, true] {
-            let earlier = earlier.take();
-            let decide = move |application: &Json, _: &_| {
+            let (earlier, mut pods) = (earlier.take(), Pods::new());
+            let decide = move |application: &Json, related: &_| {
                 decide::next_step(application, earlier.as_deref(), asked)
+                    .map_err(|progress| pods.explain(progress, application, related))
             };
+            let related = pods::watches(application(run.live()));
             let decision = session
-                .decision(self.reference.clone(), Vec::new(), decide)
+                .decision(self.reference.clone(), related, decide)
                 .await;
             if decision.map_err(|error| site.layout().explain(error.into()))?
                 != Some(decide::Step::Sync)
