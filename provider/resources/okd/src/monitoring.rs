@@ -1,5 +1,6 @@
 //! `harmony_okd_user_workload_monitoring`.
 
+mod ready;
 mod settings;
 mod yaml;
 
@@ -15,7 +16,6 @@ use harmony_kubernetes::wait::Fleet;
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
 use settings::Settings;
-use std::time::Duration;
 use tfplugin::{Diagnostic, Field, Model, Value, async_trait};
 
 const PLATFORM: &str = "openshift-monitoring";
@@ -178,10 +178,7 @@ impl Definition for UserWorkloadMonitoring {
             Phase::AfterWrite => {
                 steps.extend(maps.map(|(map, wanted)| configure(map, wanted)));
                 steps.extend(self.servers().map(|server| {
-                    actions::wait(
-                        format!("wait for {server}"),
-                        Fleet::new(server, &Json::Null, Duration::from_secs(120)),
-                    )
+                    actions::wait(format!("wait for {server}"), ready::Running::new(server))
                 }));
             }
             Phase::BeforeDelete => steps.extend(

@@ -21,6 +21,11 @@ use tfplugin::{Diagnostic, Model, async_trait};
 /// The highest that a class can have which is not the system's.
 const PRIORITY: u32 = 1_000_000_000;
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+/// The field managers with which OKD sets that label, now and in earlier releases.
+const LABEL_SYNCERS: [&str; 2] = [
+    "pod-security-admission-label-synchronization-controller",
+    "cluster-policy-controller",
+];
 /// What a load balancer asks.
 pub const CHECK: &str = "/health?check=okd_router_1936,node_ready";
 
@@ -132,6 +137,24 @@ pub struct Facts {
     okd: Option<Served>,
 }
 
+/// Whether OKD keeps the namespace's Pod Security level in line with the constraints that its accounts may use, and so
+/// raises it once ours may use the host's network.
+fn is_level_synced(namespace: &Json) -> bool {
+    let label = format!("f:{POD_SECURITY}");
+    let is_okds = |entry: &Json| {
+        LABEL_SYNCERS.contains(&entry.text("/manager"))
+            && entry
+                .at("/fieldsV1/f:metadata/f:labels")
+                .get(&label)
+                .is_some()
+    };
+    match namespace.label("security.openshift.io/scc.podSecurityLabelSync") {
+        "true" => true,
+        "false" => false,
+        _ => fields::managers(namespace).iter().any(is_okds),
+    }
+}
+
 fn parts(address: &Address) -> Vec<ObjectRef> {
     let Names {
         account,
@@ -179,6 +202,7 @@ impl NodeHealth {
         if matches!(level, "" | "privileged")
             || !is_new
             || ours.get(format!("f:{POD_SECURITY}")).is_some()
+            || is_level_synced(namespace)
         {
             return Ok(());
         }

@@ -1,30 +1,25 @@
 //! `harmony_nmstate`.
 
+mod ready;
+
 use harmony_engine::{
     Args, Definition, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run, Step,
     imported,
 };
 use harmony_kubernetes::backend::{Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::types::{Labels, ObjectName};
-use harmony_kubernetes::wait::{
-    Cause, Condition, Fleet, PodCounts, Progress, RelatedObjects, RelatedWatch, Rollout,
-};
-use harmony_kubernetes::{Kind, Object, ObjectRef, kinds};
+use harmony_kubernetes::wait::{Cause, Condition, Progress};
+use harmony_kubernetes::{Kind, Object, ObjectRef};
 use harmony_workload::pod::Toleration;
 use harmony_workload::put;
-use serde_json::{Value as Json, json};
-use std::time::Duration;
+use ready::{Deployed, WORKLOADS};
+use serde_json::json;
 use tfplugin::{Diagnostic, Model, async_trait};
 
 pub(crate) const NMSTATE: Kind = Kind {
     api_version: "nmstate.io/v1",
     name: "NMState",
 };
-/// The operator's workloads, whose namespace depends on how it was installed.
-const WORKLOADS: [(Kind, &str); 2] = [
-    (kinds::DAEMON_SET, "nmstate-handler"),
-    (kinds::DEPLOYMENT, "nmstate-webhook"),
-];
 
 /// The NMState instance, for which kubernetes-nmstate's operator runs its handler on the nodes.
 ///
@@ -116,8 +111,10 @@ impl Definition for Nmstate {
         let instance = Desired::new(self.reference(), "name", json!({"spec": spec}));
         let advice = "Install kubernetes-nmstate-operator with harmony_olm_operator, and make this \
                       resource depend on it.";
-        let objects =
-            Objects::single_stage(vec![instance], vec![Box::new(Deployed(self.reference()))]);
+        let objects = Objects::single_stage(
+            vec![instance],
+            vec![Box::new(Deployed::new(self.reference()))],
+        );
         Objects {
             advice: vec![Advice::new(Cause::NotServed, "name", advice)],
             ..objects
@@ -139,7 +136,7 @@ impl Definition for Nmstate {
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
         let instance = run.live().get(&self.reference());
         let progress =
-            Deployed(self.reference()).assess(Some(instance), &run.status.workloads.related());
+            Deployed::new(self.reference()).assess(Some(instance), &run.status.workloads.related());
         Outputs {
             ready: progress == Progress::Ready,
         }
@@ -158,117 +155,5 @@ impl Definition for Nmstate {
             |live| Self::arguments(address, live),
         )
         .await
-    }
-}
-
-/// Only operators from 0.85 on report conditions, so this goes by the workloads.
-struct Deployed(ObjectRef);
-
-impl Condition for Deployed {
-    fn subject(&self) -> &ObjectRef {
-        &self.0
-    }
-
-    fn related(&self) -> Vec<RelatedWatch> {
-        let workloads = WORKLOADS
-            .into_iter()
-            .map(|(kind, name)| RelatedWatch::from(kind.named("", name)).required());
-        workloads.chain([kinds::NODE.all("").into()]).collect()
-    }
-
-    fn assess(&mut self, instance: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let Some(instance) = instance else {
-            return Progress::failed("It was deleted.", Duration::ZERO);
-        };
-        let [handlers, webhook] = WORKLOADS.map(|(kind, _)| {
-            related
-                .of(kind)
-                .find(|it| !it.is_terminating())
-                .unwrap_or(&Json::Null)
-        });
-        let selector = instance.at("/spec/nodeSelector").as_object();
-        let is_selected = |labels: &Json| {
-            selector
-                .into_iter()
-                .flatten()
-                .all(|(key, value)| labels[key] == *value)
-        };
-        let is_current = is_selected(handlers.at("/spec/template/spec/nodeSelector"));
-        let PodCounts { wanted, ready, .. } = PodCounts::of(handlers);
-        // A node that is down excuses a handler only if it should run one.
-        let down = related
-            .of(kinds::NODE)
-            .filter(|node| is_selected(node.at("/metadata/labels")))
-            .map(|node| i64::from(!node.condition("Ready").is_true()))
-            .sum();
-        match instance.condition("Degraded") {
-            _ if is_current && Fleet::is_complete(handlers, down) && wanted == 0 => {
-                Progress::failed(
-                    "No node has the labels of `node_selector`.",
-                    Duration::from_secs(10),
-                )
-            }
-            _ if is_current
-                && Fleet::is_complete(handlers, down)
-                && !webhook.is_null()
-                && Rollout::is_complete(webhook) =>
-            {
-                Progress::Ready
-            }
-            degraded if degraded.is_true() && degraded.reason == "InternalError" => {
-                Progress::failed(degraded.explanation(), Duration::from_secs(60))
-            }
-            _ if handlers.is_null() || !is_current => {
-                Progress::pending("The operator has not deployed its handler yet.")
-            }
-            _ => Progress::pending(format!(
-                "{ready} of {wanted} handlers are ready, and the webhook may not be."
-            )),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn is_ready_with_a_down_node(role: &str) -> bool {
-        let selector = json!({ "role": "storage" });
-        let handlers = json!({
-            "kind": "DaemonSet",
-            "metadata": { "generation": 1 },
-            "spec": { "template": { "spec": { "nodeSelector": selector } } },
-            "status": {
-                "observedGeneration": 1, "desiredNumberScheduled": 3, "updatedNumberScheduled": 3,
-                "numberReady": 2, "numberAvailable": 2,
-            },
-        });
-        let webhook = json!({
-            "kind": "Deployment",
-            "metadata": { "generation": 1 },
-            "spec": { "replicas": 1 },
-            "status": { "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1 },
-        });
-        let node = json!({ "kind": "Node", "metadata": { "labels": { "role": role } } });
-        let live = Live::from_iter([
-            (
-                kinds::DAEMON_SET.named("nmstate", "nmstate-handler"),
-                handlers,
-            ),
-            (
-                kinds::DEPLOYMENT.named("nmstate", "nmstate-webhook"),
-                webhook,
-            ),
-            (kinds::NODE.named("", "down"), node),
-        ]);
-        let instance = json!({ "spec": { "nodeSelector": selector } });
-        Deployed(NMSTATE.named("", "nmstate")).assess(Some(&instance), &live.related())
-            == Progress::Ready
-    }
-
-    #[test]
-    fn only_a_selected_node_that_is_down_excuses_a_handler() {
-        assert!(is_ready_with_a_down_node("storage"));
-        assert!(!is_ready_with_a_down_node("compute"));
     }
 }

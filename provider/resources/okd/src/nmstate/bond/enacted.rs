@@ -141,6 +141,9 @@ impl Condition for Enacted {
                     HANDLER_GRACE,
                 )
             }
+            (false, _) if related.has_none(ENACTMENT) => Progress::unanswered(format!(
+                "No node has taken it up. Do NMState's handlers run on {waiting:?}?"
+            )),
             (false, _) => Progress::pending(format!(
                 "{} nodes are done. Waiting for: {waiting:?}.",
                 done.len()
@@ -158,10 +161,18 @@ impl Condition for Settled {
     }
 
     fn assess(&mut self, policy: Option<&Json>, _: &RelatedObjects) -> Progress {
-        if policy.is_none_or(is_settled) {
-            Progress::Ready
-        } else {
-            Progress::pending("Its last change is still in progress.")
+        match policy
+            .filter(|policy| !is_settled(policy))
+            .map(|policy| policy.condition("Available"))
+        {
+            None => Progress::Ready,
+            Some(available) if available.reason.is_empty() => Progress::unanswered(
+                "No node has taken up its last change. Do NMState's handlers run?",
+            ),
+            Some(available) => Progress::pending(format!(
+                "Its last change is still in progress. {}",
+                available.explanation()
+            )),
         }
     }
 }
