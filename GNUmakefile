@@ -6,8 +6,8 @@ PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch
 RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
-.PHONY: help demo demo-switchover test test-more test-node test-faults test-upgrade test-install bench install dist sandbox sandbox-down
-.PHONY: lint docs snapshots tools build release
+.PHONY: help demo demo-switchover test test-more test-node test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
+.PHONY: lint docs snapshots tools controllers build release
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
@@ -34,6 +34,13 @@ test-node: tools build ## As root: run the scenarios that need real pods
 	scripts/tools.sh $(if $(HARMONY_UPSTREAM_DATA),postgres,node)
 	cargo test --locked --workspace --test node
 	cargo test --locked --workspace --test postgres
+
+# HARMONY_ARGOCD=no leaves Argo CD out, whose build takes the longest.
+ARGOCD := $(if $(filter no,$(HARMONY_ARGOCD)),,argocd)
+test-controllers: tools controllers build ## As root: run the scenarios on the real OLM, cert-manager, Argo CD and Traefik
+	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/testing.md.' >&2; exit 2; }
+	acceptance-tests/controllers/isolate.sh 'olm cert-manager traefik nmstatectl $(ARGOCD)' $(SCENARIOS) --skip ::terraform \
+		'okd::olm|okd::bond|publishing::|shipping::nats|shipping::webapp|vllm::exposure|a_gateway_gets$(ARGOCD:%=|shipping::%)'
 
 test-faults: tools build ## Fail every request and kill at every write, for every resource
 	HARMONY_FAULTS=all $(SCENARIOS) shared_lifecycle --skip ::terraform
@@ -66,13 +73,16 @@ sandbox-down: ## Stop the sandbox
 	@test -x $(SANDBOX) || cargo build --locked --workspace --bin sandbox
 	@$(SANDBOX) down .sandbox
 
-# The scenario files are named because `cargo fmt` does not follow modules that a macro declares.
-lint: ## Run rustfmt, clippy, shellcheck and actionlint
+# The scenario files are named because `cargo fmt` does not follow modules that a macro declares. `go vet` has the flags of
+# scripts/tools.sh, so that it shares that build.
+lint: ## Run rustfmt, clippy, gofmt, go vet, shellcheck and actionlint
 	scripts/tools.sh lint
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check acceptance-tests/tests/*/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test upgrade --test bench -- -D warnings
+	! "$$(.tools/bin/go env GOROOT)/bin/gofmt" -l acceptance-tests/controllers | grep .
+	GOTOOLCHAIN=auto CGO_ENABLED=0 .tools/bin/go -C acceptance-tests/controllers/operators vet -gcflags='all=-N -l' ./...
 	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
 
@@ -86,6 +96,9 @@ snapshots: tools build ## Add what is new to the released schema and states
 tools: ## Find or install the CLIs, the control plane and the daemons
 	@scripts/tools.sh
 	@scripts/daemons.sh
+
+controllers: ## Install the real controllers
+	@for set in controllers $(ARGOCD); do scripts/tools.sh $$set || exit; done
 
 build: ## Build the debug binaries
 	cargo build --locked --workspace --bins --examples

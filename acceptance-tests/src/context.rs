@@ -67,7 +67,7 @@ impl Context {
         flavour: Flavour,
     ) -> Result<&'a Cluster> {
         sandbox_only()?;
-        let cluster = cluster.get(|| Cluster::start(name, flavour))?;
+        let cluster = cluster.get(|| Cluster::start_shared(name, flavour))?;
         self.used.borrow_mut().push(cluster.kubectl.clone());
         Ok(cluster)
     }

@@ -1,7 +1,7 @@
 //! A small HTTPS server on loopback, for stand-ins, proxies and webhooks.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -15,14 +15,17 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::Acceptor;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
 use crate::{Task, lock};
 
-/// A fresh authority and its certificate for `127.0.0.1` and `localhost`, all as PEM.
+/// A server's certificate and key, and its authority, all as PEM.
 pub struct Certificates {
     /// The authority's certificate.
     pub authority: String,
@@ -32,22 +35,60 @@ pub struct Certificates {
     pub key: String,
 }
 
-impl Certificates {
-    /// Draws new keys.
+/// A certificate authority.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    /// The common name of each.
+    pub const NAME: &str = "harmony sandbox authority";
+
+    /// Draws a new key.
     pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params
             .distinguished_name
-            .push(DnType::CommonName, "harmony sandbox authority");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+            .push(DnType::CommonName, Self::NAME);
+        Ok(Self(CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate()?,
+        )?))
+    }
+
+    /// Its own certificate and key.
+    pub fn own(&self) -> Certificates {
+        Certificates {
+            authority: self.0.pem(),
+            certificate: self.0.pem(),
+            key: self.0.key().serialize_pem(),
+        }
+    }
+
+    /// A server's certificate for these names, with a new key.
+    pub fn issue(&self, names: &[&str]) -> Result<Certificates> {
         let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?
-            .signed_by(&key, &authority)?;
-        Ok(Self {
-            authority: authority.pem(),
-            certificate: certificate.pem(),
+        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        Ok(Certificates {
+            authority: self.0.pem(),
+            certificate: CertificateParams::new(names)?
+                .signed_by(&key, &self.0)?
+                .pem(),
             key: key.serialize_pem(),
+        })
+    }
+}
+
+impl Certificates {
+    /// A fresh authority and its certificate for `127.0.0.1` and `localhost`.
+    pub fn new() -> Result<Self> {
+        Authority::new()?.issue(&["127.0.0.1", "localhost"])
+    }
+
+    /// A TLS Secret with the certificate and the key.
+    pub fn secret(&self, namespace: &str, name: &str) -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": { "namespace": namespace, "name": name },
+            "stringData": { "tls.crt": self.certificate, "tls.key": self.key },
         })
     }
 
@@ -72,7 +113,7 @@ pub fn respond(code: u16, content_type: &'static str, body: impl Into<String>) -
 pub struct Server {
     /// Its port on `127.0.0.1`.
     pub port: u16,
-    tls: Arc<Mutex<TlsAcceptor>>,
+    tls: Arc<Mutex<Arc<ServerConfig>>>,
     _task: Task,
 }
 
@@ -85,9 +126,34 @@ impl Server {
     where
         F: Future<Output = Option<Response<Body>>> + Send + 'static,
     {
-        let tls = Arc::new(Mutex::new(acceptor(certificates)?));
-        let current = tls.clone();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        Self::start_at(
+            (Ipv4Addr::LOCALHOST, 0).into(),
+            certificates,
+            |_| None,
+            handler,
+        )
+    }
+
+    /// The same at `address`. `choose` may give other settings for the host that a client names.
+    pub fn start_at<F>(
+        address: SocketAddr,
+        certificates: &Certificates,
+        choose: impl Fn(&str) -> Option<Arc<ServerConfig>> + Send + Sync + 'static,
+        handler: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Option<Response<Body>>> + Send + 'static,
+    {
+        let tls = Arc::new(Mutex::new(server_config(
+            &certificates.certificate,
+            &certificates.key,
+        )?));
+        let usual = tls.clone();
+        let choose = Arc::new(move |host: Option<&str>| {
+            host.and_then(&choose)
+                .unwrap_or_else(|| lock(&usual).clone())
+        });
+        let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let port = listener.local_addr()?.port();
         let listener = crate::block_on(async { tokio::net::TcpListener::from_std(listener) })?;
@@ -106,10 +172,14 @@ impl Server {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                let (tls, service) = (lock(&current).clone(), service.clone());
+                let (choose, service) = (choose.clone(), service.clone());
                 connections.spawn(async move {
                     stream.set_nodelay(true).ok()?;
-                    let stream = TokioIo::new(tls.accept(stream).await.ok()?);
+                    let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream)
+                        .await
+                        .ok()?;
+                    let config = choose(handshake.client_hello().server_name());
+                    let stream = TokioIo::new(handshake.into_stream(config).await.ok()?);
                     http1::Builder::new()
                         .serve_connection(stream, service)
                         .await
@@ -126,7 +196,7 @@ impl Server {
 
     /// Serves other certificates to new connections.
     pub fn present(&self, certificates: &Certificates) -> Result<()> {
-        *lock(&self.tls) = acceptor(certificates)?;
+        *lock(&self.tls) = server_config(&certificates.certificate, &certificates.key)?;
         Ok(())
     }
 
@@ -136,15 +206,14 @@ impl Server {
     }
 }
 
-fn acceptor(certificates: &Certificates) -> Result<TlsAcceptor> {
-    let chain = vec![CertificateDer::from_pem_slice(
-        certificates.certificate.as_bytes(),
-    )?];
-    let key = PrivateKeyDer::from_pem_slice(certificates.key.as_bytes())?;
+/// Fails unless the PEM texts are a certificate and its key.
+pub fn server_config(certificate: &str, key: &str) -> Result<Arc<ServerConfig>> {
+    let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes())?];
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())?;
     let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(crypto)
-        .with_safe_default_protocol_versions()?;
-    Ok(TlsAcceptor::from(Arc::new(
+    let config =
+        ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(
         config.with_no_client_auth().with_single_cert(chain, key)?,
-    )))
+    ))
 }

@@ -29,6 +29,7 @@ pub mod kind {
     pub const GATEWAY: &str = "gateway.networking.k8s.io/v1/Gateway";
     pub const HTTP_ROUTE: &str = "gateway.networking.k8s.io/v1/HTTPRoute";
     pub const INGRESS: &str = "networking.k8s.io/v1/Ingress";
+    pub const INGRESS_CLASS: &str = "networking.k8s.io/v1/IngressClass";
     pub const INGRESS_CONTROLLER: &str = "operator.openshift.io/v1/IngressController";
     pub const INSTALL_PLAN: &str = "operators.coreos.com/v1alpha1/InstallPlan";
     pub const NAMESPACE: &str = "v1/Namespace";

@@ -25,6 +25,7 @@ mod runner;
 pub mod sandbox;
 pub mod stamps;
 mod support;
+pub mod visitor;
 mod workspace;
 
 pub use context::Context;

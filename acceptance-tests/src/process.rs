@@ -115,6 +115,16 @@ pub struct Daemon {
 impl Daemon {
     /// Starts the tool `name` in `dir` with an empty environment; its output goes to `dir/name.log`.
     pub fn start(name: &str, dir: &Path, args: &[impl AsRef<str>]) -> Result<Self> {
+        Self::start_with(name, dir, args, &[])
+    }
+
+    /// The same, with these environment variables.
+    pub fn start_with(
+        name: &str,
+        dir: &Path,
+        args: &[impl AsRef<str>],
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
         let log = dir.join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(tool(name)?);
@@ -124,7 +134,8 @@ impl Daemon {
         command
             .env_clear()
             .env("HOME", dir)
-            .env("PATH", env::var_os("PATH").unwrap_or_default());
+            .env("PATH", env::var_os("PATH").unwrap_or_default())
+            .envs(variables.iter().copied());
         let group = Group::new()?;
         let child = group.spawn(
             command

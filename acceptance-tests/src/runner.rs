@@ -84,7 +84,7 @@ macro_rules! scenarios {
 }
 
 /// The `main` of a test binary: takes the arguments of `cargo test`. Under OpenTofu, the scenarios whose names have any of the
-/// `quick` words get the mark `[quick]`, which can be filtered by.
+/// `quick` words get the mark `[quick]`, which can be filtered by. A filter may have several words with `|` between them.
 pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // Scenarios mostly wait. The upper bound keeps them within the sandbox's GPUs.
@@ -125,6 +125,9 @@ pub fn run_scenarios(scenarios: Vec<Scenario>, quick: &[&str]) -> ExitCode {
             });
             trials.push(trial.with_kind(if is_quick { "quick" } else { "" }));
         }
+    }
+    if let Some(words) = arguments.filter.take_if(|filter| filter.contains('|')) {
+        trials.retain(|trial| words.split('|').any(|word| trial.name().contains(word)));
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
     faults::summary().inspect(|summary| println!("{summary}"));

@@ -6,7 +6,9 @@ mod argocd;
 mod cert_manager;
 mod control_plane;
 mod crds;
+mod front;
 mod gateway;
+mod ingress_to_route;
 mod kubelet;
 mod nmstate;
 mod node;
@@ -14,13 +16,16 @@ mod okd_operators;
 mod olm;
 mod pods;
 mod postgres;
+pub mod real;
+mod route_api;
 mod router;
 mod stand_in;
 mod storage;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 pub use self::access::Access;
@@ -30,9 +35,13 @@ use self::control_plane::ControlPlane;
 pub use self::node::Node;
 pub use self::pods::Pods;
 pub use self::postgres::Operator;
+pub use self::real::Controller;
+use self::real::Programs;
 pub use self::router::APPS_DOMAIN;
+use self::router::Router;
 use self::stand_in::StandIn;
 use crate::eventually;
+use crate::https::{Authority, Certificates, Server};
 use crate::kubectl::{Kubectl, kind};
 
 /// Which APIs a cluster serves beyond Kubernetes' own.
@@ -54,7 +63,7 @@ pub enum Flavour {
     Argocd,
     /// cert-manager, with the ClusterIssuer `sandbox`. A cluster that starts with `Okd` or `Gateway` has it too.
     CertManager,
-    /// Gateway API, with the Gateway `gateways/public`.
+    /// An ingress controller with the class `traefik`, and Gateway API with the Gateway `gateways/public`.
     Gateway,
     /// Routes with a router, and nothing else of OKD.
     Routes,
@@ -68,30 +77,42 @@ pub struct Cluster {
     pub admin: Access,
     /// The administrator's client.
     pub kubectl: Kubectl,
+    /// The default certificate of its router or gateway, for `*.example.test` and the apps domain.
+    pub router_certificate: Certificates,
+    /// The HTTPS port of its first router or gateway, on 127.0.0.1.
+    pub router_port: Option<u16>,
+    router: Option<Arc<Router>>,
     kubelet_port: u16,
     stand_ins: Vec<StandIn>,
+    servers: Vec<Server>,
+    /// `None` if it has only stand-ins.
+    programs: Option<Programs>,
     control_plane: ControlPlane,
 }
 
 impl Cluster {
     /// Starts a cluster and waits until it can run pods.
     pub fn start(name: &str, flavour: Flavour) -> Result<Self> {
+        Self::start_with(name, flavour, false)
+    }
+
+    /// The same with the [wanted](Controller::is_wanted) real controllers. Their ports are fixed, so a process can have one
+    /// such cluster of each flavour.
+    pub fn start_shared(name: &str, flavour: Flavour) -> Result<Self> {
+        Self::start_with(name, flavour, true)
+    }
+
+    fn start_with(name: &str, flavour: Flavour, may_be_real: bool) -> Result<Self> {
         let mut control_plane = ControlPlane::start(name)?;
         control_plane.start_controllers()?;
-        let admin = control_plane.api_server.admin.clone();
-        let kubectl = admin.kubectl()?;
-        let (kubelet, kubelet_port) = kubelet::start(&kubectl)?;
-        let stand_ins = [kubelet]
-            .into_iter()
-            .chain(storage::start(&kubectl)?)
-            .collect();
-        let mut cluster = Self {
-            admin,
-            kubectl,
-            kubelet_port,
-            stand_ins,
-            control_plane,
-        };
+        let mut cluster = Self::on(control_plane)?;
+        if may_be_real {
+            cluster.programs = Some(Programs::new(cluster.control_plane.dir(), &cluster.admin)?);
+        }
+        let (kubelet, kubelet_port) = kubelet::start(&cluster.kubectl)?;
+        cluster.kubelet_port = kubelet_port;
+        cluster.stand_ins.push(kubelet);
+        cluster.stand_ins.extend(storage::start(&cluster.kubectl)?);
         node::NODES
             .iter()
             .try_for_each(|node| cluster.add_node(node))?;
@@ -114,9 +135,13 @@ impl Cluster {
             .try_for_each(|companion| cluster.install(*companion))?;
         if flavour == Flavour::Okd {
             cluster.add_argocd("argocd", &[])?;
+            if let Some(programs) = cluster.real(Controller::Argocd) {
+                real::argocd::start(programs)?;
+            }
         }
         eventually("the controller manager", || {
             cluster.control_plane.check()?;
+            cluster.programs.iter_mut().try_for_each(Programs::check)?;
             cluster
                 .kubectl
                 .find("v1/ServiceAccount", "default", "default")
@@ -126,40 +151,112 @@ impl Cluster {
 
     /// Only an API server that serves Routes. Nothing acts on its objects, so nothing else takes the CPU.
     pub fn idle(name: &str) -> Result<Self> {
-        let control_plane = ControlPlane::start(name)?;
-        let (admin, kubectl) = (
-            control_plane.api_server.admin.clone(),
-            control_plane.api_server.admin.kubectl()?,
-        );
-        crds::install(&kubectl, &[router::ROUTE])?;
+        let cluster = Self::on(ControlPlane::start(name)?)?;
+        crds::install(&cluster.kubectl, &[router::ROUTE])?;
+        Ok(cluster)
+    }
+
+    fn on(control_plane: ControlPlane) -> Result<Self> {
+        let admin = control_plane.api_server.admin.clone();
         Ok(Self {
+            kubectl: admin.kubectl()?,
             admin,
-            kubectl,
+            router_certificate: Authority::new()?
+                .issue(&["*.example.test", &format!("*.{APPS_DOMAIN}")])?,
+            router_port: None,
+            router: None,
             kubelet_port: 0,
             stand_ins: Vec::new(),
+            servers: Vec::new(),
+            programs: None,
             control_plane,
         })
     }
 
+    /// What starts the real `controller`, if this cluster is to have that.
+    fn real(&mut self, controller: Controller) -> Option<&mut Programs> {
+        self.programs.as_mut().filter(|_| controller.is_wanted())
+    }
+
     /// Adds a flavour's APIs and controllers.
     pub fn install(&mut self, flavour: Flavour) -> Result<()> {
+        let kubectl = &self.kubectl.clone();
         match flavour {
             Flavour::Bare => {}
-            Flavour::Okd => self.stand_ins.push(router::start_okd(&self.kubectl)?),
-            Flavour::OkdOperators => self.stand_ins.extend(okd_operators::start(&self.kubectl)?),
-            Flavour::Olm => self.stand_ins.extend(olm::start(&self.kubectl)?),
-            Flavour::Nmstate => {
-                self.stand_ins
-                    .extend(nmstate::start_handlers(&self.kubectl)?);
-                self.stand_ins.push(nmstate::start_operator(&self.kubectl)?);
+            Flavour::Okd => {
+                router::make_okd(kubectl)?;
+                self.install(Flavour::Routes)?;
+                self.servers.push(route_api::start(kubectl)?);
             }
-            Flavour::Argocd => self.stand_ins.extend(argocd::start(&self.kubectl)?),
-            Flavour::CertManager => self.stand_ins.extend(cert_manager::start(&self.kubectl)?),
-            Flavour::Gateway => self.stand_ins.extend(gateway::start(&self.kubectl)?),
-            Flavour::Routes => self.stand_ins.push(router::start(&self.kubectl)?),
-            Flavour::Postgres => self.stand_ins.push(postgres::start(&self.kubectl)?),
+            Flavour::OkdOperators => self.stand_ins.extend(okd_operators::start(kubectl)?),
+            Flavour::Olm => {
+                olm::prepare(kubectl)?;
+                match self.real(Controller::Olm) {
+                    Some(programs) => real::olm::start(programs)?,
+                    None => self.stand_ins.extend(olm::start(kubectl)?),
+                }
+            }
+            Flavour::Nmstate => {
+                self.stand_ins.extend(nmstate::start_handlers(kubectl)?);
+                self.stand_ins.push(nmstate::start_operator(kubectl)?);
+            }
+            Flavour::Argocd => {
+                self.stand_ins.push(argocd::start_operator(kubectl)?);
+                if self.real(Controller::Argocd).is_none() {
+                    self.stand_ins.push(argocd::controller::start(kubectl));
+                }
+            }
+            Flavour::CertManager => {
+                cert_manager::prepare(kubectl)?;
+                match self.real(Controller::CertManager) {
+                    Some(programs) => real::cert_manager::start(programs)?,
+                    None => self.stand_ins.extend(cert_manager::start(kubectl)),
+                }
+            }
+            Flavour::Gateway => {
+                gateway::prepare(kubectl, &self.router_certificate)?;
+                match self.real(Controller::Traefik) {
+                    Some(programs) => self.router_port = Some(real::traefik::start(programs)?),
+                    None => {
+                        let (controllers, front) =
+                            gateway::start(kubectl, &self.router_certificate)?;
+                        self.stand_ins.extend(controllers);
+                        self.add_front(front);
+                    }
+                }
+            }
+            Flavour::Routes => {
+                let (router, controller, front) = Router::start(kubectl, &self.router_certificate)?;
+                self.router = Some(router);
+                self.stand_ins.push(controller);
+                self.add_front(front);
+            }
+            Flavour::Postgres => self.stand_ins.push(postgres::start(kubectl)?),
         }
         Ok(())
+    }
+
+    fn add_front(&mut self, front: Server) {
+        self.router_port.get_or_insert(front.port);
+        self.servers.push(front);
+    }
+
+    /// Has OKD's router check again that it may read each Route's Secret, as it does when it starts.
+    pub fn restart_router(&self) -> Result<()> {
+        self.router
+            .as_ref()
+            .context("the cluster has no router")?
+            .restart()
+    }
+
+    /// Makes the cluster serve a namespaced kind in the version `v1`, with no controller.
+    pub fn add_kind(
+        &self,
+        group: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Result<()> {
+        crds::install(&self.kubectl, &[crds::Crd::namespaced(group, kind, plural)])
     }
 
     /// Has Argo CD's operator run an instance in `namespace` that also serves the `others`, and waits for it.

@@ -90,6 +90,13 @@ fn start(dir: &Path) -> Result<([Cluster; 2], Firewall)> {
             .into_iter()
             .map(|(name, value)| format!("export {name}='{value}'")),
     );
+    for (name, cluster) in [("EAST", &east), ("WEST", &west)] {
+        exports.extend(
+            cluster
+                .router_port
+                .map(|port| format!("export SANDBOX_{name}_HTTPS_PORT={port}")),
+        );
+    }
     exports.push("# The firewall's part of the loopback network, for binds and nodes.".to_owned());
     exports.push(format!(
         "export TF_VAR_firewall_network={}/24\n",

@@ -105,6 +105,7 @@ impl Cluster {
             "gateway.networking.k8s.io",
             "events.k8s.io",
             "postgresql.cnpg.io",
+            "rbac.authorization.k8s.io",
         ];
         let core = [
             "configmaps",

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Access;
 use super::control_plane::ETCD_CLIENTS;
+use super::{Access, Controller};
 use crate::eventually;
 use crate::process::Daemon;
 
@@ -26,6 +26,17 @@ const API_SERVER: &[&str] = &[
     "--kubelet-preferred-address-types=InternalIP",
     // With no node lifecycle controller, nothing would lift the taint of a new node.
     "--disable-admission-plugins=TaintNodesByCondition",
+];
+
+/// What an aggregated API needs, such as OLM's package server. The server's own certificate is its client certificate too.
+const AGGREGATION: &[&str] = &[
+    "--client-ca-file=ca.crt",
+    "--requestheader-client-ca-file=ca.crt",
+    "--requestheader-username-headers=X-Remote-User",
+    "--requestheader-group-headers=X-Remote-Group",
+    "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+    "--proxy-client-cert-file=tls.crt",
+    "--proxy-client-key-file=tls.key",
 ];
 
 /// Runs until dropped.
@@ -74,6 +85,11 @@ impl ApiServer {
         ];
         let args: Vec<&str> = API_SERVER
             .iter()
+            .chain(if Controller::Olm.is_wanted() {
+                AGGREGATION
+            } else {
+                &[]
+            })
             .copied()
             .chain(addresses.iter().map(String::as_str))
             .collect();

@@ -19,7 +19,8 @@ const DELAY: Duration = Duration::from_millis(400);
 const GROUP: &str = "cert-manager.io";
 const COMMON_NAME: &str = "cert-manager.io/common-name";
 
-pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
+/// The kinds, and the ClusterIssuer `sandbox`.
+pub(super) fn prepare(kubectl: &Kubectl) -> Result<()> {
     let kinds = [
         Crd::namespaced(GROUP, "Certificate", "certificates"),
         Crd::namespaced(GROUP, "Issuer", "issuers"),
@@ -28,7 +29,10 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
     crds::install(kubectl, &kinds)?;
     kubectl.apply_yaml(
         "{apiVersion: cert-manager.io/v1, kind: ClusterIssuer, metadata: {name: sandbox}, spec: {selfSigned: {}}}",
-    )?;
+    )
+}
+
+pub(super) fn start(kubectl: &Kubectl) -> [StandIn; 3] {
     let issuers = |kind: &str| {
         let (kubectl, secrets) = (kubectl.clone(), kubectl.watch(kind::SECRET));
         StandIn::start(
@@ -58,7 +62,7 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
         kubectl.watch(kind::CERTIFICATE),
         move |certificate, memory, _| step(&own, &secrets, certificate, memory),
     );
-    Ok([issuers("Issuer"), issuers("ClusterIssuer"), certificates])
+    [issuers("Issuer"), issuers("ClusterIssuer"), certificates]
 }
 
 fn conditions(object: &Value, memory: &Memory, all: &[(&str, bool, &str)]) -> Value {
@@ -67,7 +71,12 @@ fn conditions(object: &Value, memory: &Memory, all: &[(&str, bool, &str)]) -> Va
             kind,
             *holds,
             reason,
-            &format!("the sandbox says {reason}"),
+            &match *reason {
+                "Failed" => {
+                    "The certificate request has failed to complete and will be retried".to_owned()
+                }
+                reason => format!("the sandbox says {reason}"),
+            },
             &memory.timestamp,
         );
         condition["observedGeneration"] = object["metadata"]["generation"].clone();
@@ -109,7 +118,9 @@ fn step(
             ("Ready", false, "DoesNotExist"),
             ("Issuing", true, "DoesNotExist"),
         ]
-    } else if items(&spec["dnsNames"]).any(|name| text(name).ends_with(".invalid")) {
+    } else if items(&spec["dnsNames"]).any(|name| text(name).ends_with(".invalid"))
+        || cannot_sign(secrets, &issuer)
+    {
         &[
             ("Ready", false, "DoesNotExist"),
             ("Issuing", false, "Failed"),
@@ -120,6 +131,15 @@ fn step(
     };
     let status = conditions(certificate, memory, outcome);
     memory.report(kubectl, certificate, status)
+}
+
+/// An issuer is ready even if its CA's key does not match the CA's certificate.
+fn cannot_sign(secrets: &Watched, issuer: &Value) -> bool {
+    let secret = secrets.get(
+        namespace_of(issuer),
+        text(&issuer["spec"]["ca"]["secretName"]),
+    );
+    secret.is_some_and(|secret| super::front::tls_of(&secret).is_err())
 }
 
 fn named(common_name: &str, names: Vec<String>) -> Result<CertificateParams> {

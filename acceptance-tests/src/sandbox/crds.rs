@@ -4,12 +4,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::kubectl::{Kubectl, kind};
-use crate::{eventually, items, optional_upstream_file};
+use crate::{eventually, items, optional_upstream_file, upstream_file};
 
 /// The plurals of the kinds that upstream's data has no CRD for. They are always schemaless.
-const ALWAYS_SCHEMALESS: [&str; 4] = [
-    "appprojects",
+const ALWAYS_SCHEMALESS: [&str; 5] = [
+    "apiservers",
     "argocds",
+    "clusteroperators",
     "packagemanifests",
     "securitycontextconstraints",
 ];
@@ -31,7 +32,11 @@ pub(super) fn install_as(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Resu
         let upstream = if ALWAYS_SCHEMALESS.contains(&crd.plural) {
             None
         } else {
-            optional_upstream_file(&format!("crds/{}_{}.yaml", crd.group, crd.plural))?
+            let file = |folder: &str| format!("{folder}/{}_{}.yaml", crd.group, crd.plural);
+            match upstream_file(&file("more-crds")) {
+                Ok(found) => Some(found),
+                Err(_) => optional_upstream_file(&file("crds"))?,
+            }
         };
         kubectl.create(&match upstream {
             Some(file) => serde_saphyr::from_str(&std::fs::read_to_string(file)?)?,

@@ -1,4 +1,4 @@
-//! Plays a Gateway API controller. No traffic flows.
+//! Plays Traefik, as a controller for Ingresses and for the Gateway API.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::crds::{self, Crd};
+use super::front::{self, Site};
 use super::stand_in::StandIn;
+use crate::https::{Certificates, Server};
 use crate::kubectl::{Kubectl, kind, namespace_of};
 use crate::{items, text};
 
@@ -14,30 +16,78 @@ const GROUP: &str = "gateway.networking.k8s.io";
 const DELAY: Duration = Duration::from_millis(700);
 
 const CRDS: &[Crd] = &[
-    Crd {
-        group: GROUP,
-        kind: "Gateway",
-        plural: "gateways",
-        scope: "Namespaced",
-    },
-    Crd {
-        group: GROUP,
-        kind: "HTTPRoute",
-        plural: "httproutes",
-        scope: "Namespaced",
-    },
-    Crd {
-        group: GROUP,
-        kind: "TLSRoute",
-        plural: "tlsroutes",
-        scope: "Namespaced",
-    },
+    Crd::global(GROUP, "GatewayClass", "gatewayclasses"),
+    Crd::namespaced(GROUP, "Gateway", "gateways"),
+    Crd::namespaced(GROUP, "HTTPRoute", "httproutes"),
+    Crd::namespaced(GROUP, "TLSRoute", "tlsroutes"),
 ];
 
-pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
+/// The kinds, the classes, and the Gateway with this certificate.
+pub(super) fn prepare(kubectl: &Kubectl, certificate: &Certificates) -> Result<()> {
     crds::install(kubectl, CRDS)?;
     kubectl.apply_yaml(include_str!("gateway.yaml"))?;
-    Ok([kind::HTTP_ROUTE, kind::TLS_ROUTE].map(|routes| answer(kubectl, routes)))
+    kubectl
+        .apply(&certificate.secret("gateways", "wildcard"))
+        .map(drop)
+}
+
+/// Returns the controllers and the HTTPS port.
+pub(super) fn start(
+    kubectl: &Kubectl,
+    certificate: &Certificates,
+) -> Result<([StandIn; 2], Server)> {
+    let [ingresses, classes, routes, gateways, secrets, services] = [
+        kind::INGRESS,
+        kind::INGRESS_CLASS,
+        kind::HTTP_ROUTE,
+        kind::GATEWAY,
+        kind::SECRET,
+        kind::SERVICE,
+    ]
+    .map(|kind| kubectl.watch(kind));
+    let front = front::start(certificate, move |host, path| {
+        let site = |route: &Value, service: &Value, tls| Site {
+            has_service: services
+                .get(namespace_of(route), text(&service["name"]))
+                .is_some(),
+            tls,
+        };
+        let from_ingress = ingresses.all().into_iter().find_map(|ingress| {
+            let (spec, rule) = (&ingress["spec"], &ingress["spec"]["rules"][0]);
+            let is_ours = spec["ingressClassName"]
+                .as_str()
+                .is_none_or(|name| classes.get("", name).is_some());
+            // Without a usable Secret it serves with the default certificate.
+            let secret = secrets.get(namespace_of(&ingress), text(&spec["tls"][0]["secretName"]));
+            let tls = secret.and_then(|secret| front::tls_of(&secret).ok());
+            (is_ours && rule["host"] == host).then(|| {
+                site(
+                    &ingress,
+                    &rule["http"]["paths"][0]["backend"]["service"],
+                    tls,
+                )
+            })
+        });
+        from_ingress.or_else(|| {
+            routes.all().into_iter().find_map(|route| {
+                let (spec, namespace) = (&route["spec"], namespace_of(&route));
+                let (parent, rule) = (&spec["parentRefs"][0], &spec["rules"][0]);
+                let gateway = gateways.get(
+                    parent["namespace"].as_str().unwrap_or(namespace),
+                    text(&parent["name"]),
+                )?;
+                let serves = verdict(&gateway, parent, namespace) == "Accepted"
+                    && parent.get("sectionName").is_none_or(|name| name == "https")
+                    && spec["hostnames"][0] == host
+                    && path.starts_with(text(&rule["matches"][0]["path"]["value"]));
+                serves.then(|| site(&route, &rule["backendRefs"][0], None))
+            })
+        })
+    })?;
+    Ok((
+        [kind::HTTP_ROUTE, kind::TLS_ROUTE].map(|routes| answer(kubectl, routes)),
+        front,
+    ))
 }
 
 fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {

@@ -3,6 +3,20 @@ kind: Namespace
 metadata:
   name: gateways
 ---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: traefik
+spec:
+  controller: traefik.io/ingress-controller
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: GatewayClass
+metadata:
+  name: sandbox
+spec:
+  controllerName: traefik.io/gateway-controller
+---
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata:
@@ -21,7 +35,7 @@ spec:
       tls: { mode: Terminate, certificateRefs: [{ name: wildcard }] }
       allowedRoutes: { namespaces: { from: All } }
     - name: internal
-      port: 8080
+      port: 8090
       protocol: HTTP
       allowedRoutes: { namespaces: { from: Same } }
     - name: passthrough

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::Controller;
 use super::pods::{ContainerSnapshot, Pods};
 use super::stand_in::{Memory, StandIn, now};
 use crate::https::{Certificates, Server, respond};
@@ -105,7 +106,14 @@ impl Kubelet {
                 .iter()
                 .filter_map(|(container, moment)| Some((log_path(container), moment.log?))),
         );
-        let status = status(&moments, &memory.timestamp);
+        let mut status = status(&moments, &memory.timestamp);
+        // Only a real proxy needs an address, for which the controller manager would write endpoints.
+        if Controller::Traefik.is_wanted() {
+            let [high, low] = [0, 2]
+                .map(|at| u8::from_str_radix(&uid_of(pod)[at..at + 2], 16).unwrap_or_default());
+            let address = format!("10.244.{high}.{}", low.clamp(1, 254));
+            (status["podIPs"], status["podIP"]) = (json!([{ "ip": address }]), address.into());
+        }
         if status != memory.status {
             for (reason, message) in moments.iter().flat_map(|(_, moment)| &moment.events) {
                 self.record(pod, reason, message)?;
@@ -156,7 +164,7 @@ impl Kubelet {
         {
             let events = vec![(
                 "FailedMount",
-                format!("MountVolume.SetUp failed: {problem}"),
+                format!("MountVolume.SetUp failed for volume: {problem}"),
             )];
             return Some(ContainerSnapshot {
                 events,

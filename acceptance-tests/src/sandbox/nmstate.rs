@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::crds::{self, Crd};
 use super::stand_in::{Memory, StandIn, condition, owned_by, workload};
+use super::{Controller, real};
 use crate::kubectl::{Kubectl, Watched, kind, name_of};
 use crate::{items, text};
 
@@ -37,13 +38,21 @@ pub(super) fn start_operator(kubectl: &Kubectl) -> Result<StandIn> {
                 handlers.extend(start_handlers(&kubectl)?);
             }
             kubectl.namespace("nmstate")?;
-            let placement = json!({ "nodeSelector": instance["spec"]["nodeSelector"], "tolerations": [{ "operator": "Exists" }] });
+            // The instance's tolerations take the place of the one that tolerates everything.
+            let tolerations = instance["spec"]
+                .get("tolerations")
+                .cloned()
+                .unwrap_or(json!([{ "operator": "Exists" }]));
+            let placement = json!({ "nodeSelector": instance["spec"]["nodeSelector"], "tolerations": tolerations });
             for (kind, name, pod) in [
                 ("DaemonSet", "nmstate-handler", placement),
                 ("Deployment", "nmstate-webhook", json!({})),
             ] {
                 let mut workload = workload(kind, "nmstate", name, pod);
                 workload["metadata"]["ownerReferences"] = owned_by(instance);
+                let labels = json!({ "app": "kubernetes-nmstate", "name": name });
+                workload["spec"]["selector"]["matchLabels"] = labels.clone();
+                workload["spec"]["template"]["metadata"]["labels"] = labels;
                 kubectl.apply(&workload)?;
             }
             memory.status = spec;
@@ -176,6 +185,11 @@ impl Handlers {
 
     /// Changes the node's state, or gives the error after which it rolls back.
     fn enact(&self, node: &str, desired: &Value) -> Result<Option<String>> {
+        if Controller::Nmstatectl.is_wanted()
+            && let Some(refusal) = real::nmstatectl::refusal(desired)?
+        {
+            return Ok(Some(refusal));
+        }
         let mut report = self.kubectl.get(kind::NETWORK_STATE, "", node)?;
         let mut state = report["status"]["currentState"].take();
         let mut interfaces: Vec<_> = items(&state["interfaces"]).cloned().collect();

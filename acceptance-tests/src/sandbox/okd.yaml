@@ -26,6 +26,13 @@ status:
       startedTime: "2026-01-01T00:00:00Z"
       completionTime: "2026-01-01T01:00:00Z"
 ---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: openshift-default
+spec:
+  controller: openshift.io/ingress-to-route
+---
 # Only administrators may change a Route's host.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -38,7 +45,7 @@ spec:
   validations:
     - expression: >-
         'system:masters' in request.userInfo.groups || oldObject.spec.?host.orValue('') == object.spec.?host.orValue('')
-      message: "spec.host: Invalid value: field is immutable"
+      message: "spec.host: Invalid value: you do not have permission to set the host field of the route"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::APPS_DOMAIN;
 use super::crds::{self, Crd};
-use super::stand_in::{StandIn, owned_by, workload};
-use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, uid_of};
+use super::ingress_to_route;
+use super::stand_in::{StandIn, condition, now, workload};
+use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of};
 use crate::text;
 
 const DELAY: Duration = Duration::from_millis(800);
@@ -16,6 +17,8 @@ const PLATFORM: &str = "openshift-monitoring";
 const USER: &str = "openshift-user-workload-monitoring";
 
 const CRDS: &[Crd] = &[
+    Crd::global("config.openshift.io", "APIServer", "apiservers"),
+    Crd::global("config.openshift.io", "ClusterOperator", "clusteroperators"),
     Crd::global("config.openshift.io", "Proxy", "proxies"),
     Crd::namespaced(
         "operator.openshift.io",
@@ -46,7 +49,7 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
     }))?;
     Ok([
         ingress(kubectl.clone()),
-        ingress_to_route(kubectl.clone()),
+        ingress_to_route::start(kubectl),
         monitoring(kubectl.clone()),
     ])
 }
@@ -73,37 +76,6 @@ fn ingress(kubectl: Kubectl) -> StandIn {
     )
 }
 
-/// An Ingress gets no Route, and no word of why, while its Secret is missing or if its path must match exactly.
-fn ingress_to_route(kubectl: Kubectl) -> StandIn {
-    let secrets = kubectl.watch(kind::SECRET);
-    StandIn::start(kubectl.watch(kind::INGRESS), move |ingress, memory, _| {
-        let (namespace, spec) = (namespace_of(ingress), &ingress["spec"]);
-        let (rule, tls) = (&spec["rules"][0], &spec["tls"][0]);
-        let (path, secret) = (&rule["http"]["paths"][0], tls["secretName"].as_str());
-        let has_certificate = secret.map_or(tls["hosts"].is_null(), |name| {
-            secrets.get(namespace, name).is_some()
-        });
-        let is_ours = spec["ingressClassName"]
-            .as_str()
-            .is_none_or(|class| class.starts_with("openshift-"));
-        if memory.age_of(spec) < DELAY
-            || memory.status == *spec
-            || !is_ours
-            || !has_certificate
-            || path["pathType"] == "Exact"
-        {
-            return Ok(());
-        }
-        kubectl.apply(&json!({
-            "apiVersion": "route.openshift.io/v1", "kind": "Route",
-            "metadata": { "namespace": namespace, "name": format!("{}-{:.5}", name_of(ingress), uid_of(ingress)), "ownerReferences": owned_by(ingress) },
-            "spec": { "host": rule["host"], "path": path["path"], "to": { "kind": "Service", "name": path["backend"]["service"]["name"] } },
-        }))?;
-        memory.status = spec.clone();
-        Ok(())
-    })
-}
-
 /// `None` for a text that the operator refuses, as it does any unknown key.
 fn config(maps: &Watched, namespace: &str, name: &str, known: &[&str]) -> Option<Value> {
     let map = maps.get(namespace, name).unwrap_or_default();
@@ -120,6 +92,7 @@ fn config(maps: &Watched, namespace: &str, name: &str, known: &[&str]) -> Option
 }
 
 fn monitoring(kubectl: Kubectl) -> StandIn {
+    let mut was_refused = None;
     StandIn::start(kubectl.watch(kind::CONFIG_MAP), move |map, memory, maps| {
         // Every namespace has this one, so it gives the loop something to turn on.
         if (namespace_of(map), name_of(map)) != (PLATFORM, "kube-root-ca.crt") {
@@ -137,6 +110,20 @@ fn monitoring(kubectl: Kubectl) -> StandIn {
             "user-workload-monitoring-config",
             &["alertmanager", "prometheus"],
         );
+        let is_refused = platform.is_none() || user.is_none();
+        if was_refused.replace(is_refused) != Some(is_refused) {
+            let (reason, message) = match is_refused {
+                true => (
+                    "InvalidConfiguration",
+                    "the configuration has an unknown field",
+                ),
+                false => ("AsExpected", ""),
+            };
+            kubectl.apply(&json!({
+                "apiVersion": "config.openshift.io/v1", "kind": "ClusterOperator", "metadata": { "name": "monitoring" }, "spec": {},
+                "status": { "conditions": [condition("Degraded", is_refused, reason, message, &now())] },
+            }))?;
+        }
         let Some((platform, user)) = platform.zip(user) else {
             return Ok(());
         };

@@ -1,6 +1,7 @@
-//! Plays the Operator Lifecycle Manager: catalogs here, Subscriptions in `resolver`. No operator's pod runs.
+//! Plays the Operator Lifecycle Manager: catalogs here, Subscriptions in `resolver`.
 
-mod packages;
+mod csvs;
+pub(super) mod packages;
 mod resolver;
 
 use std::time::Duration;
@@ -15,9 +16,10 @@ use crate::{items, text};
 
 /// Until then the status is about the catalog's earlier image.
 const DELAY: Duration = Duration::from_millis(800);
-const GROUP: &str = "operators.coreos.com";
+pub(super) const GROUP: &str = "operators.coreos.com";
 
-pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
+/// The kinds that the provider writes and reads, and the namespace of the global catalogs.
+pub(super) fn prepare(kubectl: &Kubectl) -> Result<()> {
     let alpha = [
         Crd::namespaced(GROUP, "CatalogSource", "catalogsources"),
         Crd::namespaced(GROUP, "ClusterServiceVersion", "clusterserviceversions"),
@@ -25,21 +27,26 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 2]> {
         Crd::namespaced(GROUP, "Subscription", "subscriptions"),
     ];
     crds::install_as(kubectl, "v1alpha1", &alpha)?;
+    crds::install(
+        kubectl,
+        &[Crd::namespaced(GROUP, "OperatorGroup", "operatorgroups")],
+    )?;
+    kubectl.namespace("openshift-marketplace")
+}
+
+pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
     // The real package server is an aggregated API, which also lists the global catalogs in every namespace.
     let packages = Crd::namespaced(
         "packages.operators.coreos.com",
         "PackageManifest",
         "packagemanifests",
     );
-    crds::install(
-        kubectl,
-        &[
-            Crd::namespaced(GROUP, "OperatorGroup", "operatorgroups"),
-            packages,
-        ],
-    )?;
-    kubectl.namespace("openshift-marketplace")?;
-    Ok([catalogs(kubectl.clone()), resolver::start(kubectl.clone())])
+    crds::install(kubectl, &[packages])?;
+    Ok([
+        catalogs(kubectl.clone()),
+        resolver::start(kubectl.clone()),
+        csvs::start(kubectl),
+    ])
 }
 
 fn catalogs(kubectl: Kubectl) -> StandIn {
@@ -83,11 +90,17 @@ fn pod(catalog: &Value, name: &str) -> Value {
     );
     let resources =
         json!({ "requests": { "memory": config["memoryTarget"].as_str().unwrap_or("50Mi") } });
+    // To extract a catalog, its image runs first, and OLM's own serves.
+    let own = json!({ "name": "extract-content", "image": text(&catalog["spec"]["image"]) });
+    let (image, first) = match config.get("extractContent") {
+        Some(_) => ("example.test/opm:1", Some([own])),
+        None => (text(&catalog["spec"]["image"]), None),
+    };
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": { "namespace": namespace_of(catalog), "name": name, "labels": labels, "ownerReferences": owned_by(catalog) },
         "spec": {
-            "containers": [{ "name": "registry-server", "image": text(&catalog["spec"]["image"]), "resources": resources }],
+            "containers": [{ "name": "registry-server", "image": image, "resources": resources }], "initContainers": first,
             "nodeSelector": config["nodeSelector"], "tolerations": config["tolerations"],
         },
     })

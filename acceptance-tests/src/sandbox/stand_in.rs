@@ -9,7 +9,9 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::{Pods, kubelet};
 use crate::kubectl::{Kubectl, Watched, name_of, uid_of};
+use crate::{items, text};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -111,6 +113,26 @@ pub(super) fn workload(kind: &str, namespace: &str, name: &str, mut pod: Value) 
         "apiVersion": "apps/v1", "kind": kind, "metadata": { "namespace": namespace, "name": name },
         "spec": { "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } },
     })
+}
+
+/// Says what the kubelet stand-in makes of a workload's pods.
+pub(super) fn set_pods(workload: &mut Value, pods: Pods) {
+    workload["spec"]["template"]["metadata"]["annotations"] =
+        json!({ kubelet::ANNOTATION: pods.to_string() });
+}
+
+/// Whether a Deployment has rolled out; or the message of its progress deadline, if that has passed.
+pub(super) fn rollout(deployment: &Value) -> Result<bool, String> {
+    let status = &deployment["status"];
+    if status["observedGeneration"] != deployment["metadata"]["generation"] {
+        return Ok(false);
+    }
+    match items(&status["conditions"]).find(|it| it["reason"] == "ProgressDeadlineExceeded") {
+        Some(condition) => Err(text(&condition["message"]).to_owned()),
+        None => Ok(["replicas", "updatedReplicas", "availableReplicas"]
+            .iter()
+            .all(|count| status[count] == 1)),
+    }
 }
 
 /// `metadata.ownerReferences` for what the garbage collector should delete with `owner`.

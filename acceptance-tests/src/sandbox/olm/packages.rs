@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::kubectl::{name_of, namespace_of};
-use crate::sandbox::stand_in::owned_by;
+use crate::sandbox::Pods;
+use crate::sandbox::stand_in::{owned_by, set_pods, workload};
 
 const MODES: [&str; 4] = [
     "OwnNamespace",
@@ -12,64 +13,72 @@ const MODES: [&str; 4] = [
     "AllNamespaces",
 ];
 
-pub(super) struct Package {
+pub struct Package {
     pub name: &'static str,
     pub channel: &'static str,
     /// Oldest first. Each replaces the one before it.
     pub versions: &'static [&'static str],
     pub modes: &'static [&'static str],
+    /// What is special about its latest version.
+    quirk: Quirk,
 }
 
-pub(super) const ALL: &[Package] = &[
+#[derive(Clone, Copy, PartialEq)]
+enum Quirk {
+    None,
+    /// It has a `skipRange` over all the others.
+    SkipsAll,
+    /// Its Deployment misses its progress deadline.
+    NeverAvailable,
+    Unpullable,
+    /// Its bundle has a PrometheusRule, a kind that the cluster does not serve at first.
+    UnservedKind,
+    NeedsNewerKubernetes,
+}
+
+const fn stable(name: &'static str, versions: &'static [&'static str], quirk: Quirk) -> Package {
     Package {
-        name: "widgets",
+        name,
         channel: "stable",
-        versions: &["1.1.0", "1.2.0", "1.2.1", "1.3.0"],
+        versions,
         modes: &MODES,
-    },
+        quirk,
+    }
+}
+
+/// An operator for all namespaces can be installed only once, so scenarios that do that have packages of their own.
+pub const ALL: &[Package] = &[
+    stable(
+        "widgets",
+        &["1.1.0", "1.2.0", "1.2.1", "1.3.0"],
+        Quirk::None,
+    ),
+    stable("gadgets", &["2.0.0", "2.1.0"], Quirk::None),
+    stable("gears", &["1.0.0"], Quirk::None),
+    stable("levers", &["1.0.0"], Quirk::None),
+    stable("springs", &["1.0.0"], Quirk::None),
     Package {
-        name: "gadgets",
-        channel: "stable",
-        versions: &["2.0.0", "2.1.0"],
-        modes: &MODES,
-    },
-    Package {
-        name: "solo",
-        channel: "stable",
-        versions: &["0.47.0"],
         modes: &["OwnNamespace"],
+        ..stable("solo", &["0.47.0"], Quirk::None)
     },
-    // Its latest has a `skipRange` over all the others.
+    stable("leap", &["1.0.0", "1.1.0", "2.0.0"], Quirk::SkipsAll),
+    stable("broken", &["1.0.0"], Quirk::NeverAvailable),
+    stable("unpullable", &["1.0.0", "1.1.0"], Quirk::Unpullable),
+    stable("half", &["1.0.0", "1.1.0"], Quirk::UnservedKind),
+    stable("future", &["1.0.0"], Quirk::NeedsNewerKubernetes),
     Package {
-        name: "leap",
-        channel: "stable",
-        versions: &["1.0.0", "1.1.0", "2.0.0"],
-        modes: &MODES,
-    },
-    // Its Deployment never becomes available.
-    Package {
-        name: "broken",
-        channel: "stable",
-        versions: &["1.0.0"],
-        modes: &MODES,
-    },
-    Package {
-        name: "argocd-operator",
         channel: "alpha",
-        versions: &["0.19.0"],
         modes: &["AllNamespaces"],
+        ..stable("argocd-operator", &["0.19.0"], Quirk::None)
     },
     Package {
-        name: "cloudnative-pg",
         channel: "stable-v1",
-        versions: &["1.30.0"],
-        modes: &MODES,
+        ..stable("cloudnative-pg", &["1.30.0"], Quirk::None)
     },
     Package {
-        name: "kubernetes-nmstate-operator",
         channel: "alpha",
-        versions: &["0.86.0"],
         modes: &["AllNamespaces"],
+        ..stable("kubernetes-nmstate-operator", &["0.86.0"], Quirk::None)
     },
 ];
 
@@ -103,11 +112,66 @@ impl Package {
             .iter()
             .skip_while(|version| self.csv(version) != csv)
             .nth(1);
-        next.filter(|_| self.name != "leap")
+        next.filter(|_| self.quirk != Quirk::SkipsAll)
             .map_or_else(|| self.head(), |version| self.csv(version))
     }
 
-    pub fn install_modes(&self) -> Value {
+    fn quirk_of(&self, version: &str) -> Quirk {
+        if self.versions.last() == Some(&version) {
+            self.quirk
+        } else {
+            Quirk::None
+        }
+    }
+
+    /// The CSV that this version replaces.
+    pub fn replaced_by(&self, version: &str) -> Option<String> {
+        let earlier = self.versions.iter().take_while(|it| **it != version);
+        earlier.last().map(|it| self.csv(it))
+    }
+
+    pub fn skip_range(&self, version: &str) -> Option<String> {
+        (self.quirk_of(version) == Quirk::SkipsAll).then(|| format!("<{version}"))
+    }
+
+    /// The CSV, and then the other objects of a version. They have no namespace.
+    pub fn bundle(&self, version: &str) -> Vec<Value> {
+        let (name, quirk) = (self.name, self.quirk_of(version));
+        let mut deployment = workload(
+            "Deployment",
+            "",
+            name,
+            json!({ "serviceAccountName": name }),
+        );
+        deployment["spec"]["replicas"] = 1.into();
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"] =
+            format!("example.test/{name}:{version}").into();
+        if quirk == Quirk::NeverAvailable {
+            deployment["spec"]["progressDeadlineSeconds"] = 2.into();
+            set_pods(&mut deployment, Pods::NeverReady);
+        } else if quirk == Quirk::Unpullable {
+            set_pods(&mut deployment, Pods::ImagePull);
+        }
+        let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"] });
+        let install = json!({
+            "deployments": [{ "name": name, "spec": deployment["spec"] }],
+            "permissions": [{ "serviceAccountName": name, "rules": [rule] }],
+        });
+        let mut bundle = vec![json!({
+            "apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion", "metadata": { "name": self.csv(version) },
+            "spec": {
+                "displayName": name, "version": version, "installModes": self.install_modes(),
+                "minKubeVersion": if quirk == Quirk::NeedsNewerKubernetes { "99.0.0" } else { "1.25.0" },
+                "install": { "strategy": "deployment", "spec": install },
+            },
+        })];
+        if quirk == Quirk::UnservedKind {
+            bundle.push(json!({ "apiVersion": "monitoring.coreos.com/v1", "kind": "PrometheusRule", "metadata": { "name": name }, "spec": {} }));
+        }
+        bundle
+    }
+
+    fn install_modes(&self) -> Value {
         MODES
             .iter()
             .map(|mode| json!({ "type": mode, "supported": self.modes.contains(mode) }))

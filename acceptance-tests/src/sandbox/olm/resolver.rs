@@ -1,4 +1,4 @@
-//! Subscriptions, InstallPlans and CSVs. As in OLM, a namespace is resolved as a whole into one plan, one manual Subscription
+//! Subscriptions and InstallPlans. As in OLM, a namespace is resolved as a whole into one plan, one manual Subscription
 //! makes that manual, and a CSV outlives its Subscription and then blocks the next.
 
 use std::collections::HashMap;
@@ -10,14 +10,13 @@ use serde_json::{Value, json};
 use super::packages::{self, Package};
 use crate::kubectl::{Kubectl, kind, name_of, namespace_of};
 use crate::sandbox::stand_in::{StandIn, condition, now, owned_by};
-use crate::sandbox::{argocd, nmstate, postgres};
 use crate::{items, random_hex, text};
 
 /// Each pass takes everything one step further.
 const PASS: Duration = Duration::from_millis(300);
 
 pub(super) fn start(kubectl: Kubectl) -> StandIn {
-    let (mut passes, mut operators) = (HashMap::<String, Instant>::new(), Vec::new());
+    let mut passes = HashMap::<String, Instant>::new();
     StandIn::start(
         kubectl.watch(kind::SUBSCRIPTION),
         move |subscription, _, _| {
@@ -39,7 +38,6 @@ pub(super) fn start(kubectl: Kubectl) -> StandIn {
                 csvs: list(kind::CSV)?,
                 groups: list(kind::OPERATOR_GROUP)?,
             };
-            pass.advance_csvs(&mut operators)?;
             if !pass.note_installed()? && !pass.execute_plans()? {
                 pass.resolve()?;
             }
@@ -67,76 +65,13 @@ impl Pass<'_> {
         self.kubectl.set_status(subscription, &status).map(drop)
     }
 
-    fn failure(&self, package: &Package) -> Option<&'static str> {
-        let mode = match self
-            .groups
-            .first()
-            .map(|group| items(&group["spec"]["targetNamespaces"]).collect::<Vec<_>>())
-            .as_deref()
-        {
-            None => return Some("NoOperatorGroup"),
-            _ if self.groups.len() > 1 => return Some("TooManyOperatorGroups"),
-            Some([]) => "AllNamespaces",
-            Some([only]) if *only == self.namespace => "OwnNamespace",
-            Some([_]) => "SingleNamespace",
-            Some(_) => "MultiNamespace",
-        };
-        (!package.modes.contains(&mode)).then_some("UnsupportedOperatorGroup")
-    }
-
-    fn advance_csvs(&self, operators: &mut Vec<StandIn>) -> Result<()> {
-        for (csv, (package, _)) in self
-            .csvs
-            .iter()
-            .filter_map(|csv| Some((csv, Package::of(name_of(csv))?)))
-        {
-            let (phase, reason) = match (self.failure(package), text(&csv["status"]["phase"])) {
-                (Some(reason), _) => ("Failed", reason),
-                (None, "Installing" | "Failed") if package.name == "broken" => {
-                    ("Failed", "InstallCheckFailed")
-                }
-                (None, "" | "Failed") => ("Pending", "RequirementsUnknown"),
-                (None, "Pending") => ("Installing", "InstallWaiting"),
-                (None, _) => ("Succeeded", "InstallSucceeded"),
-            };
-            if csv["status"]["reason"] == reason {
-                continue;
-            }
-            self.kubectl.set_status(
-                csv,
-                &json!({ "phase": phase, "reason": reason, "message": format!("the sandbox says {reason}") }),
-            )?;
-            if phase == "Succeeded" {
-                csv["spec"]["replaces"]
-                    .as_str()
-                    .map(|old| self.kubectl.delete(kind::CSV, self.namespace, old))
-                    .transpose()?;
-                // Later than OLM would, so that what depends on the operator has to wait for its kinds.
-                match package.name {
-                    "cloudnative-pg" if !postgres::CRD.is_installed(self.kubectl)? => {
-                        operators.push(postgres::start(self.kubectl)?)
-                    }
-                    "kubernetes-nmstate-operator"
-                        if !nmstate::INSTANCE.is_installed(self.kubectl)? =>
-                    {
-                        operators.push(nmstate::start_operator(self.kubectl)?);
-                    }
-                    "argocd-operator" if !argocd::INSTANCE.is_installed(self.kubectl)? => {
-                        operators.extend(argocd::start(self.kubectl)?)
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Tells whether the pass ends here.
     fn note_installed(&self) -> Result<bool> {
         let mut changed = false;
         for subscription in &self.subscriptions {
             let status = &subscription["status"];
             let exists = |field: &&str| named(&self.csvs, &status[field]).is_some();
+            // The status goes on naming a CSV that was deleted.
             let installed = ["currentCSV", "installedCSV"]
                 .into_iter()
                 .find(exists)
@@ -168,7 +103,8 @@ impl Pass<'_> {
 
     fn execute_plans(&self) -> Result<bool> {
         let is_due = |plan: &&Value| {
-            plan["spec"]["approved"] == true && plan["status"]["phase"] != "Complete"
+            plan["spec"]["approved"] == true
+                && !matches!(text(&plan["status"]["phase"]), "Complete" | "Failed")
         };
         let Some(plan) = self
             .plans
@@ -178,28 +114,62 @@ impl Pass<'_> {
         else {
             return Ok(false);
         };
-        for name in items(&plan["spec"]["clusterServiceVersionNames"])
-            .filter(|name| named(&self.csvs, name).is_none())
-        {
-            let (package, version) =
-                Package::of(text(name)).context("a plan names an unknown CSV")?;
-            let label = format!("operators.coreos.com/{}.{}", package.name, self.namespace);
-            let old = self
-                .csvs
-                .iter()
-                .rfind(|csv| csv["metadata"]["labels"].get(&label).is_some());
-            self.kubectl.create(&json!({
-                "apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion",
-                "metadata": { "namespace": self.namespace, "name": name, "labels": { label: "" } },
-                "spec": {
-                    "displayName": package.name, "version": version, "replaces": old.map(name_of),
-                    "install": { "strategy": "deployment" }, "installModes": package.install_modes(),
-                },
-            }))?;
+        let mut names = items(&plan["spec"]["clusterServiceVersionNames"]);
+        // The real one tries again for a minute, and not just once.
+        let mut status = match names.try_for_each(|name| self.create_bundle(text(name))) {
+            Ok(()) => json!({ "phase": "Complete", "message": null }),
+            Err(error) if plan["status"]["message"].is_null() => {
+                json!({ "phase": "Installing", "message": format!("retrying execution due to error: {error}") })
+            }
+            Err(error) => {
+                let failed = condition(
+                    "Installed",
+                    false,
+                    "InstallComponentFailed",
+                    &error.to_string(),
+                    &now(),
+                );
+                json!({ "phase": "Failed", "message": error.to_string(), "conditions": [failed] })
+            }
+        };
+        status["catalogSources"] = json!([]);
+        self.kubectl.set_status(plan, &status).map(|_| true)
+    }
+
+    /// The CSV comes first, and so exists even if a later step fails.
+    fn create_bundle(&self, csv: &str) -> Result<()> {
+        let (package, version) = Package::of(csv).context("a plan names an unknown CSV")?;
+        let label = format!("operators.coreos.com/{}.{}", package.name, self.namespace);
+        let old = self
+            .csvs
+            .iter()
+            .rfind(|it| it["metadata"]["labels"].get(&label).is_some());
+        let mut bundle = package.bundle(version);
+        bundle
+            .iter_mut()
+            .for_each(|it| it["metadata"]["namespace"] = self.namespace.into());
+        (
+            bundle[0]["metadata"]["labels"],
+            bundle[0]["spec"]["replaces"],
+        ) = (json!({ label: "" }), json!(old.map(name_of)));
+        let owner = match named(&self.csvs, &csv.into()) {
+            Some(existing) => existing.clone(),
+            None => self.kubectl.create(&bundle[0])?,
+        };
+        for object in &bundle[1..] {
+            let missing = || {
+                format!(
+                    "Unable to find GVK in discovery: {} {}",
+                    text(&object["apiVersion"]),
+                    text(&object["kind"])
+                )
+            };
+            self.kubectl.apply(object).with_context(missing)?;
         }
+        let metadata = json!({ "namespace": self.namespace, "name": package.name, "ownerReferences": owned_by(&owner) });
         self.kubectl
-            .set_status(plan, &json!({ "phase": "Complete", "catalogSources": [] }))
-            .map(|_| true)
+            .apply(&json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata }))
+            .map(drop)
     }
 
     /// The CSV that a Subscription should have next, or why it cannot be resolved.

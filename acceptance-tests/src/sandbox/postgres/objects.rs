@@ -70,7 +70,7 @@ pub(super) fn provide(kubectl: &Kubectl, cluster: &Value) -> Result<bool> {
         kind::SERVICE,
         "rw",
         "spec",
-        json!({ "ports": [{ "name": "postgres", "port": 5432 }] }),
+        json!({ "selector": { "cnpg.io/cluster": name, "cnpg.io/instanceRole": "primary" }, "ports": [{ "name": "postgres", "port": 5432 }] }),
     )?;
     Ok(true)
 }
