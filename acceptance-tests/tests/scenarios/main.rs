@@ -41,6 +41,8 @@ suites! {
     moved,
     ownership,
     protocol,
+    publishing,
+    waiting,
     release,
     sandbox,
 }

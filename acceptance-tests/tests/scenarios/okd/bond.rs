@@ -1,12 +1,13 @@
 //! `harmony_nmstate` and `harmony_nmstate_bond`.
 
 use acceptance_tests::proxy::{Fault, Proxy, Seen};
-use acceptance_tests::sandbox::Node;
+use acceptance_tests::sandbox::real::nmstatectl;
+use acceptance_tests::sandbox::{Controller, Node};
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![
+    let mut all = scenarios![
         shared_lifecycle_of_a_bond: both,
         shared_lifecycle_of_the_instance: both,
         destroy_keeps_or_removes_and_never_strands,
@@ -14,7 +15,12 @@ pub fn all() -> Vec<Scenario> {
         a_nodes_error_and_an_empty_selector_are_named,
         unseen_enactments_end_the_wait_unless_the_permission_arrives,
         what_a_node_would_refuse_is_refused_at_validate,
-    ]
+        a_toleration_replaces_the_default_and_a_failing_handler_is_named,
+    ];
+    if Controller::Nmstatectl.is_wanted() {
+        all.extend(scenarios![nmstatectl_accepts_every_bond_that_validates]);
+    }
+    all
 }
 
 /// A cluster has one NMState, so the two CLIs take turns.
@@ -296,6 +302,16 @@ fn what_a_node_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
                 on_one("options = { miimon = 100, arp_interval = 100 }"),
                 "not both",
             ),
+            (
+                on_one(r#"options = { lacp_rate = "fast" }"#),
+                "only for `mode",
+            ),
+            (
+                on_one(r#"options = { xmit_hash_policy = "layer3" }"#),
+                "layer3+4",
+            ),
+            (on_one("options = { num_grat_arp = 256 }"), "up to 255"),
+            (on_one("ipv6_auto = true;mtu = 1000"), "1280"),
             (on_one(r#"mac_from = "eno3""#), "not one of `ports`"),
             (on_one(r#"addresses = ["192.0.2.20"]"#), "prefix length"),
             (
@@ -306,4 +322,156 @@ fn what_a_node_would_refuse_is_refused_at_validate(cx: &Context) -> Result<()> {
             (on_one(r#"interface = "eno1""#), "own name"),
         ],
     )
+}
+
+fn a_toleration_replaces_the_default_and_a_failing_handler_is_named(cx: &Context) -> Result<()> {
+    let mut cluster = cx.private_cluster()?;
+    cluster.install(Flavour::Nmstate)?;
+    cluster.add_node(&Node {
+        name: "tainted",
+        gpus: 0,
+        product: None,
+        reserved: true,
+    })?;
+    let ws = cx.workspace_on(&cluster.admin)?;
+    let handlers = || {
+        anyhow::Ok(cluster.kubectl.get(kind::DAEMON_SET, "nmstate", "nmstate-handler")?["status"]["desiredNumberScheduled"].take())
+    };
+    cluster.set_pods("nmstate", Pods::ImagePull)?;
+    ws.write(block("harmony_nmstate.this", ""))?
+        .fails(&["apply"])?
+        .complains(&["cannot pull image"])?
+        .omits(&["Timed out"])?;
+    assert_eq!(handlers()?, 5);
+    cluster.set_pods("nmstate", Pods::Ready)?;
+    ws.write(block(
+        "harmony_nmstate.this",
+        r#"toleration {;key = "other";operator = "Exists";}"#,
+    ))?
+    .apply()?;
+    assert_eq!(handlers()?, 4);
+    Ok(())
+}
+
+/// Every mode with each option at and past its limits, and with each way to get an address.
+fn bond_variants() -> Vec<String> {
+    let numbers = "miimon updelay downdelay arp_interval arp_missed_max min_links lp_interval num_grat_arp num_unsol_na \
+                   packets_per_slave resend_igmp ad_actor_sys_prio ad_user_port_key";
+    let words = [
+        (numbers, "1 256 65536"),
+        ("use_carrier tlb_dynamic_lb balance-slb", "true false"),
+        (
+            "lacp_rate xmit_hash_policy primary_reselect fail_over_mac ad_select arp_validate arp_all_targets all_slaves_active",
+            "1 2 7 x",
+        ),
+        ("lacp_rate", "slow fast"),
+        (
+            "xmit_hash_policy",
+            "layer2 layer3+4 layer2+3 encap2+3 encap3+4 vlan+srcmac",
+        ),
+        ("primary_reselect", "always better failure"),
+        ("fail_over_mac", "none active follow"),
+        ("ad_select", "stable bandwidth count"),
+        (
+            "arp_validate",
+            "none active backup all filter filter_active filter_backup",
+        ),
+        ("arp_all_targets", "any all"),
+        ("all_slaves_active", "dropped delivered"),
+        ("ad_actor_system", "02:00:00:00:00:01 01:00:5e:00:00:01"),
+        ("arp_ip_target", "192.0.2.1"),
+        ("primary", "eno2"),
+    ];
+    let options = words.into_iter().flat_map(|(names, values)| {
+        let each = move |name| {
+            values
+                .split(' ')
+                .map(move |value| format!("options = {{ {name:?} = {value:?} }}"))
+        };
+        names.split_whitespace().flat_map(each)
+    });
+    let others = [
+        "",
+        "dhcp = false",
+        "ipv6_auto = true",
+        "ipv6_auto = true;mtu = 1000",
+        "mtu = 68",
+        r#"mac_from = "eno2""#,
+        r#"mac_from = "eno2";options = { fail_over_mac = "active" }"#,
+        r#"options = { balance-slb = true, xmit_hash_policy = "vlan+srcmac" }"#,
+        r#"options = { num_grat_arp = 1, num_unsol_na = 2 }"#,
+        r#"options = { arp_interval = 100, arp_ip_target = "192.0.2.1", miimon = 0 }"#,
+        r#"dns_servers = ["192.0.2.1", "2001:db8::1"];ipv6_auto = true"#,
+        r#"addresses = ["192.0.2.20/24"];dhcp = true"#,
+        r#"addresses = ["2001:db8::20/64"];gateways = ["fe80::1"];dhcp = false"#,
+        r#"addresses = ["192.0.2.20/24", "2001:db8::20/64"];gateways = ["192.0.2.1", "2001:db8::1"];dns_servers = ["192.0.2.1"]"#,
+    ];
+    let all: Vec<_> = options.chain(others.map(String::from)).collect();
+    let modes = [
+        "active-backup",
+        "802.3ad",
+        "balance-rr",
+        "balance-xor",
+        "broadcast",
+        "balance-tlb",
+        "balance-alb",
+    ];
+    modes
+        .iter()
+        .flat_map(|mode| all.iter().map(move |it| format!("mode = {mode:?};{it}")))
+        .collect()
+}
+
+fn nmstatectl_accepts_every_bond_that_validates(cx: &Context) -> Result<()> {
+    let ws = cx.workspace_on(&cx.east()?.admin)?;
+    let bond = |(index, variant): (usize, &String)| {
+        let body = format!(
+            r#"name = "{}-{index}";node = "n";wait = false;ports = ["eno2", "eno3"];on_destroy = "keep";{variant}"#,
+            cx.namespace
+        );
+        (
+            format!("\"case{index}\""),
+            block(&format!("harmony_nmstate_bond.case{index}"), &body),
+        )
+    };
+    let mut bonds: Vec<_> = bond_variants().iter().enumerate().map(bond).collect();
+    let (all, config) = (bonds.len(), |bonds: &[(String, String)]| {
+        bonds.iter().map(|(_, hcl)| &**hcl).collect::<String>()
+    });
+    let errors = ws
+        .write(config(&bonds))?
+        .fails(&["validate", "-json"])?
+        .diagnostics();
+    bonds.retain(|(label, _)| !errors.iter().any(|error| error.block.ends_with(label)));
+
+    // Only the plan of an update has `objects`, so each bond gets a copy of one bond's state.
+    ws.write(bond((all, &"mtu = 1400".to_owned())).1)?.apply()?;
+    let mut state = ws.state()?;
+    let template = state["resources"][0].to_string();
+    ws.destroy()?;
+    let copy = |(label, _): &(String, String)| {
+        let index = label.trim_matches(|c: char| !c.is_ascii_digit());
+        let renamed = template.replace(
+            &format!("{}-{all}", cx.namespace),
+            &format!("{}-{index}", cx.namespace),
+        );
+        serde_json::from_str::<Value>(&renamed.replace(&format!("\"case{all}\""), label))
+    };
+    state["resources"] = bonds.iter().map(copy).collect::<Result<_, _>>()?;
+    ws.file("terraform.tfstate", state.to_string())?;
+    ws.write(config(&bonds))?
+        .run(&["plan", "-refresh=false", "-out=plan"])?;
+    let plan = ws.run(&["show", "-json", "plan"])?.json()?;
+    let mut refusals = Vec::new();
+    for change in items(&plan["resource_changes"]) {
+        let texts = change["change"]["after"]["objects"].as_object();
+        let policy: Value =
+            serde_json::from_str(texts.and_then(|it| it.values().next()).map_or("", text))?;
+        let state = &policy["spec"]["desiredState"];
+        refusals.extend(nmstatectl::refusal(state)?.map(|refusal| format!("{state}: {refusal}")));
+    }
+    println!("{} of {all} bonds validate", bonds.len());
+    assert!(bonds.len() > all / 2 && items(&plan["resource_changes"]).count() == bonds.len());
+    assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+    Ok(())
 }

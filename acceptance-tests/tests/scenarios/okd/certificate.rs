@@ -301,6 +301,28 @@ fn a_wrong_key_or_chain_is_refused_at_validate(cx: &Context) -> Result<()> {
             ),
             (with(certificate[..200].to_owned(), &key), "cut short"),
             (
+                with(
+                    include_str!("../weak-certificates/sha1.crt").to_owned(),
+                    &key,
+                ),
+                "signed with SHA-1",
+            ),
+            (
+                with(
+                    include_str!("../weak-certificates/rsa1024.crt").to_owned(),
+                    &key,
+                ),
+                "RSA key of 1024 bits",
+            ),
+            // A root's own signature does not count, so the key is what is wrong here.
+            (
+                with(
+                    include_str!("../weak-certificates/sha1-root.crt").to_owned(),
+                    &key,
+                ),
+                "not the key of",
+            ),
+            (
                 arguments(&[certificate, key], 1, Some(&root.pem())),
                 "missing intermediate",
             ),

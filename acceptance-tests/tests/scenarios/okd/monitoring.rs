@@ -3,7 +3,7 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![
+    scenarios![a_configuration_that_the_operator_refuses_ends_the_wait,
         shared_lifecycle_changes_and_restores_only_its_own_keys: both,
         ignored_arguments_keep_what_was_set_by_hand,
         vllm_is_scraped_through_its_service
@@ -184,4 +184,22 @@ fn vllm_is_scraped_through_its_service(cx: &Context) -> Result<()> {
         check_updated: &|kubectl| scrapes(kubectl, "10s"),
     }
     .run(cx)
+}
+
+fn a_configuration_that_the_operator_refuses_ends_the_wait(cx: &Context) -> Result<()> {
+    let mut cluster = cx.private_cluster()?;
+    [Flavour::Okd, Flavour::OkdOperators]
+        .into_iter()
+        .try_for_each(|it| cluster.install(it))?;
+    set_config(
+        &cluster.kubectl,
+        ["openshift-monitoring", "cluster-monitoring-config"],
+        "prometheusk8s: {}\n",
+    )?;
+    cx.workspace_on(&cluster.admin)?
+        .write(block("harmony_okd_user_workload_monitoring.this", ""))?
+        .fails(&["apply"])?
+        .complains(&["InvalidConfiguration", "unknown field"])?
+        .omits(&["Timed out"])
+        .map(drop)
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![shared_lifecycle: both, plain_kubernetes_gets_a_privileged_namespace_until_destroy]
+    scenarios![a_level_that_okd_keeps_in_line_with_the_constraints_is_no_obstacle, shared_lifecycle: both, plain_kubernetes_gets_a_privileged_namespace_until_destroy]
 }
 
 const ADDRESS: &str = "harmony_node_health.this";
@@ -119,4 +119,30 @@ fn plain_kubernetes_gets_a_privileged_namespace_until_destroy(cx: &Context) -> R
     ws.destroy()?;
     assert_eq!(level()?, Value::Null);
     Ok(())
+}
+
+fn a_level_that_okd_keeps_in_line_with_the_constraints_is_no_obstacle(cx: &Context) -> Result<()> {
+    let (east, ns) = (cx.east()?, cx.namespace.as_str());
+    let sync_level = |level: &str| {
+        let path = format!(
+            "/api/v1/namespaces/{ns}?fieldManager=pod-security-admission-label-synchronization-controller"
+        );
+        let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": ns, "labels": { ENFORCE: level } } });
+        east.kubectl
+            .request("PATCH", &path, "application/apply-patch+yaml", &namespace)
+    };
+    sync_level("restricted")?;
+    let ws = cx.workspace_on(&east.admin)?;
+    let mut apply = ws.write(config(cx, "port = 25900"))?.spawn(&["apply"])?;
+    apply.until("the binding", || {
+        east.kubectl.find(
+            "rbac.authorization.k8s.io/v1/RoleBinding",
+            ns,
+            "node-health-hostnetwork",
+        )
+    })?;
+    sync_level("privileged")?;
+    apply.wait()?.succeeded()?;
+    assert_eq!(ws.resource(ADDRESS)?["ready"], true);
+    ws.destroy().map(drop)
 }

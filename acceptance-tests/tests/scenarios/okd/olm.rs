@@ -11,6 +11,10 @@ pub fn all() -> Vec<Scenario> {
         a_killed_destroy_goes_on_and_a_second_install_succeeds,
         operators_share_exactly_one_group,
         what_cannot_be_installed_is_named,
+        new_settings_are_awaited_on_the_operators_pods,
+        a_plan_that_fails_half_way_is_named_and_goes_on_once_mended,
+        an_upgrade_that_cannot_pull_its_image_is_named_and_can_be_taken_back,
+        an_installation_for_all_namespaces_elsewhere_is_named,
     ]
 }
 
@@ -34,13 +38,22 @@ fn with_catalog(cx: &Context) -> Result<&Kubectl> {
     Ok(kubectl)
 }
 
+/// It watches only the scenario's namespace, so that other scenarios can install the same package.
 fn operator(cx: &Context, name: &str, arguments: &str) -> String {
+    unscoped(
+        cx,
+        name,
+        &format!("target_namespaces = [{:?}];{arguments}", cx.namespace),
+    )
+}
+
+fn unscoped(cx: &Context, name: &str, arguments: &str) -> String {
     let ns = &cx.namespace;
     let place =
         format!(r#"name = "{name}";namespace = "{ns}";source = "lab";source_namespace = "{ns}""#);
     block(
         &format!("harmony_olm_operator.{name}"),
-        &format!(r#"{place};{arguments};timeouts {{;create = "2m";update = "2m";}}"#),
+        &format!(r#"{place};{arguments};timeouts {{;create = "6m";update = "6m";}}"#),
     )
 }
 
@@ -49,18 +62,23 @@ fn installed(kubectl: &Kubectl, namespace: &str) -> Result<Vec<String>> {
     let csvs = kubectl.list(kind::CSV, namespace)?;
     Ok(csvs
         .iter()
+        .filter(|csv| csv["metadata"]["labels"]["olm.copiedFrom"].is_null())
         .map(|csv| format!("{} {}", name_of(csv), text(&csv["status"]["phase"])))
         .collect())
 }
 
 fn has(kubectl: &Kubectl, namespace: &str, csvs: &[&str]) -> Result<()> {
-    // OLM removes the one that was replaced a moment after its successor has succeeded.
+    // OLM removes the one that was replaced a moment after its successor has succeeded, and may check that once more.
     let found = installed(kubectl, namespace)?;
     let expected: Vec<_> = csvs
         .iter()
         .map(|csv| format!("the-{csv} Succeeded"))
         .collect();
-    assert!(expected.iter().all(|csv| found.contains(csv)), "{found:?}");
+    assert!(
+        csvs.iter()
+            .all(|csv| found.iter().any(|it| it.contains(csv))),
+        "{found:?}"
+    );
     acceptance_tests::eventually("no other CSV", || {
         Ok((installed(kubectl, namespace)? == expected).then_some(()))
     })
@@ -77,7 +95,10 @@ fn shared_lifecycle_of_a_catalog(cx: &Context) -> Result<()> {
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         assert_eq!(
             pods.iter()
-                .map(|pod| &pod["spec"]["containers"][0]["image"])
+                .map(|pod| items(&pod["spec"]["initContainers"])
+                    .last()
+                    .unwrap_or(&pod["spec"]["containers"][0]))
+                .map(|container| &container["image"])
                 .collect::<Vec<_>>(),
             [image]
         );
@@ -96,11 +117,17 @@ fn shared_lifecycle_of_a_catalog(cx: &Context) -> Result<()> {
                 "lab",
                 &json!({ "spec": { "image": "example.test/other:1" } }),
             )?;
-            kubectl
-                .until(kind::POD, ns, "lab-2", |pod| {
-                    pod["status"]["phase"] == "Running"
-                })
-                .map(drop)
+            let is_other = |pod: &Value| {
+                pod["spec"]["containers"][0]["image"] == "example.test/other:1"
+                    && pod["status"]["phase"] == "Running"
+            };
+            acceptance_tests::eventually("the other pod", || {
+                Ok(kubectl
+                    .list(kind::POD, ns)?
+                    .into_iter()
+                    .find(is_other)
+                    .map(drop))
+            })
         },
         check_created: &|kubectl| serves(kubectl, "example.test/catalog:1").map(drop),
         check_updated: &|kubectl| {
@@ -121,7 +148,7 @@ fn shared_lifecycle_of_an_operator(cx: &Context) -> Result<()> {
     Lifecycle {
         address: "harmony_olm_operator.widgets",
         created: operator(cx, "widgets", r#"version = "1.1.0""#),
-        updated: operator(
+        updated: unscoped(
             cx,
             "widgets",
             r#"version = "1.2.1";target_namespaces = ["default"];env = { LEVEL = "debug" }"#,
@@ -142,8 +169,7 @@ fn shared_lifecycle_of_an_operator(cx: &Context) -> Result<()> {
     }
     .run(cx)?;
     assert!(
-        kubectl.list(kind::CSV, ns)?.is_empty()
-            && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty()
+        installed(kubectl, ns)?.is_empty() && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty()
     );
     Ok(())
 }
@@ -278,24 +304,24 @@ fn operators_share_exactly_one_group(cx: &Context) -> Result<()> {
                 .collect::<Vec<_>>(),
         )
     };
-    let (widgets, gadgets) = (
-        operator(cx, "widgets", r#"version = "1.3.0""#),
-        operator(cx, "gadgets", ""),
+    let (levers, gears) = (
+        unscoped(cx, "levers", r#"version = "1.0.0""#),
+        unscoped(cx, "gears", ""),
     );
-    ws.write(widgets.clone() + &gadgets)?.apply()?;
-    has(kubectl, ns, &["gadgets.v2.1.0", "widgets.v1.3.0"])?;
-    ws.write(widgets.clone() + &operator(cx, "solo", ""))?
+    ws.write(levers.clone() + &gears)?.apply()?;
+    has(kubectl, ns, &["gears.v1.0.0", "levers.v1.0.0"])?;
+    ws.write(levers.clone() + &unscoped(cx, "solo", ""))?
         .fails(&["apply"])?
         .complains(&["does not fit", "solo supports OwnNamespace"])?;
     assert_eq!(groups()?, ["harmony"]);
-    has(kubectl, ns, &["widgets.v1.3.0"])?;
+    has(kubectl, ns, &["levers.v1.0.0"])?;
     ws.destroy()?;
     assert!(groups()?.is_empty());
 
     let metadata = json!({ "namespace": ns, "name": "theirs" });
     kubectl.create(&json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": metadata, "spec": { "targetNamespaces": [ns] } }))?;
-    ws.write(widgets + &operator(cx, "solo", ""))?.apply()?;
-    has(kubectl, ns, &["solo.v0.47.0", "widgets.v1.3.0"])?;
+    ws.write(levers + &unscoped(cx, "solo", ""))?.apply()?;
+    has(kubectl, ns, &["levers.v1.0.0", "solo.v0.47.0"])?;
     ws.destroy()?;
     assert_eq!(groups()?, ["theirs"]);
     Ok(())
@@ -311,7 +337,7 @@ fn what_cannot_be_installed_is_named(cx: &Context) -> Result<()> {
         operator(cx, "widgts", ""),
         operator(cx, "widgets", r#"version = "1.9.0""#),
         operator(cx, "gadgets", r#"channel = "fast""#),
-        operator(cx, "solo", r#"target_namespaces = ["*"]"#),
+        unscoped(cx, "solo", r#"target_namespaces = ["*"]"#),
         operator(cx, "leap", "").replace("\"lab\"", "\"lap\""),
     ];
     let causes = [
@@ -329,9 +355,14 @@ fn what_cannot_be_installed_is_named(cx: &Context) -> Result<()> {
             && kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty()
     );
 
-    ws.write(operator(cx, "broken", ""))?
+    ws.write(operator(cx, "broken", "") + &operator(cx, "future", ""))?
         .fails(&["apply"])?
-        .complains(&["the-broken.v1.0.0", "InstallCheckFailed"])?;
+        .complains(&[
+            "the-broken.v1.0.0",
+            "InstallCheckFailed",
+            "minKubeVersion (99.0.0)",
+        ])?
+        .omits(&["Timed out"])?;
     ws.destroy()?;
     ws.write(operator(cx, "leap", r#"version = "1.0.0""#))?
         .apply()?;
@@ -339,4 +370,109 @@ fn what_cannot_be_installed_is_named(cx: &Context) -> Result<()> {
         .fails(&["apply"])?
         .complains(&["offers only the-leap.v2.0.0"])?;
     has(kubectl, ns, &["leap.v1.0.0"])
+}
+
+fn a_plan_that_fails_half_way_is_named_and_goes_on_once_mended(cx: &Context) -> Result<()> {
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    ws.write(operator(cx, "half", r#"version = "1.0.0""#))?
+        .apply()?;
+    ws.write(operator(cx, "half", r#"version = "1.1.0""#))?
+        .fails(&["apply"])?
+        .complains(&["InstallPlan", "Unable to find GVK", "PrometheusRule"])?
+        .omits(&["Timed out"])?;
+    assert_eq!(
+        installed(kubectl, ns)?,
+        ["the-half.v1.0.0 Replacing", "the-half.v1.1.0 Pending"]
+    );
+    ws.run(&["plan", "-json"])?
+        .warns(&["the-half.v1.1.0", "RequirementsNotMet"])?;
+
+    acceptance_tests::eventually("the plan to fail for good", || {
+        Ok(kubectl
+            .list(kind::INSTALL_PLAN, ns)?
+            .into_iter()
+            .find(|plan| plan["status"]["phase"] == "Failed"))
+    })?;
+    cx.east()?
+        .add_kind("monitoring.coreos.com", "PrometheusRule", "prometheusrules")?;
+    ws.apply()?;
+    has(kubectl, ns, &["half.v1.1.0"])
+}
+
+fn an_upgrade_that_cannot_pull_its_image_is_named_and_can_be_taken_back(
+    cx: &Context,
+) -> Result<()> {
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    let pinned = |version: &str| operator(cx, "unpullable", &format!("version = {version:?}"));
+    ws.write(pinned("1.0.0"))?.apply()?;
+    ws.write(pinned("1.1.0"))?
+        .fails(&["apply"])?
+        .complains(&["cannot pull image example.test/unpullable:1.1.0"])?
+        .omits(&["Timed out"])?;
+
+    kubectl.delete(kind::CSV, ns, "the-unpullable.v1.1.0")?;
+    kubectl.await_gone(kind::CSV, ns, "the-unpullable.v1.1.0")?;
+    let subscription = kubectl.live_uid(kind::SUBSCRIPTION, ns, "unpullable")?;
+    ws.write(pinned("1.0.0"))?
+        .fails(&["apply"])?
+        .complains(&["kubectl delete csv", "the-unpullable.v1.0.0"])?;
+    assert_eq!(
+        kubectl.live_uid(kind::SUBSCRIPTION, ns, "unpullable")?,
+        subscription
+    );
+
+    kubectl.delete(kind::CSV, ns, "the-unpullable.v1.0.0")?;
+    kubectl.await_gone(kind::CSV, ns, "the-unpullable.v1.0.0")?;
+    ws.apply()?;
+    has(kubectl, ns, &["unpullable.v1.0.0"])
+}
+
+fn an_installation_for_all_namespaces_elsewhere_is_named(cx: &Context) -> Result<()> {
+    let (kubectl, ns) = (with_catalog(cx)?, cx.namespace.as_str());
+    let (first, second) = (
+        cx.workspace_on(&cx.east()?.admin)?,
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    first.write(unscoped(cx, "springs", ""))?.apply()?;
+    let other = format!("{ns}-other");
+    second
+        .write(unscoped(cx, "springs", "").replacen(
+            &format!("\nnamespace = {ns:?}"),
+            &format!("\nnamespace = {other:?}"),
+            1,
+        ))?
+        .fails(&["apply"])?
+        .complains(&[
+            &format!("springs is already installed in {ns}"),
+            "the-springs.v1.0.0",
+        ])?;
+    assert!(kubectl.find(kind::NAMESPACE, "", &other)?.is_none());
+    first.destroy().map(drop)
+}
+
+fn new_settings_are_awaited_on_the_operators_pods(cx: &Context) -> Result<()> {
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    let at = |level: &str| operator(cx, "gadgets", &format!("env = {{ LEVEL = {level:?} }}"));
+    ws.write(at("info"))?.apply()?;
+    ws.write(at("debug"))?.apply()?;
+    let deployment = kubectl.get(kind::DEPLOYMENT, ns, "gadgets")?;
+    let mut variables = items(&deployment["spec"]["template"]["spec"]["containers"][0]["env"]);
+    assert!(variables.any(|it| it["value"] == "debug"), "{deployment}");
+    cx.east()?.set_pods(ns, Pods::ImagePull)?;
+    ws.write(at("trace"))?
+        .fails(&["apply"])?
+        .complains(&["cannot pull image"])
+        .map(drop)
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![shared_lifecycle: both, a_claimed_host_and_a_wrong_port_are_named, what_okd_forbids_is_refused_at_validate]
+    scenarios![shared_lifecycle: both, a_claimed_host_and_a_wrong_port_are_named, what_okd_forbids_is_refused_at_validate, only_the_first_port_gets_requests, an_allow_list_has_both_names_and_imports_by_either]
 }
 
 const ADDRESS: &str = "harmony_okd_route.web";
@@ -20,7 +20,12 @@ fn config(cx: &Context, arguments: &str) -> String {
 
 fn shared_lifecycle(cx: &Context) -> Result<()> {
     let ns = cx.namespace.as_str();
-    let authority = acceptance_tests::https::Certificates::new()?.authority;
+    let certificates = acceptance_tests::https::Authority::new()?.issue(&["*.example.test"])?;
+    cx.east()?.kubectl.namespace(ns)?;
+    cx.east()?
+        .kubectl
+        .create(&certificates.secret(ns, "web-tls"))?;
+    let authority = certificates.authority;
     let updated = format!(
         r#"host = "{ns}.example.test";termination = "reencrypt";destination_ca_certificate = {};tls_secret = "web-tls"
            target_port = 8443;path = "/api";timeout = "5m";allow = ["192.0.2.0/24"];insecure = "refuse""#,
@@ -157,6 +162,89 @@ fn what_okd_forbids_is_refused_at_validate(cx: &Context) -> Result<()> {
             ),
             (with("target_port = 70000"), "1 to 65535"),
             (with("wildcard = true"), "needs a `host`"),
+            (with(r#"timeout = "0s""#), "ignores a timeout of zero"),
+            (
+                with(&format!(
+                    r#"termination = "reencrypt";destination_ca_certificate = {}"#,
+                    quoted(include_str!("../weak-certificates/sha1.crt"))
+                )),
+                "signed with SHA-1",
+            ),
         ],
     )
+}
+
+fn only_the_first_port_gets_requests(cx: &Context) -> Result<()> {
+    let (kubectl, ns, ws) = (
+        &cx.east()?.kubectl,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    let service = |name: &str, ports: &[(&str, u16)]| {
+        let ports: Value = ports
+            .iter()
+            .map(|(name, port)| json!({ "name": name, "port": port }))
+            .collect();
+        let metadata = json!({ "namespace": ns, "name": name });
+        kubectl.apply(&json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": { "ports": ports } }))
+    };
+    let port =
+        || anyhow::Ok(kubectl.get(kind::ROUTE, ns, "web")?["spec"]["port"]["targetPort"].take());
+    kubectl.namespace(ns)?;
+    service("web", &[("web", 3000), ("ssh", 2222)])?;
+    ws.write(config(cx, ""))?.apply()?;
+    assert_eq!(port()?, "web");
+    ws.expect_no_changes()?;
+
+    service("other", &[("http", 80)])?;
+    ws.write(config(cx, "").replace(r#"service = "web""#, r#"service = "other""#))?
+        .apply()?;
+    assert_eq!(port()?, Value::Null);
+    service("other", &[("http", 80), ("metrics", 9090)])?;
+    ws.apply()?.says(&["1 changed"])?;
+    assert_eq!(port()?, "http");
+    ws.expect_no_changes().map(drop)
+}
+
+fn an_allow_list_has_both_names_and_imports_by_either(cx: &Context) -> Result<()> {
+    const NAMES: [&str; 2] = [
+        "haproxy.router.openshift.io/ip_allowlist",
+        "haproxy.router.openshift.io/ip_whitelist",
+    ];
+    let (kubectl, ns, ws) = (
+        &cx.east()?.kubectl,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    let lists = || {
+        let route = kubectl.get(kind::ROUTE, ns, "web")?;
+        anyhow::Ok(json!(
+            NAMES.map(|name| &route["metadata"]["annotations"][name])
+        ))
+    };
+    ws.write(config(cx, r#"allow = ["192.0.2.0/24"]"#))?
+        .apply()?;
+    assert_eq!(lists()?, json!(["192.0.2.0/24", "192.0.2.0/24"]));
+    ws.destroy()?;
+
+    kubectl.create(&json!({
+        "apiVersion": "route.openshift.io/v1", "kind": "Route",
+        "metadata": { "namespace": ns, "name": "web", "annotations": { NAMES[1]: "198.51.100.0/24" } },
+        "spec": { "host": format!("{ns}.example.test"), "to": { "kind": "Service", "name": "web" }, "wildcardPolicy": "None" },
+    }))?;
+    ws.write(format!(
+        "provider \"harmony\" {{}}\nimport {{\nto = {ADDRESS}\nid = \"{ns}/web\"\n}}\n"
+    ))?;
+    ws.run(&["plan", "-generate-config-out=generated.tf"])?
+        .says(&["1 to import, 0 to add, 0 to change"])?;
+    ws.apply()?;
+    assert_eq!(ws.resource(ADDRESS)?["allow"], json!(["198.51.100.0/24"]));
+    ws.file("generated.tf", "")?;
+    ws.write(config(
+        cx,
+        &format!(r#"host = "{ns}.example.test";termination = "none""#),
+    ))?
+    .apply()?;
+    assert_eq!(lists()?, json!([null, null]));
+    Ok(())
 }

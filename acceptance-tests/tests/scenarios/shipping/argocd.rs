@@ -11,6 +11,8 @@ pub fn all() -> Vec<Scenario> {
         an_imported_values_object_becomes_text,
         only_status_about_the_new_revision_counts,
         a_failed_sync_stops_the_apply_and_is_tried_again,
+        a_suspended_application_is_settled_and_an_unpullable_image_is_named,
+        keeping_the_workloads_runs_no_delete_hook,
         a_source_that_argo_cd_would_refuse_is_refused_at_validate,
     ]
 }
@@ -32,17 +34,17 @@ fn from_git(cx: &Context, revision: &str, more: &str) -> String {
     config(
         cx,
         &format!(
-            r#"repo_url = "https://git.example.test/shop.git";path = "deploy";revision = "{revision}";on_destroy = "keep";{more}"#
+            r#"repo_url = "git://git.example.test/shop.git";path = "deploy";revision = "{revision}";on_destroy = "keep";{more}"#
         ),
     )
 }
 
-/// The source that was last deployed, or null.
+/// The revision and the Helm values that were last deployed, or null.
 fn deployed(kubectl: &Kubectl, name: &str) -> Result<Value> {
     let map = kubectl
         .find(kind::CONFIG_MAP, name, name)?
         .unwrap_or_default();
-    Ok(serde_json::from_str(text(&map["data"]["source"])).unwrap_or_default())
+    Ok(map["data"].clone())
 }
 
 fn shared_lifecycle(cx: &Context) -> Result<()> {
@@ -59,12 +61,11 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
         },
         check_created: &|kubectl| {
             assert!(kubectl.get(kind::APPLICATION, "argocd", name)?["metadata"]["finalizers"][0].is_null());
-            deployed(kubectl, name).map(|source| assert_eq!(source["targetRevision"], "v1"))
+            deployed(kubectl, name).map(|found| assert_eq!(found["revision"], "v1"))
         },
         check_updated: &|kubectl| {
-            let helm = json!({ "values": "\"replicas\": 2\n", "parameters": [{ "name": "image.tag", "value": "7" }] });
-            let source = json!({ "repoURL": "registry.example.test/charts", "chart": "shop", "targetRevision": "1.2.0", "helm": helm });
-            deployed(kubectl, name).map(|found| assert_eq!(found, source))
+            assert_eq!(kubectl.get(kind::APPLICATION, "argocd", name)?["spec"]["source"]["repoURL"], "registry.example.test/charts");
+            deployed(kubectl, name).map(|found| assert_eq!(found, json!({ "revision": "1.2.0", "replicas": "2", "tag": "7" })))
         },
     }
     .run(cx)?;
@@ -95,6 +96,7 @@ fn an_imported_values_object_becomes_text(cx: &Context) -> Result<()> {
         kubectl.get(kind::APPLICATION, "argocd", name)?["spec"]["source"]["helm"],
         json!({ "values": "replicas: 2\n" })
     );
+    assert_eq!(deployed(kubectl, name)?["replicas"], "2");
     ws.expect_no_changes()?;
     ws.destroy().map(drop)
 }
@@ -109,22 +111,30 @@ fn only_status_about_the_new_revision_counts(cx: &Context) -> Result<()> {
     );
     ws.write(from_git(cx, "v2-degraded", ""))?
         .fails(&["apply"])?
-        .complains(&["synced to v2-degraded, and Degraded", "ConfigMap"])?;
+        .complains(&[", and Degraded", "is running, but not ready"])?;
     // That apply was also to keep the workloads.
     ws.fails(&["destroy"])?
         .complains(&["unclear whether the workloads should go"])?;
     // Naming the namespace that was found replaces nothing.
-    ws.write(from_git(cx, "v3", r#"namespace = "argocd""#))?
-        .apply()?
-        .says(&["0 added, 1 changed, 0 destroyed"])?;
-    assert_eq!(ws.resource(ADDRESS)?["synced_revision"], "v3");
+    ws.write(from_git(
+        cx,
+        "v3",
+        r#"namespace = "argocd";sync {;prune = true;}"#,
+    ))?
+    .apply()?
+    .says(&["0 added, 1 changed, 0 destroyed"])?;
+    let live = kubectl.get(kind::APPLICATION, "argocd", &cx.namespace)?;
+    assert_eq!(
+        ws.resource(ADDRESS)?["synced_revision"],
+        live["status"]["operationState"]["syncResult"]["revision"]
+    );
     ws.destroy()?;
     assert!(
         kubectl
             .find(kind::APPLICATION, "argocd", &cx.namespace)?
             .is_none()
     );
-    assert_eq!(deployed(kubectl, &cx.namespace)?["targetRevision"], "v3");
+    assert_eq!(deployed(kubectl, &cx.namespace)?["revision"], "v3");
     Ok(())
 }
 
@@ -134,16 +144,24 @@ fn a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> 
         cx.namespace.as_str(),
         cx.workspace_on(&cx.east()?.admin)?,
     );
-    ws.write(from_git(cx, "v1-refused", r#"project = "other""#))?
+    ws.write(from_git(cx, "v1", r#"project = "other""#))?
         .fails(&["apply"])?
         .complains(&["InvalidSpecError", "project other"])?;
+    kubectl.namespace(name)?;
+    kubectl.apply_yaml(&format!(
+        "{{apiVersion: v1, kind: ResourceQuota, metadata: {{namespace: {name}, name: none}}, spec: {{hard: {{configmaps: '0'}}}}}}"
+    ))?;
+    kubectl.until("v1/ResourceQuota", name, "none", |it| {
+        it["status"]["hard"].is_object()
+    })?;
     let refused = ws
-        .write(from_git(cx, "v1-refused", ""))?
+        .write(from_git(cx, "v1", "sync {;retries = 0;}"))?
         .fails(&["apply"])?;
     refused
         .complains(&[
             "The sync failed",
-            &format!("ConfigMap {name}/{name}: a quota forbids it"),
+            &format!("ConfigMap {name}/{name}: "),
+            "exceeded quota",
         ])?
         .omits(&["Timed out"])?;
     assert!(
@@ -152,13 +170,65 @@ fn a_failed_sync_stops_the_apply_and_is_tried_again(cx: &Context) -> Result<()> 
     );
 
     // Argo CD would not try the same revision again, and the earlier failure is still in the status.
-    kubectl.namespace(name)?;
-    kubectl.apply_yaml(&format!(
-        "{{apiVersion: v1, kind: ConfigMap, metadata: {{namespace: {name}, name: mended}}}}"
-    ))?;
+    kubectl.delete("v1/ResourceQuota", name, "none")?;
     ws.apply()?;
     assert_eq!(ws.resource(ADDRESS)?["ready"], true);
+
+    kubectl.patch(
+        kind::APPLICATION,
+        "argocd",
+        name,
+        &json!({ "metadata": { "annotations": { "argocd.argoproj.io/refresh": "normal" } }, "spec": { "project": "other" } }),
+    )?;
+    acceptance_tests::retry(|| {
+        ws.run(&["apply", "-refresh-only", "-json"])?
+            .warns(&["InvalidSpecError"])
+            .map(drop)
+    })?;
+    assert_eq!(ws.resource(ADDRESS)?["ready"], false);
     ws.destroy().map(drop)
+}
+
+fn a_suspended_application_is_settled_and_an_unpullable_image_is_named(cx: &Context) -> Result<()> {
+    let ws = cx.workspace_on(&cx.east()?.admin)?;
+    ws.write(from_git(cx, "v2-unpullable", ""))?
+        .fails(&["apply"])?
+        .complains(&["Progressing", "cannot pull image"])?
+        .omits(&["Timed out"])?;
+    ws.write(from_git(cx, "v2-suspended", ""))?
+        .run(&["apply", "-json"])?
+        .warns(&["is Suspended"])?;
+    let state = ws.resource(ADDRESS)?;
+    assert_eq!(
+        json!([state["health_status"], state["ready"]]),
+        json!(["Suspended", false])
+    );
+    ws.destroy().map(drop)
+}
+
+fn keeping_the_workloads_runs_no_delete_hook(cx: &Context) -> Result<()> {
+    let (kubectl, name, ws) = (
+        &cx.east()?.kubectl,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    ws.write(from_git(cx, "v2-hooked", ""))?.apply()?;
+    let finalizers =
+        kubectl.get(kind::APPLICATION, "argocd", name)?["metadata"]["finalizers"].to_string();
+    assert!(
+        finalizers.contains("pre-delete-") && finalizers.contains("post-delete-"),
+        "{finalizers}"
+    );
+    ws.destroy()?;
+    assert!(kubectl.find(kind::APPLICATION, "argocd", name)?.is_none());
+    assert_eq!(deployed(kubectl, name)?["revision"], "v2-hooked");
+    for hook in ["pre-delete", "post-delete"] {
+        assert!(
+            kubectl.find(kind::CONFIG_MAP, name, hook)?.is_none(),
+            "{hook} has run"
+        );
+    }
+    Ok(())
 }
 
 fn the_example_installs_argo_cd_and_instances_are_told_apart(cx: &Context) -> Result<()> {
@@ -192,7 +262,7 @@ fn the_example_installs_argo_cd_and_instances_are_told_apart(cx: &Context) -> Re
         )?)?
         .apply()?
         .says(&["4 added"])?;
-    assert_eq!(deployed(kubectl, "shop")?["chart"], "shop");
+    assert_eq!(deployed(kubectl, "shop")?["revision"], "1.4.0");
     assert_eq!(
         look("argocd")?,
         json!(["in_namespace", "argocd", "v3.5.1", true])

@@ -36,7 +36,9 @@ fn shared_lifecycle(cx: &Context) -> Result<()> {
     let ns = cx.namespace.as_str();
     let issued = |kubectl: &Kubectl, role: &str| -> Result<Value> {
         let mut certificate = kubectl.get(kind::CERTIFICATE, ns, &format!("nats-{role}"))?;
-        let ready = &certificate["status"]["conditions"][0];
+        let ready = items(&certificate["status"]["conditions"])
+            .find(|it| it["type"] == "Ready")
+            .context("no condition")?;
         assert_eq!(
             [&ready["status"], &ready["observedGeneration"]],
             [&"True".into(), &certificate["metadata"]["generation"]]

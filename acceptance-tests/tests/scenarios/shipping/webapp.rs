@@ -1,5 +1,7 @@
 //! `harmony_webapp`. `make test-node` sends it a request.
 
+use acceptance_tests::https::Authority;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -83,13 +85,17 @@ fn what_keeps_it_from_serving_is_named(cx: &Context) -> Result<()> {
     kubectl.apply_yaml(&format!(
         "{{apiVersion: v1, kind: Secret, metadata: {{namespace: {ns}, name: e-tls}}}}"
     ))?;
+    // This issuer is ready, and then cannot sign.
+    let mut ca = Authority::new()?.own();
+    ca.key = Authority::new()?.own().key;
+    kubectl.create(&ca.secret(ns, "ca"))?;
+    kubectl.apply_yaml(&format!(
+        "{{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {{namespace: {ns}, name: keyless}}, spec: {{ca: {{secretName: ca}}}}}}"
+    ))?;
     let apps = [
         app("a", r#"tls_secret = "nothing-issues-this""#),
         app("b", r#"tls_issuer = "misspelled""#),
-        app(
-            "c",
-            r#"dns = "shop.invalid";tls_cluster_issuer = "sandbox""#,
-        ),
+        app("c", r#"tls_issuer = "keyless""#),
         app("e", r#"tls_cluster_issuer = "sandbox""#),
         app(
             "d",
@@ -100,7 +106,7 @@ fn what_keeps_it_from_serving_is_named(cx: &Context) -> Result<()> {
         "OKD makes no Route while Secret",
         "There is no Issuer",
         "cert-manager would write over it",
-        "the sandbox says Failed",
+        "Failed: The certificate request has failed to complete",
         "secret \"absent\" not found",
     ];
     ws.write(apps.concat())?
@@ -135,7 +141,8 @@ fn plain_kubernetes_needs_a_domain_and_gets_a_user(cx: &Context) -> Result<()> {
     west.set_pods(ns, Pods::Crash)?;
     ws.write(config(cx, "expose = false;port = 3000"))?
         .fails(&["apply"])?
-        .complains(&[Pods::CRASH_LINE, "run_as_user"])?;
+        .complains(&[Pods::CRASH_LINE, "run_as_user"])?
+        .omits(&["nonroot-v2"])?;
     assert_eq!(
         west.kubectl.get(kind::DEPLOYMENT, ns, "shop")?["status"]["availableReplicas"],
         1,
@@ -170,6 +177,9 @@ fn okd_admits_root_without_a_seccomp_profile_and_a_long_host_is_refused(
         .complains(&["longer than 63 characters", "`dns`"])?;
 
     east.set_pods(&cx.namespace, Pods::Crash)?;
+    ws.write(config(cx, ""))?
+        .fails(&["apply"])?
+        .complains(&["run_as_user", "nonroot-v2"])?;
     ws.write(config(cx, "run_as_user = 0"))?
         .fails(&["apply"])?
         .complains(&[Pods::CRASH_LINE])?

@@ -1,0 +1,176 @@
+//! `harmony_webapp`, behind OKD's router and behind Traefik.
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        a_bad_secret_class_or_host_changes_nothing_on_okd,
+        a_bad_secret_or_class_changes_nothing_behind_an_ingress_controller,
+        a_first_certificate_is_awaited_on_okd,
+        a_first_certificate_is_awaited_behind_an_ingress_controller,
+        a_refusal_that_no_check_could_foresee_is_undone,
+    ]
+}
+
+const ADDRESS: &str = "harmony_webapp.shop";
+
+fn config(site: &Site<'_>, arguments: &str) -> String {
+    let place = format!(
+        r#"name = "shop";namespace = "{}";dns = "{}""#,
+        site.ns, site.host
+    );
+    block(
+        ADDRESS,
+        &format!(r#"{place};image = "example.test/shop:1";port = 8000;{arguments}"#),
+    )
+}
+
+fn with_secret(site: &Site<'_>, name: &str) -> String {
+    config(site, &format!("tls_secret = {name:?}"))
+}
+
+/// Returns with the site serving the Secret `good`.
+fn refuses_what_no_router_can_use(site: &Site<'_>) -> Result<()> {
+    site.ws.write(with_secret(site, "good"))?.apply()?;
+    site.refuses(
+        &with_secret(site, "typo"),
+        &["would not serve", "typo is missing", "tls_secret"],
+    )?;
+    site.refuses(
+        &with_secret(site, "mismatch"),
+        &["private key that does not match"],
+    )?;
+    site.refuses(
+        &with_secret(site, "elsewhere"),
+        &["Clients would refuse", "elsewhere.example.test"],
+    )?;
+    site.refuses(
+        &config(site, r#"tls_secret = "good";ingress_class = "typo""#),
+        &["There is no IngressClass typo"],
+    )?;
+    site.ws
+        .write(with_secret(site, "good"))?
+        .expect_no_changes()
+        .map(drop)
+}
+
+fn a_bad_secret_class_or_host_changes_nothing_on_okd(cx: &Context) -> Result<()> {
+    let site = &Site::with_own_domain(cx, cx.east()?)?;
+    refuses_what_no_router_can_use(site)?;
+    site.refuses(&with_secret(site, "opaque"), &[r#"has the type "Opaque""#])?;
+    site.refuses(&with_secret(site, "sha1"), &["is signed with SHA-1"])?;
+    let moved = with_secret(site, "good").replace(&site.host, &site.claimed_host()?);
+    site.refuses(&moved, &["HostAlreadyClaimed", "Change `dns`"])?;
+    site.accepts(&with_secret(site, "renewed"))?;
+    site.accepts(&with_secret(site, "good"))?;
+
+    site.spoil_certificate()?;
+    site.refresh_warns(
+        &["is refused", "ExtendedValidationFailed"],
+        ADDRESS,
+        "ready",
+    )?;
+    ensure!(
+        site.visitor.ask().is_err(),
+        "the client does not notice an outage"
+    );
+    site.kubectl.delete(kind::SECRET, site.ns, "good")?;
+    site.refresh_warns(
+        &["good is missing", "IncompleteIngressToRouteRules"],
+        ADDRESS,
+        "ready",
+    )
+}
+
+fn a_bad_secret_or_class_changes_nothing_behind_an_ingress_controller(cx: &Context) -> Result<()> {
+    let site = &Site::with_own_domain(cx, cx.west()?)?;
+    refuses_what_no_router_can_use(site)?;
+    site.accepts(&config(
+        site,
+        r#"tls_secret = "opaque";ingress_class = "traefik""#,
+    ))?;
+    site.kubectl.delete(kind::SECRET, site.ns, "opaque")?;
+    acceptance_tests::eventually("the client to notice an outage", || {
+        Ok(site.visitor.ask().err())
+    })?;
+
+    site.ws.destroy()?;
+    let unknown = config(site, r#"tls_secret = "later";ingress_class = "typo""#);
+    let created = site.ws.write(unknown)?.run(&["apply", "-json"])?;
+    created
+        .warns(&["There is no IngressClass typo"])?
+        .warns(&["There is no Secret", "later"])
+        .map(drop)
+}
+
+fn a_first_certificate_is_awaited_on_okd(cx: &Context) -> Result<()> {
+    a_first_certificate_is_awaited(&Site::on(cx, cx.east()?)?, "")
+}
+
+fn a_first_certificate_is_awaited_behind_an_ingress_controller(cx: &Context) -> Result<()> {
+    a_first_certificate_is_awaited(
+        &Site::with_own_domain(cx, cx.west()?)?,
+        r#"tls_secret = "good""#,
+    )
+}
+
+fn a_first_certificate_is_awaited(site: &Site<'_>, at_first: &str) -> Result<()> {
+    let (kubectl, ns) = (site.kubectl, site.ns);
+    site.ws.write(config(site, at_first))?.apply()?;
+    site.refuses(
+        &config(site, r#"tls_issuer = "typo";wait = false"#),
+        &["There is no Issuer"],
+    )?;
+
+    // The issuer gets its CA only once the Certificate exists, so it is as late as an ACME order.
+    kubectl.apply_yaml(&format!(
+        "{{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {{namespace: {ns}, name: own}}, spec: {{ca: {{secretName: ca}}}}}}"
+    ))?;
+    site.visitor.sees_no_error_during(|| {
+        let apply = site
+            .ws
+            .write(config(site, r#"tls_issuer = "own""#))?
+            .spawn(&["apply"])?;
+        kubectl.until(kind::CERTIFICATE, ns, "shop", |it| {
+            it["spec"]["issuerRef"]["name"] == "own"
+        })?;
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        assert_ne!(
+            kubectl.get(kind::INGRESS, ns, "shop")?["spec"]["tls"][0]["secretName"],
+            "shop-tls"
+        );
+        let mut ca = site.authority.own().secret(ns, "ca");
+        ca["metadata"]["annotations"] = json!({ "cert-manager.io/common-name": Authority::NAME });
+        kubectl.create(&ca)?;
+        apply.wait()?.succeeded()?;
+        site.ws.expect_no_changes()
+    })?;
+    assert_eq!(
+        kubectl.get(kind::INGRESS, ns, "shop")?["spec"]["tls"][0]["secretName"],
+        "shop-tls"
+    );
+    assert_eq!(site.ws.resource(ADDRESS)?["ready"], true);
+    Ok(())
+}
+
+fn a_refusal_that_no_check_could_foresee_is_undone(cx: &Context) -> Result<()> {
+    let site = &Site::with_own_domain(cx, cx.east()?)?;
+    let rules = json!([
+        { "apiGroups": ["apps", "networking.k8s.io", "route.openshift.io"], "resources": ["*"], "verbs": ["*"] },
+        { "apiGroups": [""], "resources": ["services", "pods", "namespaces"], "verbs": ["*"] },
+    ]);
+    site.ws.point_at(
+        &cx.east()?
+            .user(site.ns, "without-secrets", "Role", &rules)?,
+    )?;
+    site.ws.write(with_secret(site, "good"))?.apply()?;
+    site.ws
+        .write(with_secret(site, "mismatch"))?
+        .fails(&["apply"])?
+        .complains(&["ExtendedValidationFailed", "The change was undone"])?;
+    site.visitor.await_answer()?;
+    site.ws
+        .write(with_secret(site, "good"))?
+        .expect_no_changes()?;
+    site.accepts(&with_secret(site, "renewed")).map(drop)
+}
