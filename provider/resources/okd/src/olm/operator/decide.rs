@@ -26,6 +26,8 @@ pub struct Goal {
     pub discarded: Option<String>,
     /// Whether this run has resumed a plan.
     pub has_resumed: bool,
+    /// Whether the credentials may write a Subscription's status, as far as this run knows.
+    pub may_forget: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,7 +111,7 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     }
     let lacks_plan =
         plan.is_null() && !status.install_plan_ref.name.is_empty() && !seen.cannot_read(PLAN);
-    if lacks_plan && status.state == "UpgradePending" {
+    if lacks_plan && goal.may_forget && status.state == "UpgradePending" {
         return Step::ForgetPlan(status.install_plan_ref.name);
     }
     if plan.status::<InstallPlanStatus>().phase == "Failed" && goal.discarded.is_none() {
@@ -327,6 +329,7 @@ mod tests {
             wait: true,
             discarded: Some("earlier".to_owned()),
             has_resumed: false,
+            may_forget: true,
         }
     }
 

@@ -105,6 +105,7 @@ impl Operator {
             wait: writer.wait,
             discarded: None,
             has_resumed: false,
+            may_forget: true,
         };
         loop {
             let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP]
@@ -153,14 +154,24 @@ impl Operator {
                         .await?
                         .is_none()
                     {
-                        self.forget_plan(session, plan).await?;
+                        match self.forget_plan(session, plan).await {
+                            Err(Error::Request(error)) if error.is_forbidden() => {
+                                goal.may_forget = false
+                            }
+                            forgotten => forgotten?,
+                        }
                     }
                 }
                 Some(Step::Resume(plan)) => {
                     let status = serde_json::json!({"phase": "Installing", "startTime": null, "message": null, "conditions": null});
-                    session
+                    match session
                         .patch_status(&PLAN.named(&self.namespace, plan), |_| Some(status.clone()))
-                        .await?;
+                        .await
+                    {
+                        // The plan's own failure says more.
+                        Err(error) if error.is_forbidden() => {}
+                        resumed => resumed?,
+                    }
                     goal.has_resumed = true;
                 }
                 Some(Step::Discard { plan, uid }) => {

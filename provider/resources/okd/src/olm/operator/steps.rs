@@ -164,7 +164,8 @@ impl Operator {
             .filter(|(pin, installed)| pin < installed)
         {
             let detail = format!(
-                "{installed} is installed, and OLM cannot go back to {pin}. Pin {installed}, or destroy the resource first."
+                "{installed} is installed, and OLM cannot go back to {pin}. Pin {installed}, or destroy the resource first. \
+                 After an upgrade whose pods do not start, delete the CSVs of both versions and apply again."
             );
             return Err(
                 Diagnostic::error(format!("{package} cannot be downgraded"), detail).at("version"),
