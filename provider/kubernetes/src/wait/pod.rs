@@ -1,8 +1,8 @@
 //! Why a pod is not ready, and whether waiting can help.
 
-use super::pod_status::{Container, containers, failure, has_succeeded};
+use super::pod_status::{Container, containers, failure, has_succeeded, is_superseded};
 use super::related_events::{has_reason, last_seen, latest_event, quote};
-use super::{Cause, Progress, RelatedObjects, RelatedWatch, Report};
+use super::{Cause, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch, Report};
 use crate::{Object, kinds, used_by_pod};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimStatus, PodStatus};
 use serde_json::Value as Json;
@@ -109,6 +109,13 @@ impl PodDiagnoser {
             .get_or_insert_with(|| related.of(kinds::POD).map(failures_of).collect());
     }
 
+    /// Whether the pod existed before this wait.
+    pub fn is_earlier(&self, pod: &Json) -> bool {
+        self.earlier
+            .as_ref()
+            .is_some_and(|it| it.contains_key(pod.uid()))
+    }
+
     /// If all `failures` came before this wait: long enough for the kubelet's next try.
     fn back_off(&self, pod: &Json, part: Part, failures: i64) -> Option<Duration> {
         let earlier = *self.earlier.as_ref()?.get(pod.uid())?.get(&part)?;
@@ -145,7 +152,8 @@ impl PodDiagnoser {
     }
 
     /// As [`PodDiagnoser::worst`], for pods whose containers may exit in their ordinary work. Exits are hopeless only once
-    /// they have gone on for `exit_grace`, and without one never. `None` if all pods are ready or have succeeded.
+    /// they have gone on for `exit_grace`, and without one never. Pods of an earlier template do not count. `None` if all
+    /// others are ready or have succeeded.
     pub fn worst_allowing_exits<'a>(
         &self,
         pods: impl IntoIterator<Item = &'a Json>,
@@ -167,8 +175,12 @@ impl PodDiagnoser {
             }
             verdict => verdict,
         };
-        pods.into_iter()
-            .filter(|pod| !pod.is_terminating() && !has_succeeded(pod))
+        let pods: Vec<_> = pods
+            .into_iter()
+            .filter(|pod| !pod.is_terminating())
+            .collect();
+        pods.iter()
+            .filter(|pod| !has_succeeded(pod) && !is_superseded(pod, &pods))
             .map(|pod| allow_exits(self.examine(pod, related, making_room)))
             .filter(|verdict| *verdict != Progress::Ready)
             .min_by_key(rank)
@@ -350,19 +362,29 @@ fn without_scheduler_noise(message: &str) -> String {
     }
 }
 
-/// Whether a mount has failed for want of a Secret, a ConfigMap or a key. While cert-manager is at work in the
-/// namespace a Secret may yet come, and an ACME order takes minutes.
-fn lacks_source(failed_mount: &Json, related: &RelatedObjects) -> bool {
+/// Whether a mount has failed for want of a Secret, a ConfigMap or a key, and nothing in the namespace is likely to make
+/// that. A Job may make it for a server, and so may cert-manager, whose ACME order takes minutes.
+fn lacks_source(pod: &Json, failed_mount: &Json, related: &RelatedObjects) -> bool {
     let message = failed_mount.text("/message");
     let lacks =
         |kind: &str| message.contains(&format!("{kind} \"")) && message.ends_with("not found");
-    let is_issuing = || {
-        let mut events = related.of(kinds::EVENT);
-        events.any(|event| event["involvedObject"]["kind"] == kinds::CERTIFICATE.name)
+    let had_completed = |job: &Json| {
+        related.of(kinds::EVENT).any(|event| {
+            event["reason"] == "Completed"
+                && event["involvedObject"]["uid"] == job["uid"]
+                && last_seen(event) < pod.text("/metadata/creationTimestamp")
+        })
     };
-    lacks("configmap")
-        || message.contains("references non-existent")
-        || lacks("secret") && !is_issuing()
+    let may_come = related
+        .of(kinds::EVENT)
+        .map(|event| &event["involvedObject"])
+        .any(|it| match it.text("/kind") {
+            "Certificate" => lacks("secret"),
+            "Job" => pod.at("/metadata/ownerReferences/0/kind") != "Job" && !had_completed(it),
+            _ => false,
+        });
+    (lacks("configmap") || lacks("secret") || message.contains("references non-existent"))
+        && !may_come
 }
 
 fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
@@ -375,10 +397,10 @@ fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
     let finding =
         |cause, what: &str, grace| Finding::new(cause, format!("{what}{}", quote(event)), grace);
     match event.map_or("", |event| event.text("/reason")) {
-        "FailedMount" if event.is_some_and(|event| lacks_source(event, related)) => finding(
+        "FailedMount" if event.is_some_and(|event| lacks_source(pod, event, related)) => finding(
             Cause::Configuration,
             "cannot mount a volume.",
-            Some(RETRY_GRACE),
+            Some(FAILURE_GRACE),
         ),
         "FailedMount" | "FailedAttachVolume" => {
             finding(Cause::Volume, "cannot mount a volume.", Some(MOUNT_GRACE))
@@ -389,5 +411,34 @@ fn starting(pod: &Json, related: &RelatedObjects) -> Finding {
             Some(SANDBOX_GRACE),
         ),
         _ => finding(Cause::Pending, "is being set up.", None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_missing_secret_is_awaited_while_a_job_may_make_it() {
+        let pod = json!({"metadata": {"creationTimestamp": "2030-01-01T00:00:05Z"}});
+        let mount = json!({"message": "secret \"serving\" not found"});
+        let event = |reason: &str, second: u8| {
+            json!({
+                "kind": "Event", "metadata": {"name": reason}, "reason": reason, "involvedObject": {"kind": "Job", "uid": "j"},
+                "lastTimestamp": format!("2030-01-01T00:00:0{second}Z"),
+            })
+        };
+        let lacks = |events: &[Json]| lacks_source(&pod, &mount, &events.iter().cloned().collect());
+        assert!(lacks(&[]));
+        assert!(!lacks(&[event("SuccessfulCreate", 1)]));
+        assert!(!lacks(&[
+            event("SuccessfulCreate", 1),
+            event("Completed", 7)
+        ]));
+        assert!(lacks(&[
+            event("SuccessfulCreate", 1),
+            event("Completed", 3)
+        ]));
     }
 }

@@ -21,6 +21,25 @@ pub fn is_run_by(pod: &Json, kind: &str, name: &str) -> bool {
     pod.item("/metadata/ownerReferences", "name", &name)["kind"] == kind
 }
 
+/// Whether one of `pods` is younger, and runs another template of the same workload.
+pub(super) fn is_superseded(pod: &Json, pods: &[&Json]) -> bool {
+    fn workload_and_template(pod: &Json) -> (&str, &str) {
+        let owner = pod.text("/metadata/ownerReferences/0/name");
+        match pod.label("pod-template-hash") {
+            "" => (owner, pod.label("controller-revision-hash")),
+            hash => (owner.trim_end_matches(hash), hash),
+        }
+    }
+    let (workload, template) = workload_and_template(pod);
+    let created = "/metadata/creationTimestamp";
+    pods.iter().any(|other| {
+        let (its_workload, its_template) = workload_and_template(other);
+        its_workload == workload
+            && its_template != template
+            && other.text(created) > pod.text(created)
+    })
+}
+
 /// The reason and message of a pod that has failed.
 pub(super) fn failure(pod: &Json) -> Option<String> {
     let status: PodStatus = pod.status();
@@ -74,5 +93,27 @@ impl From<ContainerStatus> for Container {
             has_previous_run,
             exits: i64::from(status.restart_count) + i64::from(is_down),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_a_younger_template_of_the_same_workload_supersedes_a_pod() {
+        let pod = |deployment: &str, hash: &str, second: u8| {
+            json!({"metadata": {
+                "labels": {"pod-template-hash": hash}, "ownerReferences": [{"name": format!("{deployment}-{hash}")}],
+                "creationTimestamp": format!("2030-01-01T00:00:0{second}Z"),
+            }})
+        };
+        let old = pod("web", "a", 2);
+        assert!(is_superseded(&old, &[&old, &pod("web", "b", 3)]));
+        assert!(!is_superseded(
+            &old,
+            &[&pod("web", "a", 3), &pod("web", "b", 1), &pod("db", "b", 3)]
+        ));
     }
 }

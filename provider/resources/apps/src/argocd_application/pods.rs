@@ -44,10 +44,13 @@ impl Pods {
             .iter()
             .flat_map(|sync| &sync.result.resources);
         let workloads: Vec<_> = status.resources.iter().chain(hooks).collect();
+        // A sync that has yet to reach a broken pod may be what mends it.
+        let is_synced = status.is_about(application) && status.sync.status == "Synced";
         let pods = related.of(kinds::POD).filter(|pod| {
             workloads
                 .iter()
                 .any(|it| is_run_by(pod, &it.kind, &it.name))
+                && (is_synced || !self.0.is_earlier(pod))
         });
         let (mut report, grace) = match self.0.worst_allowing_exits(pods, related, None) {
             Some(Progress::Stuck(report, grace)) if report.cause == Cause::ImagePull => {
