@@ -76,7 +76,7 @@ pub(super) fn start(
                     parent["namespace"].as_str().unwrap_or(namespace),
                     text(&parent["name"]),
                 )?;
-                let serves = verdict(&gateway, parent, namespace) == "Accepted"
+                let serves = verdict(&gateway, parent, &route) == "Accepted"
                     && parent.get("sectionName").is_none_or(|name| name == "https")
                     && spec["hostnames"][0] == host
                     && path.starts_with(text(&rule["matches"][0]["path"]["value"]));
@@ -115,7 +115,7 @@ fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {
         let parents = items(&route["spec"]["parentRefs"]).filter_map(|parent| {
             let gateway = gateways.get(parent["namespace"].as_str().unwrap_or(namespace), text(&parent["name"]))?;
             let conditions = [
-                condition("Accepted", verdict(&gateway, parent, namespace)),
+                condition("Accepted", verdict(&gateway, parent, route)),
                 condition("ResolvedRefs", if resolved { "ResolvedRefs" } else { "BackendNotFound" }),
             ];
             Some(json!({ "parentRef": parent, "controllerName": "harmony.test/sandbox", "conditions": conditions }))
@@ -125,17 +125,21 @@ fn answer(kubectl: &Kubectl, routes: &str) -> StandIn {
     })
 }
 
-fn verdict(gateway: &Value, parent: &Value, namespace: &str) -> &'static str {
+fn verdict(gateway: &Value, parent: &Value, route: &Value) -> &'static str {
     let named = |listener: &&Value| {
         parent
             .get("sectionName")
             .is_none_or(|name| *name == listener["name"])
     };
     let listeners: Vec<_> = items(&gateway["spec"]["listeners"]).filter(named).collect();
-    let open = |listener: &&Value| listener["allowedRoutes"]["namespaces"]["from"] == "All";
+    let allows = |listener: &&Value| {
+        let is_open = listener["allowedRoutes"]["namespaces"]["from"] == "All";
+        (is_open || namespace_of(gateway) == namespace_of(route))
+            && (listener["protocol"] == "TLS") == (route["kind"] == "TLSRoute")
+    };
     if listeners.is_empty() {
         "NoMatchingParent"
-    } else if namespace_of(gateway) == namespace || listeners.iter().any(open) {
+    } else if listeners.iter().any(allows) {
         "Accepted"
     } else {
         "NotAllowedByListeners"

@@ -1,4 +1,4 @@
-//! Plays OKD's route-controller-manager, late, for the first rule of each Ingress.
+//! Plays OKD's route-controller-manager, late.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::front::key_pair;
 use super::stand_in::{StandIn, now, owned_by};
 use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, uid_of};
-use crate::{random_hex, text};
+use crate::{items, random_hex, text};
 
 const DELAY: Duration = Duration::from_millis(800);
 
@@ -27,7 +27,7 @@ pub(super) fn start(kubectl: &Kubectl) -> StandIn {
         services: kubectl.watch(kind::SERVICE),
     };
     StandIn::start(kubectl.watch(kind::INGRESS), move |ingress, memory, _| {
-        let outcome = converter.route_spec(ingress);
+        let outcome = converter.route_specs(ingress);
         let seen = json!([outcome, ingress["metadata"]["annotations"]]);
         if !converter.is_ours(ingress) || memory.age_of(&seen) < DELAY || memory.status == seen {
             return Ok(());
@@ -51,14 +51,25 @@ impl Converter {
                 .is_none_or(is_okds)
     }
 
-    /// The Route's spec, or why there can be none.
-    fn route_spec(&self, ingress: &Value) -> Result<Value, String> {
-        let (namespace, spec) = (namespace_of(ingress), &ingress["spec"]);
-        let (host, path, entry) = (
-            &spec["rules"][0]["host"],
-            &spec["rules"][0]["http"]["paths"][0],
-            &spec["tls"][0],
-        );
+    /// For each path of each rule: its Route's spec, or why there can be none.
+    fn route_specs(&self, ingress: &Value) -> Vec<Result<Value, String>> {
+        let rules = items(&ingress["spec"]["rules"]).filter(|rule| rule["host"].is_string());
+        rules
+            .flat_map(|rule| {
+                items(&rule["http"]["paths"])
+                    .map(|path| self.route_spec(ingress, &rule["host"], path))
+            })
+            .collect()
+    }
+
+    fn route_spec(&self, ingress: &Value, host: &Value, path: &Value) -> Result<Value, String> {
+        let namespace = namespace_of(ingress);
+        let is_for_host = |entry: &&Value| {
+            entry["hosts"].is_null() || items(&entry["hosts"]).any(|it| it == host)
+        };
+        let entry = items(&ingress["spec"]["tls"])
+            .find(is_for_host)
+            .unwrap_or(&Value::Null);
         let service = &path["backend"]["service"]["name"];
         if path["pathType"] == "Exact" {
             return Err("Unsupported exact path type in rule".to_owned());
@@ -84,13 +95,14 @@ impl Converter {
     }
 
     /// A Route for another host is made before the old one is deleted. If none can be made, the old one goes all the same.
-    fn convert(&self, ingress: &Value, outcome: Result<Value, String>) -> Result<()> {
+    fn convert(&self, ingress: &Value, outcomes: Vec<Result<Value, String>>) -> Result<()> {
         let (namespace, metadata) = (namespace_of(ingress), &ingress["metadata"]);
         let mut old = self.kubectl.list(kind::ROUTE, namespace)?;
         old.retain(|route| route["metadata"]["ownerReferences"][0]["uid"] == uid_of(ingress));
-        match outcome {
+        for outcome in outcomes {
+            match outcome {
             Ok(spec) => {
-                let name = match old.iter().position(|route| route["spec"]["host"] == spec["host"]) {
+                let name = match old.iter().position(|route| ["host", "path"].iter().all(|it| route["spec"][it] == spec[it])) {
                     Some(position) => name_of(&old.remove(position)).to_owned(),
                     None => format!("{}-{}", name_of(ingress), random_hex(3)?),
                 };
@@ -107,6 +119,7 @@ impl Converter {
                 "type": "Normal", "reason": "IncompleteIngressToRouteRules", "lastTimestamp": now(),
                 "message": format!("Incomplete ingress to route rules detected: {why} at index 0, path index 0"),
             }))?),
+        }
         }
         old.iter()
             .try_for_each(|route| self.kubectl.delete(kind::ROUTE, namespace, name_of(route)))

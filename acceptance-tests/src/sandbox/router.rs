@@ -192,6 +192,13 @@ impl Router {
             };
             return Err(("HostAlreadyClaimed", message));
         }
+        if spec["tls"]["caCertificate"]
+            .as_str()
+            .is_some_and(|it| !it.contains("BEGIN CERTIFICATE"))
+        {
+            let message = r#"spec.tls.caCertificate: Invalid value: "redacted ca certificate data": failed to parse CA certificate"#;
+            return Err(("ExtendedValidationFailed", message.to_owned()));
+        }
         let tls = match spec["tls"]["externalCertificate"]["name"].as_str() {
             Some(name) => front::tls_of(&*self.external_certificate(route, name)?),
             None if spec["tls"]["certificate"].is_null() => return Ok(None),
