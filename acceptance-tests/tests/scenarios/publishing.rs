@@ -1,6 +1,7 @@
 //! A refused change leaves the old thing serving. A client asks the site throughout each.
 
 mod database;
+mod manifest;
 mod model;
 mod route;
 mod webapp;
@@ -14,10 +15,16 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 pub fn all() -> Vec<Scenario> {
-    [webapp::all(), model::all(), route::all(), database::all()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        webapp::all(),
+        model::all(),
+        route::all(),
+        database::all(),
+        manifest::all(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The scenario's namespace with these TLS Secrets, and a client of its host.
@@ -155,4 +162,13 @@ impl<'a> Site<'a> {
         assert_eq!(self.ws.resource(address)?[attribute], false);
         Ok(())
     }
+}
+
+fn with_service<'a>(cx: &'a Context, cluster: &'a Cluster) -> Result<Site<'a>> {
+    let site = Site::on(cx, cluster)?;
+    site.kubectl.apply_yaml(&format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: web, namespace: {}}}, spec: {{ports: [{{port: 8000}}]}}}}",
+        site.ns
+    ))?;
+    Ok(site)
 }

@@ -119,7 +119,7 @@ impl Kubernetes {
         }
         // A manifest has no `ready`, and may have hundreds of routes.
         if !layout.has_any_kinds && !matches!(self.access, Access::Destroy(_)) {
-            live.read_routers(session).await?;
+            live.read_routers(session, |_| true).await?;
         }
         Ok(live)
     }

@@ -147,6 +147,11 @@ impl Session {
         &self.cluster.connection.name
     }
 
+    /// Whether it was interrupted, or its time has run out.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.stop.is_cancelled() || Instant::now() >= self.deadline
+    }
+
     /// A few more seconds without retries, to find out how this session ended.
     pub fn afterwards(&self) -> Self {
         let brief = self.cluster.changing(&self.stop, Duration::from_secs(5));

@@ -13,12 +13,12 @@ pub enum Defect {
     Missing,
     #[error("has the type {0:?}, and OKD needs {TLS_TYPE:?}.")]
     Type(String),
-    #[error("has no certificate in PEM under \"tls.crt\".")]
-    NoCertificate,
-    #[error("has a damaged certificate under \"tls.crt\".")]
-    Damaged,
-    #[error("has no unencrypted private key in PEM under \"tls.key\".")]
-    NoKey,
+    #[error("has no certificate in PEM under {0:?}.")]
+    NoCertificate(&'static str),
+    #[error("has a damaged certificate under {0:?}.")]
+    Damaged(&'static str),
+    #[error("has no unencrypted private key in PEM under {0:?}.")]
+    NoKey(&'static str),
     #[error("has a private key that does not match {0:?}, its first certificate.")]
     Mismatch(String),
     #[error("has an Ed25519 key, and OKD's router takes only RSA and ECDSA keys for a Route.")]
@@ -36,17 +36,31 @@ pub fn certificate(secret: &Json, is_for_okd: bool) -> Result<Certificate, Defec
     if is_for_okd && secret["type"] != TLS_TYPE {
         return Err(Defect::Type(secret.text("/type").to_owned()));
     }
-    let [chain_text, key_text] =
-        ["tls.crt", "tls.key"].map(|key| secret.secret_text(key).unwrap_or_default());
-    let chain = Certificate::all_in(&chain_text);
+    let names = ["tls.crt", "tls.key"];
+    let [chain, key] = names.map(|name| secret.secret_text(name).unwrap_or_default());
+    key_pair(names, [&chain, &key], is_for_okd)
+}
+
+/// The same for the `spec.tls` of a Route.
+pub fn inline_certificate(tls: &Json) -> Result<Certificate, Defect> {
+    let names = ["certificate", "key"];
+    key_pair(names, names.map(|name| tls[name].text("")), true)
+}
+
+fn key_pair(
+    [chain_name, key_name]: [&'static str; 2],
+    [chain_text, key_text]: [&str; 2],
+    is_for_okd: bool,
+) -> Result<Certificate, Defect> {
+    let chain = Certificate::all_in(chain_text);
     if chain.len() < chain_text.matches("-----BEGIN CERTIFICATE-----").count() {
-        return Err(Defect::Damaged);
+        return Err(Defect::Damaged(chain_name));
     }
-    let first = chain.first().ok_or(Defect::NoCertificate)?;
+    let first = chain.first().ok_or(Defect::NoCertificate(chain_name))?;
     // OKD's router also takes the key from beside the certificates.
-    let key = x509::private_key(&key_text)
-        .or_else(|| x509::private_key(&chain_text).filter(|_| is_for_okd))
-        .ok_or(Defect::NoKey)?;
+    let key = x509::private_key(key_text)
+        .or_else(|| x509::private_key(chain_text).filter(|_| is_for_okd))
+        .ok_or(Defect::NoKey(key_name))?;
     if is_for_okd && let Some(weakness) = chain.iter().find_map(Certificate::weakness) {
         return Err(Defect::Weak(weakness));
     }

@@ -1,5 +1,7 @@
 //! `harmony_vllm_deployment`, whose `expose` can change its kind.
 
+use acceptance_tests::proxy::{Fault, Proxy};
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -7,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         a_route_and_an_ingress_hand_over_on_okd,
         an_ingress_and_a_gateway_hand_over,
         a_new_ingress_is_awaited_on_okd,
+        the_api_key_stays_until_the_old_route_has_gone,
     ]
 }
 
@@ -74,7 +77,14 @@ fn an_ingress_and_a_gateway_hand_over(cx: &Context) -> Result<()> {
         "a limit would cut long streams"
     );
 
-    site.refuses(&gateway("public", "typo"), &["NoMatchingParent"])?;
+    site.refuses(
+        &gateway("public", "typo"),
+        &["NoMatchingParent", "`gateway_listener`"],
+    )?;
+    site.refuses(
+        &gateway("public", "passthrough"),
+        &["NotAllowedByListeners"],
+    )?;
     site.refuses(
         &gateway("typo", "https"),
         &["There is no Gateway gateways/typo"],
@@ -107,4 +117,27 @@ fn a_new_ingress_is_awaited_on_okd(cx: &Context) -> Result<()> {
     site.ws.write(ingress(site, "good"))?.apply()?;
     assert_eq!(site.ws.resource(ADDRESS)?["ready"], true);
     site.visitor.ask()
+}
+
+fn the_api_key_stays_until_the_old_route_has_gone(cx: &Context) -> Result<()> {
+    let site = &Site::on(cx, cx.east()?)?;
+    site.ws.write(config(site, ""))?.apply()?;
+    let pods = || {
+        Ok::<_, anyhow::Error>(
+            site.kubectl.get(kind::DEPLOYMENT, site.ns, "chat")?["spec"]["template"].take(),
+        )
+    };
+    let (with_key, proxy) = (pods()?, Proxy::start(&cx.east()?.admin)?);
+    site.ws.point_at(&proxy.access)?;
+    proxy.inject(|seen| {
+        (seen.method == "PATCH" && seen.path.contains("/ingresses/"))
+            .then_some(Fault::Status(403, "Forbidden"))
+    });
+    let open = ingress(site, "good").replace("expose {", "require_api_key = false\nexpose {");
+    site.refuses(&open, &["Forbidden"])?;
+    assert_eq!(pods()?, with_key);
+    proxy.heal();
+    site.accepts(&open)?;
+    assert_ne!(pods()?, with_key);
+    Ok(())
 }

@@ -1,7 +1,6 @@
-//! `harmony_okd_route`, and a Route in a manifest.
+//! `harmony_okd_route`.
 
 use acceptance_tests::proxy::{Fault, Proxy};
-use acceptance_tests::quoted;
 use acceptance_tests::sandbox::Flavour;
 
 use super::*;
@@ -12,7 +11,6 @@ pub fn all() -> Vec<Scenario> {
         a_tenants_route_is_deleted_only_once_its_successor_is_known_to_work,
         a_router_that_allows_wildcards_gets_the_route_anew,
         a_killed_trial_is_removed_by_the_retry,
-        a_manifests_route_is_changed_as_carefully,
     ]
 }
 
@@ -30,15 +28,6 @@ fn config(site: &Site<'_>, arguments: &str) -> String {
 
 fn with_secret(site: &Site<'_>, name: &str) -> String {
     config(site, &format!("tls_secret = {name:?}"))
-}
-
-fn with_service<'a>(cx: &'a Context, cluster: &'a Cluster) -> Result<Site<'a>> {
-    let site = Site::on(cx, cluster)?;
-    site.kubectl.apply_yaml(&format!(
-        "{{apiVersion: v1, kind: Service, metadata: {{name: web, namespace: {}}}, spec: {{ports: [{{port: 8000}}]}}}}",
-        site.ns
-    ))?;
-    Ok(site)
 }
 
 fn a_bad_secret_service_path_or_wildcard_changes_nothing(cx: &Context) -> Result<()> {
@@ -65,6 +54,8 @@ fn a_bad_secret_service_path_or_wildcard_changes_nothing(cx: &Context) -> Result
         json!({ "host": site.host, "path": "/admin", "to": { "kind": "Service", "name": "web" } });
     let metadata = json!({ "namespace": site.ns, "name": "admin" });
     site.kubectl.create(&json!({ "apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": metadata, "spec": other }))?;
+    site.kubectl
+        .until(kind::ROUTE, site.ns, "admin", |it| it["status"].is_object())?;
     site.refuses(
         &config(site, r#"tls_secret = "good";path = "/admin""#),
         &["Route admin already exposes"],
@@ -206,30 +197,4 @@ fn a_killed_trial_is_removed_by_the_retry(cx: &Context) -> Result<()> {
     proxy.heal();
     site.ws.apply()?;
     site.expect_no_trial()
-}
-
-fn a_manifests_route_is_changed_as_carefully(cx: &Context) -> Result<()> {
-    let site = &with_service(cx, cx.east()?)?;
-    let manifest = |name: &str, host: &str, service: &str| {
-        let spec = json!({ "host": host, "to": { "kind": "Service", "name": service }, "tls": { "termination": "edge" } });
-        let route = json!({ "apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": { "name": name }, "spec": spec });
-        let content =
-            format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: first}}}}\n---\n{route}");
-        block(
-            "harmony_manifest.web",
-            &format!("namespace = {:?};content = {}", site.ns, quoted(&content)),
-        )
-    };
-    site.ws.write(manifest("web", &site.host, "web"))?.apply()?;
-    site.refuses(
-        &manifest("web", &site.claimed_host()?, "web"),
-        &["HostAlreadyClaimed"],
-    )?;
-    site.refuses(
-        &manifest("renamed", &site.host, "wbe"),
-        &["There is no Service"],
-    )?;
-    site.accepts(&manifest("renamed", &site.host, "web"))?;
-    assert!(site.kubectl.find(kind::ROUTE, site.ns, "web")?.is_none());
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! `harmony_webapp`, behind OKD's router and behind Traefik.
 
+use acceptance_tests::sandbox::Pods;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -9,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         a_first_certificate_is_awaited_on_okd,
         a_first_certificate_is_awaited_behind_an_ingress_controller,
         a_refusal_that_no_check_could_foresee_is_undone,
+        a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready,
     ]
 }
 
@@ -27,6 +30,19 @@ fn config(site: &Site<'_>, arguments: &str) -> String {
 
 fn with_secret(site: &Site<'_>, name: &str) -> String {
     config(site, &format!("tls_secret = {name:?}"))
+}
+
+fn add_issuer(site: &Site<'_>) -> Result<()> {
+    site.kubectl.apply_yaml(&format!(
+        "{{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {{namespace: {}, name: own}}, spec: {{ca: {{secretName: ca}}}}}}",
+        site.ns
+    ))
+}
+
+fn give_issuer_its_key(site: &Site<'_>) -> Result<()> {
+    let mut ca = site.authority.own().secret(site.ns, "ca");
+    ca["metadata"]["annotations"] = json!({ "cert-manager.io/common-name": Authority::NAME });
+    site.kubectl.create(&ca).map(drop)
 }
 
 /// Returns with the site serving the Secret `good`.
@@ -123,9 +139,7 @@ fn a_first_certificate_is_awaited(site: &Site<'_>, at_first: &str) -> Result<()>
     )?;
 
     // The issuer gets its CA only once the Certificate exists, so it is as late as an ACME order.
-    kubectl.apply_yaml(&format!(
-        "{{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {{namespace: {ns}, name: own}}, spec: {{ca: {{secretName: ca}}}}}}"
-    ))?;
+    add_issuer(site)?;
     site.visitor.sees_no_error_during(|| {
         let apply = site
             .ws
@@ -139,9 +153,7 @@ fn a_first_certificate_is_awaited(site: &Site<'_>, at_first: &str) -> Result<()>
             kubectl.get(kind::INGRESS, ns, "shop")?["spec"]["tls"][0]["secretName"],
             "shop-tls"
         );
-        let mut ca = site.authority.own().secret(ns, "ca");
-        ca["metadata"]["annotations"] = json!({ "cert-manager.io/common-name": Authority::NAME });
-        kubectl.create(&ca)?;
+        give_issuer_its_key(site)?;
         apply.wait()?.succeeded()?;
         site.ws.expect_no_changes()
     })?;
@@ -167,10 +179,47 @@ fn a_refusal_that_no_check_could_foresee_is_undone(cx: &Context) -> Result<()> {
     site.ws
         .write(with_secret(site, "mismatch"))?
         .fails(&["apply"])?
-        .complains(&["ExtendedValidationFailed", "The change was undone"])?;
+        .complains(&["ExtendedValidationFailed", "is as it was"])?;
     site.visitor.await_answer()?;
     site.ws
         .write(with_secret(site, "good"))?
         .expect_no_changes()?;
     site.accepts(&with_secret(site, "renewed")).map(drop)
+}
+
+fn a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready(cx: &Context) -> Result<()> {
+    let site = &Site::with_own_domain(cx, cx.east()?)?;
+    let (kubectl, ns, new_host) = (site.kubectl, site.ns, format!("new-{}", site.host));
+    add_issuer(site)?;
+    give_issuer_its_key(site)?;
+    let good = config(site, r#"tls_issuer = "own""#);
+    site.ws.write(&good)?.apply()?;
+    let moved = good.replace(&site.host, &new_host);
+    let certified = || {
+        Ok::<_, anyhow::Error>(
+            kubectl.get(kind::CERTIFICATE, ns, "shop")?["spec"]["dnsNames"].take(),
+        )
+    };
+
+    cx.east()?.set_pods(ns, Pods::ImagePull)?;
+    site.refuses(
+        &moved.replace("shop:1", "shpo:1"),
+        &["Cannot pull the image"],
+    )?;
+    cx.east()?.set_pods(ns, Pods::Ready)?;
+
+    kubectl.delete(kind::SECRET, ns, "ca")?;
+    site.visitor.sees_no_error_during(|| {
+        let mut apply = site.ws.write(&moved)?.spawn(&["apply"])?;
+        apply.until("the new name", || {
+            Ok((certified()? == json!([new_host])).then_some(()))
+        })?;
+        apply.interrupted()?.complains(&["Interrupted"])?;
+        assert_eq!(certified()?, json!([site.host]));
+        give_issuer_its_key(site)?;
+        site.ws.write(&good)?.apply()
+    })?;
+
+    site.ws.write(&moved)?.apply()?;
+    Visitor::new(cx.east()?, &new_host, &site.authority.own().certificate)?.ask()
 }

@@ -105,6 +105,14 @@ impl Advice {
 }
 
 impl Error {
+    /// Adds to a route's refusal that it has done no harm.
+    pub(super) fn with_route_kept(mut self) -> Self {
+        if let Self::Unservable { report, .. } = &mut self {
+            report.detail += "\nThe old route is as it was.";
+        }
+        self
+    }
+
     /// As a diagnostic, with the first `advice` that fits.
     pub fn advised(self, advice: &[Advice]) -> Diagnostic {
         let report = match &self {
@@ -199,7 +207,12 @@ fn failed_wait(error: &WaitError) -> Diagnostic {
             format!("{subject} cannot become ready")
         }
     };
-    let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), &report.detail);
+    let detail = match (ending, report.cause) {
+        // So soon, that is no reason to suspect the controller.
+        (Ending::Interrupted, Cause::Unanswered) => "Its controller had not answered yet.",
+        _ => &report.detail,
+    };
+    let diagnostic = Diagnostic::error(format!("{what} on cluster {cluster:?}"), detail);
     match ending {
         Ending::Stuck if report.cause == Cause::Unseen => {
             diagnostic.note("Grant `list` and `watch` on them, or set `wait = false`.")

@@ -5,7 +5,7 @@ use super::{Desired, Layout, stamps};
 use serde_json::Value as Json;
 use tfplugin::Diagnostic;
 
-fn is_mask(value: &Json) -> bool {
+pub fn is_mask(value: &Json) -> bool {
     let digest = value
         .as_str()
         .and_then(|it| it.strip_prefix("(masked ")?.strip_suffix(')'));

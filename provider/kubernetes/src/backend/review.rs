@@ -67,6 +67,7 @@ fn custom_deletions(before: &Layout, after: Option<&Layout>, stored: &Texts) -> 
     let is_deleted = |object: &ObjectRef| {
         before.has_any_kinds
             && !object.is_built_in()
+            && !routes::is_route(object)
             && after.is_none_or(|after| !after.keeps(object))
     };
     let detail =
@@ -109,7 +110,8 @@ fn check_changes(layout: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
             object.body.at("/spec/template/spec"),
         );
         if let Some(to_delete) = used
-            .iter()
+            .into_iter()
+            .chain(routes::used_by(object))
             .find(|used| stored.contains_key(&used.key()) && layout.get(used).is_none())
         {
             return Err(Diagnostic::error(

@@ -4,9 +4,12 @@ mod change;
 mod checks;
 mod parts;
 mod status;
+mod switch;
 mod trial;
+mod undo;
 
 pub(super) use status::warnings;
+pub(super) use switch::StageWrite;
 
 use super::Desired;
 use crate::{Object, ObjectRef, fields, kinds};
@@ -22,6 +25,22 @@ pub fn is_route(reference: &ObjectRef) -> bool {
     ]
     .into_iter()
     .any(|kind| reference.is(kind))
+}
+
+/// The Services and the TLS Secrets of a route; none for any other object.
+pub fn used_by(
+    Desired {
+        reference, body, ..
+    }: &Desired,
+) -> Vec<ObjectRef> {
+    if !is_route(reference) {
+        return Vec::new();
+    }
+    let secrets = parts::tls_secrets(&reference.namespace, body).into_iter();
+    let secrets = secrets.map(|(secret, _)| secret);
+    secrets
+        .chain(parts::services(&reference.namespace, body))
+        .collect()
 }
 
 /// Whether writing `desired` changes the host of a live Route. OKD lets a tenant choose that host but

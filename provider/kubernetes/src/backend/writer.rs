@@ -2,7 +2,7 @@
 
 use super::layout::{Conditions, Layout};
 use super::removal::Removal;
-use super::routes::is_route;
+use super::routes::{StageWrite, is_route};
 use super::write::Outcome;
 use futures::stream::{self, StreamExt};
 use harmony_engine::backend::{ChangeSet, Stamps, Written};
@@ -147,12 +147,16 @@ impl<'a> Writer<'a> {
                     .collect();
                 self.write_all(&writes, &with_pruned).await?;
             }
-            self.change_routes(&route_changes, stage, &bodies, &with_pruned)
+            let mut ready = conditions.next().unwrap_or_default();
+            let stage = StageWrite {
+                objects: stage,
+                bodies: &bodies,
+                members: &with_pruned,
+            };
+            self.change_routes(&route_changes, &stage, &mut ready)
                 .await?;
             if self.wait {
-                self.session
-                    .wait(conditions.next().unwrap_or_default())
-                    .await?;
+                self.session.wait(ready).await?;
             }
         }
 

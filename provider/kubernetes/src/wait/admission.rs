@@ -5,6 +5,7 @@ use super::{ARRIVAL_GRACE, Cause, Condition, Progress, RelatedObjects, RelatedWa
 use crate::{Object, ObjectRef, StatusCondition, kinds, tls_secret};
 use serde::Deserialize;
 use serde_json::Value as Json;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Lets other routers answer too, and a host's previous holder be seen to leave.
@@ -29,6 +30,17 @@ impl RouteStatus {
     /// The host under which the first router has it; empty until one has answered.
     pub fn host(&self) -> &str {
         self.ingress.first().map_or("", |router| &router.host)
+    }
+
+    /// The names of the routers that have admitted it.
+    pub(crate) fn admitting_routers(self) -> BTreeSet<String> {
+        let admits =
+            |it: &RouterAnswer| StatusCondition::find(&it.conditions, "Admitted").is_true();
+        self.ingress
+            .into_iter()
+            .filter(admits)
+            .map(|it| it.router_name)
+            .collect()
     }
 }
 
@@ -130,6 +142,10 @@ impl Admission {
         match &self.router {
             _ if route.is_null() => Progress::failed("Someone deleted it.", Duration::ZERO),
             Router::Okd => admitted(route),
+            // The API server may have given it another controller's class.
+            Router::OkdForIngress(_) if !Router::of(&self.route, route, true).is_okd() => {
+                Progress::Ready
+            }
             Router::OkdForIngress(secret) => converted(route, secret.as_ref(), related),
             Router::Gateway(gateway) => accepted(route, gateway, related),
             Router::Other => Progress::Ready,
@@ -198,11 +214,28 @@ fn admitted(route: &Json) -> Progress {
     }
 }
 
-/// OKD makes no Route of an Ingress that it cannot convert, and says so only in an Event.
+/// The host and the path of each Route that OKD is to make of an Ingress. It leaves out rules without a host, and exact paths.
+fn expected_routes(ingress: &Json) -> impl Iterator<Item = (String, &str)> {
+    let rules = ingress.items("/spec/rules").iter();
+    rules
+        .filter(|rule| !rule.text("/host").is_empty())
+        .flat_map(|rule| {
+            let paths = rule.items("/http/paths").iter();
+            paths
+                .filter(|path| {
+                    path["pathType"] != "Exact" && !path.at("/backend/service").is_null()
+                })
+                .map(|path| {
+                    (
+                        rule.text("/host").replace('*', "wildcard"),
+                        path.text("/path"),
+                    )
+                })
+        })
+}
+
+/// OKD makes no Route of a rule that it cannot convert, and says so only in an Event.
 fn converted(ingress: &Json, secret: Option<&ObjectRef>, related: &RelatedObjects) -> Progress {
-    let route = related.of(kinds::ROUTE).find(|route| {
-        route.is_owned_by(ingress) && route.at("/spec/host") == ingress.at("/spec/rules/0/host")
-    });
     // That Event has the Ingress's name, and not its UID.
     let events = related.of(kinds::EVENT).filter(|event| {
         event["reason"] == "IncompleteIngressToRouteRules"
@@ -218,14 +251,26 @@ fn converted(ingress: &Json, secret: Option<&ObjectRef>, related: &RelatedObject
         let detail = format!("OKD makes no Route while {secret} {defect}{}", quote(event));
         return Progress::Stuck(Report::new(Cause::TlsSecret, detail), ARRIVAL_GRACE);
     }
-    match route {
+    let route_at = |host: &str, path: &str| {
+        related.of(kinds::ROUTE).find(|route| {
+            route.is_owned_by(ingress)
+                && route.text("/spec/host") == host
+                && route.text("/spec/path") == path
+        })
+    };
+    let verdicts = expected_routes(ingress).map(|(host, path)| match route_at(&host, path) {
         Some(route) => admitted(route),
         None if event.is_some() => refused(
-            format!("OKD has made no Route of it.{}", quote(event)),
+            format!("OKD has made no Route for {host}{path}.{}", quote(event)),
             ARRIVAL_GRACE,
         ),
         None => Progress::unanswered("OKD has not made a Route of it. Does its class exist?"),
-    }
+    });
+    let soonest = |verdict: &Progress| match verdict {
+        Progress::Stuck(_, grace) => *grace,
+        _ => Duration::MAX,
+    };
+    verdicts.min_by_key(soonest).unwrap_or(Progress::Ready)
 }
 
 fn accepted(route: &Json, gateway: &ObjectRef, related: &RelatedObjects) -> Progress {
@@ -308,6 +353,34 @@ mod tests {
         assert_eq!(assess("old.test", "False"), Some(Cause::Unanswered));
         assert_eq!(assess("new.test", "False"), Some(Cause::RouteRefused));
         assert_eq!(assess("new.test", "True"), None);
+    }
+
+    #[test]
+    fn an_ingress_needs_a_route_for_each_rule_that_okd_converts() {
+        let rule = |host: &str, path_type: &str| json!({"host": host, "http": {"paths": [{"path": "/", "pathType": path_type, "backend": {"service": {}}}]}});
+        let route = |host: &str| {
+            json!({
+                "kind": "Route", "metadata": {"name": host, "ownerReferences": [{"uid": "i"}]}, "spec": {"host": host, "path": "/"},
+                "status": {"ingress": [{"host": host, "conditions": [{"type": "Admitted", "status": "True"}]}]},
+            })
+        };
+        let assess = |rules: &[Json], hosts: &[&str]| {
+            let ingress = json!({"metadata": {"uid": "i"}, "spec": {"rules": rules}});
+            cause(
+                kinds::INGRESS.named("a", "b"),
+                &ingress,
+                hosts.iter().copied().map(route).collect(),
+            )
+        };
+        let rules = [
+            rule("", "Prefix"),
+            rule("a.test", "Exact"),
+            rule("b.test", "Prefix"),
+            rule("*.c.test", "Prefix"),
+        ];
+        assert_eq!(assess(&rules[..2], &[]), None);
+        assert_eq!(assess(&rules, &["b.test"]), Some(Cause::Unanswered));
+        assert_eq!(assess(&rules, &["b.test", "wildcard.c.test"]), None);
     }
 
     #[test]

@@ -305,7 +305,7 @@ impl Expose {
         let (argument, refused) = match self.kind {
             Kind::Gateway => (
                 "expose.gateway_name",
-                "Check `gateway_name`, `gateway_namespace` and `host` against the Gateway's listeners.",
+                "Check `gateway_name`, `gateway_namespace`, `gateway_listener` and `host` against the Gateway's listeners.",
             ),
             _ => (
                 "expose.host",

@@ -1,20 +1,11 @@
-//! Changing a route that serves, so that it goes on serving if the change is refused.
-//!
-//! Before anything is written, what the new route depends on is checked and its host is tried. The resource's other objects
-//! are written next, and the route last. A route that it replaces is deleted only once the router has answered.
+//! Finding the routes that an apply changes while they serve, and what must be written in step with them.
 
 use super::{is_route, parts};
 use crate::backend::{Desired, Error, Writer};
-use crate::wait::{
-    Admission, Cause, Condition, Ending, Progress, RelatedObjects, Router, WaitError,
-};
+use crate::wait::Router;
 use crate::{Object, ObjectRef, SCC_GROUP, fields, kinds};
 use serde_json::Value as Json;
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
-
-/// A Route stays `Admitted` after a change, and only a refusal shows that the router has looked. It is given this long.
-const SETTLING: Duration = Duration::from_secs(3);
+use std::collections::BTreeMap;
 
 /// One of the resource's routes that served when the apply began.
 #[derive(Clone)]
@@ -32,13 +23,20 @@ pub struct RouteChange<'a> {
     pub(super) serving: Vec<ServingRoute>,
     /// Whether it names other parents or hosts than the Gateway API route that serves, or none does.
     pub(super) moves_gateway: bool,
-    on_okd: bool,
+    pub(super) on_okd: bool,
 }
 
 /// All that an apply does to routes that serve.
 #[derive(Default)]
 pub struct RouteChanges<'a> {
-    changes: Vec<RouteChange<'a>>,
+    pub(super) changes: Vec<RouteChange<'a>>,
+    /// Existing Certificates of the changed routes. cert-manager overwrites their Secrets, so they are written just before
+    /// the routes.
+    pub(super) certificates: Vec<&'a Desired>,
+    /// Workloads that lose a variable from a Secret, such as an API key. They are written once the old routes have gone.
+    pub(super) unprotected: Vec<&'a Desired>,
+    /// Whether a host goes away, and its route can go on serving until the Deployments have rolled out.
+    pub(super) awaits_rollout: bool,
     /// The Roles that are to get other rules, each with its live rules added. A router keeps its right to the old Secret
     /// until the route has left that.
     widened_roles: BTreeMap<ObjectRef, Desired>,
@@ -71,19 +69,25 @@ impl RouteChange<'_> {
         old.flat_map(|old| parts::locations(&old.object))
     }
 
-    fn in_place(&self) -> Option<&ServingRoute> {
+    pub(super) fn in_place(&self) -> Option<&ServingRoute> {
         self.serving
             .iter()
             .find(|old| old.reference == self.route.reference)
     }
+
+    fn gives_up_a_host(&self) -> bool {
+        let wanted = parts::hosts(&self.route.body);
+        let is_left = |old: &ServingRoute| !parts::hosts(&old.object).is_subset(&wanted);
+        !wanted.is_empty() && self.serving.iter().any(is_left)
+    }
 }
 
 impl RouteChanges<'_> {
-    /// Whether the object is a route that is written after the others.
+    /// Whether the object is written by [`Writer::change_routes`], after the others.
     pub fn defers(&self, reference: &ObjectRef) -> bool {
-        self.changes
-            .iter()
-            .any(|it| it.route.reference == *reference)
+        let routes = self.changes.iter().map(|it| &it.route);
+        let mut all = routes.chain(&self.certificates).chain(&self.unprotected);
+        all.any(|it| it.reference == *reference)
     }
 
     /// Whether the object is a route that serves until its successor does.
@@ -100,7 +104,7 @@ impl RouteChanges<'_> {
 
 impl<'a> Writer<'a> {
     /// Finds the changes, and refuses those that are known not to work. It leaves all as it was.
-    pub(in crate::backend) async fn check_routes(&self) -> Result<RouteChanges<'a>, Error> {
+    pub(in crate::backend) async fn check_routes(&mut self) -> Result<RouteChanges<'a>, Error> {
         let layout = self.layout;
         let mut routes = layout
             .owned()
@@ -108,34 +112,74 @@ impl<'a> Writer<'a> {
             .chain(self.live.objects.keys());
         let on_okd =
             routes.any(|it| it.is(kinds::INGRESS)) && self.session.serves_group(SCC_GROUP).await?;
-        let mut all = RouteChanges::default();
+        if layout.has_any_kinds {
+            let is_touched =
+                |it: &&ObjectRef| layout.get(it).is_none_or(|it| self.changes(it, "/spec"));
+            let routes = self.live.objects.keys().filter(|it| is_route(it));
+            let touched: Vec<_> = routes.filter(is_touched).cloned().collect();
+            self.live
+                .read_routers(self.session, |it| touched.contains(it))
+                .await?;
+        }
+        let mut changes = Vec::new();
         for route in layout.owned().filter(|it| is_route(&it.reference)) {
-            if !self.changes(route, "/spec") {
-                continue;
-            }
             let change = RouteChange {
                 route,
-                router: Router::of(&route.reference, &route.body, on_okd),
-                serving: self.serving_for(&route.reference, on_okd),
+                router: self.router_for(route, on_okd),
+                serving: self.serving_for(route, on_okd),
                 moves_gateway: self.changes(route, "/spec/parentRefs")
                     || self.changes(route, "/spec/hostnames"),
                 on_okd,
             };
-            if !change.serving.is_empty() {
-                self.check_dependencies(&change).await?;
-                all.changes.push(change);
-            } else if !layout.has_any_kinds {
-                self.check_new_route(route, &change.router).await?;
+            let is_changed = self.changes(route, "/spec");
+            if change.serving.is_empty() {
+                if is_changed && !layout.has_any_kinds {
+                    self.check_new_route(route, &change.router).await?;
+                }
+            } else if is_changed || change.in_place().is_none() {
+                changes.push(change);
             }
         }
-        for change in &all.changes {
-            self.try_out(change).await?;
+        let checked = async {
+            for change in &changes {
+                self.check_before_writing(change).await?;
+            }
+            for change in &changes {
+                self.try_out(change).await?;
+            }
+            Ok(())
+        };
+        checked.await.map_err(Error::with_route_kept)?;
+        Ok(self.with_companions(changes))
+    }
+
+    fn with_companions(&self, changes: Vec<RouteChange<'a>>) -> RouteChanges<'a> {
+        if changes.is_empty() {
+            return RouteChanges::default();
         }
-        if !all.changes.is_empty() {
-            let roles = layout.owned().filter_map(|it| self.widen(it));
-            all.widened_roles = roles.map(|it| (it.reference.clone(), it)).collect();
+        let layout = self.layout;
+        let secrets: Vec<_> = changes.iter().flat_map(RouteChange::new_secrets).collect();
+        let is_reissued = |it: &&Desired| {
+            self.live.has(&it.reference)
+                && secrets.iter().any(|(secret, _)| parts::fills(it, secret))
+        };
+        let unprotected: Vec<_> = layout
+            .owned()
+            .filter(|it| self.loses_secret_variable(it))
+            .collect();
+        let changes_service = layout
+            .owned()
+            .any(|it| it.reference.is(kinds::SERVICE) && self.changes(it, "/spec"));
+        let roles = layout.owned().filter_map(|it| self.widen(it));
+        RouteChanges {
+            certificates: layout.owned().filter(is_reissued).collect(),
+            awaits_rollout: changes.iter().any(RouteChange::gives_up_a_host)
+                && !changes_service
+                && unprotected.is_empty(),
+            unprotected,
+            widened_roles: roles.map(|it| (it.reference.clone(), it)).collect(),
+            changes,
         }
-        Ok(all)
     }
 
     /// Whether writing the object would change this part of it.
@@ -150,15 +194,57 @@ impl<'a> Writer<'a> {
             || live.at(part) != fields::stated(body).at(part)
     }
 
-    /// The route itself if it exists, and otherwise the unwanted routes of its namespace; as far as they serve.
-    fn serving_for(&self, route: &ObjectRef, on_okd: bool) -> Vec<ServingRoute> {
-        let is_predecessor = |it: &ObjectRef| match self.live.has(route) {
-            true => it == route,
-            false => is_route(it) && it.namespace == route.namespace && !self.layout.keeps(it),
+    /// An Ingress keeps the default class that it got when it was created.
+    fn router_for(
+        &self,
+        Desired {
+            reference, body, ..
+        }: &Desired,
+        on_okd: bool,
+    ) -> Router {
+        let (before, live) = (self.before.body(reference), self.live.get(reference));
+        let has_no_class = |it: &Json| it.at("/spec/ingressClassName").is_null();
+        let keeps_class = reference.is(kinds::INGRESS)
+            && has_no_class(body)
+            && has_no_class(&before)
+            && !has_no_class(live);
+        Router::of(
+            reference,
+            body,
+            on_okd && (!keeps_class || Router::of(reference, live, true).is_okd()),
+        )
+    }
+
+    /// The route itself if it serves, and otherwise the unwanted routes that serve in its place.
+    fn serving_for(
+        &self,
+        Desired {
+            reference: route,
+            body,
+            ..
+        }: &Desired,
+        on_okd: bool,
+    ) -> Vec<ServingRoute> {
+        let serves =
+            |it: &ObjectRef| self.live.is_admitted(it) && !self.live.get(it).is_terminating();
+        // A manifest may publish several sites.
+        let is_same_site = |old: &Json| {
+            let services = |it| parts::services(&route.namespace, it);
+            !self.layout.has_any_kinds
+                || !parts::hosts(old).is_disjoint(&parts::hosts(body))
+                || !services(old).is_disjoint(&services(body))
         };
+        let own_serves = serves(route);
         let live = self.live.objects.iter();
-        live.filter(|(it, object)| {
-            is_predecessor(it) && !object.is_terminating() && self.live.is_admitted(it)
+        live.filter(|(it, object)| match own_serves {
+            true => *it == route,
+            false => {
+                is_route(it)
+                    && it.namespace == route.namespace
+                    && !self.layout.keeps(it)
+                    && is_same_site(object)
+                    && serves(it)
+            }
         })
         .map(|(reference, object)| ServingRoute {
             reference: reference.clone(),
@@ -166,6 +252,17 @@ impl<'a> Writer<'a> {
             router: Router::of(reference, object, on_okd),
         })
         .collect()
+    }
+
+    fn loses_secret_variable(&self, workload: &Desired) -> bool {
+        fn variables(workload: &Json) -> impl Iterator<Item = &Json> {
+            let containers = workload.items("/spec/template/spec/containers");
+            containers.iter().flat_map(|it| it.items("/env"))
+        }
+        variables(self.live.get(&workload.reference)).any(|old| {
+            !old.at("/valueFrom/secretKeyRef").is_null()
+                && variables(&workload.body).all(|new| new["name"] != old["name"])
+        })
     }
 
     fn widen(&self, role: &Desired) -> Option<Desired> {
@@ -179,120 +276,5 @@ impl<'a> Writer<'a> {
             widened.body["rules"] = wanted.iter().chain(leaving).cloned().collect();
             widened
         })
-    }
-
-    /// Writes the deferred routes of a stage whose other objects are written, and then narrows its Roles.
-    pub(in crate::backend) async fn change_routes(
-        &mut self,
-        all: &RouteChanges<'_>,
-        stage: &[Desired],
-        bodies: &BTreeMap<&ObjectRef, Json>,
-        members: &BTreeSet<ObjectRef>,
-    ) -> Result<(), Error> {
-        let changes = all.changes.iter().filter(|it| {
-            stage
-                .iter()
-                .any(|object| object.reference == it.route.reference)
-        });
-        let changes: Vec<_> = changes.collect();
-        for change in &changes {
-            self.await_own_secrets(change).await?;
-        }
-        // All are written before any answer counts, since two of them may exchange their hosts.
-        let notes = self.written.clone();
-        let writes: Vec<_> = changes
-            .iter()
-            .map(|it| (it.route, &bodies[&it.route.reference]))
-            .collect();
-        self.write_all(&writes, members).await?;
-        let written_at = Instant::now();
-        for change in &changes {
-            match self.await_answer(change, written_at).await {
-                Err(WaitError::Unmet {
-                    ending: Ending::Stuck,
-                    mut report,
-                    ..
-                }) => {
-                    if let Some(old) = change.in_place() {
-                        self.restore(old).await?;
-                        let key = old.reference.key();
-                        self.written.remove(&key);
-                        self.written
-                            .extend(notes.get(&key).map(|note| (key.clone(), note.clone())));
-                        report.detail += "\nThe change was undone.";
-                    }
-                    return Err(self.unservable(&change.route.reference, *report));
-                }
-                answer => answer?,
-            }
-        }
-        let replaced = changes
-            .iter()
-            .flat_map(|it| &it.serving)
-            .map(|old| old.reference.clone());
-        let replaced: Vec<_> = replaced.filter(|it| !self.layout.keeps(it)).collect();
-        self.remove(&replaced).await?;
-        let roles = stage
-            .iter()
-            .filter(|it| all.widened(&it.reference).is_some());
-        let roles: Vec<_> = roles.map(|it| (it, &bodies[&it.reference])).collect();
-        self.write_all(&roles, members).await
-    }
-
-    /// Waits also with `wait = false`: until the router has answered, the old route may have to stay or come back.
-    async fn await_answer(
-        &self,
-        change: &RouteChange<'_>,
-        written_at: Instant,
-    ) -> Result<(), WaitError> {
-        let (reference, body) = (&change.route.reference, &change.route.body);
-        if change.router == Router::Other {
-            return Ok(());
-        }
-        let admission = Admission::new(reference.clone(), body, change.on_okd);
-        let may_be_stale = change.router.is_okd() && change.in_place().is_some();
-        // The router refuses a successor at the same location until its predecessor is gone, and then takes it at once.
-        let held = change
-            .okd_locations()
-            .filter(|_| change.in_place().is_none());
-        let held: Vec<_> = held.map(|(host, path)| format!("{host}{path}")).collect();
-        let inherits_location = move |route: &Json| {
-            let mut locations = parts::locations(route).into_iter();
-            locations.any(|(host, path)| held.contains(&format!("{host}{path}")))
-        };
-        let related = admission.related();
-        let decide =
-            move |route: &Json, related: &RelatedObjects| match admission.verdict(route, related) {
-                Progress::Ready if may_be_stale && written_at.elapsed() < SETTLING => Err(
-                    Progress::pending("The router may not have seen the change yet."),
-                ),
-                Progress::Ready => Ok(()),
-                Progress::Stuck(report, _)
-                    if inherits_location(route) && report.detail.contains("HostAlreadyClaimed") =>
-                {
-                    Ok(())
-                }
-                progress => Err(progress),
-            };
-        match self
-            .session
-            .decision(reference.clone(), related, decide)
-            .await
-        {
-            Err(WaitError::Unmet { report, .. }) if report.cause == Cause::Unseen => Ok(()),
-            Err(WaitError::Request(error)) if error.is_forbidden() => Ok(()),
-            answer => answer.map(drop),
-        }
-    }
-
-    /// Gives a route the spec that it served with, for a refusal that no check could foresee.
-    async fn restore(&mut self, old: &ServingRoute) -> Result<(), Error> {
-        let put_back = |route: &mut Json| route["spec"] = old.object["spec"].clone();
-        self.session.amend(&old.reference, put_back).await?;
-        let now = self.session.get(&old.reference).await?;
-        self.live
-            .objects
-            .extend(now.map(|it| (old.reference.clone(), it)));
-        Ok(())
     }
 }

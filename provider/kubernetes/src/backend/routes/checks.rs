@@ -1,7 +1,8 @@
 //! What a route depends on, checked before it is written. What the credentials may not read is not checked.
 
 use super::change::RouteChange;
-use super::parts;
+use super::{is_route, parts};
+use crate::backend::masks::is_mask;
 use crate::backend::{Desired, Error, Writer};
 use crate::tls_secret::{self, client_objection};
 use crate::wait::{ARRIVAL_GRACE, Cause, Issued, Report, Router};
@@ -29,17 +30,18 @@ impl Writer<'_> {
 
     /// Our Certificate that cert-manager fills this Secret for.
     fn certificate_for(&self, secret: &ObjectRef) -> Option<&Desired> {
-        self.layout.owned().find(|it| {
-            it.reference.is(kinds::CERTIFICATE)
-                && it.reference.namespace == secret.namespace
-                && it.body.text("/spec/secretName") == secret.name
-        })
+        self.layout.owned().find(|it| parts::fills(it, secret))
     }
 
     /// Whether the object comes from this same apply of the resource.
     fn provides(&self, reference: &ObjectRef) -> bool {
-        self.layout.keeps(reference)
-            || reference.is(kinds::SECRET) && self.certificate_for(reference).is_some()
+        self.layout.keeps(reference) || self.certificate_for(reference).is_some()
+    }
+
+    /// Whether a manifest has a Job, or a custom object whose controller may make a Secret or a Service.
+    fn may_provide_more(&self) -> bool {
+        let may_provide = |it: &ObjectRef| it.is(kinds::JOB) || !it.is_built_in() && !is_route(it);
+        self.layout.has_any_kinds && self.layout.owned().any(|it| may_provide(&it.reference))
     }
 
     /// For a route that takes the place of none that serves. What is missing may still come, so that is only a warning.
@@ -116,9 +118,53 @@ impl Writer<'_> {
         ));
     }
 
-    /// Before anything is written: what the changed route needs from outside the resource.
-    pub(super) async fn check_dependencies(&self, change: &RouteChange<'_>) -> Result<(), Error> {
+    /// What can be checked of a change before anything is written.
+    pub(super) async fn check_before_writing(&self, change: &RouteChange<'_>) -> Result<(), Error> {
+        let (reference, tls) = (&change.route.reference, change.route.body.at("/spec/tls"));
+        let is_new = |field: &str| {
+            let mut old = change.serving.iter().map(|old| old.object.at("/spec/tls"));
+            !tls[field].is_null()
+                && !is_mask(&tls[field])
+                && old.all(|old| old[field] != tls[field])
+        };
+        if (is_new("certificate") || is_new("key") && !tls["certificate"].is_null())
+            && let Err(defect) = tls_secret::inline_certificate(tls)
+        {
+            return Err(self.unservable(
+                reference,
+                Report::new(Cause::TlsSecret, format!("Its spec.tls {defect}")),
+            ));
+        }
+        if !self.may_provide_more() {
+            self.check_dependencies(change).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the old routes name only Services that do not exist, so that there is no site to keep.
+    async fn has_no_backend(&self, change: &RouteChange<'_>) -> Result<bool, Error> {
+        let namespace = &change.route.reference.namespace;
+        let services: Vec<_> = change
+            .serving
+            .iter()
+            .flat_map(|old| parts::services(namespace, &old.object))
+            .collect();
+        for service in &services {
+            if self.live.has(service)
+                || self.look_up(service, Duration::ZERO).await? != Some(Json::Null)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(!services.is_empty())
+    }
+
+    /// What the changed route needs, and the resource does not list.
+    async fn check_dependencies(&self, change: &RouteChange<'_>) -> Result<(), Error> {
         let (reference, body) = (&change.route.reference, &change.route.body);
+        if self.has_no_backend(change).await? {
+            return Ok(());
+        }
         let is_in_use = |needed: &ObjectRef| {
             change.serving.iter().any(|old| {
                 ingress_class(&old.object).as_ref() == Some(needed)
@@ -150,8 +196,11 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// After the resource's other objects are written: the Secrets that those provide.
-    pub(super) async fn await_own_secrets(&self, change: &RouteChange<'_>) -> Result<(), Error> {
+    /// After the resource's other objects are written: what those provide.
+    pub(super) async fn check_after_writing(&self, change: &RouteChange<'_>) -> Result<(), Error> {
+        if self.may_provide_more() {
+            self.check_dependencies(change).await?;
+        }
         for (secret, host) in change.new_secrets() {
             if let Some(Desired {
                 reference, body, ..

@@ -1,5 +1,6 @@
 //! The parts that Routes, Ingresses and Gateway API routes all have, each in a place of its own.
 
+use crate::backend::Desired;
 use crate::{Object, ObjectRef, kinds};
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -30,6 +31,26 @@ pub fn locations(route: &Json) -> Vec<Location<'_>> {
         .collect()
 }
 
+/// The hosts that it names.
+pub fn hosts(route: &Json) -> BTreeSet<&str> {
+    let of_rules = route
+        .items("/spec/rules")
+        .iter()
+        .map(|rule| rule.text("/host"));
+    let of_gateway = route.items("/spec/hostnames").iter().map(|it| it.text(""));
+    let all = of_rules.chain(of_gateway).chain([route.text("/spec/host")]);
+    all.filter(|host| !host.is_empty()).collect()
+}
+
+/// Whether the object is a Certificate that cert-manager fills this Secret for.
+pub fn fills(object: &Desired, secret: &ObjectRef) -> bool {
+    let filled = kinds::SECRET.named(
+        &object.reference.namespace,
+        object.body.text("/spec/secretName"),
+    );
+    object.reference.is(kinds::CERTIFICATE) && filled == *secret
+}
+
 /// Each TLS Secret, with each host that it is for. The host is empty if the route does not name it.
 pub fn tls_secrets<'a>(namespace: &str, route: &'a Json) -> Vec<(ObjectRef, &'a str)> {
     let mut all = vec![(
@@ -51,7 +72,10 @@ pub fn tls_secrets<'a>(namespace: &str, route: &'a Json) -> Vec<(ObjectRef, &'a 
 
 /// The Services that it sends requests to.
 pub fn services(namespace: &str, route: &Json) -> BTreeSet<ObjectRef> {
-    let of_ingress = ingress_paths(route).map(|(_, path)| path.at("/backend/service"));
+    // With this port, the name is that of an action of AWS's load balancer controller.
+    let of_ingress = ingress_paths(route)
+        .map(|(_, path)| path.at("/backend/service"))
+        .filter(|service| service.at("/port/name") != "use-annotation");
     let of_gateway = route
         .items("/spec/rules")
         .iter()

@@ -11,12 +11,17 @@ use tfplugin::Diagnostic;
 const STABLE_LABELS: [&str; 2] = ["app.kubernetes.io/name", "app.kubernetes.io/instance"];
 
 impl Live {
-    /// Reads what the admission of each route shows in: its Gateway, or the Route that OKD has made of it.
+    /// Reads what the admission of each `wanted` route shows in: its Gateway, or the Route that OKD has made of it.
     pub(in crate::backend) async fn read_routers(
         &mut self,
         session: &Session,
+        wanted: impl Fn(&ObjectRef) -> bool,
     ) -> Result<(), Error> {
-        for (reference, route) in self.objects.iter().filter(|(it, _)| is_route(it)) {
+        for (reference, route) in self
+            .objects
+            .iter()
+            .filter(|(it, _)| is_route(it) && wanted(it))
+        {
             let on_okd = reference.is(kinds::INGRESS) && session.serves_group(SCC_GROUP).await?;
             let admission = Admission::new(reference.clone(), route, on_okd);
             let mut related = RelatedObjects::default();

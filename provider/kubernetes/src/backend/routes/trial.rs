@@ -6,9 +6,10 @@
 use super::change::RouteChange;
 use super::parts;
 use crate::backend::{Error, Live, Writer, stamps};
-use crate::wait::{Admission, Cause, Ending, Report, Router, WaitError};
+use crate::wait::{Admission, Cause, Ending, Report, RouteStatus, Router, WaitError};
 use crate::{Object, ObjectRef, kinds};
 use serde_json::{Value as Json, json};
+use std::collections::BTreeSet;
 
 const PATH: &str = "/.harmony-trial";
 
@@ -46,7 +47,9 @@ impl Writer<'_> {
         for (host, _) in wanted {
             if changes_policy || held.iter().all(|(ours, _)| *ours != host) {
                 let to = json!({"kind": "Service", "name": "harmony-trial"});
-                let spec = json!({"host": host, "path": PATH, "to": to, "wildcardPolicy": body["spec"]["wildcardPolicy"]});
+                // A policy may demand TLS of every Route.
+                let tls = (!body.at("/spec/tls").is_null()).then(|| json!({"termination": "edge"}));
+                let spec = json!({"host": host, "path": PATH, "to": to, "tls": tls, "wildcardPolicy": body["spec"]["wildcardPolicy"]});
                 self.try_route(change, kinds::ROUTE.all(&reference.namespace), spec)
                     .await?;
             }
@@ -54,7 +57,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Within a namespace, Routes may share a host and only the path decides. The older Route wins, which may be ours.
+    /// Within a namespace and a router, Routes may share a host and only the path decides. The older Route wins, which may be ours.
     async fn refuse_taken_locations(
         &self,
         change: &RouteChange<'_>,
@@ -72,9 +75,12 @@ impl Writer<'_> {
             let mut ours = self.live.objects.values();
             ours.any(|it| it.uid() == route.uid() || route.is_owned_by(it))
         };
-        for other in routes
-            .of(kinds::ROUTE)
-            .filter(|it| !is_ours(it) && !it.is_terminating())
+        let (ours, others): (Vec<_>, Vec<_>) = routes.of(kinds::ROUTE).partition(|it| is_ours(it));
+        let routers = |route: &Json| route.status::<RouteStatus>().admitting_routers();
+        let our_routers: BTreeSet<_> = ours.into_iter().flat_map(routers).collect();
+        for other in others
+            .into_iter()
+            .filter(|it| !it.is_terminating() && !routers(it).is_disjoint(&our_routers))
         {
             if let Some((host, path)) = parts::locations(other)
                 .into_iter()
@@ -108,24 +114,32 @@ impl Writer<'_> {
         let owner = |old: &super::change::ServingRoute| json!({"apiVersion": old.reference.api_version, "kind": old.reference.kind, "name": old.reference.name, "uid": old.object.uid()});
         body["metadata"]["ownerReferences"] = change.serving.iter().take(1).map(owner).collect();
 
+        let refused = |error| Error::Refused(change.route.argument, error);
+        self.session.await_kind(route).await.map_err(refused)?;
         let made = match self.make_trial(&trial, &body).await {
-            // A quota or a role that allows no further route says nothing about the change.
-            Err(Error::Request(error)) if error.is_forbidden() => return Ok(()),
-            Err(Error::Request(error)) => return Err(Error::Refused(change.route.argument, error)),
+            // A quota, a role or a policy that allows no such route says nothing about the change.
+            Err(Error::Request(error)) if error.is_forbidden() || error.is_invalid() => {
+                return Ok(());
+            }
+            Err(Error::Request(error)) => return Err(refused(error)),
             made => made?,
         };
         let outcome = self
             .session
             .wait(vec![Box::new(Admission::new(trial.clone(), &body, false))])
             .await;
-        let made = Live::from_iter([(trial, made)]);
+        let made = Live::from_iter([(trial.clone(), made)]);
         match outcome {
             Ok(()) => self.delete_dependents(made, false).await,
+            Err(WaitError::Request(error)) if error.is_forbidden() => {
+                self.delete_dependents(made, false).await
+            }
             Err(WaitError::Unmet {
                 ending: Ending::Stuck,
-                report,
+                mut report,
                 ..
             }) => {
+                report.detail = report.detail.replace(&trial.name, &route.name);
                 self.delete_dependents(made, false).await?;
                 Err(self.unservable(route, *report))
             }
