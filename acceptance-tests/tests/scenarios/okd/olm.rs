@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         a_pin_approves_nothing_else,
         a_killed_destroy_goes_on_and_a_second_install_succeeds,
         operators_share_exactly_one_group,
+        a_subscription_that_has_lost_its_status_gets_its_csv_back,
         what_cannot_be_installed_is_named,
         new_settings_are_awaited_on_the_operators_pods,
         a_plan_that_fails_half_way_is_named_and_goes_on_once_mended,
@@ -278,6 +279,12 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
         assert!(kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
         ws.apply()?;
     }
+    // Until its plan is complete, OLM would make the CSV again.
+    let subscription = kubectl.get(kind::SUBSCRIPTION, ns, "gadgets")?;
+    let plan = acceptance_tests::text(&subscription["status"]["installPlanRef"]["name"]);
+    kubectl.until(kind::INSTALL_PLAN, ns, plan, |it| {
+        it["status"]["phase"] == "Complete"
+    })?;
     kubectl.delete(kind::CSV, ns, "the-gadgets.v2.1.0")?;
     ws.apply()?.says(&["ClusterServiceVersion was deleted"])?;
     has(kubectl, ns, &["gadgets.v2.1.0"])?;
@@ -286,6 +293,24 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
     kubectl.delete(kind::SUBSCRIPTION, ns, "gadgets")?;
     ws.fails(&["apply"])?
         .complains(&["left from an earlier installation", "kubectl delete csv"])?;
+    has(kubectl, ns, &["gadgets.v2.1.0"])
+}
+
+fn a_subscription_that_has_lost_its_status_gets_its_csv_back(cx: &Context) -> Result<()> {
+    let (kubectl, ns, ws) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        cx.workspace_on(&cx.east()?.admin)?,
+    );
+    ws.write(operator(cx, "gadgets", r#"version = "2.1.0""#))?
+        .apply()?;
+    let lost = json!({ "currentCSV": null, "installedCSV": null, "installPlanRef": null, "installplan": null, "state": null });
+    let subscription = kubectl.until(kind::SUBSCRIPTION, ns, "gadgets", |it| {
+        it["status"]["state"] == "AtLatestKnown"
+    })?;
+    kubectl.set_status(&subscription, &lost)?;
+    ws.apply()?.says(&["0 added, 1 changed"])?;
+    ws.expect_no_changes()?;
     has(kubectl, ns, &["gadgets.v2.1.0"])
 }
 

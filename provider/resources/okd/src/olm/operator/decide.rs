@@ -27,7 +27,7 @@ pub struct Goal {
     /// Whether this run has resumed a plan.
     pub has_resumed: bool,
     /// Whether the credentials may write a Subscription's status, as far as this run knows.
-    pub may_forget: bool,
+    pub may_write_status: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,8 @@ pub enum Step {
     Resume(String),
     /// The Subscription names this plan, which is gone. OLM notices that only if it has reported the plan as pending.
     ForgetPlan(String),
+    /// This CSV is installed, and the Subscription's status has lost its name. OLM then resolves nothing in the namespace.
+    Relink(String),
     Await(String),
     /// OLM has not answered.
     AwaitOlm(String),
@@ -91,6 +93,11 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     if seen.has_none(GROUP) {
         return Step::MakeGroup;
     }
+    if goal.may_write_status
+        && let Some(csv) = unlinked_csv(goal, subscription, seen)
+    {
+        return Step::Relink(csv.name().to_owned());
+    }
     let wanted = goal.pin.as_ref().or(goal.channel.head.as_ref());
     if !installed.is_null()
         && wanted.map_or(next == installed.name(), |wanted| {
@@ -111,7 +118,7 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
     }
     let lacks_plan =
         plan.is_null() && !status.install_plan_ref.name.is_empty() && !seen.cannot_read(PLAN);
-    if lacks_plan && goal.may_forget && status.state == "UpgradePending" {
+    if lacks_plan && goal.may_write_status && status.state == "UpgradePending" {
         return Step::ForgetPlan(status.install_plan_ref.name);
     }
     if plan.status::<InstallPlanStatus>().phase == "Failed" && goal.discarded.is_none() {
@@ -133,6 +140,28 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
         return Step::Done;
     }
     why_not_installed(subscription, installed, next)
+}
+
+/// OLM writes the status of all Subscriptions of a namespace from what it read before resolving, which can be out of date.
+fn unlinked_csv<'a>(
+    goal: &Goal,
+    subscription: &Json,
+    seen: &'a RelatedObjects,
+) -> Option<&'a Json> {
+    let (status, failure) = (
+        SubscriptionStatus::of(subscription),
+        subscription.condition("ResolutionFailed"),
+    );
+    if !failure.is_true() || !status.current_csv.is_empty() || !status.installed_csv.is_empty() {
+        return None;
+    }
+    seen.of(CSV).find(|csv| {
+        goal.channel.versions.contains_key(csv.name())
+            && !csv.is_terminating()
+            && failure
+                .message
+                .contains(&format!("{} exists and is not referenced", csv.name()))
+    })
 }
 
 /// A plan makes its CSV first. If a later step fails, that CSV counts as installed and waits for the rest for ever.
@@ -329,7 +358,7 @@ mod tests {
             wait: true,
             discarded: Some("earlier".to_owned()),
             has_resumed: false,
-            may_forget: true,
+            may_write_status: true,
         }
     }
 

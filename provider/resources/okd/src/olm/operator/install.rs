@@ -10,7 +10,7 @@ use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_engine::{Action, Run};
 use harmony_kubernetes::backend::{Error, Writer, actions};
 use harmony_kubernetes::wait::{Progress, RelatedObjects, RelatedWatch};
-use harmony_kubernetes::{Object, Session};
+use harmony_kubernetes::{Error as RequestError, Object, Session};
 use semver::Version;
 use serde_json::Value as Json;
 use tfplugin::{Diagnostic, async_trait};
@@ -55,6 +55,14 @@ impl Action<Operator> for Installation {
     }
 }
 
+/// Without the right to write a status, the wait goes on, and ends with OLM's own words.
+fn was_allowed(written: Result<(), RequestError>) -> Result<bool, RequestError> {
+    match written {
+        Err(error) if error.is_forbidden() => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
 impl Operator {
     async fn ensure_group(&self, session: &Session, channel: &Channel) -> Result<(), Error> {
         let (mut all, ours) = (
@@ -88,12 +96,12 @@ impl Operator {
     }
 
     /// Clears what OLM itself clears when it notices that a plan is gone, so that it makes a new one.
-    async fn forget_plan(&self, session: &Session, plan: &str) -> Result<(), Error> {
+    async fn forget_plan(&self, session: &Session, plan: &str) -> Result<(), RequestError> {
         let cleared = |subscription: &Json| {
             let is_named = SubscriptionStatus::of(subscription).install_plan_ref.name == plan;
             is_named.then(|| serde_json::json!({"installPlanRef": null, "installplan": null, "currentCSV": null, "state": null}))
         };
-        Ok(session.patch_status(&self.subscription(), cleared).await?)
+        session.patch_status(&self.subscription(), cleared).await
     }
 
     async fn install(&self, writer: &Writer<'_>) -> Result<(), Error> {
@@ -105,7 +113,7 @@ impl Operator {
             wait: writer.wait,
             discarded: None,
             has_resumed: false,
-            may_forget: true,
+            may_write_status: true,
         };
         loop {
             let [subscriptions, plans, groups] = [SUBSCRIPTION, PLAN, GROUP]
@@ -154,24 +162,22 @@ impl Operator {
                         .await?
                         .is_none()
                     {
-                        match self.forget_plan(session, plan).await {
-                            Err(Error::Request(error)) if error.is_forbidden() => {
-                                goal.may_forget = false
-                            }
-                            forgotten => forgotten?,
-                        }
+                        goal.may_write_status = was_allowed(self.forget_plan(session, plan).await)?;
                     }
+                }
+                Some(Step::Relink(csv)) => {
+                    let linked = |subscription: &Json| {
+                        let is_unlinked =
+                            SubscriptionStatus::of(subscription).current_csv.is_empty();
+                        is_unlinked.then(|| serde_json::json!({"currentCSV": csv, "installedCSV": csv, "state": "AtLatestKnown"}))
+                    };
+                    goal.may_write_status =
+                        was_allowed(session.patch_status(&self.subscription(), linked).await)?;
                 }
                 Some(Step::Resume(plan)) => {
                     let status = serde_json::json!({"phase": "Installing", "startTime": null, "message": null, "conditions": null});
-                    match session
-                        .patch_status(&PLAN.named(&self.namespace, plan), |_| Some(status.clone()))
-                        .await
-                    {
-                        // The plan's own failure says more.
-                        Err(error) if error.is_forbidden() => {}
-                        resumed => resumed?,
-                    }
+                    let plan = PLAN.named(&self.namespace, plan);
+                    was_allowed(session.patch_status(&plan, |_| Some(status.clone())).await)?;
                     goal.has_resumed = true;
                 }
                 Some(Step::Discard { plan, uid }) => {
