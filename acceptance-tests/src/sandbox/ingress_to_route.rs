@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::front::key_pair;
 use super::stand_in::{StandIn, now, owned_by};
-use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, uid_of};
+use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of};
 use crate::{items, random_hex, text};
 
 const DELAY: Duration = Duration::from_millis(800);
@@ -98,7 +98,9 @@ impl Converter {
     fn convert(&self, ingress: &Value, outcomes: Vec<Result<Value, String>>) -> Result<()> {
         let (namespace, metadata) = (namespace_of(ingress), &ingress["metadata"]);
         let mut old = self.kubectl.list(kind::ROUTE, namespace)?;
-        old.retain(|route| route["metadata"]["ownerReferences"][0]["uid"] == uid_of(ingress));
+        let mut owners = owned_by(ingress);
+        owners[0]["controller"] = true.into();
+        old.retain(|route| route["metadata"]["ownerReferences"] == owners);
         for outcome in outcomes {
             match outcome {
             Ok(spec) => {
@@ -107,7 +109,7 @@ impl Converter {
                     None => format!("{}-{}", name_of(ingress), random_hex(3)?),
                 };
                 let metadata = json!({
-                    "namespace": namespace, "name": name, "ownerReferences": owned_by(ingress),
+                    "namespace": namespace, "name": name, "ownerReferences": owners,
                     "labels": metadata["labels"], "annotations": metadata["annotations"],
                 });
                 self.kubectl.apply(&json!({ "apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": metadata, "spec": spec }))?;

@@ -115,6 +115,15 @@ mod tests {
         let cut_short = format!("{chain}{}", &chain[..200]);
         for (secret, on_okd, elsewhere) in [
             (secret(TLS_TYPE, &chain, &pem), "", ""),
+            (
+                secret(
+                    TLS_TYPE,
+                    &format!("Bag Attributes\n{chain}").replace('\n', "\r\n"),
+                    &pem.replace('\n', "\r\n"),
+                ),
+                "",
+                "",
+            ),
             (Json::Null, "is missing", "is missing"),
             (secret("Opaque", &chain, &pem), "has the type", ""),
             (

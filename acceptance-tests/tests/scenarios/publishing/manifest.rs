@@ -40,6 +40,21 @@ fn service(name: &str) -> Value {
     json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": name }, "spec": { "ports": [{ "port": 8000 }] } })
 }
 
+/// The router serves a Route a little before it says so, and only then does the Route count as one that serves.
+fn await_admission(site: &Site<'_>) -> Result<()> {
+    site.visitor.await_answer()?;
+    acceptance_tests::eventually("the Routes to be admitted", || {
+        let is_admitted =
+            |it: &Value| it["status"]["ingress"][0]["conditions"][0]["status"] == "True";
+        Ok(site
+            .kubectl
+            .list(kind::ROUTE, site.ns)?
+            .iter()
+            .all(is_admitted)
+            .then_some(()))
+    })
+}
+
 fn a_route_is_changed_as_carefully(cx: &Context) -> Result<()> {
     let site = &with_service(cx, cx.east()?)?;
     let first = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "first" } });
@@ -92,7 +107,7 @@ fn a_refused_change_is_undone_in_every_route(cx: &Context) -> Result<()> {
         ))?
         .fails(&["apply"])?
         .complains(&["ExtendedValidationFailed", "is as it was"])?;
-    site.visitor.await_answer()?;
+    await_admission(site)?;
     let live = |name| site.kubectl.get(kind::ROUTE, site.ns, name);
     assert_eq!(
         live("web")?["metadata"]["annotations"][ALLOW_LIST],
@@ -123,7 +138,7 @@ fn a_deleted_route_comes_back_if_its_successor_is_refused(cx: &Context) -> Resul
         .write(manifest(site, &[&moved]))?
         .fails(&["apply"])?
         .complains(&["ExtendedValidationFailed", "is as it was"])?;
-    site.visitor.await_answer()?;
+    await_admission(site)?;
     site.ws.write(&good)?.expect_no_changes()?;
 
     // The router looks at a successor's certificates only once its predecessor has gone.
@@ -137,7 +152,7 @@ fn a_deleted_route_comes_back_if_its_successor_is_refused(cx: &Context) -> Resul
             .find(kind::ROUTE, site.ns, "renamed")?
             .is_none()
     );
-    site.visitor.await_answer()?;
+    await_admission(site)?;
     site.ws.write(&good)?.apply()?;
     site.visitor.ask()
 }
@@ -192,6 +207,7 @@ fn every_rule_of_an_ingress_is_awaited(cx: &Context) -> Result<()> {
     site.ws
         .write(ingress(&[("/", "Prefix")], json!({})))?
         .apply()?;
+    await_admission(site)?;
     site.accepts(&ingress(
         &[("/exact", "Exact"), ("/", "Prefix"), ("/more", "Prefix")],
         json!({}),

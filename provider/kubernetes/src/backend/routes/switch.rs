@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 /// A Route stays `Admitted` after a change, and only a refusal shows that the router has looked. It is given this long.
 const SETTLING: Duration = Duration::from_secs(3);
+/// Traefik accepts a route up to two seconds before it serves that, and loads the removal of another kind separately.
+const LOADING: Duration = Duration::from_secs(3);
 
 /// The stage of the layout that is being written.
 pub struct StageWrite<'s> {
@@ -117,6 +119,13 @@ impl Writer<'_> {
             .iter()
             .filter(|it| it.in_place().is_none())
             .collect();
+        if successors.iter().any(|it| !it.router.is_okd()) {
+            let loaded = self.session.bounded(tokio::time::sleep(LOADING)).await;
+            loaded.map_err(|kind| {
+                self.session
+                    .error("wait for the new route to be loaded", kind)
+            })?;
+        }
         let replaced = successors.iter().flat_map(|it| &it.serving);
         let replaced: Vec<_> = replaced.map(|old| old.reference.clone()).collect();
         self.remove(&replaced).await?;
