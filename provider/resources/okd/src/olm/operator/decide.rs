@@ -143,6 +143,7 @@ pub fn next_step(goal: &Goal, subscription: &Json, seen: &RelatedObjects) -> Ste
 }
 
 /// OLM writes the status of all Subscriptions of a namespace from what it read before resolving, which can be out of date.
+/// A CSV that is older than the Subscription is from another installation.
 fn unlinked_csv<'a>(
     goal: &Goal,
     subscription: &Json,
@@ -158,6 +159,8 @@ fn unlinked_csv<'a>(
     seen.of(CSV).find(|csv| {
         goal.channel.versions.contains_key(csv.name())
             && !csv.is_terminating()
+            && csv.text("/metadata/creationTimestamp")
+                >= subscription.text("/metadata/creationTimestamp")
             && failure
                 .message
                 .contains(&format!("{} exists and is not referenced", csv.name()))

@@ -183,13 +183,22 @@ impl Operator {
                 Diagnostic::error(format!("{package} is already subscribed to"), detail).at("name"),
             );
         }
-        if run.status.channel.is_none() {
+        let Some(channel) = &run.status.channel else {
             return Ok(vec![Step::act(
                 "look up the channel",
                 Installation::LookUpChannel(installed),
             )]);
-        }
+        };
         let (csvs, mut steps) = (self.csvs(all), Vec::new());
+        // OLM may not have labelled it yet.
+        let in_channel = all
+            .of(CSV)
+            .filter(|csv| channel.versions.contains_key(csv.name()) && !csv.is_terminating());
+        let orphan = csvs
+            .iter()
+            .copied()
+            .chain(in_channel)
+            .find(|csv| !self.is_uninstalling(csv));
         let must_remake = self.has_lost_csv(all);
         if all.has(&self.subscription()) && !must_remake {
             steps.extend(
@@ -197,7 +206,7 @@ impl Operator {
                     .filter(|csv| self.is_uninstalling(csv))
                     .map(|csv| self.mark(csv, Json::Null)),
             );
-        } else if let Some(orphan) = csvs.iter().find(|csv| !self.is_uninstalling(csv)) {
+        } else if let Some(orphan) = orphan {
             let detail = format!(
                 "No Subscription names it, and OLM installs nothing beside it. Its CRDs and their objects stay if you delete it:\n\n  \
                  kubectl delete csv --namespace {} {}",
