@@ -279,12 +279,6 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
         assert!(kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
         ws.apply()?;
     }
-    // Until its plan is complete, OLM would make the CSV again.
-    let subscription = kubectl.get(kind::SUBSCRIPTION, ns, "gadgets")?;
-    let plan = acceptance_tests::text(&subscription["status"]["installPlanRef"]["name"]);
-    kubectl.until(kind::INSTALL_PLAN, ns, plan, |it| {
-        it["status"]["phase"] == "Complete"
-    })?;
     kubectl.delete(kind::CSV, ns, "the-gadgets.v2.1.0")?;
     ws.apply()?.says(&["ClusterServiceVersion was deleted"])?;
     has(kubectl, ns, &["gadgets.v2.1.0"])?;

@@ -74,11 +74,16 @@ impl Operator {
         )
     }
 
+    fn lacks_current_csv(&self, all: &Live) -> bool {
+        !all.has(&CSV.named(&self.namespace, self.subscription_status(all).current_csv))
+    }
+
     fn has_lost_csv(&self, all: &Live) -> bool {
-        let is_complete =
-            all.get(&self.plan(all)).status::<InstallPlanStatus>().phase == "Complete";
-        self.installed(all).is_null()
-            && (is_complete || !self.subscription_status(all).installed_csv.is_empty())
+        let (status, plan) = (self.subscription_status(all), all.get(&self.plan(all)));
+        let was_made = plan.status::<InstallPlanStatus>().phase == "Complete"
+            && decide::installs(plan, &status.current_csv);
+        was_made && self.lacks_current_csv(all)
+            || self.installed(all).is_null() && !status.installed_csv.is_empty()
     }
 
     fn installed<'a>(&self, all: &'a Live) -> &'a Json {
@@ -162,7 +167,7 @@ impl Definition for Operator {
         }
         // Only its plan shows that a CSV was deleted before OLM had recorded it. The plan is read before the CSVs, since it
         // may just be completing.
-        if self.installed(&all).is_null() && !self.plan(&all).name.is_empty() {
+        if self.lacks_current_csv(&all) && !self.plan(&all).name.is_empty() {
             all.extend(Live::fetch_if_allowed(session, vec![self.plan(&all)]).await?);
             all.extend(self.read_installation(session).await?);
         }

@@ -167,22 +167,32 @@ fn unlinked_csv<'a>(
     })
 }
 
-/// A plan makes its CSV first. If a later step fails, that CSV counts as installed and waits for the rest for ever.
+/// A plan makes its CSV first. If a later step fails, that CSV counts as installed and waits for the rest for ever. And until
+/// a plan is complete, OLM makes its CSV again after a destroy.
 fn unfinished_plan(goal: &Goal, csv: &Json, seen: &RelatedObjects) -> Option<Step> {
-    if !goal.wait || CsvStatus::of(csv).phase == "Succeeded" {
+    if !goal.wait {
         return None;
     }
     let plans = seen
         .of(PLAN)
         .filter(|plan| plan.at("/spec/approved") == true && installs(plan, csv.name()));
     let plan = plans.max_by_key(|plan| plan.count("/spec/generation"))?;
-    if plan.status::<InstallPlanStatus>().phase == "Failed" && !goal.has_resumed {
+    let phase = plan.status::<InstallPlanStatus>().phase;
+    if CsvStatus::of(csv).phase == "Succeeded" {
+        let running = || {
+            failure_of(plan).unwrap_or_else(|| {
+                Step::AwaitOlm(format!("InstallPlan {} is not complete yet.", plan.name()))
+            })
+        };
+        return (phase == "Installing").then(running);
+    }
+    if phase == "Failed" && !goal.has_resumed {
         return Some(Step::Resume(plan.name().to_owned()));
     }
     failure_of(plan)
 }
 
-fn installs(plan: &Json, csv: &str) -> bool {
+pub fn installs(plan: &Json, csv: &str) -> bool {
     plan.items("/spec/clusterServiceVersionNames")
         .iter()
         .any(|name| name == csv)
