@@ -30,12 +30,14 @@ pub fn deletions_in(writes: Vec<String>) -> BTreeSet<String> {
         .collect()
 }
 
+/// The attributes that are null. An operator's `pending_csv` is left out: it is null until OLM has looked for an upgrade, which
+/// no apply waits for.
 pub fn unset_in(stored: &Value) -> BTreeSet<String> {
     stored
         .as_object()
         .into_iter()
         .flatten()
-        .filter(|(_, value)| value.is_null())
+        .filter(|(name, value)| value.is_null() && *name != "pending_csv")
         .map(|(name, _)| name.clone())
         .collect()
 }
