@@ -5,17 +5,20 @@ mod production;
 use std::process::ExitCode;
 
 use acceptance_tests::kubectl::kind;
-use acceptance_tests::{Context, scenarios};
+use acceptance_tests::process::Scratch;
+use acceptance_tests::providers::Providers;
+use acceptance_tests::{Context, block, scenarios};
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use crate::production::{DATA, Production};
+use crate::production::{DATA, Production, released_provider};
 
 fn main() -> ExitCode {
     let scenarios = scenarios![
         an_upgrade_changes_nothing_and_the_next_update_restarts_nothing: both,
         released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields,
         released_data_stays_protected_from_its_owner_and_from_others: both,
+        a_released_route_gets_the_older_name_of_its_allow_list_in_place,
     ];
     acceptance_tests::run_scenarios(scenarios, &[])
 }
@@ -98,5 +101,27 @@ fn released_data_stays_protected_from_its_owner_and_from_others(cx: &Context) ->
             .complains(&DATA)?;
     }
     production.expect_no_writes()?;
+    ws.expect_no_changes().map(drop)
+}
+
+fn a_released_route_gets_the_older_name_of_its_allow_list_in_place(cx: &Context) -> Result<()> {
+    let (east, ns, mirror) = (cx.east()?, &*cx.namespace, Scratch::new()?);
+    let ws = cx.workspace_on(&east.admin)?;
+    ws.use_providers(&released_provider(&mirror)?)?;
+    let arguments = format!(
+        r#"name = "web";namespace = "{ns}";service = "web";target_port = "http";allow = ["192.0.2.0/24"]"#
+    );
+    ws.write(block("harmony_okd_route.web", &arguments))?
+        .apply()?;
+    let uid = east.kubectl.live_uid(kind::ROUTE, ns, "web")?;
+
+    ws.use_providers(Providers::shared()?)?;
+    ws.apply()?.says(&["0 added, 1 changed, 0 destroyed"])?;
+    assert_eq!(east.kubectl.live_uid(kind::ROUTE, ns, "web")?, uid);
+    let route = east.kubectl.get(kind::ROUTE, ns, "web")?;
+    assert_eq!(
+        route["metadata"]["annotations"]["haproxy.router.openshift.io/ip_whitelist"],
+        "192.0.2.0/24"
+    );
     ws.expect_no_changes().map(drop)
 }

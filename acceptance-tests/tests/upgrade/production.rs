@@ -43,12 +43,17 @@ pub struct Production {
     firewall: Firewall,
 }
 
+/// Installs the released provider into `mirror`.
+pub fn released_provider(mirror: &Scratch) -> Result<Providers> {
+    let binary = env::var_os("HARMONY_RELEASED_PROVIDER")
+        .context("HARMONY_RELEASED_PROVIDER is not set: run `make test-upgrade`")?;
+    Providers::install_binary(mirror.path(), repository().join(binary))
+}
+
 impl Production {
     pub fn released(cx: &Context) -> Result<Self> {
-        let binary = env::var_os("HARMONY_RELEASED_PROVIDER")
-            .context("HARMONY_RELEASED_PROVIDER is not set: run `make test-upgrade`")?;
         let mirror = Scratch::new()?;
-        let released = Providers::install_binary(mirror.path(), repository().join(binary))?;
+        let released = released_provider(&mirror)?;
         let [east, west] = [cx.east()?, cx.second_site()?].map(|cluster| {
             Proxy::start(&cluster.admin).map(|proxy| Site {
                 kubectl: cluster.kubectl.clone(),
