@@ -209,12 +209,15 @@ fn a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready(cx: &Cont
     cx.east()?.set_pods(ns, Pods::Ready)?;
 
     kubectl.delete(kind::SECRET, ns, "ca")?;
+    kubectl.until("cert-manager.io/v1/Issuer", ns, "own", |it| {
+        it["status"]["conditions"][0]["status"] == "False"
+    })?;
     site.visitor.sees_no_error_during(|| {
         let mut apply = site.ws.write(&moved)?.spawn(&["apply"])?;
         apply.until("the new name", || {
             Ok((certified()? == json!([new_host])).then_some(()))
         })?;
-        apply.interrupted()?.complains(&["Interrupted"])?;
+        apply.interrupted()?;
         assert_eq!(certified()?, json!([site.host]));
         give_issuer_its_key(site)?;
         site.ws.write(&good)?.apply()

@@ -73,6 +73,11 @@ impl Writer<'_> {
             notes,
         }: Snapshot,
     ) -> Result<(), Error> {
+        // A write may have arrived although its answer has not.
+        let found = session.get(&reference).await?;
+        self.live
+            .objects
+            .extend(found.map(|it| (reference.clone(), it)));
         let now = self.live.get(&reference);
         if *now == old {
             return Ok(());
