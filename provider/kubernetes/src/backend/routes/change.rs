@@ -21,8 +21,6 @@ pub struct RouteChange<'a> {
     pub(super) router: Router,
     /// The route itself, or else those that it replaces.
     pub(super) serving: Vec<ServingRoute>,
-    /// Whether it names other parents or hosts than the Gateway API route that serves, or none does.
-    pub(super) moves_gateway: bool,
     pub(super) on_okd: bool,
 }
 
@@ -127,8 +125,6 @@ impl<'a> Writer<'a> {
                 route,
                 router: self.router_for(route, on_okd),
                 serving: self.serving_for(route, on_okd),
-                moves_gateway: self.changes(route, "/spec/parentRefs")
-                    || self.changes(route, "/spec/hostnames"),
                 on_okd,
             };
             let is_changed = self.changes(route, "/spec");
@@ -183,7 +179,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Whether writing the object would change this part of it.
-    fn changes(&self, object: &Desired, part: &str) -> bool {
+    pub(super) fn changes(&self, object: &Desired, part: &str) -> bool {
         let (reference, body) = (&object.reference, &object.body);
         let live = fields::project(
             body,

@@ -23,7 +23,10 @@ impl Writer<'_> {
             // What the resource has yet to write cannot be tried.
             let comes_later = self.layout.keeps(gateway)
                 || needed.any(|it| self.layout.keeps(it) && !self.live.has(it));
-            if !change.moves_gateway || comes_later {
+            let moves = ["/spec/parentRefs", "/spec/hostnames"]
+                .iter()
+                .any(|part| self.changes(change.route, part));
+            if !moves || comes_later {
                 return Ok(());
             }
             let mut spec = body["spec"].clone();

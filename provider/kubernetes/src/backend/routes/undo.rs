@@ -3,7 +3,6 @@
 use crate::backend::{Error, Removal, Writer};
 use crate::fields::STAMP_PREFIX;
 use crate::{Object, ObjectRef, Session};
-use harmony_engine::backend::Written;
 use serde_json::Value as Json;
 use tfplugin::Diagnostic;
 
@@ -12,7 +11,7 @@ pub(super) struct Snapshot {
     reference: ObjectRef,
     object: Json,
     /// What the state had on it.
-    notes: Written,
+    note: Option<String>,
 }
 
 impl Writer<'_> {
@@ -20,16 +19,10 @@ impl Writer<'_> {
         &self,
         references: impl Iterator<Item = &'r ObjectRef>,
     ) -> Vec<Snapshot> {
-        let take = |reference: &ObjectRef| {
-            let note = self.written.get_key_value(&reference.key());
-            Snapshot {
-                reference: reference.clone(),
-                object: self.live.get(reference).clone(),
-                notes: note
-                    .map(|(key, note)| (key.clone(), note.clone()))
-                    .into_iter()
-                    .collect(),
-            }
+        let take = |reference: &ObjectRef| Snapshot {
+            reference: reference.clone(),
+            object: self.live.get(reference).clone(),
+            note: self.written.get(&reference.key()).cloned(),
         };
         references.map(take).collect()
     }
@@ -70,7 +63,7 @@ impl Writer<'_> {
         Snapshot {
             reference,
             object: old,
-            notes,
+            note,
         }: Snapshot,
     ) -> Result<(), Error> {
         // A write may have arrived although its answer has not.
@@ -87,7 +80,8 @@ impl Writer<'_> {
             session
                 .amend(&reference, |object| revert(object, &old))
                 .await?;
-            self.written.extend(notes);
+            self.written
+                .extend(note.map(|note| (reference.key(), note)));
         } else {
             self.delete(Removal::Remake, std::slice::from_ref(&reference))
                 .await?;
