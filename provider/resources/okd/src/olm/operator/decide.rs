@@ -451,7 +451,14 @@ mod tests {
                     assert_eq!(discarded, None, "{state}");
                     discards += 1;
                 }
-                _ => {}
+                Step::MakeGroup
+                | Step::Resume(_)
+                | Step::ForgetPlan(_)
+                | Step::Relink(_)
+                | Step::Await(_)
+                | Step::AwaitOlm(_)
+                | Step::AwaitPods { .. }
+                | Step::Fail(..) => {}
             }
         }
         assert!(done > 0 && approvals > 0 && discards > 0);
