@@ -27,7 +27,7 @@ pub use gone::Gone;
 pub(crate) use gone::hindrances;
 pub use job::JobCompletion;
 pub use pod::{PodDiagnoser, pod_watches};
-pub use pod_status::{has_succeeded, is_run_by};
+pub use pod_status::{has_succeeded, is_on_down_node, is_run_by};
 pub use related_events::refused_pods;
 pub use rollout::Rollout;
 pub use status::{Diagnosed, HasCondition, HasValue};

@@ -1,6 +1,7 @@
 //! Waiting for a DaemonSet or a StatefulSet.
 
 use super::pod::PodDiagnoser;
+use super::pod_status::is_on_down_node;
 use super::related_events::refused_pods;
 use super::rollout::selector;
 use super::{Condition, FAILURE_GRACE, Progress, RelatedObjects, RelatedWatch};
@@ -110,16 +111,10 @@ impl Condition for Fleet {
         if !workload.is_observed() {
             return Progress::unanswered("Its controller has not seen the change yet.");
         }
-        let is_down = |pod: &&Json| {
-            let mut nodes = related
-                .of(kinds::NODE)
-                .filter(|node| node.name() == pod.text("/spec/nodeName"));
-            nodes.any(|node| !node.condition("Ready").is_true())
-        };
         let (down, pods): (Vec<_>, Vec<_>) = related
             .of(kinds::POD)
             .filter(|pod| pod.is_owned_by(workload))
-            .partition(is_down);
+            .partition(|pod| is_on_down_node(pod, related));
         let (pods, old): (Vec<_>, Vec<_>) = pods
             .into_iter()
             .filter(|pod| !pod.is_terminating())

@@ -1,6 +1,7 @@
 //! What the kubelet reports of a pod and its containers.
 
-use crate::Object;
+use super::RelatedObjects;
+use crate::{Object, kinds};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
 use serde_json::Value as Json;
 
@@ -19,6 +20,13 @@ pub fn is_run_by(pod: &Json, kind: &str, name: &str) -> bool {
         kind => (kind, name.to_owned()),
     };
     pod.item("/metadata/ownerReferences", "name", &name)["kind"] == kind
+}
+
+/// Whether its node is among the `related`, and not ready.
+pub fn is_on_down_node(pod: &Json, related: &RelatedObjects) -> bool {
+    let mut nodes = related.of(kinds::NODE);
+    nodes
+        .any(|node| node.name() == pod.text("/spec/nodeName") && !node.condition("Ready").is_true())
 }
 
 /// Whether one of `pods` is younger, and runs another template of the same workload.

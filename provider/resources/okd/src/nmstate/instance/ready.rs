@@ -2,7 +2,7 @@
 
 use harmony_kubernetes::wait::{
     Condition, FAILURE_GRACE, Fleet, PodCounts, PodDiagnoser, Progress, RelatedObjects,
-    RelatedWatch, Rollout, is_run_by,
+    RelatedWatch, Rollout, is_on_down_node, is_run_by,
 };
 use harmony_kubernetes::{Kind, Object, ObjectRef, kinds};
 use serde_json::Value as Json;
@@ -32,16 +32,11 @@ impl Deployed {
 
     /// The verdict on the worst of the workloads' pods, apart from those on nodes that are down.
     fn pods(&self, related: &RelatedObjects) -> Option<Progress> {
-        let is_down = |name: &str| {
-            related
-                .of(kinds::NODE)
-                .any(|node| node.name() == name && !node.condition("Ready").is_true())
-        };
         let pods = related.of(kinds::POD).filter(|pod| {
             WORKLOADS
                 .iter()
                 .any(|(kind, name)| is_run_by(pod, kind.name, name))
-                && !is_down(pod.text("/spec/nodeName"))
+                && !is_on_down_node(pod, related)
         });
         self.diagnoser
             .worst_allowing_exits(pods, related, Some(POD_GRACE))
