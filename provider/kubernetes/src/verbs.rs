@@ -51,6 +51,11 @@ pub(crate) fn state_kind(item: &mut Json, of: &ObjectRef) {
     }
 }
 
+/// Whether a write has failed because someone has changed or deleted the object since it was read as `live`.
+fn is_outdated(live: &Json, error: &Error) -> bool {
+    error.is_conflict() || !live.is_null() && error.is_404()
+}
+
 impl Session {
     /// Reads an object. `None` only if the API itself says that there is none.
     pub async fn get(&self, reference: &ObjectRef) -> Result<Option<Json>, Error> {
@@ -152,7 +157,7 @@ impl Session {
         self.server_side_apply(reference, &body).await
     }
 
-    /// Lets `change` edit an object of someone else's, and starts again if they write in between.
+    /// Lets `change` edit an object of someone else's, and starts again if they write or delete it in between.
     /// `change` gets null if there is none. Leaving the object as it is writes nothing. If `change` sets
     /// it to null, it is returned for the caller to delete.
     pub async fn edit<E: From<Error>>(
@@ -180,7 +185,7 @@ impl Session {
                     .map(drop),
             };
             match written {
-                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                Err(error) if is_outdated(&live, &error) && attempts.next().is_some() => {}
                 written => return Ok(written.map(|()| None)?),
             }
         }
@@ -249,7 +254,7 @@ impl Session {
                 .send(&action, Method::PATCH, &path, Some(payload))
                 .await
             {
-                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                Err(error) if is_outdated(&live, &error) && attempts.next().is_some() => {}
                 patched => return patched.map(drop),
             }
         }
