@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         shared_lifecycle_of_a_catalog: both,
         a_pin_approves_nothing_else,
         a_killed_destroy_goes_on_and_a_second_install_succeeds,
+        a_deleted_csv_is_installed_again_even_if_olm_makes_it_meanwhile,
         operators_share_exactly_one_group,
         a_subscription_that_has_lost_its_status_gets_its_csv_back,
         what_cannot_be_installed_is_named,
@@ -279,14 +280,50 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
         assert!(kubectl.list(kind::OPERATOR_GROUP, ns)?.is_empty());
         ws.apply()?;
     }
-    kubectl.delete(kind::CSV, ns, "the-gadgets.v2.1.0")?;
-    ws.apply()?.says(&["ClusterServiceVersion was deleted"])?;
-    has(kubectl, ns, &["gadgets.v2.1.0"])?;
 
     // One that we were not removing is not ours to delete.
     kubectl.delete(kind::SUBSCRIPTION, ns, "gadgets")?;
     ws.fails(&["apply"])?
         .complains(&["left from an earlier installation", "kubectl delete csv"])?;
+    has(kubectl, ns, &["gadgets.v2.1.0"])
+}
+
+/// With a pin, OLM cannot execute a plan of its own, so the scenario decides when the CSV comes back.
+fn a_deleted_csv_is_installed_again_even_if_olm_makes_it_meanwhile(cx: &Context) -> Result<()> {
+    const CSV: &str = "the-gadgets.v2.1.0";
+    let (kubectl, ns, proxy) = (
+        with_catalog(cx)?,
+        cx.namespace.as_str(),
+        Proxy::start(&cx.east()?.admin)?,
+    );
+    let ws = cx.workspace_on(&proxy.access)?;
+    // This is the answer if another operator of the namespace discards the plan just before its approval.
+    let mut once = Some(Fault::Status(404, "NotFound"));
+    proxy.inject(move |seen| {
+        once.take_if(|_| seen.method == "PUT" && seen.path.contains("/installplans/"))
+    });
+    ws.write(operator(cx, "gadgets", r#"version = "2.1.0""#))?
+        .apply()?;
+    let mut csv = kubectl.get(kind::CSV, ns, CSV)?;
+    csv["metadata"] = json!({ "namespace": ns, "name": CSV });
+    kubectl.delete(kind::CSV, ns, CSV)?;
+    kubectl.await_gone(kind::CSV, ns, CSV)?;
+
+    let deletes_subscription = |seen: &acceptance_tests::proxy::Seen| {
+        seen.method == "DELETE" && seen.path.contains("/subscriptions/")
+    };
+    proxy.inject(move |seen| {
+        deletes_subscription(seen).then_some(Fault::Status(503, "ServiceUnavailable"))
+    });
+    let mut apply = ws.spawn(&["apply"])?;
+    apply.until("the deletion of the Subscription", || {
+        Ok(proxy.take().iter().any(deletes_subscription).then_some(()))
+    })?;
+    kubectl.create(&csv)?;
+    proxy.heal();
+    let apply = apply.wait()?.succeeded()?;
+    apply.says(&["ClusterServiceVersion was deleted"])?;
+    ws.expect_no_changes()?;
     has(kubectl, ns, &["gadgets.v2.1.0"])
 }
 
@@ -439,6 +476,9 @@ fn an_upgrade_that_cannot_pull_its_image_is_named_and_can_be_taken_back(
 
     kubectl.delete(kind::CSV, ns, "the-unpullable.v1.1.0")?;
     kubectl.await_gone(kind::CSV, ns, "the-unpullable.v1.1.0")?;
+    // OLM may or may not have recorded the new version. If it has not, the Subscription still names the old one.
+    let old = json!({ "installedCSV": "the-unpullable.v1.0.0" });
+    kubectl.set_status(&kubectl.get(kind::SUBSCRIPTION, ns, "unpullable")?, &old)?;
     let subscription = kubectl.live_uid(kind::SUBSCRIPTION, ns, "unpullable")?;
     ws.write(pinned("1.0.0"))?
         .fails(&["apply"])?

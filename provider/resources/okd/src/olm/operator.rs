@@ -180,6 +180,10 @@ impl Definition for Operator {
                 .map(Into::into);
         }
         facts.csv_lost = self.has_lost_csv(&all).then(String::new);
+        let status = self.subscription_status(&all);
+        run.status
+            .named_csvs
+            .extend([status.installed_csv, status.current_csv]);
         run.status.all = all;
         Ok(())
     }

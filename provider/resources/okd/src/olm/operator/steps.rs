@@ -11,12 +11,14 @@ use harmony_kubernetes::backend::{Error, Live, actions};
 use harmony_kubernetes::{Object, Session};
 use semver::Version;
 use serde_json::Value as Json;
+use std::collections::BTreeSet;
 use tfplugin::Diagnostic;
 
 /// Annotation on a CSV: the Subscription whose destroy has begun. It outlives that, so a killed destroy can go on.
 const UNINSTALLING: &str = "terraform-provider-harmony/uninstalling";
 /// OLM copies a CSV into every namespace that its operator watches.
 pub const NO_COPIES: &str = "!olm.copiedFrom";
+const DELETE_SUBSCRIPTION: &str = "delete the Subscription that has lost its CSV";
 
 /// What a run knows of the installation.
 #[derive(Default)]
@@ -25,6 +27,9 @@ pub struct Status {
     pub all: Live,
     /// What the catalog offers, once a change has asked.
     pub channel: Option<Channel>,
+    /// The CSVs that the Subscription has named during this run. An InstallPlan that OLM has begun can make one of them
+    /// after the run has deleted the Subscription.
+    pub named_csvs: BTreeSet<String>,
 }
 
 impl Operator {
@@ -42,14 +47,13 @@ impl Operator {
     }
 
     /// The CSVs of the package, also those that no Subscription names.
-    fn csvs<'a>(&self, all: &'a Live) -> Vec<&'a Json> {
+    fn csvs<'a>(&self, status: &'a Status) -> Vec<&'a Json> {
         let label = self.package_label(&self.namespace);
-        let status = self.subscription_status(all);
-        let is_named =
-            |csv: &Json| status.installed_csv == csv.name() || status.current_csv == csv.name();
-        all.of(CSV)
+        status
+            .all
+            .of(CSV)
             .filter(|csv| {
-                is_named(csv)
+                status.named_csvs.contains(csv.name())
                     || self.is_uninstalling(csv)
                     || csv["metadata"]["labels"].get(&label).is_some()
             })
@@ -91,14 +95,14 @@ impl Operator {
                 "" => "No version is installed.".to_owned(),
                 name => format!("{name} is installed."),
             });
-        let uninstalling = self
-            .csvs(all)
-            .iter()
+        let uninstalling = all
+            .of(CSV)
             .any(|csv| self.is_uninstalling(csv))
             .then(|| "A destroy did not finish.".to_owned());
-        let version = version.or(self
+        let version = self
             .has_lost_csv(all)
-            .then(|| "Its ClusterServiceVersion was deleted.".to_owned()));
+            .then(|| "Its ClusterServiceVersion was deleted.".to_owned())
+            .or(version);
         group
             .into_iter()
             .chain(version)
@@ -127,12 +131,12 @@ impl Operator {
             Phase::BeforeWrite => self.steps_before_write(run)?,
             Phase::AfterWrite => vec![Step::act("install the version", Installation::Install)],
             Phase::BeforeDelete => self
-                .csvs(all)
+                .csvs(&run.status)
                 .into_iter()
                 .map(|csv| self.mark(csv, self.name.to_string().into()))
                 .collect(),
             Phase::AfterDelete => {
-                let mut steps = vec![self.delete_csvs(self.csvs(all), run.wait())];
+                let mut steps = self.delete_csvs(&self.csvs(&run.status), run.wait());
                 let group = group::ours(&self.namespace);
                 if all.has(&group)
                     && all
@@ -189,16 +193,20 @@ impl Operator {
                 Installation::LookUpChannel(installed),
             )]);
         };
-        let (csvs, mut steps) = (self.csvs(all), Vec::new());
+        let (csvs, mut steps) = (self.csvs(&run.status), Vec::new());
         // OLM may not have labelled it yet.
         let in_channel = all
             .of(CSV)
             .filter(|csv| channel.versions.contains_key(csv.name()) && !csv.is_terminating());
+        // The Subscription is deleted only while the package has no CSV, so OLM has only just made such a CSV.
+        let is_late = |csv: &Json| {
+            run.has_taken(DELETE_SUBSCRIPTION) && run.status.named_csvs.contains(csv.name())
+        };
         let orphan = csvs
             .iter()
             .copied()
             .chain(in_channel)
-            .find(|csv| !self.is_uninstalling(csv));
+            .find(|csv| !self.is_uninstalling(csv) && !is_late(csv));
         let must_remake = self.has_lost_csv(all);
         if all.has(&self.subscription()) && !must_remake {
             steps.extend(
@@ -218,7 +226,7 @@ impl Operator {
                 detail,
             ));
         } else if !csvs.is_empty() {
-            steps.push(self.delete_csvs(csvs, true));
+            steps.extend(self.delete_csvs(&csvs, true));
         }
         steps.push(Step::act(
             "choose the OperatorGroup",
@@ -226,10 +234,7 @@ impl Operator {
         ));
         // This comes last, so that nothing refuses the apply after it.
         if must_remake {
-            steps.push(actions::remake(
-                "delete the Subscription that has lost its CSV",
-                self.subscription(),
-            ));
+            steps.push(actions::remake(DELETE_SUBSCRIPTION, self.subscription()));
         }
         Ok(steps)
     }
@@ -242,10 +247,18 @@ impl Operator {
         })
     }
 
-    fn delete_csvs(&self, csvs: Vec<&Json>, wait: bool) -> Step<Self> {
-        let csvs = csvs
-            .into_iter()
-            .map(|csv| (CSV.named(&self.namespace, csv.name()), csv.clone()));
-        actions::delete_dependents("delete the CSVs", csvs.collect(), wait)
+    /// The second step gets its CSVs from the observation after the first.
+    fn delete_csvs(&self, csvs: &[&Json], wait: bool) -> Vec<Step<Self>> {
+        let delete = |step| {
+            let csvs = csvs
+                .iter()
+                .map(|&csv| (CSV.named(&self.namespace, csv.name()), csv.clone()));
+            actions::delete_dependents(step, csvs.collect(), wait)
+        };
+        let mut steps = vec![delete("delete the CSVs")];
+        if csvs.iter().any(|csv| !csv.is_terminating()) {
+            steps.push(delete("delete the CSVs that OLM has made again"));
+        }
+        steps
     }
 }
