@@ -1,16 +1,19 @@
 //! The list of what a provider offers.
 
-use crate::handler::{FunctionHandler, ListHandler, LookupHandler, ResourceHandler, Typed};
-use crate::{DataSource, Function, ListResource, Provider, Provides, Resource};
+use crate::handler::{
+    ActionHandler, FunctionHandler, ListHandler, LookupHandler, ResourceHandler, Typed,
+};
+use crate::{Action, DataSource, Function, ListResource, Provider, Provides, Resource};
 use std::collections::BTreeMap;
 
-/// A provider's resources, data sources, ephemeral resources and functions.
+/// A provider's resources, data sources, ephemeral resources, functions and actions.
 pub struct Catalog<P> {
     pub(crate) resources: BTreeMap<&'static str, Box<dyn ResourceHandler<P>>>,
     pub(crate) lists: BTreeMap<&'static str, Box<dyn ListHandler<P>>>,
     pub(crate) data_sources: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
     pub(crate) ephemerals: BTreeMap<&'static str, Box<dyn LookupHandler<P>>>,
     pub(crate) functions: BTreeMap<&'static str, Box<dyn FunctionHandler>>,
+    pub(crate) actions: BTreeMap<&'static str, Box<dyn ActionHandler<P>>>,
 }
 
 impl<P> Default for Catalog<P> {
@@ -21,6 +24,7 @@ impl<P> Default for Catalog<P> {
             data_sources: BTreeMap::new(),
             ephemerals: BTreeMap::new(),
             functions: BTreeMap::new(),
+            actions: BTreeMap::new(),
         }
     }
 }
@@ -62,6 +66,16 @@ impl<P: Provider> Catalog<P> {
     {
         self.ephemerals
             .insert(D::NAME, Box::new(Typed::<D>::default()));
+        self
+    }
+
+    /// Adds an action.
+    pub fn action<A: Action>(mut self) -> Self
+    where
+        P: Provides<A::Provider>,
+    {
+        self.actions
+            .insert(A::NAME, Box::new(Typed::<A>::default()));
         self
     }
 

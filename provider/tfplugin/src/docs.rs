@@ -60,6 +60,9 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
             lookup.manual(),
         )?;
     }
+    for (name, action) in &catalog.actions {
+        add("actions", "Action", name, action.block(), action.manual())?;
+    }
     for (name, function) in &catalog.functions {
         let result = function.result();
         let members = result

@@ -1,10 +1,12 @@
 //! Carries values between the wire's tree and the typed traits of [`crate::provider`].
 
+mod action;
 mod function;
 mod list;
 mod lookup;
 mod resource;
 
+pub(crate) use action::ActionHandler;
 pub(crate) use function::FunctionHandler;
 pub(crate) use list::ListHandler;
 pub(crate) use lookup::LookupHandler;

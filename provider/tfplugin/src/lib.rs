@@ -31,7 +31,8 @@ pub use path::{Path, Step};
 pub use plan::{Draft, Plan, UNKNOWN_SECRET};
 pub use process::serve;
 pub use provider::{
-    Context, DataSource, Failed, Function, Provider, Provides, Resource, SourceState, State, Update,
+    Action, Context, DataSource, Failed, Function, Provider, Provides, Resource, ShowProgress,
+    SourceState, State, Update,
 };
 pub use tfplugin_derive::{Choice, Model};
 pub use tokio_util::sync::CancellationToken;

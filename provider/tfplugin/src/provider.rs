@@ -241,6 +241,29 @@ pub trait DataSource: Send + Sync + 'static {
     ) -> Result<Self::Outputs, Diagnostic>;
 }
 
+/// Something that Terraform runs on request, and that leaves no state. OpenTofu has no actions.
+#[async_trait]
+pub trait Action: Send + Sync + 'static {
+    /// Its type name in HCL.
+    const NAME: &'static str;
+    /// Markdown for the reference page, after the arguments.
+    const MANUAL: &'static str = "";
+    /// The part of its provider that it uses: see [`Provides`].
+    type Provider: Send + Sync + 'static;
+    /// What the user sets.
+    type Args: Model;
+
+    /// Runs it. The CLI shows at once each line that is given to `progress`.
+    async fn invoke(
+        cx: &Context<Self::Provider>,
+        args: Self::Args,
+        progress: ShowProgress,
+    ) -> Result<(), Diagnostic>;
+}
+
+/// Shows the user one line about a running [`Action`].
+pub type ShowProgress = Arc<dyn Fn(String) + Send + Sync>;
+
 /// A pure function, called as `provider::<provider>::<name>(…)`.
 pub trait Function: Send + Sync + 'static {
     /// Its name.

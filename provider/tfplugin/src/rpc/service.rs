@@ -7,6 +7,7 @@ use crate::handler::{Instance, LookupHandler, checked};
 use crate::{
     CancellationToken, Catalog, Context, Decoder, Diagnostic, Model, Provider, Step, Value, codec,
 };
+use futures::stream::{BoxStream, StreamExt};
 use prost::Message;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -23,7 +24,7 @@ const CAPABILITIES: wire::Capabilities = wire::Capabilities {
 };
 
 pub(super) struct Service<P> {
-    catalog: Catalog<P>,
+    catalog: Arc<Catalog<P>>,
     stop: CancellationToken,
     /// Replaced by each ConfigureProvider, so that in debug mode one Ctrl-C does not stop later commands.
     run: Mutex<Option<(Arc<P>, CancellationToken)>>,
@@ -64,9 +65,18 @@ async fn validate_lookup<P>(
 impl<P: Provider> Service<P> {
     pub fn new(stop: CancellationToken) -> Self {
         Self {
-            catalog: P::catalog(),
+            catalog: Arc::new(P::catalog()),
             stop,
             run: Mutex::new(None),
+        }
+    }
+
+    /// The same service for a task that outlives its request, with the provider as it is configured now.
+    fn detached(&self) -> Self {
+        Self {
+            catalog: self.catalog.clone(),
+            stop: self.stop.clone(),
+            run: Mutex::new(self.current_run()),
         }
     }
 
@@ -126,6 +136,7 @@ impl<P: Provider> Service<P> {
 impl<P: Provider> wire::provider_server::Provider for Service<P> {
     type ListResourceStream =
         futures::stream::Iter<std::vec::IntoIter<Result<wire::ListEvent, Status>>>;
+    type InvokeActionStream = BoxStream<'static, Result<wire::ActionEvent, Status>>;
 
     async fn get_metadata(&self, _: Request<wire::Nothing>) -> Reply<wire::Metadata> {
         fn names<H>(handlers: &BTreeMap<&str, H>) -> Vec<wire::metadata::Named> {
@@ -143,6 +154,7 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
             ephemeral_resources: names(&self.catalog.ephemerals),
             list_resources: names(&self.catalog.lists),
             functions: names(&self.catalog.functions),
+            actions: names(&self.catalog.actions),
         }))
     }
 
@@ -165,6 +177,12 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
                 .collect(),
             data_sources: lookups(&self.catalog.data_sources),
             ephemeral_resources: lookups(&self.catalog.ephemerals),
+            actions: (self.catalog.actions.iter())
+                .map(|(name, action)| {
+                    let schema = Some(convert::schema(0, action.block()));
+                    (name.to_string(), wire::ActionSchema { schema })
+                })
+                .collect(),
             functions: self.functions(),
         }))
     }
@@ -558,6 +576,48 @@ impl<P: Provider> wire::provider_server::Provider for Service<P> {
 
     async fn close_ephemeral_resource(&self, _: Request<wire::Nothing>) -> Reply<wire::Verdict> {
         Ok(Response::new(wire::Verdict::default()))
+    }
+
+    async fn validate_action_config(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<wire::Verdict> {
+        let request = request.get_ref();
+        let check = || {
+            let handler = find(&self.catalog.actions, &request.type_name)?;
+            Ok(handler.validate(&decode(request.config.as_ref(), &handler.block().ty())?))
+        };
+        Ok(Response::new(wire::Verdict {
+            diagnostics: verdict(check).await,
+        }))
+    }
+
+    async fn plan_action(&self, request: Request<wire::TypedConfig>) -> Reply<wire::Verdict> {
+        self.validate_action_config(request).await
+    }
+
+    async fn invoke_action(
+        &self,
+        request: Request<wire::TypedConfig>,
+    ) -> Reply<Self::InvokeActionStream> {
+        use wire::action_event::{Kind, Progress};
+        let (service, request) = (self.detached(), request.into_inner());
+        let (sender, events) = futures::channel::mpsc::unbounded();
+        // A send fails only once the CLI has gone.
+        let send = move |kind| drop(sender.unbounded_send(wire::ActionEvent { kind: Some(kind) }));
+        tokio::spawn(async move {
+            let (send_progress, name) = (send.clone(), &request.type_name);
+            let progress =
+                Arc::new(move |message| send_progress(Kind::Progress(Progress { message })));
+            let invoke = async |cx: Arc<Context<P>>| {
+                let handler = find(&service.catalog.actions, name)?;
+                let config = decode(request.config.as_ref(), &handler.block().ty())?;
+                handler.invoke(&cx, &config, progress).await
+            };
+            let (_, diagnostics) = service.operate("invoke", name, invoke).await;
+            send(Kind::Completed(wire::Verdict { diagnostics }));
+        });
+        Ok(Response::new(events.map(Ok).boxed()))
     }
 
     async fn call_function(&self, request: Request<wire::Call>) -> Reply<wire::CallReply> {
