@@ -262,11 +262,7 @@ impl Session {
     }
 
     /// Makes an object, and its namespace if that is missing. If it exists, the error is a conflict.
-    pub(crate) async fn create(
-        &self,
-        reference: &ObjectRef,
-        desired: &Json,
-    ) -> Result<Json, Error> {
+    pub async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
         let mut body = fields::stated(desired);
         body["metadata"]["resourceVersion"] = NOT_YET_STORED.into();
         let namespace = kinds::NAMESPACE.named("", &reference.namespace);

@@ -3,7 +3,7 @@
 use crate::objects::Texts;
 use crate::{Definition, Prior};
 use std::collections::BTreeMap;
-use tfplugin::{Diagnostic, Draft, Field, Value};
+use tfplugin::{Diagnostic, Draft, Field, Model, Value};
 
 /// What [`Definition::check`] works with. Its new arguments have each unknown one at its prior value.
 pub struct Change<'a, 'plan, D: Definition> {
@@ -50,6 +50,14 @@ impl<'a, D: Definition> Change<'a, '_, D> {
     /// Whether an argument or block differs from the prior one, or may.
     pub fn changes(&self, argument: &str) -> bool {
         self.draft.changes(argument)
+    }
+
+    /// Whether any argument or block but these differs from the prior one, or may.
+    pub fn changes_other_than(&self, arguments: &[&str]) -> bool {
+        let block = crate::Args::<D>::block();
+        let attributes = block.attributes.iter().map(|attribute| attribute.name);
+        let mut names = attributes.chain(block.blocks.iter().map(|nested| nested.name));
+        names.any(|name| !arguments.contains(&name) && self.changes(name))
     }
 
     /// The planned value of an argument or block, which may have unknown parts.

@@ -1,10 +1,11 @@
 //! The steps that a resource can take on its cluster beside its commit. Each has a name, by which
 //! [`Run::first_pending`] takes it once in a run.
 
-use super::{Desired, Error, Kubernetes, Live, Removal, Writer};
+use super::{Desired, Error, Kubernetes, Layout, Live, Removal, Writer};
 use crate::ObjectRef;
 use crate::wait::Condition;
 use async_trait::async_trait;
+use harmony_engine::backend::{Backend, ChangeSet, Commit};
 use harmony_engine::{Action, Definition, Placement, Run, Step};
 use serde_json::Value as Json;
 use tfplugin::Diagnostic;
@@ -126,6 +127,25 @@ pub fn writer<'a, D: OnKubernetes>(
     let wait = run.wait();
     let (backend, set) = run.sites[site].change_set(wait, warn)?;
     Ok(Writer::new(backend, set))
+}
+
+/// Commits `layout` at one site in place of the rendered one, for objects with values that only a run can know.
+/// `before` stands for what was applied last, if the rendered one will not do for that either.
+pub async fn commit_layout<D: OnKubernetes>(
+    run: &mut Run<'_, D>,
+    site: usize,
+    mut layout: Layout,
+    before: Option<Layout>,
+    wait: bool,
+) -> Result<(), Diagnostic> {
+    let warn = run.warner();
+    let (backend, set) = run.sites[site].change_set(wait, &warn)?;
+    let set = ChangeSet {
+        layout: &mut layout,
+        before: before.as_ref().or(set.before),
+        ..set
+    };
+    backend.commit(Commit::Apply, set).await
 }
 
 #[async_trait]

@@ -65,6 +65,14 @@ impl Desired {
             ..Self::new(reference, argument, body)
         }
     }
+
+    /// Whether it is a Secret with [copied](SecretSource::Copied) data, and the `live` one has other values.
+    pub fn has_other_data(&self, live: &Json) -> bool {
+        let Some((_, SecretSource::Copied(Json::Object(data)))) = &self.secret else {
+            return false;
+        };
+        !live.is_null() && data.iter().any(|(key, value)| live["data"][key] != *value)
+    }
 }
 
 /// Whether this is such a Secret. One that has left the layout counts as one, since nothing of it is shown then.

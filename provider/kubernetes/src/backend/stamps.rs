@@ -37,7 +37,8 @@ pub(super) fn is_unfinished(anchor: &Json) -> bool {
     !anchor.annotation(UNFINISHED).is_empty()
 }
 
-pub(super) fn members(anchor: &Json) -> impl Iterator<Item = ObjectRef> {
+/// The objects that an anchor lists.
+pub fn members(anchor: &Json) -> impl Iterator<Item = ObjectRef> {
     anchor
         .annotation(MEMBERS)
         .lines()

@@ -82,30 +82,30 @@ impl Session {
             }
         }
         let name = &container.name;
-        let base = path(&kinds::POD.named(namespace, pod.name()), "pods");
-        let mut log = String::new();
-        for previous in [container.has_previous_run, !container.has_previous_run] {
-            let path = format!(
-                "{base}/log?container={}&tailLines={FETCHED_LINES}&previous={previous}",
-                escape(name)
-            );
-            let answer = self
-                .send("read the log", Method::GET, &path, None)
-                .await
-                .unwrap_or_default();
-            if !answer.is_empty() && !answer.starts_with(b"unable to retrieve container logs") {
-                log = String::from_utf8_lossy(&answer).into_owned();
-                break;
-            }
-        }
-        if log.is_empty() {
-            log = container
-                .last_exit
-                .and_then(|exit| exit.message)
-                .unwrap_or_default();
-        }
-        excerpt(&self.redact(&log))
-            .map(|lines| format!("Last log lines of container {name}:\n{lines}"))
+        let log = match self.log(pod, name, container.has_previous_run).await {
+            None => self.log(pod, name, !container.has_previous_run).await,
+            log => log,
+        };
+        let log = log.or_else(|| Some(self.redact(&container.last_exit?.message?)))?;
+        excerpt(&log).map(|lines| format!("Last log lines of container {name}:\n{lines}"))
+    }
+
+    /// The end of a container's log, or of its `previous` run's, without what was concealed. `None` if there is none,
+    /// or it cannot be read.
+    pub async fn log(&self, pod: &Json, container: &str, previous: bool) -> Option<String> {
+        let reference = kinds::POD.named(pod.text("/metadata/namespace"), pod.name());
+        let path = format!(
+            "{}/log?container={}&tailLines={FETCHED_LINES}&previous={previous}",
+            path(&reference, "pods"),
+            escape(container)
+        );
+        let answer = self
+            .send("read the log", Method::GET, &path, None)
+            .await
+            .ok()?;
+        let is_log =
+            !answer.is_empty() && !answer.starts_with(b"unable to retrieve container logs");
+        is_log.then(|| self.redact(&String::from_utf8_lossy(&answer)))
     }
 }
 

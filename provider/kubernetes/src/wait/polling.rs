@@ -32,7 +32,7 @@ impl Session {
     }
 
     /// Asks for an object until it exists, which needs only `get`. `None` if it is still missing after `time_limit`.
-    pub(crate) async fn await_object(
+    pub async fn await_object(
         &self,
         reference: &ObjectRef,
         time_limit: Duration,
