@@ -1,45 +1,63 @@
 //! `harmony_postgres_cluster`: one CloudNativePG Cluster.
 
+mod owner;
+mod render;
 mod spec;
+mod steps;
 
-use super::database::{self, Database};
-use super::health::{Healthy, unhealthy_reason};
-use super::{Facts, Names, PORT, ca_certificate, render, service_host};
+use crate::backup::folder::{Folder, FolderId};
+use crate::backup::report::Backups;
+use crate::backup::restore;
+use crate::database::{Database, Exports, is_ours};
+use crate::health::unhealthy_reason;
+use crate::names::service_host;
+use crate::render::{Values, drop_default_host, hidden_drift, host, public_address, route_of};
+use crate::status::data_major;
+use crate::{Facts, Names, PORT, Postgres, authority, roles, upgrade};
 use harmony_engine::{
-    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Placement, Rendered, Report,
     ResourceType, Run, Step, imported,
 };
-use harmony_kubernetes::backend::{Address, Desired, Kubernetes, Live, Objects, OnCluster, Stage};
-use harmony_kubernetes::wait::Admission;
-use harmony_kubernetes::{Object, ObjectRef, kinds};
+use harmony_kubernetes::Object;
+use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster};
 use harmony_workload::allow_list::allowed_by;
+use render::tls_route_of;
 use serde_json::{Value as Json, json};
+use spec::Outputs;
 pub use spec::PostgresCluster;
-use spec::{Expose, Kind, Outputs};
 use std::time::Duration;
 use tfplugin::{Diagnostic, async_trait};
+
+type ClusterRun<'a> = Run<'a, PostgresCluster>;
 
 /// What a run has read beside the resource's own objects.
 #[derive(Default)]
 pub struct Status {
-    /// The operator's CA, if the credentials may read its Secret.
-    ca_certificate: Option<String>,
+    /// See [`owner::read`].
+    secrets: Live,
+    values: Values,
+    folder_id: FolderId,
+    backups: Option<Backups>,
 }
 
-fn tls_route_of(address: &Address) -> ObjectRef {
-    kinds::TLS_ROUTE.named(&address.namespace, &address.name)
+/// The objects, with the values that the run has found.
+fn objects(run: &ClusterRun<'_>) -> Objects {
+    render::objects(
+        &run.args.resource,
+        &run.site().facts,
+        &run.status.values,
+        run.wait(),
+    )
 }
 
-fn route(expose: &Expose, address: &Address, host: &str) -> Desired {
-    let (Kind::Gateway, Some(gateway)) = (&expose.kind, &expose.gateway_name) else {
-        return render::route(address, host, &expose.allow);
-    };
-    let spec = json!({
-        "parentRefs": [{"name": gateway, "namespace": expose.gateway_namespace, "sectionName": expose.gateway_listener}],
-        "hostnames": [host],
-        "rules": [{"backendRefs": [{"name": format!("{}-rw", address.name), "port": PORT}]}],
-    });
-    Desired::new(tls_route_of(address), "expose.kind", json!({"spec": spec}))
+impl Postgres for PostgresCluster {
+    fn database(&self) -> &Database {
+        &self.database
+    }
+
+    fn primary(_: &OnCluster) -> &str {
+        ""
+    }
 }
 
 impl PostgresCluster {
@@ -59,15 +77,15 @@ impl PostgresCluster {
             ));
         }
         let (route, tls_route) = (
-            live.get(&render::route_of(address)),
+            live.get(&route_of(address)),
             live.get(&tls_route_of(address)),
         );
         let (port, parent) = (
-            render::public_address(cluster).map(|(_, port)| port),
+            public_address(cluster).map(|(_, port)| port),
             tls_route.at("/spec/parentRefs/0"),
         );
         let service = format!("{}-rw", address.name);
-        let mut arguments = Database::import(cluster);
+        let mut arguments = Database::import(address, live);
         arguments["enable_superuser"] = cluster.at("/spec/enableSuperuserAccess").clone();
         arguments["expose"] = if route.text("/spec/to/name") == service {
             json!({"host": route.at("/spec/host"), "port": port, "allow": allowed_by(route)})
@@ -102,7 +120,7 @@ impl PostgresCluster {
     fn check_host(&self, facts: &Facts) -> Result<(), Diagnostic> {
         self.expose
             .iter()
-            .try_for_each(|expose| render::host(&expose.host, &self.address(), facts).map(drop))
+            .try_for_each(|expose| host(&expose.host, &self.address(), facts).map(drop))
     }
 }
 
@@ -130,111 +148,164 @@ impl Definition for PostgresCluster {
     ) -> Result<(), Diagnostic> {
         facts.learn_domain(cluster);
         self.check_host(facts)?;
-        facts.discover(cluster, goal).await
+        facts.discover(&self.database, cluster, goal).await
     }
 
-    async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
-        let (names, is_new) = (Names::at(&self.address()), run.is_new());
+    async fn observe(&self, run: &mut ClusterRun<'_>) -> Result<(), Diagnostic> {
+        let (database, names, is_new) = (&self.database, self.database.names(), run.is_new());
         let site = &mut run.sites[0];
-        let cluster = site.backend.as_ref().map_err(Clone::clone)?;
-        site.facts.learn_domain(cluster);
-        let bootstrap = site.live.get(&names.cluster).at("/spec/bootstrap");
-        if is_new && !bootstrap.is_null() && bootstrap["initdb"].is_null() {
+        let backend = site.backend.as_ref().map_err(Clone::clone)?;
+        site.facts.learn_domain(backend);
+        let cluster = site.live.get(&names.cluster);
+        let bootstrap = cluster.at("/spec/bootstrap");
+        if is_new
+            && !bootstrap.is_null()
+            && bootstrap["initdb"].is_null()
+            && !restore::is_source_of(cluster)
+        {
             site.facts.own_bootstrap = Some(String::new());
         }
-        let secrets =
-            Live::fetch_if_allowed(&cluster.session, vec![names.authority.clone()]).await?;
-        run.status.ca_certificate = ca_certificate(secrets.get(&names.authority));
+        if !cluster.is_null() && !is_ours(cluster) {
+            site.facts.hand_made = Some(String::new());
+        }
+        let secrets = owner::read(&backend.session, database).await?;
+        run.status.backups = Backups::observe(&backend.session, database, &site.live).await?;
+
+        let mut values = Values {
+            passwords: run.status.values.passwords.clone(),
+            ca_certificate: authority::certificate(secrets.get(&names.authority))
+                .unwrap_or_default(),
+            folder: Folder::wanted(
+                database,
+                None,
+                run.live().get(&names.cluster),
+                &run.status.folder_id,
+            ),
+            is_restoring: restore::is_due(run, run.site()),
+            origin: restore::origin_of(run.live().get(&names.cluster)),
+        };
+        for login in roles::logins(database)
+            .filter(|login| !run.status.values.passwords.contains_key(login.user))
+        {
+            let password = login.choose(run, &[run.live().get(&login.secret)])?;
+            values.passwords.insert(login.user.to_owned(), password);
+        }
+        run.facts_mut().restoring.take_if(|_| !values.is_restoring);
+        (run.status.values, run.status.secrets) = (values, secrets);
         Ok(())
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
         self.plan_outputs(change);
+        let key = change
+            .prior
+            .map(|prior| prior.args.resource.database.names().cluster.key());
+        let existing = change.prior.zip(key).filter(|(prior, key)| {
+            prior
+                .tracking
+                .objects
+                .get(key)
+                .is_some_and(|text| !text.contains(restore::UNFINISHED))
+        });
+        self.database.review(change, existing.is_some())?;
         let Some(update) = change.update() else {
             // `harmony_postgres_credentials` waits for an unknown `id`.
             change.defer("id");
             return Ok(());
         };
-        update.prior.database.check_update(&self.database)?;
+        if let Some((prior, _)) = existing {
+            let Outputs {
+                ca_certificate,
+                major_version,
+                exports,
+                ..
+            } = prior.outputs;
+            // An update extends a certificate that the operator has issued.
+            if ca_certificate
+                .as_ref()
+                .is_some_and(|it| !authority::is_short_lived(it))
+            {
+                change.set("ca_certificate", ca_certificate);
+            }
+            let data_major = major_version.unwrap_or(update.prior.database.image.major);
+            if change.knows("image") {
+                upgrade::review(
+                    change,
+                    &self.database,
+                    data_major,
+                    exports.last_backup.as_deref(),
+                )?;
+            }
+        }
         self.check_host(update.facts)
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
-        let (facts, database, address) = (inputs.facts, &self.database, self.address());
-        let public = self
-            .expose
-            .as_ref()
-            .and_then(|expose| Some((expose, render::host(&expose.host, &address, facts).ok()?)));
-        let mut cluster = render::cluster(
-            database,
-            public.as_ref().map(|(expose, host)| (&**host, expose.port)),
+        let objects = render::objects(
+            self,
+            inputs.facts,
+            &Values::unknown(inputs.facts),
+            inputs.placement.wait(),
         );
-        cluster.body["spec"]["enableSuperuserAccess"] = self.enable_superuser.into();
-        if facts.own_bootstrap.is_some()
-            && let Some(spec) = cluster.body["spec"].as_object_mut()
-        {
-            spec.remove("bootstrap");
-        }
-        let mut stages = vec![Stage {
-            ready: vec![Box::new(Healthy::new(cluster.reference.clone()))],
-            objects: vec![cluster],
-        }];
-        if let Some(route) = public.map(|(expose, host)| route(expose, &address, &host)) {
-            let admitted = Box::new(Admission::new(route.reference.clone(), &route.body, false));
-            // A gateway refuses a route until its Service exists, which the operator makes.
-            match route.reference.is(kinds::TLS_ROUTE) {
-                true => stages.push(Stage {
-                    objects: vec![route],
-                    ready: vec![admitted],
-                }),
-                false => {
-                    stages[0].objects.push(route);
-                    stages[0].ready.push(admitted);
-                }
-            }
-        }
-        let objects = Objects {
-            advice: database::advice(),
-            ..Objects::new(stages)
-        };
         Rendered {
-            is_protected: database.deletion_protection,
+            is_protected: self.database.deletion_protection,
             ..objects.into()
         }
     }
 
-    fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
-        let (address, cluster) = (self.address(), Names::at(&self.address()).cluster);
-        if run.goal == Goal::Create && run.phase() == Phase::BeforeWrite && run.live().has(&cluster)
-        {
-            let checked = Self::arguments(&address, run.live())
-                .and_then(|existing| existing.database.check_update(&self.database));
-            checked.map_err(|refusal| {
-                refusal.note(format!(
-                    "{cluster} is left from an earlier apply and may hold data. It was not changed."
-                ))
-            })?;
-        }
-        Ok(run.first_pending([]))
+    fn next_step(&self, run: &ClusterRun<'_>) -> Result<Step<Self>, Diagnostic> {
+        steps::next_step(run)
     }
 
-    fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
-        let live = run.live();
-        let (address, names) = (self.address(), Names::at(&self.address()));
+    fn outputs(&self, run: &ClusterRun<'_>) -> Report<Outputs> {
+        let (
+            database,
+            live,
+            Status {
+                secrets, backups, ..
+            },
+        ) = (&self.database, run.live(), &run.status);
+        let (address, names) = (self.address(), database.names());
         let cluster = live.get(&names.cluster);
-        let public = self.expose.as_ref().and(render::public_address(cluster));
-        let routes = [render::route_of(&address), tls_route_of(&address)];
-        Outputs {
+        let public = self.expose.as_ref().and(public_address(cluster));
+        let routes = [route_of(&address), tls_route_of(&address)];
+        let mut exports = Exports::new(
+            database,
+            backups.as_ref(),
+            run.prior.map(|prior| &prior.outputs.exports),
+        );
+        if !cluster.is_null() && !is_ours(cluster) {
+            exports.connection_secret = None;
+        }
+        let outputs = Outputs {
             host: service_host(&address, "rw"),
             read_only_host: service_host(&address, "ro"),
             port: PORT,
             external_host: public.map(|(host, _)| host.to_owned()),
             external_port: public.map(|(_, port)| port),
-            ca_certificate: run.status.ca_certificate.clone(),
+            ca_certificate: authority::certificate(secrets.get(&names.authority)),
             ready: unhealthy_reason(cluster).is_none()
                 && (self.expose.is_none() || routes.iter().any(|route| live.is_admitted(route))),
+            major_version: data_major(cluster),
+            exports,
+        };
+        let mut drift = hidden_drift(database, &objects(run), live);
+        drift.extend(restore::is_unfinished(cluster).then(|| restore::UNFINISHED.to_owned()));
+        drift.extend(owner::drift(database, cluster, secrets));
+        if run.wait() && backups.as_ref().is_some_and(|it| it.are_missing(cluster)) {
+            drift.push("It has no backup yet.".to_owned());
         }
-        .into()
+        let backup_warning = backups
+            .as_ref()
+            .and_then(|it| it.warning(&address.to_string(), database, cluster));
+        Report {
+            drift,
+            warnings: backup_warning
+                .into_iter()
+                .chain(owner::name_taken(database, secrets))
+                .collect(),
+            ..outputs.into()
+        }
     }
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {
@@ -247,7 +318,7 @@ impl Definition for PostgresCluster {
         let address = &Address::of_name(&import.name);
         let parts = vec![
             Names::at(address).cluster,
-            render::route_of(address),
+            route_of(address),
             tls_route_of(address),
         ];
         let mut args = harmony_kubernetes::backend::import::read(import, parts, |live| {
@@ -257,7 +328,7 @@ impl Definition for PostgresCluster {
         let mut facts = Facts::default();
         facts.learn_domain(&import.sites[0].backend);
         if let Some(expose) = &mut args.resource.expose {
-            render::drop_default_host(&mut expose.host, address, &facts);
+            drop_default_host(&mut expose.host, address, &facts);
         }
         Ok(args)
     }

@@ -16,15 +16,16 @@ mod render;
 mod replication;
 mod report;
 pub(super) mod role;
-mod secrets;
 mod spec;
+mod standbys;
 mod steps;
+mod values;
 mod watch;
 
 pub use placement::parse_id;
 
 use super::database::Database;
-use super::{Facts, Names};
+use super::{Facts, Postgres};
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
     Step, imported,
@@ -40,9 +41,26 @@ use tfplugin::{Diagnostic, Model, async_trait};
 /// Changing `primary` is a switchover that loses nothing. [The runbook](../guides/postgres-runbook.md) covers that,
 /// a disaster and the return from one.
 #[derive(Model)]
+#[tf(rule = can_replicate(database))]
 pub struct PostgresFailover {
     #[tf(flatten)]
     database: Database,
+}
+
+fn can_replicate(database: &Database) -> Result<(), Diagnostic> {
+    database
+        .image
+        .check_exposable("The sites replicate through Routes, which need")
+}
+
+impl Postgres for PostgresFailover {
+    fn database(&self) -> &Database {
+        &self.database
+    }
+
+    fn primary(topology: &Topology) -> &str {
+        &topology.primary
+    }
 }
 
 type FailoverRun<'a> = Run<'a, PostgresFailover>;
@@ -93,7 +111,7 @@ impl Definition for PostgresFailover {
         facts: &mut Facts,
         goal: Goal,
     ) -> Result<(), Diagnostic> {
-        facts.discover(cluster, goal).await
+        facts.discover(&self.database, cluster, goal).await
     }
 
     async fn observe(&self, run: &mut FailoverRun<'_>) -> Result<(), Diagnostic> {
@@ -117,7 +135,7 @@ impl Definition for PostgresFailover {
             database: &self.database,
         };
         let hosts = render::hosts(spec, inputs.all_facts).unwrap_or_default();
-        let objects = render::settled(spec, &hosts, inputs.site);
+        let objects = render::settled(spec, &hosts, inputs.site, inputs.facts);
         Rendered {
             is_protected: self.database.deletion_protection,
             ..objects.into()
@@ -133,8 +151,8 @@ impl Definition for PostgresFailover {
     }
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {
-        let cluster = edited.get(&Names::at(&self.database.address()).cluster);
-        let mut database: Database = imported(&Database::import(cluster)).ok()?;
+        let mut database: Database =
+            imported(&Database::import(&self.database.address(), edited)).ok()?;
         database.keep_fixed(&self.database);
         // The resource sets some parameters itself.
         let configured = &self.database.parameters;

@@ -1,6 +1,11 @@
 //! When a Cluster is ready.
 
-use crate::status::{ClusterStatus, HEALTHY, UNRECOVERABLE};
+use crate::backup::folder::archives;
+use crate::names::selector;
+use crate::plugin::SIDECAR;
+use crate::status::{
+    ClusterStatus, DISK_FULL, HEALTHY, HIBERNATION, UNRECOVERABLE, has_hibernated, is_hibernating,
+};
 use harmony_kubernetes::wait::{
     Cause, Condition, FAILURE_GRACE, PodDiagnoser, Progress, RelatedObjects, RelatedWatch, Report,
     has_succeeded, refused_pods,
@@ -24,7 +29,22 @@ const FAILING: [&str; 3] = [
 ];
 /// How long after a change a status may still be about the time before it.
 const SETTLING: Duration = Duration::from_secs(3);
-const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
+pub const SCHEDULING_GRACE: Duration = Duration::from_secs(120);
+/// An instance whose volume has just grown may be five minutes from its next start.
+const DISK_FULL_GRACE: Duration = Duration::from_secs(6 * 60);
+
+/// The tasks of the operator's Jobs that fail for the same reason at every attempt. Each is also its container's name.
+pub const RESTORE_TASK: &str = "full-recovery";
+pub const UPGRADE_TASK: &str = "major-upgrade";
+
+/// The `state` of the container that does a Job's `task` in this pod; null if there is none.
+pub fn task_state<'a>(pod: &'a Json, task: &str) -> &'a Json {
+    &pod.item("/status/containerStatuses", "name", task)["state"]
+}
+
+pub fn has_failed(pod: &Json, task: &str) -> bool {
+    task_state(pod, task).count("/terminated/exitCode") != 0
+}
 
 /// Why the status is not that of a healthy Cluster; `None` if it is.
 pub fn unhealthy_reason(cluster: &Json) -> Option<String> {
@@ -32,6 +52,17 @@ pub fn unhealthy_reason(cluster: &Json) -> Option<String> {
     if status.phase.is_empty() {
         let reason = "The operator has not taken it up. Is CloudNativePG running, and does it watch this namespace?";
         return Some(reason.to_owned());
+    }
+    if has_hibernated(cluster) {
+        return Some("It is hibernated.".to_owned());
+    }
+    if is_hibernating(cluster) {
+        let progress = cluster.condition(HIBERNATION).explanation();
+        return Some(
+            format!("It is to hibernate. {progress}")
+                .trim_end()
+                .to_owned(),
+        );
     }
     let (ready, wanted) = (status.ready_instances, cluster.count("/spec/instances"));
     let image = &status.pg_data_image_info.image;
@@ -46,7 +77,7 @@ pub fn unhealthy_reason(cluster: &Json) -> Option<String> {
     (!is_healthy).then(|| reason.trim_end().to_owned())
 }
 
-/// The Cluster is healthy, and all its instances run its image.
+/// The Cluster is healthy and all its instances run its image, or it has hibernated as it was asked to.
 pub struct Healthy {
     cluster: ObjectRef,
     diagnoser: PodDiagnoser,
@@ -72,7 +103,7 @@ impl Condition for Healthy {
     }
 
     fn related(&self) -> Vec<RelatedWatch> {
-        let own = format!("cnpg.io/cluster={}", self.cluster.name);
+        let own = selector(&self.cluster.name);
         let sources = [
             (kinds::POD, &*own),
             (kinds::CLAIM, &own),
@@ -90,20 +121,34 @@ impl Condition for Healthy {
         let Some(cluster) = cluster else {
             return stuck("Someone deleted it.".to_owned(), Duration::ZERO);
         };
+        if has_hibernated(cluster) {
+            return Progress::Ready;
+        }
         let pods = || {
             related
                 .of(kinds::POD)
                 .filter(|pod| !pod.is_terminating() && !has_succeeded(pod))
         };
-        let is_old = |pod: &&Json| {
-            pod.label("cnpg.io/podRole") == "instance"
-                && pod.at("/spec/containers/0/image") != cluster.at("/spec/imageName")
+        let has_image =
+            |pod: &Json| pod.at("/spec/containers/0/image") == cluster.at("/spec/imageName");
+        let outdated_reason = |pod: &Json| {
+            if pod.label("cnpg.io/podRole") != "instance" {
+                None
+            } else if !has_image(pod) {
+                Some(format!("Pod {} still runs the old image.", pod.name()))
+            } else if archives(cluster)
+                && pod.item("/spec/initContainers", "name", SIDECAR).is_null()
+            {
+                Some(format!(
+                    "Pod {} does not have the backup plugin's sidecar yet.",
+                    pod.name()
+                ))
+            } else {
+                None
+            }
         };
-        let unhealthy_reason = unhealthy_reason(cluster).or_else(|| {
-            pods()
-                .find(is_old)
-                .map(|pod| format!("Pod {} still runs the old image.", pod.name()))
-        });
+        let unhealthy_reason =
+            unhealthy_reason(cluster).or_else(|| pods().find_map(outdated_reason));
         let first_seen = self.first_seen.get_or_insert_with(Instant::now);
         self.was_busy |= unhealthy_reason.is_some();
         let Some(unhealthy_reason) = unhealthy_reason else {
@@ -120,7 +165,21 @@ impl Condition for Healthy {
                 return stuck(unhealthy_reason, 2 * SETTLING);
             }
             phase if FAILING.contains(&phase) => return stuck(unhealthy_reason, FAILURE_GRACE),
+            DISK_FULL => {
+                return Progress::Stuck(
+                    Report::new(Cause::Volume, unhealthy_reason),
+                    DISK_FULL_GRACE,
+                );
+            }
             _ => {}
+        }
+        for task in [RESTORE_TASK, UPGRADE_TASK] {
+            if let Some(pod) = pods().find(|pod| has_image(pod) && has_failed(pod, task)) {
+                return Progress::failed(
+                    format!("The task of pod {} has failed.", pod.name()),
+                    Duration::ZERO,
+                );
+            }
         }
         // A Job, named CLUSTER-NUMBER-TASK, prepares each instance's volume.
         let is_its_job = |involved: &Json| {

@@ -1,6 +1,6 @@
 //! Where a query finds each resource.
 
-use crate::{CLUSTER, PostgresCluster, PostgresFailover};
+use crate::{BackupPlugin, CLUSTER, PostgresCluster, PostgresFailover, plugin};
 use harmony_engine::Searchable;
 use harmony_kubernetes::backend::Scope;
 
@@ -13,5 +13,11 @@ impl Searchable for PostgresCluster {
 impl Searchable for PostgresFailover {
     fn scope() -> Scope {
         Scope::Kind(CLUSTER)
+    }
+}
+
+impl Searchable for BackupPlugin {
+    fn scope() -> Scope {
+        Scope::Object(plugin::anchor())
     }
 }

@@ -1,19 +1,34 @@
 //! The arguments that only a single cluster has, and its outputs.
 
+use crate::database::{Database, Exports};
+use crate::synchronous::Synchronous;
 use harmony_engine::types::Network;
 use harmony_kubernetes::types::{DnsLabel, Host, ObjectName};
 use tfplugin::{Choice, Diagnostic, Model, Parsed};
 
 /// A PostgreSQL cluster run by the CloudNativePG operator, optionally reachable from outside over TLS.
 #[derive(Model)]
+#[tf(rule = fits_one_site(database, expose))]
 pub struct PostgresCluster {
     /// Gives the user `postgres` a password, in the Secret `<name>-superuser`.
     #[tf(default = false)]
     pub(super) enable_superuser: bool,
     #[tf(flatten)]
-    pub(crate) database: crate::database::Database,
+    pub(crate) database: Database,
     #[tf(block)]
     pub(super) expose: Option<Expose>,
+}
+
+fn fits_one_site(database: &Database, expose: &Option<Expose>) -> Result<(), Diagnostic> {
+    if database.synchronous == Synchronous::Sites {
+        return Diagnostic::invalid(
+            "synchronous",
+            "\"sites\" is for harmony_postgres_failover. Use \"instances\".",
+        );
+    }
+    expose
+        .iter()
+        .try_for_each(|_| database.image.check_exposable("`expose` needs"))
 }
 
 /// Publishes the primary through TLS passthrough. Clients need libpq 17 or newer, and
@@ -89,9 +104,12 @@ pub struct Outputs {
     pub external_host: Option<String>,
     /// Its port.
     pub external_port: Option<u16>,
-    /// The CA that signs the server's certificate, in PEM. The operator renews it every 90 days.
-    #[tf(follows())]
+    /// The CA that signs the server's certificate, in PEM. It lasts 30 years.
     pub ca_certificate: Option<String>,
     /// Whether all instances were healthy at the last refresh.
     pub ready: bool,
+    /// The major version of PostgreSQL whose format the data had at the last refresh.
+    pub major_version: Option<u32>,
+    #[tf(flatten)]
+    pub exports: Exports,
 }

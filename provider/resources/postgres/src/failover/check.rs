@@ -3,28 +3,14 @@
 use super::refusal::{Refusal, refuse};
 use super::spec::{Site, SiteRole, Topology};
 use super::{PostgresFailover, Spec, render, report};
-use crate::Names;
-use crate::database::Database;
+use crate::synchronous::Synchronous;
+use crate::{Names, upgrade};
 use harmony_engine::objects;
+use std::collections::BTreeSet;
 use tfplugin::{Diagnostic, Value};
 
 type Prior<'a> = harmony_engine::Prior<'a, PostgresFailover>;
 type Change<'a, 'plan> = harmony_engine::Change<'a, 'plan, PostgresFailover>;
-
-/// The arguments that every site's objects depend on.
-const RENDERED: [&str; 11] = [
-    "primary",
-    "site",
-    "instances",
-    "storage_size",
-    "image",
-    "parameters",
-    "resources",
-    "wal_keep_size",
-    "allow",
-    "labels",
-    "annotations",
-];
 
 fn site_role(prior: &Prior<'_>, site: &str) -> Option<SiteRole> {
     prior.outputs.sites.get(site).map(|status| status.role)
@@ -75,16 +61,27 @@ fn plan_outputs(topology: &Topology, change: &mut Change<'_, '_>) {
 
 pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), Diagnostic> {
     plan_outputs(spec.topology, change);
+    spec.database.review(
+        change,
+        change.prior.is_some_and(|prior| !has_no_database(prior)),
+    )?;
     let Some(prior) = change.prior else {
         return Ok(());
     };
-    let (Spec { topology, database }, address) = (spec, prior.args.resource.database.address());
-    check_database(&prior.args.resource.database, database)?;
+    let (topology, address) = (spec.topology, prior.args.resource.database.address());
     if change.knows("site") && change.knows("primary") {
         check_sites(change, prior, topology)?;
-        check_primary(change, prior, topology)?;
+        if change.knows("image") {
+            check_major(change, prior, spec)?;
+        }
+        check_primary(change, prior, spec)?;
+        warn_of_other_sites(change, prior, spec);
     } else {
         warn_of_possible_discards(change, prior);
+    }
+    if prior.outputs.switching_over && spec.database.backup.is_some() {
+        // A site that cannot archive during its demotion begins a new folder.
+        change.defer("backup_source");
     }
     let authority = Names::at(&address).authority.key();
     if !prior
@@ -119,7 +116,8 @@ pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), D
     if let Some(host) = render::hosts(spec, change.all_facts)?.get(&**topology.primary) {
         change.set("primary_host", host);
     }
-    let is_changed = RENDERED.iter().any(|argument| change.changes(argument));
+    let is_changed =
+        change.changes_other_than(&["deletion_protection", "restore", "timeouts", "wait"]);
     for site in &topology.site {
         let role = site_role(prior, &site.name);
         let stays_fenced = role == Some(SiteRole::Fenced)
@@ -162,15 +160,86 @@ fn warn_of_possible_discards(change: &mut Change<'_, '_>, prior: &Prior<'_>) {
     }
 }
 
-pub fn check_database(old: &Database, new: &Database) -> Result<(), Diagnostic> {
-    old.check_update(new)?;
-    if new.image.major != old.image.major {
-        let detail = "Sites of different major versions cannot replicate. Make a new database and copy the data over.";
-        return Err(
-            Diagnostic::error("A major upgrade is not supported across sites", detail).at("image"),
-        );
+/// Refuses an image that the primary's data cannot run on, or that would leave another site behind.
+fn check_major(
+    change: &mut Change<'_, '_>,
+    prior: &Prior<'_>,
+    spec: Spec<'_>,
+) -> Result<(), Diagnostic> {
+    let Spec { topology, database } = spec;
+    let major_at = |site: &str| {
+        let status = prior
+            .outputs
+            .sites
+            .get(site)
+            .filter(|status| status.role != SiteRole::Absent)?;
+        Some(
+            status
+                .major_version
+                .unwrap_or(prior.args.resource.database.image.major),
+        )
+    };
+    let Some(data_major) = major_at(&topology.primary) else {
+        return Ok(());
+    };
+    let is_upgrade = data_major < database.image.major;
+    if is_upgrade && topology.primary != prior.args.placement.primary {
+        return Err(refuse(&Refusal::UpgradeAndSwitchover));
     }
-    Ok(())
+    upgrade::review(
+        change,
+        database,
+        data_major,
+        prior.outputs.exports.last_backup.as_deref(),
+    )?;
+    let is_left_behind = |site: &&Site| {
+        let is_out_of_service = site.lost || site_role(prior, &site.name) == Some(SiteRole::Fenced);
+        site.name != topology.primary
+            && !is_rebuilt(prior, site)
+            && (is_upgrade || !is_out_of_service)
+            && major_at(&site.name).is_some_and(|major| major != database.image.major)
+    };
+    match topology.site.iter().find(is_left_behind) {
+        Some(site) => Err(refuse(&Refusal::OtherMajor(site.name.to_string()))
+            .at(topology.path(&site.name, "generation"))),
+        None => Ok(()),
+    }
+}
+
+/// Warns of what a change in the sites in service means for clients and for commits.
+fn warn_of_other_sites(
+    change: &mut Change<'_, '_>,
+    prior: &Prior<'_>,
+    Spec { topology, database }: Spec<'_>,
+) {
+    let listed = |topology: &Topology| {
+        let sites = topology.site.iter().filter(|site| !site.lost);
+        BTreeSet::from_iter(sites.map(|site| (site.name.to_string(), site.host.clone(), site.port)))
+    };
+    let (old, new) = (listed(&prior.args.placement), listed(topology));
+    if old != new {
+        let detail = "The connection Secrets and `uri` get a new list of hosts. A running client keeps the old list until it \
+                      restarts. Until then it knows no new site, and may write to a lost one that comes back.";
+        change.warn(Diagnostic::warning(
+            format!("Clients of {} must restart", database.address()),
+            detail,
+        ));
+    }
+    if database.synchronous != Synchronous::Sites {
+        return;
+    }
+    let was_listed = |site: &Site| old.iter().any(|(name, ..)| *name == **site.name);
+    for site in topology.site.iter().filter(|site| was_listed(site)) {
+        let (argument, until) = match site {
+            Site { lost: true, .. } => ("lost", "it is back and streams"),
+            _ if is_rebuilt(prior, site) => ("generation", "it is cloned and streams"),
+            _ => continue,
+        };
+        let summary = format!("Commits will not wait for site \"{}\"", site.name);
+        let detail =
+            format!("Any that hang are released. Until {until}, rows are acknowledged without it.");
+        change.warn(Diagnostic::warning(summary, detail).at(topology.path(&site.name, argument)));
+    }
 }
 
 fn check_sites(
@@ -235,7 +304,7 @@ fn check_sites(
 fn check_primary(
     change: &mut Change<'_, '_>,
     prior: &Prior<'_>,
-    topology: &Topology,
+    Spec { topology, database }: Spec<'_>,
 ) -> Result<(), Diagnostic> {
     let (wanted, previous) = (&**topology.primary, &**prior.args.placement.primary);
     let is_lost = |name: &str| topology.site(name).is_some_and(|site| site.lost);
@@ -252,6 +321,17 @@ fn check_primary(
             .get(name)
             .is_some_and(|status| status.healthy && status.streaming != Some(false))
     };
+    let was_awaited = prior
+        .args
+        .placement
+        .site(wanted)
+        .is_some_and(|site| !site.lost);
+    let loss = match prior.args.resource.database.synchronous {
+        Synchronous::Sites if was_awaited => {
+            "It has every row that was acknowledged while commits waited for it."
+        }
+        _ => "Transactions that had not reached it are lost.",
+    };
     let mut warn = |summary: String, detail: &str| {
         change.warn(Diagnostic::warning(summary, detail).at("primary"))
     };
@@ -264,9 +344,13 @@ fn check_primary(
                 format!("Add site {wanted:?} in one apply, and switch over in the next."),
             );
         }
+        _ if has_no_database(prior) && database.restore.is_some() => warn(
+            format!("The database will be restored at {wanted:?}"),
+            "No site has a Cluster any more, so it gets the data of `restore`.",
+        ),
         _ if has_no_database(prior) => warn(
             format!("An empty database will be made at {wanted:?}"),
-            "No site has a Cluster any more. If they were deleted by mistake, restore one before you apply.",
+            "No site has a Cluster any more. If they were deleted by mistake, add a `restore` block before you apply.",
         ),
         (Some(SiteRole::Unreachable), _) if wanted == previous => {}
         (_, Some(actual)) if wanted == previous && !prior.outputs.switching_over => {
@@ -280,8 +364,8 @@ fn check_primary(
         }
         (_, Some(actual)) => warn(
             format!("Switchover from {actual:?} to {wanted:?}"),
-            "Nothing is lost. Writes pause for some seconds, open connections are closed, and clients must then \
-             connect to the new `primary_host`.",
+            "Nothing is lost. Writes pause for some seconds, and open connections are closed. Clients that do not use a \
+             connection Secret must then connect to the new `primary_host`.",
         ),
         (Some(SiteRole::Replica), None)
             if is_sound(wanted)
@@ -297,8 +381,10 @@ fn check_primary(
         }
         _ if topology.site.iter().any(|site| site.lost) => warn(
             format!("Forced failover to {wanted:?}"),
-            "It is promoted without the lost site. Transactions that had not reached it are lost. Make sure first that no \
-             client can still write to the lost site. Nothing there is deleted, although its objects leave `objects`.",
+            &format!(
+                "It is promoted without the lost site. {loss} Make sure first that no client can still write to the lost \
+                 site. Nothing there is deleted, although its objects leave `objects`."
+            ),
         ),
         _ if site_role(prior, previous) == Some(SiteRole::Unreachable) => {
             return Err(refuse(&Refusal::Unreachable(previous.to_owned())));

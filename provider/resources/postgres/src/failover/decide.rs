@@ -6,6 +6,7 @@
 
 use super::refusal::Refusal;
 use super::role::Role;
+use super::standbys;
 use std::collections::BTreeSet;
 
 /// What is wanted.
@@ -18,6 +19,10 @@ pub struct Goal<'a> {
     pub creating: bool,
     /// Whether to wait for health where no step depends on it.
     pub wait: bool,
+    /// Whether commits are to wait for the other sites.
+    pub synchronous: bool,
+    /// Whether a check has found the object store down while no site takes writes.
+    pub store_is_down: bool,
 }
 
 /// One site: what is wanted of it, and what is seen.
@@ -39,7 +44,7 @@ pub struct Site {
 pub enum Seen {
     Unreachable,
     Absent,
-    Present(SiteCopy),
+    Present(Box<SiteCopy>),
 }
 
 /// A site's copy of the database.
@@ -58,6 +63,10 @@ pub struct SiteCopy {
     /// What its instance says; `None` if it cannot be asked.
     pub writable: Option<bool>,
     pub streaming: Option<bool>,
+    /// Whether it has an archive, and its last attempt to write there has failed.
+    pub archive_fails: bool,
+    /// Whether its data is of another major version than the image.
+    pub other_major: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -82,6 +91,13 @@ pub enum Action {
     Fencing,
     Unfencing,
     Finishing,
+    Upgrading,
+    /// Its commits stop waiting for a site.
+    Releasing,
+    /// Its commits begin to wait for a site.
+    Synchronising,
+    SuspendingArchive,
+    ResumingArchive,
 }
 
 /// What a site is awaited for.
@@ -125,7 +141,7 @@ impl Site {
         self.copy().is_some_and(|copy| copy.role.writes(&self.name))
     }
 
-    fn is_outdated(&self) -> bool {
+    pub fn is_outdated(&self) -> bool {
         self.copy()
             .is_some_and(|copy| self.generation > copy.role.generation)
     }
@@ -139,7 +155,7 @@ impl SiteCopy {
             && self.writable != Some(false)
     }
 
-    fn is_sound_replica(&self) -> bool {
+    pub fn is_sound_replica(&self) -> bool {
         self.healthy
             && !self.leaving
             && !self.demoting
@@ -256,6 +272,9 @@ impl<'a> Situation<'a> {
                 Some(standby) if copy.is_sound_primary() && standby.is_sound_replica() => {
                     return Err(Refusal::NotLost(site.name.clone()));
                 }
+                Some(standby) if standby.other_major => {
+                    return Err(Refusal::OtherMajor(target.name.clone()));
+                }
                 Some(standby) if standby.has_data => {}
                 _ => return Err(Refusal::NoData(target.name.clone())),
             }
@@ -276,9 +295,50 @@ impl<'a> Situation<'a> {
             .copies()
             .find(|(index, _, copy)| *index != self.target && copy.writable == Some(true));
         match (step, running) {
+            (step @ Step::Write(_, Action::SuspendingArchive, _), _) => step,
             (Step::Write(..), Some((index, ..))) => Step::Await(index, Awaited::Operator),
             (step, _) => step,
         }
+    }
+
+    /// A demotion gives its token only once its last WAL is archived, and a promotion reads the archive several times. So
+    /// if the store is down, both sites do without it. The target has that WAL by streaming, and archives it later.
+    fn suspend_archives(&self, demoted: Option<usize>) -> Option<Step> {
+        let without_token = |index: &usize| {
+            self.sites[*index]
+                .copy()
+                .is_some_and(|copy| copy.demotion_token.is_none())
+        };
+        let demoting = demoted.filter(without_token);
+        let cannot_archive = |index: usize| {
+            self.sites[index]
+                .copy()
+                .is_some_and(|copy| copy.archive_fails || copy.role.archive_suspended)
+        };
+        if !self.goal.store_is_down && !demoting.is_some_and(cannot_archive) {
+            return None;
+        }
+        demoting.into_iter().chain([self.target]).find_map(|index| {
+            let copy = self.sites[index]
+                .copy()
+                .filter(|copy| !copy.role.archive_suspended)?;
+            let role = Role {
+                archive_suspended: true,
+                ..copy.role.clone()
+            };
+            Some(Step::Write(index, Action::SuspendingArchive, role))
+        })
+    }
+
+    fn resume_archives(&self) -> Option<Step> {
+        let is_suspended =
+            |copy: &SiteCopy| copy.role.archive_suspended && !copy.role.fenced && !copy.other_major;
+        let (index, _, copy) = self.copies().find(|(_, _, copy)| is_suspended(copy))?;
+        let role = Role {
+            archive_suspended: false,
+            ..copy.role.clone()
+        };
+        Some(Step::Write(index, Action::ResumingArchive, role))
     }
 
     fn without_primary(&self) -> Next {
@@ -317,9 +377,15 @@ impl<'a> Situation<'a> {
         if !copy.has_data || copy.leaving {
             return Err(Refusal::NoData(site.name.clone()));
         }
+        if copy.other_major {
+            return Err(Refusal::OtherMajor(site.name.clone()));
+        }
 
         let latest = self.copies().max_by_key(|(_, _, copy)| copy.role.epoch);
         let demoted = latest.filter(|(_, site, copy)| copy.role.switching_over && !site.claims());
+        if let Some(step) = self.suspend_archives(demoted.map(|(index, ..)| index)) {
+            return Ok(step);
+        }
         let gone = |site: &Site| site.lost && (site.copy().is_none() || site.claims());
         let (action, source, token) = match demoted {
             Some((
@@ -392,6 +458,11 @@ impl<'a> Situation<'a> {
                 .filter(|site| site.lost)
                 .map(|site| site.name.clone())
                 .collect(),
+            // After a forced failover, no site is known to be able to follow.
+            synchronous: match action {
+                Action::Forcing => BTreeSet::new(),
+                _ => standbys::kept(self.goal, self.sites, &copy.role),
+            },
             ..copy.role.clone()
         };
         Ok(Step::Write(self.target, action, role))
@@ -406,9 +477,32 @@ impl<'a> Situation<'a> {
         if leader.leaving {
             return Err(Refusal::MissingPrimary(site.name.clone()));
         }
+        if leader.other_major {
+            return self.upgrade(primary, leader).map(Some);
+        }
+        // Commits hang until this is written, so it comes before all that can wait.
+        let synchronous = standbys::kept(self.goal, self.sites, &leader.role);
+        if synchronous != leader.role.synchronous {
+            let role = Role {
+                source: self.source_for(primary, &leader.role.source),
+                synchronous,
+                ..leader.role.clone()
+            };
+            return Ok(Some(Step::Write(primary, Action::Releasing, role)));
+        }
+        let configure_primary = || {
+            let role = Role {
+                source: self.source_for(primary, &leader.role.source),
+                ..leader.role.clone()
+            };
+            Step::Write(primary, Action::Configuring, role)
+        };
         let when_sound = |step| {
             Ok(Some(if leader.is_sound_primary() {
                 step
+            } else if !leader.configured {
+                // Its new arguments may be what it needs, such as the old image after a failed upgrade.
+                configure_primary()
             } else {
                 Step::Await(primary, Awaited::Health)
             }))
@@ -431,19 +525,30 @@ impl<'a> Situation<'a> {
                 primary: site.name.clone(),
             });
         }
-        let follow = |role: Role| Role {
+        let follow = |replica: &Site, role: Role| Role {
             primary: site.name.clone(),
             source: site.name.clone(),
             followed_epoch: leader.role.epoch,
+            synchronous: match replica.lost {
+                true => role.synchronous.clone(),
+                false => standbys::of_replica(self.goal, replica, &leader.role),
+            },
             ..role
         };
         for (index, other, copy) in others() {
-            let following = follow(copy.role.clone());
+            let following = follow(other, copy.role.clone());
             if copy.leaving {
                 return Ok(Some(Step::Await(index, Awaited::Operator)));
             }
             if other.is_outdated() {
                 return when_sound(Step::Discard(index));
+            }
+            if copy.other_major {
+                // With the primary's image, the operator would try to upgrade a standby.
+                match other.lost || other.claims() {
+                    true => continue,
+                    false => return Err(Refusal::OtherMajor(other.name.clone())),
+                }
             }
             let is_in_place = following == copy.role && (copy.configured || other.lost);
             // Making a claimant a replica would lift its fence, and it could never catch up.
@@ -452,7 +557,9 @@ impl<'a> Situation<'a> {
             }
             return Ok(Some(if copy.demoting {
                 Step::Await(index, Awaited::Operator)
-            } else if following != copy.role {
+            } else if following != copy.role
+                && (copy.configured || other.lost || copy.role.primary != site.name)
+            {
                 Step::Write(index, Action::Repointing, following)
             } else {
                 Step::Write(index, Action::Configuring, following)
@@ -462,14 +569,11 @@ impl<'a> Situation<'a> {
             let unwell = others().find(|(_, other, copy)| {
                 self.goal.wait && !other.lost && !other.claims() && !copy.healthy
             });
-            let role = Role {
-                source: self.source_for(primary, &leader.role.source),
-                ..leader.role.clone()
-            };
-            return Ok(Some(unwell.map_or(
-                Step::Write(primary, Action::Configuring, role),
-                |(index, ..)| Step::Await(index, Awaited::Fitness),
-            )));
+            return Ok(Some(
+                unwell.map_or_else(configure_primary, |(index, ..)| {
+                    Step::Await(index, Awaited::Fitness)
+                }),
+            ));
         }
         let is_wanted = |other: &Site| {
             other.seen == Seen::Absent && !other.removed && (!other.lost || other.raised)
@@ -477,16 +581,37 @@ impl<'a> Situation<'a> {
         let Some(index) = self.sites.iter().position(is_wanted) else {
             return Ok(None);
         };
-        let role = follow(Role {
+        let new = Role {
             generation: self.sites[index].generation,
             ..Role::default()
-        });
+        };
+        let role = follow(&self.sites[index], new);
         let step = Step::Write(index, Action::Cloning, role);
         if self.goal.wait {
             when_sound(step)
         } else {
             Ok(Some(step))
         }
+    }
+
+    /// Upgrades the primary first, so that the other sites keep their data until that has succeeded.
+    fn upgrade(&self, primary: usize, leader: &SiteCopy) -> Next {
+        let is_in_the_way = |(index, site): &(usize, &Site)| {
+            let will_be_cloned = site.seen == Seen::Absent || site.is_outdated();
+            *index != primary && !site.removed && !will_be_cloned
+        };
+        if let Some((_, site)) = self.sites.iter().enumerate().find(is_in_the_way) {
+            return Err(Refusal::OtherMajor(site.name.clone()));
+        }
+        if primary != self.target {
+            return Err(Refusal::UpgradeAndSwitchover);
+        }
+        let role = Role {
+            source: self.source_for(primary, &leader.role.source),
+            synchronous: BTreeSet::new(),
+            ..leader.role.clone()
+        };
+        Ok(Step::Write(primary, Action::Upgrading, role))
     }
 
     fn with_right_primary(&self, leader: &SiteCopy) -> Next {
@@ -516,12 +641,27 @@ impl<'a> Situation<'a> {
         if let Some((index, ..)) = replicas.find(|(_, _, copy)| !copy.is_sound_replica()) {
             return Ok(Step::Await(index, Awaited::Streaming));
         }
+        let synchronous = standbys::wanted(self.goal, self.sites, &leader.role);
+        if synchronous != leader.role.synchronous {
+            let role = Role {
+                synchronous,
+                ..leader.role.clone()
+            };
+            return Ok(Step::Write(self.target, Action::Synchronising, role));
+        }
+        // Only now, since the restart that follows a promotion would wait for a silent store too.
+        if let Some(step) = self.resume_archives() {
+            return Ok(step);
+        }
         let may_claim = |name: &String| {
             self.sites
                 .iter()
                 .any(|site| site.name == *name && (site.seen == Seen::Unreachable || site.claims()))
         };
-        for (index, _, copy) in self.copies().filter(|(_, _, copy)| !copy.role.fenced) {
+        for (index, _, copy) in self
+            .copies()
+            .filter(|(_, _, copy)| !copy.role.fenced && !copy.other_major)
+        {
             let supersedes = copy
                 .role
                 .supersedes
@@ -578,14 +718,20 @@ impl<'a> Situation<'a> {
             }
             Promotion::Settled => {}
         }
-        if let Some(step) = self.maintain(current, leader)? {
+        if let Some(step) = self
+            .maintain(current, leader)?
+            .or_else(|| self.resume_archives())
+        {
             return Ok(step);
         }
         // Once its old token is gone, the next one that we see is from this demotion.
-        if !leader.is_sound_primary() || leader.demotion_token.is_some() {
+        if !leader.is_sound_primary() || leader.demotion_token.is_some() || leader.archive_fails {
             return Ok(Step::Await(current, Awaited::Fitness));
         }
-        if !target.copy().is_some_and(SiteCopy::is_sound_replica) {
+        if !target
+            .copy()
+            .is_some_and(|copy| copy.is_sound_replica() && !copy.archive_fails)
+        {
             return Ok(Step::Await(self.target, Awaited::Fitness));
         }
         Ok(Step::Write(

@@ -3,7 +3,7 @@
 
 use super::decide::{Action, Goal, Promotion, Seen, Site, SiteCopy, Step, next_step};
 use super::role::Role;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
@@ -19,6 +19,10 @@ struct Server {
     /// The epoch of the demotion that its published token is from.
     token: Option<u32>,
     promotion: Promotion,
+    /// Whether its last attempt to archive has failed. It learns of the store's state only by trying.
+    archive_fails: bool,
+    /// Whether its data is of the major version before the upgrade.
+    is_old: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,6 +48,14 @@ struct World {
     outages_left: u8,
     /// Whether an outage can also be a deletion by hand, and an edit the removal of a site.
     with_deletions: bool,
+    /// Whether the sites archive. An outage can then be the object store's, and an edit a major upgrade.
+    with_archive: bool,
+    store_is_down: bool,
+    /// Whether the run has checked the store itself, and so knows before any site does.
+    has_found_store_down: bool,
+    /// Whether `image` is of the next major version.
+    is_upgraded: bool,
+    synchronous: bool,
 }
 
 impl World {
@@ -58,6 +70,11 @@ impl World {
             edits_left,
             outages_left,
             with_deletions: false,
+            with_archive: false,
+            store_is_down: false,
+            has_found_store_down: false,
+            is_upgraded: false,
+            synchronous: false,
         }
     }
 
@@ -95,7 +112,7 @@ impl World {
         let seen = match &place.server {
             _ if place.cut_off => Seen::Unreachable,
             None => Seen::Absent,
-            Some(server) => Seen::Present(SiteCopy {
+            Some(server) => Seen::Present(Box::new(SiteCopy {
                 role: server.role.clone(),
                 configured: true,
                 healthy: server.has_data && !server.demoting && !server.role.fenced,
@@ -105,11 +122,13 @@ impl World {
                 demotion_token: server.token.map(|epoch| epoch.to_string()),
                 promotion: server.promotion,
                 writable: Some(server.writable),
+                archive_fails: server.archive_fails && !server.role.archive_suspended,
+                other_major: self.is_upgraded && server.is_old,
                 streaming: Some(
                     self.writers()
                         .any(|(at, from)| NAMES[at] == server.role.source && !from.cut_off),
                 ),
-            }),
+            })),
         };
         let name = NAMES[index].to_owned();
         Site {
@@ -134,6 +153,8 @@ impl World {
                 previous,
                 creating: self.creating,
                 wait: true,
+                synchronous: self.synchronous,
+                store_is_down: self.store_is_down && self.has_found_store_down,
             },
             &sites,
         )
@@ -150,6 +171,7 @@ impl World {
                     self.writers().any(|(index, _)| index == self.primary),
                     "done without a primary: {self:#?}"
                 );
+                self.check_finished();
                 (next.previous, next.creating) = (self.primary, false);
             }
             Step::Discard(index) | Step::Remove(index) => {
@@ -166,6 +188,22 @@ impl World {
                         && (!place.written_off || self.counts_again(other) && follows(other))
                 });
                 assert!(is_kept, "deletes the only good copy, at {index}: {self:#?}");
+                let is_awaited = |place: &Place| {
+                    !place.written_off
+                        && place
+                            .server
+                            .iter()
+                            .any(|it| it.role.synchronous.contains(NAMES[index]))
+                };
+                assert!(
+                    !self.writers().any(|(_, place)| is_awaited(place)),
+                    "makes commits hang: {self:#?}"
+                );
+                let is_upgraded = |place: &Place| place.server.iter().all(|it| !it.is_old);
+                assert!(
+                    !self.is_upgraded || self.writers().any(|(_, place)| is_upgraded(place)),
+                    "deletes a copy before the upgrade has succeeded: {self:#?}"
+                );
                 (next.places[index].server, next.places[index].written_off) = (None, false);
             }
             Step::Write(index, action, _)
@@ -178,11 +216,95 @@ impl World {
         Some(next)
     }
 
+    /// Whether a site has a copy that the user means to keep and to follow the primary.
+    fn is_in_service(&self, index: usize) -> bool {
+        let place = &self.places[index];
+        let is_usable = |it: &Server| {
+            let is_outdated =
+                it.role.generation < place.generation || self.is_upgraded && it.is_old;
+            !(it.leaving || it.role.fenced || is_outdated)
+        };
+        !place.lost && !place.removed && place.server.as_ref().is_some_and(is_usable)
+    }
+
+    /// After an apply, commits wait for exactly the replicas in service, and each of those archives.
+    fn check_finished(&self) {
+        let servers = (0..self.places.len()).filter(|index| self.is_in_service(*index));
+        let mut awaited = BTreeSet::new();
+        for (index, server) in
+            servers.flat_map(|index| Some((index, self.places[index].server.as_ref()?)))
+        {
+            assert!(
+                !server.role.archive_suspended,
+                "{index} does not archive: {self:#?}"
+            );
+            if self.synchronous && index != self.primary {
+                awaited.insert(NAMES[index].to_owned());
+            }
+        }
+        let primary = self.places[self.primary].server.as_ref();
+        assert_eq!(
+            primary.map(|it| &it.role.synchronous),
+            Some(&awaited),
+            "{self:#?}"
+        );
+    }
+
+    /// Asserts what a write may do to archives, versions and synchronous commits.
+    fn check_write(&self, index: usize, action: Action, role: &Role) {
+        let Some(server) = &self.places[index].server else {
+            return assert!(
+                role.primary != NAMES[index] || role.synchronous.is_empty(),
+                "initdb hangs: {self:#?}"
+            );
+        };
+        let in_service = |name: &&String| {
+            NAMES
+                .iter()
+                .position(|it| it == name)
+                .is_some_and(|it| self.is_in_service(it))
+        };
+        if action == Action::Demoting {
+            assert!(
+                !server.archive_fails && !role.archive_suspended,
+                "demotes without the archive: {self:#?}"
+            );
+        }
+        if role.archive_suspended && !server.role.archive_suspended {
+            assert!(
+                !server.role.writes(NAMES[index]),
+                "a primary stops archiving: {self:#?}"
+            );
+        }
+        if self.is_upgraded && server.is_old && action != Action::Fencing {
+            assert!(
+                action == Action::Upgrading && server.role.writes(NAMES[index]),
+                "upgrades a standby: {self:#?}"
+            );
+        }
+        if self.synchronous && role.writes(NAMES[index]) && action != Action::Forcing {
+            let mut dropped = server.role.synchronous.difference(&role.synchronous);
+            assert!(
+                !dropped.any(|it| in_service(&it)),
+                "stops waiting for a site in service: {self:#?}"
+            );
+        }
+        if self.synchronous && action == Action::Demoting {
+            let target = self.places[self.primary].server.as_ref();
+            let waits = target.is_some_and(|it| it.role.synchronous.contains(NAMES[index]));
+            assert!(
+                waits,
+                "the next primary would not wait for this one: {self:#?}"
+            );
+        }
+    }
+
     fn write(&mut self, index: usize, action: Action, role: Role) {
         assert!(
             !self.places[index].cut_off,
             "writes to a site that is cut off: {self:#?}"
         );
+        self.check_write(index, action, &role);
         match action {
             Action::Initialising => assert!(
                 self.places.iter().all(|place| place.server.is_none()),
@@ -232,7 +354,11 @@ impl World {
             }
             _ => {}
         }
-        let server = self.places[index].server.get_or_insert_default();
+        let server = self.places[index].server.get_or_insert_with(|| Server {
+            is_old: self.with_archive && !self.is_upgraded,
+            ..Server::default()
+        });
+        server.is_old &= action != Action::Upgrading;
         if action == Action::Promoting {
             server.promotion = Promotion::Waiting;
         }
@@ -255,6 +381,11 @@ impl World {
             server.writable = false;
         } else if server.writable && !claims && !server.demoting {
             server.demoting = true;
+        } else if server.demoting && self.store_is_down && !server.role.archive_suspended {
+            if server.archive_fails {
+                return None;
+            }
+            (server.writable, server.archive_fails) = (false, true);
         } else if server.demoting {
             (server.writable, server.demoting) = (false, false);
             server.token = Some(server.role.epoch);
@@ -268,6 +399,8 @@ impl World {
             }
         } else if server.writable && server.token.is_some() {
             server.token = None;
+        } else if server.archive_fails != self.store_is_down {
+            server.archive_fails = self.store_is_down;
         } else {
             return None;
         }
@@ -276,6 +409,26 @@ impl World {
 
     fn after_others(&self) -> Vec<Self> {
         let mut worlds = Vec::new();
+        if self.store_is_down {
+            worlds.push(
+                self.with(|next| (next.store_is_down, next.has_found_store_down) = (false, false)),
+            );
+            worlds.push(self.with(|next| next.has_found_store_down = true));
+        } else if self.with_archive && self.outages_left > 0 {
+            worlds.push(self.with(|next| {
+                (next.store_is_down, next.outages_left) = (true, self.outages_left - 1)
+            }));
+        }
+        // The plan allows an upgrade only while the sites are settled.
+        if self.with_archive
+            && !self.is_upgraded
+            && self.edits_left > 0
+            && self.step() == Some(Step::Done)
+        {
+            worlds.push(
+                self.with(|next| (next.is_upgraded, next.edits_left) = (true, self.edits_left - 1)),
+            );
+        }
         for (index, place) in self.places.iter().enumerate() {
             if place.cut_off {
                 worlds.push(self.with(|next| next.places[index].cut_off = false));
@@ -424,6 +577,60 @@ fn an_interrupted_switchover_is_finished_or_undone() {
                     [primary]
                 );
             }
+            let next = world
+                .after_us()
+                .into_iter()
+                .chain((0..sites).filter_map(|index| world.after_operator(index)));
+            queue.extend(next.filter(|next| seen.insert(next.clone())));
+        }
+    }
+}
+
+#[test]
+fn archives_upgrades_and_synchronous_commits_keep_their_promises_in_any_order() {
+    let start = |sites, edits, outages| World {
+        with_archive: true,
+        synchronous: true,
+        with_deletions: true,
+        ..World::new(sites, edits, outages)
+    };
+    for start in [start(2, 3, 1), start(2, 2, 2), start(3, 2, 1)] {
+        let steps: Vec<_> = reachable(start).iter().filter_map(World::step).collect();
+        for action in [
+            Action::SuspendingArchive,
+            Action::Releasing,
+            Action::Synchronising,
+            Action::Upgrading,
+            Action::Forcing,
+        ] {
+            let is_taken =
+                |step: &Step| matches!(step, Step::Write(_, taken, _) if *taken == action);
+            assert!(steps.iter().any(is_taken), "{action:?}");
+        }
+    }
+}
+
+#[test]
+fn a_site_takes_writes_whenever_in_a_switchover_the_store_fails() {
+    for sites in [2, 3] {
+        let start = World {
+            with_archive: true,
+            synchronous: true,
+            ..World::new(sites, 0, 0)
+        };
+        let (mut queue, mut seen) = (
+            vec![start.settled().with(|world| world.primary = 1)],
+            HashSet::new(),
+        );
+        while let Some(world) = queue.pop() {
+            let end = world.with(|world| world.store_is_down = true).settled();
+            assert_eq!(end.writers().count(), 1, "from {world:#?} to {end:#?}");
+            let recovered = end.with(|world| world.store_is_down = false).settled();
+            assert_eq!(
+                recovered.step(),
+                Some(Step::Done),
+                "from {end:#?} to {recovered:#?}"
+            );
             let next = world
                 .after_us()
                 .into_iter()

@@ -9,7 +9,7 @@ use crate::render::{drop_default_host, public_address, route_of};
 use crate::{Facts, Names};
 use harmony_engine::{Args, Definition, Import, imported};
 use harmony_kubernetes::Object;
-use harmony_kubernetes::backend::{Address, own_metadata, stamps};
+use harmony_kubernetes::backend::{Address, Live, own_metadata, stamps};
 use harmony_workload::allow_list::allowed_by;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
@@ -19,7 +19,8 @@ use tfplugin::Diagnostic;
 struct Found {
     name: String,
     cluster: Json,
-    route: Json,
+    /// All of its objects.
+    live: Live,
 }
 
 pub async fn import(
@@ -54,11 +55,14 @@ pub async fn import(
             .entry(name.clone())
             .or_insert_with(Facts::default)
             .learn_domain(&site.backend);
-        let route = session.get(&route_of(&address)).await?.unwrap_or_default();
+        let names = Names::at(&address);
+        let anchor = session.get(&names.authority).await?.unwrap_or_default();
+        let parts = stamps::members(&anchor).chain([names.cluster, route_of(&address)]);
+        let live = Live::fetch(session, parts.collect()).await?;
         found.push(Found {
             name,
             cluster,
-            route,
+            live,
         });
     }
     let writers: Vec<_> = found
@@ -79,7 +83,7 @@ pub async fn import(
         return Err(refuse(format!("It has {peers} sites.")));
     }
 
-    let mut arguments = Database::import(cluster);
+    let mut arguments = Database::import(&address, &primary.live);
     let wal = arguments["parameters"]
         .as_object_mut()
         .and_then(|parameters| parameters.remove("wal_keep_size"))
@@ -97,7 +101,7 @@ pub async fn import(
         })
         .map(|size| format!("{size}Mi"))
         .into();
-    arguments["allow"] = json!(allowed_by(&primary.route));
+    arguments["allow"] = json!(allowed_by(primary.live.get(&route_of(&address))));
     (arguments["primary"], arguments["site"]) = (primary.name.as_str().into(), sites.into());
     let mut args: Args<PostgresFailover> = imported(&arguments)?;
     for site in &mut args.placement.site {
@@ -105,11 +109,12 @@ pub async fn import(
     }
 
     let hosts = render::hosts(Spec::of(&args), &all_facts)?;
-    let rendered = render::settled(Spec::of(&args), &hosts, &primary.name).stages;
+    let rendered =
+        render::settled(Spec::of(&args), &hosts, &primary.name, &Facts::default()).stages;
     let implied = rendered
         .into_iter()
         .flat_map(|stage| stage.objects)
-        .last()
+        .find(|object| object.reference.is(crate::CLUSTER))
         .map_or(Json::Null, |cluster| cluster.body);
     args.placement.labels =
         own_metadata(cluster, "/metadata/labels", implied.at("/metadata/labels"));

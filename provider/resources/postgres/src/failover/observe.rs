@@ -5,10 +5,13 @@ use super::perform::Memory;
 use super::render::{self, Hosts};
 use super::replication::{Flow, Instance, Stream, judge};
 use super::role::Role;
+use super::values::Shared;
 use super::{FailoverRun, PostgresFailover, Spec};
 use crate::CLUSTER;
+use crate::backup::report::{Backups, archiving_failure};
+use crate::backup::restore;
 use crate::health::unhealthy_reason;
-use crate::status::{ClusterStatus, UNRECOVERABLE};
+use crate::status::{ClusterStatus, UNRECOVERABLE, data_major};
 use futures::future::join_all;
 use harmony_engine::Goal;
 use harmony_kubernetes::Object;
@@ -29,6 +32,8 @@ pub struct Status {
     instances: BTreeMap<String, Instance>,
     /// By site, how a replica follows the sole primary.
     streams: BTreeMap<String, Stream>,
+    /// By site, the backups in its folder.
+    pub(super) backups: BTreeMap<String, Backups>,
     pub(super) memory: Memory,
 }
 
@@ -41,6 +46,9 @@ pub struct SiteView<'a> {
     pub cluster: &'a Json,
     pub instance: Option<&'a Instance>,
     pub stream: Option<Stream>,
+    pub backups: Option<&'a Backups>,
+    /// The major version of the image.
+    major: u32,
 }
 
 /// The sites, in the order of the run.
@@ -51,6 +59,8 @@ pub fn views<'a>(run: &'a FailoverRun<'_>) -> Vec<SiteView<'a>> {
         cluster: site.live.of(CLUSTER).next().unwrap_or(&Json::Null),
         instance: run.status.instances.get(&site.name),
         stream: run.status.streams.get(&site.name).copied(),
+        backups: run.status.backups.get(&site.name),
+        major: run.args.resource.database.image.major,
     };
     run.sites.iter().map(view).collect()
 }
@@ -70,11 +80,21 @@ pub async fn observe(run: &mut FailoverRun<'_>) -> Result<(), Diagnostic> {
                 .for_each(|cluster| site.facts.learn_domain(cluster));
         }
     }
+    if !run.sites.iter().any(|site| restore::is_due(run, site)) {
+        run.sites
+            .iter_mut()
+            .for_each(|site| site.facts.restoring = None);
+    }
     let all_facts = run.all_facts();
     run.status.hosts = render::hosts(Spec::before(run), &all_facts)?;
     run.status
         .hosts
         .extend(render::hosts(Spec::of(run.args), &all_facts)?);
+
+    if run.status.memory.shared.is_none() && run.goal != Goal::Destroy {
+        run.status.memory.shared = Some(Shared::choose(run)?);
+    }
+    run.status.backups = observe_backups(run).await?;
 
     (run.status.instances, run.status.streams) = Default::default();
     if needs_instances(run) {
@@ -83,6 +103,18 @@ pub async fn observe(run: &mut FailoverRun<'_>) -> Result<(), Diagnostic> {
     }
     note_outage(run);
     Ok(())
+}
+
+async fn observe_backups(run: &FailoverRun<'_>) -> Result<BTreeMap<String, Backups>, Diagnostic> {
+    let mut all = BTreeMap::new();
+    for site in run.sites.iter().filter(|site| !site.is_lost) {
+        if let Ok(backend) = &site.backend {
+            let backups =
+                Backups::observe(&backend.session, &run.args.resource.database, &site.live).await?;
+            all.extend(backups.map(|backups| (site.name.clone(), backups)));
+        }
+    }
+    Ok(all)
 }
 
 /// Between a demotion and the promotion nobody can write, and no decision needs the instances.
@@ -158,6 +190,8 @@ impl SiteView<'_> {
         };
         Some(SiteCopy {
             configured: true,
+            archive_fails: archiving_failure(cluster).is_some(),
+            other_major: data_major(cluster).is_some_and(|major| major != self.major),
             healthy: unhealthy_reason(cluster).is_none()
                 && !self
                     .instance

@@ -2,18 +2,23 @@
 
 use super::decide::{Action as Change, Awaited, Step};
 use super::observe::{SiteView, note_outage, views};
-use super::render::{self, Shared};
+use super::render;
 use super::role::{self, Role};
+use super::values::{self, Shared, SiteValues};
 use super::watch::{Changed, Demoted};
-use super::{FailoverRun, PostgresFailover, Spec, report, secrets, steps};
-use crate::Names;
+use super::{FailoverRun, PostgresFailover, Spec, report, steps};
+use crate::backup::folder::{FolderId, archives};
+use crate::backup::report::archiving_failure;
+use crate::backup::{check, restore};
+use crate::destroy::DeleteCluster;
 use crate::health::{Healthy, unhealthy_reason};
-use crate::render::route_of;
+use crate::{Names, upgrade};
+use futures::future::try_join_all;
 use harmony_engine::Action;
-use harmony_engine::backend::{Backend, ChangeSet, Commit};
+use harmony_engine::backend::{Backend, Commit};
 use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::{Address, Removal, actions};
-use harmony_kubernetes::wait::{Admission, Condition};
+use harmony_kubernetes::wait::Condition;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -24,17 +29,24 @@ const GRACE: Duration = Duration::from_secs(45);
 /// For some 25 seconds after a demotion, a site's instance manager acts on nothing. Its promotion would wait that out
 /// while no site takes writes, so the switchover waits before it begins.
 const RECOVERY_SECONDS: i64 = 30;
+/// A demotion that archives its WAL usually takes half of this.
+const SLOW_DEMOTION: Duration = Duration::from_secs(10);
 /// What an instance says changes no object, so it is asked again this often.
 const TICK: Duration = Duration::from_millis(500);
 
 /// All that a run knows beyond what it sees. Losing it loses no safety.
 #[derive(Default)]
 pub struct Memory {
-    shared: Option<Shared>,
+    pub shared: Option<Shared>,
+    pub folder_id: FolderId,
     /// Demotion tokens, by site and epoch.
     tokens: BTreeMap<(String, u32), Arc<OnceLock<String>>>,
-    /// The sites that have been written. What then still differs is a webhook's doing, and writing again is no use.
-    pub written: BTreeSet<String>,
+    /// The values with which each site was written. What then still differs is a webhook's doing, and writing again is no use.
+    pub written: BTreeMap<String, SiteValues>,
+    /// Whether the object store was checked for a change of primary.
+    has_checked_store: bool,
+    /// Whether it was found down while no site took writes.
+    pub store_is_down: bool,
     /// The replicas that the run no longer waits for.
     pub given_up: BTreeSet<String>,
     waiting: Option<Waiting>,
@@ -65,6 +77,9 @@ pub struct RemoveSite {
 impl Action<PostgresFailover> for RemoveSite {
     async fn perform(self: Box<Self>, run: &mut FailoverRun<'_>) -> Result<(), Diagnostic> {
         tracing::info!("deleting the data of {}", run.sites[self.index].name);
+        if DeleteCluster::is_needed(&Names::at(&address(run)), &run.sites[self.index].live) {
+            Box::new(DeleteCluster(self.index)).perform(run).await?;
+        }
         let warn = run.warner();
         let (cluster, set) = run.sites[self.index].change_set(self.wait, &warn)?;
         cluster.commit(Commit::Destroy, set).await
@@ -81,6 +96,12 @@ impl Action<PostgresFailover> for Perform {
             Step::Done => Ok(()),
             Step::Await(index, awaited) => wait(run, index, awaited).await,
             Step::Write(index, Change::Demoting, role) => demote(run, index, role).await,
+            Step::Write(index, Change::Forcing, _) if needs_store_check(run, index) => {
+                run.status.memory.store_is_down = !reaches_store(run, index).await;
+                run.status.memory.has_checked_store = true;
+                Ok(())
+            }
+            Step::Write(index, Change::Upgrading, role) => upgrade(run, index, &role).await,
             Step::Write(index, change, role) => change_role(run, index, change, &role).await,
             Step::Discard(index) => discard(run, index).await,
             Step::Remove(index) => {
@@ -90,7 +111,16 @@ impl Action<PostgresFailover> for Perform {
             }
         };
         note_outage(run);
-        outcome
+        let restoring = run.sites.iter().find(|site| restore::is_due(run, site));
+        match (outcome, restoring) {
+            (Err(error), Some(site)) => {
+                Err(
+                    restore::explain(&site.backend()?.session, &run.args.resource.database, error)
+                        .await,
+                )
+            }
+            (outcome, _) => outcome,
+        }
     }
 }
 
@@ -107,6 +137,12 @@ async fn demote(run: &mut FailoverRun<'_>, index: usize, role: Role) -> Result<(
         .is_some_and(|target| (0..RECOVERY_SECONDS).contains(&(now - target.role().demoted_at)))
     {
         return wait(run, index, Awaited::Operator).await;
+    }
+    if needs_store_check(run, index) {
+        check_store(run, index).await?;
+        // That took some seconds, so the sites are looked at again.
+        run.status.memory.has_checked_store = true;
+        return Ok(());
     }
     if target.is_some_and(|target| target.stream.is_none()) {
         run.warner()(report::cannot_ask(
@@ -125,23 +161,103 @@ async fn demote(run: &mut FailoverRun<'_>, index: usize, role: Role) -> Result<(
     .await
 }
 
+fn needs_store_check(run: &FailoverRun<'_>, index: usize) -> bool {
+    archives(views(run)[index].cluster) && !run.status.memory.has_checked_store
+}
+
+async fn reaches_store(run: &FailoverRun<'_>, index: usize) -> bool {
+    let Ok(backend) = run.sites[index].backend() else {
+        return true;
+    };
+    check::reach(
+        &backend.session,
+        &run.args.resource.database,
+        None,
+        &run.warner(),
+    )
+    .await
+    .is_ok()
+}
+
+/// Ends only if a demotion takes long, and the object store turns out to be down. The site itself would say so only
+/// after minutes.
+async fn store_fails_in_demotion(run: &FailoverRun<'_>, index: usize) {
+    if archives(views(run)[index].cluster) && !run.status.memory.store_is_down {
+        tokio::time::sleep(SLOW_DEMOTION).await;
+        if !reaches_store(run, index).await {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
+/// A demotion archives its last WAL, and a promotion reads the archive. The sites' own reports may be five minutes old.
+async fn check_store(run: &FailoverRun<'_>, primary: usize) -> Result<(), Diagnostic> {
+    let (Spec { topology, database }, warn) = (Spec::of(run.args), run.warner());
+    let sites = run.sites.iter().enumerate();
+    let both = sites.filter(|(index, site)| *index == primary || site.name == **topology.primary);
+    let sessions = both
+        .map(|(_, site)| Ok(&site.backend()?.session))
+        .collect::<Result<Vec<_>, Diagnostic>>()?;
+    let checks: Vec<_> = sessions
+        .into_iter()
+        .map(|session| check::reach(session, database, None, &warn))
+        .collect();
+    try_join_all(checks).await.map(drop).map_err(|error| {
+        let note = "A switchover needs the object store. The primary has not moved. If the store stays down and the \
+                    switchover cannot wait, remove the `backup` block in the same apply.";
+        error.note(note).at("primary")
+    })
+}
+
+async fn upgrade(run: &mut FailoverRun<'_>, index: usize, role: &Role) -> Result<(), Diagnostic> {
+    let (database, before) = (
+        &run.args.resource.database,
+        views(run)[index].cluster.clone(),
+    );
+    tracing::info!("upgrading {}", run.sites[index].name);
+    upgrade::prepare(&run.sites[index].backend()?.session, database, &before).await?;
+    if let Err(error) = write(run, index, role, true).await {
+        return Err(upgrade::undo(
+            &run.sites[index].backend()?.session,
+            database,
+            &before,
+            error,
+        )
+        .await);
+    }
+    run.warner()(upgrade::afterwards(database));
+    Ok(())
+}
+
 async fn change_role(
     run: &mut FailoverRun<'_>,
     index: usize,
     change: Change,
     role: &Role,
 ) -> Result<(), Diagnostic> {
-    let (view, address) = (views(run)[index], address(run));
+    let view = views(run)[index];
     let is_lost = view.site.is_lost;
     tracing::info!("{} {}", format!("{change:?}").to_lowercase(), view.name);
     // Writing a Cluster that is being deleted would make it anew, and empty.
     if view.cluster.is_terminating() && change != Change::Fencing {
         return wait(run, index, Awaited::Operator).await;
     }
+    let waits = match change {
+        Change::Initialising | Change::Configuring if restore::is_due(run, view.site) => true,
+        Change::Initialising | Change::Cloning | Change::Configuring => run.wait() && !is_lost,
+        // This write also brings any other change of the arguments.
+        Change::Releasing => run.wait() && !steps::is_configured(run, &view, &view.role()),
+        _ => false,
+    };
+    if change == Change::SuspendingArchive {
+        run.warner()(report::archive_suspended(&view));
+        run.status.memory.folder_id = FolderId::default();
+    }
     let written = async {
         match change {
             Change::Fencing => fence(run, index).await,
-            _ => write(run, index, role).await,
+            _ => write(run, index, role, waits).await,
         }
     };
     match tokio::time::timeout(if is_lost { GRACE } else { Duration::MAX }, written).await {
@@ -149,19 +265,6 @@ async fn change_role(
         Err(_) => return go_on_without(run, index),
     }
     run.status.memory.waiting = None;
-    if run.wait()
-        && !is_lost
-        && matches!(
-            change,
-            Change::Initialising | Change::Cloning | Change::Configuring
-        )
-    {
-        let ready: Vec<Box<dyn Condition>> = vec![
-            Box::new(Healthy::new(Names::at(&address).cluster)),
-            Box::new(Admission::of_route(route_of(&address))),
-        ];
-        watch(run, index, ready).await?;
-    }
     Ok(())
 }
 
@@ -198,34 +301,21 @@ fn go_on_without(run: &mut FailoverRun<'_>, index: usize) -> Result<(), Diagnost
     Ok(())
 }
 
-/// The CA and the password. They are chosen once in a run, and the primary's are the ones in force.
-fn shared_secrets(run: &mut FailoverRun<'_>) -> Result<Shared, Diagnostic> {
-    if let Some(shared) = &run.status.memory.shared {
-        return Ok(shared.clone());
-    }
-    let (mut views, names, previous) = (
-        views(run),
-        Names::at(&address(run)),
-        steps::goal(run).previous,
-    );
-    views.sort_by_key(|view| (view.name != previous || !view.writes(), !view.writes()));
-    let found: Vec<_> = views
-        .iter()
-        .map(|view| [&names.authority, &names.application].map(|secret| view.site.live.get(secret)))
-        .collect();
-    let shared = secrets::shared(&address(run), &run.args.resource.database.owner, &found)?;
-    Ok(run.status.memory.shared.insert(shared).clone())
-}
-
-/// Writes a site's objects for this role, and waits for nothing.
-async fn write(run: &mut FailoverRun<'_>, index: usize, role: &Role) -> Result<(), Diagnostic> {
-    let shared = shared_secrets(run)?;
+/// Writes a site's objects for this role.
+async fn write(
+    run: &mut FailoverRun<'_>,
+    index: usize,
+    role: &Role,
+    wait: bool,
+) -> Result<(), Diagnostic> {
+    let view = views(run)[index];
     let SiteView {
         name,
         site,
         cluster,
         ..
-    } = views(run)[index];
+    } = view;
+    let values = values::of_site(run, &view);
     let layout = |spec: Spec<'_>, role: &Role| {
         let objects = render::objects(
             spec,
@@ -233,29 +323,17 @@ async fn write(run: &mut FailoverRun<'_>, index: usize, role: &Role) -> Result<(
             spec.topology.site(name)?,
             role,
             cluster,
-            &shared,
+            &values,
         );
         Some(site.layout_of(spec.topology, objects))
     };
     let before = layout(Spec::before(run), &Role::of(cluster));
     // A site that is being removed has no new arguments.
     let after = layout(Spec::of(run.args), role).or_else(|| layout(Spec::before(run), role));
-    let mut after =
-        after.ok_or_else(|| Diagnostic::bug(format!("Site {name} has no arguments.")))?;
-
-    let (name, warn) = (name.to_owned(), run.warner());
-    let (cluster, set) = run.sites[index].change_set(false, &warn)?;
-    cluster
-        .commit(
-            Commit::Apply,
-            ChangeSet {
-                layout: &mut after,
-                before: before.as_ref(),
-                ..set
-            },
-        )
-        .await?;
-    run.status.memory.written.insert(name);
+    let after = after.ok_or_else(|| Diagnostic::bug(format!("Site {name} has no arguments.")))?;
+    let name = name.to_owned();
+    actions::commit_layout(run, index, after, before, wait).await?;
+    run.status.memory.written.insert(name, values);
     Ok(())
 }
 
@@ -316,14 +394,25 @@ async fn wait(run: &mut FailoverRun<'_>, index: usize, awaited: Awaited) -> Resu
     let why = unhealthy
         .clone()
         .or(report::streaming_problem(&view))
+        .or(archiving_failure(view.cluster))
         .unwrap_or_else(|| "It does not take writes yet.".to_owned());
     match awaited {
         _ if is_lost && is_overdue => go_on_without(run, index),
         Awaited::Token if !is_lost => {
             let key = (name.clone(), view.role().epoch);
-            let token = run.status.memory.tokens.entry(key).or_default().clone();
-            watch(run, index, vec![Box::new(Demoted { reference, token })]).await?;
-            tracing::info!("demoted {name}");
+            let token = Arc::clone(run.status.memory.tokens.entry(key).or_default());
+            let demoted = Demoted {
+                reference,
+                token: Arc::clone(&token),
+            };
+            let is_down = tokio::select! {
+                outcome = watch(run, index, vec![Box::new(demoted)]) => outcome.map(|()| false)?,
+                () = store_fails_in_demotion(run, index) => true,
+            };
+            run.status.memory.store_is_down |= is_down;
+            if token.get().is_some() {
+                tracing::info!("demoted {name}");
+            }
             Ok(())
         }
         // An update can do without a replica, but not without its primary.
@@ -335,6 +424,16 @@ async fn wait(run: &mut FailoverRun<'_>, index: usize, awaited: Awaited) -> Resu
         Awaited::Streaming if is_overdue && !creating => {
             run.status.memory.given_up.insert(name);
             Ok(())
+        }
+        Awaited::Fitness
+            if is_overdue && unhealthy.is_none() && archiving_failure(view.cluster).is_some() =>
+        {
+            let detail =
+                format!("{why}\n\nA switchover needs the object store. The primary has not moved.");
+            Err(
+                Diagnostic::error(format!("Site {name:?} fails to archive its WAL"), detail)
+                    .at("primary"),
+            )
         }
         Awaited::Fitness | Awaited::Streaming if is_overdue => {
             let detail = format!(

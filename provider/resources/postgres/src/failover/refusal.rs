@@ -52,6 +52,15 @@ pub enum Refusal {
     Ahead { replica: String, primary: String },
     #[error("Site {0:?} has never finished cloning, so it cannot be promoted.")]
     NoData(String),
+    #[error(
+        "Site {0:?} holds data of another major version than `image`, and sites of different versions cannot replicate.\n\nRaise \
+         its `generation` in the same apply. It is cloned again once the primary runs the new version."
+    )]
+    OtherMajor(String),
+    #[error(
+        "One apply cannot both change `primary` and upgrade to another major version.\n\nSwitch over in an apply of its own."
+    )]
+    UpgradeAndSwitchover,
 }
 
 pub fn refuse(refusal: &Refusal) -> Diagnostic {
@@ -61,6 +70,8 @@ pub fn refuse(refusal: &Refusal) -> Diagnostic {
         Refusal::Stale { .. } => "The primary has moved outside this configuration",
         Refusal::NotLost(_) => "A forced failover is not needed",
         Refusal::MissingPrimary(_) => "The primary is missing",
+        Refusal::OtherMajor(_) => "A major upgrade must clone the other sites again",
+        Refusal::UpgradeAndSwitchover => "The primary cannot move during a major upgrade",
         Refusal::IsPrimary(_) => "The primary's data cannot be discarded",
         Refusal::PromotionFailed(_) | Refusal::NoPrimary(_) => "No site is writable",
         Refusal::Fenced(_) | Refusal::NoData(_) | Refusal::Ahead { .. } => {

@@ -1,5 +1,6 @@
 //! The arguments that only the replicated database has, and its outputs.
 
+use crate::database::Exports;
 use harmony_engine::Timeouts;
 use harmony_engine::types::Network;
 use harmony_kubernetes::backend::{storable_annotations, unreserved_labels};
@@ -14,8 +15,8 @@ use tfplugin::{Choice, Diagnostic, Model, Parsed, Path};
 pub struct Topology {
     /// The name of the site that takes writes.
     pub primary: DnsLabel,
-    /// How much write-ahead log each site keeps. A site that falls further behind must be cloned again. Leave room for
-    /// it in `storage_size`. Default: a quarter of `storage_size`, and at least `512Mi`.
+    /// How much write-ahead log each site keeps. Without `backup`, a site that falls further behind must be cloned again.
+    /// Leave room for it on its volume. Default: a quarter of that volume, and at least `512Mi`.
     pub wal_keep_size: Option<Quantity>,
     /// The only addresses and ranges that may connect through the Routes. It must cover the other sites. Default: all.
     pub allow: Vec<Parsed<Network>>,
@@ -23,7 +24,8 @@ pub struct Topology {
     pub labels: Labels,
     /// Annotations for each of its objects.
     pub annotations: Annotations,
-    /// Whether apply waits until every site is healthy and streams. A change of primary always waits.
+    /// Whether apply waits until every site is healthy and streams. A change of primary, a restore, a major upgrade and
+    /// `synchronous = "sites"` always wait.
     #[tf(default = true)]
     pub wait: bool,
     #[tf(block)]
@@ -143,6 +145,8 @@ pub struct Outputs {
     pub sites: BTreeMap<String, SiteStatus>,
     /// Whether a switchover has begun and not finished. The next apply finishes or undoes it.
     pub switching_over: bool,
+    #[tf(flatten)]
+    pub exports: Exports,
 }
 
 #[derive(Clone, Model)]
@@ -157,6 +161,8 @@ pub struct SiteStatus {
     pub streaming: Option<bool>,
     /// For a replica, how far behind the primary it was.
     pub lag_bytes: Option<u64>,
+    /// The major version of PostgreSQL whose format its data has.
+    pub major_version: Option<u32>,
     /// The host of its Route.
     pub host: String,
     /// The port of its router.

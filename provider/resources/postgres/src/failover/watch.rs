@@ -1,5 +1,6 @@
 //! What a run waits for between two decisions.
 
+use crate::backup::report::archiving_failure;
 use crate::status::ClusterStatus;
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef, explanation};
@@ -28,7 +29,7 @@ impl Condition for Changed {
 }
 
 /// The Cluster has shown a demotion token and finished demoting. The token is kept once seen, since an operator
-/// before 1.29.2 can erase it.
+/// before 1.29.2 can erase it. It also holds once archiving fails, since no token comes then.
 pub struct Demoted {
     pub reference: ObjectRef,
     pub token: Arc<OnceLock<String>>,
@@ -40,11 +41,13 @@ impl Condition for Demoted {
     }
 
     fn assess(&mut self, cluster: Option<&Json>, _: &RelatedObjects) -> Progress {
-        let status = ClusterStatus::of(cluster.unwrap_or(&Json::Null));
+        let cluster = cluster.unwrap_or(&Json::Null);
+        let status = ClusterStatus::of(cluster);
         if !status.demotion_token.is_empty() {
             self.token.get_or_init(|| status.demotion_token.clone());
         }
         match self.token.get() {
+            None if archiving_failure(cluster).is_some() => Progress::Ready,
             None => Progress::pending(format!(
                 "It has not shown its demotion token. {}",
                 explanation(&status.phase, &status.phase_reason)
