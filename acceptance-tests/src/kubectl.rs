@@ -39,6 +39,7 @@ pub mod kind {
     pub const NODE: &str = "v1/Node";
     pub const OPERATOR_GROUP: &str = "operators.coreos.com/v1/OperatorGroup";
     pub const POD: &str = "v1/Pod";
+    pub const OBJECT_STORE: &str = "barmancloud.cnpg.io/v1/ObjectStore";
     pub const POSTGRES: &str = "postgresql.cnpg.io/v1/Cluster";
     pub const PROXY: &str = "config.openshift.io/v1/Proxy";
     pub const ROUTE: &str = "route.openshift.io/v1/Route";

@@ -84,6 +84,15 @@ impl Network {
         self.filter(other, "--delete")
     }
 
+    /// Runs `body` while every packet to this TCP port of the network is dropped.
+    pub fn without_port<T>(&self, port: u16, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let rule = format!("INPUT --protocol tcp --dport {port} --jump DROP");
+        self.run("iptables", &format!("--wait --insert {rule}"))?;
+        let outcome = body();
+        self.run("iptables", &format!("--wait --delete {rule}"))?;
+        outcome
+    }
+
     fn filter(&self, other: &Self, action: &str) -> Result<()> {
         for (near, far) in [(self, other), (other, self)] {
             for chain in ["INPUT", "FORWARD"] {

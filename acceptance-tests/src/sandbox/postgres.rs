@@ -1,9 +1,11 @@
 //! Plays the CloudNativePG operator as far as a client of the API can tell. No PostgreSQL runs, and no pod exists.
 
+mod companions;
 mod objects;
 mod site;
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,7 +16,7 @@ use super::Cluster;
 use super::crds::{self, Crd};
 use super::stand_in::StandIn;
 use crate::kubectl::{Kubectl, kind, name_of, namespace_of, uid_of};
-use crate::text;
+use crate::{lock, text};
 
 /// The time between two steps. Until the first, a Cluster's status is about its previous spec.
 const PACE: Duration = Duration::from_millis(300);
@@ -40,6 +42,12 @@ pub enum Operator {
     ErasesToken,
     /// It demotes, and never shows a token.
     WithholdsToken,
+    /// Its archive fails, and it stays healthy.
+    ArchiveFails,
+    /// Its archive fails from its next demotion on, which so gives no token while the Cluster has the plugin.
+    ArchiveFailsInDemotion,
+    /// It reports a full disk until the Cluster's size changes. It resizes no claim.
+    DiskFull,
 }
 
 impl Operator {
@@ -49,11 +57,21 @@ impl Operator {
             Self::Paused => "paused",
             Self::ErasesToken => "erases-token",
             Self::WithholdsToken => "withholds-token",
+            Self::ArchiveFails => "archive-fails",
+            Self::ArchiveFailsInDemotion => "archive-fails-in-demotion",
+            Self::DiskFull => "disk-full",
         }
     }
 
     fn named(name: &str) -> Self {
-        let faulty = [Self::Paused, Self::ErasesToken, Self::WithholdsToken];
+        let faulty = [
+            Self::Paused,
+            Self::ErasesToken,
+            Self::WithholdsToken,
+            Self::ArchiveFails,
+            Self::ArchiveFailsInDemotion,
+            Self::DiskFull,
+        ];
         faulty
             .into_iter()
             .find(|operator| operator.name() == name)
@@ -62,6 +80,21 @@ impl Operator {
 }
 
 impl Cluster {
+    /// Makes the cluster serve the kinds of the Barman Cloud plugin and of Prometheus, unless it does already.
+    pub fn add_backups_and_monitoring(&self) -> Result<()> {
+        static INSTALLING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&INSTALLING);
+        let kinds = [
+            Crd::namespaced("barmancloud.cnpg.io", "ObjectStore", "objectstores"),
+            Crd::namespaced("monitoring.coreos.com", "PodMonitor", "podmonitors"),
+            Crd::namespaced("monitoring.coreos.com", "PrometheusRule", "prometheusrules"),
+        ];
+        match kinds[0].is_installed(&self.kubectl)? {
+            true => Ok(()),
+            false => crds::install(&self.kubectl, &kinds),
+        }
+    }
+
     /// Says how the operator treats an existing CloudNativePG Cluster from now on.
     pub fn set_operator(&self, namespace: &str, name: &str, operator: Operator) -> Result<()> {
         let patch = json!({ "metadata": { "annotations": { ANNOTATION: operator.name() } } });
@@ -74,11 +107,14 @@ impl Cluster {
 pub(super) fn start(kubectl: &Kubectl) -> Result<StandIn> {
     kubectl.apply_yaml(include_str!("postgres/webhook.yaml"))?;
     crds::install(kubectl, &[CRD])?;
+    let companions = companions::start(kubectl)?;
     let kubectl = kubectl.clone();
     let mut sites: HashMap<String, (Site, Instant)> = HashMap::new();
     Ok(StandIn::start(
         kubectl.watch(kind::POSTGRES),
         move |cluster, _, _| {
+            // They stop with this stand-in.
+            let _ = &companions;
             let operator = Operator::named(text(&cluster["metadata"]["annotations"][ANNOTATION]));
             if operator == Operator::Paused || !cluster["metadata"]["deletionTimestamp"].is_null() {
                 return Ok(());
@@ -89,6 +125,7 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<StandIn> {
             if site.steps.is_empty() {
                 if site.is_running() || objects::provide(&kubectl, cluster)? {
                     site.notice(cluster, operator)?;
+                    objects::apply_roles(&kubectl, cluster)?;
                 }
                 *last = Instant::now();
             }

@@ -1,28 +1,40 @@
 //! `harmony_postgres_cluster`, `harmony_postgres_failover` and their credentials, against the operator's stand-in.
 
+mod backups;
 mod cluster;
+mod connection;
 mod disaster;
 mod generation;
+mod plugin;
 mod protection;
 mod refusals;
 mod secrets;
 mod sites;
 mod stand_in;
 mod switchover;
+mod synchronous;
+mod upgrade;
+mod volumes;
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::proxy::{Fault, Proxy};
 use acceptance_tests::sandbox::{Cluster, Operator};
-use acceptance_tests::{Context, Diagnostic, Plan, Scenario, Workspace, items, scenarios, text};
+use acceptance_tests::{
+    Context, Diagnostic, Plan, Scenario, Workspace, items, lock, scenarios, text,
+};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
     let parts = [
+        backups::all(),
         cluster::all(),
+        connection::all(),
+        plugin::all(),
         disaster::all(),
         generation::all(),
         protection::all(),
@@ -31,6 +43,9 @@ pub fn all() -> Vec<Scenario> {
         sites::all(),
         stand_in::all(),
         switchover::all(),
+        synchronous::all(),
+        upgrade::all(),
+        volumes::all(),
     ];
     parts.into_iter().flatten().collect()
 }
@@ -42,6 +57,8 @@ const NAME: &str = "orders";
 const HEALTHY: &str = "Cluster in healthy state";
 const FENCE: &str = "cnpg.io/fencedInstances";
 const ALLOW_LIST: &str = "haproxy.router.openshift.io/ip_allowlist";
+const SINGLE: &str = "harmony_postgres_cluster.orders";
+const BACKUP: &str = r#"backup {;destination = "s3://backups/shop/";endpoint_url = "https://s3.example.test";secret = "s3";};"#;
 const NEWER_IMAGE: &str = "ghcr.io/cloudnative-pg/postgresql:17.11-standard-trixie";
 
 /// A resource with these arguments, where `;` breaks a line, and whichever of the usual ones they lack.
@@ -152,6 +169,33 @@ impl<'a> Site<'a> {
             .secret(self.ns, &format!("{NAME}-{suffix}"), key)
     }
 
+    /// Gives the site all that [`BACKUP`] needs.
+    fn allow_backups(&self) -> Result<()> {
+        self.cluster.add_backups_and_monitoring()?;
+        self.kubectl.namespace(self.ns)?;
+        let keys =
+            json!({ "AWS_ACCESS_KEY_ID": "backups", "AWS_SECRET_ACCESS_KEY": "a-secret-key" });
+        let metadata = json!({ "name": "s3", "namespace": self.ns });
+        let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys });
+        self.kubectl.apply(&secret).map(drop)
+    }
+
+    /// The folder that it archives to.
+    fn folder(&self) -> Result<String> {
+        Ok(text(&self.get()?["spec"]["plugins"][0]["parameters"]["serverName"]).to_owned())
+    }
+
+    /// Says when the last backup in that folder ended.
+    fn set_last_backup(&self, time: &str) -> Result<()> {
+        let store = self
+            .kubectl
+            .get(kind::OBJECT_STORE, self.ns, "orders-backup")?;
+        let window = json!({ self.folder()?: { "lastSuccessfulBackupTime": time } });
+        self.kubectl
+            .set_status(&store, &json!({ "serverRecoveryWindow": window }))
+            .map(drop)
+    }
+
     fn operator(&self, operator: Operator) -> Result<()> {
         self.cluster.set_operator(self.ns, NAME, operator)
     }
@@ -196,6 +240,62 @@ impl<'a> Site<'a> {
     }
 }
 
+/// Runs `body`, and returns the Clusters of `sites` as they were before each write to one of them, and at the end. A missing
+/// one is null.
+fn history<const N: usize, T>(
+    sites: [&Site; N],
+    body: impl FnOnce() -> Result<T>,
+) -> Result<(T, Vec<[Value; N]>)> {
+    let (clients, ns) = (
+        sites.map(|site| site.kubectl.clone()),
+        sites[0].ns.to_owned(),
+    );
+    let read = move || {
+        clients.each_ref().map(|it| {
+            it.find(kind::POSTGRES, &ns, NAME)
+                .unwrap()
+                .unwrap_or_default()
+        })
+    };
+    let states = Arc::new(Mutex::new(Vec::new()));
+    for site in sites {
+        let (read, states) = (read.clone(), Arc::clone(&states));
+        site.proxy.inject(move |request| {
+            if request.is_write() && request.path.contains("/clusters/") {
+                // The proxy's own thread may not make a blocking request.
+                lock(&states).push(std::thread::spawn(read.clone()).join().unwrap());
+            }
+            None
+        });
+    }
+    let outcome = body();
+    sites.iter().for_each(|site| site.proxy.heal());
+    let mut states = std::mem::take(&mut *lock(&states));
+    states.push(read());
+    Ok((outcome?, states))
+}
+
+/// The database `orders` on east alone, and a workspace that reaches it.
+struct Single<'a> {
+    site: Site<'a>,
+    ws: Workspace,
+}
+
+impl<'a> Single<'a> {
+    fn new(cx: &'a Context) -> Result<Self> {
+        let (site, ws) = (Site::on(cx, cx.east()?)?, cx.workspace()?);
+        ws.connect(&[&site.proxy.access])?;
+        site.allow_backups()?;
+        Ok(Self { site, ws })
+    }
+
+    fn write(&self, arguments: &str) -> Result<&Workspace> {
+        let arguments = format!("deletion_protection = false;{arguments}");
+        self.ws
+            .write(resource(CLUSTER, NAME, self.site.ns, &arguments))
+    }
+}
+
 /// The database `orders` at two sites, and a workspace that reaches both.
 struct Orders<'a> {
     east: Site<'a>,
@@ -212,6 +312,14 @@ impl<'a> Orders<'a> {
         );
         ws.connect(&[&east.proxy.access, &west.proxy.access])?;
         Ok(Self { east, west, ws })
+    }
+
+    /// As [`Orders::new`], with all that [`BACKUP`] needs at both sites.
+    fn with_store(cx: &'a Context) -> Result<Self> {
+        let orders = Self::new(cx)?;
+        orders.east.allow_backups()?;
+        orders.west.allow_backups()?;
+        Ok(orders)
     }
 
     /// With east as the primary.

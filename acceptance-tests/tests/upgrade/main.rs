@@ -15,7 +15,7 @@ use crate::production::{DATA, Production, released_provider};
 
 fn main() -> ExitCode {
     let scenarios = scenarios![
-        an_upgrade_changes_nothing_and_the_next_update_restarts_nothing: both,
+        an_upgrade_and_the_next_update_restart_nothing: both,
         released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields,
         released_data_stays_protected_from_its_owner_and_from_others: both,
         a_released_route_gets_the_older_name_of_its_allow_list_in_place,
@@ -23,14 +23,30 @@ fn main() -> ExitCode {
     acceptance_tests::run_scenarios(scenarios, &[])
 }
 
-fn an_upgrade_changes_nothing_and_the_next_update_restarts_nothing(cx: &Context) -> Result<()> {
+fn an_upgrade_and_the_next_update_restart_nothing(cx: &Context) -> Result<()> {
     let production = Production::released(cx)?;
     let (ws, before) = (&production.ws, production.workloads()?);
-    ws.expect_no_changes().context("after the upgrade")?;
-    ws.apply()?.says(&["0 added, 0 changed, 0 destroyed"])?;
+    let password = || {
+        cx.east()?
+            .kubectl
+            .secret(&cx.namespace, "orders-app", "password")
+    };
+    let released_password = password()?;
+    ws.plan()?;
     production.expect_no_writes()?;
 
-    // This is the first write of every object by the present provider.
+    // Only the two databases change: they gain their connection Secrets.
+    ws.apply()?.says(&["0 added, 2 changed, 0 destroyed"])?;
+    assert_eq!(
+        (production.workloads()?, password()?),
+        (before.clone(), released_password)
+    );
+    for secret in ["single-connection", "orders-connection", "orders-app"] {
+        cx.east()?.kubectl.secret(&cx.namespace, secret, "uri")?;
+    }
+    ws.expect_no_changes().context("after the upgrade")?;
+
+    // This is the first write of every other object by the present provider.
     ws.write(production.updated())?
         .apply()?
         .says(&["0 added, 6 changed, 0 destroyed"])?;
@@ -63,9 +79,10 @@ fn released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields(
             "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]",
             "",
         );
+    // Two of the four are the databases, which gain their connection Secrets.
     ws.write(config)?
         .apply()?
-        .says(&["0 added, 2 changed, 0 destroyed"])?;
+        .says(&["0 added, 4 changed, 0 destroyed"])?;
     assert_eq!(spec("shop")?["replicas"], 0);
     assert_eq!(spec("chat")?["replicas"], 1);
     assert!(spec("store")?["template"]["spec"]["volumes"].is_null());
@@ -101,7 +118,9 @@ fn released_data_stays_protected_from_its_owner_and_from_others(cx: &Context) ->
             .complains(&DATA)?;
     }
     production.expect_no_writes()?;
-    ws.expect_no_changes().map(drop)
+    ws.apply()?
+        .says(&["0 added, 2 changed, 0 destroyed"])
+        .map(drop)
 }
 
 fn a_released_route_gets_the_older_name_of_its_allow_list_in_place(cx: &Context) -> Result<()> {

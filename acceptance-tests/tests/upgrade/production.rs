@@ -148,9 +148,13 @@ impl Production {
             for kind in [kind::POD, kind::CLAIM, kind::DEPLOYMENT, kind::POSTGRES] {
                 for object in site.kubectl.list(kind, &self.namespace)? {
                     // A Deployment's generation also rises with its annotations, so its template is compared.
+                    // Whether a Cluster has a disruption budget is nothing that its pods see.
+                    let mut spec = object["spec"].clone();
+                    spec.as_object_mut()
+                        .map(|fields| fields.remove("enablePDB"));
                     let revision = match kind {
                         kind::DEPLOYMENT => &object["spec"]["template"],
-                        kind::POSTGRES => &object["metadata"]["generation"],
+                        kind::POSTGRES => &spec,
                         _ => &object["metadata"]["deletionTimestamp"],
                     };
                     let key = format!("{} {kind} {}", site.proxy.access.name, name_of(&object));

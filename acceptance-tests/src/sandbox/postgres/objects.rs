@@ -5,13 +5,15 @@ use serde_json::{Value, json};
 
 use crate::https::Certificates;
 use crate::kubectl::{Kubectl, kind, name_of, namespace_of, uid_of};
-use crate::random_hex;
+use crate::{items, random_hex, text};
 
 /// Makes what the Cluster does not bring. False while a Secret that it names is missing or unusable.
 pub(super) fn provide(kubectl: &Kubectl, cluster: &Value) -> Result<bool> {
     let (namespace, name, spec) = (namespace_of(cluster), name_of(cluster), &cluster["spec"]);
     let (initdb, clone) = (
-        &spec["bootstrap"]["initdb"],
+        spec["bootstrap"]
+            .get("recovery")
+            .unwrap_or(&spec["bootstrap"]["initdb"]),
         &spec["bootstrap"]["pg_basebackup"],
     );
     let authority = spec["certificates"]["serverCASecret"].as_str();
@@ -73,4 +75,28 @@ pub(super) fn provide(kubectl: &Kubectl, cluster: &Value) -> Result<bool> {
         json!({ "selector": { "cnpg.io/cluster": name, "cnpg.io/instanceRole": "primary" }, "ports": [{ "name": "postgres", "port": 5432 }] }),
     )?;
     Ok(true)
+}
+
+/// Reports each of the Cluster's roles as applied, with its Secret as it is now. Only a primary does.
+pub(super) fn apply_roles(kubectl: &Kubectl, cluster: &Value) -> Result<()> {
+    let (mut names, mut passwords) = (Vec::new(), json!({}));
+    for role in items(&cluster["spec"]["managed"]["roles"]) {
+        let secret = kubectl.get(
+            kind::SECRET,
+            namespace_of(cluster),
+            text(&role["passwordSecret"]["name"]),
+        )?;
+        passwords[text(&role["name"])] =
+            json!({ "resourceVersion": secret["metadata"]["resourceVersion"] });
+        names.push(&role["name"]);
+    }
+    let reported = &cluster["status"]["managedRolesStatus"]["passwordStatus"];
+    let is_current = names
+        .iter()
+        .all(|name| reported[text(name)] == passwords[text(name)]);
+    if !is_current && super::site::names_itself_primary(cluster) {
+        let status = json!({ "byStatus": { "reconciled": names }, "passwordStatus": passwords });
+        kubectl.set_status(cluster, &json!({ "managedRolesStatus": status }))?;
+    }
+    Ok(())
 }

@@ -14,6 +14,7 @@ use crate::{lock, random_hex, text};
 
 const HEALTHY: &str = "Cluster in healthy state";
 const UNRECOVERABLE: &str = "Cluster is unrecoverable and needs manual intervention";
+const HIBERNATION: &str = "cnpg.io/hibernation";
 const DEFAULT_IMAGE: &str = "ghcr.io/cloudnative-pg/postgresql:18.4-system-trixie";
 
 /// What real sites learn from each other's WAL. Clusters of one namespace and name are sites of one database.
@@ -43,6 +44,17 @@ pub(super) struct Site {
     fenced: bool,
     writable: bool,
     timeline: u64,
+    /// What else the steps take into account.
+    circumstances: Circumstances,
+    /// The token of a demotion that waits for the archive.
+    withheld_token: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Circumstances {
+    hibernates: bool,
+    archive_fails: bool,
+    disk_is_full: bool,
 }
 
 impl Site {
@@ -54,10 +66,20 @@ impl Site {
     pub(super) fn notice(&mut self, cluster: &Value, operator: Operator) -> Result<()> {
         let spec = &cluster["spec"];
         let fenced = text(&cluster["metadata"]["annotations"][FENCE]).contains('"');
-        if (spec, fenced) == (&self.spec, self.fenced) {
+        if let Some(token) = self.withheld_token.take_if(|_| spec["plugins"].is_null()) {
+            self.end_demotion(cluster, token, operator);
+        }
+        let circumstances = Circumstances {
+            hibernates: cluster["metadata"]["annotations"][HIBERNATION] == "on",
+            archive_fails: operator == Operator::ArchiveFails,
+            disk_is_full: operator == Operator::DiskFull,
+        };
+        let is_unchanged =
+            (spec, fenced, circumstances) == (&self.spec, self.fenced, self.circumstances);
+        if is_unchanged || self.withheld_token.is_some() || !self.steps.is_empty() {
             return Ok(());
         }
-        self.fenced = fenced;
+        (self.fenced, self.circumstances) = (fenced, circumstances);
         let mut databases = lock(&DATABASES);
         let database = databases
             .entry((namespace_of(cluster).into(), name_of(cluster).into()))
@@ -69,6 +91,12 @@ impl Site {
             _ if !self.is_running() => self.bootstrap(cluster, database)?,
             (true, false) => self.demote(cluster, database, operator)?,
             (false, true) if !fenced => self.promote(cluster, database),
+            _ if circumstances.disk_is_full && spec["storage"] == self.spec["storage"] => {
+                self.report(phase(
+                    "Not enough disk space",
+                    "Insufficient disk space detected in instances",
+                ));
+            }
             (writable, _) => {
                 if rolls {
                     self.report(phase("Upgrading cluster", ""));
@@ -119,10 +147,18 @@ impl Site {
             database.token = Some(token.clone());
         }
         (self.writable, self.fenced) = (false, false);
-        let progress =
-            |on: bool| Step::Status(json!({ "switchReplicaClusterStatus": { "inProgress": on } }));
         self.steps
-            .push_back(vec![Step::Fence(true), progress(true)]);
+            .push_back(vec![Step::Fence(true), demoting(true)]);
+        if operator == Operator::ArchiveFailsInDemotion {
+            self.report(json!({ "conditions": [archiving_failure()] }));
+            self.withheld_token = Some(token);
+        } else {
+            self.end_demotion(cluster, token, operator);
+        }
+        Ok(())
+    }
+
+    fn end_demotion(&mut self, cluster: &Value, token: String, operator: Operator) {
         if operator != Operator::WithholdsToken {
             self.report(json!({ "demotionToken": token }));
         }
@@ -132,9 +168,8 @@ impl Site {
         self.steps.push_back(vec![
             Step::Fence(false),
             Step::Status(self.healthy(cluster)),
-            progress(false),
+            demoting(false),
         ]);
-        Ok(())
     }
 
     fn promote(&mut self, cluster: &Value, database: &mut Database) {
@@ -188,9 +223,23 @@ impl Site {
             .and_then(|n| n.parse().ok())
             .unwrap_or(0);
         let mut status = phase(HEALTHY, "");
+        let Circumstances {
+            hibernates,
+            archive_fails,
+            ..
+        } = self.circumstances;
+        let conditions = [
+            Some(status["conditions"][0].take()),
+            hibernates.then(|| condition(HIBERNATION, "True", "Hibernated", "")),
+            archive_fails.then(archiving_failure),
+        ];
+        status["conditions"] = conditions.into_iter().flatten().collect();
         for (field, value) in [
             ("instances", json!(instances)),
-            ("readyInstances", json!((!self.fenced).then_some(instances))),
+            (
+                "readyInstances",
+                json!((!self.fenced && !hibernates).then_some(instances)),
+            ),
             ("instanceNames", json!(names)),
             (
                 "instancesReportedState",
@@ -213,7 +262,25 @@ impl Site {
     }
 }
 
-fn names_itself_primary(cluster: &Value) -> bool {
+fn demoting(on: bool) -> Step {
+    Step::Status(json!({ "switchReplicaClusterStatus": { "inProgress": on } }))
+}
+
+fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
+    json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now() })
+}
+
+fn archiving_failure() -> Value {
+    let message = "unexpected failure invoking barman-cloud-wal-archive: exit status 4";
+    condition(
+        "ContinuousArchiving",
+        "False",
+        "ContinuousArchivingFailing",
+        message,
+    )
+}
+
+pub(super) fn names_itself_primary(cluster: &Value) -> bool {
     let replica = &cluster["spec"]["replica"];
     match replica["primary"].as_str() {
         Some(primary) => primary == replica["self"].as_str().unwrap_or(name_of(cluster)),
@@ -228,6 +295,6 @@ fn phase(phase: &str, reason: &str) -> Value {
     } else {
         ("False", "ClusterIsNotReady")
     };
-    let ready = json!({ "type": "Ready", "status": status, "reason": why, "message": "", "lastTransitionTime": now() });
+    let ready = condition("Ready", status, why, "");
     json!({ "phase": phase, "phaseReason": Some(reason).filter(|reason| !reason.is_empty()), "conditions": [ready] })
 }

@@ -24,7 +24,7 @@ const WRONG: &[(&str, &str)] = &[
     (r#"image = "example.test/postgresql:latest""#, "image"),
     (r#"image = "example.test:5000/postgresql""#, "image"),
     (r#"image = "example.test/postgresql:trixie""#, "image"),
-    (r#"image = "example.test/postgresql:16.9""#, "image"),
+    (r#"image = "example.test/postgresql:12.22""#, "image"),
     (
         r#"image = "postgresql@sha256:1712345678901234567890123456789012345678901234567890123456789012""#,
         "image",
