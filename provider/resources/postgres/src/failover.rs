@@ -19,6 +19,7 @@ pub(super) mod role;
 mod spec;
 mod standbys;
 mod steps;
+mod store;
 mod values;
 mod watch;
 

@@ -4,16 +4,16 @@ use super::decide::{Action as Change, Awaited, Step};
 use super::observe::{SiteView, note_outage, views};
 use super::render;
 use super::role::{self, Role};
+use super::store::{check_store, needs_store_check, reaches_store, store_fails_in_demotion};
 use super::values::{self, Shared, SiteValues};
 use super::watch::{Changed, Demoted};
 use super::{FailoverRun, PostgresFailover, Spec, report, steps};
-use crate::backup::folder::{FolderId, archives};
+use crate::backup::folder::FolderId;
 use crate::backup::report::archiving_failure;
-use crate::backup::{check, restore};
+use crate::backup::restore;
 use crate::destroy::DeleteCluster;
 use crate::health::{Healthy, unhealthy_reason};
 use crate::{Names, upgrade};
-use futures::future::try_join_all;
 use harmony_engine::Action;
 use harmony_engine::backend::{Backend, Commit};
 use harmony_kubernetes::Object;
@@ -29,8 +29,6 @@ const GRACE: Duration = Duration::from_secs(45);
 /// For some 25 seconds after a demotion, a site's instance manager acts on nothing. Its promotion would wait that out
 /// while no site takes writes, so the switchover waits before it begins.
 const RECOVERY_SECONDS: i64 = 30;
-/// A demotion that archives its WAL usually takes half of this.
-const SLOW_DEMOTION: Duration = Duration::from_secs(10);
 /// What an instance says changes no object, so it is asked again this often.
 const TICK: Duration = Duration::from_millis(500);
 
@@ -44,7 +42,7 @@ pub struct Memory {
     /// The values with which each site was written. What then still differs is a webhook's doing, and writing again is no use.
     pub written: BTreeMap<String, SiteValues>,
     /// Whether the object store was checked for a change of primary.
-    has_checked_store: bool,
+    pub has_checked_store: bool,
     /// Whether it was found down while no site took writes.
     pub store_is_down: bool,
     /// The replicas that the run no longer waits for.
@@ -159,55 +157,6 @@ async fn demote(run: &mut FailoverRun<'_>, index: usize, role: Role) -> Result<(
         },
     )
     .await
-}
-
-fn needs_store_check(run: &FailoverRun<'_>, index: usize) -> bool {
-    archives(views(run)[index].cluster) && !run.status.memory.has_checked_store
-}
-
-async fn reaches_store(run: &FailoverRun<'_>, index: usize) -> bool {
-    let Ok(backend) = run.sites[index].backend() else {
-        return true;
-    };
-    check::reach(
-        &backend.session,
-        &run.args.resource.database,
-        None,
-        &run.warner(),
-    )
-    .await
-    .is_ok()
-}
-
-/// Ends only if a demotion takes long, and the object store turns out to be down. The site itself would say so only
-/// after minutes.
-async fn store_fails_in_demotion(run: &FailoverRun<'_>, index: usize) {
-    if archives(views(run)[index].cluster) && !run.status.memory.store_is_down {
-        tokio::time::sleep(SLOW_DEMOTION).await;
-        if !reaches_store(run, index).await {
-            return;
-        }
-    }
-    std::future::pending().await
-}
-
-/// A demotion archives its last WAL, and a promotion reads the archive. The sites' own reports may be five minutes old.
-async fn check_store(run: &FailoverRun<'_>, primary: usize) -> Result<(), Diagnostic> {
-    let (Spec { topology, database }, warn) = (Spec::of(run.args), run.warner());
-    let sites = run.sites.iter().enumerate();
-    let both = sites.filter(|(index, site)| *index == primary || site.name == **topology.primary);
-    let sessions = both
-        .map(|(_, site)| Ok(&site.backend()?.session))
-        .collect::<Result<Vec<_>, Diagnostic>>()?;
-    let checks: Vec<_> = sessions
-        .into_iter()
-        .map(|session| check::reach(session, database, None, &warn))
-        .collect();
-    try_join_all(checks).await.map(drop).map_err(|error| {
-        let note = "A switchover needs the object store. The primary has not moved. If the store stays down and the \
-                    switchover cannot wait, remove the `backup` block in the same apply.";
-        error.note(note).at("primary")
-    })
 }
 
 async fn upgrade(run: &mut FailoverRun<'_>, index: usize, role: &Role) -> Result<(), Diagnostic> {
