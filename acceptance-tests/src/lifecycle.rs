@@ -13,7 +13,7 @@ pub use self::test_target::{firewall_items, live_objects};
 use crate::faults::FaultMode;
 use crate::firewall::{Firewall, Target};
 use crate::kubectl::Kubectl;
-use crate::sandbox::Access;
+use crate::sandbox::{Access, Cluster};
 use crate::{Cli, Context, Plan, Workspace, quoted, released, text};
 
 /// The shared scenario of a Kubernetes resource.
@@ -77,7 +77,12 @@ impl Lifecycle<'_> {
 
     /// Create, refused takeover, empty plan, drift, repair, update, import and destroy, on east.
     pub fn run(&self, cx: &Context) -> Result<()> {
-        let (proxied, namespace) = (ProxiedCluster::new(cx.east()?)?, &cx.namespace);
+        self.run_on(cx, cx.east()?)
+    }
+
+    /// The same on another cluster than east.
+    pub fn run_on(&self, cx: &Context, cluster: &Cluster) -> Result<()> {
+        let (proxied, namespace) = (ProxiedCluster::new(cluster)?, &cx.namespace);
         let workspaces = [
             cx.workspace_on(&proxied.access)?,
             cx.workspace_on(&proxied.access)?,

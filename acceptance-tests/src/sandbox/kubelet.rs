@@ -93,6 +93,9 @@ impl Kubelet {
             return Ok(());
         }
         let pods = self.setting(pod)?;
+        if let Some(status) = ended_check(pod, pods, &memory.timestamp) {
+            return memory.report(&self.kubectl, pod, status);
+        }
         let moment = |container| {
             let started = || pods.at(container, memory.since.elapsed(), &memory.timestamp);
             (
@@ -195,6 +198,23 @@ impl Kubelet {
         });
         self.kubectl.apply(&event).map(drop)
     }
+}
+
+/// The status of a pod with which the provider checks a database's settings or its object store. It ends at once.
+fn ended_check(pod: &Value, pods: Pods, since: &str) -> Option<Value> {
+    let container = &pod["spec"]["containers"][0];
+    if container["name"] != "check" || pod["metadata"]["labels"]["cnpg.io/cluster"].is_null() {
+        return None;
+    }
+    let (phase, code, message) = match pods {
+        Pods::Crash => ("Failed", 1, Pods::CRASH_LINE),
+        _ => ("Succeeded", 0, ""),
+    };
+    let state = json!({ "terminated": { "exitCode": code, "message": message, "startedAt": since, "finishedAt": since } });
+    Some(json!({
+        "phase": phase,
+        "containerStatuses": [{ "name": "check", "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": state }],
+    }))
 }
 
 fn status(moments: &[(&Value, ContainerSnapshot)], since: &str) -> Value {

@@ -9,6 +9,7 @@ mod plugin;
 mod protection;
 mod refusals;
 mod secrets;
+mod settings;
 mod sites;
 mod stand_in;
 mod switchover;
@@ -40,6 +41,7 @@ pub fn all() -> Vec<Scenario> {
         protection::all(),
         refusals::all(),
         secrets::all(),
+        settings::all(),
         sites::all(),
         stand_in::all(),
         switchover::all(),
@@ -246,24 +248,18 @@ fn history<const N: usize, T>(
     sites: [&Site; N],
     body: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Vec<[Value; N]>)> {
-    let (clients, ns) = (
-        sites.map(|site| site.kubectl.clone()),
-        sites[0].ns.to_owned(),
+    let (watches, ns) = (
+        Arc::new(sites.map(|site| site.kubectl.watch(kind::POSTGRES))),
+        sites[0].ns,
     );
-    let read = move || {
-        clients.each_ref().map(|it| {
-            it.find(kind::POSTGRES, &ns, NAME)
-                .unwrap()
-                .unwrap_or_default()
-        })
-    };
     let states = Arc::new(Mutex::new(Vec::new()));
     for site in sites {
-        let (read, states) = (read.clone(), Arc::clone(&states));
+        let (watches, states, ns) = (Arc::clone(&watches), Arc::clone(&states), ns.to_owned());
+        // The proxy's thread also serves the clients, so a request from here would never be answered.
         site.proxy.inject(move |request| {
             if request.is_write() && request.path.contains("/clusters/") {
-                // The proxy's own thread may not make a blocking request.
-                lock(&states).push(std::thread::spawn(read.clone()).join().unwrap());
+                let seen = watches.each_ref().map(|watch| watch.get(&ns, NAME));
+                lock(&states).push(seen.map(|it| it.as_deref().cloned().unwrap_or_default()));
             }
             None
         });
@@ -271,7 +267,7 @@ fn history<const N: usize, T>(
     let outcome = body();
     sites.iter().for_each(|site| site.proxy.heal());
     let mut states = std::mem::take(&mut *lock(&states));
-    states.push(read());
+    states.push(sites.map(|site| site.get().unwrap_or_default()));
     Ok((outcome?, states))
 }
 

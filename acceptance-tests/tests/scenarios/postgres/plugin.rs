@@ -1,18 +1,20 @@
 //! `harmony_postgres_backup_plugin`. A cluster has only one, so each scenario has a cluster of its own.
 
 use acceptance_tests::block;
+use acceptance_tests::lifecycle::Lifecycle;
 use acceptance_tests::sandbox::Flavour;
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![it_runs_beside_the_operator_and_outlasts_its_databases]
+    scenarios![shared_lifecycle: both, it_runs_beside_the_operator_and_outlasts_its_databases]
 }
 
 const PLUGIN: &str = "harmony_postgres_backup_plugin.this";
 const OPERATORS: &str = "databases-operator";
 
-fn it_runs_beside_the_operator_and_outlasts_its_databases(cx: &Context) -> Result<()> {
+/// A cluster that assigns users as OKD does, with the operator's Deployment in `namespace`.
+fn with_operator(cx: &Context, namespace: &str) -> Result<Cluster> {
     let mut cluster = cx.private_cluster()?;
     cluster.install(Flavour::Postgres)?;
     cluster.add_kind(
@@ -20,17 +22,48 @@ fn it_runs_beside_the_operator_and_outlasts_its_databases(cx: &Context) -> Resul
         "SecurityContextConstraints",
         "securitycontextconstraints",
     )?;
-    let (kubectl, ws) = (&cluster.kubectl, cx.workspace_on(&cluster.admin)?);
-    kubectl.namespace(OPERATORS)?;
+    let kubectl = &cluster.kubectl;
+    kubectl.namespace(namespace)?;
     kubectl.apply_yaml(&format!(
         "apiVersion: apps/v1
 kind: Deployment
-metadata: {{name: operator, namespace: {OPERATORS}, labels: {{app.kubernetes.io/name: cloudnative-pg}}}}
+metadata: {{name: operator, namespace: {namespace}, labels: {{app.kubernetes.io/name: cloudnative-pg}}}}
 spec:
   replicas: 0
   selector: {{matchLabels: {{app: operator}}}}
   template: {{metadata: {{labels: {{app: operator}}}}, spec: {{containers: [{{name: manager, image: 'cloudnative-pg:1.30.0'}}]}}}}"
     ))?;
+    Ok(cluster)
+}
+
+fn shared_lifecycle(cx: &Context) -> Result<()> {
+    let ns = cx.namespace.as_str();
+    let has_sidecar = |kubectl: &Kubectl, image: &str| {
+        let deployment = kubectl.get(kind::DEPLOYMENT, ns, "barman-cloud")?;
+        let variable = &deployment["spec"]["template"]["spec"]["containers"][0]["env"][0];
+        assert!(text(&variable["value"]).ends_with(image), "{variable}");
+        assert_eq!(deployment["status"]["readyReplicas"], 1);
+        Ok(())
+    };
+    let unlabelled = json!({ "metadata": { "labels": { "cnpg.io/pluginName": null } } });
+    Lifecycle {
+        address: PLUGIN,
+        created: block(PLUGIN, ""),
+        updated: block(PLUGIN, r#"sidecar_image = "example.test/sidecar:2""#),
+        drift: &|kubectl| {
+            kubectl
+                .patch(kind::SERVICE, ns, "barman-cloud", &unlabelled)
+                .map(drop)
+        },
+        check_created: &|kubectl| has_sidecar(kubectl, "sidecar:v0.14.0"),
+        check_updated: &|kubectl| has_sidecar(kubectl, "sidecar:2"),
+    }
+    .run_on(cx, &with_operator(cx, ns)?)
+}
+
+fn it_runs_beside_the_operator_and_outlasts_its_databases(cx: &Context) -> Result<()> {
+    let cluster = with_operator(cx, OPERATORS)?;
+    let (kubectl, ws) = (&cluster.kubectl, cx.workspace_on(&cluster.admin)?);
     let misplaced = ws
         .write(block(PLUGIN, r#"namespace = "cnpg-system""#))?
         .fails(&["apply"])?;

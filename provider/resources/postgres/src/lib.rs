@@ -6,6 +6,7 @@
 mod advice;
 mod authority;
 mod backup;
+mod check_job;
 mod cluster;
 mod connection;
 mod credentials;
@@ -25,6 +26,7 @@ mod render;
 mod roles;
 mod scheduling;
 mod search;
+mod startup;
 mod status;
 mod steps;
 mod storage;

@@ -3,7 +3,7 @@
 use crate::backup::report::{Backups, archiving_failure};
 use crate::backup::{check, restore, take};
 use crate::status::{has_data, is_hibernating, takes_writes};
-use crate::{Postgres, destroy, storage};
+use crate::{Postgres, destroy, startup, storage};
 use harmony_engine::{Action, Run, Site, Step};
 use tfplugin::{Diagnostic, Severity, async_trait};
 
@@ -12,15 +12,17 @@ use tfplugin::{Diagnostic, Severity, async_trait};
 enum Preparation {
     CheckVolumes,
     CheckObjectStore,
+    CheckSettings,
     UndoDestroy,
     GrowFullVolumes,
     DiscardFailedRestore,
 }
 
 impl Preparation {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::CheckVolumes,
         Self::CheckObjectStore,
+        Self::CheckSettings,
         Self::UndoDestroy,
         Self::GrowFullVolumes,
         Self::DiscardFailedRestore,
@@ -33,6 +35,7 @@ impl Preparation {
         match self {
             Self::CheckVolumes => storage::grows(database, cluster),
             Self::CheckObjectStore => check::is_needed(run, site),
+            Self::CheckSettings => startup::needs_check(database, cluster),
             Self::UndoDestroy => destroy::was_interrupted(&names, &site.live),
             Self::GrowFullVolumes => storage::is_full(cluster),
             Self::DiscardFailedRestore => restore::is_unfinished(cluster),
@@ -69,6 +72,7 @@ impl<D: Postgres> Action<D> for Prepare {
         match self.what {
             Preparation::CheckVolumes => storage::refuse_fixed_size(session, database).await,
             Preparation::CheckObjectStore => check::check(run, site).await,
+            Preparation::CheckSettings => startup::check(session, database, &run.warner()).await,
             Preparation::UndoDestroy => destroy::unmark(session, &database.names()).await,
             Preparation::GrowFullVolumes => storage::grow_claims(session, database).await,
             Preparation::DiscardFailedRestore => {

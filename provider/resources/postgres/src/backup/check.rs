@@ -3,28 +3,21 @@
 use super::restore;
 use super::store::{ACCESS_KEY, SECRET_KEY, Store};
 use crate::advice::INSTALL_PLUGIN;
+use crate::check_job::{CheckJob, Verdict};
 use crate::database::Database;
-use crate::health::task_state;
-use crate::names::{CLUSTER_LABEL, OBJECT_STORE};
+use crate::names::OBJECT_STORE;
 use crate::plugin::{self, SIDECAR};
 use crate::status::has_data;
 use crate::{Postgres, logs};
 use harmony_engine::{Run, Site};
-use harmony_kubernetes::backend::{Desired, Error};
-use harmony_kubernetes::wait::{
-    ARRIVAL_GRACE, Cause, Condition, Ending, Progress, RelatedObjects, RelatedWatch, Report,
-    WaitError,
-};
-use harmony_kubernetes::{Object, ObjectRef, SCC_GROUP, Session, kinds};
-use harmony_workload::assigns_user;
+use harmony_kubernetes::backend::Error;
+use harmony_kubernetes::wait::ARRIVAL_GRACE;
+use harmony_kubernetes::{Object, Session, kinds};
 use harmony_workload::pod::{literal, secret_variable, variable};
 use serde_json::{Value as Json, json};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 use tfplugin::Diagnostic;
 
-/// After this long, a check whose pod has not started proves nothing. The image may have to be pulled.
-const START_LIMIT: Duration = Duration::from_secs(90);
 /// After this long, a server that takes the connection and never answers counts as down.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 /// Runs its further arguments for at most the seconds in its first. Barman itself would wait for minutes.
@@ -33,11 +26,6 @@ try:
     sys.exit(subprocess.run(sys.argv[2:], timeout=int(sys.argv[1])).returncode)
 except subprocess.TimeoutExpired:
     sys.exit('The server does not answer.')";
-/// Barman's exit codes for a failure. Any other, such as a kill's, says nothing about the store.
-const FAILURE_CODES: RangeInclusive<i64> = 1..=4;
-/// The user of the sidecar's image.
-const USER: u32 = 26;
-const CONTAINER: &str = "check";
 const CA_ANNOTATION: &str = "harmony/ca-certificate";
 
 /// Whether this run has the site use an object store in a way that it has not before.
@@ -148,43 +136,33 @@ pub async fn reach(
         return Ok(());
     };
     let (store, cluster) = (backup.store(), session.cluster_name());
-    let is_user_assigned =
-        assigns_user(session.serves_group(SCC_GROUP).await?, &database.namespace);
-    let job = job(database, &store, &image, is_user_assigned);
-    let outcome = async {
-        session.create(&job.reference, &job.body).await?;
-        Ok(session
-            .wait(vec![Box::new(Answered(job.reference.clone()))])
-            .await?)
-    };
-    let why = match outcome.await {
-        Ok(()) => return Ok(()),
-        Err(Error::Wait(WaitError::Unmet {
-            ending: Ending::Stuck,
-            report,
-            ..
-        })) => match report.cause {
-            Cause::Failed => {
-                let summary = format!(
-                    "Cluster {cluster:?} cannot reach the object store {}",
-                    store.location()
-                );
-                return Err(Diagnostic::error(summary, report.detail));
-            }
-            _ => report.detail,
-        },
-        Err(Error::Request(error)) if error.is_forbidden() => error.to_string(),
-        Err(error) => return Err(error.into()),
-    };
-    warn(Diagnostic::warning(
-        format!("Cannot check the object store from cluster {cluster:?}"),
-        why,
-    ));
+    match job(&store, &image).run(session, database).await? {
+        Verdict::Passed => {}
+        Verdict::Unknown(why) => {
+            warn(Diagnostic::warning(
+                format!("Cannot check the object store from cluster {cluster:?}"),
+                why,
+            ));
+        }
+        Verdict::Failed(output) => {
+            let summary = format!(
+                "Cluster {cluster:?} cannot reach the object store {}",
+                store.location()
+            );
+            let errors = output
+                .lines()
+                .map(|line| line.split_once("ERROR: ").map_or(line, |(_, error)| error));
+            return Err(Diagnostic::error(
+                summary,
+                Vec::from_iter(errors).join("\n"),
+            ));
+        }
+    }
     Ok(())
 }
 
 /// Runs Barman's own check on a folder that is never used. Like archiving, that creates a missing bucket.
-fn job(database: &Database, store: &Store<'_>, image: &str, is_user_assigned: bool) -> Desired {
+fn job(store: &Store<'_>, image: &str) -> CheckJob {
     let limit = ANSWER_LIMIT.as_secs().to_string();
     let mut command = Vec::from(
         [
@@ -213,90 +191,15 @@ fn job(database: &Database, store: &Store<'_>, image: &str, is_user_assigned: bo
             .map(|_| variable("AWS_CA_BUNDLE", "/ca/ca.crt")),
     );
 
-    let mut pod = database.pod_placement();
-    pod["restartPolicy"] = "Never".into();
-    pod["automountServiceAccountToken"] = false.into();
-    pod["securityContext"] = json!({
-        "runAsNonRoot": true, "runAsUser": (!is_user_assigned).then_some(USER), "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    pod["containers"] = json!([{
-        "name": CONTAINER, "image": image, "command": command, "env": environment,
-        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}},
-        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-        "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }]);
     // The CA's own Secret is written only after the check.
     let file = json!({"path": "ca.crt", "fieldRef": {"fieldPath": format!("metadata.annotations['{CA_ANNOTATION}']")}});
-    pod["volumes"] = json!([{"name": "ca", "downwardAPI": {"items": [file]}}]);
-    // With the instances' label, the same network policies apply to it.
-    let metadata = json!({"labels": {CLUSTER_LABEL: database.name}, "annotations": {CA_ANNOTATION: authority}});
-    let spec = json!({
-        "backoffLimit": 0, "activeDeadlineSeconds": (START_LIMIT + 2 * ANSWER_LIMIT).as_secs(), "ttlSecondsAfterFinished": 10,
-        "template": {"metadata": metadata, "spec": pod},
-    });
-    let name = format!(
-        "{}-check-{}",
-        database.name,
-        hex::encode(&harmony_engine::random_bytes()[..3])
-    );
-    Desired::new(
-        kinds::JOB.named(&database.namespace, name),
-        "backup",
-        json!({"spec": spec}),
-    )
-}
-
-/// The Job's pod has succeeded.
-struct Answered(ObjectRef);
-
-impl Condition for Answered {
-    fn subject(&self) -> &ObjectRef {
-        &self.0
-    }
-
-    fn related(&self) -> Vec<RelatedWatch> {
-        let pods = RelatedWatch::labelled(
-            kinds::POD.all(&self.0.namespace),
-            format!("job-name={}", self.0.name),
-        );
-        vec![pods.required()]
-    }
-
-    fn assess(&mut self, _: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let stuck = |cause, detail: &str, grace| Progress::Stuck(Report::new(cause, detail), grace);
-        let pod = related.of(kinds::POD).next().unwrap_or(&Json::Null);
-        let state = task_state(pod, CONTAINER);
-        match state.at("/terminated/exitCode").as_i64() {
-            Some(0) => Progress::Ready,
-            Some(code) if FAILURE_CODES.contains(&code) => {
-                let lines = state.text("/terminated/message").lines();
-                let errors =
-                    lines.map(|line| line.split_once("ERROR: ").map_or(line, |(_, error)| error));
-                stuck(
-                    Cause::Failed,
-                    &Vec::from_iter(errors).join("\n"),
-                    Duration::ZERO,
-                )
-            }
-            Some(code) => stuck(
-                Cause::CrashLoop,
-                &format!("{} ended with the code {code}.", self.0),
-                Duration::ZERO,
-            ),
-            None if !state["running"].is_null() => stuck(
-                Cause::TooSlow,
-                &format!("{} did not end.", self.0),
-                ANSWER_LIMIT * 3 / 2,
-            ),
-            None => {
-                let detail = format!(
-                    "The pod of {} did not start. {}",
-                    self.0,
-                    state.text("/waiting/message")
-                );
-                stuck(Cause::Unanswered, detail.trim_end(), START_LIMIT)
-            }
-        }
+    CheckJob {
+        argument: "backup",
+        container: json!({
+            "image": image, "command": command, "env": environment, "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+        }),
+        preparation: None,
+        volumes: json!([{"name": "ca", "downwardAPI": {"items": [file]}}]),
+        annotations: json!({CA_ANNOTATION: authority}),
     }
 }
