@@ -142,13 +142,14 @@ impl Condition for RolesApplied {
         let status = ClusterStatus::of(cluster).managed_roles_status;
         for role in cluster.items("/spec/managed/roles") {
             let name = role.text("/name");
-            if let Some(errors) = status.cannot_reconcile.get(name) {
+            let is_reconciled = status.by_status.reconciled.iter().any(|it| it == name);
+            // The operator keeps an error after the change that caused it has been taken back.
+            if let Some(errors) = status.cannot_reconcile.get(name).filter(|_| !is_reconciled) {
                 return Progress::failed(
                     format!("Role {name:?}: {}", errors.join("; ")),
                     FAILURE_GRACE,
                 );
             }
-            let is_reconciled = status.by_status.reconciled.iter().any(|it| it == name);
             let applied = status
                 .password_status
                 .get(name)
