@@ -74,6 +74,8 @@ impl Backup {
         let mut spec = take::spec(&database.name);
         spec["schedule"] = self.schedule.with_seconds().into();
         spec["backupOwnerReference"] = "cluster".into();
+        // It is the default, and is set so that a plan shows a schedule that was suspended by hand.
+        spec["suspend"] = false.into();
         spec["immediate"] = (!wait).into();
         let body = json!({"metadata": {"annotations": {SCHEDULE: self.schedule}}, "spec": spec});
         Desired::new(database.names().schedule, "backup", body)

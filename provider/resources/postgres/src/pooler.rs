@@ -11,11 +11,12 @@ use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::put;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
-use tfplugin::{Choice, Model};
+use tfplugin::{Choice, Diagnostic, Model, Path};
 
 /// PgBouncer at each site, in front of that site's first instance. The connection Secrets gain `pooler-host` and
 /// `pooler-uri`. It does not follow the primary to another site.
 #[derive(Model)]
+#[tf(rule = readable(parameters))]
 pub struct Pooler {
     /// For how long a client keeps a connection to the server.
     #[tf(default = "session")]
@@ -38,6 +39,67 @@ pub enum Mode {
 /// The operator's default lets a client do without TLS.
 fn default_parameters() -> Json {
     json!({"client_tls_sslmode": "require"})
+}
+
+/// PgBouncer's settings that take a whole number.
+const COUNTS: &str = "application_name_add_host default_pool_size disable_pqexec listen_backlog log_connections \
+    log_disconnections log_pooler_errors log_stats max_client_conn max_db_connections max_packet_size max_prepared_statements \
+    max_user_connections min_pool_size pkt_buf reserve_pool_size sbuf_loopcnt server_fast_close server_reset_query_always \
+    server_round_robin stats_period tcp_defer_accept tcp_keepalive tcp_keepcnt tcp_keepidle tcp_keepintvl tcp_socket_buffer \
+    tcp_user_timeout verbose";
+/// How the names of those end that take seconds.
+const TIME_SUFFIXES: [&str; 5] = ["_timeout", "_ttl", "_delay", "_lifetime", "_retry"];
+const TLS_MODES: [&str; 6] = [
+    "disable",
+    "allow",
+    "prefer",
+    "require",
+    "verify-ca",
+    "verify-full",
+];
+const AUTH_TYPES: [&str; 9] = [
+    "any",
+    "trust",
+    "plain",
+    "md5",
+    "scram-sha-256",
+    "cert",
+    "hba",
+    "pam",
+    "ldap",
+];
+
+/// What is wrong with a setting's value. A running PgBouncer ignores a bad one, and then does not start again.
+fn bad_value(name: &str, value: &str) -> Option<String> {
+    let one_of = |choices: &[&str]| {
+        (!choices.contains(&value)).then(|| format!("Give one of {}.", choices.join(", ")))
+    };
+    if COUNTS.split(' ').any(|it| it == name) {
+        let is_count = value.parse::<i32>().is_ok_and(|count| count >= 0);
+        (!is_count).then(|| "Give a whole number. A switch is 0 or 1.".to_owned())
+    } else if TIME_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
+        let is_time = value
+            .parse::<f64>()
+            .is_ok_and(|seconds| seconds.is_finite() && seconds >= 0.0);
+        (!is_time).then(|| "Give a number of seconds, without a unit.".to_owned())
+    } else if name.ends_with("_tls_sslmode") {
+        one_of(&TLS_MODES)
+    } else if name == "auth_type" {
+        one_of(&AUTH_TYPES)
+    } else {
+        value
+            .contains(char::is_control)
+            .then(|| "A value must be one line.".to_owned())
+    }
+}
+
+fn readable(parameters: &BTreeMap<Key, String>) -> Result<(), Diagnostic> {
+    parameters
+        .iter()
+        .try_for_each(|(name, value)| match bad_value(name, value) {
+            Some(why) => Diagnostic::invalid(Path::from("parameters").key(name), why),
+            None => Ok(()),
+        })
 }
 
 impl Pooler {

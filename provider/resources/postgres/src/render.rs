@@ -103,6 +103,10 @@ pub fn cluster(database: &Database, public: Option<(&str, u16)>, values: &Values
     if !database.role.is_empty() {
         spec["managed"]["roles"] = roles::managed(database).into();
     }
+    if database.pooler.is_some() {
+        // The pooler never closes its sessions, so each restart would refuse clients for the operator's three minutes.
+        spec["smartShutdownTimeout"] = 0.into();
+    }
     let pooler_hosts = database.pooler.iter().flat_map(|_| Pooler::hosts(database));
     let hosts: Vec<_> = public
         .iter()
