@@ -77,6 +77,9 @@ fn back_up(kubectl: &Kubectl, backup: &Value, cluster: &Value, memory: &mut Memo
 fn apply(kubectl: &Kubectl, database: &Value, cluster: &Value, memory: &mut Memory) -> Result<()> {
     let status = if !names_itself_primary(cluster) {
         json!({ "applied": null, "message": "waiting for the cluster to become primary" })
+    } else if database["status"]["observedGeneration"] == database["metadata"]["generation"] {
+        // Like the operator, it does not take back what it said as a replica.
+        return Ok(());
     } else if items(&database["spec"]["extensions"]).any(|it| it["name"] == MISSING_EXTENSION) {
         let message = format!("ERROR: extension \"{MISSING_EXTENSION}\" is not available");
         json!({ "applied": false, "extensions": [{ "name": MISSING_EXTENSION, "applied": false, "message": message }] })

@@ -21,6 +21,7 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
+const SCHEDULE_KIND: &str = "postgresql.cnpg.io/v1/ScheduledBackup";
 const BACKUP_KIND: &str = "postgresql.cnpg.io/v1/Backup";
 
 /// All that both resources can have beside their usual arguments.
@@ -50,6 +51,10 @@ fn every_block_is_made_imported_and_removed(cx: &Context) -> Result<()> {
     ws.expect_no_changes()?;
     let get =
         |kind: &str, name: &str| anyhow::Ok(east.kubectl.get(kind, east.ns, name)?["spec"].take());
+    let suspend = json!({ "spec": { "suspend": true } });
+    east.kubectl.patch(SCHEDULE_KIND, east.ns, NAME, &suspend)?;
+    ws.apply()?;
+    assert_eq!(get(SCHEDULE_KIND, NAME)?["suspend"], false);
     for (address, name) in [
         (ORDERS, NAME),
         ("harmony_postgres_cluster.single", "single"),
@@ -59,6 +64,7 @@ fn every_block_is_made_imported_and_removed(cx: &Context) -> Result<()> {
             cluster["postgresql"]["synchronous"]["dataDurability"],
             "required"
         );
+        assert_eq!(cluster["smartShutdownTimeout"], 0);
         assert_eq!(cluster["affinity"]["podAntiAffinityType"], "required");
         assert_eq!(
             cluster["managed"]["roles"][0]["passwordSecret"]["name"],
@@ -68,10 +74,7 @@ fn every_block_is_made_imported_and_removed(cx: &Context) -> Result<()> {
             items(&cluster["certificates"]["serverAltDNSNames"])
                 .any(|it| *it == format!("{name}-pooler.{}.svc", east.ns))
         );
-        assert_eq!(
-            get("postgresql.cnpg.io/v1/ScheduledBackup", name)?["schedule"],
-            "0 30 3 * * 0"
-        );
+        assert_eq!(get(SCHEDULE_KIND, name)?["schedule"], "0 30 3 * * 0");
         assert_eq!(
             get(
                 "postgresql.cnpg.io/v1/Database",

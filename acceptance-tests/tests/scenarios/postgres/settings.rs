@@ -1,11 +1,14 @@
-//! The check that PostgreSQL starts with new settings.
+//! Changes to the settings of a running database.
 
 use acceptance_tests::sandbox::Pods;
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![settings_that_fail_at_one_site_reach_no_site]
+    scenarios![
+        settings_that_fail_at_one_site_reach_no_site,
+        a_site_that_is_primary_again_takes_changes
+    ]
 }
 
 fn settings_that_fail_at_one_site_reach_no_site(cx: &Context) -> Result<()> {
@@ -34,5 +37,28 @@ fn settings_that_fail_at_one_site_reach_no_site(cx: &Context) -> Result<()> {
             "10MB"
         );
     }
+    Ok(())
+}
+
+fn a_site_that_is_primary_again_takes_changes(cx: &Context) -> Result<()> {
+    let orders = Orders::created(cx)?;
+    let write = |primary: &str, more: &str| {
+        orders.write(&format!(
+            r#"extensions = ["vector"];{more};{}"#,
+            led_by(primary)
+        ))
+    };
+    for primary in ["east", "west", "east"] {
+        write(primary, "")?.apply()?;
+    }
+    write("east", r#"parameters = { work_mem = "10MB" }"#)?
+        .apply()?
+        .says(&["1 changed"])?;
+    let database = orders.east.kubectl.get(
+        "postgresql.cnpg.io/v1/Database",
+        orders.east.ns,
+        "orders-database",
+    )?;
+    assert!(database["status"]["applied"].is_null(), "{database}");
     Ok(())
 }

@@ -175,7 +175,8 @@ impl Condition for Applied {
         let status: DatabaseStatus = object.status();
         match status.applied {
             _ if related.of(CLUSTER).any(|cluster| !takes_writes(cluster)) => Progress::Ready,
-            Some(true) if object.is_observed() => Progress::Ready,
+            // Only a success sets the observed generation. `applied` is cleared by a demotion, and may stay so.
+            _ if object.is_observed() => Progress::Ready,
             Some(false) => {
                 let failed = status.extensions.iter().filter(|it| !it.message.is_empty());
                 let causes: Vec<_> = failed
