@@ -7,7 +7,7 @@ RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
 .PHONY: help demo demo-switchover test test-more test-node test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
-.PHONY: lint docs snapshots tools controllers build release
+.PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
@@ -33,7 +33,14 @@ test-more: tools build ## Run all other scenarios that need no root
 test-node: tools build ## As root: run the scenarios that need real pods
 	scripts/tools.sh $(if $(HARMONY_UPSTREAM_DATA),postgres,node)
 	cargo test --locked --workspace --test node
-	cargo test --locked --workspace --test postgres
+	cargo test --locked --workspace --test postgres --no-run
+	$(MAKE) --jobs=2 --output-sync --keep-going test-postgres-archives test-postgres-others
+
+# They mostly wait, so they run side by side, each on two nodes of its own.
+test-postgres-archives:
+	cargo test --locked --workspace --test postgres -- archives::
+test-postgres-others:
+	cargo test --locked --workspace --test postgres -- --skip archives::
 
 # HARMONY_ARGOCD=no leaves Argo CD out, whose build takes the longest.
 ARGOCD := $(if $(filter no,$(HARMONY_ARGOCD)),,argocd)
@@ -99,6 +106,9 @@ tools: ## Find or install the CLIs, the control plane and the daemons
 
 controllers: ## Install the real controllers
 	@for set in controllers $(ARGOCD); do scripts/tools.sh $$set || exit; done
+
+postgres-tools: ## Install PostgreSQL, its operator, the backup plugin, SeaweedFS and PgBouncer
+	@scripts/tools.sh postgres
 
 build: ## Build the debug binaries
 	cargo build --locked --workspace --bins --examples

@@ -210,7 +210,8 @@ start_control_plane() {
   local etcd=http://127.0.0.1:2379 controller=(--kubeconfig=kubeconfig --leader-elect=false --secure-port=0)
   start etcd --data-dir /run/etcd --listen-client-urls "$etcd" --advertise-client-urls "$etcd"
   # Mutating policies let a scenario play OKD's admission without a webhook.
-  start kube-apiserver --etcd-servers="$etcd" --bind-address="$address" --advertise-address="$address" \
+  # With Debian's etcd, the watch cache fails a watch that names no version, and PgBouncer then never reloads.
+  start kube-apiserver --etcd-servers="$etcd" --watch-cache=false --bind-address="$address" --advertise-address="$address" \
     --service-cluster-ip-range="$net.2.0/24" --authorization-mode=RBAC --allow-privileged \
     --client-ca-file=ca.crt --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=service-accounts.key \

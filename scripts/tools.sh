@@ -134,11 +134,50 @@ install_nmstatectl() {
 
 [[ ${1:-} != lint ]] || ln -sf "$(find_go)" "$tools/bin/go"
 
+# The plugin's sidecar runs Barman's programs. Their bytecode must stay valid although an image has no file times.
+install_backup_plugin() {
+  local prefix=$tools/plugin-barman-cloud-$1
+  [[ ! -e $prefix/complete ]] || return 0
+  install_package python 3.13 "$prefix"
+  rm "$prefix/complete"
+  "$prefix/bin/pip" install --quiet --root-user-action=ignore psycopg2-binary==2.9.12 python-dateutil boto3==1.43.56
+  "$prefix/bin/pip" install --quiet --root-user-action=ignore --no-deps "barman==$2"
+  "$prefix/bin/python" -m compileall -qq -f --invalidation-mode unchecked-hash -x '/(pip|tests?)/' "$prefix/lib"
+  echo "Building the Barman Cloud plugin $1 into .tools, which takes a few minutes" >&2
+  GOBIN=$prefix GOTOOLCHAIN=${GOTOOLCHAIN:-auto} CGO_ENABLED=0 "$(find_go)" install -gcflags='all=-N -l' -ldflags='-s -w' \
+    "github.com/cloudnative-pg/plugin-barman-cloud/cmd/manager@v$1"
+  touch "$prefix/complete"
+}
+
+# The operator's configuration needs PgBouncer 1.19, which is newer than Debian 12's. So this unpacks the one of a later
+# Debian release with its libraries, and installs nothing.
+unpack_pgbouncer() {
+  local prefix=$tools/pgbouncer-$1 apt=$empty/apt mirror package
+  local options=(-qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$apt" -o "Dir::State::Lists=$apt/lists"
+    -o "Dir::Cache=$apt" -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root)
+  [[ ! -e $prefix/complete ]] || return 0
+  echo "Unpacking PgBouncer from Debian $1 into .tools" >&2
+  mkdir -p "$apt/lists/partial" "$prefix"
+  # shellcheck disable=SC2016 # apt expands it
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$apt/debian.list"
+  apt-get "${options[@]}" update
+  (cd "$apt" && apt-get "${options[@]}" download pgbouncer libc6 libcares2 libevent-2.1-7t64 libssl3t64 libzstd1 zlib1g \
+    libpam0g libaudit1 libcap-ng0 libsystemd0 libcap2)
+  for package in "$apt"/*.deb; do dpkg --extract "$package" "$prefix"; done
+  touch "$prefix/complete"
+}
+
 # These become images, so they are always the pinned ones. acceptance-tests/tests/postgres/images.rs names the versions.
 if [[ ${1:-} == postgres ]]; then
   pinned postgresql 17.9
   pinned postgresql 17.10
+  pinned postgresql 18.6
   install_operator 1.30.0
+  install_backup_plugin 0.14.0 3.19.1
+  unpack_pgbouncer trixie
+  pinned seaweedfs 4.18
+  ln -sf "$tools/seaweedfs-4.18/bin/weed" "$tools/bin/"
 fi
 
 if [[ ${1:-} == controllers ]]; then

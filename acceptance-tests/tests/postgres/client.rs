@@ -87,7 +87,7 @@ impl Writer {
     /// Returns after the first write.
     pub fn start(client: Client) -> Result<Self> {
         let mut id = client
-            .query("SELECT coalesce(max(id), 0) FROM writes")?
+            .query("SELECT greatest(max(id), 0) FROM writes")?
             .parse()?;
         let shared = Arc::<Shared>::default();
         let state = Arc::clone(&shared);
@@ -139,7 +139,7 @@ impl Writer {
     /// Stops, and returns the acknowledged rows that `client` does not find.
     pub fn finish(&mut self, client: &Client) -> Result<Vec<u64>> {
         self.stop()?;
-        let stored = client.query("SELECT id FROM writes")?;
+        let stored = client.query("SELECT id FROM writes WHERE id > 0")?;
         let stored = stored
             .lines()
             .map(str::parse)

@@ -1,4 +1,4 @@
-//! A `harmony_postgres_failover` with two instances at each site, which one scenario hands on to the next.
+//! A `harmony_postgres_failover` which one scenario hands on to the next.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use crate::images::{POSTGRES, postgres_image};
 use crate::sites::{Site, Sites};
 
 pub const CLUSTER: &str = "cluster/orders";
+pub const DIGEST: &str = "SELECT count(*), md5(string_agg(id::text, ',' ORDER BY id)) FROM writes";
 const RESOURCE: &str = "harmony_postgres_failover.orders";
 
 pub struct Database<'a> {
@@ -21,30 +22,48 @@ pub struct Database<'a> {
     pub primary: &'a Site,
     pub version: &'static str,
     pub protected: bool,
+    pub instances: usize,
+    /// More arguments and blocks, by a name of the scenario's choosing.
+    pub arguments: BTreeMap<&'static str, String>,
     /// More arguments for a `site` block, by its name.
     pub site_arguments: BTreeMap<&'static str, &'static str>,
 }
 
 impl<'a> Database<'a> {
-    /// Applies the configuration, and makes the table `writes`.
+    /// With two instances at each site, and no backups.
     pub fn create(sites: &'a Sites, namespace: &str) -> Result<Self> {
-        let database = Self {
+        Self::planned(sites, namespace)?.with_table()
+    }
+
+    /// The same, not yet applied.
+    pub fn planned(sites: &'a Sites, namespace: &str) -> Result<Self> {
+        Ok(Self {
             sites,
             workspace: sites.workspace()?,
             namespace: namespace.to_owned(),
             primary: &sites.east,
             version: POSTGRES,
             protected: true,
+            instances: 2,
+            arguments: BTreeMap::new(),
             site_arguments: BTreeMap::new(),
-        };
-        database.apply()?;
-        database
-            .workspace
-            .file("ca.crt", text(&database.attributes()?["ca_certificate"]))?;
-        database
-            .client(&[database.primary])?
+        })
+    }
+
+    /// Applies the configuration, and gives clients the CA.
+    pub fn make(&self) -> Result<Run> {
+        let run = self.apply()?;
+        self.workspace
+            .file("ca.crt", text(&self.attributes()?["ca_certificate"]))?;
+        Ok(run)
+    }
+
+    /// Makes it, with the table `writes`.
+    pub fn with_table(self) -> Result<Self> {
+        self.make()?;
+        self.client(&[self.primary])?
             .query("CREATE TABLE writes (id bigint PRIMARY KEY)")?;
-        Ok(database)
+        Ok(self)
     }
 
     pub fn replica(&self) -> &'a Site {
@@ -55,8 +74,10 @@ impl<'a> Database<'a> {
         let Self {
             namespace,
             protected,
+            instances,
             ..
         } = self;
+        let more = String::from_iter(self.arguments.values().map(|lines| format!("{lines}\n")));
         let (primary, image) = (self.primary.name, postgres_image(self.version));
         let sites = self.sites.both().map(|Site { name, .. }| {
             let more = self
@@ -72,11 +93,11 @@ impl<'a> Database<'a> {
   name                = "orders"
   namespace           = "{namespace}"
   image               = "{image}"
-  instances           = 2
+  instances           = {instances}
   storage_size        = "1Gi"
   deletion_protection = {protected}
   primary             = "{primary}"
-
+{more}
 {sites}  timeouts {{
     create = "6m"
     update = "5m"
@@ -139,10 +160,14 @@ impl<'a> Database<'a> {
         site.get(&self.namespace, CLUSTER, "{.status.currentPrimary}")
     }
 
-    /// A query's answer from each of the site's two instances.
+    /// A query's answer from each of the site's instances.
     pub fn ask_instances(&self, site: &Site, query: &str) -> Result<Vec<String>> {
         let pods = site.instances(&self.namespace)?;
-        ensure!(pods.len() == 2, "{} has the instances {pods:?}", site.name);
+        ensure!(
+            pods.len() == self.instances,
+            "{} has the instances {pods:?}",
+            site.name
+        );
         pods.iter()
             .map(|pod| site.sql(&self.namespace, pod, query))
             .collect()
@@ -169,10 +194,8 @@ impl<'a> Database<'a> {
         Ok(())
     }
 
-    /// Fails unless a new row reaches all four instances, their data is equal, and a plan is empty and calm.
+    /// Fails unless a new row reaches all instances, their data is equal, and a plan is empty and calm.
     pub fn expect_settled(&self) -> Result<()> {
-        const DIGEST: &str =
-            "SELECT count(*), md5(string_agg(id::text, ',' ORDER BY id)) FROM writes";
         self.expect_primary()?;
         let primary = self.client(&[self.primary])?;
         primary.query("INSERT INTO writes SELECT coalesce(max(id), 0) + 1 FROM writes")?;

@@ -1,4 +1,4 @@
-//! The files of the operator's and PostgreSQL's images, from what `scripts/tools.sh postgres` installs.
+//! The files of the images that the scenarios run, from what `scripts/tools.sh postgres` installs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,6 +10,10 @@ use anyhow::{Result, ensure};
 pub const OPERATOR: &str = "1.30.0";
 pub const POSTGRES: &str = "17.9";
 pub const NEWER_POSTGRES: &str = "17.10";
+pub const NEXT_MAJOR_POSTGRES: &str = "18.6";
+/// It serves as the plugin and as its sidecar.
+pub const PLUGIN_IMAGE: &str = "localhost/plugin-barman-cloud:0.14.0";
+pub const PGBOUNCER_IMAGE: &str = "localhost/pgbouncer:trixie";
 
 /// The operator looks for `operator/manager_ARCH`, to copy it into each instance.
 const OPERATOR_FILES: &str = r#"
@@ -26,6 +30,25 @@ const POSTGRES_FILES: &str = r#"
     ldd "$1"/bin/{postgres,psql} | grep -oE '\s/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t . /etc/os-release
     echo postgres:x:26:26::/var/lib/postgresql:/bin/sh >etc/passwd
     echo postgres:x:26: >etc/group"#;
+
+/// The plugin, and Python with Barman.
+const PLUGIN_FILES: &str = r#"
+    mkdir -p etc usr/local/bin ".$1"
+    cp -a "$1"/{bin,lib} ".$1"
+    cp "$1/manager" .
+    chmod -R a+rX .
+    ln -s "$1"/bin/{python3,barman-cloud-*} usr/local/bin
+    find "$1/lib/python3.13" -name '*.so' -exec ldd "$1/bin/python" {} + |
+        grep -oE '\s/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t .
+    echo postgres:x:26:26::/tmp:/bin/sh >etc/passwd"#;
+
+/// The operator starts `/usr/bin/pgbouncer`, as user 998.
+const PGBOUNCER_FILES: &str = r#"
+    mkdir -p etc usr/bin
+    cp -a "$1"/usr/lib* usr
+    cp "$1/usr/sbin/pgbouncer" usr/bin
+    ln -s usr/lib* .
+    echo pgbouncer:x:998:996::/tmp:/bin/sh >etc/passwd"#;
 
 pub fn postgres_image(version: &str) -> String {
     format!("localhost/postgresql:{version}")
@@ -50,10 +73,40 @@ impl Images {
         Ok(Self(images))
     }
 
+    /// Those that only the scenarios with backups need.
+    pub fn build_for_backups() -> Result<Self> {
+        // pg_upgrade runs a copy of the old programs, which still look for their files where they were installed.
+        let mut script = String::new();
+        for version in [POSTGRES, NEWER_POSTGRES] {
+            let old = installed("postgresql", version)?.display().to_string();
+            script += &format!(
+                "mkdir -p '.{old}'; cp -a '{old}'/{{lib,share}} '.{old}'; chmod -R a+rX .\n"
+            );
+        }
+        script += POSTGRES_FILES;
+        let next_major = files(&script, &installed("postgresql", NEXT_MAJOR_POSTGRES)?)?;
+        Ok(Self(vec![
+            (
+                PLUGIN_IMAGE.to_owned(),
+                files(PLUGIN_FILES, &installed("plugin-barman-cloud", "0.14.0")?)?,
+            ),
+            (
+                PGBOUNCER_IMAGE.to_owned(),
+                files(PGBOUNCER_FILES, &installed("pgbouncer", "trixie")?)?,
+            ),
+            (postgres_image(NEXT_MAJOR_POSTGRES), next_major),
+        ]))
+    }
+
     pub fn import(&self, node: &Node) -> Result<()> {
-        self.0
-            .iter()
-            .try_for_each(|(image, root)| node.import_folder(image, root.path(), &[]))
+        self.0.iter().try_for_each(|(image, root)| {
+            let entrypoint: &[&str] = if image == PLUGIN_IMAGE {
+                &["/manager"]
+            } else {
+                &[]
+            };
+            node.import_folder(image, root.path(), entrypoint)
+        })
     }
 }
 

@@ -1,6 +1,9 @@
 //! The PostgreSQL resources against the real CloudNativePG operator on two real nodes, through the real OpenTofu.
 //! Run as root by `make test-node`, and with `--demo` by `make demo-switchover`.
 
+mod application;
+mod archives;
+mod backups;
 mod client;
 mod database;
 mod demo;
@@ -8,6 +11,7 @@ mod disaster;
 mod images;
 mod single;
 mod sites;
+mod store;
 mod switchover;
 mod upkeep;
 
@@ -20,13 +24,18 @@ use acceptance_tests::{Lazy, completion, lock, random_hex};
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
 
+use crate::backups::Shop;
 use crate::database::Database;
 use crate::sites::Sites;
+use crate::store::Store;
 
 /// Never dropped: the nodes clean up after the process.
 static SITES: Lazy<Sites> = Lazy::new();
-/// Creating it takes minutes, so each scenario leaves it settled for the next. After a failure the next makes its own.
-static DATABASE: Mutex<Option<Database>> = Mutex::new(None);
+static STORE: Lazy<Store> = Lazy::new();
+/// Creating one takes minutes, so each scenario leaves it settled for the next. After a failure the next makes its own.
+static DATABASE: Mutex<Option<(String, Database)>> = Mutex::new(None);
+static ARCHIVED: Mutex<Option<(String, Database)>> = Mutex::new(None);
+static SHOP: Mutex<Option<(String, Shop)>> = Mutex::new(None);
 
 macro_rules! trials {
     ($($runner:ident $module:ident::$name:ident,)*) => {
@@ -50,6 +59,17 @@ fn main() -> Result<ExitCode> {
         on_database upkeep::destroy_needs_the_protection_off_and_leaves_nothing,
         on_sites single::an_exposed_cluster_is_reached_changed_imported_and_destroyed,
         on_sites single::a_change_is_refused_while_the_only_claim_is_being_deleted,
+        on_shop backups::a_dropped_table_is_restored_to_just_before,
+        on_shop backups::roles_and_databases_are_reached_through_pgbouncer,
+        on_shop backups::a_failed_upgrade_is_undone_and_the_next_succeeds,
+        on_shop backups::it_lets_its_node_drain_hibernates_and_keeps_its_plugin,
+        on_archived archives::each_site_has_a_folder_and_clients_follow_a_switchover,
+        on_archived archives::a_switchover_is_refused_while_the_store_is_silent,
+        on_archived archives::a_switchover_ends_although_the_store_fails_in_it,
+        on_archived archives::a_replica_that_cannot_stream_catches_up_from_the_archive,
+        on_archived archives::synchronous_sites_lose_no_row_and_lost_releases_commits,
+        on_archived archives::a_major_upgrade_clones_the_other_site_only_by_generation,
+        on_archived archives::both_sites_are_destroyed_and_restored_from_the_bucket,
     ];
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
@@ -78,12 +98,50 @@ fn on_sites(body: fn(&Sites, &str) -> Result<()>) -> Result<()> {
     body(sites, &namespace).map_err(|error| sites.explain(&namespace, &error))
 }
 
-fn on_database(body: fn(&mut Database) -> Result<()>) -> Result<()> {
-    let (sites, namespace) = (enter_sites()?, format!("db-{}", random_hex(2)?));
-    let kept = lock(&DATABASE).take();
-    let database = kept.map_or_else(|| Database::create(sites, &namespace), Ok);
-    let mut database = database.map_err(|error| sites.explain(&namespace, &error))?;
-    body(&mut database).map_err(|error| sites.explain(&database.namespace, &error))?;
-    *lock(&DATABASE) = Some(database);
+/// Runs `body` on what an earlier scenario has left in `slot`, or else on what `create` makes in a new namespace.
+fn on_kept<T>(
+    slot: &Mutex<Option<(String, T)>>,
+    create: impl FnOnce(&'static Sites, &str) -> Result<T>,
+    body: impl FnOnce(&mut T) -> Result<()>,
+) -> Result<()> {
+    let (sites, kept) = (enter_sites()?, lock(slot).take());
+    let (namespace, mut subject) = match kept {
+        Some(kept) => kept,
+        None => {
+            let namespace = format!("db-{}", random_hex(2)?);
+            let made =
+                create(sites, &namespace).map_err(|error| sites.explain(&namespace, &error))?;
+            (namespace, made)
+        }
+    };
+    body(&mut subject).map_err(|error| sites.explain(&namespace, &error))?;
+    *lock(slot) = Some((namespace, subject));
     Ok(())
+}
+
+fn on_database(body: fn(&mut Database) -> Result<()>) -> Result<()> {
+    on_kept(&DATABASE, Database::create, body)
+}
+
+fn store() -> Result<&'static Store> {
+    let sites = enter_sites()?;
+    STORE.get(|| Store::start(sites))
+}
+
+fn on_archived(body: fn(&mut Database, &Store) -> Result<()>) -> Result<()> {
+    let store = store()?;
+    on_kept(
+        &ARCHIVED,
+        |sites, namespace| archives::create(sites, store, namespace),
+        |db| body(db, store),
+    )
+}
+
+fn on_shop(body: fn(&mut Shop, &Store) -> Result<()>) -> Result<()> {
+    let store = store()?;
+    on_kept(
+        &SHOP,
+        |sites, namespace| Shop::create(sites, store, namespace),
+        |shop| body(shop, store),
+    )
 }

@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::images::{Images, OPERATOR};
 
 /// A volume is never used twice, and every scenario may have to start anew.
-const VOLUMES: usize = 32;
+const VOLUMES: usize = 48;
 
 pub struct Sites {
     pub east: Site,
@@ -77,11 +77,15 @@ impl Sites {
 
     /// A workspace whose provider knows both sites.
     pub fn workspace(&self) -> Result<Workspace> {
+        self.workspace_for(Cli::Tofu)
+    }
+
+    pub fn workspace_for(&self, cli: Cli) -> Result<Workspace> {
         let connections = self.both().map(|Site { name, node }| {
             let (path, domain) = (quoted(&node.kubeconfig().to_string_lossy()), node.domain());
             format!("kubernetes {{\nname = \"{name}\"\nconfig_path = {path}\npublic_domain = \"{domain}\"\n}}\n")
         });
-        let workspace = Workspace::new(Cli::Tofu)?;
+        let workspace = Workspace::new(cli)?;
         workspace.file(
             "provider.tf",
             format!("provider \"harmony\" {{\n{}}}\n", connections.concat()),
@@ -101,6 +105,15 @@ impl Sites {
         outcome
     }
 
+    /// Runs `body` while the sites cannot reach each other. The outside network still reaches both.
+    pub fn apart<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (east, west) = (self.east.node.network(), self.west.node.network());
+        east.cut(west)?;
+        let outcome = body();
+        east.heal(west)?;
+        outcome
+    }
+
     /// Adds to a failure what both sites show of the namespace, and deletes that.
     pub fn explain(&self, namespace: &str, error: &anyhow::Error) -> anyhow::Error {
         let mut report = String::new();
@@ -110,6 +123,8 @@ impl Sites {
                 "logs",
                 "--selector=cnpg.io/cluster",
                 "--tail=8",
+                "--all-containers",
+                "--max-log-requests=20",
                 "--prefix",
                 "--ignore-errors",
             ];

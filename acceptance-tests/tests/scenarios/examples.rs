@@ -30,6 +30,12 @@ fn every_example_validates(cx: &Context) -> Result<()> {
     let modules = modules(&repository().join("examples"))?;
     assert!(!modules.is_empty());
     for files in modules {
+        // OpenTofu has no actions.
+        if cx.cli == acceptance_tests::Cli::Tofu
+            && files.iter().any(|file| file.ends_with("action.tf"))
+        {
+            continue;
+        }
         let ws = cx.workspace()?;
         for file in &files {
             let hcl = fs::read_to_string(file)?;
