@@ -11,6 +11,11 @@ provider "harmony" {
   }
 }
 
+resource "harmony_postgres_backup_plugin" "this" {
+  for_each = toset(["east", "west"])
+  cluster  = each.key
+}
+
 resource "harmony_postgres_failover" "orders" {
   name         = "orders"
   namespace    = "shop"
@@ -20,4 +25,27 @@ resource "harmony_postgres_failover" "orders" {
 
   site { name = "east" }
   site { name = "west" }
+
+  backup {
+    destination  = "s3://backups/orders"
+    endpoint_url = "https://s3.example.com"
+    secret       = "s3"
+    retention    = "30d"
+  }
+
+  depends_on = [harmony_postgres_backup_plugin.this]
+}
+
+resource "harmony_webapp" "shop" {
+  for_each  = toset(["east", "west"])
+  cluster   = each.key
+  name      = "shop"
+  namespace = harmony_postgres_failover.orders.namespace
+  image     = "registry.example.com/shop:1.4.0"
+
+  secret_env {
+    name   = "DATABASE_URL" # it follows the primary
+    secret = "${harmony_postgres_failover.orders.name}-app"
+    key    = "uri"
+  }
 }

@@ -31,7 +31,8 @@ pub const SIDECAR: &str = "plugin-barman-cloud";
 
 /// The Barman Cloud plugin of CloudNativePG, which the `backup` and `restore` blocks of the PostgreSQL resources need.
 ///
-/// A cluster needs one. It runs under OKD's restricted SCC, and needs no cert-manager.
+/// A cluster has only one, so keep it out of configurations that tests or other workspaces apply to the same cluster.
+/// It runs under OKD's restricted SCC, and needs no cert-manager.
 #[derive(Model)]
 pub struct BackupPlugin {
     /// The operator's namespace, which is the only one where the operator looks for plugins. Default: it is found.
