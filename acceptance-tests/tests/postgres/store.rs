@@ -4,11 +4,11 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::{fs, thread};
 
-use acceptance_tests::https::Authority;
+use acceptance_tests::https::{Authority, Certificates};
 use acceptance_tests::node::run;
 use acceptance_tests::process::{Daemon, Scratch};
 use acceptance_tests::{Workspace, quoted, retry};
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
 use crate::images::{Images, PLUGIN_IMAGE};
@@ -28,30 +28,41 @@ pub struct Store {
     _data: Scratch,
 }
 
+fn start_server(address: &str, certificates: &Certificates) -> Result<(Daemon, Scratch)> {
+    let data = Scratch::new()?;
+    let credentials = json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
+    let identity = json!({"name": "backups", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
+    fs::write(
+        data.path().join("s3.json"),
+        json!({"identities": [identity]}).to_string(),
+    )?;
+    fs::write(data.path().join("tls.crt"), &certificates.certificate)?;
+    fs::write(data.path().join("tls.key"), &certificates.key)?;
+    let arguments = format!(
+        "server -dir=. -ip={address} -volume.max=64 -master.volumeSizeLimitMB=1024 -s3 -s3.port={PORT} \
+             -s3.config=s3.json -s3.cert.file=tls.crt -s3.key.file=tls.key"
+    );
+    let server = Daemon::start("weed", data.path(), &Vec::from_iter(arguments.split(' ')))?;
+
+    // A file in a volume that is only just being made can be unreadable, so the volumes are made in advance.
+    for collection in ["", "backups"] {
+        let grow = format!("http://{address}:9333/vol/grow?count=4&collection={collection}");
+        let log = || fs::read_to_string(data.path().join("weed.log")).unwrap_or_default();
+        retry(|| run(Command::new("busybox").args(["wget", "-qO-", &grow]), ""))
+            .with_context(log)?;
+    }
+
+    Ok((server, data))
+}
+
 impl Store {
     /// The calling thread must be in the outside network.
     pub fn start(sites: &'static Sites) -> Result<Self> {
-        let (data, address) = (Scratch::new()?, sites.outside.address());
+        let address = sites.outside.address();
         let certificates = Authority::new()?.issue(&[&address])?;
-        let credentials = json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
-        let identity = json!({"name": "backups", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
-        fs::write(
-            data.path().join("s3.json"),
-            json!({"identities": [identity]}).to_string(),
-        )?;
-        fs::write(data.path().join("tls.crt"), &certificates.certificate)?;
-        fs::write(data.path().join("tls.key"), &certificates.key)?;
-        let arguments = format!(
-            "server -dir=. -ip={address} -volume.max=64 -master.volumeSizeLimitMB=1024 -s3 -s3.port={PORT} \
-             -s3.config=s3.json -s3.cert.file=tls.crt -s3.key.file=tls.key"
-        );
-        let server = Daemon::start("weed", data.path(), &Vec::from_iter(arguments.split(' ')))?;
-
-        // A file in a volume that is only just being made can be unreadable, so the volumes are made in advance.
-        for collection in ["", "backups"] {
-            let grow = format!("http://{address}:9333/vol/grow?count=4&collection={collection}");
-            retry(|| run(Command::new("busybox").args(["wget", "-qO-", &grow]), ""))?;
-        }
+        // On a busy machine it has been seen to start without room for a volume.
+        let start = || start_server(&address, &certificates);
+        let (server, data) = start().or_else(|_| start())?;
 
         let images = Images::build_for_backups()?;
         thread::scope(|scope| {
