@@ -7,12 +7,13 @@ use crate::kubectl::{Kubectl, kind};
 use crate::{eventually, items, optional_upstream_file, upstream_file};
 
 /// The plurals of the kinds that upstream's data has no CRD for. They are always schemaless.
-const ALWAYS_SCHEMALESS: [&str; 5] = [
+const ALWAYS_SCHEMALESS: [&str; 6] = [
     "apiservers",
     "argocds",
     "clusteroperators",
     "packagemanifests",
     "securitycontextconstraints",
+    "verticalpodautoscalers",
 ];
 
 /// A custom kind.

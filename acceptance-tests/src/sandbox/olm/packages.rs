@@ -31,7 +31,7 @@ enum Quirk {
     /// Its Deployment misses its progress deadline.
     NeverAvailable,
     Unpullable,
-    /// Its bundle has a PrometheusRule, a kind that the cluster does not serve at first.
+    /// Its bundle has a VerticalPodAutoscaler, a kind that only its own scenario adds to the shared cluster.
     UnservedKind,
     NeedsNewerKubernetes,
 }
@@ -166,7 +166,7 @@ impl Package {
             },
         })];
         if quirk == Quirk::UnservedKind {
-            bundle.push(json!({ "apiVersion": "monitoring.coreos.com/v1", "kind": "PrometheusRule", "metadata": { "name": name }, "spec": {} }));
+            bundle.push(json!({ "apiVersion": "autoscaling.k8s.io/v1", "kind": "VerticalPodAutoscaler", "metadata": { "name": name }, "spec": {} }));
         }
         bundle
     }

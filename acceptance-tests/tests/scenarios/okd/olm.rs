@@ -438,7 +438,7 @@ fn a_plan_that_fails_half_way_is_named_and_goes_on_once_mended(cx: &Context) -> 
         .apply()?;
     ws.write(operator(cx, "half", r#"version = "1.1.0""#))?
         .fails(&["apply"])?
-        .complains(&["InstallPlan", "Unable to find GVK", "PrometheusRule"])?
+        .complains(&["InstallPlan", "has failed", "VerticalPodAutoscaler"])?
         .omits(&["Timed out"])?;
     assert_eq!(
         installed(kubectl, ns)?,
@@ -453,8 +453,11 @@ fn a_plan_that_fails_half_way_is_named_and_goes_on_once_mended(cx: &Context) -> 
             .into_iter()
             .find(|plan| plan["status"]["phase"] == "Failed"))
     })?;
-    cx.east()?
-        .add_kind("monitoring.coreos.com", "PrometheusRule", "prometheusrules")?;
+    cx.east()?.add_kind(
+        "autoscaling.k8s.io",
+        "VerticalPodAutoscaler",
+        "verticalpodautoscalers",
+    )?;
     ws.apply()?;
     has(kubectl, ns, &["half.v1.1.0"])
 }
