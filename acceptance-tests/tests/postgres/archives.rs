@@ -11,7 +11,7 @@ use crate::database::{CLUSTER, DIGEST, Database};
 use crate::images::NEXT_MAJOR_POSTGRES;
 use crate::sites::{Site, Sites};
 use crate::store::{SECRET_KEY, Store};
-use crate::switchover::switch;
+use crate::switchover::{switch, switch_until_the_demotion};
 
 const FOLDER: &str = "{.spec.plugins[0].parameters.serverName}";
 const ARCHIVING: &str = r#"{.status.conditions[?(@.type=="ContinuousArchiving")].status}"#;
@@ -165,12 +165,7 @@ pub fn a_switchover_ends_although_the_store_fails_in_it(
     let (mut writer, start) = (db.writer()?, Instant::now());
     let (old, new) = (db.primary, db.replica());
     let old_folder = folder(db, old)?;
-    let demotion = old.watch(&db.namespace, CLUSTER, "{.spec.replica.primary}")?;
-    db.primary = new;
-    let mut apply = db.configured()?.spawn(&["apply"])?;
-    apply.until("the demotion", || {
-        Ok(demotion.first(|primary| primary == new.name))
-    })?;
+    let apply = switch_until_the_demotion(db)?;
     store.cut(|| {
         apply
             .wait()?

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::application::Application;
-use crate::database::DIGEST;
+use crate::database::{DIGEST, expect_quiet_plan};
 use crate::images::{NEWER_POSTGRES, NEXT_MAJOR_POSTGRES, PGBOUNCER_IMAGE, postgres_image};
 use crate::sites::{Site, Sites};
 use crate::store::Store;
@@ -106,18 +106,6 @@ impl Shop {
             .sql(&self.namespace, &format!("{}-1", self.name), statement)
     }
 
-    fn expect_calm_plan(&self) -> Result<()> {
-        let plan = self
-            .workspace
-            .run(&["plan", "-json", "-detailed-exitcode"])?;
-        ensure!(
-            plan.diagnostics().is_empty(),
-            "the plan warns: {:?}",
-            plan.diagnostics()
-        );
-        Ok(())
-    }
-
     /// Runs the action.
     fn back_up_now(&self) -> Result<()> {
         let (terraform, id) = (
@@ -142,7 +130,7 @@ pub fn a_dropped_table_is_restored_to_just_before(shop: &mut Shop, store: &Store
         !since.is_empty() && state["last_backup"].is_string(),
         "the apply ended without a backup"
     );
-    shop.expect_calm_plan()?;
+    expect_quiet_plan(&shop.workspace)?;
     shop.sql("INSERT INTO writes SELECT generate_series(1001, 1500)")?;
     let (rows, before) = (shop.sql(DIGEST)?, shop.sql("SELECT now()")?);
     shop.sql("DROP TABLE writes")?;
@@ -175,7 +163,7 @@ pub fn a_dropped_table_is_restored_to_just_before(shop: &mut Shop, store: &Store
     let application = Application::start(copy.site, &copy.namespace, "copy-connection", "uri")?;
     let restored = application.query(DIGEST)?;
     ensure!(restored == rows, "the restore has {restored}, not {rows}");
-    copy.expect_calm_plan()?;
+    expect_quiet_plan(&copy.workspace)?;
     let stores = copy
         .site
         .get(&copy.namespace, "objectstores", "{.items[*].metadata.name}")?;
@@ -204,7 +192,7 @@ pub fn roles_and_databases_are_reached_through_pgbouncer(shop: &mut Shop, _: &St
     shop.set("database", database("pg_trgm"))
         .configured()?
         .apply()?;
-    shop.expect_calm_plan()?;
+    expect_quiet_plan(&shop.workspace)?;
     ensure!(
         shop.sql("SHOW shared_preload_libraries")? == "pg_prewarm",
         "the library is not loaded"
@@ -273,7 +261,7 @@ pub fn roles_and_databases_are_reached_through_pgbouncer(shop: &mut Shop, _: &St
         !shop.workspace.state()?.to_string().contains("p@ss"),
         "the state holds the password"
     );
-    shop.expect_calm_plan()?;
+    expect_quiet_plan(&shop.workspace)?;
 
     let id = text(&shop.attributes()?["id"]).to_owned();
     shop.workspace
@@ -319,7 +307,7 @@ pub fn a_failed_upgrade_is_undone_and_the_next_succeeds(shop: &mut Shop, _: &Sto
     );
     shop.version = NEWER_POSTGRES;
     shop.configured()?;
-    shop.expect_calm_plan()?;
+    expect_quiet_plan(&shop.workspace)?;
     shop.workspace.run(&["apply", "-refresh-only"])?;
     let state = shop.attributes()?;
     let has_new_folder = state["backup_source"] != source && state["last_backup"].is_string();
@@ -341,7 +329,7 @@ pub fn a_failed_upgrade_is_undone_and_the_next_succeeds(shop: &mut Shop, _: &Sto
         state["backup_source"] != source && state["last_backup"].is_string(),
         "no new backup in {state}"
     );
-    shop.expect_calm_plan()
+    expect_quiet_plan(&shop.workspace)
 }
 
 pub fn it_lets_its_node_drain_hibernates_and_keeps_its_plugin(
@@ -389,7 +377,7 @@ pub fn it_lets_its_node_drain_hibernates_and_keeps_its_plugin(
         !running.split(' ').any(|pod| pod == "shop-1"),
         "it still runs: {running}"
     );
-    shop.expect_calm_plan()?;
+    expect_quiet_plan(&shop.workspace)?;
     let plugin = r#"-target=harmony_postgres_backup_plugin.this["east"]"#;
     store
         .plugins

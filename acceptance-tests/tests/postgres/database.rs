@@ -194,7 +194,7 @@ impl<'a> Database<'a> {
         Ok(())
     }
 
-    /// Fails unless a new row reaches all instances, their data is equal, and a plan is empty and calm.
+    /// Fails unless a new row reaches all instances, their data is equal, and a plan is empty and has no warning.
     pub fn expect_settled(&self) -> Result<()> {
         self.expect_primary()?;
         let primary = self.client(&[self.primary])?;
@@ -215,14 +215,17 @@ impl<'a> Database<'a> {
             .client(&[self.replica()])?
             .query("SELECT pg_is_in_recovery()")?;
         ensure!(recovering == "t", "both sites are writable");
-        let plan = self
-            .workspace
-            .run(&["plan", "-json", "-detailed-exitcode"])?;
-        ensure!(
-            plan.diagnostics().is_empty(),
-            "the plan warns: {:?}",
-            plan.diagnostics()
-        );
-        Ok(())
+        expect_quiet_plan(&self.workspace)
     }
+}
+
+/// Fails unless a plan is empty and has no warning.
+pub fn expect_quiet_plan(workspace: &Workspace) -> Result<()> {
+    let plan = workspace.run(&["plan", "-json", "-detailed-exitcode"])?;
+    ensure!(
+        plan.diagnostics().is_empty(),
+        "the plan warns: {:?}",
+        plan.diagnostics()
+    );
+    Ok(())
 }

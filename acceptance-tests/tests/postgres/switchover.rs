@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
-use acceptance_tests::Run;
-use acceptance_tests::retry;
+use acceptance_tests::{Run, Running, retry};
 use anyhow::{Context, Result, ensure};
 
 use crate::client::Writer;
@@ -100,8 +99,8 @@ pub fn a_healthy_site_that_does_not_replay_is_reported_and_not_promoted(
     db.expect_settled()
 }
 
-/// Leaves both sites as replicas.
-fn kill_after_the_demotion(db: &mut Database) -> Result<()> {
+/// Starts a switchover, and returns the running apply once it has demoted the primary.
+pub fn switch_until_the_demotion(db: &mut Database) -> Result<Running> {
     let (old, new) = (db.primary, db.replica());
     let demotion = old.watch(&db.namespace, CLUSTER, "{.spec.replica.primary}")?;
     db.primary = new;
@@ -109,7 +108,13 @@ fn kill_after_the_demotion(db: &mut Database) -> Result<()> {
     apply.until("the demotion", || {
         Ok(demotion.first(|primary| primary == new.name))
     })?;
-    apply.kill()?;
+    Ok(apply)
+}
+
+/// Leaves both sites as replicas.
+fn kill_after_the_demotion(db: &mut Database) -> Result<()> {
+    let (old, new) = (db.primary, db.replica());
+    switch_until_the_demotion(db)?.kill()?;
     let followed = new.get(&db.namespace, CLUSTER, "{.spec.replica.primary}")?;
     ensure!(followed == old.name, "the kill came after the promotion");
     Ok(())
