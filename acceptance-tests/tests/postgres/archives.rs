@@ -43,25 +43,40 @@ fn finish_wal_file(db: &Database) -> Result<()> {
         .map(drop)
 }
 
-/// Waits until each site archives, and has a backup in its folder.
-fn await_backups(db: &Database) -> Result<()> {
+/// Waits until `holds` is true of each site. `failure` says what it means if it is not.
+fn await_sites(db: &Database, failure: &str, holds: impl Fn(&Site) -> Result<bool>) -> Result<()> {
     for site in db.sites.both() {
-        let window = format!(
-            "{{.status.serverRecoveryWindow.{}.lastSuccessfulBackupTime}}",
-            folder(db, site)?
-        );
         retry(|| {
-            let last = site.get(&db.namespace, "objectstore/orders-backup", &window)?;
-            if !last.is_empty() && site.get(&db.namespace, CLUSTER, ARCHIVING)? == "True" {
+            if holds(site)? {
                 return Ok(());
             }
             // A replica's backup, and an archiver's next attempt, would otherwise wait for minutes.
             finish_wal_file(db)?;
             thread::sleep(Duration::from_secs(3));
-            bail!("{} does not archive, or has no backup", site.name)
+            bail!("{} {failure}", site.name)
         })?;
     }
     Ok(())
+}
+
+fn await_archiving(db: &Database) -> Result<()> {
+    await_sites(db, "does not archive", |site| {
+        Ok(site.get(&db.namespace, CLUSTER, ARCHIVING)? == "True")
+    })
+}
+
+/// Waits until each site archives, and has a backup in its folder.
+fn await_backups(db: &Database) -> Result<()> {
+    await_archiving(db)?;
+    await_sites(db, "has no backup", |site| {
+        let window = format!(
+            "{{.status.serverRecoveryWindow.{}.lastSuccessfulBackupTime}}",
+            folder(db, site)?
+        );
+        Ok(!site
+            .get(&db.namespace, "objectstore/orders-backup", &window)?
+            .is_empty())
+    })
 }
 
 pub fn each_site_has_a_folder_and_clients_follow_a_switchover(
@@ -184,10 +199,10 @@ pub fn a_switchover_ends_although_the_store_fails_in_it(
         "{} goes on in a folder with a gap",
         old.name
     );
-    retry(|| {
-        db.apply()?;
-        await_backups(db)
-    })?;
+    // An apply takes no backup at a site that still reports failed archiving.
+    await_archiving(db)?;
+    db.apply()?;
+    await_backups(db)?;
     db.expect_settled()
 }
 
