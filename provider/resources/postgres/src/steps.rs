@@ -140,7 +140,7 @@ impl<D: Postgres> Action<D> for FirstBackup {
                 None => take::start(session, cluster).await?,
             };
             match takes_writes(cluster) {
-                true => take::finish(session, cluster, &name, None).await.map(drop),
+                true => take::finish(session, cluster, &name, None).await,
                 false => Ok(()),
             }
         };

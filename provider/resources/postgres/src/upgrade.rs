@@ -7,7 +7,7 @@ use crate::failover::role;
 use crate::health::{Healthy, UPGRADE_TASK, has_failed, task_state};
 use crate::status::{ClusterStatus, data_major};
 use crate::{Postgres, logs};
-use harmony_engine::Change;
+use harmony_engine::{Change, Run};
 use harmony_kubernetes::backend::Error;
 use harmony_kubernetes::{Object, Session};
 use serde_json::Value as Json;
@@ -103,26 +103,42 @@ pub fn is_due(database: &Database, cluster: &Json) -> bool {
     data_major(cluster).is_some_and(|major| major < database.image.major)
 }
 
-/// Takes the backup that comes before an upgrade, unless an earlier run has begun the upgrade already.
-pub async fn prepare(
-    session: &Session,
-    database: &Database,
-    cluster: &Json,
+/// Takes the backup that comes before an upgrade at a site, unless an earlier run has begun the upgrade already.
+/// Returns the Cluster as it is, for [`conclude`].
+pub async fn prepare<D: Postgres>(run: &Run<'_, D>, index: usize) -> Result<Json, Diagnostic> {
+    let (database, site) = (run.args.resource.database(), &run.sites[index]);
+    let (session, cluster) = (
+        &site.backend()?.session,
+        site.live.get(&database.names().cluster),
+    );
+    if cluster.text("/spec/imageName") != database.image.to_string() {
+        if !archives(cluster) {
+            return Err(needs_backup_block(database));
+        }
+        let taken = take::take(session, cluster, None).await;
+        taken.map_err(|error| error.note("The upgrade has not begun."))?;
+    }
+    Ok(cluster.clone())
+}
+
+/// Reports the `outcome` of writing the new image to a site, and after a failure tries to undo that write.
+pub async fn conclude<D: Postgres>(
+    run: &Run<'_, D>,
+    index: usize,
+    before: &Json,
+    outcome: Result<(), Diagnostic>,
 ) -> Result<(), Diagnostic> {
-    if cluster.text("/spec/imageName") == database.image.to_string() {
-        return Ok(());
+    let database = run.args.resource.database();
+    if let Err(error) = outcome {
+        let session = &run.sites[index].backend()?.session;
+        return Err(undo(session, database, before, error).await);
     }
-    if !archives(cluster) {
-        return Err(needs_backup_block(database));
-    }
-    let taken = take::take(session, cluster, None).await;
-    taken
-        .map(drop)
-        .map_err(|error| error.note("The upgrade has not begun."))
+    run.warner()(afterwards(database));
+    Ok(())
 }
 
 /// The last words of an upgrade that has succeeded.
-pub fn afterwards(database: &Database) -> Diagnostic {
+fn afterwards(database: &Database) -> Diagnostic {
     let detail = "Run `ANALYZE` in each database, since the upgrade does not keep all of the planner's statistics, and \
                   `ALTER EXTENSION … UPDATE` for each extension. Backups go to a new `backup_source`.";
     let summary = format!(
@@ -135,7 +151,7 @@ pub fn afterwards(database: &Database) -> Diagnostic {
 
 /// Starts the old version again if the upgrade has failed or could not start, and adds the outcome to its `error`.
 /// `before` is the Cluster as it was. An upgrade that is still running is never disturbed.
-pub async fn undo(
+async fn undo(
     session: &Session,
     database: &Database,
     before: &Json,
@@ -197,7 +213,7 @@ pub async fn undo(
         }
         Ok(cluster) => {
             let backup = match take::take(session, &cluster, None).await {
-                Ok(_) => "has a backup",
+                Ok(()) => "has a backup",
                 Err(_) => "has no backup yet",
             };
             format!(

@@ -50,8 +50,6 @@ impl Action for BackupNow {
             "Backing up {address} on cluster {:?}",
             session.cluster_name()
         ));
-        take::take(&session, &site.cluster, Some(progress))
-            .await
-            .map(drop)
+        take::take(&session, &site.cluster, Some(progress)).await
     }
 }

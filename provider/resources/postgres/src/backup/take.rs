@@ -61,15 +61,14 @@ fn reference_of(cluster: &Json) -> ObjectRef {
     CLUSTER.named(cluster.text("/metadata/namespace"), cluster.name())
 }
 
-/// Takes a backup of a live Cluster, and returns its name.
+/// Takes a backup of a live Cluster.
 pub async fn take(
     session: &Session,
     cluster: &Json,
     progress: Option<ShowProgress>,
-) -> Result<String, Diagnostic> {
+) -> Result<(), Diagnostic> {
     let name = start(session, cluster).await?;
-    finish(session, cluster, &name, progress).await?;
-    Ok(name)
+    finish(session, cluster, &name, progress).await
 }
 
 /// Makes a Backup, and returns its name. The object goes with its Cluster, which deletes nothing in the bucket.

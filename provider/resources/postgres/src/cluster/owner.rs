@@ -5,10 +5,11 @@
 
 use super::{ClusterRun, PostgresCluster};
 use crate::authority;
-use crate::connection::{Endpoints, encoded, escape};
+use crate::connection::{Endpoints, escape};
 use crate::database::{Database, is_ours};
 use crate::health::Healthy;
 use crate::render::owned_by;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use harmony_engine::Action;
 use harmony_kubernetes::backend::{Error, Live};
 use harmony_kubernetes::{Object, Session};
@@ -112,7 +113,7 @@ fn set_password(secret: &mut Json, password: &str) {
             ),
             _ => continue,
         };
-        secret["data"][key] = encoded([(&**key, text)])[key].take();
+        secret["data"][key] = BASE64_STANDARD.encode(text).into();
     }
 }
 
@@ -123,7 +124,7 @@ fn extend_authority(secret: &mut Json, cluster: &Json) {
     let extended =
         certificate.and_then(|it| authority::extended(&it, &secret.secret_text("ca.key")?));
     if let Some(certificate) = extended {
-        secret["data"]["ca.crt"] = encoded([("ca.crt", certificate)])["ca.crt"].take();
+        secret["data"]["ca.crt"] = BASE64_STANDARD.encode(certificate).into();
     }
 }
 

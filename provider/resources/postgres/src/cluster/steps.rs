@@ -70,11 +70,8 @@ const RESTORE: &str = "restore";
 fn refuse_incompatible(run: &ClusterRun<'_>) -> Result<(), Diagnostic> {
     restore::refuse_other_origin(run)?;
     let database = &run.args.resource.database;
-    let checked =
-        PostgresCluster::arguments(&database.address(), run.live()).and_then(|existing| {
-            existing.database.check_update(database)?;
-            upgrade::refuse_downgrade(existing.database.image.major, database)
-        });
+    let checked = PostgresCluster::arguments(&database.address(), run.live())
+        .and_then(|existing| existing.database.check_adoption(database));
     checked.map_err(|refusal| {
         let cluster = database.names().cluster;
         refusal.note(format!(
@@ -115,19 +112,9 @@ impl Action<PostgresCluster> for Write {
                 done => done,
             },
             Self::Upgrade => {
-                let before = run.live().get(&database.names().cluster).clone();
-                upgrade::prepare(&run.site().backend()?.session, database, &before).await?;
-                if let Err(error) = write(run, true).await {
-                    return Err(upgrade::undo(
-                        &run.site().backend()?.session,
-                        database,
-                        &before,
-                        error,
-                    )
-                    .await);
-                }
-                run.warner()(upgrade::afterwards(database));
-                Ok(())
+                let before = upgrade::prepare(run, 0).await?;
+                let outcome = write(run, true).await;
+                upgrade::conclude(run, 0, &before, outcome).await
             }
         }
     }

@@ -3,7 +3,7 @@
 use super::Database;
 use crate::backup::folder::NEW_FOLDER;
 use crate::backup::restore;
-use crate::{Postgres, password, roles, storage, synchronous};
+use crate::{Postgres, password, roles, storage, synchronous, upgrade};
 use harmony_engine::Change;
 use tfplugin::Diagnostic;
 
@@ -24,6 +24,12 @@ impl Database {
             let detail = "It counts only when the database is first made, so the change would have no effect. Put the old value back.";
             Err(Diagnostic::error(format!("{argument} cannot change"), detail).at(argument))
         })
+    }
+
+    /// Refuses a create with the `new` arguments that finds this database, which cannot become that.
+    pub fn check_adoption(&self, new: &Self) -> Result<(), Diagnostic> {
+        self.check_update(new)?;
+        upgrade::refuse_downgrade(self.image.major, new)
     }
 
     /// `has_cluster` tells whether the last refresh found the database at any site.

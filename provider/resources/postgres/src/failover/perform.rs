@@ -160,23 +160,10 @@ async fn demote(run: &mut FailoverRun<'_>, index: usize, role: Role) -> Result<(
 }
 
 async fn upgrade(run: &mut FailoverRun<'_>, index: usize, role: &Role) -> Result<(), Diagnostic> {
-    let (database, before) = (
-        &run.args.resource.database,
-        views(run)[index].cluster.clone(),
-    );
     tracing::info!("upgrading {}", run.sites[index].name);
-    upgrade::prepare(&run.sites[index].backend()?.session, database, &before).await?;
-    if let Err(error) = write(run, index, role, true).await {
-        return Err(upgrade::undo(
-            &run.sites[index].backend()?.session,
-            database,
-            &before,
-            error,
-        )
-        .await);
-    }
-    run.warner()(upgrade::afterwards(database));
-    Ok(())
+    let before = upgrade::prepare(run, index).await?;
+    let outcome = write(run, index, role, true).await;
+    upgrade::conclude(run, index, &before, outcome).await
 }
 
 async fn change_role(

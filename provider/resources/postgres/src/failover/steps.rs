@@ -13,7 +13,6 @@ use crate::render::route_of;
 use crate::status::{HIBERNATION, has_hibernated, is_hibernating};
 use crate::steps::{first_backup, preparation};
 use crate::synchronous::Synchronous;
-use crate::upgrade;
 use harmony_engine::backend::Layout;
 use harmony_engine::{Goal, Step, imported};
 use harmony_kubernetes::Object;
@@ -88,10 +87,7 @@ fn refuse_incompatible(database: &Database, views: &[SiteView<'_>]) -> Result<()
         .filter(|view| !view.cluster.is_null() && !restore::is_unfinished(view.cluster))
     {
         let existing: Database = imported(&Database::import(&database.address(), &view.site.live))?;
-        let checked = existing
-            .check_update(database)
-            .and(upgrade::refuse_downgrade(existing.image.major, database));
-        checked.map_err(|refusal| {
+        existing.check_adoption(database).map_err(|refusal| {
             refusal.note("That is left from an earlier apply, and may hold data.")
         })?;
     }
