@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::PACE;
 use super::site::names_itself_primary;
-use crate::kubectl::{Kubectl, kind, name_of, namespace_of, uid_of};
+use crate::kubectl::{Kubectl, kind, name_of, namespace_of};
 use crate::sandbox::crds::{self, Crd};
-use crate::sandbox::stand_in::{Memory, StandIn};
+use crate::sandbox::stand_in::{Memory, StandIn, owned_by};
 use crate::{items, text};
 
 const GROUP: &str = "postgresql.cnpg.io";
@@ -104,10 +104,11 @@ fn deploy(kubectl: &Kubectl, pooler: &Value, _: &Value, memory: &mut Memory) -> 
         "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
     });
     let security = json!({ "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } });
-    let owner = json!({ "apiVersion": pooler["apiVersion"], "kind": "Pooler", "name": name, "uid": uid_of(pooler) });
+    let mut owners = owned_by(pooler);
+    owners[0]["blockOwnerDeletion"] = true.into();
     kubectl.apply(&json!({
         "apiVersion": "apps/v1", "kind": "Deployment",
-        "metadata": { "name": name, "namespace": namespace_of(pooler), "ownerReferences": [owner] },
+        "metadata": { "name": name, "namespace": namespace_of(pooler), "ownerReferences": owners },
         "spec": {
             "replicas": pooler["spec"]["instances"], "selector": { "matchLabels": labels },
             "template": { "metadata": { "labels": labels }, "spec": { "containers": [container], "securityContext": security } },

@@ -163,10 +163,14 @@ impl Writer<'_> {
     }
 }
 
-/// Whether the object is gone only once what it owns is gone too. The pods of a workload hold GPUs and
-/// volumes, and the Route that OKD makes from an Ingress holds its host.
-fn has_dependents(reference: &ObjectRef) -> bool {
-    matches!(reference.group(), "apps" | "batch" | "postgresql.cnpg.io")
+/// Whether to delete the object in the foreground, so that it stays until what it owns is gone. The pods of a workload
+/// hold GPUs and volumes, and the Route that OKD makes from an Ingress holds its host.
+///
+/// A controller that ignores `deletionTimestamp` makes the dependents again, and such a deletion may then never end.
+/// CloudNativePG 1.30.0 does that for a Pooler and a DatabaseRole. So list a custom kind only after reading its controller.
+fn deletes_dependents_first(reference: &ObjectRef) -> bool {
+    matches!(reference.group(), "apps" | "batch")
+        || reference.is(kinds::CNPG_CLUSTER)
         || reference.is(kinds::INGRESS)
 }
 
@@ -262,7 +266,7 @@ impl Deletable for PendingDeletion<'_> {
             if !is_permitted(&reference) {
                 continue;
             }
-            let dependents_first = self.wait && has_dependents(&reference);
+            let dependents_first = self.wait && deletes_dependents_first(&reference);
             match self
                 .session
                 .delete(&reference, &object, dependents_first)
