@@ -276,6 +276,11 @@ pub fn roles_and_databases_are_reached_through_pgbouncer(shop: &mut Shop, _: &St
     );
 
     let direct = Application::start(site, namespace, secret, "uri")?;
+    let edit = r#"--patch={"spec": {"databaseReclaimPolicy": "delete"}}"#;
+    site.kubectl(
+        namespace,
+        &["patch", "database/shop-database-rag", "--type=merge", edit],
+    )?;
     shop.arguments
         .retain(|key, _| !["role", "database", "pooler"].contains(key));
     shop.configured()?
@@ -288,7 +293,11 @@ pub fn roles_and_databases_are_reached_through_pgbouncer(shop: &mut Shop, _: &St
         direct.query("SELECT * FROM notes")? == "1",
         "the table is gone"
     );
-    Ok(())
+    retry(|| {
+        let left = site.kubectl(namespace, &["get", "deployments,services", "-o=name"])?;
+        ensure!(!left.contains("shop-pooler"), "the pooler has left {left}");
+        Ok(())
+    })
 }
 
 pub fn a_failed_upgrade_is_undone_and_the_next_succeeds(shop: &mut Shop, _: &Store) -> Result<()> {
@@ -367,6 +376,19 @@ pub fn it_lets_its_node_drain_hibernates_and_keeps_its_plugin(
         );
     }
 
+    shop.set("database", "extra_database { name = \"dormant\" }")
+        .configured()?
+        .apply()?;
+    let finalizers = site.get(
+        namespace,
+        "database/shop-database-dormant",
+        "{.metadata.finalizers[*]}",
+    )?;
+    ensure!(
+        finalizers == "cnpg.io/deleteDatabase",
+        "its finalizers are {finalizers:?}"
+    );
+
     let hibernation =
         |state: &str| format!("annotations = {{ \"cnpg.io/hibernation\" = \"{state}\" }}");
     shop.set("hibernation", hibernation("on"))
@@ -377,6 +399,7 @@ pub fn it_lets_its_node_drain_hibernates_and_keeps_its_plugin(
         !running.split(' ').any(|pod| pod == "shop-1"),
         "it still runs: {running}"
     );
+    shop.set("database", "").configured()?.apply()?;
     expect_quiet_plan(&shop.workspace)?;
     let plugin = r#"-target=harmony_postgres_backup_plugin.this["east"]"#;
     store
@@ -387,6 +410,7 @@ pub fn it_lets_its_node_drain_hibernates_and_keeps_its_plugin(
     shop.set("hibernation", hibernation("off"))
         .configured()?
         .apply()?;
-    retry(|| shop.sql("SELECT 1"))?;
+    let kept = retry(|| shop.sql("SELECT count(*) FROM pg_database WHERE datname = 'dormant'"))?;
+    ensure!(kept == "1", "removing its block has dropped the database");
     shop.workspace.destroy().map(drop)
 }

@@ -8,6 +8,7 @@ mod generation;
 mod plugin;
 mod protection;
 mod refusals;
+mod removal;
 mod secrets;
 mod settings;
 mod sites;
@@ -40,6 +41,7 @@ pub fn all() -> Vec<Scenario> {
         generation::all(),
         protection::all(),
         refusals::all(),
+        removal::all(),
         secrets::all(),
         settings::all(),
         sites::all(),

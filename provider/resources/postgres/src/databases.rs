@@ -1,13 +1,13 @@
 //! Further databases, and the extensions in each. The operator's Database objects make both, and never drop either.
 
-use crate::database::{Database, SqlName, distinct};
+use crate::database::{Database, SqlName, distinct, is_ours};
 use crate::names::{CLUSTER, DATABASE, Names};
 use crate::roles::LoginRole;
 use crate::status::takes_writes;
 use harmony_engine::types::Word;
 use harmony_kubernetes::backend::{Desired, Live, Stage};
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch};
-use harmony_kubernetes::{Object, ObjectRef};
+use harmony_kubernetes::{Object, ObjectRef, Session};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use std::time::Duration;
@@ -15,6 +15,9 @@ use tfplugin::{Diagnostic, Model, Parsed, Path};
 
 /// A failure has no generation, so for this long it may be about the object as it was before.
 const STALE_FAILURE: Duration = Duration::from_secs(8);
+/// The finalizer by which an instance drops the database of a deleted object, unless its reclaim policy is [`RETAIN`].
+const FINALIZER: &str = "cnpg.io/deleteDatabase";
+const RETAIN: &str = "retain";
 
 /// A further database. Removing the block leaves the database and its data.
 #[derive(Model)]
@@ -77,7 +80,7 @@ pub fn render(database: &Database, stage: &mut Stage) {
         |reference: ObjectRef, argument, name: &SqlName, owner: &SqlName, extensions: &[Word]| {
             let mut spec = json!({
                 "cluster": {"name": database.name}, "name": name.as_str(), "owner": owner.as_str(),
-                "ensure": "present", "databaseReclaimPolicy": "retain",
+                "ensure": "present", "databaseReclaimPolicy": RETAIN,
             });
             let mut listed = Vec::new();
             for extension in extensions
@@ -117,6 +120,42 @@ pub fn render(database: &Database, stage: &mut Stage) {
             &extra.extensions,
         );
     }
+}
+
+/// The Database objects that are no longer wanted, and that still have the operator's finalizer.
+pub fn unwanted_with_finalizer(database: &Database, live: &Live) -> Vec<ObjectRef> {
+    let mut wanted = Stage::default();
+    render(database, &mut wanted);
+    let has_finalizer = |object: &&Json| {
+        object
+            .items("/metadata/finalizers")
+            .contains(&FINALIZER.into())
+    };
+    live.of(DATABASE)
+        .filter(|object| is_ours(object))
+        .filter(has_finalizer)
+        .map(|object| DATABASE.named(object.text("/metadata/namespace"), object.name()))
+        .filter(|reference| wanted.objects.iter().all(|it| it.reference != *reference))
+        .collect()
+}
+
+/// Lets those objects be deleted without the leading instance, which alone removes the finalizer, and not while it is
+/// hibernated or down. The reclaim policy is set too, so that a policy that was edited by hand drops no database.
+pub async fn remove_finalizers(
+    session: &Session,
+    database: &Database,
+    live: &Live,
+) -> Result<(), Diagnostic> {
+    let release = |object: &mut Json| {
+        object["spec"]["databaseReclaimPolicy"] = RETAIN.into();
+        if let Some(finalizers) = object["metadata"]["finalizers"].as_array_mut() {
+            finalizers.retain(|it| it != FINALIZER);
+        }
+    };
+    for reference in unwanted_with_finalizer(database, live) {
+        session.amend(&reference, release).await?;
+    }
+    Ok(())
 }
 
 pub fn extensions_of(object: &Json) -> Json {

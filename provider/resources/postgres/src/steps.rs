@@ -3,7 +3,7 @@
 use crate::backup::report::{Backups, archiving_failure};
 use crate::backup::{check, restore, take};
 use crate::status::{has_data, is_hibernating, takes_writes};
-use crate::{Postgres, destroy, startup, storage};
+use crate::{Postgres, databases, destroy, startup, storage};
 use harmony_engine::{Action, Run, Site, Step};
 use tfplugin::{Diagnostic, Severity, async_trait};
 
@@ -16,16 +16,18 @@ enum Preparation {
     UndoDestroy,
     GrowFullVolumes,
     DiscardFailedRestore,
+    RemoveDatabaseFinalizers,
 }
 
 impl Preparation {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::CheckVolumes,
         Self::CheckObjectStore,
         Self::CheckSettings,
         Self::UndoDestroy,
         Self::GrowFullVolumes,
         Self::DiscardFailedRestore,
+        Self::RemoveDatabaseFinalizers,
     ];
 
     fn is_needed<D: Postgres>(self, run: &Run<'_, D>, site: &Site<D>) -> bool {
@@ -39,6 +41,9 @@ impl Preparation {
             Self::UndoDestroy => destroy::was_interrupted(&names, &site.live),
             Self::GrowFullVolumes => storage::is_full(cluster),
             Self::DiscardFailedRestore => restore::is_unfinished(cluster),
+            Self::RemoveDatabaseFinalizers => {
+                !databases::unwanted_with_finalizer(database, &site.live).is_empty()
+            }
         }
     }
 }
@@ -77,6 +82,9 @@ impl<D: Postgres> Action<D> for Prepare {
             Preparation::GrowFullVolumes => storage::grow_claims(session, database).await,
             Preparation::DiscardFailedRestore => {
                 restore::discard_unless_running(run, self.index).await
+            }
+            Preparation::RemoveDatabaseFinalizers => {
+                databases::remove_finalizers(session, database, &site.live).await
             }
         }
     }
