@@ -81,8 +81,13 @@ fn has(kubectl: &Kubectl, namespace: &str, csvs: &[&str]) -> Result<()> {
             .all(|csv| found.iter().any(|it| it.contains(csv))),
         "{found:?}"
     );
-    acceptance_tests::eventually("no other CSV", || {
-        Ok((installed(kubectl, namespace)? == expected).then_some(()))
+    acceptance_tests::retry(|| {
+        let found = installed(kubectl, namespace)?;
+        anyhow::ensure!(
+            found == expected,
+            "{namespace} has the CSVs {found:?}, not {expected:?}"
+        );
+        Ok(())
     })
 }
 
