@@ -7,7 +7,7 @@ use crate::names::{BACKUP, CLUSTER, CLUSTER_LABEL};
 use crate::plugin::PLUGIN;
 use harmony_kubernetes::backend::Error;
 use harmony_kubernetes::wait::{
-    ARRIVAL_GRACE, Condition, Ending, Progress, RelatedObjects, RelatedWatch, WaitError,
+    ARRIVAL_GRACE, Condition, Ending, Pause, Progress, RelatedObjects, RelatedWatch, WaitError,
 };
 use harmony_kubernetes::{Object, ObjectRef, Session};
 use serde::Deserialize;
@@ -122,32 +122,15 @@ pub async fn let_sidecar_see_new_store(
     session: &Session,
     cluster: &Json,
 ) -> Result<(), Diagnostic> {
-    let elapsed = Elapsed {
-        cluster: reference_of(cluster),
+    let pause = Pause {
+        subject: reference_of(cluster),
         end: Instant::now() + SIDECAR_CACHE,
+        reason: "Its sidecar may not have seen the new object store yet.",
     };
     Ok(session
-        .wait(vec![Box::new(elapsed)])
+        .wait(vec![Box::new(pause)])
         .await
         .map_err(Error::from)?)
-}
-
-struct Elapsed {
-    cluster: ObjectRef,
-    end: Instant,
-}
-
-impl Condition for Elapsed {
-    fn subject(&self) -> &ObjectRef {
-        &self.cluster
-    }
-
-    fn assess(&mut self, _: Option<&Json>, _: &RelatedObjects) -> Progress {
-        match Instant::now() < self.end {
-            true => Progress::pending("Its sidecar may not have seen the new object store yet."),
-            false => Progress::Ready,
-        }
-    }
 }
 
 struct Completed {
