@@ -1,5 +1,9 @@
 //! `harmony_olm_catalog_source` and `harmony_olm_operator`.
 
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
@@ -10,6 +14,7 @@ pub fn all() -> Vec<Scenario> {
         a_pin_approves_nothing_else,
         a_killed_destroy_goes_on_and_a_second_install_succeeds,
         a_deleted_csv_is_installed_again_even_if_olm_makes_it_meanwhile,
+        a_destroy_keeps_the_csv_while_olm_may_repeat_its_plan,
         operators_share_exactly_one_group,
         a_subscription_that_has_lost_its_status_gets_its_csv_back,
         what_cannot_be_installed_is_named,
@@ -291,6 +296,28 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
     ws.fails(&["apply"])?
         .complains(&["left from an earlier installation", "kubectl delete csv"])?;
     has(kubectl, ns, &["gadgets.v2.1.0"])
+}
+
+/// The real OLM executes about one plan in fifty once more after completing it, and that would bring a deleted CSV back.
+fn a_destroy_keeps_the_csv_while_olm_may_repeat_its_plan(cx: &Context) -> Result<()> {
+    let (kubectl, ns) = (with_catalog(cx)?, cx.namespace.as_str());
+    let ws = cx.workspace_on(&cx.east()?.admin)?;
+    ws.write(operator(cx, "gadgets", ""))?.apply()?;
+    let completion = Instant::now();
+    let installed = json!({ "type": "Installed", "status": "True", "lastTransitionTime": Timestamp::now().to_string() });
+    for plan in kubectl.list(kind::INSTALL_PLAN, ns)? {
+        kubectl.set_status(&plan, &json!({ "conditions": [installed] }))?;
+    }
+
+    let destroy = ws.spawn(&["destroy"])?;
+    kubectl.await_gone(kind::CSV, ns, "the-gadgets.v2.1.0")?;
+    let kept = completion.elapsed();
+    assert!(
+        kept > Duration::from_secs(8),
+        "the CSV was gone after {kept:?}"
+    );
+    destroy.wait()?.succeeded()?;
+    has(kubectl, ns, &[])
 }
 
 /// With a pin, OLM cannot execute a plan of its own, so the scenario decides when the CSV comes back.

@@ -6,6 +6,7 @@ mod install;
 mod lookup;
 mod package;
 mod pods;
+mod running_plan;
 mod spec;
 mod steps;
 
@@ -25,7 +26,7 @@ use harmony_workload::put;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use spec::Outputs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use steps::Status;
 use tfplugin::{Diagnostic, async_trait};
 
@@ -170,6 +171,12 @@ impl Definition for Operator {
         if self.lacks_current_csv(&all) && !self.plan(&all).name.is_empty() {
             all.extend(Live::fetch_if_allowed(session, vec![self.plan(&all)]).await?);
             all.extend(self.read_installation(session).await?);
+        }
+        if run.phase() == Phase::BeforeDelete && !self.plan(&all).name.is_empty() {
+            let plan = self.plan(&all);
+            let found = Live::fetch_if_allowed(session, vec![plan.clone()]).await?;
+            let time_left = running_plan::time_left(found.get(&plan), jiff::Timestamp::now());
+            run.status.plan_runs_until = (!time_left.is_zero()).then(|| Instant::now() + time_left);
         }
         let (is_new, facts) = (run.is_new(), run.facts_mut());
         if is_new && facts.starting_csv.is_none() {

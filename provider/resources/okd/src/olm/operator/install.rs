@@ -9,10 +9,11 @@ use crate::olm::status::SubscriptionStatus;
 use crate::olm::{CSV, GROUP, PLAN, SUBSCRIPTION};
 use harmony_engine::{Action, Run};
 use harmony_kubernetes::backend::{Error, Writer, actions};
-use harmony_kubernetes::wait::{Progress, RelatedObjects, RelatedWatch};
+use harmony_kubernetes::wait::{Pause, Progress, RelatedObjects, RelatedWatch};
 use harmony_kubernetes::{Error as RequestError, Object, Session};
 use semver::Version;
 use serde_json::Value as Json;
+use std::time::Instant;
 use tfplugin::{Diagnostic, async_trait};
 
 pub enum Installation {
@@ -22,6 +23,8 @@ pub enum Installation {
     EnsureGroup,
     /// Approves or discards InstallPlans until the wanted version is installed.
     Install,
+    /// Waits until the InstallPlan of a deleted Subscription can make no CSV.
+    PauseUntil(Instant),
 }
 
 #[async_trait]
@@ -51,6 +54,15 @@ impl Action<Operator> for Installation {
                 .map_err(explain),
             (Self::EnsureGroup, None) => Err(Diagnostic::bug("The channel was not looked up.")),
             (Self::Install, _) => operator.install(&writer).await.map_err(explain),
+            (Self::PauseUntil(end), _) => {
+                let pause = Pause {
+                    subject: operator.subscription(),
+                    end,
+                    reason: "OLM may still be executing its InstallPlan, which would make a deleted CSV again.",
+                };
+                let paused = writer.session.wait(vec![Box::new(pause)]).await;
+                paused.map_err(|error| explain(error.into()))
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ use harmony_kubernetes::{Object, Session};
 use semver::Version;
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
+use std::time::Instant;
 use tfplugin::Diagnostic;
 
 /// Annotation on a CSV: the Subscription whose destroy has begun. It outlives that, so a killed destroy can go on.
@@ -30,6 +31,8 @@ pub struct Status {
     /// The CSVs that the Subscription has named during this run. An InstallPlan that OLM has begun can make one of them
     /// after the run has deleted the Subscription.
     pub named_csvs: BTreeSet<String>,
+    /// In a destroy: until when OLM may still be executing the Subscription's InstallPlan.
+    pub plan_runs_until: Option<Instant>,
 }
 
 impl Operator {
@@ -136,7 +139,10 @@ impl Operator {
                 .map(|csv| self.mark(csv, self.name.to_string().into()))
                 .collect(),
             Phase::AfterDelete => {
-                let mut steps = self.delete_csvs(&self.csvs(&run.status), run.wait());
+                let pause =
+                    |end| Step::act("let the InstallPlan end", Installation::PauseUntil(end));
+                let mut steps = Vec::from_iter(run.status.plan_runs_until.map(pause));
+                steps.extend(self.delete_csvs(&self.csvs(&run.status), run.wait()));
                 let group = group::ours(&self.namespace);
                 if all.has(&group)
                     && all
