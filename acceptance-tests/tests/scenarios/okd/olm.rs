@@ -298,19 +298,26 @@ fn a_killed_destroy_goes_on_and_a_second_install_succeeds(cx: &Context) -> Resul
     has(kubectl, ns, &["gadgets.v2.1.0"])
 }
 
-/// The real OLM executes about one plan in fifty once more after completing it, and that would bring a deleted CSV back.
+/// The real OLM executes some plans once more after completing them, and that would bring a deleted CSV back. Here it is a plan
+/// that the Subscription does not name, as when OLM has made it for another operator of the namespace.
 fn a_destroy_keeps_the_csv_while_olm_may_repeat_its_plan(cx: &Context) -> Result<()> {
+    const CSV: &str = "the-gadgets.v2.1.0";
     let (kubectl, ns) = (with_catalog(cx)?, cx.namespace.as_str());
     let ws = cx.workspace_on(&cx.east()?.admin)?;
     ws.write(operator(cx, "gadgets", ""))?.apply()?;
+    let plan = kubectl.create(&json!({
+        "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan", "metadata": { "namespace": ns, "name": "another" },
+        "spec": { "approval": "Manual", "approved": false, "clusterServiceVersionNames": [CSV] },
+    }))?;
     let completion = Instant::now();
     let installed = json!({ "type": "Installed", "status": "True", "lastTransitionTime": Timestamp::now().to_string() });
-    for plan in kubectl.list(kind::INSTALL_PLAN, ns)? {
-        kubectl.set_status(&plan, &json!({ "conditions": [installed] }))?;
-    }
+    kubectl.set_status(
+        &plan,
+        &json!({ "phase": "Complete", "catalogSources": [], "conditions": [installed] }),
+    )?;
 
     let destroy = ws.spawn(&["destroy"])?;
-    kubectl.await_gone(kind::CSV, ns, "the-gadgets.v2.1.0")?;
+    kubectl.await_gone(kind::CSV, ns, CSV)?;
     let kept = completion.elapsed();
     assert!(
         kept > Duration::from_secs(8),
@@ -404,7 +411,11 @@ fn operators_share_exactly_one_group(cx: &Context) -> Result<()> {
     assert_eq!(groups()?, ["harmony"]);
     has(kubectl, ns, &["levers.v1.0.0"])?;
     ws.destroy()?;
-    assert!(groups()?.is_empty());
+    assert!(
+        groups()?.is_empty(),
+        "the group stays, beside the CSVs {:?}",
+        installed(kubectl, ns)?
+    );
 
     let metadata = json!({ "namespace": ns, "name": "theirs" });
     kubectl.create(&json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": metadata, "spec": { "targetNamespaces": [ns] } }))?;

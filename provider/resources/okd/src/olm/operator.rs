@@ -26,7 +26,7 @@ use harmony_workload::put;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use spec::Outputs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use steps::Status;
 use tfplugin::{Diagnostic, async_trait};
 
@@ -172,11 +172,8 @@ impl Definition for Operator {
             all.extend(Live::fetch_if_allowed(session, vec![self.plan(&all)]).await?);
             all.extend(self.read_installation(session).await?);
         }
-        if run.phase() == Phase::BeforeDelete && !self.plan(&all).name.is_empty() {
-            let plan = self.plan(&all);
-            let found = Live::fetch_if_allowed(session, vec![plan.clone()]).await?;
-            let time_left = running_plan::time_left(found.get(&plan), jiff::Timestamp::now());
-            run.status.plan_runs_until = (!time_left.is_zero()).then(|| Instant::now() + time_left);
+        if run.phase() == Phase::BeforeDelete {
+            run.status.plans_run_until = running_plan::last_end(session, &self.namespace).await?;
         }
         let (is_new, facts) = (run.is_new(), run.facts_mut());
         if is_new && facts.starting_csv.is_none() {

@@ -23,7 +23,7 @@ pub enum Installation {
     EnsureGroup,
     /// Approves or discards InstallPlans until the wanted version is installed.
     Install,
-    /// Waits until the InstallPlan of a deleted Subscription can make no CSV.
+    /// Waits until no InstallPlan can make the CSV of a deleted Subscription.
     PauseUntil(Instant),
 }
 
@@ -58,7 +58,7 @@ impl Action<Operator> for Installation {
                 let pause = Pause {
                     subject: operator.subscription(),
                     end,
-                    reason: "OLM may still be executing its InstallPlan, which would make a deleted CSV again.",
+                    reason: "OLM may still be executing an InstallPlan, which would make a deleted CSV again.",
                 };
                 let paused = writer.session.wait(vec![Box::new(pause)]).await;
                 paused.map_err(|error| explain(error.into()))

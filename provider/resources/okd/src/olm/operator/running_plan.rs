@@ -1,17 +1,35 @@
 //! An InstallPlan that OLM may still be executing. It makes a missing CSV again, also after the Subscription is gone.
 
+use crate::olm::PLAN;
 use crate::olm::status::InstallPlanStatus;
-use harmony_kubernetes::Object;
+use harmony_kubernetes::{Error, Object, Session};
 use jiff::Timestamp;
 use serde_json::Value as Json;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// OLM executes a plan from its cache, and so sometimes once more just after completing it. A busy OLM took up to
 /// three seconds from the start of an execution to the CSV.
 const EXECUTION: Duration = Duration::from_secs(10);
 
+/// Until when OLM may be executing a plan in the namespace. `None` if it has ended them all, or if they may not be read.
+///
+/// All plans count, since one that OLM made for another Subscription can install this one's CSV too.
+pub async fn last_end(session: &Session, namespace: &str) -> Result<Option<Instant>, Error> {
+    let plans = match session.list(&PLAN.all(namespace)).await {
+        Err(error) if error.is_forbidden() || error.is_not_served() => Vec::new(),
+        plans => plans?,
+    };
+    let longest = plans
+        .iter()
+        .map(|plan| time_left(plan, Timestamp::now()))
+        .max();
+    Ok(longest
+        .filter(|left| !left.is_zero())
+        .map(|left| Instant::now() + left))
+}
+
 /// For how long from `now` this plan may still make its CSV, if it is deleted now.
-pub fn time_left(plan: &Json, now: Timestamp) -> Duration {
+fn time_left(plan: &Json, now: Timestamp) -> Duration {
     let end = plan
         .item("/status/conditions", "type", "Installed")
         .text("/lastTransitionTime")

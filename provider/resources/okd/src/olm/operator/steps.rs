@@ -31,8 +31,8 @@ pub struct Status {
     /// The CSVs that the Subscription has named during this run. An InstallPlan that OLM has begun can make one of them
     /// after the run has deleted the Subscription.
     pub named_csvs: BTreeSet<String>,
-    /// In a destroy: until when OLM may still be executing the Subscription's InstallPlan.
-    pub plan_runs_until: Option<Instant>,
+    /// In a destroy: until when OLM may still be executing an InstallPlan of the namespace.
+    pub plans_run_until: Option<Instant>,
 }
 
 impl Operator {
@@ -140,8 +140,8 @@ impl Operator {
                 .collect(),
             Phase::AfterDelete => {
                 let pause =
-                    |end| Step::act("let the InstallPlan end", Installation::PauseUntil(end));
-                let mut steps = Vec::from_iter(run.status.plan_runs_until.map(pause));
+                    |end| Step::act("let the InstallPlans end", Installation::PauseUntil(end));
+                let mut steps = Vec::from_iter(run.status.plans_run_until.map(pause));
                 steps.extend(self.delete_csvs(&self.csvs(&run.status), run.wait()));
                 let group = group::ours(&self.namespace);
                 if all.has(&group)
