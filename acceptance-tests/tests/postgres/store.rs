@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use acceptance_tests::https::{Authority, Certificates};
 use acceptance_tests::node::run;
-use acceptance_tests::process::{Daemon, Scratch};
+use acceptance_tests::process::{Daemon, Scratch, tool};
 use acceptance_tests::{Workspace, quoted, retry};
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
@@ -38,16 +38,21 @@ fn start_server(address: &str, certificates: &Certificates) -> Result<(Daemon, S
     )?;
     fs::write(data.path().join("tls.crt"), &certificates.certificate)?;
     fs::write(data.path().join("tls.key"), &certificates.key)?;
-    let arguments = format!(
-        "server -dir=. -ip={address} -volume.max=64 -master.volumeSizeLimitMB=1024 -s3 -s3.port={PORT} \
-             -s3.config=s3.json -s3.cert.file=tls.crt -s3.key.file=tls.key"
+    // Its parts talk through sockets with fixed names in /tmp, which a second server would take over. So its folder
+    // becomes its /tmp. The program is opened first, because the checkout may be in the /tmp that this hides.
+    let script = format!(
+        r#"exec 3<"$0" && mount --bind . /tmp && cd /tmp &&
+           exec /proc/self/fd/3 server -dir=. -ip={address} -volume.max=64 -master.volumeSizeLimitMB=1024 \
+             -s3 -s3.port={PORT} -s3.config=s3.json -s3.cert.file=tls.crt -s3.key.file=tls.key"#
     );
-    let server = Daemon::start("weed", data.path(), &Vec::from_iter(arguments.split(' ')))?;
+    let weed = tool("weed")?.display().to_string();
+    let arguments = ["--mount", "sh", "-c", &script, &weed];
+    let server = Daemon::start("unshare", data.path(), &arguments)?;
 
-    // A file in a volume that is only just being made can be unreadable, so the volumes are made in advance.
+    // Making the volumes in advance waits until the server can store a file.
     for collection in ["", "backups"] {
         let grow = format!("http://{address}:9333/vol/grow?count=4&collection={collection}");
-        let log = || fs::read_to_string(data.path().join("weed.log")).unwrap_or_default();
+        let log = || fs::read_to_string(data.path().join("unshare.log")).unwrap_or_default();
         retry(|| run(Command::new("busybox").args(["wget", "-qO-", &grow]), ""))
             .with_context(log)?;
     }
@@ -60,9 +65,7 @@ impl Store {
     pub fn start(sites: &'static Sites) -> Result<Self> {
         let address = sites.outside.address();
         let certificates = Authority::new()?.issue(&[&address])?;
-        // On a busy machine it has been seen to start without room for a volume.
-        let start = || start_server(&address, &certificates);
-        let (server, data) = start().or_else(|_| start())?;
+        let (server, data) = start_server(&address, &certificates)?;
 
         let images = Images::build_for_backups()?;
         thread::scope(|scope| {
