@@ -39,6 +39,12 @@ impl Draft<'_> {
         self.outputs.insert(output, Value::Unknown);
     }
 
+    /// Plans a map with these keys, whose values are known only after apply.
+    pub fn defer_values(&mut self, output: &'static str, keys: impl IntoIterator<Item = String>) {
+        let members = keys.into_iter().map(|key| (key, Value::Unknown));
+        self.outputs.insert(output, Value::Map(members.collect()));
+    }
+
     /// Whether an argument or block differs from the prior one, or may.
     pub fn changes(&self, argument: &str) -> bool {
         self.planned.get(argument) != self.prior.get(argument)
@@ -57,6 +63,12 @@ impl Draft<'_> {
     /// Whether any argument or block differs from the prior one, or may.
     pub fn changes_arguments(&self) -> bool {
         self.planned != *self.prior
+    }
+
+    /// Whether it plans no change so far, in an argument or an output.
+    pub fn is_empty(&self) -> bool {
+        let is_kept = |(name, value): (&&str, &Value)| self.prior.get(name) == value;
+        !self.changes_arguments() && self.outputs.iter().all(is_kept)
     }
 
     /// Replaces the resource because of this argument, which must have changed.

@@ -6,7 +6,7 @@ use crate::plan::Draft;
 use crate::schema::Block;
 use crate::{
     Context, Decoder, Diagnostic, Failed, Model, Path, Plan, Provides, Resource, SourceState,
-    State, Update, Value, codec,
+    State, Type, UNKNOWN_SECRET, Update, Value, codec,
 };
 use async_trait::async_trait;
 
@@ -52,6 +52,20 @@ fn stored<R: Resource>(instance: &Instance) -> Result<State<R>, Diagnostic> {
         values: instance.value.clone(),
         private: instance.private.clone(),
     })
+}
+
+/// Puts [`UNKNOWN_SECRET`] in place of an unknown text. An unknown map gets one such entry.
+fn fill_unknown_secret(ty: &Type, value: &mut Value) {
+    match (ty, &mut *value) {
+        (Type::String, Value::Unknown) => *value = UNKNOWN_SECRET.into(),
+        (Type::Map(_), Value::Unknown) => {
+            *value = Value::Map([(UNKNOWN_SECRET.to_owned(), UNKNOWN_SECRET.into())].into());
+        }
+        (Type::Map(ty), Value::Map(members)) => members
+            .values_mut()
+            .for_each(|member| fill_unknown_secret(ty, member)),
+        _ => {}
+    }
 }
 
 impl<R: Resource> Typed<R> {
@@ -174,11 +188,8 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         }
         // No plan depends on a write-only value, so one that is unknown must not make the rest so.
         self.schema().walk(&mut config, &mut |attribute, value, _| {
-            if attribute.write_only
-                && *value == Value::Unknown
-                && attribute.ty == crate::Type::String
-            {
-                *value = crate::UNKNOWN_SECRET.into();
+            if attribute.write_only {
+                fill_unknown_secret(&attribute.ty, value);
             }
         });
         let args = match state {
