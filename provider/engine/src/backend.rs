@@ -45,6 +45,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// `set.ownership` owns, and deletes only through [`crate::deletion::delete`].
     async fn commit(&self, change: Commit, set: ChangeSet<'_, Self>) -> Result<(), Diagnostic>;
 
+    /// Whether a commit of the unchanged layout would write, because something that it follows has changed.
+    async fn is_outdated(&self, _layout: &Self::Layout) -> Result<bool, Diagnostic> {
+        Ok(false)
+    }
+
     /// Keeps changing the heartbeat of the create with this owner id, for as long as it is polled. A
     /// backend whose create is a single commit does that within the commit instead.
     fn heartbeat(&self, _layout: &Self::Layout, _owner_id: &str) -> BoxFuture<'static, Infallible> {
@@ -87,6 +92,12 @@ pub trait Layout: Send + Sync {
     /// Refuses what the target could not do, and says what else a plan should show.
     fn review(_review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
         Ok(Findings::default())
+    }
+
+    /// Whether the object with this key only accompanies a value of another, and holds nothing. It may then come
+    /// and go with a value that `ignore_changes` keeps.
+    fn is_incidental(_key: &str) -> bool {
+        false
     }
 
     /// The names of the object with this key, if another resource could name the same object.

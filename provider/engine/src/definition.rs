@@ -82,6 +82,12 @@ pub trait Definition: Model {
         Vec::new()
     }
 
+    /// Whether the apply of another resource can make its objects outdated, so that a plan without changes asks
+    /// [`Backend::is_outdated`].
+    fn follows_others(&self) -> bool {
+        false
+    }
+
     /// Completes stored arguments that name something outside the state, such as files, from what the
     /// state says was made of them.
     fn restore(&self, _tracking: &Tracking) {}

@@ -11,7 +11,7 @@ use crate::backend::Layout;
 use crate::imported::{from_json, to_json};
 use crate::objects::Texts;
 use crate::private::Private;
-use crate::site::Desired;
+use crate::site::{Desired, LayoutOf};
 use crate::{Args, Definition, Placement, Prior, Run, Site};
 use candidates::{Candidate, collect, only_needed, with};
 use compare::{accounted_for, as_json, stray_objects};
@@ -83,7 +83,9 @@ impl<D: Definition> Run<'_, D> {
         let texts = |values: &Value| self.site().planned_texts(values, &all_facts, mask_key);
         let (wanted, mut candidates) = (texts(&edited)?, Vec::new());
         // Which objects exist is always as the plan has shown it.
-        if !wanted.keys().eq(texts(planned)?.keys()) {
+        let essential = |key: &&String| !LayoutOf::<D>::is_incidental(key);
+        let shown = texts(planned)?;
+        if !(wanted.keys().filter(essential)).eq(shown.keys().filter(essential)) {
             return None;
         }
         collect(
@@ -147,9 +149,14 @@ impl<D: Definition> Site<D> {
         collect(&block, &Path::default(), values, &live, &mut candidates);
         let score = |candidates: &mut dyn Iterator<Item = &Candidate>| {
             let trial = as_json(&self.planned_texts(&with(values, candidates), all_facts, key)?);
+            let strays = stray_objects(&seen, &written, &trial);
             Some((
                 accounted_for(&seen, &written, &trial),
-                Reverse(stray_objects(&seen, &written, &trial)),
+                Reverse(
+                    strays
+                        .filter(|key| !LayoutOf::<D>::is_incidental(key))
+                        .count(),
+                ),
             ))
         };
         let kept = only_needed(candidates, score)?;

@@ -184,6 +184,9 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
         if let Some(prior) = &prior {
             state_move::plan(prior, &mut plan.draft)?;
+            if plan.draft.is_empty() && operations::is_outdated(&cx.part(), prior).await {
+                plan.draft.defer("objects");
+            }
         }
         let Some(args) = plan.args else {
             return Ok(());

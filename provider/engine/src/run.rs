@@ -4,10 +4,12 @@ mod observe;
 mod report;
 mod start;
 
+pub(crate) use start::connect;
+
 use crate::backend::{Access, Backend, Commit};
 use crate::resource::Cx;
 use crate::site::Desired;
-use crate::{Args, BackendOf, Definition, Placement, Prior, SITE_TIMEOUT, Site, Step};
+use crate::{Args, BackendOf, Definition, Placement, Prior, SITE_TIMEOUT, Site, SiteChoice, Step};
 use std::collections::{BTreeMap, BTreeSet};
 use tfplugin::Diagnostic;
 
@@ -118,6 +120,20 @@ impl<'a, D: Definition> Run<'a, D> {
         steps
             .find(|step| !self.has_taken(step.name()))
             .unwrap_or(Step::Done)
+    }
+
+    /// Connects, for reading, to the target of another of the provider's blocks. `None` if that is marked lost.
+    pub async fn read_from(&self, block: &str) -> Result<Option<BackendOf<D>>, Diagnostic> {
+        self.cx.provider.select(Some(block))?;
+        if self.cx.provider.refuse_lost(Some(block)).is_err() {
+            return Ok(None);
+        }
+        let choice = SiteChoice {
+            block: Some(block.to_owned()),
+            ..SiteChoice::default()
+        };
+        let backend = connect::<D>(self.cx, &choice, None, Access::Read).await;
+        backend.map(Some)
     }
 
     /// A function that shows a warning, and does not borrow the run.

@@ -11,6 +11,7 @@ mod claims;
 mod contents;
 mod desired;
 mod error;
+mod followed_secret;
 pub mod import;
 mod layout;
 mod live;
@@ -34,6 +35,7 @@ pub use address::Address;
 pub use block::KubernetesBlock;
 pub use desired::{Desired, Mask, Objects, Stage};
 pub use error::{Advice, Error};
+pub use followed_secret::FollowedSecret;
 pub use layout::Layout;
 pub use live::Live;
 pub use placement::{
@@ -42,8 +44,11 @@ pub use placement::{
 };
 pub use prerequisite::Operator;
 pub use removal::Removal;
+pub use routes::is_route;
 pub use search::Scope;
-pub use secrets::{SecretSource, StoredSecret, is_intact as is_secret_intact};
+pub use secrets::{
+    SecretSource, StoredSecret, is_intact as is_secret_intact, revision as secret_revision,
+};
 pub use text::MASKED;
 pub use writer::Writer;
 
@@ -120,6 +125,7 @@ impl Kubernetes {
         // A manifest has no `ready`, and may have hundreds of routes.
         if !layout.has_any_kinds && !matches!(self.access, Access::Destroy(_)) {
             live.read_routers(session, |_| true).await?;
+            followed_secret::read(session, layout, &mut live).await?;
         }
         Ok(live)
     }
@@ -212,12 +218,15 @@ impl Backend for Kubernetes {
     }
 
     async fn commit(&self, commit: Commit, set: ChangeSet<'_, Self>) -> Result<(), Diagnostic> {
-        let conditions = if commit == Commit::Apply {
+        let mut conditions = if commit == Commit::Apply {
             set.layout.take_conditions()
         } else {
             Vec::new()
         };
-        let waits = set.wait && conditions.iter().any(|stage| !stage.is_empty());
+        for stage in &mut conditions {
+            stage.retain(|condition| set.wait || condition.is_mandatory());
+        }
+        let waits = conditions.iter().any(|stage| !stage.is_empty());
         let is_last_word = commit == Commit::Apply && !waits;
         let mut writer = Writer::new(self, set);
         let outcome = match commit {
@@ -229,6 +238,10 @@ impl Backend for Kubernetes {
         };
         *lock(&self.committed) = (is_last_word && outcome.is_ok()).then(|| writer.live.clone());
         outcome.map_err(|error| writer.layout.explain(error))
+    }
+
+    async fn is_outdated(&self, layout: &Layout) -> Result<bool, Diagnostic> {
+        Ok(followed_secret::has_stale_pods(&self.session, layout).await?)
     }
 
     fn heartbeat(&self, layout: &Layout, owner_id: &str) -> BoxFuture<'static, Infallible> {

@@ -38,7 +38,7 @@ impl Kind {
 pub mod kinds {
     use super::Kind;
     use k8s_openapi::Resource;
-    use k8s_openapi::api::{apps, batch, core, networking, rbac, scheduling};
+    use k8s_openapi::api::{apps, autoscaling, batch, core, networking, policy, rbac, scheduling};
     use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions;
 
     macro_rules! built_in {
@@ -49,6 +49,7 @@ pub mod kinds {
         };
     }
     built_in! {
+        AUTOSCALER = autoscaling::v2::HorizontalPodAutoscaler,
         CLAIM = core::v1::PersistentVolumeClaim,
         CLUSTER_ROLE = rbac::v1::ClusterRole,
         CLUSTER_ROLE_BINDING = rbac::v1::ClusterRoleBinding,
@@ -56,11 +57,13 @@ pub mod kinds {
         CRD = apiextensions::v1::CustomResourceDefinition,
         DAEMON_SET = apps::v1::DaemonSet,
         DEPLOYMENT = apps::v1::Deployment,
+        DISRUPTION_BUDGET = policy::v1::PodDisruptionBudget,
         EVENT = core::v1::Event,
         INGRESS = networking::v1::Ingress,
         INGRESS_CLASS = networking::v1::IngressClass,
         JOB = batch::v1::Job,
         NAMESPACE = core::v1::Namespace,
+        NETWORK_POLICY = networking::v1::NetworkPolicy,
         NODE = core::v1::Node,
         POD = core::v1::Pod,
         PRIORITY_CLASS = scheduling::v1::PriorityClass,

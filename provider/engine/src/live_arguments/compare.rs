@@ -21,14 +21,18 @@ pub(super) fn accounted_for(seen: &Json, written: &Json, trial: &Json) -> usize 
     }
 }
 
-/// How many objects `trial` adds or drops although they have not drifted in that way.
-pub(super) fn stray_objects(seen: &Json, written: &Json, trial: &Json) -> usize {
-    let keys = [seen, trial].map(|it| it.as_object().into_iter().flatten());
-    let is_stray = |(key, _): &(&String, &Json)| {
+/// The keys of the objects that `trial` adds or drops although they have not drifted in that way.
+pub(super) fn stray_objects<'a>(
+    seen: &'a Json,
+    written: &'a Json,
+    trial: &'a Json,
+) -> impl Iterator<Item = &'a String> {
+    let objects = [seen, trial].map(|it| it.as_object().into_iter().flatten());
+    let keys = objects.into_iter().flatten().map(|(key, _)| key);
+    keys.filter(move |key| {
         let has = |objects: &Json| objects.get(key).is_some();
         has(trial) != has(seen) && has(trial) != has(written)
-    };
-    keys.into_iter().flatten().filter(is_stray).count()
+    })
 }
 
 /// Whether each field of `seen` is as in one of the two renders.

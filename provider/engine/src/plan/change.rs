@@ -73,6 +73,11 @@ impl<'a, D: Definition> Change<'a, '_, D> {
         }
     }
 
+    /// Replaces the resource because of this argument, which must have changed.
+    pub fn replace(&mut self, argument: &str) {
+        self.draft.replace(argument);
+    }
+
     /// Plans an output's value. If that differs from the prior one, the resource is updated.
     pub fn set(&mut self, output: &'static str, value: &impl Field) {
         self.set_outputs.push(output);
@@ -89,6 +94,11 @@ impl<'a, D: Definition> Change<'a, '_, D> {
     /// Plans an output as known only after apply, and so an update.
     pub fn defer(&mut self, output: &'static str) {
         self.draft.defer(output);
+    }
+
+    /// As [`Change::defer`], for the values of a map whose keys are known.
+    pub fn defer_values(&mut self, output: &'static str, keys: impl IntoIterator<Item = String>) {
+        self.draft.defer_values(output, keys);
     }
 
     /// Plans these texts in `objects` in place of those that a site renders.

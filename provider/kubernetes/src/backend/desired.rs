@@ -1,6 +1,6 @@
 //! What a resource renders.
 
-use super::{Advice, Kubernetes, SecretSource};
+use super::{Advice, FollowedSecret, Kubernetes, SecretSource};
 use crate::ObjectRef;
 use crate::wait::Condition;
 use harmony_engine::Rendered;
@@ -69,7 +69,7 @@ impl From<Objects> for Rendered<Kubernetes> {
 pub struct Stage {
     /// The objects.
     pub objects: Vec<Desired>,
-    /// The conditions. `wait = false` skips them.
+    /// The conditions. `wait = false` skips those that are not [mandatory](Condition::is_mandatory).
     pub ready: Vec<Box<dyn Condition>>,
 }
 
@@ -88,7 +88,9 @@ pub struct Desired {
     pub(super) is_data_withheld: bool,
     pub(super) shared: bool,
     pub(super) holds_data: bool,
+    pub(super) is_autoscaled: bool,
     pub(super) secret: Option<(&'static str, SecretSource)>,
+    pub(super) followed_secret: Option<FollowedSecret>,
 }
 
 impl Desired {
@@ -108,7 +110,9 @@ impl Desired {
             is_data_withheld: false,
             shared: false,
             holds_data: false,
+            is_autoscaled: false,
             secret: None,
+            followed_secret: None,
         }
     }
 
@@ -116,6 +120,23 @@ impl Desired {
     pub fn holding_data(self) -> Self {
         Self {
             holds_data: true,
+            ..self
+        }
+    }
+
+    /// Makes a workload's `replicas` a minimum: a write keeps the higher number that an autoscaler has chosen.
+    /// Leaving the field out would not do, since the server would then reset it to 1.
+    pub fn autoscaled(self) -> Self {
+        Self {
+            is_autoscaled: true,
+            ..self
+        }
+    }
+
+    /// Restarts a workload's pods when this Secret of someone else's changes.
+    pub fn following(self, secret: Option<FollowedSecret>) -> Self {
+        Self {
+            followed_secret: secret,
             ..self
         }
     }

@@ -27,7 +27,7 @@ pub struct Layout {
     /// The number of objects in each stage.
     pub(super) stage_sizes: Vec<usize>,
     pub(super) mask: Mask,
-    pub(super) hide: fn(&mut Json),
+    hide: fn(&mut Json),
     pub(super) host_outputs: &'static [&'static str],
     pub(super) secret_outputs: &'static [&'static str],
     pub(super) has_any_kinds: bool,
@@ -162,6 +162,16 @@ impl Layout {
         self.get(reference).is_some_and(|object| object.shared)
     }
 
+    /// Removes from an object the fields that `objects` leaves out.
+    pub(super) fn hide_fields(&self, reference: &ObjectRef, object: &mut Json) {
+        (self.hide)(object);
+        if self.get(reference).is_some_and(|it| it.is_autoscaled)
+            && let Some(Json::Object(spec)) = object.get_mut("spec")
+        {
+            spec.remove("replicas");
+        }
+    }
+
     /// A condition remembers what it has seen, so it serves only one apply.
     pub(super) fn take_conditions(&mut self) -> Conditions {
         std::mem::take(&mut self.conditions)
@@ -220,7 +230,7 @@ impl backend::Layout for Layout {
             let baseline = text::baseline(written, &object.reference);
             let seen = fields::edited(&object.body, found, baseline.as_ref(), with_removals);
             let shown = |mut body| {
-                (self.hide)(&mut body);
+                self.hide_fields(&object.reference, &mut body);
                 body
             };
             let is_edited = shown(seen.clone()) != shown(fields::stated(&object.body));
@@ -241,6 +251,12 @@ impl backend::Layout for Layout {
 
     fn review(review: Review<'_, Self>) -> Result<Findings, Diagnostic> {
         review::review(&review)
+    }
+
+    /// A disruption budget exists only for several replicas, and a Job only until someone tidies it away.
+    fn is_incidental(key: &str) -> bool {
+        key.parse::<ObjectRef>()
+            .is_ok_and(|it| it.is(kinds::DISRUPTION_BUDGET) || it.is(kinds::JOB))
     }
 
     fn name(key: &str) -> Option<ObjectName> {

@@ -18,6 +18,8 @@ pub struct Live {
     pub(super) missing_namespace: Option<String>,
     /// For each route whose router was looked at, the other objects that show whether it is admitted.
     pub(super) routers: BTreeMap<ObjectRef, (Admission, RelatedObjects)>,
+    /// The [followed Secrets](super::FollowedSecret) that exist and may be read.
+    pub(super) followed_secrets: BTreeMap<ObjectRef, Json>,
 }
 
 impl FromIterator<(ObjectRef, Json)> for Live {

@@ -162,7 +162,7 @@ fn replicas(deployment: &Json) -> Option<i64> {
 fn recreation(pods: Option<i64>, layout: &Layout) -> String {
     match pods {
         Some(1) if layout.has_any_kinds => "Its strategy is Recreate, so its only pod is stopped before a new one starts.".to_owned(),
-        Some(1) => "Its only pod is stopped before the new one starts, since both could need the same GPU and volume.".to_owned(),
+        Some(1) => "Its only pod is stopped before the new one starts, since both could need the same GPU or volume.".to_owned(),
         None => "Its strategy is Recreate, so all of its pods are stopped before a new one starts.".to_owned(),
         Some(pods) => format!("Its strategy is Recreate, so all of its {pods} pods are stopped before a new one starts."),
     }
@@ -179,7 +179,10 @@ fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Di
             text::parse(planned, &object.reference),
         );
         let restarts = !fields::is_equivalent(old.at("/spec/template"), new.at("/spec/template"))
-            || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored));
+            || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored))
+            || stored
+                .get(&object.reference.key())
+                .is_some_and(|it| has_note(it, text::STALE_PODS));
         let service =
             layout.body(&kinds::SERVICE.named(&object.reference.namespace, &object.reference.name));
         let mut selector = service

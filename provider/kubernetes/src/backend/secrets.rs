@@ -92,7 +92,8 @@ fn checksum(revision: &str, key: &str, encoded: &str) -> String {
     )
 }
 
-fn revision(secret: &Json) -> &str {
+/// Changes with the value that the checksum covers. It is empty for a Secret of any other kind.
+pub fn revision(secret: &Json) -> &str {
     secret
         .annotation(stamps::CHECKSUM)
         .split(':')

@@ -27,6 +27,8 @@ pub const PREVIOUS: &str = "terraform-provider-harmony/previous";
 pub const CHECKSUM: &str = "terraform-provider-harmony/seal";
 /// Annotation on a pod template: the revisions of our Secrets that it reads.
 pub const SECRET_REVISIONS: &str = "terraform-provider-harmony/secrets";
+/// Annotation on a pod template: the version of the Secret of someone else's that it follows.
+pub const FOLLOWED_SECRET: &str = "terraform-provider-harmony/followed-secret";
 
 /// The owner id on an object; empty if it has none.
 pub fn owner(object: &Json) -> &str {

@@ -1,7 +1,7 @@
 //! The texts of `objects`. A live object that has not drifted gives exactly the text of its desired one.
 
 use super::layout::Layout;
-use super::{Live, masks, routes, secrets, stamps};
+use super::{Live, followed_secret, masks, routes, secrets, stamps};
 use crate::fields::Baseline;
 use crate::{Object, ObjectRef, Session, fields, kinds};
 use harmony_engine::backend::Written;
@@ -11,6 +11,8 @@ use serde_json::Value as Json;
 /// Stands for a secret value.
 pub const MASKED: &str = "(masked)";
 const CHANGED: &str = "(masked, changed)";
+/// The note on a workload that the next apply restarts.
+pub const STALE_PODS: &str = "Its pods have not restarted since a Secret changed.";
 
 /// The texts that a plan promises.
 pub fn planned(layout: &Layout, mask_key: &[u8]) -> Texts {
@@ -59,11 +61,11 @@ pub fn observed(layout: &Layout, live: &Live, written: &Written, mask_key: &[u8]
                 .for_each(|value| *value = shown.into());
         } else if layout.anchor() == Some(reference) && stamps::is_unfinished(object) {
             note = Some("The apply that created this did not finish.");
-        } else if layout
-            .get(reference)
-            .is_some_and(|desired| secrets::pods_are_stale(layout, desired, live))
-        {
-            note = Some("Its pods have not restarted since a Secret changed.");
+        } else if layout.get(reference).is_some_and(|desired| {
+            secrets::pods_are_stale(layout, desired, live)
+                || followed_secret::pods_are_stale(desired, live)
+        }) {
+            note = Some(STALE_PODS);
         }
         let note = if object.is_terminating() {
             Some(TERMINATING)
@@ -130,7 +132,7 @@ fn secret_values(secret: &mut Json) -> impl Iterator<Item = &mut Json> {
 /// Puts a digest in place of each free-form value, so that a change shows.
 fn masked(layout: &Layout, reference: &ObjectRef, mut view: Json, key: &[u8]) -> Json {
     let mut mask = |value: &mut Json| *value = masks::mask_of(value, key);
-    (layout.hide)(&mut view);
+    layout.hide_fields(reference, &mut view);
     (layout.mask)(&mut view, &mut mask);
     routes::private_key(reference, &mut view)
         .into_iter()

@@ -1,9 +1,9 @@
 //! Writing one object.
 
 use super::routes::{changes_live_host, must_remake};
-use super::{Desired, Error, Writer, claims, secrets, stamps, text};
+use super::{Desired, Error, Writer, claims, followed_secret, secrets, stamps, text};
 use crate::fields::{self, Baseline, Takeover};
-use crate::{CONFLICT_ATTEMPTS, ObjectRef};
+use crate::{CONFLICT_ATTEMPTS, Object, ObjectRef};
 use serde_json::Value as Json;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -43,6 +43,7 @@ impl Writer<'_> {
     ) -> Result<Outcome, Error> {
         let (layout, reference, mut body) = (self.layout, &object.reference, body.clone());
         secrets::tie_pods(layout, object, self.live, &mut body);
+        followed_secret::tie_pods(object, self.live, &mut body);
         if !object.shared {
             stamps::put_on(self.stamps, &mut body, reference, layout, members);
         }
@@ -51,6 +52,11 @@ impl Writer<'_> {
         let (mut accepted, mut refusal) = (body.clone(), None);
         loop {
             let live = read_again.as_ref().unwrap_or(self.live.get(reference));
+            if object.is_autoscaled {
+                let [least, chosen] = [&object.body, live].map(|it| it.count("/spec/replicas"));
+                body["spec"]["replicas"] = least.max(chosen).into();
+                accepted["spec"]["replicas"] = least.max(chosen).into();
+            }
             let is_as_before = match &baseline {
                 Some(baseline) => baseline.is_of(&object.body, live),
                 None => before == object.body && !fields::applied(live).is_null(),

@@ -110,10 +110,11 @@ impl<'a> Writer<'a> {
             .filter(|reference| layout.get(reference).is_none())
             .cloned()
             .collect();
-        // What a route publishes may be about to lose its protection, such as a model's API key.
-        let (early, late): (Vec<_>, Vec<_>) = unwanted
-            .into_iter()
-            .partition(|it| is_route(it) && !route_changes.replaces(it));
+        // What a route publishes may be about to lose its protection, such as a model's API key. An autoscaler
+        // would overrule the replicas that are written in its place.
+        let (early, late): (Vec<_>, Vec<_>) = unwanted.into_iter().partition(|it| {
+            is_route(it) && !route_changes.replaces(it) || it.is(kinds::AUTOSCALER)
+        });
         self.remove(&early).await?;
 
         let members: BTreeSet<_> = layout
@@ -155,9 +156,7 @@ impl<'a> Writer<'a> {
             };
             self.change_routes(&route_changes, &stage, &mut ready)
                 .await?;
-            if self.wait {
-                self.session.wait(ready).await?;
-            }
+            self.session.wait(ready).await?;
         }
 
         self.remove(&late).await?;

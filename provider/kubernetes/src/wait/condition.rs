@@ -23,6 +23,11 @@ pub trait Condition: Send + Sync {
         Vec::new()
     }
 
+    /// Whether the next stage is unsafe without it, so that `wait = false` does not skip it.
+    fn is_mandatory(&self) -> bool {
+        false
+    }
+
     /// Judges the latest objects. It is first called when all have been listed.
     fn assess(&mut self, subject: Option<&Json>, related: &RelatedObjects) -> Progress;
 

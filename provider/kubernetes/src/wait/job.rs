@@ -13,6 +13,7 @@ use std::time::Duration;
 pub struct JobCompletion {
     completion: HasCondition,
     diagnoser: PodDiagnoser,
+    is_mandatory: bool,
 }
 
 impl JobCompletion {
@@ -21,6 +22,15 @@ impl JobCompletion {
         Self {
             completion: HasCondition::new(job, "Complete"),
             diagnoser: PodDiagnoser::new(scheduling_grace),
+            is_mandatory: false,
+        }
+    }
+
+    /// See [`Condition::is_mandatory`].
+    pub fn mandatory(self) -> Self {
+        Self {
+            is_mandatory: true,
+            ..self
         }
     }
 }
@@ -35,6 +45,10 @@ impl Condition for JobCompletion {
             namespace, name, ..
         } = self.subject();
         pod_watches(namespace, &format!("job-name={name}"))
+    }
+
+    fn is_mandatory(&self) -> bool {
+        self.is_mandatory
     }
 
     fn assess(&mut self, job: Option<&Json>, related: &RelatedObjects) -> Progress {

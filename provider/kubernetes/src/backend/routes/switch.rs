@@ -47,7 +47,7 @@ impl Writer<'_> {
             .iter()
             .filter(|it| stage.has(it.route))
             .collect();
-        if self.wait && all.awaits_rollout && !changes.is_empty() {
+        if all.awaits_rollout && !changes.is_empty() {
             let rollouts = conditions.extract_if(.., |it| it.subject().is(kinds::DEPLOYMENT));
             self.session.wait(rollouts.collect()).await?;
         }

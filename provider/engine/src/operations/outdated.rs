@@ -1,0 +1,28 @@
+//! Finding that another resource of the same apply has made this one outdated.
+//!
+//! That resource plans the attribute that names its object as unknown, and so this one plans an update. During the
+//! apply the CLI plans again, without a refresh, and drops the update if the arguments turn out the same. Only a
+//! request can tell that it is still needed.
+
+use crate::backend::{Access, Backend};
+use crate::resource::Cx;
+use crate::run::connect;
+use crate::site::Desired;
+use crate::{Definition, Placement, Prior, SITE_TIMEOUT};
+
+/// See [`Backend::is_outdated`]. `false` also if that cannot be found out within seconds: the next refresh tells.
+pub async fn is_outdated<D: Definition>(cx: &Cx<D>, prior: &Prior<'_, D>) -> bool {
+    let answer = async {
+        let (record, choice) = (
+            prior.tracking.records.get("")?,
+            prior.args.placement.sites().pop()?,
+        );
+        if !prior.args.resource.follows_others() || prior.lost_home(cx).await.is_some() {
+            return None;
+        }
+        let layout = Desired::render(prior.args, "", &prior.facts().ok()?, record).layout;
+        let backend = connect::<D>(cx, &choice, Some(record), Access::Read).await;
+        backend.ok()?.is_outdated(&layout).await.ok()
+    };
+    tokio::time::timeout(SITE_TIMEOUT, answer).await == Ok(Some(true))
+}
