@@ -121,7 +121,8 @@ impl Database {
 // The outputs of both resources. They are optional because older states lack them.
 #[derive(Model)]
 pub struct Exports {
-    /// The name of the Secret with all that the owner needs to [connect](../guides/postgres.md#connecting).
+    /// The name of the Secret with all that the owner needs to [connect](../guides/postgres.md#connecting). A plan
+    /// that changes the Secret's hosts or password shows it as unknown, so that what refers to it is updated afterwards.
     #[tf(follows())]
     pub connection_secret: Option<String>,
     /// The name of that Secret for each `role`, by the role's name.

@@ -61,6 +61,7 @@ impl Database {
         if !warnings.is_empty() {
             // `harmony_postgres_credentials` waits for an unknown `id`.
             change.defer("id");
+            self.defer_secret_names(change);
         }
         if change.knows("role") {
             if roles::absent_from(prior, self).next().is_some() {
@@ -78,6 +79,15 @@ impl Database {
             .into_iter()
             .for_each(|warning| change.warn(warning));
         Ok(())
+    }
+
+    /// Plans the names of the connection Secrets as unknown, for a change of their hosts or passwords. A
+    /// `harmony_webapp` that refers to one then restarts its pods in the same apply.
+    pub fn defer_secret_names<D: Postgres>(&self, change: &mut Change<'_, '_, D>) {
+        change.defer("connection_secret");
+        if change.knows("role") {
+            change.defer_values("role_secrets", roles::secret_names(self).into_keys());
+        }
     }
 
     fn plan_exports<D: Postgres>(&self, change: &mut Change<'_, '_, D>, has_cluster: bool) {

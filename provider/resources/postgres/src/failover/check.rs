@@ -41,6 +41,14 @@ fn is_rebuilt(prior: &Prior<'_>, site: &Site) -> bool {
         .is_some_and(|old| site.generation > old.generation)
 }
 
+/// What the hosts in the connection Secrets follow from.
+fn endpoints(topology: &Topology) -> BTreeSet<(&str, Option<&str>, u16)> {
+    let listed = topology.site.iter().filter(|site| !site.lost);
+    listed
+        .map(|it| (&**it.name, it.host.as_ref().map(|host| &***host), it.port))
+        .collect()
+}
+
 fn plan_outputs(topology: &Topology, change: &mut Change<'_, '_>) {
     if let Some(site) = topology.site(&topology.primary) {
         change.derive(&["site", "primary"], "primary_port", &site.port);
@@ -69,6 +77,10 @@ pub(super) fn check(spec: Spec<'_>, change: &mut Change<'_, '_>) -> Result<(), D
         return Ok(());
     };
     let (topology, address) = (spec.topology, prior.args.resource.database.address());
+    let old_endpoints = endpoints(&prior.args.placement);
+    if !change.knows("site") || endpoints(topology) != old_endpoints {
+        spec.database.defer_secret_names(change);
+    }
     if change.knows("site") && change.knows("primary") {
         check_sites(change, prior, topology)?;
         if change.knows("image") {
