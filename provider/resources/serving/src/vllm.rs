@@ -22,6 +22,7 @@ use harmony_engine::{
 use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::wait::Rollout;
 use harmony_workload::SCC_GROUP;
+use harmony_workload::settings::{self, PodDefaults};
 use render::{Names, PORT};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
@@ -105,9 +106,12 @@ impl Definition for Vllm {
         &self,
         cluster: &Kubernetes,
         facts: &mut Facts,
-        _: Goal,
+        goal: Goal,
     ) -> Result<(), Diagnostic> {
         facts.okd = cluster.served(SCC_GROUP).await?;
+        if goal == Goal::Create {
+            facts.pod_defaults = PodDefaults::current();
+        }
         Ok(())
     }
 
@@ -122,6 +126,10 @@ impl Definition for Vllm {
             site.live.get(&names.claim),
             self.cache.storage_class.is_some(),
         );
+        let mut defaults = site.facts.pod_defaults.clone();
+        let template = || render::template(self, &site.facts, false);
+        defaults.learn(is_new, &self.address(), &site.live, template, self.replicas);
+        site.facts.pod_defaults = defaults;
         Ok(())
     }
 
@@ -138,18 +146,22 @@ impl Definition for Vllm {
         }) {
             change.keep_in_place("cache.storage_class");
         }
-        Ok(())
+        let mut update = change.update().into_iter();
+        update.try_for_each(|update| self.pod.check_update(&update.prior.pod))
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
-        Objects {
+        let objects = Objects {
             mask: render::mask,
             advice: self.advice(),
             host_outputs: &["url"],
             secret_outputs: &["id"],
             ..Objects::new(vec![render::stage(self, inputs.facts)])
+        };
+        Rendered {
+            is_protected: self.pod.is_protected(),
+            ..objects.into()
         }
-        .into()
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
@@ -175,7 +187,9 @@ impl Definition for Vllm {
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
         let address = &Address::of_name(&import.name);
-        harmony_kubernetes::backend::import::read(import, import::parts(address), |live| {
+        let mut parts = import::parts(address);
+        parts.extend(settings::prepare_import(&mut import.sites[0], address).await?);
+        harmony_kubernetes::backend::import::read(import, parts, |live| {
             import::arguments(address, live)
         })
         .await

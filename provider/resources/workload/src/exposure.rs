@@ -1,12 +1,13 @@
 //! Publishing a Service outside the cluster.
 
-use super::put;
+use super::{put, short_digest};
 use harmony_engine::types::Span;
 use harmony_kubernetes::backend::{Address, Advice, Desired, Live, own_metadata};
 use harmony_kubernetes::types::{Annotations, DnsLabel, Host, ObjectName};
 use harmony_kubernetes::wait::{Cause, RouteStatus};
 use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use serde_json::{Value as Json, json};
+use std::collections::BTreeSet;
 use tfplugin::{Choice, Diagnostic, Model};
 
 /// A Route's annotation for how long an answer may stay silent.
@@ -111,12 +112,17 @@ fn has_host(kind: &Kind, host: &Option<Host>) -> Result<(), Diagnostic> {
     }
 }
 
-fn only_for(owner: Kind, kind: Kind, arguments: &[(&str, bool)]) -> Result<(), Diagnostic> {
+/// Refuses those of `arguments` that are set, unless the kind that the `choice` argument has is their `owner`.
+pub fn only_for(
+    owner: Kind,
+    (choice, kind): (&str, Kind),
+    arguments: &[(&str, bool)],
+) -> Result<(), Diagnostic> {
     match arguments.iter().find(|(_, set)| *set && kind != owner) {
         Some((name, _)) => Diagnostic::invalid(
             *name,
             format!(
-                "`{name}` is for `kind = {:?}`, and would have no effect.",
+                "`{name}` is for `{choice} = {:?}`, and would have no effect.",
                 owner.as_str()
             ),
         ),
@@ -131,7 +137,7 @@ fn ingress_only(
 ) -> Result<(), Diagnostic> {
     only_for(
         Kind::Ingress,
-        *kind,
+        ("kind", *kind),
         &[
             ("ingress_class", class.is_some()),
             ("tls_secret", secret.is_some()),
@@ -145,10 +151,20 @@ fn gateway_only(
     namespace: &Option<DnsLabel>,
     listener: &Option<ObjectName>,
 ) -> Result<(), Diagnostic> {
-    if *kind == Kind::Gateway && name.is_none() {
+    check_gateway(("kind", *kind), name, namespace, listener)
+}
+
+/// Refuses a gateway without a name, and its arguments where the `choice` argument has another kind.
+pub fn check_gateway(
+    (choice, kind): (&str, Kind),
+    name: &Option<ObjectName>,
+    namespace: &Option<DnsLabel>,
+    listener: &Option<ObjectName>,
+) -> Result<(), Diagnostic> {
+    if kind == Kind::Gateway && name.is_none() {
         return Diagnostic::invalid(
             "gateway_name",
-            "`kind = \"gateway\"` needs the name of the Gateway to attach to.",
+            format!("`{choice} = \"gateway\"` needs the name of the Gateway to attach to."),
         );
     }
     let set = [
@@ -156,7 +172,7 @@ fn gateway_only(
         ("gateway_namespace", namespace.is_some()),
         ("gateway_listener", listener.is_some()),
     ];
-    only_for(Kind::Gateway, *kind, &set)
+    only_for(Kind::Gateway, (choice, kind), &set)
 }
 
 /// Refuses a timeout that not every router can be given.
@@ -210,9 +226,11 @@ pub fn chosen<'a>(object: &'a Json, field: &str) -> &'a Json {
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Route, Self::Ingress, Self::Gateway];
+    /// Every kind.
+    pub const ALL: [Self; 3] = [Self::Route, Self::Ingress, Self::Gateway];
 
-    fn object(self, address: &Address) -> ObjectRef {
+    /// The object of this kind for the Service at `address`.
+    pub fn object(self, address: &Address) -> ObjectRef {
         let kind = match self {
             Self::Route => kinds::ROUTE,
             Self::Ingress => kinds::INGRESS,
@@ -238,6 +256,44 @@ impl Kind {
 impl Expose {
     /// The object that publishes `path` of the Service at `address`, whose `port` is named `http`.
     pub fn render(&self, address: &Address, port: u16, path: &str, on_okd: bool) -> Desired {
+        self.render_for(&Vec::from_iter(&self.host), address, port, path, on_okd)
+    }
+
+    /// The same under further hosts. A Route has only one, so each alias gets its own.
+    pub fn render_with_aliases(
+        &self,
+        aliases: &[Host],
+        address: &Address,
+        port: u16,
+        on_okd: bool,
+    ) -> Vec<Desired> {
+        let aliases = BTreeSet::from_iter(aliases);
+        if self.kind != Kind::Route {
+            let hosts: Vec<_> = self.host.iter().chain(aliases).collect();
+            return vec![self.render_for(&hosts, address, port, "/", on_okd)];
+        }
+        let for_alias = |alias: &Host| {
+            let Desired { body, .. } = self.render_for(&[alias], address, port, "/", on_okd);
+            let name = format!("{:.52}-{}", address.name, short_digest(&json!(alias)));
+            Desired::new(
+                kinds::ROUTE.named(&address.namespace, name),
+                "aliases",
+                body,
+            )
+        };
+        let own = self.render(address, port, "/", on_okd);
+        let all = [own].into_iter().chain(aliases.into_iter().map(for_alias));
+        all.collect()
+    }
+
+    fn render_for(
+        &self,
+        hosts: &[&Host],
+        address: &Address,
+        port: u16,
+        path: &str,
+        on_okd: bool,
+    ) -> Desired {
         let service = &address.name;
         let spec = match self.kind {
             Kind::Route => {
@@ -245,25 +301,27 @@ impl Expose {
                     || json!({"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"}),
                 );
                 let mut spec = json!({"path": path, "to": {"kind": "Service", "name": service}, "port": {"targetPort": "http"}, "tls": tls});
-                put(&mut spec, "host", &self.host);
+                put(&mut spec, "host", hosts.first());
                 spec
             }
             Kind::Ingress => {
                 let backend = json!({"service": {"name": service, "port": {"number": port}}});
                 let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+                let rule = |host| json!({"host": host, "http": {"paths": paths}});
+                let rules: Json = hosts.iter().map(rule).collect();
                 // OKD makes no Route for a host that is listed without a Secret; an empty entry gets its default certificate.
-                let hosts = (self.tls_secret.is_some() || !self.is_for_okd_router(on_okd))
-                    .then_some([&self.host]);
+                let hosts =
+                    (self.tls_secret.is_some() || !self.is_for_okd_router(on_okd)).then_some(hosts);
                 let tls = self
                     .tls
                     .then(|| json!([{"hosts": hosts, "secretName": self.tls_secret}]));
-                let mut spec = json!({"rules": [{"host": self.host, "http": {"paths": paths}}], "tls": tls, "defaultBackend": null});
+                let mut spec = json!({"rules": rules, "tls": tls, "defaultBackend": null});
                 put(&mut spec, "ingressClassName", &self.ingress_class);
                 spec
             }
             Kind::Gateway => json!({
                 "parentRefs": [{"name": self.gateway_name, "namespace": self.gateway_namespace, "sectionName": self.gateway_listener}],
-                "hostnames": [self.host],
+                "hostnames": hosts,
                 "rules": [{
                     "matches": [{"path": {"type": "PathPrefix", "value": path}}],
                     "backendRefs": [{"name": service, "port": port}],
@@ -285,9 +343,10 @@ impl Expose {
         )
     }
 
-    /// Whether OKD turns the Ingress into a Route.
-    fn is_for_okd_router(&self, on_okd: bool) -> bool {
+    /// Whether OKD's router serves it: a Route, or an Ingress that OKD turns into one.
+    pub fn is_for_okd_router(&self, on_okd: bool) -> bool {
         on_okd
+            && self.kind != Kind::Gateway
             && self
                 .ingress_class
                 .as_ref()
@@ -345,6 +404,21 @@ impl Expose {
     /// The objects of every kind that could publish the Service, for an import to read.
     pub fn parts(address: &Address) -> [ObjectRef; 3] {
         Kind::ALL.map(|kind| kind.object(address))
+    }
+
+    /// The hosts of the live objects of one `kind`, with that of the main object first.
+    pub fn live_hosts<'a>(kind: Kind, address: &Address, live: &'a Live) -> Vec<&'a str> {
+        let own = live.get(&kind.object(address));
+        let hosts: Vec<_> = match kind {
+            Kind::Route => {
+                let aliases = live.of(kinds::ROUTE).filter(|it| it.name() != address.name);
+                let all = [own].into_iter().chain(aliases);
+                all.map(|route| route.at("/spec/host")).collect()
+            }
+            Kind::Ingress => Vec::from_iter(own.items("/spec/rules").iter().map(|it| &it["host"])),
+            Kind::Gateway => own.items("/spec/hostnames").iter().collect(),
+        };
+        hosts.into_iter().filter_map(Json::as_str).collect()
     }
 
     /// The `expose` block for whichever object publishes the Service, or null.

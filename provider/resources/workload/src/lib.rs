@@ -6,6 +6,7 @@ pub mod exposure;
 mod pem;
 pub mod pod;
 pub mod rbac;
+pub mod settings;
 
 pub use harmony_kubernetes::SCC_GROUP;
 pub use pem::{BadCertificates, Certificate, Certificates, Weakness};
@@ -33,4 +34,10 @@ pub fn put(object: &mut Json, field: &str, value: impl serde::Serialize) {
         Json::Object(members) if members.is_empty() => {}
         value => object[field] = value,
     }
+}
+
+/// Ten hexadecimal digits that follow from a value, for a name that must change with it.
+pub fn short_digest(value: &Json) -> String {
+    use aws_lc_rs::digest::{SHA256, digest};
+    hex::encode(&digest(&SHA256, value.to_string().as_bytes()).as_ref()[..5])
 }

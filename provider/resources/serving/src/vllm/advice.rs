@@ -25,7 +25,8 @@ impl Vllm {
             ),
         ];
         let tolerated = unschedulable.into_iter().chain(pod::scheduling_advice());
-        let mut advice: Vec<_> = tolerated.map(|advice| advice.followed_by(&grace)).collect();
+        let mut advice = self.pod.advice();
+        advice.extend(tolerated.map(|advice| advice.followed_by(&grace)));
         advice.extend([
 Advice::new(Cause::OutOfMemory, "resources", "Raise `memory_limit` in `resources`. That is the node's memory, not the GPU's."),
 Advice::new(Cause::CrashLoop, "model", "Check `model` and the arguments against the log. A gated model needs `hf_token_wo`; \

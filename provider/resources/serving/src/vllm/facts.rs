@@ -4,6 +4,7 @@ use super::import::{cache_volume, has_applied_class, server};
 use super::render::selector;
 use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::Served;
+use harmony_workload::settings::PodDefaults;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -22,6 +23,8 @@ pub struct Facts {
     pub storage_class: Option<String>,
     /// The same, if we have ever named it. The field can then not be taken back.
     pub applied_storage_class: Option<String>,
+    #[serde(flatten)]
+    pub pod_defaults: PodDefaults,
 }
 
 impl Facts {

@@ -6,10 +6,11 @@ use super::{Vllm, flags};
 use harmony_engine::imported;
 use harmony_engine::types::Span;
 use harmony_kubernetes::backend::{Address, Live, StoredSecret, own_metadata};
-use harmony_kubernetes::types::{Annotations, Labels};
+use harmony_kubernetes::types::Labels;
 use harmony_kubernetes::{Object, ObjectRef, fields};
 use harmony_workload::exposure::Expose;
 use harmony_workload::pod::{Resources, Toleration, from_literal, import_pull_secrets};
+use harmony_workload::settings::{PodSettings, plain_variables, without_patched_elements};
 use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::Diagnostic;
@@ -67,7 +68,7 @@ fn monitor(monitor: &Json, service: &Json) -> Option<Json> {
 
 pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
     let names = Names::at(address);
-    let deployment = live.needed(&names.deployment)?;
+    let deployment = &without_patched_elements(live.needed(&names.deployment)?);
     let (pod, container) = (deployment.at("/spec/template/spec"), server(deployment));
     let limits = container
         .at("/resources/limits")
@@ -92,16 +93,6 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
     let shm = container
         .item("/volumeMounts", "mountPath", "/dev/shm")
         .text("/name");
-    let pod_labels: Labels = own_metadata(
-        deployment,
-        "/spec/template/metadata/labels",
-        deployment.at("/spec/selector/matchLabels"),
-    );
-    let pod_annotations: Annotations = own_metadata(
-        deployment,
-        "/spec/template/metadata/annotations",
-        &Json::Null,
-    );
     let mut arguments = json!({
         "name": address.name,
         "namespace": address.namespace,
@@ -115,8 +106,6 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
         "node_selector": pod["nodeSelector"],
         "runtime_class_name": pod["runtimeClassName"],
         "service_account_name": pod["serviceAccountName"],
-        "pod_labels": pod_labels,
-        "pod_annotations": pod_annotations,
         "shm_size": pod.item("/volumes", "name", shm).at("/emptyDir/sizeLimit"),
         "startup_timeout": startup.map(|span| span.to_string()),
         "resources": Resources::import(container),
@@ -146,6 +135,13 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
         live.get(&names.api_key),
         &mut arguments,
     );
+    PodSettings::import(
+        deployment,
+        &without_credentials(container),
+        address,
+        live,
+        &mut arguments,
+    );
     let mut vllm: Vllm = imported(&arguments)?;
     vllm.require_api_key = Some(keyed).filter(|keyed| *keyed != vllm.has_api_key());
     Ok(vllm)
@@ -163,7 +159,7 @@ enum Obstacle {
     )]
     PlainKey,
     #[error(
-        "Its arguments or environment use `$(NAME)`, which harmony passes on as text. Write the values out, and import again."
+        "Its arguments use `$(NAME)`, which harmony passes on as text. Write the values out, and import again."
     )]
     Expansion,
     #[error(
@@ -179,15 +175,10 @@ enum Obstacle {
 
 fn check(deployment: &Json, service: &Json) -> Result<(), Obstacle> {
     let container = server(deployment);
-    let values = container
-        .items("/env")
-        .iter()
-        .map(|variable| &variable["value"]);
     let mut texts = container
         .items("/command")
         .iter()
-        .chain(container.items("/args"))
-        .chain(values);
+        .chain(container.items("/args"));
     let obstacles = [
         (
             !container.item("/env", "name", API_KEY.variable)["value"].is_null(),
@@ -278,21 +269,25 @@ fn command_line(container: &Json, gpus: u32, arguments: &mut Json) -> Result<(),
     Ok(())
 }
 
-/// The plain variables, but for those that we set anyway and those that hold a secret.
-fn environment(deployment: &Json, startup: Option<Span>) -> Json {
-    let base = base_environment(startup.map_or(0, Span::seconds));
-    let secret = [
+/// The container without the variables that hold the token and the key.
+fn without_credentials(container: &Json) -> Json {
+    let credentials = [
         API_KEY.variable,
         HF_TOKEN.variable,
         "HUGGING_FACE_HUB_TOKEN",
     ];
-    let plain = server(deployment)
-        .items("/env")
-        .iter()
-        .filter(|variable| variable["valueFrom"].is_null());
-    plain
-        .map(|variable| (variable.text("/name"), from_literal(&variable["value"])))
-        .filter(|(name, value)| !secret.contains(name) && base.get(name) != Some(value))
+    let mut container = container.clone();
+    if let Some(Json::Array(variables)) = container.get_mut("env") {
+        variables.retain(|variable| !credentials.contains(&variable.text("/name")));
+    }
+    container
+}
+
+/// The plain variables, but for those that we set anyway and those that hold a secret.
+fn environment(deployment: &Json, startup: Option<Span>) -> Json {
+    let base = base_environment(startup.map_or(0, Span::seconds));
+    plain_variables(&without_credentials(server(deployment)))
+        .filter(|(name, value)| base.get(name) != Some(value))
         .collect()
 }
 

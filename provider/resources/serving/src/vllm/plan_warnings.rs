@@ -54,6 +54,7 @@ impl Vllm {
 
     fn sets(&self, variable: &str) -> bool {
         self.env.keys().any(|name| name.to_string() == variable)
+            || self.pod.variable_names().any(|(name, _)| name == variable)
     }
 
     fn gpus_of(&self, node: &Json) -> u64 {

@@ -6,8 +6,9 @@ use harmony_kubernetes::backend::{Address, Desired, SecretSource, Stage};
 use harmony_kubernetes::wait::{Admission, Condition, Rollout};
 use harmony_kubernetes::{Kind, ObjectRef, kinds};
 use harmony_workload::pod::{
-    SecretKey, http_probe, literal, place, secret_variable, variable, volume,
+    self, SecretKey, http_probe, literal, place, secret_variable, variable, volume,
 };
+use harmony_workload::settings::{self, Reserved};
 use harmony_workload::{assigns_user, put};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
@@ -23,6 +24,17 @@ const PROBE_PERIOD: u64 = 5;
 /// On pods that check a key. The Service selects by it, so that a new route never reaches an old, open pod.
 const KEYED: &str = "harmony/api-key";
 const ENGINE_TIMEOUT: &str = "VLLM_ENGINE_READY_TIMEOUT_S";
+
+pub const RESERVED: Reserved<'static> = Reserved {
+    container: "vllm",
+    labels: &[
+        "app.kubernetes.io/name",
+        "app.kubernetes.io/instance",
+        KEYED,
+    ],
+    paths: &["/cache", "/dev/shm"],
+    claims: &["cache"],
+};
 
 /// A secret that the server reads from its environment.
 pub struct Credential {
@@ -69,10 +81,6 @@ pub fn selector(name: &str) -> Json {
     json!({"app.kubernetes.io/name": "vllm", "app.kubernetes.io/instance": name})
 }
 
-pub fn is_own_label(key: &str) -> bool {
-    key == KEYED || selector("").get(key).is_some()
-}
-
 /// What lets any UID run the stock image: a writable home, and a user name that needs no passwd entry.
 pub fn base_environment(startup_seconds: u64) -> BTreeMap<&'static str, String> {
     let fixed = [
@@ -107,23 +115,23 @@ impl Credential {
     }
 }
 
-pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
-    let address = vllm.address();
-    let names = Names::at(&address);
-    let mut labels = selector(&vllm.name);
-    labels["app.kubernetes.io/managed-by"] = "harmony".into();
-    let own_selector = facts
-        .selector
-        .as_ref()
+/// The labels by which the Deployment finds its pods.
+fn own_selector(vllm: &Vllm, facts: &Facts) -> Json {
+    let imported = facts.selector.as_ref();
+    imported
         .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_else(|| selector(&vllm.name));
-    let mut serving = own_selector.clone();
-    put(
-        &mut serving,
-        KEYED,
-        vllm.has_api_key().then_some("required"),
-    );
+        .unwrap_or_else(|| selector(&vllm.name))
+}
 
+/// The labels by which the Service finds them.
+fn serving_selector(vllm: &Vllm, facts: &Facts) -> Json {
+    let mut labels = own_selector(vllm, facts);
+    put(&mut labels, KEYED, vllm.has_api_key().then_some("required"));
+    labels
+}
+
+/// The variables with the token and the key, and the Secrets that we make for them.
+fn credentials(vllm: &Vllm, names: &Names) -> (Vec<Json>, Vec<Option<Desired>>) {
     let given = |value: &Option<Token>, version: Option<u32>| {
         Some((
             SecretSource::Given(value.clone().map(|token| token.0)),
@@ -148,7 +156,17 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
             given(&vllm.api_key_wo, vllm.api_key_wo_version).or(generated),
         ),
     ];
-    let (variables, secrets): (Vec<_>, Vec<_>) = credentials.into_iter().flatten().unzip();
+    credentials.into_iter().flatten().unzip()
+}
+
+pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
+    let address = vllm.address();
+    let (names, on_okd) = (Names::at(&address), facts.okd.is_some());
+    let mut labels = selector(&vllm.name);
+    labels["app.kubernetes.io/managed-by"] = "harmony".into();
+    let (own_selector, serving) = (own_selector(vllm, facts), serving_selector(vllm, facts));
+    let defaults = &facts.pod_defaults;
+    let has_defaults = defaults.apply_to(|| template(vllm, facts, false));
 
     let ports = json!([{"name": "http", "port": PORT, "targetPort": "http"}]);
     let mut objects = vec![Desired::new(
@@ -161,24 +179,35 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
             .has_own_claim()
             .then(|| claim(vllm, &names, facts)),
     );
-    objects.extend(secrets.into_iter().flatten());
-    let deployment = deployment(
+    objects.extend(credentials(vllm, &names).1.into_iter().flatten());
+    objects.extend(vllm.pod.mounted_objects(&address));
+    let mut deployment = deployment(
         vllm,
         &names,
-        own_selector,
-        template(vllm, &names, facts, serving, variables),
+        &own_selector,
+        template(vllm, facts, has_defaults),
     );
+    vllm.pod.annotate(&mut deployment);
+    if has_defaults {
+        settings::mark_defaults(&mut deployment);
+    }
     let rollout: Box<dyn Condition> = Box::new(Rollout::new(
         names.deployment,
         &deployment.body,
         vllm.scheduling_grace.0,
     ));
     objects.push(deployment);
+    if vllm.pod.disruption_budget && defaults.need_budget(has_defaults, vllm.replicas) {
+        objects.push(settings::disruption_budget(&address, &own_selector));
+    }
+    if let Some(allow_from) = &vllm.pod.allow_from {
+        let is_routed = vllm.expose.iter().any(|it| it.is_for_okd_router(on_okd));
+        objects.push(allow_from.render(&address, &own_selector, on_okd, is_routed));
+    }
 
     // Outside `/v1`, vLLM runs inference without asking for the key.
     let mut ready = vec![rollout];
     if let Some(expose) = &vllm.expose {
-        let on_okd = facts.okd.is_some();
         let route = expose.render(&address, PORT, "/v1", on_okd);
         ready.extend(Admission::new(route.reference.clone(), &route.body, on_okd).awaited());
         objects.push(route);
@@ -211,7 +240,7 @@ fn claim(Vllm { cache, .. }: &Vllm, names: &Names, facts: &Facts) -> Desired {
     Desired::new(names.claim.clone(), "cache.size", json!({"spec": spec}))
 }
 
-fn deployment(vllm: &Vllm, names: &Names, selector: Json, template: Json) -> Desired {
+fn deployment(vllm: &Vllm, names: &Names, selector: &Json, template: Json) -> Desired {
     // A surge pod would wait for ever for the GPU that the old one holds.
     let strategy = match vllm.replicas {
         0 | 1 => json!({"type": "Recreate", "rollingUpdate": null}),
@@ -229,13 +258,9 @@ fn deployment(vllm: &Vllm, names: &Names, selector: Json, template: Json) -> Des
     Desired::new(names.deployment.clone(), "name", json!({"spec": spec}))
 }
 
-fn template(
-    vllm: &Vllm,
-    names: &Names,
-    facts: &Facts,
-    serving: Json,
-    credentials: Vec<Json>,
-) -> Json {
+pub fn template(vllm: &Vllm, facts: &Facts, has_defaults: bool) -> Json {
+    let address = vllm.address();
+    let names = Names::at(&address);
     let cache_volume = facts.cache_volume.as_deref().unwrap_or("cache");
     let cache = match &vllm.cache.claim_name {
         _ if vllm.cache.ephemeral => volume(
@@ -262,8 +287,7 @@ fn template(
             security["fsGroup"],
         ) = (UID.into(), 0.into(), UID.into());
     }
-    let mut container = container(vllm, cache_volume, credentials);
-    container["name"] = facts.container.as_deref().unwrap_or("vllm").into();
+    let container = container(vllm, cache_volume, credentials(vllm, &names).0);
     let mut spec = json!({
         // A Service called `vllm` would set VLLM_PORT to a URL.
         "enableServiceLinks": false,
@@ -280,18 +304,26 @@ fn template(
         &vllm.image_pull_secrets,
     );
     put(&mut spec, "runtimeClassName", &vllm.runtime_class_name);
-
-    let mut metadata = json!({"labels": vllm.pod_labels});
-    for (key, value) in serving.as_object().into_iter().flatten() {
-        metadata["labels"][key] = value.clone();
+    if has_defaults {
+        settings::spread(&mut spec, &own_selector(vllm, facts));
     }
-    put(&mut metadata, "annotations", &vllm.pod_annotations);
-    json!({"metadata": metadata, "spec": spec})
+
+    let template = json!({"metadata": {"labels": serving_selector(vllm, facts)}, "spec": spec});
+    let mut template = vllm.pod.complete(template, &address, &vllm.restart_on);
+    // A patch calls the container by our name, also where an imported one has another.
+    if let Some((name, imported)) = template
+        .pointer_mut("/spec/containers/0/name")
+        .zip(facts.container.as_deref())
+    {
+        *name = imported.into();
+    }
+    template
 }
 
 fn container(vllm: &Vllm, cache_volume: &str, credentials: Vec<Json>) -> Json {
     let startup = vllm.startup_timeout.seconds();
     let mut environment: BTreeMap<&str, String> = base_environment(startup);
+    environment.retain(|name, _| vllm.pod.variable_names().all(|(it, _)| it != *name));
     environment.extend(
         vllm.env
             .iter()
@@ -302,6 +334,7 @@ fn container(vllm: &Vllm, cache_volume: &str, credentials: Vec<Json>) -> Json {
         .map(|(name, value)| variable(name, value))
         .chain(credentials);
     let mut container = json!({
+        "name": RESERVED.container,
         "image": vllm.image,
         "command": null,
         "args": flags::command_line(vllm).iter().map(|word| literal(word)).collect::<Json>(),
@@ -335,10 +368,12 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
             .into_iter()
             .flatten()
     }
+    settings::mask(object, mask);
+    elements(object, "/spec/template/spec/initContainers").for_each(|it| pod::mask(it, mask));
     let base = base_environment(0);
-    for container in elements(object, "/spec/template/spec/containers") {
-        // After a command of someone else's, the first argument need not be the model.
-        let model = usize::from(container["command"].is_null());
+    for (index, container) in elements(object, "/spec/template/spec/containers").enumerate() {
+        // In a sidecar, or after a command of someone else's, the first argument need not be the model.
+        let model = usize::from(index == 0 && container["command"].is_null());
         elements(container, "/command").for_each(&mut *mask);
         elements(container, "/args")
             .skip(model)

@@ -2,29 +2,60 @@
 
 pub use super::flags::{parallelism_fits, untyped_flags_only};
 
-use super::render::{API_KEY, HF_TOKEN, is_own_label};
-use super::spec::{AccessMode, Cache};
+use super::render::{API_KEY, HF_TOKEN, PORT, RESERVED, base_environment};
+use super::spec::Cache;
 use harmony_engine::types::{Span, Token, Word};
-use harmony_kubernetes::types::{Environment, Key, Labels, ObjectName, Quantity};
+use harmony_kubernetes::types::{Environment, Key, ObjectName, Quantity};
 use harmony_workload::pod::{SecretKey, plausible_bytes};
+use harmony_workload::settings::{AccessMode, PodSettings};
 use tfplugin::{Diagnostic, Path};
 
 type Verdict = Result<(), Diagnostic>;
 
+/// The advice for a variable that holds a credential, which has arguments of its own.
+fn credential_advice(variable: &str) -> Option<&'static str> {
+    if variable == API_KEY.variable {
+        Some("Give the key in `api_key_wo` or `api_key_secret`, which keep it out of the state.")
+    } else if variable == HF_TOKEN.variable || variable == "HUGGING_FACE_HUB_TOKEN" {
+        Some(
+            "Give the token in `hf_token_wo` or `hf_token_secret`, which keep it out of the state.",
+        )
+    } else {
+        None
+    }
+}
+
 pub fn no_secrets_in(env: &Environment) -> Verdict {
     env.iter().try_for_each(|(name, value)| {
-        let detail = match &***name {
-            name if name == API_KEY.variable => {
-                "Give the key in `api_key_wo` or `api_key_secret`, which keep it out of the state."
-            }
-            name if name == HF_TOKEN.variable || name == "HUGGING_FACE_HUB_TOKEN" => {
-                "Give the token in `hf_token_wo` or `hf_token_secret`, which keep it out of the state."
-            }
-            _ if value.contains('\0') => "An environment variable cannot hold a NUL character.",
-            _ => return Ok(()),
+        let detail = match credential_advice(name) {
+            Some(advice) => advice,
+            None if value.contains('\0') => "An environment variable cannot hold a NUL character.",
+            None => return Ok(()),
         };
-        Err(Diagnostic::error(format!("Invalid env[\"{name}\"]"), detail).at(Path::from("env").key(name)))
+        Err(
+            Diagnostic::error(format!("Invalid env[\"{name}\"]"), detail)
+                .at(Path::from("env").key(name)),
+        )
     })
+}
+
+pub fn fits_the_pod(pod: &PodSettings) -> Verdict {
+    for (name, argument) in pod.variable_names() {
+        if let Some(advice) = credential_advice(name) {
+            return Diagnostic::invalid(argument, advice);
+        }
+    }
+    pod.check(&RESERVED, PORT)
+}
+
+pub fn usable_variables(env: &Environment, pod: &PodSettings) -> Verdict {
+    let credentials = [API_KEY.variable, HF_TOKEN.variable];
+    let implied: Vec<_> = base_environment(0).into_keys().chain(credentials).collect();
+    pod.check_variables(env, &implied)
+}
+
+pub fn volumes_fit(replicas: &u32, pod: &PodSettings) -> Verdict {
+    pod.check_pod_count(*replicas, "replicas")
 }
 
 pub fn not_a_link(model: &Word) -> Verdict {
@@ -117,18 +148,6 @@ pub fn usable_startup(timeout: &Span) -> Verdict {
     } else {
         Diagnostic::invalid("startup_timeout", "It must be at least \"1s\".")
     }
-}
-
-pub fn selector_is_left_alone(labels: &Labels) -> Verdict {
-    labels
-        .keys()
-        .find(|key| is_own_label(key))
-        .map_or(Ok(()), |key| {
-            Diagnostic::invalid(
-                "pod_labels",
-                format!("harmony sets \"{key}\" itself, and the Service finds the pods by it."),
-            )
-        })
 }
 
 pub fn one_volume(

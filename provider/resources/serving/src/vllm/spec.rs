@@ -3,12 +3,13 @@
 use super::rules::*;
 use harmony_engine::types::{Span, Token, Word};
 use harmony_kubernetes::types::{
-    Annotations, DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName,
+    DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName,
 };
 use harmony_workload::exposure::{Expose, host_can_be_generated};
 use harmony_workload::pod::{Resources, SecretKey, Toleration};
+use harmony_workload::settings::{AccessMode, PodSettings};
 use std::time::Duration;
-use tfplugin::{Choice, Diagnostic, Model};
+use tfplugin::{Diagnostic, Model};
 
 /// What the progress deadline allows for scheduling and for pulling an image of some 10 GB.
 pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
@@ -21,7 +22,8 @@ pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
 #[tf(rule = untyped_flags_only(extra_args), rule = parallelism_fits(gpus, tensor_parallel_size, extra_args))]
 #[tf(rule = not_a_link(model), rule = no_secrets_in(env), rule = pinned(image), rule = usable_utilization(gpu_memory_utilization))]
 #[tf(rule = replicas_can_share(replicas, cache), rule = usable_shm(shm_size), rule = usable_startup(startup_timeout))]
-#[tf(rule = host_can_be_generated(name, namespace, expose), rule = selector_is_left_alone(pod_labels), rule = extended(gpu_resource))]
+#[tf(rule = host_can_be_generated(name, namespace, expose), rule = extended(gpu_resource))]
+#[tf(rule = fits_the_pod(pod), rule = usable_variables(env, pod), rule = volumes_fit(replicas, pod))]
 #[tf(rule = one_token(hf_token_wo, hf_token_wo_version, hf_token_secret))]
 #[tf(rule = one_key(api_key_wo, api_key_wo_version, api_key_secret, api_key_generation, require_api_key))]
 pub struct Vllm {
@@ -67,9 +69,10 @@ pub struct Vllm {
     /// Leaves out a multimodal model's encoders, which frees GPU memory.
     #[tf(default = false)]
     pub language_model_only: bool,
-    /// More arguments for `vllm serve`, one to an element. No shell sees them.
+    /// More arguments for `vllm serve`, one to an element. No shell sees them, and `$(NAME)` stays text.
     pub extra_args: Vec<String>,
-    /// More environment variables. They enter the state, so give secrets through the arguments for them.
+    /// More environment variables. They enter the state, so give secrets through the arguments for them. `$(NAME)` stays
+    /// text: see `derived_env`.
     pub env: Environment,
     /// Labels that a node must have.
     pub node_selector: Labels,
@@ -77,10 +80,8 @@ pub struct Vllm {
     pub runtime_class_name: Option<ObjectName>,
     /// The pods' service account. Its token is not mounted.
     pub service_account_name: Option<ObjectName>,
-    /// Labels for the pods. Changing them restarts the pods.
-    pub pod_labels: Labels,
-    /// Annotations for the pods. Changing them restarts the pods.
-    pub pod_annotations: Annotations,
+    /// Values whose change restarts the pods, such as the `revision` of a `harmony_secret`.
+    pub restart_on: Vec<String>,
     /// The size of `/dev/shm`, through which the workers talk.
     #[tf(default = "2Gi")]
     pub shm_size: Quantity,
@@ -111,6 +112,8 @@ pub struct Vllm {
     /// Changing it generates a new key and restarts the pods. Default: `1`.
     pub api_key_generation: Option<u32>,
 
+    #[tf(flatten)]
+    pub(crate) pod: PodSettings,
     #[tf(block)]
     pub(crate) resources: Resources,
     #[tf(block)]
@@ -167,13 +170,6 @@ fn usable_interval(interval: &Span) -> Result<(), Diagnostic> {
     } else {
         Ok(())
     }
-}
-
-#[derive(Choice, PartialEq)]
-#[tf(verbatim)]
-pub enum AccessMode {
-    ReadWriteOnce,
-    ReadWriteMany,
 }
 
 impl Cache {

@@ -2,6 +2,7 @@ use super::{Facts, Vllm, flags, import, render};
 use harmony_engine::imported;
 use harmony_kubernetes::backend::{Live, Objects, Served};
 use harmony_kubernetes::fields::stated;
+use harmony_workload::settings::PodDefaults;
 use serde_json::{Value as Json, json};
 use tfplugin::Model;
 
@@ -12,6 +13,13 @@ fn vllm(mut arguments: Json) -> Vllm {
         arguments["model"],
     ) = ("qwen".into(), "llm".into(), "Qwen/Qwen3".into());
     imported(&arguments).unwrap()
+}
+
+fn facts() -> Facts {
+    Facts {
+        pod_defaults: PodDefaults::current(),
+        ..Facts::default()
+    }
 }
 
 fn objects(vllm: &Vllm, facts: &Facts) -> Live {
@@ -36,20 +44,24 @@ fn everything() -> Json {
         "shm_size": "8Gi", "startup_timeout": "90m", "hf_token_wo_version": 3, "api_key_generation": 2,
         "resources": {"cpu_request": "2", "memory_limit": "30Gi"}, "cache": {"ephemeral": true, "size": "80Gi"},
         "toleration": [{"key": "gpu", "operator": "Exists", "effect": "NoExecute", "toleration_seconds": 0}],
+        "config_files": {"/etc/chat.jinja": "{{ a }}"}, "derived_env": {"C": "$(A)/c"}, "restart_on": ["1"],
+        "secret_env": [{"name": "S3_KEY", "secret": "s3", "key": "key"}], "allow_from": {"namespaces": ["chat"]},
+        "volume": [{"path": "/adapters", "claim_name": "adapters", "access_mode": "ReadWriteMany"}],
+        "pod_patch": "priorityClassName: models",
         "expose": {"host": "qwen.example.com", "timeout": "90s"},
     })
 }
 
 #[test]
 fn three_arguments_on_plain_kubernetes() {
-    insta::assert_snapshot!(yaml(&vllm(json!({})), &Facts::default()));
+    insta::assert_snapshot!(yaml(&vllm(json!({})), &facts()));
 }
 
 #[test]
 fn every_argument_on_okd() {
     let okd = Facts {
         okd: Some(Served::Yes),
-        ..Facts::default()
+        ..facts()
     };
     insta::assert_snapshot!(yaml(&vllm(everything()), &okd));
 }
@@ -67,8 +79,7 @@ fn import_gives_back_the_arguments_that_were_rendered() {
         json!({"cache": existing, "api_key_secret": secret, "expose": {"kind": "ingress", "host": "a.test", "tls_secret": "t"}}),
     ] {
         let original = vllm(arguments);
-        let found =
-            import::arguments(&original.address(), &objects(&original, &Facts::default())).unwrap();
+        let found = import::arguments(&original.address(), &objects(&original, &facts())).unwrap();
         assert_eq!(Model::encode(&found), Model::encode(&original));
     }
 }
