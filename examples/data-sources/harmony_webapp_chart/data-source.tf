@@ -5,7 +5,7 @@ data "harmony_webapp_chart" "shop" {
   dns           = "shop.example.com"
 }
 
-# Write these to a Git repository or a folder, for example with hashicorp/local's local_file.
+# Push these with harmony_helm_chart, or write them to a folder with hashicorp/local's local_file.
 output "files" {
   value = data.harmony_webapp_chart.shop.files
 }

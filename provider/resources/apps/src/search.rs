@@ -1,7 +1,7 @@
 //! Where a query finds each resource.
 
 use crate::argocd_application::APPLICATION;
-use crate::{Application, Manifest, NatsPki, Webapp};
+use crate::{Application, KubernetesSecret, Manifest, NatsPki, Webapp};
 use harmony_engine::Searchable;
 use harmony_kubernetes::backend::Scope;
 use harmony_kubernetes::kinds;
@@ -10,6 +10,12 @@ use harmony_kubernetes::kinds::ISSUER;
 impl Searchable for Application {
     fn scope() -> Scope {
         Scope::Kind(APPLICATION)
+    }
+}
+
+impl Searchable for KubernetesSecret {
+    fn scope() -> Scope {
+        Scope::Kind(kinds::SECRET)
     }
 }
 

@@ -1,35 +1,43 @@
 //! `harmony_webapp`, and the same application as a Helm chart.
 
+mod advice;
+mod autoscale;
+mod before_rollout;
 mod chart;
+mod facts;
 mod import;
+mod pod;
+mod postgres;
 mod render;
+mod rules;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 pub use chart::WebappChart;
 
+use facts::Facts;
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step,
 };
 use harmony_kubernetes::backend::{
-    Address, Advice, Desired, Kubernetes, Live, Objects, OnCluster, Served, Stage,
+    Address, Desired, Kubernetes, Live, Objects, OnCluster, Stage, is_route,
 };
 use harmony_kubernetes::types::{DnsLabel, Host};
-use harmony_kubernetes::wait::{Admission, Cause, Condition, Issued, Rollout, is_issued};
+use harmony_kubernetes::wait::{Admission, Condition, Issued, JobCompletion, Rollout, is_issued};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::certificate::{NO_CERT_MANAGER, issued_for, occupied};
-use harmony_workload::exposure::{NO_CLASS, certificate_advice, discover_apps_domain};
-use harmony_workload::{SCC_GROUP, assigns_user, pod};
-use render::{Names, Site};
-use serde::{Deserialize, Serialize};
+use harmony_workload::assigns_user;
+use harmony_workload::certificate::{issued_for, occupied};
+use harmony_workload::exposure::Expose;
+use harmony_workload::settings::{self, PodDefaults};
+use render::{Names, Parts, Site};
+use serde_json::Value as Json;
 use spec::App;
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
 
-const CONSTRAINT_NEEDED: &str = "OKD admits a user of your choice only if the account in `service_account_name` may use the \
-    constraint nonroot-v2, or anyuid for root: `oc adm policy add-scc-to-user nonroot-v2 --serviceaccount NAME`.";
-
-/// A web application: a Deployment, a Service, and an Ingress with TLS.
+/// A web application: a Deployment, a Service and a route with TLS, and what else a real one needs.
 #[derive(Model)]
 pub struct Webapp {
     /// It is created if missing, and never deleted.
@@ -37,27 +45,6 @@ pub struct Webapp {
     namespace: DnsLabel,
     #[tf(flatten)]
     app: App,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Facts {
-    /// Whether the cluster has OKD's security context constraints.
-    #[serde(rename = "security.openshift.io")]
-    okd: Option<Served>,
-    /// The `public_domain` of the cluster's block.
-    public_domain: Option<String>,
-    /// The domain of OKD's router.
-    apps_domain: Option<String>,
-}
-
-impl Facts {
-    async fn discover(cluster: &Kubernetes) -> Result<Self, Diagnostic> {
-        Ok(Self {
-            okd: cluster.served(SCC_GROUP).await?,
-            public_domain: cluster.public_domain.clone(),
-            apps_domain: discover_apps_domain(&cluster.session).await?,
-        })
-    }
 }
 
 /// What a run has read beside the resource's own objects.
@@ -76,7 +63,7 @@ pub struct Outputs {
     #[tf(follows())]
     internal_url: String,
     /// Whether all replicas, and at least one, served the current configuration at the last refresh, any certificate
-    /// was issued, and on OKD the router had admitted it.
+    /// was issued, and OKD's router or the gateway had admitted it.
     ready: bool,
 }
 
@@ -126,61 +113,40 @@ impl Webapp {
         format!("http://{}.{}.svc", self.app.name, self.namespace)
     }
 
-    fn advice(&self, assigns_user: bool) -> Vec<Advice> {
-        let issuer = if self.app.tls_issuer.is_some() {
-            "tls_issuer"
-        } else {
-            "tls_cluster_issuer"
-        };
-        let secret = Advice::new(
-            Cause::Configuration,
-            "secret_env",
-            "Create that Secret and key in the namespace, or correct `secret_env` or `env_from_secrets`.",
-        );
-        let port = |cause| {
-            Advice::new(
-                cause,
-                "port",
-                "Check `port` and `health_path`, or raise `startup_timeout`.",
-            )
-        };
-        let mut advice = pod::advice();
-        advice.extend(certificate_advice("tls_secret"));
-        advice.extend([
-            secret.clone().if_it_mentions("secret"),
-            secret.if_it_mentions("Secret"),
-            port(Cause::Starting),
-            port(Cause::TooSlow),
-            Advice::new(Cause::NoIngressClass, "ingress_class", NO_CLASS),
-            Advice::new(
-                Cause::RouteRefused,
-                "dns",
-                "Change `dns`, or remove what holds it.",
-            ),
-            Advice::new(Cause::NotServed, issuer, NO_CERT_MANAGER),
-            Advice::new(
-                Cause::Failed,
-                issuer,
-                "`kubectl describe` on the Certificate and its issuer says more.",
-            ),
-        ]);
-        if self.app.run_as_user != Some(0) {
-            let own_user = Advice::new(
-                Cause::CrashLoop,
-                "image",
-                "It does not run as root. If the image needs its own user, set `run_as_user`.",
-            );
-            advice.push(if assigns_user {
-                own_user.followed_by(CONSTRAINT_NEEDED)
-            } else {
-                own_user
-            });
+    fn site<'a>(&self, address: &'a Address, facts: &'a Facts) -> Site<'a> {
+        let on_okd = facts.okd.is_some();
+        Site {
+            address,
+            host: host(self, facts).unwrap_or_default(),
+            on_okd,
+            assigns_user: assigns_user(on_okd, &address.namespace),
+            has_sleep_hook: facts.version_without_sleep_hook.is_none(),
+            defaults: &facts.pod_defaults,
         }
-        if self.app.run_as_user.is_some() {
-            let refused = Advice::new(Cause::PodsRefused, "run_as_user", CONSTRAINT_NEEDED);
-            advice.insert(0, refused.if_it_mentions("runAsUser"));
-        }
-        advice
+    }
+
+    /// Brings the facts up to date with the live objects.
+    fn learn(&self, is_new: bool, live: &Live, facts: &mut Facts) {
+        let (address, mut defaults) = (self.address(), facts.pod_defaults.clone());
+        let template = || pod::template(&self.app, &self.site(&address, facts), false);
+        defaults.learn(is_new, &address, live, template, self.app.most_replicas());
+        facts.pod_defaults = defaults;
+        facts.vanished_job = before_rollout::vanished_job(&Names::at(&address), live);
+    }
+
+    /// A warning for a new `allow_from` that may shut out what routes to the pods.
+    fn ingress_warning(&self, prior: &Self, facts: &Facts) -> Option<Diagnostic> {
+        let address = self.address();
+        let expose = render::exposure(&self.app, &self.site(&address, facts))?;
+        let namespaces = |it: &Self| Some(it.app.pod.allow_from.as_ref()?.namespaces.clone());
+        let allowed = namespaces(self)?;
+        let is_narrower =
+            namespaces(prior).is_none_or(|old| old.iter().any(|it| !allowed.contains(it)));
+        (is_narrower && !expose.is_for_okd_router(facts.okd.is_some())).then(|| {
+            let detail = "Its site stops answering unless `namespaces` has the one in which the ingress controller's or \
+                          the gateway's pods run.";
+            Diagnostic::warning(format!("Fewer pods may connect to {address}"), detail).at("allow_from")
+        })
     }
 
     /// After an import: unsets the arguments that the facts imply anyway.
@@ -190,8 +156,51 @@ impl Webapp {
         let is_default = !assigns_user(facts.okd.is_some(), &self.namespace);
         self.app
             .run_as_user
-            .take_if(|user| *user == render::USER && is_default);
+            .take_if(|user| *user == pod::USER && is_default);
     }
+}
+
+fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
+    harmony_workload::pod::mask(object, mask);
+    settings::mask(object, mask);
+    before_rollout::mask(object, mask);
+}
+
+/// Orders the objects, and says what to wait for.
+fn stages(app: &App, parts: Parts, facts: &Facts) -> Vec<Stage> {
+    let grace = app.scheduling_grace.0;
+    let (mut ready, mut published) = (Vec::<Box<dyn Condition>>::new(), Vec::new());
+    for Desired {
+        reference, body, ..
+    } in &parts.rest
+    {
+        let reference = reference.clone();
+        if reference.is(kinds::DEPLOYMENT) {
+            ready.push(Box::new(Rollout::new(reference, body, grace)));
+        } else if reference.is(kinds::CERTIFICATE) {
+            ready.push(Box::new(Issued::new(reference, body)));
+        } else if is_route(&reference) {
+            published.extend(Admission::new(reference, body, facts.okd.is_some()).awaited());
+        }
+    }
+    let (mut stages, mut objects) = (Vec::new(), parts.prerequisites);
+    let has_to_run =
+        |job: &Desired| facts.vanished_job.as_deref() != Some(before_rollout::digest(&job.body));
+    if let Some(job) = parts.job.filter(has_to_run) {
+        let completion = JobCompletion::new(job.reference.clone(), grace).mandatory();
+        objects.push(job);
+        stages.push(Stage {
+            objects: std::mem::take(&mut objects),
+            ready: vec![Box::new(completion)],
+        });
+    }
+    objects.extend(parts.rest);
+    stages.push(Stage { objects, ready });
+    stages.push(Stage {
+        objects: Vec::new(),
+        ready: published,
+    });
+    stages
 }
 
 #[async_trait]
@@ -204,8 +213,10 @@ impl Definition for Webapp {
     type Outputs = Outputs;
 
     fn identity(&self, _: &Facts) -> Identity {
-        let timeout =
-            (self.app.progress_deadline() + Duration::from_secs(60)) * self.app.replicas.max(1);
+        let (app, job) = (&self.app, self.app.before_rollout.as_ref());
+        let rollout =
+            (app.progress_deadline() + Duration::from_secs(60)) * app.most_replicas().max(1);
+        let timeout = rollout + job.map_or(Duration::ZERO, |job| job.timeout.0);
         Identity::new(self.address()).within(timeout)
     }
 
@@ -213,16 +224,26 @@ impl Definition for Webapp {
         &self,
         cluster: &Kubernetes,
         facts: &mut Facts,
-        _: Goal,
+        goal: Goal,
     ) -> Result<(), Diagnostic> {
         *facts = Facts::discover(cluster).await?;
-        host(self, facts).map(drop)
+        if goal == Goal::Create {
+            facts.pod_defaults = PodDefaults::current();
+        }
+        rules::distinct_hosts(&host(self, facts)?, &self.app.aliases)
     }
 
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
         if let Some(domain) = run.site().backend()?.public_domain.clone() {
             run.facts_mut().public_domain = Some(domain);
         }
+        let (goal, is_new, site) = (run.goal, run.is_new(), &mut run.sites[0]);
+        if goal == Goal::Refresh && !site.facts.pod_defaults.are_current() {
+            site.facts.version_without_sleep_hook =
+                facts::version_without_sleep_hook(site.backend()?).await?;
+        }
+        self.learn(is_new, &site.live, &mut site.facts);
+
         let certificate = Names::at(&self.address()).certificate;
         let desired = run.site().layout().body(&certificate);
         let secret = kinds::SECRET.named(&certificate.namespace, desired.text("/spec/secretName"));
@@ -244,88 +265,69 @@ impl Definition for Webapp {
             Some(host) => change.derive(&["expose", "dns", "tls"], "url", &self.url(host)),
             None => {}
         }
+        if let Some(update) = change.update() {
+            self.app.pod.check_update(&update.prior.app.pod)?;
+            let warning = self.ingress_warning(update.prior, update.facts);
+            warning.into_iter().for_each(|it| change.warn(it));
+        }
         // A create does not know its domain yet, but a name can be too long under any.
         let any_domain = Facts {
             public_domain: Some("example".to_owned()),
             ..Facts::default()
         };
-        host(
-            self,
-            change.update().map_or(&any_domain, |update| update.facts),
-        )
-        .map(drop)
+        let facts = change.update().map_or(&any_domain, |update| update.facts);
+        rules::distinct_hosts(&host(self, facts)?, &self.app.aliases)
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
-        let facts = inputs.facts;
-        let (app, address, on_okd) = (&self.app, self.address(), facts.okd.is_some());
-        let (names, host) = (Names::at(&address), host(self, facts).unwrap_or_default());
-        let site = Site {
-            address: &address,
-            host,
-            on_okd,
-            assigns_user: assigns_user(on_okd, &address.namespace),
-        };
-        let objects = render::objects(app, &site);
-        let (mut ready, mut published) = (Vec::<Box<dyn Condition>>::new(), Vec::new());
-        for Desired {
-            reference, body, ..
-        } in &objects
-        {
-            let reference = reference.clone();
-            if reference == names.deployment {
-                ready.push(Box::new(Rollout::new(
-                    reference,
-                    body,
-                    app.scheduling_grace.0,
-                )));
-            } else if reference == names.certificate {
-                ready.push(Box::new(Issued::new(reference, body)));
-            } else if reference == names.ingress {
-                published.extend(Admission::new(reference, body, on_okd).awaited());
-            }
-        }
-        let stages = vec![
-            Stage { objects, ready },
-            Stage {
-                objects: Vec::new(),
-                ready: published,
-            },
-        ];
-        Objects {
-            mask: pod::mask,
+        let address = self.address();
+        let site = self.site(&address, inputs.facts);
+        let parts = render::parts(&self.app, &site);
+        let objects = Objects {
+            mask,
             advice: self.advice(site.assigns_user),
             host_outputs: &["url"],
-            ..Objects::new(stages)
+            ..Objects::new(stages(&self.app, parts, inputs.facts))
+        };
+        Rendered {
+            is_protected: self.app.pod.is_protected(),
+            ..objects.into()
         }
-        .into()
     }
 
     fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
         match &run.status.occupied_secret {
             Some(secret) => Err(occupied(secret)),
+            None if run.phase() == Phase::BeforeWrite => {
+                let job = Names::at(&self.address()).job;
+                Ok(run.first_pending(before_rollout::steps(&job, run)))
+            }
             None => Ok(run.first_pending([])),
         }
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
-        let live = run.live();
-        let (app, names) = (&self.app, Names::at(&self.address()));
-        let (deployment, host) = (
-            live.get(&names.deployment),
-            live.get(&names.ingress).text("/spec/rules/0/host"),
-        );
+        let (app, address, live) = (&self.app, self.address(), run.live());
+        let names = Names::at(&address);
+        let deployment = live.get(&names.deployment);
+        let hosts = Expose::live_hosts(app.expose_kind, &address, live);
+        let mut routes = live.objects.keys().filter(|it| is_route(it));
+        let is_published = !hosts.is_empty() && routes.all(|it| live.is_admitted(it));
         let is_secured = !live.has(&names.certificate) || is_issued(live.get(&names.certificate));
         Outputs {
-            url: (!host.is_empty()).then(|| self.url(host)),
+            url: hosts.first().map(|host| self.url(host)),
             internal_url: self.internal_url(),
-            ready: app.replicas > 0
+            ready: app.least_replicas() > 0
                 && !deployment.is_null()
                 && Rollout::is_complete(deployment)
                 && is_secured
-                && (!app.expose || live.is_admitted(&names.ingress)),
+                && (!app.expose || is_published),
         }
         .into()
+    }
+
+    fn follows_others(&self) -> bool {
+        self.app.postgres.is_some()
     }
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {
@@ -334,13 +336,8 @@ impl Definition for Webapp {
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
         let address = &Address::of_name(&import.name);
-        let Names {
-            service,
-            deployment,
-            certificate,
-            ingress,
-        } = Names::at(address);
-        let parts = vec![deployment, service, certificate, ingress];
+        let mut parts = import::parts(address);
+        parts.extend(settings::prepare_import(&mut import.sites[0], address).await?);
         let mut args = harmony_kubernetes::backend::import::read(import, parts, |live| {
             import::arguments(address, live)
         })

@@ -1,41 +1,23 @@
 //! `data harmony_webapp_chart`.
 
-use super::render::{self, Site};
+mod template;
+
+use super::render::{self, Parts, Site};
 use super::spec::App;
 use harmony_engine::objects::yaml;
-use harmony_kubernetes::backend::Address;
+use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::types::Host;
-use harmony_kubernetes::{Object, fields};
+use harmony_kubernetes::{Object, fields, kinds};
 use harmony_workload::SCC_GROUP;
+use harmony_workload::settings::PodDefaults;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
+use template::{HOST_PLACEHOLDER, template};
 use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
-
-/// The places that the chart's values fill in, by the kind of object.
-const VALUES: [(&str, &str, &str); 5] = [
-    (
-        "Deployment",
-        "/spec/replicas",
-        "{{ .Values.replicas | int }}",
-    ),
-    (
-        "Deployment",
-        "/spec/template/spec/containers/0/image",
-        "{{ .Values.image | toJson }}",
-    ),
-    ("Ingress", "/spec/rules/0/host", HOST),
-    ("Ingress", "/spec/tls/0/hosts/0", HOST),
-    ("Certificate", "/spec/dnsNames/0", HOST),
-];
-/// `NAME` is a Service's name, and so safe in a template.
-const HOST: &str = concat!(
-    r#"{{ $_ := required "Set dns or domain." (or .Values.dns .Values.domain) }}"#,
-    r#"{{ .Values.dns | default (printf "NAME-%s.%s" .Release.Namespace .Values.domain) | toJson }}"#
-);
 
 /// The application of `harmony_webapp` as the files of a Helm chart, for delivery through Argo CD. It needs no connection.
 #[derive(Model)]
-#[tf(rule = semantic(chart_version))]
+#[tf(rule = semantic(chart_version), rule = hook_can_start(app))]
 pub struct WebappChart {
     /// The chart's version, such as `"1.4.0"`.
     chart_version: String,
@@ -55,63 +37,82 @@ fn semantic(version: &str) -> Result<(), Diagnostic> {
         .or_else(|_| Diagnostic::invalid("chart_version", detail))
 }
 
+fn hook_can_start(app: &App) -> Result<(), Diagnostic> {
+    let mut volumes = app.pod.volume.iter();
+    if app.before_rollout.is_some() && volumes.any(|it| it.size.is_some() && !it.is_single_node()) {
+        let detail = "Helm runs the Job before it makes the claim of a `volume`, so the Job could never mount that. \
+                      Make the claim outside the chart, and give its `claim_name`.";
+        return Diagnostic::invalid("before_rollout", detail);
+    }
+    Ok(())
+}
+
 #[derive(Model)]
 pub struct Outputs {
     /// Each file's text, by its path in the chart.
     files: BTreeMap<String, String>,
 }
 
-/// Whether Helm would read more than text in it: a template, the mark of a missing value, or a line that splits documents.
-fn is_unsafe(text: &str) -> bool {
-    text.contains("{{") || text.contains("<no value>") || text.contains(char::is_control)
+/// Has Helm make an object before each install and upgrade, in the order of `weight`. Argo CD takes it for a PreSync hook.
+fn as_hook(mut object: Desired, weight: i32) -> Desired {
+    let annotations = &mut object.body["metadata"]["annotations"];
+    annotations["helm.sh/hook"] = "pre-install,pre-upgrade".into();
+    annotations["helm.sh/hook-weight"] = weight.to_string().into();
+    annotations["helm.sh/hook-delete-policy"] = "before-hook-creation".into();
+    object
 }
 
-/// YAML with the chart's values in their places, and all else as text that Helm leaves alone.
-fn template(body: &Json, name: &str) -> String {
-    let (mut body, mut inserts) = (fields::stated(body), Vec::new());
-    body["metadata"]
-        .as_object_mut()
-        .map(|metadata| metadata.remove("namespace"));
-    let mut mark = "insert".to_owned();
-    while body.to_string().contains(&mark) {
-        mark.push('x');
-    }
-    let mut insert = |place: &mut Json, text: String| {
-        *place = format!("{mark}{}z", inserts.len()).into();
-        inserts.push(text);
+/// The Job as a hook. The release's own ConfigMap comes only after it, so it gets a copy.
+fn hooks(mut job: Desired, prerequisites: &[Desired]) -> Vec<Desired> {
+    let mut all = prerequisites.iter();
+    let Some(files) = all.find(|it| it.reference.is(kinds::CONFIG_MAP)) else {
+        return vec![as_hook(job, 0)];
     };
-    let mut open = vec![&mut body];
-    while let Some(value) = open.pop() {
-        match value {
-            Json::Object(members) => open.extend(members.values_mut()),
-            Json::Array(elements) => open.extend(elements),
-            // A JSON string is a YAML string too, and can spell any character by its number.
-            _ if is_unsafe(value.text("")) => {
-                let escape = |c: char| {
-                    if matches!(c, '{' | '<') || c.is_control() {
-                        format!("\\u{:04x}", c as u32)
-                    } else {
-                        c.into()
-                    }
-                };
-                let text = value.to_string().chars().map(escape).collect();
-                insert(value, text);
-            }
-            _ => {}
+    let name = job.reference.name.clone();
+    let volumes = job.body["spec"]["template"]["spec"]["volumes"].as_array_mut();
+    for volume in volumes.into_iter().flatten() {
+        if volume.text("/configMap/name") == files.reference.name {
+            volume["configMap"]["name"] = name.as_str().into();
         }
     }
-    let kind = body.text("/kind").to_owned();
-    for (_, pointer, expression) in VALUES.into_iter().filter(|(of, ..)| *of == kind) {
-        body.pointer_mut(pointer)
-            .into_iter()
-            .for_each(|place| insert(place, expression.replace("NAME", name)));
+    let copy = Desired::new(kinds::CONFIG_MAP.named("", name), "", files.body.clone());
+    vec![as_hook(copy, -1), as_hook(job, 0)]
+}
+
+/// The chart's objects for one kind of cluster.
+fn objects(app: &App, on_okd: bool) -> Vec<Desired> {
+    let address = Address {
+        namespace: String::new(),
+        name: app.name.to_string(),
+    };
+    let site = Site {
+        address: &address,
+        host: HOST_PLACEHOLDER.parse().ok().filter(|_| app.expose),
+        on_okd,
+        assigns_user: on_okd,
+        has_sleep_hook: true,
+        defaults: &PodDefaults::current(),
+    };
+    let Parts {
+        prerequisites,
+        job,
+        rest,
+    } = render::parts(app, &site);
+    let hooks = job.map_or_else(Vec::new, |job| hooks(job, &prerequisites));
+    let mut objects = [prerequisites, hooks, rest].concat();
+    for Desired {
+        reference, body, ..
+    } in &mut objects
+    {
+        if reference.is(kinds::CLAIM) && app.pod.deletion_protection {
+            let annotations = &mut body["metadata"]["annotations"];
+            annotations["helm.sh/resource-policy"] = "keep".into();
+            annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false".into();
+        } else if reference.is(kinds::DEPLOYMENT) && app.autoscale.is_some() {
+            body["spec"]["replicas"] = Json::Null;
+        }
     }
-    inserts
-        .iter()
-        .enumerate()
-        .fold(yaml(&body), |text, (index, insert)| {
-            text.replace(&format!("{mark}{index}z"), insert)
-        })
+    objects
 }
 
 #[async_trait]
@@ -124,12 +125,7 @@ impl DataSource for WebappChart {
 
     async fn read(_: &Context<()>, chart: Self) -> Result<Outputs, Diagnostic> {
         let app = &chart.app;
-        let host = if app.expose {
-            app.dns.as_ref().or(chart.domain.as_ref())
-        } else {
-            None
-        };
-        if app.expose && host.is_none() {
+        if app.expose && app.dns.is_none() && chart.domain.is_none() {
             return Err(Diagnostic::error(
                 "The chart has no host",
                 "Set `dns` or `domain`, or `expose = false`.",
@@ -144,30 +140,19 @@ impl DataSource for WebappChart {
         });
         let [dns, domain] =
             [&app.dns, &chart.domain].map(|host| host.as_ref().map_or("", |host| host));
-        let values =
-            json!({"image": image, "replicas": app.replicas, "dns": dns, "domain": domain});
+        let replicas = app.autoscale.is_none().then_some(app.replicas);
+        let values = json!({"image": image, "replicas": replicas, "dns": dns, "domain": domain});
         let mut files = BTreeMap::from([
             ("Chart.yaml".to_owned(), yaml(&fields::stated(&description))),
-            ("values.yaml".to_owned(), yaml(&values)),
+            ("values.yaml".to_owned(), yaml(&fields::stated(&values))),
         ]);
 
-        let address = Address {
-            namespace: String::new(),
-            name: app.name.to_string(),
-        };
-        let on = |on_okd| {
-            render::objects(
-                app,
-                &Site {
-                    address: &address,
-                    host: host.cloned(),
-                    on_okd,
-                    assigns_user: on_okd,
-                },
-            )
-        };
-        for (okd, plain) in on(true).into_iter().zip(on(false)) {
-            let file = format!("templates/{}.yaml", okd.reference.kind.to_lowercase());
+        for (okd, plain) in objects(app, true).into_iter().zip(objects(app, false)) {
+            let (kind, name) = (okd.reference.kind.to_lowercase(), &okd.reference.name);
+            let ending = name
+                .strip_prefix(&**app.name)
+                .map_or_else(|| format!("-{name}"), Into::into);
+            let file = format!("templates/{kind}{ending}.yaml");
             let [okd, plain] = [okd, plain].map(|object| template(&object.body, &app.name));
             let either = format!(
                 "{{{{- if .Capabilities.APIVersions.Has \"{SCC_GROUP}/v1\" }}}}\n{okd}{{{{- else }}}}\n{plain}{{{{- end }}}}\n"

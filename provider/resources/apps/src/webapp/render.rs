@@ -1,17 +1,16 @@
 //! The objects that the arguments become.
 
+use super::pod;
 use super::spec::App;
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::types::Host;
 use harmony_kubernetes::{ObjectRef, kinds};
-use harmony_workload::exposure::{Expose, Kind};
-use harmony_workload::pod::{http_probe, literal, place, secret_variable, variable};
-use harmony_workload::put;
+use harmony_workload::exposure::Expose;
+use harmony_workload::settings::{self, PodDefaults};
+use harmony_workload::short_digest;
 use serde_json::{Value as Json, json};
 
-pub const USER: u32 = 65532;
 const SERVICE_PORT: u16 = 80;
-const STARTUP_PERIOD: u64 = 2;
 
 /// Where it runs.
 pub struct Site<'a> {
@@ -20,29 +19,41 @@ pub struct Site<'a> {
     pub host: Option<Host>,
     pub on_okd: bool,
     pub assigns_user: bool,
+    pub has_sleep_hook: bool,
+    pub defaults: &'a PodDefaults,
+}
+
+/// The objects, in the order of writing.
+pub struct Parts {
+    /// The Service, and what the pods mount.
+    pub prerequisites: Vec<Desired>,
+    /// It must succeed before the rest is written.
+    pub job: Option<Desired>,
+    pub rest: Vec<Desired>,
 }
 
 pub struct Names {
     pub service: ObjectRef,
     pub deployment: ObjectRef,
     pub certificate: ObjectRef,
-    pub ingress: ObjectRef,
+    pub job: ObjectRef,
 }
 
 impl Names {
     pub fn at(Address { namespace, name }: &Address) -> Self {
-        let [service, deployment, certificate, ingress] = [
-            kinds::SERVICE,
-            kinds::DEPLOYMENT,
-            kinds::CERTIFICATE,
-            kinds::INGRESS,
-        ]
-        .map(|kind| kind.named(namespace, name));
+        let [service, deployment, certificate] =
+            [kinds::SERVICE, kinds::DEPLOYMENT, kinds::CERTIFICATE]
+                .map(|kind| kind.named(namespace, name));
+        // A Job's name is a label of its pods, and so has at most 63 characters.
+        let job = match name.len() {
+            ..=48 => format!("{name}-before-rollout"),
+            _ => format!("{name:.37}-{}-before-rollout", short_digest(&json!(name))),
+        };
         Self {
             service,
             deployment,
             certificate,
-            ingress,
+            job: kinds::JOB.named(namespace, job),
         }
     }
 }
@@ -62,113 +73,97 @@ fn issuer(app: &App, address: &Address) -> Option<ObjectRef> {
         .map(|name| kinds::CLUSTER_ISSUER.named("", name.to_string())))
 }
 
-fn exposure(app: &App, site: &Site<'_>) -> Option<Expose> {
+pub fn exposure(app: &App, site: &Site<'_>) -> Option<Expose> {
     let issued = issuer(app, site.address).and_then(|_| format!("{}-tls", app.name).parse().ok());
     Some(Expose {
-        kind: Kind::Ingress,
+        kind: app.expose_kind,
         host: Some(site.host.clone()?),
         timeout: app.timeout,
         tls: app.tls,
         tls_secret: app.tls_secret.clone().or(issued),
         ingress_class: app.ingress_class.clone(),
-        gateway_name: None,
-        gateway_namespace: None,
-        gateway_listener: None,
+        gateway_name: app.gateway_name.clone(),
+        gateway_namespace: app.gateway_namespace.clone(),
+        gateway_listener: app.gateway_listener.clone(),
         annotations: Default::default(),
     })
 }
 
-pub fn objects(app: &App, site: &Site<'_>) -> Vec<Desired> {
-    let (names, labels) = (Names::at(site.address), selector(&app.name));
-    let ports = json!([{"name": "http", "port": SERVICE_PORT, "targetPort": "http"}]);
-    let spec = json!({
-        "replicas": app.replicas,
-        "selector": {"matchLabels": labels},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-        "progressDeadlineSeconds": app.progress_deadline().as_secs(),
-        "template": {"metadata": {"labels": labels}, "spec": pod(app, site)},
-    });
-    let mut objects = vec![
-        Desired::new(
-            names.service,
-            "name",
-            json!({"spec": {"selector": labels, "ports": ports}}),
-        ),
-        Desired::new(names.deployment, "image", json!({"spec": spec})),
-    ];
-    if let Some(expose) = exposure(app, site) {
-        if let Some(issuer) = issuer(app, site.address) {
-            let spec = json!({"secretName": expose.tls_secret, "dnsNames": [site.host], "issuerRef": {"kind": issuer.kind, "name": issuer.name}});
-            objects.push(Desired::new(
-                names.certificate,
-                "dns",
-                json!({"spec": spec}),
-            ));
+fn deployment(app: &App, site: &Site<'_>, template: Json) -> Desired {
+    let strategy = match app.pod.is_single_node() {
+        true => json!({"type": "Recreate", "rollingUpdate": null}),
+        false => {
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
         }
-        let mut ingress = expose.render(site.address, SERVICE_PORT, "/", site.on_okd);
-        ingress.argument = "dns";
-        objects.push(ingress);
-    }
-    objects
-        .iter_mut()
-        .for_each(|object| object.body["metadata"]["labels"] = labels.clone());
-    objects
-}
-
-fn probe(path: &Option<String>, period: u64, failures: u64) -> Json {
-    let mut probe = http_probe(path.as_deref().unwrap_or_default(), period, failures);
-    if path.is_none() {
-        (probe["httpGet"], probe["tcpSocket"]) = (Json::Null, json!({"port": "http"}));
-    }
-    probe
-}
-
-fn pod(app: &App, site: &Site<'_>) -> Json {
-    let words = |words: &[String]| {
-        (!words.is_empty()).then(|| words.iter().map(|word| literal(word)).collect::<Json>())
     };
-    let mut secrets: Vec<_> = app.secret_env.iter().collect();
-    secrets.sort_by_key(|variable| &variable.name);
-    let variables = app.env.iter().map(|(name, value)| variable(name, value));
-    let variables = variables.chain(
-        secrets
-            .iter()
-            .map(|it| secret_variable(&it.name, &it.secret, &it.key)),
-    );
-    let user = app.run_as_user.or((!site.assigns_user).then_some(USER));
-    let mut container = json!({
-        "name": "app", "image": app.image, "command": words(&app.command), "args": words(&app.args),
-        "ports": [{"name": "http", "containerPort": app.port}],
-        "startupProbe": probe(&app.health_path, STARTUP_PERIOD, app.startup_timeout.seconds().div_ceil(STARTUP_PERIOD)),
-        "readinessProbe": probe(&app.health_path, 5, 3),
-        "livenessProbe": app.liveness_path.is_some().then(|| probe(&app.liveness_path, 10, 6)),
-        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": (user != Some(0)).then(|| json!({"drop": ["ALL"]}))},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
+    let spec = json!({
+        "replicas": app.least_replicas(),
+        "selector": {"matchLabels": selector(&app.name)},
+        "strategy": strategy,
+        "progressDeadlineSeconds": app.progress_deadline().as_secs(),
+        "template": template,
     });
-    put(&mut container, "env", variables.collect::<Json>());
-    put(
-        &mut container,
-        "envFrom",
-        app.env_from_secrets
-            .iter()
-            .map(|name| json!({"secretRef": {"name": name}}))
-            .collect::<Json>(),
-    );
-    put(&mut container, "resources", app.resources.render("", 0));
-    // The SCC `anyuid`, which root needs, refuses any seccomp profile.
-    let seccomp = (!site.on_okd || user != Some(0)).then(|| json!({"type": "RuntimeDefault"}));
-    let mut security = json!({"runAsNonRoot": user != Some(0), "seccompProfile": seccomp});
-    put(&mut security, "runAsUser", user);
-    let mut pod = json!({
-        "enableServiceLinks": false, "automountServiceAccountToken": app.service_account_name.is_some(),
-        "securityContext": security, "containers": [container],
+    let reference = Names::at(site.address).deployment;
+    let database = app.postgres.as_ref();
+    let mut deployment = Desired::new(reference, "image", json!({"spec": spec}))
+        .following(database.map(|it| it.followed_secret(site.address)));
+    app.pod.annotate(&mut deployment);
+    match app.autoscale {
+        Some(_) => deployment.autoscaled(),
+        None => deployment,
+    }
+}
+
+/// The certificate and the routes.
+fn publishing(app: &App, site: &Site<'_>, expose: &Expose) -> Vec<Desired> {
+    let certificate = issuer(app, site.address).map(|issuer| {
+        let aliases = std::collections::BTreeSet::from_iter(&app.aliases);
+        let hosts: Vec<_> = site.host.iter().chain(aliases).collect();
+        let spec = json!({"secretName": expose.tls_secret, "dnsNames": hosts, "issuerRef": {"kind": issuer.kind, "name": issuer.name}});
+        Desired::new(Names::at(site.address).certificate, "dns", json!({"spec": spec}))
     });
-    place(
-        &mut pod,
-        &app.node_selector,
-        &app.toleration,
-        &app.service_account_name,
-        &app.image_pull_secrets,
-    );
-    pod
+    let mut routes =
+        expose.render_with_aliases(&app.aliases, site.address, SERVICE_PORT, site.on_okd);
+    routes[0].argument = "dns";
+    certificate.into_iter().chain(routes).collect()
+}
+
+pub fn parts(app: &App, site: &Site<'_>) -> Parts {
+    let (address, labels) = (site.address, selector(&app.name));
+    let (names, expose) = (Names::at(address), exposure(app, site));
+    let ports = json!([{"name": "http", "port": SERVICE_PORT, "targetPort": "http"}]);
+    let service = json!({"spec": {"selector": labels, "ports": ports}});
+    let mut prerequisites = vec![Desired::new(names.service, "name", service)];
+    prerequisites.extend(app.pod.mounted_objects(address));
+
+    let has_defaults = site.defaults.apply_to(|| pod::template(app, site, false));
+    let template = pod::template(app, site, has_defaults);
+    let mut deployment = deployment(app, site, template.clone());
+    if has_defaults {
+        settings::mark_defaults(&mut deployment);
+    }
+    let mut job = app.before_rollout.as_ref().map(|before_rollout| {
+        let job = before_rollout.render(names.job, template, &app.pod);
+        before_rollout.annotate(&mut deployment, &job);
+        job
+    });
+
+    let mut rest = vec![deployment];
+    rest.extend(app.autoscale.as_ref().map(|it| it.render(address)));
+    if app.pod.disruption_budget && site.defaults.need_budget(has_defaults, app.most_replicas()) {
+        rest.push(settings::disruption_budget(address, &labels));
+    }
+    if let Some(allow_from) = &app.pod.allow_from {
+        let is_routed = expose.iter().any(|it| it.is_for_okd_router(site.on_okd));
+        rest.push(allow_from.render(address, &labels, site.on_okd, is_routed));
+    }
+    rest.extend(expose.iter().flat_map(|it| publishing(app, site, it)));
+    for object in prerequisites.iter_mut().chain(&mut job).chain(&mut rest) {
+        object.body["metadata"]["labels"] = labels.clone();
+    }
+    Parts {
+        prerequisites,
+        job,
+        rest,
+    }
 }

@@ -1,23 +1,30 @@
 //! The arguments that the resource and the chart share.
 
+use super::autoscale::Autoscale;
+use super::before_rollout::BeforeRollout;
+use super::postgres::Postgres;
+use super::rules::*;
 use harmony_engine::types::{Span, Word};
-use harmony_kubernetes::names::EnvName;
-use harmony_kubernetes::types::{DataKey, Environment, Host, Labels, ObjectName, ServiceName};
-use harmony_workload::exposure::usable_timeout;
+use harmony_kubernetes::types::{DnsLabel, Environment, Host, Labels, ObjectName, ServiceName};
+use harmony_workload::exposure::{Kind, usable_timeout};
 use harmony_workload::pod::{Resources, Toleration};
-use std::collections::BTreeSet;
+use harmony_workload::settings::PodSettings;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model, Parsed, Path};
+use tfplugin::Model;
 
 /// What the progress deadline allows for scheduling and for pulling the image.
 pub const PULL_ALLOWANCE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Model)]
-#[tf(rule = usable_paths(health_path, liveness_path), rule = each_variable_once(env, secret_env), rule = usable_timeout(timeout))]
-#[tf(rule = one_certificate(expose, tls, tls_secret, tls_issuer, tls_cluster_issuer), rule = exposed(expose, dns, ingress_class))]
-#[tf(rule = usable_startup(startup_timeout))]
+#[tf(rule = usable_paths(health_path, liveness_path), rule = usable_timeout(timeout), rule = usable_startup(startup_timeout))]
+#[tf(rule = one_certificate(expose, tls, tls_secret, tls_issuer, tls_cluster_issuer), rule = distinct_hosts(dns, aliases))]
+#[tf(rule = exposed(expose, expose_kind, dns, aliases, ingress_class))]
+#[tf(rule = ingress_only(expose_kind, ingress_class, tls_secret, tls_issuer, tls_cluster_issuer))]
+#[tf(rule = gateway_only(expose_kind, gateway_name, gateway_namespace, gateway_listener))]
+#[tf(rule = fits_the_pod(port, pod), rule = usable_variables(env, pod), rule = volumes_fit(replicas, autoscale, pod))]
+#[tf(rule = can_scale(replicas, autoscale, resources))]
 pub struct App {
-    /// The name of the Deployment, the Service and the Ingress.
+    /// The name of the Deployment, the Service and the route.
     #[tf(replace)]
     pub name: ServiceName,
     /// The image, best with a tag or digest that does not move.
@@ -27,17 +34,18 @@ pub struct App {
     /// The port on which it serves HTTP.
     #[tf(default = 8080, range = 1..=65535)]
     pub port: u16,
-    /// The number of pods.
+    /// The number of pods, unless `autoscale` chooses it.
     #[tf(default = 1, range = 0..=1000)]
     pub replicas: u32,
     /// Default: the image's entrypoint. No shell sees it.
     pub command: Vec<String>,
-    /// Default: the image's.
+    /// Default: the image's. `$(NAME)` stays text.
     pub args: Vec<String>,
-    /// Environment variables. They enter the state, so give secrets through `secret_env`.
+    /// Environment variables. They enter the state, so give secrets through `secret_env`. `$(NAME)` stays text: see
+    /// `derived_env`.
     pub env: Environment,
-    /// Existing Secrets, each of whose keys becomes a variable.
-    pub env_from_secrets: Vec<ObjectName>,
+    /// Values whose change restarts the pods, such as the `revision` of a `harmony_secret`.
+    pub restart_on: Vec<String>,
     /// A path that answers with 2xx or 3xx while a pod can serve. Default: it can once its port is open.
     pub health_path: Option<String>,
     /// A path whose failure for a minute restarts the pod. Default: none is restarted while it runs.
@@ -57,17 +65,30 @@ pub struct App {
     /// Labels that a node must have.
     pub node_selector: Labels,
 
-    /// Whether it has an Ingress.
+    /// Whether it is published outside the cluster.
     #[tf(default = true)]
     pub expose: bool,
+    /// What publishes it: an OKD Route, an Ingress or a Gateway API HTTPRoute.
+    #[tf(default = "ingress")]
+    pub expose_kind: Kind,
     /// Its DNS name. Default: `<name>-<namespace>.<domain>`.
     pub dns: Option<Host>,
+    /// Further DNS names under which it is served.
+    pub aliases: Vec<Host>,
+    /// For a gateway: the Gateway's name.
+    pub gateway_name: Option<ObjectName>,
+    /// For a gateway: the Gateway's namespace. Default: the application's.
+    pub gateway_namespace: Option<DnsLabel>,
+    /// For a gateway: the one listener to attach to. Default: all that allow the route.
+    pub gateway_listener: Option<ObjectName>,
     /// The Ingress's class. Default: the cluster's.
     pub ingress_class: Option<ObjectName>,
-    /// How long an answer may stay silent. It is set for OKD's router and ingress-nginx.
+    /// How long an answer may stay silent. It is set for OKD's router and ingress-nginx. Through a gateway an answer
+    /// has no limit.
     #[tf(default = "1m")]
     pub timeout: Span,
-    /// Whether it is served over HTTPS: with the router's default certificate, unless one of the next three is set.
+    /// Whether it is served over HTTPS: with the router's default certificate, unless an Ingress has one of the next
+    /// three. For a gateway it says what the listener does, and sets only the URL's scheme.
     #[tf(default = true)]
     pub tls: bool,
     /// An existing Secret with its certificate.
@@ -77,106 +98,31 @@ pub struct App {
     /// The same with a ClusterIssuer.
     pub tls_cluster_issuer: Option<ObjectName>,
 
+    #[tf(flatten)]
+    pub pod: PodSettings,
     #[tf(block)]
-    pub secret_env: Vec<SecretVariable>,
+    pub postgres: Option<Postgres>,
+    #[tf(block)]
+    pub before_rollout: Option<BeforeRollout>,
+    #[tf(block)]
+    pub autoscale: Option<Autoscale>,
     #[tf(block)]
     pub resources: Resources,
     #[tf(block)]
     pub toleration: Vec<Toleration>,
 }
 
-/// An environment variable from an existing Secret in the namespace.
-#[derive(Model)]
-pub struct SecretVariable {
-    /// The variable's name.
-    pub name: Parsed<EnvName>,
-    /// The Secret's name.
-    pub secret: ObjectName,
-    /// The key in it.
-    pub key: DataKey,
-}
-
 impl App {
+    /// The number of pods that it starts with.
+    pub fn least_replicas(&self) -> u32 {
+        self.autoscale.as_ref().map_or(self.replicas, |it| it.min)
+    }
+
+    pub fn most_replicas(&self) -> u32 {
+        self.autoscale.as_ref().map_or(self.replicas, |it| it.max)
+    }
+
     pub fn progress_deadline(&self) -> Duration {
         Duration::from_secs(self.startup_timeout.seconds()) + PULL_ALLOWANCE
-    }
-}
-
-fn usable_paths(health: &Option<String>, liveness: &Option<String>) -> Result<(), Diagnostic> {
-    [("health_path", health), ("liveness_path", liveness)]
-        .into_iter()
-        .try_for_each(|(argument, path)| match path {
-            Some(path) if !path.starts_with('/') || path.contains(char::is_whitespace) => {
-                Diagnostic::invalid(
-                    argument,
-                    "Give a path such as \"/healthz\", with no host or spaces.",
-                )
-            }
-            _ => Ok(()),
-        })
-}
-
-fn usable_startup(timeout: &Span) -> Result<(), Diagnostic> {
-    if timeout.seconds() < 2 {
-        Diagnostic::invalid("startup_timeout", "Give at least \"2s\".")
-    } else {
-        Ok(())
-    }
-}
-
-fn each_variable_once(env: &Environment, secrets: &[SecretVariable]) -> Result<(), Diagnostic> {
-    let mut names: BTreeSet<_> = env.keys().collect();
-    match secrets
-        .iter()
-        .position(|variable| !names.insert(&variable.name))
-    {
-        Some(index) => Diagnostic::invalid(
-            Path::from("secret_env").index(index).attribute("name"),
-            "That variable is set twice.",
-        ),
-        None => Ok(()),
-    }
-}
-
-type Named = Option<ObjectName>;
-
-fn one_certificate(
-    expose: &bool,
-    tls: &bool,
-    secret: &Named,
-    issuer: &Named,
-    cluster_issuer: &Named,
-) -> Result<(), Diagnostic> {
-    let sources = [
-        ("tls_secret", secret),
-        ("tls_issuer", issuer),
-        ("tls_cluster_issuer", cluster_issuer),
-    ];
-    match sources
-        .into_iter()
-        .filter(|(_, source)| source.is_some())
-        .map(|(argument, _)| argument)
-        .collect::<Vec<_>>()[..]
-    {
-        [first, second, ..] => Diagnostic::invalid(
-            second,
-            format!("The certificate already comes from `{first}`."),
-        ),
-        [only] if !(*expose && *tls) => {
-            Diagnostic::invalid(only, "With `expose` or `tls` off, no certificate is used.")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn exposed(expose: &bool, dns: &Option<Host>, class: &Named) -> Result<(), Diagnostic> {
-    match [("dns", dns.is_some()), ("ingress_class", class.is_some())]
-        .into_iter()
-        .find(|(_, is_set)| *is_set && !expose)
-    {
-        Some((argument, _)) => {
-            Diagnostic::invalid(argument, "With `expose = false` there is no Ingress.")
-        }
-        None => Ok(()),
     }
 }
