@@ -1,17 +1,19 @@
 //! The provider, and the list of all that it offers.
 
 use harmony_apps as apps;
+use harmony_artifacts as artifacts;
 use harmony_engine::{Connections, Managed, Policy};
 use harmony_firewall as firewall;
 use harmony_kubernetes::backend::{Clusters, KubernetesBlock};
 use harmony_okd as okd;
 use harmony_opnsense::backend::{Firewalls, OpnsenseBlock};
 use harmony_postgres as postgres;
+use harmony_registry::{Registries, RegistryBlock};
 use harmony_serving::{self as serving, Hub, ServingProvider};
 use std::sync::Arc;
 use tfplugin::{Catalog, Diagnostic, Known, Model, Provider, Provides};
 
-/// Runs language models and PostgreSQL on your own OKD or Kubernetes clusters, sets those clusters up, and runs
+/// Runs language models, web applications and PostgreSQL on your own OKD or Kubernetes clusters, sets those clusters up, and runs
 /// their load balancer, DHCP and network boot on OPNsense.
 ///
 /// With no `kubernetes` block it uses `KUBE_CONFIG_PATH`, then `KUBECONFIG`, then `~/.kube/config`, with the context
@@ -30,6 +32,8 @@ pub struct Config {
     #[tf(block)]
     opnsense: Vec<Known<OpnsenseBlock>>,
     #[tf(block)]
+    registry: Vec<Known<RegistryBlock>>,
+    #[tf(block)]
     huggingface: Known<Hub>,
 }
 
@@ -37,6 +41,7 @@ pub struct Config {
 pub struct Harmony {
     clusters: Arc<Clusters>,
     firewalls: Arc<Firewalls>,
+    registries: Arc<Registries>,
     serving: Arc<ServingProvider>,
 }
 
@@ -49,6 +54,12 @@ impl Provides<Clusters> for Harmony {
 impl Provides<Firewalls> for Harmony {
     fn part(self: &Arc<Self>) -> Arc<Firewalls> {
         self.firewalls.clone()
+    }
+}
+
+impl Provides<Registries> for Harmony {
+    fn part(self: &Arc<Self>) -> Arc<Registries> {
+        self.registries.clone()
     }
 }
 
@@ -70,6 +81,7 @@ impl Provider for Harmony {
     const LOG_TARGETS: &'static [&'static str] = &[
         "harmony",
         "harmony_apps",
+        "harmony_artifacts",
         "harmony_engine",
         "harmony_firewall",
         "harmony_kubernetes",
@@ -92,11 +104,14 @@ impl Provider for Harmony {
             .ephemeral::<postgres::PostgresCredentials>()
             .action::<postgres::BackupNow>()
             .listed_resource::<Managed<apps::Application>>()
+            .listed_resource::<Managed<apps::KubernetesSecret>>()
             .listed_resource::<Managed<apps::Manifest>>()
             .listed_resource::<Managed<apps::NatsPki>>()
             .listed_resource::<Managed<apps::Webapp>>()
             .data_source::<apps::Argocd>()
             .data_source::<apps::WebappChart>()
+            .listed_resource::<artifacts::HelmChart>()
+            .listed_resource::<artifacts::Image>()
             .listed_resource::<Managed<okd::Bond>>()
             .listed_resource::<Managed<okd::CatalogSource>>()
             .listed_resource::<Managed<okd::IngressCertificate>>()
@@ -125,9 +140,10 @@ impl Provider for Harmony {
                 None
             }
         });
-        let (mut clusters, firewalls) = config
-            .map(|config| (config.kubernetes, config.opnsense))
-            .unzip();
+        let (mut clusters, firewalls, registries) = match config {
+            Some(it) => (Some(it.kubernetes), Some(it.opnsense), Some(it.registry)),
+            None => (None, None, None),
+        };
         if let Some(blocks) = clusters.as_mut().filter(|blocks| blocks.is_empty()) {
             blocks.push(Known::Yes(KubernetesBlock::from_environment()?));
         }
@@ -137,6 +153,7 @@ impl Provider for Harmony {
             serving: Arc::new(ServingProvider::new(clusters.clone(), hub)),
             clusters,
             firewalls: Arc::new(Connections::new(firewalls, policy)?),
+            registries: Arc::new(Registries::new(registries)?),
         })
     }
 }
