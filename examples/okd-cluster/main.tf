@@ -4,8 +4,8 @@
 #   2. Run OKD's installer until it reports that the installation is complete.
 #   3. Point KUBECONFIG at the cluster, set `installed = true`, and apply again.
 #
-# First move the firewall's web GUI off ports 80 and 443, serve the boot files, and build the node health image from
-# provider/node-health/Containerfile. The provider finds the firewall through the HARMONY_OPNSENSE_* variables.
+# First move the firewall's web GUI off ports 80 and 443, and serve the boot files. The provider finds the firewall through
+# the HARMONY_OPNSENSE_* variables. Step 3 builds an image, so it needs buildah, podman or docker, and a registry login.
 
 terraform {
   required_providers {
@@ -24,6 +24,18 @@ variable "installed" {
   description = "Whether OKD's installer has finished."
   type        = bool
   default     = false
+}
+
+variable "node_health_repository" {
+  description = "Where the node health image is pushed. The nodes must be able to pull from there."
+  type        = string
+  default     = "registry.example.com/node-health"
+}
+
+variable "harmony_checkout" {
+  description = "The folder with harmony's source."
+  type        = string
+  default     = "../.."
 }
 
 locals {
@@ -110,7 +122,14 @@ resource "harmony_nmstate_bond" "storage" {
   depends_on = [harmony_nmstate.prod]
 }
 
+resource "harmony_image" "node_health" {
+  count         = var.installed ? 1 : 0
+  context       = var.harmony_checkout
+  containerfile = "provider/node-health/Containerfile"
+  repository    = var.node_health_repository
+}
+
 resource "harmony_node_health" "prod" {
   count = var.installed ? 1 : 0
-  image = "registry.example.com/node-health:0.1.0"
+  image = harmony_image.node_health[0].reference
 }

@@ -2,6 +2,7 @@
 
 use acceptance_tests::firewall::{Firewall, Service};
 use acceptance_tests::process::repository;
+use acceptance_tests::registry::{PASSWORD, Registry};
 use acceptance_tests::sandbox::Node;
 
 use super::*;
@@ -12,7 +13,19 @@ pub fn all() -> Vec<Scenario> {
 
 fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Result<()> {
     let firewall = Firewall::start()?;
-    let ws = cx.workspace()?.on_firewall(&firewall);
+    let registry = Registry::start()?;
+    let ws = cx.workspace()?.on_firewall(&firewall).for_builds()?;
+    registry.store_login(&ws.home().join(".docker/config.json"), PASSWORD)?;
+    // The real Containerfile would pull its base images.
+    ws.file(
+        "checkout/provider/node-health/Containerfile",
+        "FROM scratch\nCOPY . /\n",
+    )?;
+    ws.set_env("TF_VAR_harmony_checkout", "checkout");
+    ws.set_env(
+        "TF_VAR_node_health_repository",
+        format!("{}/node-health", registry.host),
+    );
     let ws = ws.env(
         "TF_VAR_firewall_network",
         format!("{}/24", firewall.address(0)),
@@ -67,6 +80,14 @@ fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Resul
     assert_eq!(
         daemons["status"]["numberReady"], 3,
         "the balancer checks a port that nodes do not serve yet"
+    );
+    assert_eq!(
+        daemons["spec"]["template"]["spec"]["containers"][0]["image"],
+        format!(
+            "{}/node-health@{}",
+            registry.host,
+            registry.digests("node-health")[0]
+        )
     );
     apply.wait()?.succeeded()?;
     assert!(!balancer().contains(&bootstrap));
