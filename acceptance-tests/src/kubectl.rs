@@ -18,6 +18,7 @@ use crate::{Task, block_on, items, lock, text};
 pub mod kind {
     pub const APPLICATION: &str = "argoproj.io/v1alpha1/Application";
     pub const ARGOCD: &str = "argoproj.io/v1beta1/ArgoCD";
+    pub const AUTOSCALER: &str = "autoscaling/v2/HorizontalPodAutoscaler";
     pub const CATALOG: &str = "operators.coreos.com/v1alpha1/CatalogSource";
     pub const CERTIFICATE: &str = "cert-manager.io/v1/Certificate";
     pub const CLAIM: &str = "v1/PersistentVolumeClaim";
@@ -26,12 +27,14 @@ pub mod kind {
     pub const CSV: &str = "operators.coreos.com/v1alpha1/ClusterServiceVersion";
     pub const DAEMON_SET: &str = "apps/v1/DaemonSet";
     pub const DEPLOYMENT: &str = "apps/v1/Deployment";
+    pub const DISRUPTION_BUDGET: &str = "policy/v1/PodDisruptionBudget";
     pub const GATEWAY: &str = "gateway.networking.k8s.io/v1/Gateway";
     pub const HTTP_ROUTE: &str = "gateway.networking.k8s.io/v1/HTTPRoute";
     pub const INGRESS: &str = "networking.k8s.io/v1/Ingress";
     pub const INGRESS_CLASS: &str = "networking.k8s.io/v1/IngressClass";
     pub const INGRESS_CONTROLLER: &str = "operator.openshift.io/v1/IngressController";
     pub const INSTALL_PLAN: &str = "operators.coreos.com/v1alpha1/InstallPlan";
+    pub const JOB: &str = "batch/v1/Job";
     pub const NAMESPACE: &str = "v1/Namespace";
     pub const NETWORK_POLICY: &str = "nmstate.io/v1/NodeNetworkConfigurationPolicy";
     pub const NETWORK_STATE: &str = "nmstate.io/v1beta1/NodeNetworkState";
@@ -39,6 +42,7 @@ pub mod kind {
     pub const NODE: &str = "v1/Node";
     pub const OPERATOR_GROUP: &str = "operators.coreos.com/v1/OperatorGroup";
     pub const POD: &str = "v1/Pod";
+    pub const POD_NETWORK_POLICY: &str = "networking.k8s.io/v1/NetworkPolicy";
     pub const OBJECT_STORE: &str = "barmancloud.cnpg.io/v1/ObjectStore";
     pub const POSTGRES: &str = "postgresql.cnpg.io/v1/Cluster";
     pub const PROXY: &str = "config.openshift.io/v1/Proxy";

@@ -18,6 +18,7 @@ pub mod providers;
 pub mod proxy;
 pub mod query;
 mod refusals;
+pub mod registry;
 pub mod relay;
 pub mod released;
 mod run;

@@ -52,8 +52,13 @@ impl Workspace {
 
     /// Writes what a query generates for the resource with this identity, under `address`.
     pub fn write_queried(&self, address: &str, identity: &Value) -> Result<()> {
+        self.write_queried_with(address, identity, "limit = 1000")
+    }
+
+    /// The same, with `body` as the rest of the `list` block.
+    pub fn write_queried_with(&self, address: &str, identity: &Value, body: &str) -> Result<()> {
         let (kind, name) = address.split_once('.').context("an address is TYPE.NAME")?;
-        let Query { run, results } = self.query(kind, "limit = 1000")?;
+        let Query { run, results } = self.query(kind, body)?;
         let index = results
             .iter()
             .position(|result| result["identity"] == *identity);

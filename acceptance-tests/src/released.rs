@@ -20,7 +20,7 @@ pub fn is_recording() -> bool {
 }
 
 /// While recording, stores the workspace's resource, unless its type has a state of that format version already.
-pub(crate) fn keep(workspace: &Workspace, address: &str, config: &str) -> Result<()> {
+pub fn keep(workspace: &Workspace, address: &str, config: &str) -> Result<()> {
     if !is_recording() {
         return Ok(());
     }

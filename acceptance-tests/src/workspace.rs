@@ -240,14 +240,41 @@ impl Workspace {
             | "validate" => &["-no-color"],
             _ => &[],
         };
-        let mut command = Command::new(tool(self.cli.program())?);
+        let mut command = self.tool(self.cli.program())?;
         command.arg(verb).args(flags).args(rest);
+        Ok(command)
+    }
+
+    /// Another tool, in the same folder and with the same environment.
+    pub fn tool(&self, name: &str) -> Result<Command> {
+        let mut command = Command::new(tool(name)?);
         command
             .current_dir(self.dir())
             .env_clear()
             .envs(&*lock(&self.env))
             .stdin(Stdio::null());
         Ok(command)
+    }
+
+    /// Runs Helm, which must succeed.
+    pub fn helm(&self, args: &[&str]) -> Result<Run> {
+        let mut helm = self.tool("helm")?;
+        helm.args(args);
+        Running::start(format!("helm {args:?}"), helm)?
+            .wait()?
+            .succeeded()
+    }
+
+    /// Fails unless importing `id` with a generated configuration changes nothing.
+    pub fn expect_clean_import(&self, address: &str, id: &str) -> Result<()> {
+        self.write(format!(
+            "import {{\n  to = {address}\n  id = {}\n}}\n",
+            quoted(id)
+        ))?
+        .run(&["plan", "-generate-config-out=generated.tf"])?;
+        self.apply()?
+            .says(&["1 imported, 0 added, 0 changed, 0 destroyed"])?;
+        self.expect_no_changes().map(drop)
     }
 
     /// Starts the CLI.

@@ -86,6 +86,10 @@ impl Kubelet {
                 )
                 .map(drop);
         }
+        if let Some((status, log)) = self.before_rollout(pod, &memory.timestamp)? {
+            lock(&self.logs).extend(containers().map(|container| (log_path(container), log)));
+            return memory.report(&self.kubectl, pod, status);
+        }
         // A ready pod stays ready, so a scenario can break an update's new pods beside the old ones.
         if items(&memory.status["conditions"])
             .any(|c| c["type"] == "Ready" && c["status"] == "True")
@@ -123,6 +127,31 @@ impl Kubelet {
             }
         }
         memory.report(&self.kubectl, pod, status)
+    }
+
+    /// The status and the log of the pod of a web application's Job, unless it cannot start. It has no probe, so with
+    /// [`Pods::NeverReady`] it is ready, and runs until the setting changes.
+    fn before_rollout(&self, pod: &Value, since: &str) -> Result<Option<(Value, &'static str)>> {
+        let container = &pod["spec"]["containers"][0];
+        if pod["metadata"]["labels"]["app.kubernetes.io/component"] != "before-rollout"
+            || self.missing_secret(pod, container).is_some()
+        {
+            return Ok(None);
+        }
+        let setting = match text(&pod["status"]["phase"]) {
+            "Succeeded" => Pods::Ready,
+            "Failed" => Pods::Crash,
+            _ => self.setting(pod)?,
+        };
+        Ok(match setting {
+            Pods::ImagePull => None,
+            Pods::NeverReady => {
+                let running = Pods::Ready.at(container, std::time::Duration::ZERO, since);
+                Some((status(&[(container, running)], since), ""))
+            }
+            Pods::Crash => Some((ended(container, setting, since), Pods::CRASH_LINE)),
+            _ => Some((ended(container, setting, since), "")),
+        })
     }
 
     fn setting(&self, pod: &Value) -> Result<Pods> {
@@ -203,18 +232,22 @@ impl Kubelet {
 /// The status of a pod with which the provider checks a database's settings or its object store. It ends at once.
 fn ended_check(pod: &Value, pods: Pods, since: &str) -> Option<Value> {
     let container = &pod["spec"]["containers"][0];
-    if container["name"] != "check" || pod["metadata"]["labels"]["cnpg.io/cluster"].is_null() {
-        return None;
-    }
+    let is_check =
+        container["name"] == "check" && !pod["metadata"]["labels"]["cnpg.io/cluster"].is_null();
+    is_check.then(|| ended(container, pods, since))
+}
+
+/// The status of a pod whose one container has run to its end.
+fn ended(container: &Value, pods: Pods, since: &str) -> Value {
     let (phase, code, message) = match pods {
         Pods::Crash => ("Failed", 1, Pods::CRASH_LINE),
         _ => ("Succeeded", 0, ""),
     };
     let state = json!({ "terminated": { "exitCode": code, "message": message, "startedAt": since, "finishedAt": since } });
-    Some(json!({
-        "phase": phase,
-        "containerStatuses": [{ "name": "check", "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": state }],
-    }))
+    json!({
+        "phase": phase, "conditions": [],
+        "containerStatuses": [{ "name": container["name"], "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": state }],
+    })
 }
 
 fn status(moments: &[(&Value, ContainerSnapshot)], since: &str) -> Value {

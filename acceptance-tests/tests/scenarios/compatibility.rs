@@ -189,6 +189,9 @@ fn opens(cx: &Context, stored: &Value) -> Result<()> {
     if stored["type"] == "harmony_postgres_failover" {
         ws.connect(&[&east, &west])?;
     }
+    if stored["type"] == "harmony_image" {
+        ws.file("shop/Dockerfile", "FROM scratch\n")?;
+    }
     let resource = json!({
         "mode": "managed", "type": stored["type"], "name": stored["name"],
         "provider": format!("provider[\"{SOURCE}/harmony\"]"), "instances": [stored["instance"]],

@@ -25,6 +25,8 @@ suites! {
     postgres,
     vllm,
     shipping,
+    applications,
+    artifacts,
     cluster,
     config_xml,
     compatibility,

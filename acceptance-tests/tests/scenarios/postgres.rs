@@ -1,5 +1,6 @@
 //! `harmony_postgres_cluster`, `harmony_postgres_failover` and their credentials, against the operator's stand-in.
 
+mod application;
 mod backups;
 mod cluster;
 mod connection;
@@ -33,6 +34,7 @@ use serde_json::{Value, json};
 
 pub fn all() -> Vec<Scenario> {
     let parts = [
+        application::all(),
         backups::all(),
         cluster::all(),
         connection::all(),

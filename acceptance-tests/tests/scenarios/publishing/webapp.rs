@@ -11,6 +11,9 @@ pub fn all() -> Vec<Scenario> {
         a_first_certificate_is_awaited_on_okd,
         a_first_certificate_is_awaited_behind_an_ingress_controller,
         a_refusal_that_no_check_could_foresee_is_undone,
+        aliases_are_served_while_the_kind_changes_on_okd,
+        aliases_are_served_while_the_kind_changes_to_a_gateway,
+        an_alias_is_added_to_the_issued_certificate,
         a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready,
     ]
 }
@@ -225,4 +228,69 @@ fn a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready(cx: &Cont
 
     site.ws.write(&moved)?.apply()?;
     Visitor::new(cx.east()?, &new_host, &site.authority.own().certificate)?.ask()
+}
+
+/// Returns with the site served as an Ingress again, and without the alias.
+fn serves_an_alias_as(cluster: &Cluster, site: &Site<'_>, other_kind: &str) -> Result<()> {
+    let alias = format!("new-{}", site.host);
+    let visitor = Visitor::new(cluster, &alias, &site.authority.own().certificate)?;
+    let with_alias = |more: &str| config(site, &format!("aliases = [{alias:?}];{more}"));
+    site.ws.write(config(site, ""))?.apply()?;
+    site.accepts(&with_alias(""))?;
+    visitor.sees_no_error_during(|| {
+        site.accepts(&with_alias(other_kind))?;
+        assert!(site.kubectl.list(kind::INGRESS, site.ns)?.is_empty());
+        let state = site.ws.resource(ADDRESS)?;
+        assert_eq!(
+            json!([state["url"], state["ready"]]),
+            json!([format!("https://{}", site.host), true])
+        );
+        site.accepts(&with_alias(""))
+    })?;
+    site.accepts(&with_alias(other_kind))?;
+    site.accepts(&config(site, other_kind))?;
+    acceptance_tests::eventually("the alias to go", || Ok(visitor.ask().err()))?;
+    Ok(())
+}
+
+fn aliases_are_served_while_the_kind_changes_on_okd(cx: &Context) -> Result<()> {
+    let (site, route) = (&Site::on(cx, cx.east()?)?, r#"expose_kind = "route""#);
+    serves_an_alias_as(cx.east()?, site, route)?;
+    let taken = config(
+        site,
+        &format!("{route};aliases = [{:?}]", site.claimed_host()?),
+    );
+    site.refuses(&taken, &["HostAlreadyClaimed", "Change `aliases`"])?;
+
+    let (host, alias) = (&site.host, &format!("new-{}", site.host));
+    site.accepts(&config(site, &format!("{route};aliases = [{alias:?}]")))?;
+    let exchanged = config(site, &format!("{route};aliases = [ALIAS]")).replace(host, alias);
+    site.accepts(&exchanged.replace("ALIAS", &format!("{host:?}")))
+        .map(drop)
+}
+
+fn aliases_are_served_while_the_kind_changes_to_a_gateway(cx: &Context) -> Result<()> {
+    let site = &Site::on(cx, cx.west()?)?;
+    let gateway =
+        r#"expose_kind = "gateway";gateway_name = "public";gateway_namespace = "gateways""#;
+    serves_an_alias_as(cx.west()?, site, gateway)?;
+    site.refuses(
+        &config(site, &gateway.replace("public", "typo")),
+        &["There is no Gateway", "gateway_"],
+    )
+}
+
+fn an_alias_is_added_to_the_issued_certificate(cx: &Context) -> Result<()> {
+    let site = &Site::with_own_domain(cx, cx.east()?)?;
+    give_issuer_its_key(site)?;
+    add_issuer(site)?;
+    site.ws
+        .write(config(site, r#"tls_issuer = "own""#))?
+        .apply()?;
+    let alias = format!("www.{}", site.host);
+    site.accepts(&config(
+        site,
+        &format!(r#"tls_issuer = "own";aliases = [{alias:?}]"#),
+    ))?;
+    Visitor::new(cx.east()?, &alias, &site.authority.own().certificate)?.await_answer()
 }

@@ -1,6 +1,9 @@
 //! `data harmony_argocd` and `harmony_argocd_application`.
 
+use acceptance_tests::Skip;
 use acceptance_tests::process::repository;
+use acceptance_tests::registry::{Registry, USER};
+use acceptance_tests::sandbox::Controller;
 
 use super::*;
 
@@ -13,6 +16,7 @@ pub fn all() -> Vec<Scenario> {
         a_failed_sync_stops_the_apply_and_is_tried_again,
         a_suspended_application_is_settled_and_an_unpullable_image_is_named,
         keeping_the_workloads_runs_no_delete_hook,
+        a_pushed_chart_is_deployed_from_a_private_registry,
         a_source_that_argo_cd_would_refuse_is_refused_at_validate,
     ]
 }
@@ -340,4 +344,47 @@ fn a_source_that_argo_cd_would_refuse_is_refused_at_validate(cx: &Context) -> Re
             ),
         ],
     )
+}
+
+fn a_pushed_chart_is_deployed_from_a_private_registry(cx: &Context) -> Result<()> {
+    if !Controller::Argocd.is_wanted() {
+        return Err(Skip("needs the real Argo CD: `make test-controllers`".into()).into());
+    }
+    let (east, ns, registry) = (cx.east()?, &cx.namespace, Registry::start_with_tls()?);
+    let ws = cx.workspace_on(&east.admin)?.on_registry(&registry)?;
+    let repository = format!("{}/charts", registry.host);
+    let login = format!(
+        r#"name = "{ns}";namespace = "argocd";labels = {{ "argocd.argoproj.io/secret-type" = "repository" }};data_wo_version = 1
+           data_wo = {{ type = "helm", enableOCI = "true", insecure = "true", name = "{ns}", url = "{repository}"
+             username = "{USER}", password = var.registry_password }}"#
+    );
+    let application = r#"repo_url = harmony_helm_chart.shop.repository;chart = harmony_helm_chart.shop.name
+        revision = harmony_helm_chart.shop.version;on_destroy = "remove";depends_on = [harmony_secret.login]"#;
+    for version in ["1.0.0", "1.1.0"] {
+        let files = format!(
+            r#"name = "shop";chart_version = "{version}";image = "example.test/shop:{version}";expose = false
+               config_files = {{ "/a" = "{version}" }};before_rollout {{;args = ["migrate"];}}"#
+        );
+        let chart = format!(
+            r#"files = data.harmony_webapp_chart.shop.files;repository = "oci://{repository}""#
+        );
+        let blocks = [
+            block("data.harmony_webapp_chart.shop", &files),
+            block("harmony_helm_chart.shop", &chart),
+            block("harmony_secret.login", &login),
+            config(cx, application),
+        ];
+        ws.write(blocks.concat())?.apply()?;
+        for (kind, name) in [
+            (kind::DEPLOYMENT, "shop"),
+            (kind::JOB, "shop-before-rollout"),
+        ] {
+            let pod = east.kubectl.get(kind, ns, name)?["spec"]["template"]["spec"].take();
+            assert_eq!(
+                pod["containers"][0]["image"],
+                format!("example.test/shop:{version}")
+            );
+        }
+    }
+    ws.destroy().map(drop)
 }

@@ -1,14 +1,14 @@
 //! `data harmony_webapp_chart`, under the real Helm.
 
-use std::process::Command;
-
-use acceptance_tests::Running;
-use acceptance_tests::process::tool;
+use acceptance_tests::Workspace;
 
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![helm_lints_and_installs_it_and_text_stays_text]
+    scenarios![
+        helm_lints_and_installs_it_and_text_stays_text,
+        it_has_the_objects_of_the_resource
+    ]
 }
 
 const TEXTS: [&str; 8] = [
@@ -22,6 +22,13 @@ const TEXTS: [&str; 8] = [
     "é: 'no' # \t",
 ];
 
+/// Puts the chart in the folder `shop`.
+fn write_files(ws: &Workspace) -> Result<()> {
+    let files = ws.resource("data.harmony_webapp_chart.shop")?["files"].take();
+    let mut files = files.as_object().into_iter().flatten();
+    files.try_for_each(|(path, content)| ws.file(&format!("shop/{path}"), text(content)).map(drop))
+}
+
 fn helm_lints_and_installs_it_and_text_stays_text(cx: &Context) -> Result<()> {
     let (ns, ws) = (cx.namespace.as_str(), cx.workspace()?);
     let texts = format!("[{}]", TEXTS.map(quoted).join(", "));
@@ -31,24 +38,9 @@ fn helm_lints_and_installs_it_and_text_stays_text(cx: &Context) -> Result<()> {
     );
     ws.write(block("data.harmony_webapp_chart.shop", &arguments))?
         .apply()?;
-    for (path, content) in ws.resource("data.harmony_webapp_chart.shop")?["files"]
-        .as_object()
-        .into_iter()
-        .flatten()
-    {
-        ws.file(&format!("shop/{path}"), text(content))?;
-    }
-    let helm = |arguments: &[&str]| {
-        let mut helm = Command::new(tool("helm")?);
-        helm.args(arguments)
-            .current_dir(ws.dir())
-            .env_clear()
-            .env("HOME", ws.home())
-            .env("KUBECONFIG", ws.dir().join("kubeconfig"));
-        Running::start(format!("helm {arguments:?}"), helm)?
-            .wait()?
-            .succeeded()
-    };
+    write_files(&ws)?;
+    ws.set_env("KUBECONFIG", ws.dir().join("kubeconfig"));
+    let helm = |arguments: &[&str]| ws.helm(arguments);
     helm(&["lint", "--strict", "shop"])?;
     assert!(
         helm(&["template", "shop", "--set", "domain="])
@@ -99,5 +91,72 @@ fn helm_lints_and_installs_it_and_text_stays_text(cx: &Context) -> Result<()> {
         );
         assert_eq!(items(&ingress["tls"][0]["hosts"]).count(), tls_hosts);
     }
+    Ok(())
+}
+
+fn it_has_the_objects_of_the_resource(cx: &Context) -> Result<()> {
+    let (kubectl, ns) = (&cx.east()?.kubectl, cx.namespace.as_str());
+    let ws = cx.workspace_on(&cx.east()?.admin)?;
+    let arguments = format!(
+        r#"name = "shop";image = "example.test/shop:1";dns = "{ns}.example.test";aliases = ["www.{ns}.example.test"]
+           expose_kind = "route";health_path = "/up";config_files = {{ "/etc/shop.yaml" = "a: {{{{ b }}}}\n" }}
+           postgres {{;secret = "db";}};before_rollout {{;args = ["migrate"];}};allow_from {{;}}
+           resources {{;cpu_request = "10m";}};autoscale {{;max = 1;}};volume {{;path = "/data";size = "1Gi";}}
+           pod_patch = "terminationGracePeriodSeconds: 7""#
+    );
+    kubectl.namespace(ns)?;
+    kubectl.apply_yaml(&format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{namespace: {ns}, name: db}},
+          stringData: {{uri: u, host: h, port: p, dbname: d, username: u, password: p}}}}"
+    ))?;
+    let chart = format!(r#"chart_version = "1.0.0";{arguments}"#);
+    ws.write(block("data.harmony_webapp_chart.shop", &chart))?
+        .apply()?;
+    write_files(&ws)?;
+    ws.helm(&["lint", "--strict", "shop"])?;
+    ws.helm(&["template", "shop", "--kube-version=1.29.0"])?
+        .omits(&["sleep"])?;
+    ws.helm(&["install", "shop", "shop", "--namespace", ns])?;
+    assert_eq!(
+        kubectl.get(kind::JOB, ns, "shop-before-rollout")?["status"]["succeeded"],
+        1
+    );
+
+    let specs = || -> Result<Vec<Value>> {
+        let mut specs = Vec::new();
+        for kind in [
+            kind::DEPLOYMENT,
+            kind::AUTOSCALER,
+            kind::POD_NETWORK_POLICY,
+            kind::ROUTE,
+        ] {
+            specs.extend(
+                kubectl
+                    .list(kind, ns)?
+                    .into_iter()
+                    .map(|mut it| it["spec"].take()),
+            );
+        }
+        // Only the resource follows its database's Secret.
+        specs[0]["template"]["metadata"]["annotations"].take();
+        Ok(specs)
+    };
+    let from_helm = specs()?;
+    ws.helm(&["uninstall", "shop", "--namespace", ns, "--wait"])?;
+    kubectl.live_uid(kind::CLAIM, ns, "shop-data")?;
+    for (kind, name) in [
+        (kind::CLAIM, "shop-data"),
+        (kind::JOB, "shop-before-rollout"),
+    ] {
+        kubectl.delete(kind, ns, name)?;
+        kubectl.await_gone(kind, ns, name)?;
+    }
+    ws.write(block(
+        "harmony_webapp.shop",
+        &format!("namespace = {ns:?};{arguments}"),
+    ))?
+    .apply()?;
+    assert_eq!(from_helm, specs()?);
+    assert_eq!(from_helm.len(), 5);
     Ok(())
 }
