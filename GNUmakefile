@@ -38,9 +38,9 @@ test-node: tools build ## As root: run the scenarios that need real pods
 
 # They mostly wait, so they run side by side, each on two nodes of its own.
 test-postgres-archives:
-	cargo test --locked --workspace --test postgres -- archives::
+	cargo test --locked --workspace --test postgres -- $(addprefix --skip ,switchover:: disaster:: upkeep:: single:: backups::)
 test-postgres-others:
-	cargo test --locked --workspace --test postgres -- --skip archives::
+	cargo test --locked --workspace --test postgres -- --skip archives:: --skip webapp::
 
 # HARMONY_ARGOCD=no leaves Argo CD out, whose build takes the longest.
 ARGOCD := $(if $(filter no,$(HARMONY_ARGOCD)),,argocd)

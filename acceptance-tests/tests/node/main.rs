@@ -36,6 +36,7 @@ fn main() -> ExitCode {
         Plain serving::the_startup_probe_lets_a_slow_load_finish,
         Plain serving::replicas_that_hold_every_gpu_roll_one_at_a_time,
         Plain webapp::answers_a_request_and_serves_on_through_a_failed_change,
+        Plain webapp::keeps_its_volume_and_gets_its_files_and_derived_variables,
         Plain serving::a_generated_key_guards_the_api_and_rotates,
         Plain serving::a_given_key_changes_with_its_version,
         Plain failures::a_crash_loop_shows_the_log_without_the_given_secrets,

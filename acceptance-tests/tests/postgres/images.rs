@@ -50,6 +50,21 @@ const PGBOUNCER_FILES: &str = r#"
     ln -s usr/lib* .
     echo pgbouncer:x:998:996::/tmp:/bin/sh >etc/passwd"#;
 
+/// Busybox, and psql with the libraries that it loads.
+const CLIENT_FILES: &str = r#"
+    mkdir -p bin etc
+    cp "$(command -v busybox)" bin
+    for name in sh cat httpd; do ln -s busybox "bin/$name"; done
+    ldd "$1/bin/psql" | grep -oE '\s/[^ ]*' | xargs realpath --no-symlinks | xargs cp -L --parents -t . "$1/bin/psql"
+    ln -s "$1/bin/psql" bin
+    chmod -R a+rX ."#;
+
+/// Puts at `root` the files of an image with a shell, an HTTP server and psql.
+pub fn copy_client_files(root: &Path) -> Result<()> {
+    let files = files(CLIENT_FILES, &installed("postgresql", NEWER_POSTGRES)?)?;
+    run(Command::new("cp").arg("-a").args([files.path(), root]), "").map(drop)
+}
+
 pub fn postgres_image(version: &str) -> String {
     format!("localhost/postgresql:{version}")
 }

@@ -14,6 +14,7 @@ mod sites;
 mod store;
 mod switchover;
 mod upkeep;
+mod webapp;
 
 use std::env;
 use std::process::ExitCode;
@@ -63,6 +64,7 @@ fn main() -> Result<ExitCode> {
         on_shop backups::roles_and_databases_are_reached_through_pgbouncer,
         on_shop backups::a_failed_upgrade_is_undone_and_the_next_succeeds,
         on_shop backups::it_lets_its_node_drain_hibernates_and_keeps_its_plugin,
+        on_sites webapp::is_built_migrated_rolled_out_and_follows_a_switchover,
         on_archived archives::each_site_has_a_folder_and_clients_follow_a_switchover,
         on_archived archives::a_switchover_is_refused_while_the_store_is_silent,
         on_archived archives::a_switchover_ends_although_the_store_fails_in_it,
