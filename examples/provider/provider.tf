@@ -23,6 +23,17 @@ provider "harmony" {
     api_secret         = var.opnsense_secret
     certificate_sha256 = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08"
   }
+
+  registry {
+    host     = "registry.example.com"
+    username = "ci"
+    password = var.registry_password
+  }
+}
+
+variable "registry_password" {
+  type      = string
+  ephemeral = true
 }
 
 variable "opnsense_key" {

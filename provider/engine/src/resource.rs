@@ -1,4 +1,4 @@
-//! The only `impl Resource`.
+//! The one `impl Resource` for every [`Definition`].
 
 use crate::private::Private;
 use crate::{

@@ -80,18 +80,21 @@ pub fn pages<P: Provider>(manual: &str, examples: &Path) -> io::Result<BTreeMap<
     }
     for (name, list) in &catalog.lists {
         let file = name.strip_prefix(&format!("{provider}_")).unwrap_or(name);
-        let example = format!("list \"{name}\" \"all\" {{\n  provider = {provider}\n}}\n");
+        let filter = list.filter_block();
+        let required = filter.attributes.iter().filter(|it| it.required);
+        let config: String = required
+            .map(|it| format!("    {0} = var.{0}\n", it.name))
+            .collect();
+        let config = match config.is_empty() {
+            true => config,
+            false => format!("  config {{\n{config}  }}\n"),
+        };
+        let example = format!("list \"{name}\" \"all\" {{\n  provider = {provider}\n{config}}}\n");
         let manual = format!(
             "The arguments go in a `config` block. Each result has the \
              [identity](../resources/{file}.md#identity) of the resource."
         );
-        let text = page(
-            name,
-            "List Resource",
-            &list.filter_block(),
-            &manual,
-            &[example],
-        );
+        let text = page(name, "List Resource", &filter, &manual, &[example]);
         pages.insert(format!("list-resources/{file}.md"), text);
     }
     Ok(pages)

@@ -45,8 +45,7 @@ pub fn listed(id: String) -> Listed {
 pub fn filter_block(finds: &str, repository: &str) -> Block {
     Block {
         description: format!(
-            "Finds {finds}.\n\nIt runs in [`terraform query`](../guides/import.md#finding-what-harmony-made), \
-             and needs a `config` block."
+            "Finds {finds}.\n\nIt runs in [`terraform query`](../guides/import.md#finding-what-harmony-made)."
         ),
         attributes: required(REPOSITORY, repository),
         blocks: Vec::new(),

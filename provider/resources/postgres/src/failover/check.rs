@@ -231,7 +231,8 @@ fn warn_of_other_sites(
     let (old, new) = (listed(&prior.args.placement), listed(topology));
     if old != new {
         let detail = "The connection Secrets and `uri` get a new list of hosts. A running client keeps the old list until it \
-                      restarts. Until then it knows no new site, and may write to a lost one that comes back.";
+                      restarts. Until then it knows no new site, and may write to a lost one that comes back. A harmony_webapp \
+                      with a `postgres` block restarts by itself.";
         change.warn(Diagnostic::warning(
             format!("Clients of {} must restart", database.address()),
             detail,
