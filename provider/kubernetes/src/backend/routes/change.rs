@@ -19,7 +19,7 @@ pub struct ServingRoute {
 pub struct RouteChange<'a> {
     pub(super) route: &'a Desired,
     pub(super) router: Router,
-    /// The route itself, or else those that it replaces.
+    /// The route itself, and those that it replaces.
     pub(super) serving: Vec<ServingRoute>,
     pub(super) on_okd: bool,
 }
@@ -33,11 +33,13 @@ pub struct RouteChanges<'a> {
     pub(super) certificates: Vec<&'a Desired>,
     /// Workloads that lose a variable from a Secret, such as an API key. They are written once the old routes have gone.
     pub(super) unprotected: Vec<&'a Desired>,
+    /// New network policies, which might shut out the old routes' router. They are written last too.
+    pub(super) new_policies: Vec<&'a Desired>,
     /// Whether a host goes away, and its route can go on serving until the Deployments have rolled out.
     pub(super) awaits_rollout: bool,
-    /// The Roles that are to get other rules, each with its live rules added. A router keeps its right to the old Secret
-    /// until the route has left that.
-    widened_roles: BTreeMap<ObjectRef, Desired>,
+    /// The Roles and network policies that are to get other rules, each with its live rules added. A router keeps its
+    /// right to the old Secret, and its way to the pods, until the route has left it.
+    widened: BTreeMap<ObjectRef, Desired>,
 }
 
 impl RouteChange<'_> {
@@ -73,6 +75,12 @@ impl RouteChange<'_> {
             .find(|old| old.reference == self.route.reference)
     }
 
+    /// The other routes, which are deleted once the router has answered for this one.
+    pub(super) fn predecessors(&self) -> impl Iterator<Item = &ObjectRef> {
+        let all = self.serving.iter().map(|old| &old.reference);
+        all.filter(|old| **old != self.route.reference)
+    }
+
     fn gives_up_a_host(&self) -> bool {
         let wanted = parts::hosts(&self.route.body);
         let is_left = |old: &ServingRoute| !parts::hosts(&old.object).is_subset(&wanted);
@@ -84,8 +92,9 @@ impl RouteChanges<'_> {
     /// Whether the object is written by [`Writer::change_routes`], after the others.
     pub fn defers(&self, reference: &ObjectRef) -> bool {
         let routes = self.changes.iter().map(|it| &it.route);
-        let mut all = routes.chain(&self.certificates).chain(&self.unprotected);
-        all.any(|it| it.reference == *reference)
+        let all = routes.chain(&self.certificates).chain(&self.unprotected);
+        all.chain(&self.new_policies)
+            .any(|it| it.reference == *reference)
     }
 
     /// Whether the object is a route that serves until its successor does.
@@ -94,9 +103,9 @@ impl RouteChanges<'_> {
         serving.any(|old| old.reference == *reference)
     }
 
-    /// What to write for a Role until the routes are changed.
-    pub fn widened(&self, role: &ObjectRef) -> Option<&Desired> {
-        self.widened_roles.get(role)
+    /// What to write for a Role or a network policy until the routes are changed.
+    pub fn widened(&self, reference: &ObjectRef) -> Option<&Desired> {
+        self.widened.get(reference)
     }
 }
 
@@ -166,14 +175,16 @@ impl<'a> Writer<'a> {
         let changes_service = layout
             .owned()
             .any(|it| it.reference.is(kinds::SERVICE) && self.changes(it, "/spec"));
-        let roles = layout.owned().filter_map(|it| self.widen(it));
+        let widened = layout.owned().filter_map(|it| self.widen(it));
+        let is_new_policy = |it: &&Desired| self.is_own_policy(it) && !self.live.has(&it.reference);
         RouteChanges {
             certificates: layout.owned().filter(is_reissued).collect(),
             awaits_rollout: changes.iter().any(RouteChange::gives_up_a_host)
                 && !changes_service
                 && unprotected.is_empty(),
             unprotected,
-            widened_roles: roles.map(|it| (it.reference.clone(), it)).collect(),
+            new_policies: layout.owned().filter(is_new_policy).collect(),
+            widened: widened.map(|it| (it.reference.clone(), it)).collect(),
             changes,
         }
     }
@@ -211,7 +222,7 @@ impl<'a> Writer<'a> {
         )
     }
 
-    /// The route itself if it serves, and otherwise the unwanted routes that serve in its place.
+    /// The route itself if it serves, and the unwanted routes that serve in its place or under one of its hosts.
     fn serving_for(
         &self,
         Desired {
@@ -231,16 +242,15 @@ impl<'a> Writer<'a> {
                 || !services(old).is_disjoint(&services(body))
         };
         let own_serves = serves(route);
+        let is_succeeded = |old: &Json| match own_serves {
+            true => !parts::hosts(old).is_disjoint(&parts::hosts(body)),
+            false => is_same_site(old),
+        };
         let live = self.live.objects.iter();
-        live.filter(|(it, object)| match own_serves {
-            true => *it == route,
-            false => {
-                is_route(it)
-                    && it.namespace == route.namespace
-                    && !self.layout.keeps(it)
-                    && is_same_site(object)
-                    && serves(it)
-            }
+        live.filter(|(it, object)| {
+            let is_unwanted =
+                is_route(it) && it.namespace == route.namespace && !self.layout.keeps(it);
+            (*it == route || is_unwanted && is_succeeded(object)) && serves(it)
         })
         .map(|(reference, object)| ServingRoute {
             reference: reference.clone(),
@@ -261,16 +271,29 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn widen(&self, role: &Desired) -> Option<Desired> {
+    /// A manifest's policies are written as they are, since they may have nothing to do with its routes.
+    fn is_own_policy(&self, object: &Desired) -> bool {
+        object.reference.is(kinds::NETWORK_POLICY) && !self.layout.has_any_kinds
+    }
+
+    fn widen(&self, object: &Desired) -> Option<Desired> {
+        let rules = if object.reference.is(kinds::ROLE) {
+            "/rules"
+        } else if self.is_own_policy(object) {
+            "/spec/ingress"
+        } else {
+            return None;
+        };
         let (wanted, live) = (
-            role.body.items("/rules"),
-            self.live.get(&role.reference).items("/rules"),
+            object.body.items(rules),
+            self.live.get(&object.reference).items(rules),
         );
         let leaving: Vec<_> = live.iter().filter(|rule| !wanted.contains(rule)).collect();
-        (role.reference.is(kinds::ROLE) && !leaving.is_empty()).then(|| {
-            let mut widened = role.clone();
-            widened.body["rules"] = wanted.iter().chain(leaving).cloned().collect();
-            widened
-        })
+        if leaving.is_empty() {
+            return None;
+        }
+        let mut widened = object.clone();
+        *widened.body.pointer_mut(rules)? = wanted.iter().chain(leaving).cloned().collect();
+        Some(widened)
     }
 }

@@ -35,7 +35,7 @@ impl StageWrite<'_> {
 }
 
 impl Writer<'_> {
-    /// Writes the deferred objects of a stage, and narrows its Roles. It takes from `conditions` those that it has waited for.
+    /// Writes the deferred objects of a stage, and narrows its Roles and policies. It takes from `conditions` those that it has waited for.
     pub(in crate::backend) async fn change_routes(
         &mut self,
         all: &RouteChanges<'_>,
@@ -74,12 +74,12 @@ impl Writer<'_> {
             }
             switched => switched?,
         }
-        let roles = stage
+        let narrowed = stage
             .objects
             .iter()
             .filter(|it| all.widened(&it.reference).is_some());
-        self.write_some(stage, roles.chain(all.unprotected.clone()).collect())
-            .await
+        let last = all.new_policies.iter().chain(&all.unprotected).copied();
+        self.write_some(stage, narrowed.chain(last).collect()).await
     }
 
     /// Writes those of `objects` that belong to the stage.
@@ -112,12 +112,12 @@ impl Writer<'_> {
                 } else {
                     Duration::ZERO
                 };
-            self.await_answer(change, settled_at, change.in_place().is_none())
+            self.await_answer(change, settled_at, change.predecessors().next().is_some())
                 .await?;
         }
         let successors: Vec<_> = changes
             .iter()
-            .filter(|it| it.in_place().is_none())
+            .filter(|it| it.predecessors().next().is_some())
             .collect();
         if successors.iter().any(|it| !it.router.is_okd()) {
             let loaded = self.session.bounded(tokio::time::sleep(LOADING)).await;
@@ -126,8 +126,8 @@ impl Writer<'_> {
                     .error("wait for the new route to be loaded", kind)
             })?;
         }
-        let replaced = successors.iter().flat_map(|it| &it.serving);
-        let replaced: Vec<_> = replaced.map(|old| old.reference.clone()).collect();
+        let replaced = successors.iter().flat_map(|it| it.predecessors());
+        let replaced: Vec<_> = replaced.cloned().collect();
         self.remove(&replaced).await?;
         for change in successors {
             self.await_answer(change, written_at, false).await?;
