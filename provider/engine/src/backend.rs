@@ -45,9 +45,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// `set.ownership` owns, and deletes only through [`crate::deletion::delete`].
     async fn commit(&self, change: Commit, set: ChangeSet<'_, Self>) -> Result<(), Diagnostic>;
 
-    /// Whether a commit of the unchanged layout would write, because something that it follows has changed.
-    async fn is_outdated(&self, _layout: &Self::Layout) -> Result<bool, Diagnostic> {
-        Ok(false)
+    /// The keys of the objects that a commit of the unchanged layout would write, because something that they follow has
+    /// changed.
+    async fn outdated(&self, _layout: &Self::Layout) -> Result<Vec<String>, Diagnostic> {
+        Ok(Vec::new())
     }
 
     /// Keeps changing the heartbeat of the create with this owner id, for as long as it is polled. A
@@ -263,6 +264,8 @@ pub struct Review<'a, L: ?Sized> {
     pub stored: &'a Texts,
     /// `objects` as planned.
     pub planned: &'a Texts,
+    /// The keys of those among them that also depend on an unknown argument, and so may change.
+    pub unknown: &'a [String],
 }
 
 /// What a review adds to a plan.

@@ -83,7 +83,7 @@ pub trait Definition: Model {
     }
 
     /// Whether the apply of another resource can make its objects outdated, so that a plan without changes asks
-    /// [`Backend::is_outdated`].
+    /// [`Backend::outdated`].
     fn follows_others(&self) -> bool {
         false
     }

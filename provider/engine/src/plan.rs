@@ -61,6 +61,7 @@ pub(crate) async fn plan<D: Definition>(
         set_outputs: Vec::new(),
         site_texts: BTreeMap::new(),
         are_objects_unknown: false,
+        unknown_objects: None,
     };
     let checked = args.resource.check(&mut change);
     let Some(prior) = prior else {
@@ -164,6 +165,7 @@ fn plan_create<D: Definition>(
             is_replacement: false,
             stored: nothing,
             planned: nothing,
+            unknown: &[],
         })?;
     }
     Ok(())
@@ -227,11 +229,14 @@ async fn plan_update<D: Definition>(
         set_outputs,
         mut site_texts,
         are_objects_unknown,
+        unknown_objects,
         all_facts,
         is_known,
         has_no_arguments,
         ..
     } = change;
+    // They may say how to do without what is refused next.
+    warnings.into_iter().for_each(|warning| cx.warn(warning));
     let (sites, choices) = (stored_sites(prior)?, args.placement.sites());
     let after = |site: &StoredSite<'_, D>| {
         let choice = choices
@@ -258,7 +263,6 @@ async fn plan_update<D: Definition>(
         }
     }
     checked?;
-    warnings.into_iter().for_each(|warning| cx.warn(warning));
     if let Some(lost) = prior.lost_home(cx).await {
         if draft.changes_arguments() {
             cx.warn(lost.not_applied(prior));
@@ -304,13 +308,14 @@ async fn plan_update<D: Definition>(
                 texts.clone_from(&site.texts);
             }
         }
-        if texts != site.texts && !D::Placement::HAS_SITES {
+        if (texts != site.texts || unknown_objects.is_some()) && !D::Placement::HAS_SITES {
             let review = Review {
                 before: Some(&site.before.layout),
                 after: Some(&after.layout),
                 is_replacement: false,
                 stored: &site.texts,
                 planned: &texts,
+                unknown: unknown_objects.as_deref().unwrap_or_default(),
             };
             let findings = Layout::review(review)?;
             findings
@@ -332,10 +337,12 @@ async fn plan_update<D: Definition>(
         ["id", "objects", "record"]
             .into_iter()
             .for_each(|output| draft.defer(output));
-    } else if are_objects_unknown || !is_known {
+    } else if are_objects_unknown || !is_known && unknown_objects.is_none() {
         draft.defer("objects");
     } else {
         draft.set("objects", &planned);
+        let unknown = unknown_objects.into_iter().flatten();
+        draft.defer_values("objects", unknown.filter(|key| planned.contains_key(key)));
     }
     Ok(())
 }

@@ -184,8 +184,11 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
         if let Some(prior) = &prior {
             state_move::plan(prior, &mut plan.draft)?;
-            if plan.draft.is_empty() && operations::is_outdated(&cx.part(), prior).await {
-                plan.draft.defer("objects");
+            if plan.draft.is_empty() {
+                let outdated = operations::outdated(&cx.part(), prior).await;
+                if !outdated.is_empty() {
+                    plan.draft.defer_values("objects", outdated);
+                }
             }
         }
         let Some(args) = plan.args else {

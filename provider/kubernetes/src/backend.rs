@@ -19,6 +19,7 @@ mod masks;
 mod placement;
 mod prerequisite;
 mod progress;
+mod recreation;
 mod refusals;
 mod removal;
 mod review;
@@ -240,8 +241,8 @@ impl Backend for Kubernetes {
         outcome.map_err(|error| writer.layout.explain(error))
     }
 
-    async fn is_outdated(&self, layout: &Layout) -> Result<bool, Diagnostic> {
-        Ok(followed_secret::has_stale_pods(&self.session, layout).await?)
+    async fn outdated(&self, layout: &Layout) -> Result<Vec<String>, Diagnostic> {
+        Ok(followed_secret::with_stale_pods(&self.session, layout).await?)
     }
 
     fn heartbeat(&self, layout: &Layout, owner_id: &str) -> BoxFuture<'static, Infallible> {

@@ -39,10 +39,12 @@ impl Draft<'_> {
         self.outputs.insert(output, Value::Unknown);
     }
 
-    /// Plans a map with these keys, whose values are known only after apply.
+    /// Plans the values of these keys of a map as known only after apply. It has no other keys than were `set`.
     pub fn defer_values(&mut self, output: &'static str, keys: impl IntoIterator<Item = String>) {
-        let members = keys.into_iter().map(|key| (key, Value::Unknown));
-        self.outputs.insert(output, Value::Map(members.collect()));
+        let map = self.outputs.entry(output);
+        if let Value::Map(members) = map.or_insert_with(|| Value::Map(BTreeMap::new())) {
+            members.extend(keys.into_iter().map(|key| (key, Value::Unknown)));
+        }
     }
 
     /// Whether an argument or block differs from the prior one, or may.

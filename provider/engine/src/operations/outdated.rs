@@ -10,8 +10,8 @@ use crate::run::connect;
 use crate::site::Desired;
 use crate::{Definition, Placement, Prior, SITE_TIMEOUT};
 
-/// See [`Backend::is_outdated`]. `false` also if that cannot be found out within seconds: the next refresh tells.
-pub async fn is_outdated<D: Definition>(cx: &Cx<D>, prior: &Prior<'_, D>) -> bool {
+/// See [`Backend::outdated`]. There are none also if that cannot be found out within seconds: the next refresh tells.
+pub async fn outdated<D: Definition>(cx: &Cx<D>, prior: &Prior<'_, D>) -> Vec<String> {
     let answer = async {
         let (record, choice) = (
             prior.tracking.records.get("")?,
@@ -22,7 +22,8 @@ pub async fn is_outdated<D: Definition>(cx: &Cx<D>, prior: &Prior<'_, D>) -> boo
         }
         let layout = Desired::render(prior.args, "", &prior.facts().ok()?, record).layout;
         let backend = connect::<D>(cx, &choice, Some(record), Access::Read).await;
-        backend.ok()?.is_outdated(&layout).await.ok()
+        backend.ok()?.outdated(&layout).await.ok()
     };
-    tokio::time::timeout(SITE_TIMEOUT, answer).await == Ok(Some(true))
+    let answer = tokio::time::timeout(SITE_TIMEOUT, answer).await;
+    answer.ok().flatten().unwrap_or_default()
 }

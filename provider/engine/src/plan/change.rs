@@ -23,6 +23,8 @@ pub struct Change<'a, 'plan, D: Definition> {
     pub(super) set_outputs: Vec<&'static str>,
     pub(super) site_texts: BTreeMap<String, Texts>,
     pub(super) are_objects_unknown: bool,
+    /// The keys of the only objects that the unknown arguments affect, if the resource has said so.
+    pub(super) unknown_objects: Option<Vec<String>>,
 }
 
 /// An update of a resource with one target.
@@ -109,6 +111,17 @@ impl<'a, D: Definition> Change<'a, '_, D> {
     /// Plans `objects` as known only after apply.
     pub fn defer_objects(&mut self) {
         self.are_objects_unknown = true;
+    }
+
+    /// Says that `arguments` affect only the objects with these `keys`, and not which objects exist. If no other
+    /// argument is unknown, the plan then shows the other objects, and not all of `objects` as unknown.
+    pub fn confine_unknown(&mut self, arguments: &[&str], keys: Vec<String>) {
+        let block = crate::Args::<D>::block();
+        let attributes = block.attributes.iter().map(|attribute| attribute.name);
+        let mut names = attributes.chain(block.blocks.iter().map(|nested| nested.name));
+        if !self.is_known && names.all(|name| arguments.contains(&name) || self.knows(name)) {
+            self.unknown_objects = Some(keys);
+        }
     }
 
     /// Shows a warning.

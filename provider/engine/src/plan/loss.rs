@@ -129,6 +129,7 @@ impl<D: Definition> StoredSite<'_, D> {
             is_replacement,
             stored: &self.texts,
             planned: &Texts::new(),
+            unknown: &[],
         };
         Layout::review(review)?
             .warnings

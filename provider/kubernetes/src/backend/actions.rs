@@ -31,7 +31,7 @@ enum ClusterAction {
         wait: bool,
     },
     Remake(ObjectRef),
-    Rewrite(Desired),
+    Rewrite(Box<Desired>),
     CheckRoutes {
         site: usize,
     },
@@ -110,7 +110,7 @@ pub fn remake<D: OnKubernetes>(name: impl Into<String>, reference: ObjectRef) ->
 
 /// Gives one of the resource's objects other fields than the rendered ones.
 pub fn rewrite<D: OnKubernetes>(name: impl Into<String>, object: Desired) -> Step<D> {
-    Step::act(name, ClusterAction::Rewrite(object))
+    Step::act(name, ClusterAction::Rewrite(object.into()))
 }
 
 /// Refuses a change to a site's routes that its commit would refuse, before any other site comes to depend on it.

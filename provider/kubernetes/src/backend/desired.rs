@@ -5,6 +5,7 @@ use crate::ObjectRef;
 use crate::wait::Condition;
 use harmony_engine::Rendered;
 use serde_json::Value as Json;
+use std::borrow::Cow;
 
 /// Calls the function that it is given on each free-form value in an object.
 pub type Mask = fn(&mut Json, &mut dyn FnMut(&mut Json));
@@ -89,6 +90,7 @@ pub struct Desired {
     pub(super) shared: bool,
     pub(super) holds_data: bool,
     pub(super) is_autoscaled: bool,
+    pub(super) deletion_warning: Option<&'static str>,
     pub(super) secret: Option<(&'static str, SecretSource)>,
     pub(super) followed_secret: Option<FollowedSecret>,
 }
@@ -111,6 +113,7 @@ impl Desired {
             shared: false,
             holds_data: false,
             is_autoscaled: false,
+            deletion_warning: None,
             secret: None,
             followed_secret: None,
         }
@@ -120,6 +123,14 @@ impl Desired {
     pub fn holding_data(self) -> Self {
         Self {
             holds_data: true,
+            ..self
+        }
+    }
+
+    /// Has a plan that deletes it warn with this `detail`, which says what is lost.
+    pub fn warning_of_deletion(self, detail: Option<&'static str>) -> Self {
+        Self {
+            deletion_warning: detail,
             ..self
         }
     }
@@ -155,6 +166,17 @@ impl Desired {
             is_data_withheld: true,
             ..self
         }
+    }
+
+    /// The body of which a baseline may keep a digest. That is keyed with the UID, which the state has after an import.
+    pub(super) fn without_withheld_values(&self) -> Cow<'_, Json> {
+        let mut body = Cow::Borrowed(&self.body);
+        if self.is_data_withheld
+            && let Some(Json::Object(data)) = body.to_mut().get_mut("data")
+        {
+            data.values_mut().for_each(|value| *value = Json::Null);
+        }
+        body
     }
 
     /// Makes it an object that others own too: only these fields are ours, and it is never deleted.

@@ -49,14 +49,18 @@ pub(super) fn pods_are_stale(workload: &Desired, live: &Live) -> bool {
     wanted(workload, live).is_some_and(|version| version != started_with(workload, live))
 }
 
-/// Reads only the workloads that follow a Secret, and their Secrets.
-pub(super) async fn has_stale_pods(session: &Session, layout: &Layout) -> Result<bool, Error> {
-    let mut workloads = layout
+/// The keys of the workloads that must restart. It reads only those that follow a Secret, and their Secrets.
+pub(super) async fn with_stale_pods(
+    session: &Session,
+    layout: &Layout,
+) -> Result<Vec<String>, Error> {
+    let workloads = layout
         .objects
         .iter()
         .filter(|it| it.followed_secret.is_some());
     let references = workloads.clone().map(|it| it.reference.clone()).collect();
     let mut live = Live::fetch(session, references).await?;
     read(session, layout, &mut live).await?;
-    Ok(workloads.any(|workload| live.has(&workload.reference) && pods_are_stale(workload, &live)))
+    let stale = workloads.filter(|it| live.has(&it.reference) && pods_are_stale(it, &live));
+    Ok(stale.map(|it| it.reference.key()).collect())
 }

@@ -141,7 +141,17 @@ impl Layout {
             Some(desired) => desired.holds_data,
             None => self.is_protected && claims::is_storage(reference),
         };
-        stamps::info(reference, object, holds_data)
+        let mut info = stamps::info(reference, object, holds_data);
+        if self.is_empty_leftover(reference, object) {
+            (info.holds_data, info.stored_protection) = (false, None);
+        }
+        info
+    }
+
+    /// Whether this is a claim that a failed update has made and that never got a volume, as for a misspelled class.
+    /// Protecting it would keep the user from going back.
+    pub(super) fn is_empty_leftover(&self, reference: &ObjectRef, object: &Json) -> bool {
+        !self.has_any_kinds && !self.keeps(reference) && claims::was_never_bound(reference, object)
     }
 
     /// Whether the object is part of it, in any version of its API.

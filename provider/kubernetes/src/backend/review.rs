@@ -15,6 +15,7 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
         is_replacement,
         stored,
         planned,
+        unknown,
     } = *review;
     let mut findings = Findings::default();
     let Some(before) = before else {
@@ -25,7 +26,7 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
     };
     findings
         .warnings
-        .extend(custom_deletions(before, after, stored));
+        .extend(deletion_warnings(before, after, stored));
     let Some(after) = after else {
         if is_replacement {
             findings.warnings.extend(
@@ -38,7 +39,10 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
     check_changes(after, stored)?;
     findings
         .warnings
-        .extend(downtime_warnings(after, stored, planned));
+        .extend(downtime_warnings(after, stored, planned, unknown));
+    findings
+        .warnings
+        .extend(second_budget_warning(after, stored));
     let is_unchanged = |secret: &&Desired| {
         after
             .get(&secret.reference)
@@ -63,18 +67,19 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
     Ok(findings)
 }
 
-fn custom_deletions(before: &Layout, after: Option<&Layout>, stored: &Texts) -> Vec<Diagnostic> {
-    let is_deleted = |object: &ObjectRef| {
-        before.has_any_kinds
-            && !object.is_built_in()
-            && !routes::is_route(object)
-            && after.is_none_or(|after| !after.keeps(object))
-    };
-    let detail =
+fn deletion_warnings(before: &Layout, after: Option<&Layout>, stored: &Texts) -> Vec<Diagnostic> {
+    let custom =
         "It is a custom object, so its controller may delete what it stands for, data included.";
-    let to_delete = text::references(stored).into_iter().filter(is_deleted);
-    to_delete
-        .map(|object| Diagnostic::warning(format!("{object} will be deleted"), detail))
+    let warning = |object: ObjectRef| {
+        let is_custom = before.has_any_kinds && !object.is_built_in() && !routes::is_route(&object);
+        let own = before.get(&object).and_then(|it| it.deletion_warning);
+        let detail = own.or(is_custom.then_some(custom))?;
+        let is_deleted = after.is_none_or(|after| !after.keeps(&object));
+        is_deleted.then(|| Diagnostic::warning(format!("{object} will be deleted"), detail))
+    };
+    text::references(stored)
+        .into_iter()
+        .filter_map(warning)
         .collect()
 }
 
@@ -159,6 +164,19 @@ fn replicas(deployment: &Json) -> Option<i64> {
     deployment.at("/spec/replicas").as_i64()
 }
 
+/// A Deployment that has had several replicas without our disruption budget may have one of the user's.
+fn second_budget_warning(layout: &Layout, stored: &Texts) -> Option<Diagnostic> {
+    let mut all = layout.owned().map(|it| &it.reference);
+    let budget = all.find(|it| it.is(kinds::DISRUPTION_BUDGET) && !layout.has_any_kinds)?;
+    let deployment = kinds::DEPLOYMENT.named(&budget.namespace, &budget.name);
+    let had_several = replicas(&text::parse(stored, &deployment)) > Some(1);
+    (had_several && !stored.contains_key(&budget.key())).then(|| {
+        let detail = "If its pods have one of yours already, set `disruption_budget = false`. A pod with two cannot be \
+                      evicted, which stalls a drain.";
+        Diagnostic::warning(format!("{deployment} gets a disruption budget"), detail)
+    })
+}
+
 fn recreation(pods: Option<i64>, layout: &Layout) -> String {
     match pods {
         Some(1) if layout.has_any_kinds => "Its strategy is Recreate, so its only pod is stopped before a new one starts.".to_owned(),
@@ -168,7 +186,12 @@ fn recreation(pods: Option<i64>, layout: &Layout) -> String {
     }
 }
 
-fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Diagnostic> {
+fn downtime_warnings(
+    layout: &Layout,
+    stored: &Texts,
+    planned: &Texts,
+    unknown: &[String],
+) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for object in layout
         .owned()
@@ -179,6 +202,7 @@ fn downtime_warnings(layout: &Layout, stored: &Texts, planned: &Texts) -> Vec<Di
             text::parse(planned, &object.reference),
         );
         let restarts = !fields::is_equivalent(old.at("/spec/template"), new.at("/spec/template"))
+            || unknown.contains(&object.reference.key())
             || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored))
             || stored
                 .get(&object.reference.key())

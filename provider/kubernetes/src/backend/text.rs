@@ -66,13 +66,19 @@ pub fn observed(layout: &Layout, live: &Live, written: &Written, mask_key: &[u8]
                 || followed_secret::pods_are_stale(desired, live)
         }) {
             note = Some(STALE_PODS);
+        } else if layout.get(reference).is_some_and(|it| it.is_autoscaled)
+            && object.at("/spec/replicas") == 0
+        {
+            note = Some("It was scaled to 0, which turns its autoscaler off.");
         }
         let note = if object.is_terminating() {
             Some(TERMINATING)
         } else {
             note
         };
-        let protection = protection_note(stamps::protection(object), layout.protection(reference));
+        let stored =
+            stamps::protection(object).filter(|_| !layout.is_empty_leftover(reference, object));
+        let protection = protection_note(stored, layout.protection(reference));
         (
             reference.key(),
             objects::text(

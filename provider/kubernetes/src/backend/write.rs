@@ -50,6 +50,7 @@ impl Writer<'_> {
         let (before, baseline) = (self.before.body(reference), self.baseline(reference));
         let (mut read_again, mut attempts) = (None, 1..CONFLICT_ATTEMPTS);
         let (mut accepted, mut refusal) = (body.clone(), None);
+        let recorded = object.without_withheld_values();
         loop {
             let live = read_again.as_ref().unwrap_or(self.live.get(reference));
             if object.is_autoscaled {
@@ -58,7 +59,7 @@ impl Writer<'_> {
                 accepted["spec"]["replicas"] = least.max(chosen).into();
             }
             let is_as_before = match &baseline {
-                Some(baseline) => baseline.is_of(&object.body, live),
+                Some(baseline) => baseline.is_of(&recorded, live),
                 None => before == object.body && !fields::applied(live).is_null(),
             };
             if is_as_before
@@ -76,7 +77,7 @@ impl Writer<'_> {
             {
                 Ok(answer) => {
                     let (baseline, changed) =
-                        Baseline::of(&object.body, &body, &answer, baseline.as_ref());
+                        Baseline::of(&recorded, &body, &answer, baseline.as_ref());
                     if !changed.is_empty() {
                         (self.warn)(changed_by_admission(reference, &changed));
                     }

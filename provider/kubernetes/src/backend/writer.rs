@@ -81,6 +81,7 @@ impl<'a> Writer<'a> {
             .keys()
             .filter(|reference| !layout.keeps(reference));
         self.refuse_loss(&Vec::from_iter(unwanted.cloned())).await?;
+        self.refuse_hopeless_recreation().await?;
         let route_changes = self.check_routes().await?;
 
         self.remove_unchangeable().await?;
@@ -142,7 +143,7 @@ impl<'a> Writer<'a> {
                     .iter()
                     .filter(|it| !route_changes.defers(&it.reference))
                     .map(|it| match route_changes.widened(&it.reference) {
-                        Some(role) => (role, &role.body),
+                        Some(widened) => (widened, &widened.body),
                         None => (it, &bodies[&it.reference]),
                     })
                     .collect();
