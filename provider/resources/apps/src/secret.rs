@@ -52,7 +52,10 @@ impl KubernetesSecret {
             Some(_) => "data_wo_version",
             None => "name",
         };
-        let secret = Desired::new(self.reference(), argument, body);
+        let loss = "Its generated values are lost, unless a peer has them. Pods that read it cannot start again.";
+        let secret = Desired::new(self.reference(), argument, body)
+            .withholding_data()
+            .warning_of_deletion((!self.generate.is_empty()).then_some(loss));
         Objects {
             hide: stored::hide,
             ..Objects::single_stage(vec![secret], Vec::new())

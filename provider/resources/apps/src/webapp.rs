@@ -30,7 +30,7 @@ use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::assigns_user;
 use harmony_workload::certificate::{issued_for, occupied};
 use harmony_workload::exposure::Expose;
-use harmony_workload::settings::{self, PodDefaults};
+use harmony_workload::settings::{self, Access, PodDefaults};
 use render::{Names, Parts, Site};
 use serde_json::Value as Json;
 use spec::App;
@@ -131,22 +131,12 @@ impl Webapp {
         let template = || pod::template(&self.app, &self.site(&address, facts), false);
         defaults.learn(is_new, &address, live, template, self.app.most_replicas());
         facts.pod_defaults = defaults;
-        facts.vanished_job = before_rollout::vanished_job(&Names::at(&address), live);
+        facts.job_done_and_gone = before_rollout::job_done_and_gone(&Names::at(&address), live);
     }
 
-    /// A warning for a new `allow_from` that may shut out what routes to the pods.
-    fn ingress_warning(&self, prior: &Self, facts: &Facts) -> Option<Diagnostic> {
-        let address = self.address();
-        let expose = render::exposure(&self.app, &self.site(&address, facts))?;
-        let namespaces = |it: &Self| Some(it.app.pod.allow_from.as_ref()?.namespaces.clone());
-        let allowed = namespaces(self)?;
-        let is_narrower =
-            namespaces(prior).is_none_or(|old| old.iter().any(|it| !allowed.contains(it)));
-        (is_narrower && !expose.is_for_okd_router(facts.okd.is_some())).then(|| {
-            let detail = "Its site stops answering unless `namespaces` has the one in which the ingress controller's or \
-                          the gateway's pods run.";
-            Diagnostic::warning(format!("Fewer pods may connect to {address}"), detail).at("allow_from")
-        })
+    fn access(&self, facts: &Facts) -> Access<'_> {
+        let expose = render::exposure(&self.app, &self.site(&self.address(), facts));
+        Access::new(&self.app.pod, expose.as_ref(), facts.okd.is_some())
     }
 
     /// After an import: unsets the arguments that the facts imply anyway.
@@ -184,8 +174,9 @@ fn stages(app: &App, parts: Parts, facts: &Facts) -> Vec<Stage> {
         }
     }
     let (mut stages, mut objects) = (Vec::new(), parts.prerequisites);
-    let has_to_run =
-        |job: &Desired| facts.vanished_job.as_deref() != Some(before_rollout::digest(&job.body));
+    let has_to_run = |job: &Desired| {
+        facts.job_done_and_gone.as_deref() != Some(before_rollout::digest(&job.body))
+    };
     if let Some(job) = parts.job.filter(has_to_run) {
         let completion = JobCompletion::new(job.reference.clone(), grace).mandatory();
         objects.push(job);
@@ -266,8 +257,16 @@ impl Definition for Webapp {
             None => {}
         }
         if let Some(update) = change.update() {
-            self.app.pod.check_update(&update.prior.app.pod)?;
-            let warning = self.ingress_warning(update.prior, update.facts);
+            // With other facts, these arguments also decide whether the budget or the Job exists.
+            if update.facts.pod_defaults.are_current() && update.facts.job_done_and_gone.is_none() {
+                let names = Names::at(&self.address());
+                let keys = vec![names.deployment.key(), names.job.key()];
+                change.confine_unknown(&["image", "env", "restart_on", "postgres"], keys);
+            }
+            self.app.pod.check_update(&update.prior.app.pod, change)?;
+            let warning = self
+                .access(update.facts)
+                .warning(&update.prior.access(update.facts));
             warning.into_iter().for_each(|it| change.warn(it));
         }
         // A create does not know its domain yet, but a name can be too long under any.
@@ -314,16 +313,18 @@ impl Definition for Webapp {
         let mut routes = live.objects.keys().filter(|it| is_route(it));
         let is_published = !hosts.is_empty() && routes.all(|it| live.is_admitted(it));
         let is_secured = !live.has(&names.certificate) || is_issued(live.get(&names.certificate));
-        Outputs {
+        let outputs = Outputs {
             url: hosts.first().map(|host| self.url(host)),
             internal_url: self.internal_url(),
-            ready: app.least_replicas() > 0
-                && !deployment.is_null()
+            ready: deployment.count("/spec/replicas") > 0
                 && Rollout::is_complete(deployment)
                 && is_secured
                 && (!app.expose || is_published),
+        };
+        Report {
+            warnings: Vec::from_iter(before_rollout::still_running(&names.job, live)),
+            ..outputs.into()
         }
-        .into()
     }
 
     fn follows_others(&self) -> bool {

@@ -86,8 +86,10 @@ fn changed_since_plan() -> Diagnostic {
     Diagnostic::error("The files have changed since the plan", detail).at("context")
 }
 
-/// The CLI plans again before it applies a saved plan, and blames the provider if `checksum` differs. The private state
-/// has the checksum that the refresh saw, by which the real cause can be named.
+/// The CLI plans again before it applies a saved plan, and blames the provider if `checksum` differs. This names the real
+/// cause, from the checksum that the last refresh has left in the private state. If the files had changed before that
+/// refresh and again since, it is an error. If they have changed only since, it is a warning, because a new plan with
+/// `-refresh=false` looks the same and must work.
 fn explain_stale_plan(cx: &Cx, prior: &State<Image>, checksum: &str) -> Result<(), Diagnostic> {
     let refreshed = &prior.private;
     if refreshed.is_empty() || refreshed == checksum.as_bytes() {
@@ -95,7 +97,6 @@ fn explain_stale_plan(cx: &Cx, prior: &State<Image>, checksum: &str) -> Result<(
     } else if refreshed != prior.outputs.checksum.as_bytes() {
         return Err(changed_since_plan());
     }
-    // This is also what a new plan with `-refresh=false` looks like, which must work.
     let detail = "If this applies a saved plan, the CLI now refuses that as inconsistent, and nothing is built. Plan again.";
     cx.warn(
         Diagnostic::warning("The files have changed since the last refresh", detail).at("context"),

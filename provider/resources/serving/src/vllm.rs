@@ -22,7 +22,7 @@ use harmony_engine::{
 use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::wait::Rollout;
 use harmony_workload::SCC_GROUP;
-use harmony_workload::settings::{self, PodDefaults};
+use harmony_workload::settings::{self, Access, PodDefaults};
 use render::{Names, PORT};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
@@ -146,8 +146,19 @@ impl Definition for Vllm {
         }) {
             change.keep_in_place("cache.storage_class");
         }
-        let mut update = change.update().into_iter();
-        update.try_for_each(|update| self.pod.check_update(&update.prior.pod))
+        let Some(update) = change.update() else {
+            return Ok(());
+        };
+        let on_okd = update.facts.okd.is_some();
+        let [new, old] =
+            [self, update.prior].map(|it| Access::new(&it.pod, it.expose.as_ref(), on_okd));
+        new.warning(&old).into_iter().for_each(|it| change.warn(it));
+        // Without the defaults, these arguments also decide whether the budget exists.
+        if update.facts.pod_defaults.are_current() {
+            let deployment = Names::at(&self.address()).deployment;
+            change.confine_unknown(&["image", "env", "restart_on"], vec![deployment.key()]);
+        }
+        self.pod.check_update(&update.prior.pod, change)
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {

@@ -274,7 +274,17 @@ pub fn import_pull_secrets(pod: &Json) -> Json {
         .collect()
 }
 
-/// Masks every variable's value, command and argument of any container in an object.
+/// Masks the headers of a probe's or a hook's request, which may have a token.
+fn mask_headers(request: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
+    let headers = request.get_mut("httpHeaders").and_then(Json::as_array_mut);
+    let private = headers
+        .into_iter()
+        .flatten()
+        .filter(|it| it["name"] != "Host");
+    private.filter_map(|it| it.get_mut("value")).for_each(mask);
+}
+
+/// Masks every variable's value, command, argument and header of any container in an object.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     for field in ["command", "args"] {
         object
@@ -291,6 +301,7 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
             .filter(|value| !value.is_null())
             .for_each(&mut *mask);
     }
+    mask_headers(object, mask);
     match object {
         Json::Object(members) => members
             .values_mut()

@@ -11,10 +11,10 @@ mod patch;
 mod variables;
 mod volumes;
 
-pub use defaults::{PodDefaults, disruption_budget, mark_defaults, spread};
+pub use defaults::{PodDefaults, disruption_budget, has_defaults, mark_defaults, spread};
 pub use import::{companion, prepare_import, without_patched_elements};
 pub use mount_path::MountPath;
-pub use network::AllowFrom;
+pub use network::{Access, AllowFrom};
 pub use patch::PodPatch;
 pub use variables::{SecretVariable, plain_variables};
 pub use volumes::{AccessMode, Volume};

@@ -17,7 +17,7 @@ type Given = Option<BTreeMap<DataKey, Secret>>;
 #[derive(Model)]
 #[tf(rule = has_version(data_wo, data_base64_wo, registry, data_wo_version), rule = is_base64(data_base64_wo))]
 #[tf(rule = each_key_once(data_wo, data_base64_wo, registry, generate), rule = shares_something(generate, peer_clusters))]
-#[tf(rule = each_host_once(registry))]
+#[tf(rule = each_host_once(registry), rule = fits_its_type(r#type, data_wo, data_base64_wo, registry, generate))]
 pub struct KubernetesSecret {
     /// The Secret's name.
     #[tf(replace)]
@@ -121,6 +121,40 @@ fn each_key_once(
         Some((argument, key)) => {
             Diagnostic::invalid(argument, format!("The key {key} is set twice."))
         }
+        None => Ok(()),
+    }
+}
+
+/// Refuses what the API server would. That would be too late for a replacement, which has deleted the old Secret by then.
+fn fits_its_type(
+    kind: &Option<Word>,
+    text: &Given,
+    binary: &Given,
+    logins: &[Login],
+    generate: &[DataKey],
+) -> Result<(), Diagnostic> {
+    let given = [text, binary].into_iter().flatten().flatten();
+    let keys = given.map(|(key, _)| key).chain(generate).map(|key| &***key);
+    let keys: Vec<_> = keys.chain(logins.first().map(|_| LOGINS_KEY)).collect();
+    let kind = kind.as_ref().map(Word::to_string).unwrap_or_default();
+    let needed: &[&[&str]] = match &*kind {
+        // A configuration without values, as after an import, writes none.
+        _ if keys.is_empty() || keys.contains(&UNKNOWN_SECRET) => &[],
+        "kubernetes.io/tls" => &[&["tls.crt"], &["tls.key"]],
+        "kubernetes.io/basic-auth" => &[&["username", "password"]],
+        "kubernetes.io/ssh-auth" => &[&["ssh-privatekey"]],
+        "kubernetes.io/dockercfg" => &[&[".dockercfg"]],
+        LOGINS_TYPE => &[&[LOGINS_KEY]],
+        _ => &[],
+    };
+    match needed
+        .iter()
+        .find(|any| !any.iter().any(|key| keys.contains(key)))
+    {
+        Some(any) => Diagnostic::invalid(
+            "type",
+            format!("A Secret of this type needs the key {}.", any.join(" or ")),
+        ),
         None => Ok(()),
     }
 }

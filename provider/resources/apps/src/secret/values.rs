@@ -12,7 +12,7 @@ type Prior<'a> = Option<&'a KubernetesSecret>;
 
 /// The value that a generated key has, unless a new generation is asked for. A retry keeps what its first attempt
 /// wrote, which a peer may have copied.
-fn current<'a>(
+fn unrotated_value<'a>(
     secret: &KubernetesSecret,
     prior: Prior<'_>,
     stored: Stored<'a>,
@@ -27,23 +27,24 @@ fn current<'a>(
 }
 
 /// The same, unless someone has changed it by hand.
-fn settled<'a>(
+fn unedited_value<'a>(
     secret: &KubernetesSecret,
     prior: Prior<'_>,
     stored: Stored<'a>,
     key: &str,
 ) -> Option<&'a str> {
     let (_, changed) = stored.damaged_generated_keys();
-    current(secret, prior, stored, key).filter(|_| changed.iter().all(|it| it != key))
+    unrotated_value(secret, prior, stored, key).filter(|_| changed.iter().all(|it| it != key))
 }
 
 pub fn needs_peers(secret: &KubernetesSecret, prior: Prior<'_>, stored: Stored<'_>) -> bool {
     let mut keys = secret.generate.iter();
     !secret.peer_clusters.is_empty()
-        && keys.any(|key| settled(secret, prior, stored, key).is_none())
+        && keys.any(|key| unedited_value(secret, prior, stored, key).is_none())
 }
 
-/// A value that was set by hand may be a restored one, so it yields only to a peer's that harmony has written.
+/// The first that exists of: our own value, one that harmony has written at a peer, one that was set here by hand and may
+/// be a restored one, one that was set so at a peer, and a new one.
 fn generated(
     secret: &KubernetesSecret,
     prior: Prior<'_>,
@@ -54,9 +55,9 @@ fn generated(
     let peers = peers.iter().map(Stored);
     let mut peers = peers.filter(|peer| peer.generation() == u64::from(secret.generation));
     let mut intact = peers.clone().filter(|peer| peer.is_intact(key));
-    settled(secret, prior, stored, key)
+    unedited_value(secret, prior, stored, key)
         .or_else(|| intact.find_map(|peer| peer.value(key)))
-        .or_else(|| current(secret, prior, stored, key))
+        .or_else(|| unrotated_value(secret, prior, stored, key))
         .or_else(|| peers.find_map(|peer| peer.value(key)))
         .map_or_else(|| BASE64_STANDARD.encode(random_secret()), Into::into)
 }

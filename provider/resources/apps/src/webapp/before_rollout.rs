@@ -114,8 +114,9 @@ pub fn digest(object: &Json) -> &str {
     object.annotation(DIGEST)
 }
 
-/// The digest of the Job that preceded the live Deployment, if that Job has since been deleted or replaced by one that failed.
-pub fn vanished_job(names: &Names, live: &Live) -> Option<String> {
+/// The digest of the Job that has run for the live Deployment, if that Job no longer exists: someone has deleted it, or a
+/// later one has failed in its place. Such a Job is not rendered, so that it does not run again.
+pub fn job_done_and_gone(names: &Names, live: &Live) -> Option<String> {
     let finished = digest(live.get(&names.deployment));
     (!finished.is_empty() && finished != digest(live.get(&names.job))).then(|| finished.to_owned())
 }
@@ -127,6 +128,14 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
         let value = annotations.and_then(|it| it.get_mut(key));
         value.into_iter().for_each(&mut *mask);
     }
+}
+
+/// For a refresh, since an apply then waits.
+pub fn still_running(job: &ObjectRef, live: &Live) -> Option<Diagnostic> {
+    (live.get(job).count("/status/ready") > 0).then(|| {
+        let detail = "An earlier apply has started it, and the next one waits for its end. To cut it off, delete it.";
+        Diagnostic::warning(format!("{job} is still running"), detail)
+    })
 }
 
 /// Clears the way for the rendered Job. A Job's template cannot change, and one that has failed does not run again.

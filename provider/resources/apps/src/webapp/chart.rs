@@ -108,6 +108,10 @@ fn objects(app: &App, on_okd: bool) -> Vec<Desired> {
             let annotations = &mut body["metadata"]["annotations"];
             annotations["helm.sh/resource-policy"] = "keep".into();
             annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false".into();
+        } else if reference.is(kinds::CONFIG_MAP) && body.annotation("helm.sh/hook").is_empty() {
+            // The old pods need the old files until the new ones are healthy.
+            body["metadata"]["annotations"]["argocd.argoproj.io/sync-options"] =
+                "PruneLast=true".into();
         } else if reference.is(kinds::DEPLOYMENT) && app.autoscale.is_some() {
             body["spec"]["replicas"] = Json::Null;
         }

@@ -18,8 +18,8 @@ pub struct Facts {
     pub apps_domain: Option<String>,
     /// The cluster's version when the pods got their defaults, if that is too old for a `sleep` hook.
     pub version_without_sleep_hook: Option<String>,
-    /// See [`super::before_rollout::vanished_job`].
-    pub vanished_job: Option<String>,
+    /// See [`super::before_rollout::job_done_and_gone`].
+    pub job_done_and_gone: Option<String>,
     #[serde(flatten)]
     pub pod_defaults: PodDefaults,
 }

@@ -136,7 +136,7 @@ pub fn parts(app: &App, site: &Site<'_>) -> Parts {
     let mut prerequisites = vec![Desired::new(names.service, "name", service)];
     prerequisites.extend(app.pod.mounted_objects(address));
 
-    let has_defaults = site.defaults.apply_to(|| pod::template(app, site, false));
+    let has_defaults = site.defaults.are_due(|| pod::template(app, site, false));
     let template = pod::template(app, site, has_defaults);
     let mut deployment = deployment(app, site, template.clone());
     if has_defaults {

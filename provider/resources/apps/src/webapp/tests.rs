@@ -92,6 +92,13 @@ fn a_released_application_gets_the_defaults_only_with_a_change_that_restarts_it(
     assert_eq!(after("dns", json!("b.test")), (false, 0));
     assert_eq!(after("replicas", json!(3)), (false, 1));
     assert_eq!(after("image", json!("shop:2")), (true, 1));
+
+    let mut updated = released.clone();
+    updated["image"] = "shop:by-hand".into();
+    let edited = live(&webapp(updated.clone()), &Facts::default());
+    let mut facts = Facts::default();
+    webapp(released).learn(false, &edited, &mut facts);
+    assert_eq!(live(&webapp(updated), &facts).objects, edited.objects);
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn pattern(line: &str) -> Option<Pattern> {
     for part in exception.unwrap_or(text).trim().split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()),
+            ".." => _ = parts.pop()?,
             // To Docker, `**` crosses folders also at the start of a name.
             _ if part.starts_with("**") && part != "**" => parts.extend(["**", &part[1..]]),
             _ => parts.push(part),
@@ -86,7 +86,7 @@ mod tests {
         for (patterns, excluded, kept) in [
             ("target", "target/debug/a", "src/target"),
             ("/docs/\r\n", "docs/a", "docs.md"),
-            ("./a/../b", "b", "a"),
+            ("./a/../b\n../a", "b", "a"),
             ("*.md", "README.md", "docs/a.md"),
             ("**/*.log", "a.log", "a.logs"),
             ("**.log", "a/b/.c.log", "log"),

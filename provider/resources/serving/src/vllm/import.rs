@@ -10,7 +10,9 @@ use harmony_kubernetes::types::Labels;
 use harmony_kubernetes::{Object, ObjectRef, fields};
 use harmony_workload::exposure::Expose;
 use harmony_workload::pod::{Resources, Toleration, from_literal, import_pull_secrets};
-use harmony_workload::settings::{PodSettings, plain_variables, without_patched_elements};
+use harmony_workload::settings::{
+    PodSettings, has_defaults, plain_variables, without_patched_elements,
+};
 use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::Diagnostic;
@@ -159,7 +161,7 @@ enum Obstacle {
     )]
     PlainKey,
     #[error(
-        "Its arguments use `$(NAME)`, which harmony passes on as text. Write the values out, and import again."
+        "Its arguments or environment use `$(NAME)`, which harmony passes on as text. Write the values out, and import again."
     )]
     Expansion,
     #[error(
@@ -175,10 +177,16 @@ enum Obstacle {
 
 fn check(deployment: &Json, service: &Json) -> Result<(), Obstacle> {
     let container = server(deployment);
+    // Only in our own are such variables those of `derived_env`.
+    let variables = container.items("/env").iter();
+    let values = variables
+        .filter(|_| !has_defaults(deployment))
+        .map(|it| &it["value"]);
     let mut texts = container
         .items("/command")
         .iter()
-        .chain(container.items("/args"));
+        .chain(container.items("/args"))
+        .chain(values);
     let obstacles = [
         (
             !container.item("/env", "name", API_KEY.variable)["value"].is_null(),

@@ -166,7 +166,7 @@ pub fn stage(vllm: &Vllm, facts: &Facts) -> Stage {
     labels["app.kubernetes.io/managed-by"] = "harmony".into();
     let (own_selector, serving) = (own_selector(vllm, facts), serving_selector(vllm, facts));
     let defaults = &facts.pod_defaults;
-    let has_defaults = defaults.apply_to(|| template(vllm, facts, false));
+    let has_defaults = defaults.are_due(|| template(vllm, facts, false));
 
     let ports = json!([{"name": "http", "port": PORT, "targetPort": "http"}]);
     let mut objects = vec![Desired::new(
@@ -374,6 +374,17 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     for (index, container) in elements(object, "/spec/template/spec/containers").enumerate() {
         // In a sidecar, or after a command of someone else's, the first argument need not be the model.
         let model = usize::from(index == 0 && container["command"].is_null());
+        for field in [
+            "startupProbe",
+            "readinessProbe",
+            "livenessProbe",
+            "lifecycle",
+        ] {
+            container
+                .get_mut(field)
+                .into_iter()
+                .for_each(|it| pod::mask(it, mask));
+        }
         elements(container, "/command").for_each(&mut *mask);
         elements(container, "/args")
             .skip(model)

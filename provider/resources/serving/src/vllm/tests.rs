@@ -85,6 +85,22 @@ fn import_gives_back_the_arguments_that_were_rendered() {
 }
 
 #[test]
+fn import_leaves_alone_what_a_hand_made_pod_has_and_no_argument_can_say() {
+    let original = vllm(json!({"cache": {"claim_name": "models"}}));
+    let mut live = objects(&original, &Facts::default());
+    let mut all = live.objects.values_mut();
+    let deployment = all.find(|it| it["kind"] == "Deployment").unwrap();
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    pod["volumes"][0]["name"] = "volume-x7k2p".into();
+    let container = &mut pod["containers"][0];
+    container["volumeMounts"][0]["name"] = "volume-x7k2p".into();
+    container["envFrom"] = json!([{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b"}}]);
+    container["env"][0] = json!({"name": "C", "valueFrom": {"secretKeyRef": {"name": "c", "key": "c", "optional": true}}});
+    let found = import::arguments(&original.address(), &live).unwrap();
+    assert_eq!(Model::encode(&found), Model::encode(&original));
+}
+
+#[test]
 fn typed_flags_are_recognised_in_every_spelling_and_longer_flags_are_not() {
     let refused = |words: &[&str]| {
         flags::untyped_flags_only(&words.iter().map(|w| w.to_string()).collect::<Vec<_>>()).is_err()

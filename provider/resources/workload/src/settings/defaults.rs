@@ -5,7 +5,7 @@
 
 use crate::short_digest;
 use harmony_kubernetes::backend::{Address, Desired, Live};
-use harmony_kubernetes::{Object, kinds};
+use harmony_kubernetes::{Object, fields, kinds};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -13,14 +13,15 @@ use serde_json::{Value as Json, json};
 const MARK: &str = "harmony/pod-defaults";
 const VERSION: &str = "1";
 
-/// The facts that decide whether a Deployment gets the defaults. Without any, it does not.
+/// The facts that decide whether a Deployment gets the defaults. A refresh sets either the first, or the other two. A
+/// released state has none until its first refresh, and gets no default.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PodDefaults {
     /// The version of the defaults that it has.
     pod_defaults: Option<String>,
-    /// While it has none: the digest of its pod template.
+    /// The digests of its pod template as it was written, and as it is after any edit that `ignore_changes` may keep.
     template_without_defaults: Option<String>,
-    /// While it has none and no disruption budget: its replicas.
+    /// Its replicas, unless it has a disruption budget.
     replicas_without_budget: Option<String>,
 }
 
@@ -54,21 +55,24 @@ impl PodDefaults {
         *self = if has_had_them || deployment.is_null() || has_defaults(deployment) {
             Self::current()
         } else {
+            let written = json!({"spec": {"template": template()}});
+            let edited = fields::project(&written, deployment, None);
+            let digests = [written, edited].map(|it| digest(it.at("/spec/template")));
             Self {
                 pod_defaults: None,
-                template_without_defaults: Some(short_digest(&template())),
+                template_without_defaults: Some(digests.join(" ")),
                 replicas_without_budget: budget.is_null().then(|| replicas.to_string()),
             }
         };
     }
 
     /// Whether the pods get the defaults, given their `template` without them.
-    pub fn apply_to(&self, template: impl FnOnce() -> Json) -> bool {
+    pub fn are_due(&self, template: impl FnOnce() -> Json) -> bool {
         let earlier = self.template_without_defaults.as_ref();
-        self.are_current() || earlier.is_some_and(|it| *it != short_digest(&template()))
+        self.are_current() || earlier.is_some_and(|it| !it.contains(&digest(&template())))
     }
 
-    /// Whether so many replicas get a disruption budget. `has_defaults` is the answer of [`PodDefaults::apply_to`].
+    /// Whether so many replicas get a disruption budget. `has_defaults` is the answer of [`PodDefaults::are_due`].
     pub fn need_budget(&self, has_defaults: bool, replicas: u32) -> bool {
         let is_rescaled = self.template_without_defaults.is_some()
             && self.replicas_without_budget != Some(replicas.to_string());
@@ -76,12 +80,17 @@ impl PodDefaults {
     }
 }
 
+fn digest(template: &Json) -> String {
+    short_digest(&fields::stated(template))
+}
+
 /// [`PodDefaults::current`], as state keeps facts.
 pub(super) fn current_facts() -> [(String, String); 1] {
     [("pod_defaults".to_owned(), VERSION.to_owned())]
 }
 
-pub(super) fn has_defaults(deployment: &Json) -> bool {
+/// Whether a live Deployment has the defaults, as each has that got one of the shared settings from harmony.
+pub fn has_defaults(deployment: &Json) -> bool {
     !deployment.annotation(MARK).is_empty()
 }
 

@@ -1,6 +1,6 @@
 //! `config_files`.
 //!
-//! The ConfigMap is named after its content. A change so restarts the pods, and until the rollout has succeeded the old
+//! The ConfigMap is named after its content. A change therefore restarts the pods, and until the rollout has succeeded the old
 //! pods keep the old files, also if they restart.
 
 use super::{MountPath, add_volume};

@@ -48,7 +48,7 @@ pub fn companion<'a>(kind: Kind, address: &Address, live: &'a Live) -> &'a Json 
     }
 }
 
-/// A live Deployment without the list elements that its patch names, which so stay out of the other arguments.
+/// A live Deployment without the list elements that its patch names, so that no other argument gets them.
 pub fn without_patched_elements(deployment: &Json) -> Json {
     let mut deployment = deployment.clone();
     if let Ok(patch) = deployment.annotation(POD_PATCH).parse::<PodPatch>()
@@ -94,8 +94,11 @@ impl PodSettings {
         arguments["restart_on"] =
             serde_json::from_str(template.annotation(RESTART_ON)).unwrap_or_default();
         arguments["pod_patch"] = deployment.at("/metadata/annotations")[POD_PATCH].clone();
-        arguments["config_files"] = files::import(&template["spec"], container, address, live);
-        arguments["volume"] = volumes::import(deployment, container, address, live);
+        // In a Deployment that was made by hand, a volume may have one of our names by chance.
+        if defaults::has_defaults(deployment) {
+            arguments["config_files"] = files::import(&template["spec"], container, address, live);
+            arguments["volume"] = volumes::import(deployment, container, address, live);
+        }
         arguments["allow_from"] = AllowFrom::import(policy).into();
         arguments["disruption_budget"] = (!lacks_budget).into();
         let is_guarded =

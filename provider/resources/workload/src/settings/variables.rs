@@ -97,22 +97,27 @@ pub fn plain_variables(container: &Json) -> impl Iterator<Item = (&str, String)>
         .map(|it| (it.text("/name"), from_literal(&it["value"])))
 }
 
-/// The inverse of [`add`].
+/// The inverse of [`add`]. What the arguments cannot say, such as `optional` or a `prefix`, stays its owner's.
 pub fn import(container: &Json, arguments: &mut Json) {
     let all = || container.items("/env").iter();
     let from_secret = |variable: &Json| {
         let source = variable["valueFrom"].get("secretKeyRef")?;
-        Some(json!({"name": variable["name"], "secret": source["name"], "key": source["key"]}))
+        let block =
+            json!({"name": variable["name"], "secret": source["name"], "key": source["key"]});
+        (source["optional"] != true).then_some(block)
     };
     arguments["secret_env"] = all().filter_map(from_secret).collect();
     arguments["derived_env"] = all()
         .filter(is_derived)
         .map(|it| (it.text("/name"), it.text("/value")))
         .collect();
+    // To the server this list is one value, so it is taken whole or not at all.
+    let whole_secret = |source: &Json| {
+        let name = source.at("/secretRef/name");
+        (*source == json!({"secretRef": {"name": name}})).then(|| name.clone())
+    };
     let sources = container.items("/envFrom").iter();
-    arguments["env_from_secrets"] = sources
-        .filter_map(|source| source.at("/secretRef/name").as_str())
-        .collect();
+    arguments["env_from_secrets"] = sources.map(whole_secret).collect::<Option<Json>>().into();
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::{MountPath, PodSettings, Reserved, add_volume};
 use crate::pod::{self, plausible_bytes};
 use crate::{put, short_digest};
+use harmony_engine::{Change, Definition};
 use harmony_kubernetes::backend::{Address, Desired, Live};
 use harmony_kubernetes::types::{DnsLabel, ObjectName, Quantity};
 use harmony_kubernetes::{Object, fields, kinds};
@@ -23,7 +24,8 @@ pub struct Volume {
     /// Makes a claim of this size, which `deletion_protection` guards. It can grow if its storage class allows, and
     /// never shrink.
     pub size: Option<Quantity>,
-    /// Mounts an existing claim, which is neither changed nor deleted.
+    /// Mounts an existing claim, which is never deleted. Unless it is `read_only`, the kubelet may give its files to the
+    /// pods' group, so that they can write.
     pub claim_name: Option<ObjectName>,
     /// Mounts an existing Secret, read-only.
     pub secret: Option<ObjectName>,
@@ -143,7 +145,10 @@ impl Volume {
         let mut spec = json!({"accessModes": [self.access_mode.as_str()], "resources": {"requests": requests}});
         put(&mut spec, "storageClassName", &self.storage_class);
         let reference = kinds::CLAIM.named(&address.namespace, self.own_claim_name(address));
-        Some(Desired::new(reference, "volume", json!({"spec": spec})).holding_data())
+        let claim = Desired::new(reference, "volume", json!({"spec": spec})).holding_data();
+        Some(claim.warning_of_deletion(Some(
+            "Its files are lost, unless its storage class retains the volume.",
+        )))
     }
 }
 
@@ -169,8 +174,30 @@ impl PodSettings {
         }
     }
 
-    /// Refuses a change that Kubernetes cannot make to a claim.
-    pub fn check_update(&self, prior: &Self) -> Result<(), Diagnostic> {
+    /// The volumes with a `size` for which `other` has no claim.
+    fn claims_missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Volume> {
+        let own = |settings: &'a Self| settings.volume.iter().filter(|it| it.size.is_some());
+        own(self).filter(move |volume| own(other).all(|it| it.name() != volume.name()))
+    }
+
+    /// Refuses a change that Kubernetes cannot make to a claim, and warns of one that leaves the data behind.
+    pub fn check_update<D: Definition>(
+        &self,
+        prior: &Self,
+        change: &mut Change<'_, '_, D>,
+    ) -> Result<(), Diagnostic> {
+        for (old, new) in prior
+            .claims_missing_from(self)
+            .zip(self.claims_missing_from(prior))
+        {
+            let summary = format!("The volume at {} would start empty", new.path);
+            let detail = format!(
+                "It gets a new claim, in place of the one at {}. To keep the data, set `name = {:?}` in it.",
+                old.path,
+                old.name()
+            );
+            change.warn(Diagnostic::warning(summary, detail));
+        }
         for (index, new) in self.volume.iter().enumerate() {
             let is_same = |old: &&Volume| old.size.is_some() && old.name() == new.name();
             let Some(old) = prior.volume.iter().find(is_same) else {
@@ -197,13 +224,15 @@ pub fn mount(volumes: &[Volume], address: &Address, pod: &mut Json) {
     let mut sorted: Vec<_> = volumes.iter().collect();
     sorted.sort_by_key(|volume| &volume.path);
     for volume in sorted {
+        // The kubelet changes the group of no file in a claim that is read-only here.
+        let claim = |name: String| {
+            let source = json!({"claimName": name, "readOnly": volume.read_only.then_some(true)});
+            ("persistentVolumeClaim", source)
+        };
         let (kind, source) = match (&volume.secret, &volume.claim_name) {
             (Some(secret), _) => ("secret", json!({"secretName": secret})),
-            (None, Some(claim)) => ("persistentVolumeClaim", json!({"claimName": claim})),
-            (None, None) => (
-                "persistentVolumeClaim",
-                json!({"claimName": volume.own_claim_name(address)}),
-            ),
+            (None, Some(name)) => claim(name.to_string()),
+            (None, None) => claim(volume.own_claim_name(address)),
         };
         let is_read_only = volume.read_only || volume.secret.is_some();
         let mount = json!({"mountPath": volume.path, "readOnly": is_read_only.then_some(true)});

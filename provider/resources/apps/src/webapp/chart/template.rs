@@ -20,6 +20,7 @@ const VALUES: [(&str, &str); 2] = [
         "{{ .Values.image | toJson }}",
     ),
 ];
+const ONE_REPLICA: &str = "{{ if gt (.Values.replicas | int) 1 }}{{ fail \"A ReadWriteOnce volume allows one replica.\" }}{{ end }}\n";
 const HAS_SLEEP_HOOK: &str = r#"semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version"#;
 
 /// Whether Helm would read more than text in it: a template, the mark of a missing value, or a line that splits documents.
@@ -71,10 +72,12 @@ pub fn template(body: &Json, name: &str) -> String {
         let either = format!("{{{{ if {HAS_SLEEP_HOOK} }}}}{hook}{{{{ else }}}}null{{{{ end }}}}");
         insert(hook, either);
     }
-    inserts
-        .iter()
-        .enumerate()
-        .fold(yaml(&body), |text, (index, insert)| {
-            text.replace(&format!("{mark}{index}z"), insert)
-        })
+    let guard = match body.at("/spec/strategy/type") == "Recreate" {
+        true => ONE_REPLICA,
+        false => "",
+    };
+    inserts.iter().enumerate().fold(
+        format!("{guard}{}", yaml(&body)),
+        |text, (index, insert)| text.replace(&format!("{mark}{index}z"), insert),
+    )
 }

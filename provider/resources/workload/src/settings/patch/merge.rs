@@ -7,6 +7,13 @@ use serde_json::{Value as Json, json};
 
 const DIRECTIVE: &str = "$patch";
 
+/// Of the fields of each group, a probe, a hook or a variable has only one. A patch that sets one removes the others, since
+/// its author cannot see what we have set.
+const ALTERNATIVES: [&[&str]; 2] = [
+    &["exec", "httpGet", "tcpSocket", "grpc", "sleep"],
+    &["value", "valueFrom"],
+];
+
 /// The field that identifies an element of the list with this name: its `patchMergeKey` in `core/v1`.
 fn merge_key(list: &str) -> Option<&'static str> {
     Some(match list {
@@ -21,7 +28,7 @@ fn merge_key(list: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether the patch's elements come first, as all do with kubectl. Variables so can be referred to by `derived_env`.
+/// Whether the patch's elements come first, as all do with kubectl. That lets `derived_env` refer to its variables.
 /// In the other lists ours stay in front, which keeps our container the default one.
 fn is_prepended(list: &str) -> bool {
     matches!(list, "env" | "imagePullSecrets")
@@ -75,7 +82,22 @@ pub fn merge(target: &mut Json, patch: &Json) {
             (Json::Array(elements), Some(key)) => {
                 target[name] = merged_list(name, key, target[name].items(""), elements).into();
             }
-            _ => merge(&mut target[name], value),
+            _ => {
+                if !is_free_form(name) {
+                    remove_alternatives(&mut target[name], value);
+                }
+                merge(&mut target[name], value);
+            }
+        }
+    }
+}
+
+fn remove_alternatives(target: &mut Json, patch: &Json) {
+    for group in ALTERNATIVES {
+        if let Json::Object(fields) = target
+            && group.iter().any(|name| !patch[name].is_null())
+        {
+            fields.retain(|name, _| !group.contains(&&**name) || !patch[name].is_null());
         }
     }
 }
@@ -90,7 +112,10 @@ fn merged_list(list: &str, key: &str, ours: &[Json], patch: &[Json]) -> Vec<Json
         let found = merged.iter().position(|it| it[key] == element[key]);
         match found {
             _ if element[DIRECTIVE] == "delete" => merged.retain(|it| it[key] != element[key]),
-            Some(index) => merge(&mut merged[index], element),
+            Some(index) => {
+                remove_alternatives(&mut merged[index], element);
+                merge(&mut merged[index], element);
+            }
             None => {
                 let mut new = Json::Null;
                 merge(&mut new, element);

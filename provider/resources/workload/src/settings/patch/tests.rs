@@ -48,6 +48,26 @@ fn maps_merge_null_removes_and_only_keyed_lists_merge() {
 }
 
 #[test]
+fn a_handler_or_a_value_takes_the_place_of_ours() {
+    let container = |probe: Json, hook: Json, variable: Json| {
+        let container = json!({"name": "app", "readinessProbe": probe, "lifecycle": {"preStop": hook}, "env": [variable]});
+        json!({"spec": {"containers": [container]}})
+    };
+    let ours = container(
+        json!({"tcpSocket": {}}),
+        json!({"sleep": {}}),
+        json!({"name": "A", "value": "a"}),
+    );
+    let patch = container(
+        json!({"grpc": {"port": 1}}),
+        json!({"exec": {}}),
+        json!({"name": "A", "valueFrom": {}}),
+    );
+    let parsed: PodPatch = patch.to_string().parse().unwrap();
+    assert_eq!(parsed.applied_to(ours), patch);
+}
+
+#[test]
 fn harmless_patches_pass() {
     for patch in [
         "{}",
