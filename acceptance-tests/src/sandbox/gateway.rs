@@ -53,14 +53,15 @@ pub(super) fn start(
             tls,
         };
         let from_ingress = ingresses.all().into_iter().find_map(|ingress| {
-            let (spec, rule) = (&ingress["spec"], &ingress["spec"]["rules"][0]);
+            let spec = &ingress["spec"];
+            let rule = items(&spec["rules"]).find(|rule| rule["host"] == host)?;
             let is_ours = spec["ingressClassName"]
                 .as_str()
                 .is_none_or(|name| classes.get("", name).is_some());
             // Without a usable Secret it serves with the default certificate.
             let secret = secrets.get(namespace_of(&ingress), text(&spec["tls"][0]["secretName"]));
             let tls = secret.and_then(|secret| front::tls_of(&secret).ok());
-            (is_ours && rule["host"] == host).then(|| {
+            is_ours.then(|| {
                 site(
                     &ingress,
                     &rule["http"]["paths"][0]["backend"]["service"],
@@ -78,7 +79,7 @@ pub(super) fn start(
                 )?;
                 let serves = verdict(&gateway, parent, &route) == "Accepted"
                     && parent.get("sectionName").is_none_or(|name| name == "https")
-                    && spec["hostnames"][0] == host
+                    && items(&spec["hostnames"]).any(|it| it == host)
                     && path.starts_with(text(&rule["matches"][0]["path"]["value"]));
                 serves.then(|| site(&route, &rule["backendRefs"][0], None))
             })

@@ -19,6 +19,7 @@ fn main() -> ExitCode {
         released_objects_show_drift_keep_ignored_values_and_lose_dropped_fields,
         released_data_stays_protected_from_its_owner_and_from_others: both,
         a_released_route_gets_the_older_name_of_its_allow_list_in_place,
+        a_released_application_gets_the_pod_defaults_with_its_next_restart,
     ];
     acceptance_tests::run_scenarios(scenarios, &[])
 }
@@ -142,5 +143,47 @@ fn a_released_route_gets_the_older_name_of_its_allow_list_in_place(cx: &Context)
         route["metadata"]["annotations"]["haproxy.router.openshift.io/ip_whitelist"],
         "192.0.2.0/24"
     );
+    ws.expect_no_changes().map(drop)
+}
+
+fn a_released_application_gets_the_pod_defaults_with_its_next_restart(cx: &Context) -> Result<()> {
+    let (kubectl, ns, mirror) = (&cx.east()?.kubectl, &*cx.namespace, Scratch::new()?);
+    let ws = cx.workspace_on(&cx.east()?.admin)?;
+    let write = |more: &str| {
+        let arguments = format!(
+            r#"name = "shop";namespace = "{ns}";image = "example.test/shop:1";health_path = "/up";{more}
+               lifecycle {{;ignore_changes = [image];}}"#
+        );
+        ws.write(block("harmony_webapp.shop", &arguments))
+    };
+    let pods = || anyhow::Ok(kubectl.get(kind::DEPLOYMENT, ns, "shop")?["spec"]["template"].take());
+    let has_budget = || anyhow::Ok(kubectl.find(kind::DISRUPTION_BUDGET, ns, "shop")?.is_some());
+    ws.use_providers(&released_provider(&mirror)?)?;
+    write("replicas = 2")?.apply()?;
+    ws.use_providers(Providers::shared()?)?;
+    ws.expect_no_changes()?;
+
+    let mut edited = pods()?;
+    edited["spec"]["containers"][0]["image"] = "example.test/shop:2".into();
+    kubectl.patch(
+        kind::DEPLOYMENT,
+        ns,
+        "shop",
+        &json!({ "spec": { "template": edited } }),
+    )?;
+    write("replicas = 3")?.apply()?;
+    assert_eq!((pods()?, has_budget()?), (edited, true));
+    ws.expect_no_changes()?;
+
+    write(r#"replicas = 3;args = ["new"]"#)?.apply()?;
+    let restarted = pods()?.to_string();
+    for default in [
+        "httpHeaders",
+        "preStop",
+        "topologySpreadConstraints",
+        "shop:2",
+    ] {
+        assert!(restarted.contains(default), "no {default} in {restarted}");
+    }
     ws.expect_no_changes().map(drop)
 }

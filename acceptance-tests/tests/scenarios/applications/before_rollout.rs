@@ -103,7 +103,8 @@ fn an_interrupted_one_is_never_cut_off(cx: &Context) -> Result<()> {
 
     shop.write(3, &format!(r#"{MIGRATE};timeouts {{;update = "3s";}}"#))?
         .fails(&["apply"])?
-        .complains(&["still running for an earlier apply"])?;
+        .complains(&["still running for an earlier apply"])?
+        .says(&["the next one waits for its end"])?;
     assert_eq!(uid_of(&job(&shop)?), uid_of(&running));
 
     shop.cluster.set_pods(shop.ns, Pods::Ready)?;

@@ -9,6 +9,9 @@ pub fn all() -> Vec<Scenario> {
         old_pods_keep_their_files_until_a_rollout_succeeds,
         a_web_applications_volume_is_protected,
         a_models_volume_is_protected,
+        a_typo_does_not_stop_the_only_pod,
+        a_claim_that_never_got_a_volume_does_not_block_going_back,
+        an_unknown_image_hides_only_what_it_affects: both,
     ]
 }
 
@@ -20,7 +23,8 @@ const SETTINGS: &str = r#"replicas = 2;env = { HOST = "db-$(A)" };env_from_secre
     volume {;path = "/keys";secret = "keys";}
     allow_from {;namespaces = ["front"];};deletion_protection = false
     pod_patch = yamlencode({ spec = { terminationGracePeriodSeconds = 77, containers = [
-      { name = "proxy", image = "example.test/proxy:1", args = ["private-word"] },
+      { name = "proxy", image = "example.test/proxy:1", args = ["private-word"]
+        livenessProbe = { httpGet = { port = 1, httpHeaders = [{ name = "Token", value = "private-header" }] } } },
       { name = "CONTAINER", env = [{ name = "POD", valueFrom = { fieldRef = { fieldPath = "metadata.name" } } }] },
     ] } })"#;
 
@@ -195,6 +199,9 @@ fn volume_is_protected(shop: &Shop) -> Result<()> {
             .complains(&[cause])?;
     }
 
+    shop.write(1, &volume(r#"path = "/data";size = "2Gi""#))?
+        .fails(&["plan"])?
+        .says(&[r#"set `name = "var-lib-shop"`"#])?;
     let moved = volume(r#"path = "/data";name = "var-lib-shop";size = "3Gi""#);
     shop.write(1, &moved)?
         .run(&["apply", "-json"])?
@@ -202,7 +209,7 @@ fn volume_is_protected(shop: &Shop) -> Result<()> {
     assert_eq!(uid_of(&claim()?), uid);
     shop.write(1, &format!("{moved};deletion_protection = false"))?
         .apply()?;
-    ws.destroy()?;
+    ws.destroy()?.says(&["shop-var-lib-shop will be deleted"])?;
     assert!(claim().is_err());
     Ok(())
 }
@@ -213,4 +220,62 @@ fn a_web_applications_volume_is_protected(cx: &Context) -> Result<()> {
 
 fn a_models_volume_is_protected(cx: &Context) -> Result<()> {
     volume_is_protected(&Shop::on(cx, cx.west()?, MODEL)?)
+}
+
+fn a_typo_does_not_stop_the_only_pod(cx: &Context) -> Result<()> {
+    let shop = Shop::on(cx, cx.west()?, MODEL)?;
+    shop.write(1, "")?.apply()?;
+    let before = shop.template()?;
+    for (arguments, missing) in [
+        (r#"env_from_secrets = ["typo"]"#, "There is no Secret"),
+        (
+            r#"volume {;path = "/a";size = "1Gi";storage_class = "typo";}"#,
+            "There is no StorageClass typo",
+        ),
+    ] {
+        shop.write(1, arguments)?
+            .fails(&["apply"])?
+            .complains(&[missing, "nothing was changed"])?;
+        assert_eq!(shop.template()?, before);
+    }
+    shop.write(1, "")?.expect_no_changes().map(drop)
+}
+
+fn a_claim_that_never_got_a_volume_does_not_block_going_back(cx: &Context) -> Result<()> {
+    let shop = Shop::webapp(cx)?;
+    shop.write(1, "")?.apply()?;
+    let volume = r#"volume {;path = "/a";size = "1Gi";storage_class = "typo";access_mode = "ReadWriteMany";}"#;
+    shop.write(1, &format!(r#"{volume};scheduling_grace = "1s""#))?
+        .fails(&["apply"])?
+        .complains(&["storage_class"])?;
+    shop.write(1, "")?.apply()?;
+    assert!(shop.kubectl.list(kind::CLAIM, shop.ns)?.is_empty());
+    shop.ws.expect_no_changes().map(drop)
+}
+
+fn an_unknown_image_hides_only_what_it_affects(cx: &Context) -> Result<()> {
+    let shop = Shop::webapp(cx)?;
+    let write = |tag: u32| {
+        let arguments = format!(
+            r#"name = "shop";namespace = "{}";image = terraform_data.image.output
+               before_rollout {{;args = ["migrate"];}};volume {{;path = "/a";size = "1Gi";}}"#,
+            shop.ns
+        );
+        let image = block(
+            "terraform_data.image",
+            &format!("input = \"example.test/shop:{tag}\""),
+        );
+        shop.ws.write(image + &block(WEBAPP, &arguments))
+    };
+    write(1)?.apply()?;
+    write(2)?.run(&["plan", "-json"])?.warns(&["downtime"])?;
+    let plan = shop.ws.plan()?;
+    let unknown = plan.change(WEBAPP)["after_unknown"]["objects"].as_object();
+    let kinds = unknown
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, _)| key.split('/').nth(2));
+    assert_eq!(Vec::from_iter(kinds), ["Deployment", "Job"]);
+    shop.ws.run(&["apply", acceptance_tests::Plan::FILE])?;
+    shop.ws.expect_no_changes().map(drop)
 }

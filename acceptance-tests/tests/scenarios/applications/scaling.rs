@@ -38,7 +38,11 @@ fn replicas_are_spread_and_scaling_restarts_none(cx: &Context) -> Result<()> {
     shop.write(1, "replicas = 2;disruption_budget = false")?
         .apply()?;
     assert!(!shop.has(kind::DISRUPTION_BUDGET)?);
-    shop.expect_clean_import(cx)
+    shop.expect_clean_import(cx)?;
+    shop.write(1, "replicas = 2")?
+        .run(&["plan", "-json"])?
+        .warns(&["gets a disruption budget"])?;
+    Ok(())
 }
 
 fn an_autoscaler_takes_over_without_losing_a_pod(cx: &Context) -> Result<()> {
@@ -65,6 +69,11 @@ fn an_autoscaler_takes_over_without_losing_a_pod(cx: &Context) -> Result<()> {
     shop.write(2, &scaled(2))?.apply()?;
     assert_eq!(replicas(&shop)?, 5);
     shop.expect_clean_import(cx)?;
+    let stop = json!({ "spec": { "replicas": 0 } });
+    shop.kubectl
+        .patch(kind::DEPLOYMENT, shop.ns, "shop", &stop)?;
+    shop.ws.apply()?.says(&["turns its autoscaler off"])?;
+    assert_eq!(replicas(&shop)?, 2);
     shop.write(2, &scaled(6))?.apply()?;
     assert_eq!(
         shop.get(kind::DEPLOYMENT)?["status"]["availableReplicas"],

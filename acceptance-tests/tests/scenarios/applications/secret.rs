@@ -121,6 +121,10 @@ fn edits_by_hand_show_and_lose_no_generated_value(cx: &Context) -> Result<()> {
     ws.run(&["apply", "-json"])?
         .warns(&["loses a generated value"])?;
     assert_eq!(value("k")?.len(), 64);
+    ws.write(with_values.replace(ns, "typo"))?
+        .run(&["plan", "-json"])?
+        .warns(&["generated values are lost"])?;
+    ws.write(&with_values)?;
     ws.expect_no_changes().map(drop)
 }
 
@@ -131,7 +135,7 @@ fn any_type_and_registry_logins_are_written(cx: &Context) -> Result<()> {
     let tls = r#"type = "kubernetes.io/tls";data_wo_version = 1;data_wo = { "tls.crt" = "c" }"#;
     ws.write(config(cx, tls))?
         .fails(&["apply"])?
-        .complains(&["tls.key", "Required"])?;
+        .complains(&["needs the key tls.key"])?;
     ws.write(config(
         cx,
         &format!(r#"{tls};data_base64_wo = {{ "tls.key" = "/wA=" }}"#),

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
         a_refusal_that_no_check_could_foresee_is_undone,
         aliases_are_served_while_the_kind_changes_on_okd,
         aliases_are_served_while_the_kind_changes_to_a_gateway,
+        the_old_router_stays_allowed_until_its_route_is_gone,
         an_alias_is_added_to_the_issued_certificate,
         a_host_is_given_up_only_once_the_pods_and_the_certificate_are_ready,
     ]
@@ -265,8 +266,18 @@ fn aliases_are_served_while_the_kind_changes_on_okd(cx: &Context) -> Result<()> 
     let (host, alias) = (&site.host, &format!("new-{}", site.host));
     site.accepts(&config(site, &format!("{route};aliases = [{alias:?}]")))?;
     let exchanged = config(site, &format!("{route};aliases = [ALIAS]")).replace(host, alias);
-    site.accepts(&exchanged.replace("ALIAS", &format!("{host:?}")))
-        .map(drop)
+    site.accepts(&exchanged.replace("ALIAS", &format!("{host:?}")))?;
+
+    // The client's host is now an alias. It becomes the only host, together with pods that fail at first.
+    cx.east()?.set_pods(site.ns, Pods::Crash)?;
+    site.refuses(
+        &config(site, &format!(r#"{route};args = ["a"]"#)),
+        &[Pods::CRASH_LINE],
+    )?;
+    cx.east()?.set_pods(site.ns, Pods::Ready)?;
+    site.accepts(&config(site, route))?;
+    assert_eq!(site.kubectl.list(kind::ROUTE, site.ns)?.len(), 1);
+    Ok(())
 }
 
 fn aliases_are_served_while_the_kind_changes_to_a_gateway(cx: &Context) -> Result<()> {
@@ -293,4 +304,31 @@ fn an_alias_is_added_to_the_issued_certificate(cx: &Context) -> Result<()> {
         &format!(r#"tls_issuer = "own";aliases = [{alias:?}]"#),
     ))?;
     Visitor::new(cx.east()?, &alias, &site.authority.own().certificate)?.await_answer()
+}
+
+fn the_old_router_stays_allowed_until_its_route_is_gone(cx: &Context) -> Result<()> {
+    let site = &Site::on(cx, cx.east()?)?;
+    let allows_okd_router = || -> Result<bool> {
+        let policy = site
+            .kubectl
+            .get(kind::POD_NETWORK_POLICY, site.ns, "shop")?;
+        Ok(policy["spec"].to_string().contains("openshift.io/ingress"))
+    };
+    site.kubectl.apply_yaml(&format!(
+        "{{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {{name: {}}}, spec: {{controller: example.test/a}}}}",
+        site.ns
+    ))?;
+    site.ws.write(config(site, "allow_from {;}"))?.apply()?;
+    let moved = format!("allow_from {{;}};ingress_class = {:?}", site.ns);
+    site.refuses(
+        &config(site, &format!(r#"{moved};tls_issuer = "typo""#)),
+        &["There is no Issuer"],
+    )?;
+    assert!(allows_okd_router()?);
+    site.ws
+        .write(config(site, &moved))?
+        .run(&["apply", "-json"])?
+        .warns(&["may shut out the router"])?;
+    assert!(!allows_okd_router()?);
+    site.kubectl.delete(kind::INGRESS_CLASS, "", site.ns)
 }

@@ -1,6 +1,5 @@
 //! `data harmony_argocd` and `harmony_argocd_application`.
 
-use acceptance_tests::Skip;
 use acceptance_tests::process::repository;
 use acceptance_tests::registry::{Registry, USER};
 use acceptance_tests::sandbox::Controller;
@@ -8,7 +7,7 @@ use acceptance_tests::sandbox::Controller;
 use super::*;
 
 pub fn all() -> Vec<Scenario> {
-    scenarios![
+    let mut all = scenarios![
         the_example_installs_argo_cd_and_instances_are_told_apart,
         shared_lifecycle: both,
         an_imported_values_object_becomes_text,
@@ -16,9 +15,15 @@ pub fn all() -> Vec<Scenario> {
         a_failed_sync_stops_the_apply_and_is_tried_again,
         a_suspended_application_is_settled_and_an_unpullable_image_is_named,
         keeping_the_workloads_runs_no_delete_hook,
-        a_pushed_chart_is_deployed_from_a_private_registry,
         a_source_that_argo_cd_would_refuse_is_refused_at_validate,
-    ]
+    ];
+    // The stand-in pulls nothing.
+    if Controller::Argocd.is_wanted() {
+        all.extend(scenarios![
+            a_pushed_chart_is_deployed_from_a_private_registry
+        ]);
+    }
+    all
 }
 
 const ADDRESS: &str = "harmony_argocd_application.shop";
@@ -347,9 +352,6 @@ fn a_source_that_argo_cd_would_refuse_is_refused_at_validate(cx: &Context) -> Re
 }
 
 fn a_pushed_chart_is_deployed_from_a_private_registry(cx: &Context) -> Result<()> {
-    if !Controller::Argocd.is_wanted() {
-        return Err(Skip("needs the real Argo CD: `make test-controllers`".into()).into());
-    }
     let (east, ns, registry) = (cx.east()?, &cx.namespace, Registry::start_with_tls()?);
     let ws = cx.workspace_on(&east.admin)?.on_registry(&registry)?;
     let repository = format!("{}/charts", registry.host);

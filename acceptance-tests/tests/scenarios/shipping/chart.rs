@@ -116,6 +116,8 @@ fn it_has_the_objects_of_the_resource(cx: &Context) -> Result<()> {
     ws.helm(&["lint", "--strict", "shop"])?;
     ws.helm(&["template", "shop", "--kube-version=1.29.0"])?
         .omits(&["sleep"])?;
+    let scaled = ws.helm(&["template", "shop", "--set=replicas=2"]);
+    assert!(scaled.is_err_and(|error| error.to_string().contains("allows one replica")));
     ws.helm(&["install", "shop", "shop", "--namespace", ns])?;
     assert_eq!(
         kubectl.get(kind::JOB, ns, "shop-before-rollout")?["status"]["succeeded"],
