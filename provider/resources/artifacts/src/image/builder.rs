@@ -72,7 +72,10 @@ impl Builder {
         for (index, (name, value)) in image.build_secrets_wo.iter().flatten().enumerate() {
             let variable = format!("HARMONY_BUILD_SECRET_{index}");
             build.arg(format!("--secret=id={name},env={variable}"));
-            build.env(variable, value.expose());
+            // Before version 23, Docker mounts secrets only with this set.
+            build
+                .env(variable, value.expose())
+                .env("DOCKER_BUILDKIT", "1");
             let lines = value.expose().lines().map(str::trim);
             lines.chain([value.expose()]).for_each(|it| secrets.add(it));
         }
