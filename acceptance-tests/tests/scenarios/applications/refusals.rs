@@ -92,7 +92,11 @@ const WEBAPP_ONLY: [(&str, &str); 10] = [
     ),
 ];
 
-const MODEL_ONLY: [(&str, &str); 3] = [
+const MODEL_ONLY: [(&str, &str); 4] = [
+    (
+        r#"hf_token_wo_version = 1;secret_env {;name = "HF_TOKEN";secret = "s";key = "k";}"#,
+        "set twice",
+    ),
     (
         r#"volume {;path = "/cache";secret = "s";}"#,
         "Something else is mounted",

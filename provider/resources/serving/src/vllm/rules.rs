@@ -40,12 +40,34 @@ pub fn no_secrets_in(env: &Environment) -> Verdict {
 }
 
 pub fn fits_the_pod(pod: &PodSettings) -> Verdict {
-    for (name, argument) in pod.variable_names() {
-        if let Some(advice) = credential_advice(name) {
-            return Diagnostic::invalid(argument, advice);
-        }
+    // The Service and the routes depend on whether there is a key, so that comes only from its own arguments.
+    match pod
+        .variable_names()
+        .find(|(name, _)| *name == API_KEY.variable)
+    {
+        Some((_, argument)) => Diagnostic::invalid(
+            argument,
+            "Give the key in `api_key_wo` or `api_key_secret`.",
+        ),
+        None => pod.check(&RESERVED, PORT),
     }
-    pod.check(&RESERVED, PORT)
+}
+
+pub fn token_is_set_once(
+    version: &Option<u32>,
+    secret: &Option<SecretKey>,
+    pod: &PodSettings,
+) -> Verdict {
+    match pod
+        .variable_names()
+        .find(|(name, _)| *name == HF_TOKEN.variable)
+    {
+        Some((_, argument)) if version.is_some() || secret.is_some() => Diagnostic::invalid(
+            argument,
+            "That variable is set twice: an `hf_token_*` argument sets it too.",
+        ),
+        _ => Ok(()),
+    }
 }
 
 pub fn usable_variables(env: &Environment, pod: &PodSettings) -> Verdict {

@@ -25,6 +25,7 @@ pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
 #[tf(rule = host_can_be_generated(name, namespace, expose), rule = extended(gpu_resource))]
 #[tf(rule = fits_the_pod(pod), rule = usable_variables(env, pod), rule = volumes_fit(replicas, pod))]
 #[tf(rule = one_token(hf_token_wo, hf_token_wo_version, hf_token_secret))]
+#[tf(rule = token_is_set_once(hf_token_wo_version, hf_token_secret, pod))]
 #[tf(rule = one_key(api_key_wo, api_key_wo_version, api_key_secret, api_key_generation, require_api_key))]
 pub struct Vllm {
     /// The name of the Deployment, the Service and the route.
