@@ -5,12 +5,14 @@ mod autoscale;
 mod before_rollout;
 mod chart;
 mod facts;
+mod host;
 mod import;
 mod pod;
 mod postgres;
 mod render;
 mod rules;
 mod spec;
+mod stages;
 #[cfg(test)]
 mod tests;
 
@@ -21,19 +23,19 @@ use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step,
 };
-use harmony_kubernetes::backend::{
-    Address, Desired, Kubernetes, Live, Objects, OnCluster, Stage, is_route,
-};
-use harmony_kubernetes::types::{DnsLabel, Host};
-use harmony_kubernetes::wait::{Admission, Condition, Issued, JobCompletion, Rollout, is_issued};
+use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster, is_route};
+use harmony_kubernetes::types::DnsLabel;
+use harmony_kubernetes::wait::{Rollout, is_issued};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
 use harmony_workload::assigns_user;
 use harmony_workload::certificate::{issued_for, occupied};
 use harmony_workload::exposure::Expose;
 use harmony_workload::settings::{self, Access, PodDefaults};
-use render::{Names, Parts, Site};
+use host::{derived_host, host};
+use render::{Names, Site};
 use serde_json::Value as Json;
 use spec::App;
+use stages::stages;
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model, async_trait};
 
@@ -65,39 +67,6 @@ pub struct Outputs {
     /// Whether all replicas, and at least one, served the current configuration at the last refresh, any certificate
     /// was issued, and OKD's router or the gateway had admitted it.
     ready: bool,
-}
-
-/// One label under the domain, so that a wildcard certificate and DNS record cover it.
-fn derived_host(address: &Address, facts: &Facts) -> Result<Host, Diagnostic> {
-    let refusal =
-        |detail: String| Diagnostic::error(format!("No host for {address}"), detail).at("dns");
-    if address.name.len() + address.namespace.len() >= 63 {
-        return Err(refusal(
-            "Its host would start with NAME-NAMESPACE, which is longer than 63 characters. Set `dns`.".to_owned(),
-        ));
-    }
-    let domain = facts.public_domain.as_ref().or(facts.apps_domain.as_ref()).ok_or_else(|| {
-        let detail = "The cluster has no apps domain that these credentials may read. Set `dns`, or `public_domain` in the \
-                      provider's `kubernetes` block (HARMONY_PUBLIC_DOMAIN), or `expose = false`.";
-        refusal(detail.to_owned())
-    })?;
-    format!("{}-{}.{domain}", address.name, address.namespace)
-        .parse()
-        .map_err(|error| refusal(format!("{error} Set `dns`.")))
-}
-
-fn host(webapp: &Webapp, facts: &Facts) -> Result<Option<Host>, Diagnostic> {
-    webapp
-        .app
-        .expose
-        .then(|| {
-            webapp
-                .app
-                .dns
-                .clone()
-                .map_or_else(|| derived_host(&webapp.address(), facts), Ok)
-        })
-        .transpose()
 }
 
 impl Webapp {
@@ -154,44 +123,6 @@ fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     harmony_workload::pod::mask(object, mask);
     settings::mask(object, mask);
     before_rollout::mask(object, mask);
-}
-
-/// Orders the objects, and says what to wait for.
-fn stages(app: &App, parts: Parts, facts: &Facts) -> Vec<Stage> {
-    let grace = app.scheduling_grace.0;
-    let (mut ready, mut published) = (Vec::<Box<dyn Condition>>::new(), Vec::new());
-    for Desired {
-        reference, body, ..
-    } in &parts.rest
-    {
-        let reference = reference.clone();
-        if reference.is(kinds::DEPLOYMENT) {
-            ready.push(Box::new(Rollout::new(reference, body, grace)));
-        } else if reference.is(kinds::CERTIFICATE) {
-            ready.push(Box::new(Issued::new(reference, body)));
-        } else if is_route(&reference) {
-            published.extend(Admission::new(reference, body, facts.okd.is_some()).awaited());
-        }
-    }
-    let (mut stages, mut objects) = (Vec::new(), parts.prerequisites);
-    let has_to_run = |job: &Desired| {
-        facts.job_done_and_gone.as_deref() != Some(before_rollout::digest(&job.body))
-    };
-    if let Some(job) = parts.job.filter(has_to_run) {
-        let completion = JobCompletion::new(job.reference.clone(), grace).mandatory();
-        objects.push(job);
-        stages.push(Stage {
-            objects: std::mem::take(&mut objects),
-            ready: vec![Box::new(completion)],
-        });
-    }
-    objects.extend(parts.rest);
-    stages.push(Stage { objects, ready });
-    stages.push(Stage {
-        objects: Vec::new(),
-        ready: published,
-    });
-    stages
 }
 
 #[async_trait]

@@ -1,5 +1,6 @@
 use super::*;
 use harmony_engine::imported;
+use harmony_kubernetes::backend::Stage;
 use harmony_kubernetes::fields::{as_applied, stated};
 use serde_json::json;
 
