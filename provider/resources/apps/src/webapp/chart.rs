@@ -109,9 +109,11 @@ fn objects(app: &App, on_okd: bool) -> Vec<Desired> {
             annotations["helm.sh/resource-policy"] = "keep".into();
             annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false".into();
         } else if reference.is(kinds::CONFIG_MAP) && body.annotation("helm.sh/hook").is_empty() {
-            // The old pods need the old files until the new ones are healthy.
-            body["metadata"]["annotations"]["argocd.argoproj.io/sync-options"] =
-                "PruneLast=true".into();
+            // The old pods need the old files until the new ones are healthy. Without pruning those stay, and must not
+            // keep the Application out of sync.
+            let annotations = &mut body["metadata"]["annotations"];
+            annotations["argocd.argoproj.io/sync-options"] = "PruneLast=true".into();
+            annotations["argocd.argoproj.io/compare-options"] = "IgnoreExtraneous".into();
         } else if reference.is(kinds::DEPLOYMENT) && app.autoscale.is_some() {
             body["spec"]["replicas"] = Json::Null;
         }
