@@ -108,6 +108,10 @@ pub mod kinds {
         api_version: "route.openshift.io/v1",
         name: "Route",
     };
+    pub const STORAGE_CLASS: Kind = Kind {
+        api_version: "storage.k8s.io/v1",
+        name: "StorageClass",
+    };
 }
 
 /// Names one object or, with an empty name, a collection.

@@ -9,10 +9,6 @@ use serde_json::Value as Json;
 use std::collections::BTreeSet;
 use tfplugin::Diagnostic;
 
-const STORAGE_CLASS: Kind = Kind {
-    api_version: "storage.k8s.io/v1",
-    name: "StorageClass",
-};
 const RUNTIME_CLASS: Kind = Kind {
     api_version: "node.k8s.io/v1",
     name: "RuntimeClass",
@@ -81,7 +77,7 @@ impl Writer<'_> {
     /// The class of a new claim of ours, if nothing could ever bind that. Volumes that were made by hand need no class object.
     async fn missing_class(&self, claim: &Desired) -> Result<Option<ObjectRef>, Error> {
         let name = claim.body.text("/spec/storageClassName");
-        let class = STORAGE_CLASS.named("", name);
+        let class = kinds::STORAGE_CLASS.named("", name);
         if name.is_empty() || !self.is_missing(&class, "").await? {
             return Ok(None);
         }

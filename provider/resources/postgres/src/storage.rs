@@ -5,16 +5,11 @@ use crate::names::selector;
 use crate::status::{ClusterStatus, DISK_FULL};
 use harmony_kubernetes::backend::{Error, Live};
 use harmony_kubernetes::types::{ObjectName, Quantity};
-use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
+use harmony_kubernetes::{Object, ObjectRef, Session, kinds};
 use harmony_workload::pod::plausible_bytes;
 use harmony_workload::put;
 use serde_json::{Value as Json, json};
 use tfplugin::Diagnostic;
-
-const STORAGE_CLASS: Kind = Kind {
-    api_version: "storage.k8s.io/v1",
-    name: "StorageClass",
-};
 
 /// One of an instance's two volumes.
 struct Volume<'a> {
@@ -133,7 +128,7 @@ pub async fn refuse_fixed_size(session: &Session, database: &Database) -> Result
         let class = claim.text("/spec/storageClassName");
         let found = match class {
             "" => None,
-            _ => match session.get(&STORAGE_CLASS.named("", class)).await {
+            _ => match session.get(&kinds::STORAGE_CLASS.named("", class)).await {
                 Err(error) if error.is_forbidden() => continue,
                 found => found?,
             },
