@@ -56,10 +56,15 @@ impl<'a, D: Definition> Change<'a, '_, D> {
 
     /// Whether any argument or block but these differs from the prior one, or may.
     pub fn changes_other_than(&self, arguments: &[&str]) -> bool {
+        Self::any_other_than(arguments, |name| self.changes(name))
+    }
+
+    /// Whether `holds` is true of any argument or block other than these.
+    fn any_other_than(arguments: &[&str], holds: impl Fn(&str) -> bool) -> bool {
         let block = crate::Args::<D>::block();
         let attributes = block.attributes.iter().map(|attribute| attribute.name);
         let mut names = attributes.chain(block.blocks.iter().map(|nested| nested.name));
-        names.any(|name| !arguments.contains(&name) && self.changes(name))
+        names.any(|name| !arguments.contains(&name) && holds(name))
     }
 
     /// The planned value of an argument or block, which may have unknown parts.
@@ -116,10 +121,7 @@ impl<'a, D: Definition> Change<'a, '_, D> {
     /// Says that `arguments` affect only the objects with these `keys`, and not which objects exist. If no other
     /// argument is unknown, the plan then shows the other objects, and not all of `objects` as unknown.
     pub fn confine_unknown(&mut self, arguments: &[&str], keys: Vec<String>) {
-        let block = crate::Args::<D>::block();
-        let attributes = block.attributes.iter().map(|attribute| attribute.name);
-        let mut names = attributes.chain(block.blocks.iter().map(|nested| nested.name));
-        if !self.is_known && names.all(|name| arguments.contains(&name) || self.knows(name)) {
+        if !self.is_known && !Self::any_other_than(arguments, |name| !self.knows(name)) {
             self.unknown_objects = Some(keys);
         }
     }
