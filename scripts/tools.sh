@@ -149,24 +149,46 @@ install_backup_plugin() {
   touch "$prefix/complete"
 }
 
-# The operator's configuration needs PgBouncer 1.19, which is newer than Debian 12's. So this unpacks the one of a later
-# Debian release with its libraries, and installs nothing.
-unpack_pgbouncer() {
-  local prefix=$tools/pgbouncer-$1 apt=$empty/apt mirror package
+# unpack_debian RELEASE PACKAGE LIBRARY...: unpacks a package of another Debian release with its libraries, and installs
+# nothing.
+unpack_debian() {
+  local prefix=$tools/$2-$1 apt=$empty/apt-$2 mirror package
   local options=(-qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$apt" -o "Dir::State::Lists=$apt/lists"
     -o "Dir::Cache=$apt" -o Dir::State::Status=/dev/null -o APT::Sandbox::User=root)
   [[ ! -e $prefix/complete ]] || return 0
-  echo "Unpacking PgBouncer from Debian $1 into .tools" >&2
+  echo "Unpacking $2 from Debian $1 into .tools" >&2
   mkdir -p "$apt/lists/partial" "$prefix"
   # shellcheck disable=SC2016 # apt expands it
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$apt/debian.list"
   apt-get "${options[@]}" update
-  (cd "$apt" && apt-get "${options[@]}" download pgbouncer libc6 libcares2 libevent-2.1-7t64 libssl3t64 libzstd1 zlib1g \
-    libpam0g libaudit1 libcap-ng0 libsystemd0 libcap2)
+  (cd "$apt" && apt-get "${options[@]}" download "${@:2}")
   for package in "$apt"/*.deb; do dpkg --extract "$package" "$prefix"; done
   touch "$prefix/complete"
 }
+
+# The LLM gateway's image is HAProxy 3.0, which is newer than Debian 12's.
+install_gateway_haproxy() {
+  local link=$tools/bin/haproxy-gateway prefix=$tools/haproxy-trixie found libraries
+  found=$(PATH=$PATH:/usr/sbin on_path haproxy)
+  if [[ ! -e $prefix/complete ]] && usable_haproxy "$found"; then
+    ln -sf "$found" "$link"
+    return
+  fi
+  unpack_debian trixie haproxy libc6 libcrypt1 libjemalloc2 liblua5.4-0 libopentracing-c-wrapper0t64 libopentracing1 \
+    libpcre2-8-0 libssl3t64 libstdc++6 libgcc-s1 libzstd1 zlib1g
+  libraries=$(echo "$prefix"/usr/lib/*-linux-gnu)
+  usable_haproxy "$link" && return
+  rm -f "$link"
+  printf '#!/bin/bash\nexec %q --library-path %q %q "$@"\n' "$libraries"/ld-linux-* "$libraries" "$prefix/usr/sbin/haproxy" >"$link"
+  chmod +x "$link"
+}
+
+usable_haproxy() {
+  [[ -x $1 && $("$1" -v) == 'HAProxy version 3.'* ]]
+}
+
+[[ ${1:-} == lint ]] || install_gateway_haproxy
 
 # These become images, so they are always the pinned ones. acceptance-tests/tests/postgres/images.rs names the versions.
 if [[ ${1:-} == postgres ]]; then
@@ -175,7 +197,9 @@ if [[ ${1:-} == postgres ]]; then
   pinned postgresql 18.6
   install_operator 1.30.0
   install_backup_plugin 0.14.0 3.19.1
-  unpack_pgbouncer trixie
+  # The operator's configuration needs PgBouncer 1.19, which is newer than Debian 12's.
+  unpack_debian trixie pgbouncer libc6 libcares2 libevent-2.1-7t64 libssl3t64 libzstd1 zlib1g libpam0g libaudit1 \
+    libcap-ng0 libsystemd0 libcap2
   pinned seaweedfs 4.18
   ln -sf "$tools/seaweedfs-4.18/bin/weed" "$tools/bin/"
 fi
