@@ -34,7 +34,11 @@ pub trait Definition: Model {
     /// Its name at its target.
     fn identity(&self, facts: &Self::Facts) -> Identity;
 
-    /// Finds the facts of a new site, or those that [`Rendered::lacks_facts`], before any object is read.
+    /// See [`tfplugin::Resource::set_defaults`].
+    fn set_defaults(_config: &mut Value, _prior: &Value) {}
+
+    /// Finds the facts of a new site, or those that [`Rendered::lacks_facts`], before any object is read. With
+    /// [`ResourceType::has_facts_about_others`], a plan calls it too.
     async fn discover(
         &self,
         _backend: &BackendOf<Self>,
@@ -117,6 +121,9 @@ pub struct ResourceType {
     pub has_namespace: bool,
     /// Whether its name is that of its first object, and so changes with the arguments.
     pub is_named_after_objects: bool,
+    /// Whether its facts are about other resources, which the same apply may change. A plan then discovers them again.
+    /// If they differ from the stored ones or cannot be found, it leaves `objects` unknown, and the update discovers them.
+    pub has_facts_about_others: bool,
 }
 
 impl ResourceType {
@@ -129,6 +136,15 @@ impl ResourceType {
             is_never_tainted: false,
             has_namespace: true,
             is_named_after_objects: false,
+            has_facts_about_others: false,
+        }
+    }
+
+    /// See [`ResourceType::has_facts_about_others`].
+    pub const fn with_facts_about_others(self) -> Self {
+        Self {
+            has_facts_about_others: true,
+            ..self
         }
     }
 

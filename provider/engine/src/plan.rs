@@ -20,6 +20,8 @@ use tfplugin::{Diagnostic, Draft, Path};
 pub(crate) struct Arguments<'a, D: Definition> {
     pub known: Option<&'a Args<D>>,
     pub assumed: Option<&'a Args<D>>,
+    /// Whether they, or the other resources that they name, call for other facts than the stored ones.
+    pub has_outdated_facts: bool,
 }
 
 pub(crate) async fn plan<D: Definition>(
@@ -55,6 +57,7 @@ pub(crate) async fn plan<D: Definition>(
         placement: &args.placement,
         all_facts: &all_facts,
         is_known: arguments.known.is_some(),
+        has_outdated_facts: arguments.has_outdated_facts,
         has_no_arguments: arguments.assumed.is_none(),
         draft,
         warnings: Vec::new(),
@@ -233,6 +236,7 @@ async fn plan_update<D: Definition>(
         all_facts,
         is_known,
         has_no_arguments,
+        has_outdated_facts,
         ..
     } = change;
     // They may say how to do without what is refused next.
@@ -280,6 +284,7 @@ async fn plan_update<D: Definition>(
     let (mut planned, mask_key) = (Texts::new(), &prior.private.mask_key);
     // A manifest's name and facts come from its objects, and another site needs a record of its own.
     let may_gain_facts = has_no_arguments
+        || has_outdated_facts
         || !is_known && D::TYPE.is_named_after_objects
         || D::Placement::HAS_SITES && !draft.knows(D::Placement::ARGUMENT);
     let mut has_all_facts = !may_gain_facts

@@ -174,12 +174,20 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         Ok(())
     }
 
+    fn set_defaults(config: &mut Value, prior: &Value) {
+        D::set_defaults(config, prior);
+    }
+
     async fn plan(cx: &Context<P>, plan: &mut Plan<'_, Self>) -> Result<(), Diagnostic> {
         let prior = plan.prior.map(Prior::of);
         prior.iter().try_for_each(state_move::refuse_unbound)?;
         let arguments = plan::Arguments {
             known: plan.args,
             assumed: plan.assumed,
+            has_outdated_facts: match &prior {
+                Some(prior) => operations::has_outdated_facts(&cx.part(), prior, plan.args).await,
+                None => false,
+            },
         };
         plan::plan(&cx.part(), prior.as_ref(), arguments, &mut plan.draft).await?;
         if let Some(prior) = &prior {

@@ -163,6 +163,10 @@ pub trait Resource: Sized + Send + Sync + 'static {
     /// What the provider sets.
     type Outputs: Model;
 
+    /// Sets, in `config`, the defaults that depend on other arguments. Each such argument needs a fixed default too, which
+    /// lets the CLI accept a value from the provider. `prior` is null for a create.
+    fn set_defaults(_config: &mut Value, _prior: &Value) {}
+
     /// Rewrites state of format `from` into format `from + 1`. Adding an optional argument or removing an
     /// attribute needs no new format.
     fn upgrade(from: i64, _state: &mut serde_json::Value) -> Result<(), Diagnostic> {

@@ -26,6 +26,9 @@ pub async fn update<D: Definition>(
     }
     let args_with_edits;
     let mut run = Run::start(cx, Goal::Update, args, Some(prior)).await?;
+    // The plan has left the record unknown.
+    let are_facts_outdated = D::TYPE.has_facts_about_others && values.get("record").is_null();
+    run.discover_lacking_facts(are_facts_outdated).await?;
     run.read_sites().await?;
     let edited = run.with_edits_since_plan(prior, values);
     if let Some(values) = &edited {

@@ -15,6 +15,8 @@ pub struct Change<'a, 'plan, D: Definition> {
     pub all_facts: &'a BTreeMap<String, D::Facts>,
     /// Whether all arguments are known.
     pub is_known: bool,
+    /// Whether the update will discover other facts than the stored ones.
+    pub has_outdated_facts: bool,
     /// Whether the new arguments are too incomplete to be read, so that the prior ones stand in.
     pub(super) has_no_arguments: bool,
     pub(super) draft: &'a mut Draft<'plan>,

@@ -159,7 +159,7 @@ impl<'a, D: Definition> Run<'a, D> {
                 D::TYPE.name
             )));
         }
-        let mut run = Self {
+        Ok(Self {
             goal,
             args,
             prior,
@@ -171,22 +171,19 @@ impl<'a, D: Definition> Run<'a, D> {
             access,
             taken: BTreeSet::new(),
             stale_heartbeats: BTreeSet::new(),
-        };
-        if goal == Goal::Update {
-            run.discover_lacking_facts().await?;
-        }
-        Ok(run)
+        })
     }
 
-    async fn discover_lacking_facts(&mut self) -> Result<(), Diagnostic> {
-        if self.sites.iter().all(|site| !site.desired.lacks_facts) {
+    /// For an update. With `are_outdated`, every site lacks them.
+    pub(crate) async fn discover_lacking_facts(
+        &mut self,
+        are_outdated: bool,
+    ) -> Result<(), Diagnostic> {
+        let lacks_facts = |site: &Site<D>| are_outdated || site.desired.lacks_facts;
+        if !self.sites.iter().any(lacks_facts) {
             return Ok(());
         }
-        for site in self
-            .sites
-            .iter_mut()
-            .filter(|site| site.desired.lacks_facts)
-        {
+        for site in self.sites.iter_mut().filter(|site| lacks_facts(site)) {
             let backend = site.backend.as_ref().map_err(Clone::clone)?;
             discover(&self.args.resource, backend, &mut site.record, self.goal).await?;
             site.facts = site.record.typed_facts()?;

@@ -8,7 +8,7 @@ use tfplugin::Parsed;
 pub type Word = Parsed<WordText>;
 
 /// See [`Word`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WordText(String);
 
 /// Text that is not a [`Word`].

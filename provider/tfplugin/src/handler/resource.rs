@@ -192,6 +192,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
                 fill_unknown_secret(&attribute.ty, value);
             }
         });
+        R::set_defaults(&mut config, &prior.value);
         let args = match state {
             None => checked::<R::Args>(&config)?,
             Some(_) if config.is_known() => Some(R::Args::from_planned(&config)?),
@@ -221,7 +222,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         cx: &Context<P>,
         state: &mut Instance,
         plan: Value,
-        config: Value,
+        mut config: Value,
     ) -> Result<(), Diagnostic> {
         if plan.is_null() {
             R::delete(&cx.part(), &stored(state)?).await?;
@@ -230,6 +231,7 @@ impl<R: Resource, P: Provides<R::Provider>> ResourceHandler<P> for Typed<R> {
         }
         let creating = state.value.is_null();
         let outcome = if creating {
+            R::set_defaults(&mut config, &state.value);
             R::create(&cx.part(), &known(&config)?, &mut state.private).await
         } else {
             // Only the plan has `ignore_changes` applied.
