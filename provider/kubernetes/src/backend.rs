@@ -49,6 +49,7 @@ pub use routes::is_route;
 pub use search::Scope;
 pub use secrets::{
     SecretSource, StoredSecret, is_intact as is_secret_intact, revision as secret_revision,
+    tied_revisions as secret_revisions_of_pods,
 };
 pub use text::MASKED;
 pub use writer::Writer;

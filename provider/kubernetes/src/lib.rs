@@ -25,7 +25,8 @@ pub mod wait;
 
 pub use discovery::SCC_GROUP;
 pub use error::{Error, ErrorKind};
-pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, used_by_pod};
+use object::pod_template_mut;
+pub use object::{BadKey, Kind, Object, ObjectRef, image_tag, kinds, pod_template, used_by_pod};
 pub use quantity::{BadQuantity, Quantity};
 use session::PARALLEL_REQUESTS;
 pub use session::{Cluster, Session};

@@ -104,6 +104,14 @@ pub mod kinds {
         api_version: "gateway.networking.k8s.io/v1",
         name: "TLSRoute",
     };
+    pub const LEADER_WORKER_SET: Kind = Kind {
+        api_version: "leaderworkerset.x-k8s.io/v1",
+        name: "LeaderWorkerSet",
+    };
+    pub const SCALED_OBJECT: Kind = Kind {
+        api_version: "keda.sh/v1alpha1",
+        name: "ScaledObject",
+    };
     pub const ROUTE: Kind = Kind {
         api_version: "route.openshift.io/v1",
         name: "Route",
@@ -360,6 +368,20 @@ pub fn image_tag(image: &str) -> Option<&str> {
             .split_once(':')?
             .1,
     )
+}
+
+/// A workload's pod template. That of a LeaderWorkerSet is its leaders', and a change to it restarts the workers too.
+pub fn pod_template(workload: &Json) -> &Json {
+    let leader = workload.pointer("/spec/leaderWorkerTemplate/leaderTemplate");
+    leader.unwrap_or(workload.at("/spec/template"))
+}
+
+/// See [`pod_template`].
+pub(crate) fn pod_template_mut(workload: &mut Json) -> &mut Json {
+    match workload.at("/spec/leaderWorkerTemplate") {
+        Json::Null => &mut workload["spec"]["template"],
+        _ => &mut workload["spec"]["leaderWorkerTemplate"]["leaderTemplate"],
+    }
 }
 
 /// The Secrets that a pod's environment reads, and the claims that it mounts.

@@ -13,6 +13,7 @@ pub fn mounted_by(workload: &Json) -> impl Iterator<Item = ObjectRef> + use<> {
     let pods = [
         "/spec/template/spec",
         "/spec/jobTemplate/spec/template/spec",
+        "/spec/leaderWorkerTemplate/leaderTemplate/spec",
         "/spec",
     ];
     let used = pods

@@ -1,7 +1,7 @@
 //! What a plan can tell from the texts of `objects` alone.
 
 use super::{Desired, Error, Layout, SecretSource, claims, routes, secrets, text};
-use crate::{Object, ObjectRef, fields, kinds, used_by_pod};
+use crate::{Object, ObjectRef, fields, kinds, pod_template, used_by_pod};
 use harmony_engine::backend::{Findings, Review};
 use harmony_engine::objects::{TERMINATING, Texts, has_note};
 use harmony_engine::protection;
@@ -99,7 +99,7 @@ fn refuse_terminating_claims(before: &Layout, stored: &Texts) -> Result<(), Diag
 /// Whether a Secret will be written, or a workload will read another.
 fn changes_secrets(object: &Desired, stored: &Texts) -> bool {
     let existing = text::parse(stored, &object.reference);
-    let used = |workload: &Json| used_by_pod("", workload.at("/spec/template/spec"));
+    let used = |workload: &Json| used_by_pod("", &pod_template(workload)["spec"]);
     object.secret.is_some() && !secrets::is_current(object, &existing)
         || used(&object.body)
             .iter()
@@ -112,7 +112,7 @@ fn check_changes(layout: &Layout, stored: &Texts) -> Result<(), Diagnostic> {
         claims::refuse_shrinking(object, &text::parse(stored, &object.reference))?;
         let used = used_by_pod(
             &object.reference.namespace,
-            object.body.at("/spec/template/spec"),
+            &pod_template(&object.body)["spec"],
         );
         if let Some(to_delete) = used
             .into_iter()
@@ -186,6 +186,16 @@ fn recreation(pods: Option<i64>, layout: &Layout) -> String {
     }
 }
 
+/// Whether a rollout without a spare replica may find a single one.
+fn may_stop_only_replica(workload: &Desired, layout: &Layout) -> bool {
+    let surges = [
+        "/spec/strategy/rollingUpdate/maxSurge",
+        "/spec/rolloutStrategy/rollingUpdateConfiguration/maxSurge",
+    ];
+    let has_no_spare = surges.iter().any(|surge| workload.body.at(surge) == 0);
+    has_no_spare && workload.body.count("/spec/replicas") <= 1 && !layout.has_any_kinds
+}
+
 fn downtime_warnings(
     layout: &Layout,
     stored: &Texts,
@@ -193,15 +203,14 @@ fn downtime_warnings(
     unknown: &[String],
 ) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
-    for object in layout
-        .owned()
-        .filter(|object| object.reference.is(kinds::DEPLOYMENT))
-    {
+    for object in layout.owned().filter(|it| {
+        it.reference.is(kinds::DEPLOYMENT) || it.reference.is(kinds::LEADER_WORKER_SET)
+    }) {
         let (old, new) = (
             text::parse(stored, &object.reference),
             text::parse(planned, &object.reference),
         );
-        let restarts = !fields::is_equivalent(old.at("/spec/template"), new.at("/spec/template"))
+        let restarts = !fields::is_equivalent(pod_template(&old), pod_template(&new))
             || unknown.contains(&object.reference.key())
             || secrets::read_by(layout, object).any(|secret| changes_secrets(secret, stored))
             || stored
@@ -223,8 +232,15 @@ fn downtime_warnings(
             continue;
         } else if restarts && new.at("/spec/strategy/type") == "Recreate" {
             &recreation(replicas(&old), layout)
+        } else if restarts && may_stop_only_replica(object, layout) {
+            match replicas(&new) {
+                Some(_) => "Its only replica is stopped before the new one starts.",
+                None => {
+                    "If the autoscaler runs one replica, that is stopped before the new one starts."
+                }
+            }
         } else if selector
-            .any(|(key, value)| old.at("/spec/template/metadata/labels")[key] != *value)
+            .any(|(key, value)| pod_template(&old).at("/metadata/labels")[key] != *value)
         {
             "The Service stops sending requests to the old pods at once."
         } else if claims::mounted_by(&old).any(is_leaving) {

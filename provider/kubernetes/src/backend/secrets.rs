@@ -6,7 +6,7 @@
 use super::layout::Layout;
 use super::text::MASKED;
 use super::{Desired, Error, Live, stamps};
-use crate::{Object, ObjectRef, Session, kinds, used_by_pod};
+use crate::{Object, ObjectRef, Session, kinds, pod_template, pod_template_mut, used_by_pod};
 use base64::Engine;
 use harmony_engine::types::Secret;
 use serde_json::{Value as Json, json};
@@ -175,16 +175,16 @@ pub fn fill(
     Ok(body)
 }
 
-/// Our Secrets that an object's pods read.
+/// Our Secrets whose change restarts an object's pods. A Job's template cannot change, so it has none.
 pub fn read_by<'a>(layout: &'a Layout, workload: &Desired) -> impl Iterator<Item = &'a Desired> {
     let used = used_by_pod(
         &workload.reference.namespace,
-        workload.body.at("/spec/template/spec"),
+        &pod_template(&workload.body)["spec"],
     );
-    layout
-        .objects
-        .iter()
-        .filter(move |object| object.secret.is_some() && used.contains(&object.reference))
+    let restarts = !workload.reference.is(kinds::JOB);
+    layout.objects.iter().filter(move |object| {
+        restarts && object.secret.is_some() && used.contains(&object.reference)
+    })
 }
 
 fn revisions(layout: &Layout, workload: &Desired, live: &Live) -> String {
@@ -199,15 +199,14 @@ pub fn tie_pods(layout: &Layout, workload: &Desired, live: &Live, body: &mut Jso
     let revisions =
         Some(revisions(layout, workload, live)).filter(|revisions| !revisions.is_empty());
     if revisions.is_some() || !tied_revisions(live.get(&workload.reference)).is_empty() {
-        body["spec"]["template"]["metadata"]["annotations"][stamps::SECRET_REVISIONS] =
+        pod_template_mut(body)["metadata"]["annotations"][stamps::SECRET_REVISIONS] =
             revisions.into();
     }
 }
 
-fn tied_revisions(workload: &Json) -> &str {
-    workload
-        .at("/spec/template")
-        .annotation(stamps::SECRET_REVISIONS)
+/// The revisions of our Secrets with which a live workload's pods start.
+pub fn tied_revisions(workload: &Json) -> &str {
+    pod_template(workload).annotation(stamps::SECRET_REVISIONS)
 }
 
 /// Whether a run ended between writing a Secret and rolling the pods.

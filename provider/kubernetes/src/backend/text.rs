@@ -67,6 +67,7 @@ pub fn observed(layout: &Layout, live: &Live, written: &Written, mask_key: &[u8]
         }) {
             note = Some(STALE_PODS);
         } else if layout.get(reference).is_some_and(|it| it.is_autoscaled)
+            && body.count("/spec/replicas") > 0
             && object.at("/spec/replicas") == 0
         {
             note = Some("It was scaled to 0, which turns its autoscaler off.");

@@ -55,8 +55,10 @@ impl Writer<'_> {
             let live = read_again.as_ref().unwrap_or(self.live.get(reference));
             if object.is_autoscaled {
                 let [least, chosen] = [&object.body, live].map(|it| it.count("/spec/replicas"));
-                body["spec"]["replicas"] = least.max(chosen).into();
-                accepted["spec"]["replicas"] = least.max(chosen).into();
+                // A new workload shows that it can start, even if it may then go to zero.
+                let replicas = least.max(if live.is_null() { 1 } else { chosen });
+                body["spec"]["replicas"] = replicas.into();
+                accepted["spec"]["replicas"] = replicas.into();
             }
             let is_as_before = match &baseline {
                 Some(baseline) => baseline.is_of(&recorded, live),

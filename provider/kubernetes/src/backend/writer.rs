@@ -114,7 +114,9 @@ impl<'a> Writer<'a> {
         // What a route publishes may be about to lose its protection, such as a model's API key. An autoscaler
         // would overrule the replicas that are written in its place.
         let (early, late): (Vec<_>, Vec<_>) = unwanted.into_iter().partition(|it| {
-            is_route(it) && !route_changes.replaces(it) || it.is(kinds::AUTOSCALER)
+            is_route(it) && !route_changes.replaces(it)
+                || it.is(kinds::AUTOSCALER)
+                || it.is(kinds::SCALED_OBJECT) && !layout.has_any_kinds
         });
         self.remove(&early).await?;
 
@@ -221,7 +223,11 @@ impl<'a> Writer<'a> {
     }
 
     /// An object is deleted to be made anew only if the server would then accept it.
-    async fn refuse_unless_creatable(&self, object: &Desired, body: &Json) -> Result<(), Error> {
+    pub(super) async fn refuse_unless_creatable(
+        &self,
+        object: &Desired,
+        body: &Json,
+    ) -> Result<(), Error> {
         let answer = self.session.dry_run_create(&object.reference, body).await;
         answer.map_err(|error| Error::Refused(object.argument, error))
     }
