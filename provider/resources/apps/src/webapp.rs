@@ -27,10 +27,10 @@ use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster,
 use harmony_kubernetes::types::DnsLabel;
 use harmony_kubernetes::wait::{Rollout, is_issued};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
-use harmony_workload::assigns_user;
 use harmony_workload::certificate::{issued_for, occupied};
 use harmony_workload::exposure::Expose;
 use harmony_workload::settings::{self, Access, PodDefaults};
+use harmony_workload::{assigns_user, job, pause};
 use host::{derived_host, host};
 use render::{Names, Site};
 use serde_json::Value as Json;
@@ -100,7 +100,9 @@ impl Webapp {
         let template = || pod::template(&self.app, &self.site(&address, facts), false);
         defaults.learn(is_new, &address, live, template, self.app.most_replicas());
         facts.pod_defaults = defaults;
-        facts.job_done_and_gone = before_rollout::job_done_and_gone(&Names::at(&address), live);
+        let names = Names::at(&address);
+        facts.job_done_and_gone =
+            job::done_and_gone(live.get(&names.deployment), live.get(&names.job));
     }
 
     fn access(&self, facts: &Facts) -> Access<'_> {
@@ -162,7 +164,7 @@ impl Definition for Webapp {
         let (goal, is_new, site) = (run.goal, run.is_new(), &mut run.sites[0]);
         if goal == Goal::Refresh && !site.facts.pod_defaults.are_current() {
             site.facts.version_without_sleep_hook =
-                facts::version_without_sleep_hook(site.backend()?).await?;
+                pause::version_without_sleep_hook(site.backend()?).await?;
         }
         self.learn(is_new, &site.live, &mut site.facts);
 

@@ -3,6 +3,8 @@
 pub mod allow_list;
 pub mod certificate;
 pub mod exposure;
+pub mod job;
+pub mod pause;
 mod pem;
 pub mod pod;
 pub mod rbac;

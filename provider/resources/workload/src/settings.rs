@@ -187,11 +187,26 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     {
         files.values_mut().for_each(&mut *mask);
     }
-    for (metadata, key) in [
-        ("/metadata/annotations", POD_PATCH),
-        ("/spec/template/metadata/annotations", RESTART_ON),
-    ] {
-        let value = object.pointer_mut(metadata).and_then(|it| it.get_mut(key));
-        value.into_iter().for_each(&mut *mask);
+    mask_annotation(object, POD_PATCH, mask);
+    if let Some(template) = object.pointer_mut("/spec/template") {
+        mask_template(template, mask);
     }
+}
+
+/// Masks `restart_on` in a pod template.
+pub fn mask_template(template: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
+    mask_annotation(template, RESTART_ON, mask);
+}
+
+fn mask_annotation(object: &mut Json, key: &str, mask: &mut dyn FnMut(&mut Json)) {
+    let annotations = object.pointer_mut("/metadata/annotations");
+    annotations
+        .and_then(|it| it.get_mut(key))
+        .into_iter()
+        .for_each(mask);
+}
+
+/// The `restart_on` of a pod template, as JSON.
+pub fn restart_on(template: &Json) -> &str {
+    template.annotation(RESTART_ON)
 }

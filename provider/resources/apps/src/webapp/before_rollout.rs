@@ -1,23 +1,17 @@
 //! `before_rollout`.
-//!
-//! The Job has one name, and a digest of its pod template as an annotation. The Deployment gets the same digest once
-//! the Job has succeeded, so that says whether the Job has run also after the Job is gone.
 
-use super::render::Names;
 use harmony_engine::types::Span;
 use harmony_engine::{Definition, Run, Step};
 use harmony_kubernetes::backend::actions::{always_wait, remake};
 use harmony_kubernetes::backend::{Desired, Live, OnCluster};
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef};
+use harmony_workload::job;
 use harmony_workload::pod::literal;
 use harmony_workload::settings::PodSettings;
-use harmony_workload::short_digest;
 use serde_json::{Value as Json, json};
 use tfplugin::{Diagnostic, Model};
 
-/// Annotation on the Job, and on the Deployment after it.
-const DIGEST: &str = "harmony/job-digest";
 /// Annotation on the Deployment: the block as JSON, for an import.
 const BLOCK: &str = "harmony/before-rollout";
 
@@ -50,58 +44,26 @@ fn usable_timeout(timeout: &Span) -> Result<(), Diagnostic> {
     }
 }
 
-fn remove(object: &mut Json, pointer: &str, fields: &[&str]) {
-    if let Some(Json::Object(members)) = object.pointer_mut(pointer) {
-        members.retain(|name, _| !fields.contains(&&**name));
-    }
-}
-
-fn retain(object: &mut Json, pointer: &str, is_kept: impl Fn(&Json) -> bool) {
-    if let Some(Json::Array(elements)) = object.pointer_mut(pointer) {
-        elements.retain(is_kept);
-    }
-}
-
 impl BeforeRollout {
     /// `template` is that of the application's pods.
-    pub fn render(&self, job: ObjectRef, mut template: Json, settings: &PodSettings) -> Desired {
+    pub fn render(&self, job: ObjectRef, template: Json, settings: &PodSettings) -> Desired {
+        let mut template = job::template_from(template, settings);
         // The Service must not send it requests.
         template["metadata"]["labels"]["app.kubernetes.io/component"] = "before-rollout".into();
-        let pod = &mut template["spec"];
-        pod["restartPolicy"] = "Never".into();
-        // A sidecar would never end, and the old pods hold their nodes and any single-node volume.
-        pod["containers"] = json!([pod.at("/containers/0")]);
-        remove(pod, "", &["topologySpreadConstraints", "readinessGates"]);
-        remove(pod, "/affinity", &["podAntiAffinity"]);
-        for volume in settings.volume.iter().filter(|it| it.is_single_node()) {
-            let is_another = |it: &Json| it["name"] != volume.name_in_pod();
-            let init = 0..pod.items("/initContainers").len();
-            let mounts = init.map(|index| format!("/initContainers/{index}/volumeMounts"));
-            for list in mounts.chain(["/containers/0/volumeMounts", "/volumes"].map(Into::into)) {
-                retain(pod, &list, is_another);
-            }
-        }
-        let container = &mut pod["containers"][0];
-        let probes = ["startupProbe", "readinessProbe", "livenessProbe"];
-        remove(container, "", &probes);
-        remove(container, "", &["ports", "lifecycle", "args"]);
+        let container = &mut template["spec"]["containers"][0];
         for (field, words) in [("command", &self.command), ("args", &self.args)] {
             if !words.is_empty() {
                 container[field] = words.iter().map(|word| literal(word)).collect();
             }
         }
-        let metadata = json!({"annotations": {DIGEST: short_digest(&template)}});
-        let spec = json!({"backoffLimit": 0, "activeDeadlineSeconds": self.timeout.seconds(), "template": template});
-        let body = json!({"metadata": metadata, "spec": spec});
-        Desired::new(job, "before_rollout", body)
+        job::render(job, "before_rollout", template, self.timeout.seconds())
     }
 
     /// Notes on the Deployment which Job comes before it.
     pub fn annotate(&self, deployment: &mut Desired, job: &Desired) {
         let block = json!({"command": self.command, "args": self.args, "timeout": self.timeout.to_string()});
-        let annotations = &mut deployment.body["metadata"]["annotations"];
-        annotations[BLOCK] = block.to_string().into();
-        annotations[DIGEST] = digest(&job.body).into();
+        deployment.body["metadata"]["annotations"][BLOCK] = block.to_string().into();
+        job::note_on(deployment, job);
     }
 
     /// The inverse of [`BeforeRollout::annotate`].
@@ -110,24 +72,12 @@ impl BeforeRollout {
     }
 }
 
-pub fn digest(object: &Json) -> &str {
-    object.annotation(DIGEST)
-}
-
-/// The digest of the Job that has run for the live Deployment, if that Job no longer exists: someone has deleted it, or a
-/// later one has failed in its place. Such a Job is not rendered, so that it does not run again.
-pub fn job_done_and_gone(names: &Names, live: &Live) -> Option<String> {
-    let finished = digest(live.get(&names.deployment));
-    (!finished.is_empty() && finished != digest(live.get(&names.job))).then(|| finished.to_owned())
-}
-
 /// Masks what follows from free-form values.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
-    for key in [DIGEST, BLOCK] {
-        let annotations = object.pointer_mut("/metadata/annotations");
-        let value = annotations.and_then(|it| it.get_mut(key));
-        value.into_iter().for_each(&mut *mask);
-    }
+    job::mask(object, mask);
+    let annotations = object.pointer_mut("/metadata/annotations");
+    let block = annotations.and_then(|it| it.get_mut(BLOCK));
+    block.into_iter().for_each(mask);
 }
 
 /// For a refresh, since an apply then waits.
@@ -138,14 +88,12 @@ pub fn still_running(job: &ObjectRef, live: &Live) -> Option<Diagnostic> {
     })
 }
 
-/// Clears the way for the rendered Job. A Job's template cannot change, and one that has failed does not run again.
+/// Clears the way for the rendered Job.
 pub fn steps<D: Definition<Placement = OnCluster>>(
     job: &ObjectRef,
     run: &Run<'_, D>,
 ) -> Vec<Step<D>> {
-    let (live, wanted) = (run.live().get(job), run.site().layout().body(job));
-    let has_failed = live.count("/status/failed") > 0 || live.condition("Failed").is_true();
-    if live.is_null() || digest(live) == digest(&wanted) && !has_failed {
+    if !job::is_in_the_way(run.live().get(job), &run.site().layout().body(job)) {
         return Vec::new();
     }
     vec![

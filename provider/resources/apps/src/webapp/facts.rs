@@ -3,6 +3,7 @@
 use harmony_kubernetes::backend::{Kubernetes, Served};
 use harmony_workload::SCC_GROUP;
 use harmony_workload::exposure::discover_apps_domain;
+use harmony_workload::pause::version_without_sleep_hook;
 use harmony_workload::settings::PodDefaults;
 use serde::{Deserialize, Serialize};
 use tfplugin::Diagnostic;
@@ -18,7 +19,7 @@ pub struct Facts {
     pub apps_domain: Option<String>,
     /// The cluster's version when the pods got their defaults, if that is too old for a `sleep` hook.
     pub version_without_sleep_hook: Option<String>,
-    /// See [`super::before_rollout::job_done_and_gone`].
+    /// See [`harmony_workload::job::done_and_gone`].
     pub job_done_and_gone: Option<String>,
     #[serde(flatten)]
     pub pod_defaults: PodDefaults,
@@ -33,35 +34,5 @@ impl Facts {
             version_without_sleep_hook: version_without_sleep_hook(cluster).await?,
             ..Self::default()
         })
-    }
-}
-
-pub async fn version_without_sleep_hook(
-    cluster: &Kubernetes,
-) -> Result<Option<String>, Diagnostic> {
-    let version = cluster.session.version().await?;
-    Ok(lacks_sleep_hook(&version).then_some(version))
-}
-
-/// Kubernetes has had the hook turned on since 1.30.
-fn lacks_sleep_hook(version: &str) -> bool {
-    semver::Version::parse(version.trim_start_matches('v'))
-        .is_ok_and(|it| (it.major, it.minor) < (1, 30))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_sleep_hook_is_left_out_before_1_30() {
-        let versions = [
-            "v1.28.7+6e2789b",
-            "v1.29.3-eks-1",
-            "v1.30.0-rc.1",
-            "v1.34.3",
-        ];
-        assert_eq!(
-            versions.map(super::lacks_sleep_hook),
-            [true, true, false, false]
-        );
     }
 }

@@ -3,9 +3,8 @@
 use super::postgres;
 use super::render::{Site, selector};
 use super::spec::App;
-use harmony_kubernetes::Object;
 use harmony_workload::pod::{http_probe, literal, place, variable};
-use harmony_workload::{put, settings};
+use harmony_workload::{pause, put, settings};
 use serde_json::{Value as Json, json};
 
 pub const CONTAINER: &str = "app";
@@ -13,19 +12,8 @@ pub const USER: u32 = 65532;
 const PAUSE_SECONDS: u64 = 5;
 const STARTUP_PERIOD: u64 = 2;
 
-/// Routers and nodes learn of a leaving pod only after it is told to stop, so it goes on serving for a moment.
 pub fn pause_before_stop() -> Json {
-    json!({"sleep": {"seconds": PAUSE_SECONDS}})
-}
-
-/// A patch may set a grace period that the pause would use up, or exceed, which the server refuses.
-fn drop_pause_without_time(template: &mut Json) {
-    let grace = template.at("/spec/terminationGracePeriodSeconds").as_u64();
-    if grace.is_some_and(|grace| grace <= PAUSE_SECONDS)
-        && let Some(Json::Object(hooks)) = template.pointer_mut("/spec/containers/0/lifecycle")
-    {
-        hooks.retain(|name, hook| name != "preStop" || *hook != pause_before_stop());
-    }
+    pause::hook(PAUSE_SECONDS)
 }
 
 /// `host` is sent in place of the pod's address, which many frameworks refuse.
@@ -108,6 +96,6 @@ pub fn template(app: &App, site: &Site<'_>, has_defaults: bool) -> Json {
     }
     let template = json!({"metadata": {"labels": labels}, "spec": pod});
     let mut template = app.pod.complete(template, site.address, &app.restart_on);
-    drop_pause_without_time(&mut template);
+    pause::drop_if_out_of_time(&mut template, PAUSE_SECONDS);
     template
 }

@@ -1,11 +1,12 @@
 //! The order of writing, and what to wait for.
 
+use super::Facts;
 use super::render::Parts;
 use super::spec::App;
-use super::{Facts, before_rollout};
 use harmony_kubernetes::backend::{Desired, Stage, is_route};
 use harmony_kubernetes::kinds;
 use harmony_kubernetes::wait::{Admission, Condition, Issued, JobCompletion, Rollout};
+use harmony_workload::job;
 
 /// The Job, if it has to run; then the pods and the certificate; and lastly the routes' admission.
 pub fn stages(app: &App, parts: Parts, facts: &Facts) -> Vec<Stage> {
@@ -25,10 +26,10 @@ pub fn stages(app: &App, parts: Parts, facts: &Facts) -> Vec<Stage> {
         }
     }
     let (mut stages, mut objects) = (Vec::new(), parts.prerequisites);
-    let has_to_run = |job: &Desired| {
-        facts.job_done_and_gone.as_deref() != Some(before_rollout::digest(&job.body))
-    };
-    if let Some(job) = parts.job.filter(has_to_run) {
+    if let Some(job) = parts
+        .job
+        .filter(|it| job::has_to_run(it, &facts.job_done_and_gone))
+    {
         let completion = JobCompletion::new(job.reference.clone(), grace).mandatory();
         objects.push(job);
         stages.push(Stage {

@@ -108,7 +108,7 @@ fn the_job_changes_only_with_what_its_pod_has() {
         let mut arguments = everything();
         arguments[argument] = value;
         let objects = live(&webapp(arguments), &current());
-        before_rollout::digest(objects.of(kinds::JOB).next().unwrap()).to_owned()
+        harmony_workload::job::digest(objects.of(kinds::JOB).next().unwrap()).to_owned()
     };
     let original = digest("name", json!("shop"));
     for (argument, value, runs_again) in [

@@ -54,7 +54,7 @@ impl AllowFrom {
     }
 
     /// The inverse of [`AllowFrom::render`].
-    pub(super) fn import(policy: &Json) -> Option<Json> {
+    pub fn import(policy: &Json) -> Option<Json> {
         let listed = "/spec/ingress/0/from/1/namespaceSelector/matchExpressions/0/values";
         (!policy.is_null()).then(|| json!({"namespaces": policy.at(listed)}))
     }
