@@ -96,6 +96,8 @@ impl Provider for Harmony {
         Catalog::default()
             .listed_resource::<Managed<serving::Vllm, ServingProvider>>()
             .ephemeral::<serving::VllmApiKey>()
+            .listed_resource::<Managed<serving::Gateway>>()
+            .ephemeral::<serving::GatewayKey>()
             .data_source::<serving::VllmFit>()
             .function::<serving::VllmFitFunction>()
             .listed_resource::<Managed<postgres::PostgresCluster>>()

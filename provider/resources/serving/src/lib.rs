@@ -1,10 +1,14 @@
 //! Served language models.
 
+mod gateway;
+mod monitor;
+mod publishing;
 mod search;
 mod sizing;
 mod vllm;
 mod vllm_fit;
 
+pub use gateway::{Gateway, GatewayKey};
 pub use sizing::hub::Hub;
 pub use vllm::{Vllm, VllmApiKey};
 pub use vllm_fit::{VllmFit, VllmFitFunction};

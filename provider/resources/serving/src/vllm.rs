@@ -2,30 +2,49 @@
 
 mod advice;
 mod api_key;
+mod autoscale;
+mod cache;
+mod credentials;
+mod drain;
+mod endpoint;
 mod facts;
 mod flags;
+mod group;
+mod image;
 mod import;
+mod mask;
+mod parallelism;
 mod plan_warnings;
+mod pod;
+mod prefetch;
 mod render;
 mod rules;
 mod spec;
+mod steps;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 pub use api_key::VllmApiKey;
+pub use endpoint::Endpoint;
+pub use rules::pinned;
 pub use spec::Vllm;
 
+use crate::publishing;
+use cache::Cache;
 use facts::Facts;
 use harmony_engine::{
-    Args, Change, Definition, Goal, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    ResourceType, Run, Step,
 };
-use harmony_kubernetes::backend::{Address, Kubernetes, Live, Objects, OnCluster};
-use harmony_kubernetes::wait::Rollout;
-use harmony_workload::SCC_GROUP;
+use harmony_kubernetes::backend::{Address, Error, Kubernetes, Live, Objects, OnCluster};
+use harmony_kubernetes::wait::{GroupRollout, Rollout};
+use harmony_kubernetes::{Object, ObjectRef};
 use harmony_workload::settings::{self, Access, PodDefaults};
-use render::{Names, PORT};
+use harmony_workload::{SCC_GROUP, job, pause};
+use render::Names;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model, async_trait};
+use tfplugin::{Diagnostic, Model, Value, async_trait};
 
 /// The arguments that decide which Secrets the pods read.
 const SECRET_ARGUMENTS: [&str; 7] = [
@@ -57,30 +76,55 @@ impl Vllm {
         Address::new(&self.namespace, &self.name)
     }
 
-    fn internal_url(&self) -> String {
-        format!("http://{}.{}.svc:{PORT}/v1", self.name, self.namespace)
-    }
-
-    /// `None` while a router has yet to pick the host.
-    fn url(&self, live: &Live) -> Option<String> {
-        match &self.expose {
-            Some(expose) => expose
-                .origin(&self.address(), live)
-                .map(|origin| origin + "/v1"),
-            None => Some(self.internal_url()),
+    /// Its Deployment or LeaderWorkerSet.
+    fn workload(&self) -> ObjectRef {
+        let names = Names::at(&self.address());
+        match self.nodes {
+            1 => names.deployment,
+            _ => names.groups,
         }
     }
 
+    /// Brings the facts up to date with the live objects.
+    fn learn(&self, is_new: bool, live: &Live, facts: &mut Facts) {
+        let (address, names) = (self.address(), Names::at(&self.address()));
+        if is_new {
+            facts.learn_deployment(live.get(&names.deployment));
+        }
+        let claim = self.cache.own_claim(&address, facts);
+        let is_class_named = self.cache.storage_class.is_some();
+        facts.learn_claim(
+            &address,
+            claim.name.clone(),
+            live.get(&claim),
+            is_class_named,
+        );
+        facts.job_done_and_gone =
+            job::done_and_gone(live.get(&self.workload()), live.get(&names.prefetch));
+        let mut defaults = facts.pod_defaults.clone();
+        let template = || pod::template(self, facts, false);
+        defaults.learn(is_new, &address, live, template, self.most_replicas());
+        facts.pod_defaults = defaults;
+    }
+
     fn plan_outputs(&self, change: &mut Change<'_, '_, Self>) {
-        change.derive(&["name", "namespace"], "internal_url", &self.internal_url());
-        if let Some(url) = self.url(&Live::default()) {
+        let address = self.address();
+        change.derive(
+            &["name", "namespace"],
+            "internal_url",
+            &publishing::internal_url(&address),
+        );
+        if let Some(url) = publishing::url(&address, self.expose.as_ref(), &Live::default()) {
             change.derive(&["name", "namespace", "expose"], "url", &url);
         }
         // `harmony_vllm_api_key` waits for an unknown `id`.
         let may_write_secret = !SECRET_ARGUMENTS
             .iter()
             .all(|argument| change.knows(argument));
-        if may_write_secret || change.prior.is_none() && self.has_api_key() {
+        if may_write_secret
+            || change.prior.is_none() && self.has_api_key()
+            || self.may_change_endpoint(change)
+        {
             change.defer("id");
         }
     }
@@ -97,9 +141,16 @@ impl Definition for Vllm {
     type Outputs = Outputs;
 
     fn identity(&self, _: &Facts) -> Identity {
-        // Past the progress deadline, whose error says more, for each replica in turn.
-        let timeout = (self.progress_deadline() + Duration::from_secs(300)) * self.replicas.max(1);
+        // Past the progress deadline, whose error says more, for the prefetch and each replica in turn. A LeaderWorkerSet
+        // starts its spare group in addition.
+        let each = self.progress_deadline() + Duration::from_secs(self.drain_seconds() + 60);
+        let timeout = each
+            * (self.most_replicas().max(1) + u32::from(self.prefetch) + u32::from(self.nodes > 1));
         Identity::new(self.address()).within(timeout)
+    }
+
+    fn set_defaults(config: &mut Value, prior: &Value) {
+        image::set_default(config, prior);
     }
 
     async fn discover(
@@ -109,42 +160,48 @@ impl Definition for Vllm {
         goal: Goal,
     ) -> Result<(), Diagnostic> {
         facts.okd = cluster.served(SCC_GROUP).await?;
+        facts.version_without_sleep_hook = pause::version_without_sleep_hook(cluster).await?;
         if goal == Goal::Create {
             facts.pod_defaults = PodDefaults::current();
         }
-        Ok(())
+        let mut autoscale = self.autoscale.iter();
+        autoscale.try_for_each(|it| it.check_cluster(facts.okd.is_some()))
     }
 
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
-        let (names, is_new) = (Names::at(&self.address()), run.is_new());
-        let site = &mut run.sites[0];
-        if is_new {
-            site.facts
-                .learn_deployment(site.live.get(&names.deployment));
+        let (goal, phase, is_new, site) = (run.goal, run.phase(), run.is_new(), &mut run.sites[0]);
+        if goal == Goal::Refresh && !site.facts.pod_defaults.are_current() {
+            site.facts.version_without_sleep_hook =
+                pause::version_without_sleep_hook(site.backend()?).await?;
         }
-        site.facts.learn_claim(
-            site.live.get(&names.claim),
-            self.cache.storage_class.is_some(),
-        );
-        let mut defaults = site.facts.pod_defaults.clone();
-        let template = || render::template(self, &site.facts, false);
-        defaults.learn(is_new, &self.address(), &site.live, template, self.replicas);
-        site.facts.pod_defaults = defaults;
+        if phase == Phase::BeforeWrite {
+            // These are not in the first stage, and nobody should wait for a download to learn that their API is missing.
+            let scaled_object = self
+                .autoscale
+                .as_ref()
+                .map(|_| ("autoscale", autoscale::scaled_object(&self.address())));
+            for (argument, object) in [("nodes", self.workload())]
+                .into_iter()
+                .chain(scaled_object)
+            {
+                let served = site.backend()?.session.await_kind(&object).await;
+                served.map_err(|error| site.layout().explain(Error::Refused(argument, error)))?;
+            }
+        }
+        self.learn(is_new, &site.live, &mut site.facts);
+        if goal == Goal::Create && phase == Phase::BeforeWrite {
+            // A create deletes nothing that it adopts, so it must use the claim that is there.
+            site.facts.cache_access_mode = None;
+        }
         Ok(())
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
         self.plan_outputs(change);
-        let bound_class = change
-            .update()
-            .and_then(|update| update.facts.storage_class.as_ref());
-        if bound_class.is_some_and(|class| {
-            self.cache
-                .storage_class
-                .as_ref()
-                .is_none_or(|wanted| ***wanted == **class)
-        }) {
-            change.keep_in_place("cache.storage_class");
+        if change.is_known && change.changes_other_than(&[]) {
+            self.wrong_image()
+                .into_iter()
+                .for_each(|it| change.warn(it));
         }
         let Some(update) = change.update() else {
             return Ok(());
@@ -152,22 +209,35 @@ impl Definition for Vllm {
         let on_okd = update.facts.okd.is_some();
         let [new, old] =
             [self, update.prior].map(|it| Access::new(&it.pod, it.expose.as_ref(), on_okd));
-        new.warning(&old).into_iter().for_each(|it| change.warn(it));
-        // Without the defaults, these arguments also decide whether the budget exists.
-        if update.facts.pod_defaults.are_current() {
-            let deployment = Names::at(&self.address()).deployment;
-            change.confine_unknown(&["image", "env", "restart_on"], vec![deployment.key()]);
+        let warnings = [
+            new.warning(&old),
+            self.new_cache_warning(update.facts),
+            self.switch_warning(update.prior),
+        ];
+        warnings
+            .into_iter()
+            .flatten()
+            .for_each(|it| change.warn(it));
+        // With other facts, these arguments also decide whether the budget or the Job exists.
+        if update.facts.pod_defaults.are_current() && update.facts.job_done_and_gone.is_none() {
+            let keys = vec![
+                self.workload().key(),
+                Names::at(&self.address()).prefetch.key(),
+            ];
+            change.confine_unknown(&["image", "env", "restart_on"], keys);
         }
+        let mut autoscale = self.autoscale.iter().filter(|_| change.knows("autoscale"));
+        autoscale.try_for_each(|it| it.check_cluster(on_okd))?;
         self.pod.check_update(&update.prior.pod, change)
     }
 
     fn render(&self, inputs: &Inputs<'_, Self>) -> Rendered<Kubernetes> {
         let objects = Objects {
-            mask: render::mask,
+            mask: mask::mask,
             advice: self.advice(),
             host_outputs: &["url"],
             secret_outputs: &["id"],
-            ..Objects::new(vec![render::stage(self, inputs.facts)])
+            ..Objects::new(render::stages(self, inputs.facts))
         };
         Rendered {
             is_protected: self.pod.is_protected(),
@@ -175,21 +245,31 @@ impl Definition for Vllm {
         }
     }
 
+    fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
+        Ok(run.first_pending(self.steps(run)))
+    }
+
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
-        let live = run.live();
-        let address = self.address();
-        let deployment = live.get(&Names::at(&address).deployment);
-        let serves = self.replicas > 0 && !deployment.is_null() && Rollout::is_complete(deployment);
-        Outputs {
-            url: self.url(live),
-            internal_url: self.internal_url(),
-            ready: serves
-                && self
-                    .expose
-                    .iter()
-                    .all(|expose| expose.is_ready(&address, live)),
+        let (address, live) = (self.address(), run.live());
+        let workload = live.get(&self.workload());
+        let is_complete = match self.nodes {
+            1 => Rollout::is_complete(workload),
+            _ => GroupRollout::is_complete(workload),
+        };
+        let is_published = self.expose.iter().all(|it| it.is_ready(&address, live));
+        let outputs = Outputs {
+            url: publishing::url(&address, self.expose.as_ref(), live),
+            internal_url: publishing::internal_url(&address),
+            ready: workload.count("/spec/replicas") > 0 && is_complete && is_published,
+        };
+        Report {
+            warnings: Vec::from_iter(
+                self.autoscale
+                    .as_ref()
+                    .and_then(|it| it.warning(&address, live)),
+            ),
+            ..outputs.into()
         }
-        .into()
     }
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {
@@ -200,9 +280,21 @@ impl Definition for Vllm {
         let address = &Address::of_name(&import.name);
         let mut parts = import::parts(address);
         parts.extend(settings::prepare_import(&mut import.sites[0], address).await?);
-        harmony_kubernetes::backend::import::read(import, parts, |live| {
+        let mut deployment = serde_json::Value::Null;
+        let args = harmony_kubernetes::backend::import::read(import, parts, |live| {
+            deployment = import::with_deployment(address, live)
+                .get(&Names::at(address).deployment)
+                .clone();
             import::arguments(address, live)
         })
-        .await
+        .await?;
+        if args.resource.cache.has_own_claim() {
+            let claim = import::cache_volume(&deployment).text("/persistentVolumeClaim/claimName");
+            import.sites[0]
+                .facts
+                .insert("cache_claim".to_owned(), claim.to_owned());
+        }
+        import.warnings.extend(import::port_warning(&deployment));
+        Ok(args)
     }
 }

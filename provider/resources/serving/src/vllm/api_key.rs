@@ -1,7 +1,8 @@
 //! The ephemeral resource `harmony_vllm_api_key`.
 
-use super::import::server;
-use super::render::{API_KEY, Names};
+use super::credentials::API_KEY;
+use super::import::{LiveWorkload, server};
+use super::render::Names;
 use harmony_kubernetes::backend::{Address, Clusters};
 use harmony_kubernetes::{Object, kinds};
 use tfplugin::{Context, DataSource, Diagnostic, Model, async_trait};
@@ -43,9 +44,9 @@ impl DataSource for VllmApiKey {
         };
         let names = Names::at(&address);
         // A plan that is about to make a deleted Deployment again still finds the key that it will have.
-        let (secret, key) = match session.get(&names.deployment).await? {
+        let (secret, key) = match LiveWorkload::read(&session, &address).await? {
             None => (names.api_key, API_KEY.key.to_owned()),
-            Some(deployment) => {
+            Some(LiveWorkload { deployment, .. }) => {
                 let reference = server(&deployment)
                     .item("/env", "name", API_KEY.variable)
                     .at("/valueFrom/secretKeyRef");

@@ -3,8 +3,12 @@
 //! Its parser takes `_` for `-`, any unambiguous abbreviation, `--no-` before a switch and `--flag.key=value`.
 //! No other flag of vLLM's is a prefix of one named here, so every prefix can count as the flag itself.
 
-use super::Vllm;
-use super::render::PORT;
+use super::spec::Runner;
+use super::weights::Source;
+use super::{Vllm, drain};
+use crate::publishing::PORT;
+use harmony_engine::types::{Span, Word};
+use std::collections::BTreeMap;
 use tfplugin::{Diagnostic, Path};
 
 /// A flag that an argument of the resource sets.
@@ -75,12 +79,23 @@ const BARRED: &[(&[&str], &str)] = &[
     ),
 ];
 
-/// Beside tensor parallelism, each of these multiplies the GPUs that a replica needs.
-const PARALLELISM: [&[&str]; 3] = [
-    &["--pipeline-parallel-size", "-pp"],
-    &["--data-parallel-size", "-dp"],
-    &["--prefill-context-parallel-size", "-pcp"],
+/// Flags that an argument sets only if it is used. Otherwise `extra_args` may have them.
+const OPTIONAL: [&str; 11] = [
+    "--runner",
+    "--enable-lora",
+    "--max-loras",
+    "--max-lora-rank",
+    "--lora-modules",
+    "--nnodes",
+    "--node-rank",
+    "--master-addr",
+    "--headless",
+    "--pipeline-parallel-size",
+    drain::FLAG,
 ];
+
+/// Flags whose values are the elements that follow, and are no secret.
+pub const LISTS: [&str; 2] = ["--served-model-name", "--lora-modules"];
 
 /// Whether the element `word` is one of these flags, in any spelling.
 pub fn spells(word: &str, names: &[&str]) -> bool {
@@ -122,6 +137,27 @@ pub fn value<'a>(words: &'a [String], names: &[&str]) -> Option<&'a str> {
         .map(|index| value_at(words, index))
 }
 
+/// All values of the last of these flags, for one that takes several.
+pub fn values<'a>(words: &'a [String], names: &[&str]) -> Vec<&'a str> {
+    let Some(index) = words.iter().rposition(|word| spells(word, names)) else {
+        return Vec::new();
+    };
+    let inline = words[index].split_once('=').map(|(_, value)| value);
+    let following = words[index + 1..].iter().map(String::as_str);
+    inline
+        .into_iter()
+        .chain(following.take_while(|it| !it.starts_with('-')))
+        .collect()
+}
+
+pub fn number(words: &[String], names: &[&str]) -> Option<u32> {
+    value(words, names)?.parse().ok()
+}
+
+pub fn has(words: &[String], names: &[&str]) -> bool {
+    words.iter().any(|word| spells(word, names))
+}
+
 /// No message quotes the element, which may be marked sensitive.
 pub fn untyped_flags_only(words: &[String]) -> Result<(), Diagnostic> {
     words.iter().enumerate().try_for_each(|(index, word)| {
@@ -135,6 +171,10 @@ pub fn untyped_flags_only(words: &[String]) -> Result<(), Diagnostic> {
             (Some(typed), _) if typed.argument == "tensor_parallel_size" => {
                 "This is `--tensor-parallel-size`, which follows `gpus`. Set that, or `tensor_parallel_size`."
                     .to_owned()
+            }
+            (Some(typed), _) if typed.argument == "served_model_name" && values(&words[index..], typed.names).len() > 1 => return Ok(()),
+            (Some(typed), _) if typed.argument == "max_model_len" && matches!(value_at(words, index), "auto" | "-1") => {
+                "This is `--max-model-len`. Set `max_model_len = -1` instead.".to_owned()
             }
             (Some(typed), _) => format!("This is `{}`. Set `{}` instead.", typed.names[0], typed.argument),
             (_, Some((name, why))) => format!("This is `{name}`. {why}"),
@@ -154,52 +194,107 @@ pub fn untyped_flags_only(words: &[String]) -> Result<(), Diagnostic> {
     })
 }
 
-pub fn parallelism_fits(
-    gpus: &u32,
-    tensor: &Option<u32>,
+/// Refuses a flag in `extra_args` that an argument sets too.
+#[allow(
+    clippy::too_many_arguments,
+    reason = "a rule names each argument that it reads"
+)]
+pub fn no_flag_twice(
     words: &[String],
+    name: &Option<Word>,
+    aliases: &[Word],
+    adapters: &BTreeMap<Word, Word>,
+    rank: &Option<u32>,
+    runner: &Option<Runner>,
+    nodes: &u32,
+    drain_timeout: &Option<Span>,
 ) -> Result<(), Diagnostic> {
-    let size = |names: &[&str]| {
-        value(words, names)
-            .and_then(|size| size.parse::<u32>().ok())
-            .unwrap_or(1)
-    };
-    let (tensor, others) = (
-        tensor.unwrap_or(*gpus),
-        PARALLELISM
-            .map(size)
-            .into_iter()
-            .fold(1, u32::saturating_mul),
-    );
-    let needed = tensor.saturating_mul(others);
-    // Without GPUs the workers are processes on the CPU.
-    if needed <= *gpus || *gpus == 0 {
-        return Ok(());
+    let set: [(bool, &str, &[&str]); 7] = [
+        (
+            name.is_some(),
+            "served_model_name",
+            &["--served-model-name"],
+        ),
+        (
+            !aliases.is_empty(),
+            "served_model_aliases",
+            &["--served-model-name"],
+        ),
+        (
+            !adapters.is_empty(),
+            "adapters",
+            &["--lora-modules", "--enable-lora"],
+        ),
+        (rank.is_some(), "max_lora_rank", &["--max-lora-rank"]),
+        (runner.is_some(), "runner", &["--runner"]),
+        (
+            *nodes > 1,
+            "nodes",
+            &["--nnodes", "-n", "--node-rank", "-r", "--master-addr"],
+        ),
+        (drain_timeout.is_some(), "drain_timeout", &[drain::FLAG]),
+    ];
+    for (_, argument, names) in set.into_iter().filter(|(is_set, ..)| *is_set) {
+        if let Some(index) = words.iter().position(|word| spells(word, names)) {
+            let detail = format!("`{argument}` sets this flag too. Remove it here.");
+            return Err(
+                Diagnostic::error(format!("Invalid extra_args[{index}]"), detail)
+                    .at(Path::from("extra_args").index(index)),
+            );
+        }
     }
-    let detail = format!(
-        "Tensor parallelism of {tensor} times other parallelism of {others} needs {needed} GPUs for each replica, and \
-         `gpus` is {gpus}. Raise `gpus`, or set a lower `tensor_parallel_size`."
-    );
-    let argument = if others > 1 {
-        "extra_args"
-    } else {
-        "tensor_parallel_size"
-    };
-    Err(Diagnostic::error("The parallelism exceeds gpus", detail).at(argument))
+    Ok(())
 }
 
-/// The container's arguments.
-pub fn command_line(vllm: &Vllm) -> Vec<String> {
+/// vLLM's default name is where it loads the model from, which for an image is a path of our choosing.
+fn name_flags(vllm: &Vllm) -> Vec<String> {
+    let is_image = matches!(Source::of(&vllm.model), Source::Image { .. });
+    let needs_name =
+        is_image && !has(&vllm.extra_args, &LISTS[..1]) || !vllm.served_model_aliases.is_empty();
+    match vllm
+        .served_model_name
+        .as_ref()
+        .or(needs_name.then_some(&vllm.model))
+    {
+        None => Vec::new(),
+        Some(name) if vllm.served_model_aliases.is_empty() => {
+            vec![format!("--served-model-name={name}")]
+        }
+        Some(name) => {
+            let names = [name].into_iter().chain(&vllm.served_model_aliases);
+            ["--served-model-name".to_owned()]
+                .into_iter()
+                .chain(names.map(Word::to_string))
+                .collect()
+        }
+    }
+}
+
+/// The words with [`OPTIONAL`] flags, which come just before `extra_args`.
+pub fn optional_words(vllm: &Vllm, has_defaults: bool) -> Vec<String> {
+    let mut words = Vec::from_iter(vllm.runner.map(|it| format!("--runner={}", it.as_str())));
+    words.extend(vllm.adapter_flags());
+    words.extend(vllm.node_flags());
+    words.extend(
+        vllm.drain(has_defaults)
+            .and_then(|it| it.flag(&vllm.extra_args)),
+    );
+    words
+}
+
+/// The container's arguments. See [`harmony_workload::settings::PodDefaults`] for `has_defaults`.
+pub fn command_line(vllm: &Vllm, has_defaults: bool) -> Vec<String> {
     fn flag(name: &str, value: &Option<impl ToString>) -> Option<String> {
         value
             .as_ref()
             .map(|value| format!("--{name}={}", value.to_string()))
     }
-    let typed = [
-        Some(vllm.model.to_string()),
+    let start = [
+        Some(Source::of(&vllm.model).location()),
         flag("port", &Some(PORT)),
         flag("revision", &vllm.revision),
-        flag("served-model-name", &vllm.served_model_name),
+    ];
+    let typed = [
         flag(
             "tensor-parallel-size",
             &vllm
@@ -216,9 +311,12 @@ pub fn command_line(vllm: &Vllm) -> Vec<String> {
         vllm.language_model_only
             .then(|| "--language-model-only".to_owned()),
     ];
-    typed
+    start
         .into_iter()
         .flatten()
+        .chain(name_flags(vllm))
+        .chain(typed.into_iter().flatten())
+        .chain(optional_words(vllm, has_defaults))
         .chain(vllm.extra_args.iter().cloned())
         .collect()
 }
@@ -226,7 +324,8 @@ pub fn command_line(vllm: &Vllm) -> Vec<String> {
 /// Whether an element is one that [`command_line`] makes from a typed argument, and so is no free-form value.
 pub fn is_typed(word: &str) -> bool {
     let flag = word.split('=').next();
-    TYPED
-        .iter()
-        .any(|typed| Some(typed.names[0]) == flag && !typed.argument.ends_with("_wo"))
+    flag.is_some_and(|it| OPTIONAL.contains(&it))
+        || TYPED
+            .iter()
+            .any(|typed| Some(typed.names[0]) == flag && !typed.argument.ends_with("_wo"))
 }

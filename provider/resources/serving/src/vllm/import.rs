@@ -1,13 +1,22 @@
 //! From objects back to arguments: exactly for those that harmony made, and as far as they go for others.
 
-use super::render::{API_KEY, Credential, HF_TOKEN, Names, PORT, base_environment};
+mod workload;
+
+pub use workload::{LiveWorkload, annotate, with_deployment};
+
+use super::autoscale::Autoscale;
+use super::cache::first_claim;
+use super::credentials::{API_KEY, Credential, HF_TOKEN};
+use super::pod::{ENGINE_TIMEOUT, base_environment};
+use super::render::Names;
 use super::spec::PULL_ALLOWANCE;
 use super::{Vllm, flags};
+use crate::monitor::ServiceMonitor;
+use crate::publishing::{self, PORT};
 use harmony_engine::imported;
 use harmony_engine::types::Span;
-use harmony_kubernetes::backend::{Address, Live, StoredSecret, own_metadata};
-use harmony_kubernetes::types::Labels;
-use harmony_kubernetes::{Object, ObjectRef, fields};
+use harmony_kubernetes::backend::{Address, Live, StoredSecret};
+use harmony_kubernetes::{Object, ObjectRef, fields, kinds};
 use harmony_workload::exposure::Expose;
 use harmony_workload::pod::{Resources, Toleration, from_literal, import_pull_secrets};
 use harmony_workload::settings::{
@@ -17,17 +26,20 @@ use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::Diagnostic;
 
+/// The objects that a resource may have although its Service does not list them.
 pub fn parts(address: &Address) -> Vec<ObjectRef> {
-    let Names {
-        service,
-        claim,
-        hf_token,
-        api_key,
-        deployment,
-        monitor,
-    } = Names::at(address);
-    [deployment, service, claim, hf_token, api_key, monitor]
+    let names = Names::at(address);
+    let named = [
+        names.deployment,
+        names.service,
+        first_claim(address),
+        names.hf_token,
+        names.api_key,
+    ];
+    let monitor = ServiceMonitor::reference(address);
+    named
         .into_iter()
+        .chain([monitor])
         .chain(Expose::parts(address))
         .collect()
 }
@@ -62,14 +74,34 @@ pub fn has_applied_class(claim: &Json) -> bool {
         .is_some()
 }
 
-fn monitor(monitor: &Json, service: &Json) -> Option<Json> {
-    let labels: Labels = own_metadata(monitor, "/metadata/labels", service.at("/metadata/labels"));
-    (!monitor.is_null())
-        .then(|| json!({"interval": monitor.at("/spec/endpoints/0/interval"), "labels": labels}))
+/// A LeaderWorkerSet has no progress deadline.
+fn startup_timeout(deployment: &Json) -> Option<Span> {
+    let seconds = match deployment.at("/spec/progressDeadlineSeconds").as_u64() {
+        Some(deadline) => deadline.checked_sub(PULL_ALLOWANCE.as_secs())?,
+        None => server(deployment)
+            .item("/env", "name", ENGINE_TIMEOUT)
+            .text("/value")
+            .parse()
+            .ok()?,
+    };
+    (seconds > 0).then_some(Span(Duration::from_secs(seconds)))
+}
+
+/// For an import: Services of others may name the container's port by its number, which becomes ours.
+pub fn port_warning(deployment: &Json) -> Option<Diagnostic> {
+    let ports = server(deployment).items("/ports");
+    let old = ports.first()?.count("/containerPort");
+    ports.iter().all(|port| port["containerPort"] != PORT).then(|| {
+        let detail = format!(
+            "Its pods listen on port {old}, and after the first change they listen on {PORT}, under the name \"http\". Any \
+             other Service that leads to them must then have that as its `targetPort`."
+        );
+        Diagnostic::warning(format!("The port of {} will change", deployment.name()), detail)
+    })
 }
 
 pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
-    let names = Names::at(address);
+    let (names, live) = (Names::at(address), &with_deployment(address, live));
     let deployment = &without_patched_elements(live.needed(&names.deployment)?);
     let (pod, container) = (deployment.at("/spec/template/spec"), server(deployment));
     let limits = container
@@ -83,15 +115,13 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
     let gpus: u32 = gpu
         .and_then(|(_, count)| count.as_str()?.parse().ok())
         .unwrap_or(0);
-    let deadline = Duration::from_secs(
-        deployment
-            .count("/spec/progressDeadlineSeconds")
-            .unsigned_abs(),
-    );
-    let startup = deadline
-        .checked_sub(PULL_ALLOWANCE)
-        .filter(|startup| !startup.is_zero())
-        .map(Span);
+    let startup = startup_timeout(deployment);
+    let autoscale = Autoscale::import(address, live);
+    let uses_thanos = autoscale
+        .as_ref()
+        .is_some_and(|it| it["prometheus_url"].is_null());
+    let is_surge =
+        has_defaults(deployment) && deployment.at("/spec/strategy/rollingUpdate/maxSurge") == 1;
     let shm = container
         .item("/volumeMounts", "mountPath", "/dev/shm")
         .text("/name");
@@ -100,8 +130,10 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
         "namespace": address.namespace,
         "image": container["image"],
         "image_pull_secrets": import_pull_secrets(pod),
-        "replicas": deployment.at("/spec/replicas"),
-        "service_monitor": monitor(live.get(&names.monitor), live.get(&names.service)),
+        "replicas": autoscale.is_none().then(|| deployment.at("/spec/replicas")),
+        "autoscale": autoscale,
+        "rollout": is_surge.then_some("surge"),
+        "service_monitor": ServiceMonitor::import(address, live, uses_thanos),
         "gpus": gpus,
         "gpu_resource": gpu.map(|(resource, _)| resource),
         "env": environment(deployment, startup),
@@ -111,7 +143,7 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
         "shm_size": pod.item("/volumes", "name", shm).at("/emptyDir/sizeLimit"),
         "startup_timeout": startup.map(|span| span.to_string()),
         "resources": Resources::import(container),
-        "cache": cache(deployment, &names, live),
+        "cache": cache(deployment, address, live),
         "expose": Expose::import(address, live),
         "toleration": Toleration::import(pod),
     });
@@ -144,7 +176,16 @@ pub fn arguments(address: &Address, live: &Live) -> Result<Vllm, Diagnostic> {
         live,
         &mut arguments,
     );
+    if let Some(most) = autoscale.and_then(|it| it["max"].as_u64()) {
+        let budget = kinds::DISRUPTION_BUDGET.named(&address.namespace, &address.name);
+        arguments["disruption_budget"] = (most == 1 || live.has(&budget)).into();
+    }
+    workload::restore_annotated(deployment, &mut arguments);
     let mut vllm: Vllm = imported(&arguments)?;
+    workload::drop_implied(&mut vllm, has_defaults(deployment));
+    if has_defaults(deployment) {
+        publishing::drop_balancing(&mut vllm.expose);
+    }
     vllm.require_api_key = Some(keyed).filter(|keyed| *keyed != vllm.has_api_key());
     Ok(vllm)
 }
@@ -251,7 +292,7 @@ fn command_line(container: &Json, gpus: u32, arguments: &mut Json) -> Result<(),
             inline.or_else(|| words.next_if(|next| !next.starts_with("--")))
         };
 
-        arguments[typed.argument] = match typed.argument {
+        let found = match typed.argument {
             "api_key_wo" => return Err(Obstacle::PlainKey),
             "language_model_only" => (!word.starts_with("--no")).into(),
             _ if typed.is_switch
@@ -260,11 +301,18 @@ fn command_line(container: &Json, gpus: u32, arguments: &mut Json) -> Result<(),
             {
                 continue;
             }
+            "served_model_name" => {
+                let aliases = std::iter::from_fn(|| words.next_if(|next| !next.starts_with('-')));
+                arguments["served_model_aliases"] = aliases.collect();
+                value.into()
+            }
+            "max_model_len" if value.as_deref() == Some("auto") => (-1).into(),
             "tensor_parallel_size" | "max_model_len" | "gpu_memory_utilization" => value
                 .map(|text| text.parse().map_or(Json::String(text), Json::Number))
                 .into(),
             _ => value.into(),
         };
+        arguments[typed.argument] = found;
     }
     arguments["extra_args"] = extra.into();
     if gpus > 1 {
@@ -293,7 +341,7 @@ fn without_credentials(container: &Json) -> Json {
 
 /// The plain variables, but for those that we set anyway and those that hold a secret.
 fn environment(deployment: &Json, startup: Option<Span>) -> Json {
-    let base = base_environment(startup.map_or(0, Span::seconds));
+    let base = base_environment(startup.map_or(0, Span::seconds), has_defaults(deployment));
     plain_variables(&without_credentials(server(deployment)))
         .filter(|(name, value)| base.get(name) != Some(value))
         .collect()
@@ -330,13 +378,14 @@ fn credential(
 }
 
 /// A claim that harmony did not make stays its owner's, so that destroy cannot take it along.
-fn cache(deployment: &Json, names: &Names, live: &Live) -> Json {
-    let (volume, claim) = (cache_volume(deployment), live.get(&names.claim));
-    match volume.text("/persistentVolumeClaim/claimName") {
+fn cache(deployment: &Json, address: &Address, live: &Live) -> Json {
+    let volume = cache_volume(deployment);
+    let name = volume.text("/persistentVolumeClaim/claimName");
+    let claim = live.get(&kinds::CLAIM.named(&address.namespace, name));
+    let (first, is_applied) = (first_claim(address).name, !fields::applied(claim).is_null());
+    match name {
         "" => json!({"ephemeral": true, "size": volume.at("/emptyDir/sizeLimit")}),
-        name if name == names.claim.name
-            && (claim.is_null() || !fields::applied(claim).is_null()) =>
-        {
+        name if is_applied && name.starts_with(&first) || name == first && claim.is_null() => {
             json!({
                 "size": claim.at("/spec/resources/requests/storage"),
                 "access_mode": claim.at("/spec/accessModes/0"),

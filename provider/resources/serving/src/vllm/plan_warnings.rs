@@ -160,7 +160,9 @@ impl Vllm {
             Some(other) => other.starts_with("fp8").then_some(CacheType::Fp8)?,
         };
         if self.sets("VLLM_ALLOW_LONG_MAX_MODEL_LEN") {
-            shape.context = shape.context.max(self.max_model_len.unwrap_or(0).into());
+            shape.context = shape
+                .context
+                .max(self.max_model_len.unwrap_or(0).try_into().unwrap_or(0));
         }
         // A node without the label may be large enough.
         let sizes = nodes.iter().map(|node| {
@@ -180,7 +182,7 @@ impl Vllm {
             &Serving {
                 gpu_memory,
                 gpus,
-                max_model_len: self.max_model_len,
+                max_model_len: self.max_model_len.and_then(|it| it.try_into().ok()),
                 kv_cache_dtype,
                 gpu_memory_utilization,
             },

@@ -1,42 +1,127 @@
 //! Checks across arguments. Each runs as soon as its own arguments are known.
 
-pub use super::flags::{parallelism_fits, untyped_flags_only};
-
-use super::render::{API_KEY, HF_TOKEN, PORT, RESERVED, base_environment};
-use super::spec::Cache;
+use super::autoscale::{self, Autoscale};
+use super::cache::Cache;
+use super::credentials::{API_KEY, HF_TOKEN};
+use super::group;
+use super::pod::{RESERVED, base_environment};
+use super::spec::RolloutStrategy;
+use super::weights::{S3, S3_SECRET_KEYS};
+use crate::publishing::PORT;
 use harmony_engine::types::{Span, Token, Word};
-use harmony_kubernetes::types::{Environment, Key, ObjectName, Quantity};
+use harmony_kubernetes::types::{Environment, Key, Quantity};
 use harmony_workload::pod::{SecretKey, plausible_bytes};
-use harmony_workload::settings::{AccessMode, PodSettings};
+use harmony_workload::settings::PodSettings;
+use std::collections::BTreeMap;
 use tfplugin::{Diagnostic, Path};
 
 type Verdict = Result<(), Diagnostic>;
 
-/// The advice for a variable that holds a credential, which has arguments of its own.
-fn credential_advice(variable: &str) -> Option<&'static str> {
-    if variable == API_KEY.variable {
-        Some("Give the key in `api_key_wo` or `api_key_secret`, which keep it out of the state.")
-    } else if variable == HF_TOKEN.variable || variable == "HUGGING_FACE_HUB_TOKEN" {
-        Some(
-            "Give the token in `hf_token_wo` or `hf_token_secret`, which keep it out of the state.",
-        )
-    } else {
-        None
+/// Endings of the names of variables that usually hold a secret.
+const SECRET_ENDINGS: [&str; 7] = [
+    "_SECRET",
+    "_SECRET_KEY",
+    "_SECRET_ACCESS_KEY",
+    "_ACCOUNT_KEY",
+    "_API_KEY",
+    "_PASSWORD",
+    "_TOKEN",
+];
+
+pub fn no_secrets_in(env: &Environment) -> Verdict {
+    for (name, value) in env {
+        let detail = match &***name {
+            name if name == API_KEY.variable => {
+                "Give the key in `api_key_wo` or `api_key_secret`, which keep it out of the state."
+            }
+            name if name == HF_TOKEN.variable || name == "HUGGING_FACE_HUB_TOKEN" => {
+                "Give the token in `hf_token_wo` or `hf_token_secret`, which keep it out of the state."
+            }
+            _ if value.contains('\0') => "An environment variable cannot hold a NUL character.",
+            _ => continue,
+        };
+        return Err(
+            Diagnostic::error(format!("Invalid env[\"{name}\"]"), detail)
+                .at(Path::from("env").key(name)),
+        );
+    }
+    // A switch such as HF_HUB_DISABLE_IMPLICIT_TOKEN has a short value.
+    let is_secret = |name: &str, value: &str| {
+        value.len() > "false".len() && SECRET_ENDINGS.iter().any(|it| name.ends_with(it))
+    };
+    match env.iter().find(|(name, value)| is_secret(name, value)) {
+        Some((name, _)) => {
+            let detail = "Values of `env` are stored in the state and in the Deployment. Put it in a Secret, and name that in \
+                          `secret_env`, or for S3 in `secret` of the `s3` block.";
+            Err(
+                Diagnostic::warning(format!("env[\"{name}\"] looks like a secret"), detail)
+                    .at(Path::from("env").key(name)),
+            )
+        }
+        None => Ok(()),
     }
 }
 
-pub fn no_secrets_in(env: &Environment) -> Verdict {
-    env.iter().try_for_each(|(name, value)| {
-        let detail = match credential_advice(name) {
-            Some(advice) => advice,
-            None if value.contains('\0') => "An environment variable cannot hold a NUL character.",
-            None => return Ok(()),
-        };
-        Err(
-            Diagnostic::error(format!("Invalid env[\"{name}\"]"), detail)
-                .at(Path::from("env").key(name)),
-        )
-    })
+pub fn s3_keys_are_set_once(s3: &Option<S3>, env: &Environment, pod: &PodSettings) -> Verdict {
+    let mut variables = env
+        .keys()
+        .map(|name| (&***name, Path::from("env")))
+        .chain(pod.variable_names());
+    match variables.find(|(name, _)| S3_SECRET_KEYS.contains(name)) {
+        Some((name, argument)) if s3.as_ref().is_some_and(|it| it.secret.is_some()) => {
+            Diagnostic::invalid(
+                argument,
+                format!("{name} is set twice: `secret` in `s3` sets it too."),
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn http_url(argument: &str, url: &Word) -> Verdict {
+    match reqwest::Url::parse(&url.to_string()) {
+        Ok(url) if url.password().is_some() => Diagnostic::invalid(
+            argument,
+            "A password in a URL would be stored in the state. Use a Secret.",
+        ),
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(()),
+        _ => Diagnostic::invalid(
+            argument,
+            "Give a URL that starts with \"http://\" or \"https://\".",
+        ),
+    }
+}
+
+pub fn usable_context(tokens: &Option<i64>) -> Verdict {
+    match tokens {
+        None | Some(-1 | 1..=100_000_000) => Ok(()),
+        Some(other) => Diagnostic::invalid(
+            "max_model_len",
+            format!(
+                "Expected a number from 1 to 100000000, or -1 for the longest that fits, not {other}."
+            ),
+        ),
+    }
+}
+
+pub fn distinct_names(
+    model: &Word,
+    name: &Option<Word>,
+    aliases: &[Word],
+    adapters: &BTreeMap<Word, Word>,
+) -> Verdict {
+    let mut seen = vec![name.as_ref().unwrap_or(model)];
+    let aliases = aliases.iter().map(|it| ("served_model_aliases", it));
+    for (argument, name) in aliases.chain(adapters.keys().map(|it| ("adapters", it))) {
+        if seen.contains(&name) {
+            return Diagnostic::invalid(
+                argument,
+                format!("\"{name}\" is already one of the names that clients ask for."),
+            );
+        }
+        seen.push(name);
+    }
+    Ok(())
 }
 
 pub fn fits_the_pod(pod: &PodSettings) -> Verdict {
@@ -72,12 +157,64 @@ pub fn token_is_set_once(
 
 pub fn usable_variables(env: &Environment, pod: &PodSettings) -> Verdict {
     let credentials = [API_KEY.variable, HF_TOKEN.variable];
-    let implied: Vec<_> = base_environment(0).into_keys().chain(credentials).collect();
+    let implied: Vec<_> = base_environment(0, true)
+        .into_keys()
+        .chain(credentials)
+        .collect();
     pod.check_variables(env, &implied)
 }
 
-pub fn volumes_fit(replicas: &u32, pod: &PodSettings) -> Verdict {
-    pod.check_pod_count(*replicas, "replicas")
+pub fn replicas_can_share(replicas: &u32, cache: &Cache, pod: &PodSettings) -> Verdict {
+    can_share(*replicas, "replicas", cache, pod)
+}
+
+fn can_share(pods: u32, argument: &str, cache: &Cache, pod: &PodSettings) -> Verdict {
+    cache.check_pod_count(pods, argument)?;
+    pod.check_pod_count(pods, argument)
+}
+
+fn name_fits(name: &str, longest: usize, argument: &str) -> Verdict {
+    if name.len() <= longest {
+        return Ok(());
+    }
+    let detail = format!(
+        "With `{argument}`, a controller adds to the name, so it can have at most {longest} characters."
+    );
+    Diagnostic::invalid("name", detail)
+}
+
+pub fn nodes_fit(nodes: &u32, name: &str, cache: &Cache, pod: &PodSettings) -> Verdict {
+    if *nodes > 1 {
+        name_fits(name, group::LONGEST_NAME, "nodes")?;
+    }
+    can_share(*nodes, "nodes", cache, pod)
+}
+
+pub fn autoscale_fits(
+    autoscale: &Option<Autoscale>,
+    replicas: &u32,
+    name: &str,
+    cache: &Cache,
+    pod: &PodSettings,
+) -> Verdict {
+    let Some(autoscale) = autoscale else {
+        return Ok(());
+    };
+    if *replicas != 1 {
+        return Diagnostic::invalid(
+            "replicas",
+            "`autoscale` chooses the number of replicas. Remove `replicas`, and set `min` there.",
+        );
+    }
+    name_fits(name, autoscale::LONGEST_NAME, "autoscale")?;
+    can_share(autoscale.max, "autoscale.max", cache, pod)
+}
+
+pub fn spare_pod_fits(rollout: &RolloutStrategy, pod: &PodSettings) -> Verdict {
+    match rollout {
+        RolloutStrategy::Surge => pod.check_pod_count(2, "rollout"),
+        RolloutStrategy::Recreate => Ok(()),
+    }
 }
 
 pub fn not_a_link(model: &Word) -> Verdict {
@@ -90,24 +227,28 @@ pub fn not_a_link(model: &Word) -> Verdict {
     }
 }
 
-pub fn pinned(image: &Word) -> Verdict {
-    let image = image.to_string();
+pub fn is_image_reference(image: &str) -> bool {
     let last = image.rsplit('/').next().unwrap_or_default();
     let repository = image
         .split_once('/')
-        .map_or(&*image, |(_, path)| path)
+        .map_or(image, |(_, path)| path)
         .split([':', '@'])
         .next()
         .unwrap_or_default();
     let legal = image
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
-    if !legal
-        || image.contains("//")
-        || last.is_empty()
-        || last.ends_with([':', '@'])
-        || repository.contains(char::is_uppercase)
-    {
+    legal
+        && !image.contains("//")
+        && !last.is_empty()
+        && !last.ends_with([':', '@'])
+        && !repository.contains(char::is_uppercase)
+}
+
+pub fn pinned(image: &Word) -> Verdict {
+    let image = image.to_string();
+    let last = image.rsplit('/').next().unwrap_or_default();
+    if !is_image_reference(&image) {
         return Diagnostic::invalid(
             "image",
             format!(
@@ -143,25 +284,8 @@ pub fn extended(resource: &Key) -> Verdict {
     }
 }
 
-pub fn replicas_can_share(replicas: &u32, cache: &Cache) -> Verdict {
-    if *replicas <= 1 || !cache.has_own_claim() || cache.access_mode == AccessMode::ReadWriteMany {
-        return Ok(());
-    }
-    Diagnostic::invalid(
-        "replicas",
-        format!(
-            "The cache is ReadWriteOnce, so it attaches to one node, and any of the {replicas} replicas that lands on \
-             another would hang.\n\nIn `cache`, set `access_mode = \"ReadWriteMany\"` or `ephemeral = true`."
-        ),
-    )
-}
-
 pub fn usable_shm(size: &Quantity) -> Verdict {
     plausible_bytes("shm_size", size)
-}
-
-pub fn usable_size(size: &Quantity) -> Verdict {
-    plausible_bytes("size", size)
 }
 
 pub fn usable_startup(timeout: &Span) -> Verdict {
@@ -169,27 +293,6 @@ pub fn usable_startup(timeout: &Span) -> Verdict {
         Ok(())
     } else {
         Diagnostic::invalid("startup_timeout", "It must be at least \"1s\".")
-    }
-}
-
-pub fn one_volume(
-    class: &Option<ObjectName>,
-    mode: &AccessMode,
-    claim: &Option<ObjectName>,
-    ephemeral: &bool,
-) -> Verdict {
-    let describes_claim = class.is_some() || *mode != AccessMode::ReadWriteOnce;
-    match (claim.is_some(), *ephemeral) {
-        (true, true) => Diagnostic::invalid("ephemeral", "Set either `claim_name` or `ephemeral`."),
-        (true, false) | (false, true) if describes_claim => Diagnostic::invalid(
-            if class.is_some() {
-                "storage_class"
-            } else {
-                "access_mode"
-            },
-            "It describes the claim that harmony makes, and with `claim_name` or `ephemeral` there is none.",
-        ),
-        _ => Ok(()),
     }
 }
 

@@ -1,15 +1,24 @@
 //! The arguments.
 
+use super::autoscale::Autoscale;
+use super::cache::Cache;
+use super::flags::{no_flag_twice, untyped_flags_only};
+use super::image::Release;
+use super::parallelism::parallelism_fits;
+use super::prefetch::usable_prefetch;
 use super::rules::*;
+use super::weights::{S3, usable_adapters, usable_model};
+use crate::monitor::ServiceMonitor;
 use harmony_engine::types::{Span, Token, Word};
 use harmony_kubernetes::types::{
     DnsLabel, Environment, Key, Labels, ObjectName, Quantity, ServiceName,
 };
 use harmony_workload::exposure::{Expose, host_can_be_generated};
 use harmony_workload::pod::{Resources, SecretKey, Toleration};
-use harmony_workload::settings::{AccessMode, PodSettings};
+use harmony_workload::settings::PodSettings;
+use std::collections::BTreeMap;
 use std::time::Duration;
-use tfplugin::{Diagnostic, Model};
+use tfplugin::{Choice, Model, Parsed};
 
 /// What the progress deadline allows for scheduling and for pulling an image of some 10 GB.
 pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
@@ -19,11 +28,17 @@ pub const PULL_ALLOWANCE: Duration = Duration::from_secs(30 * 60);
 /// It makes the namespace if that is missing, a volume for the model cache, Secrets for the Hugging Face token and
 /// the API key, a Deployment, a Service, and optionally a Route, Ingress or HTTPRoute.
 #[derive(Model)]
-#[tf(rule = untyped_flags_only(extra_args), rule = parallelism_fits(gpus, tensor_parallel_size, extra_args))]
+#[tf(rule = untyped_flags_only(extra_args), rule = parallelism_fits(gpus, nodes, tensor_parallel_size, extra_args))]
 #[tf(rule = not_a_link(model), rule = no_secrets_in(env), rule = pinned(image), rule = usable_utilization(gpu_memory_utilization))]
-#[tf(rule = replicas_can_share(replicas, cache), rule = usable_shm(shm_size), rule = usable_startup(startup_timeout))]
+#[tf(rule = usable_shm(shm_size), rule = usable_startup(startup_timeout))]
 #[tf(rule = host_can_be_generated(name, namespace, expose), rule = extended(gpu_resource))]
-#[tf(rule = fits_the_pod(pod), rule = usable_variables(env, pod), rule = volumes_fit(replicas, pod))]
+#[tf(rule = fits_the_pod(pod), rule = usable_variables(env, pod))]
+#[tf(rule = replicas_can_share(replicas, cache, pod), rule = nodes_fit(nodes, name, cache, pod))]
+#[tf(rule = autoscale_fits(autoscale, replicas, name, cache, pod), rule = spare_pod_fits(rollout, pod))]
+#[tf(rule = usable_model(model, revision, s3), rule = usable_adapters(adapters, max_lora_rank), rule = s3_keys_are_set_once(s3, env, pod))]
+#[tf(rule = distinct_names(model, served_model_name, served_model_aliases, adapters), rule = usable_context(max_model_len))]
+#[tf(rule = usable_prefetch(prefetch, model, adapters, cache, gpus, node_selector))]
+#[tf(rule = no_flag_twice(extra_args, served_model_name, served_model_aliases, adapters, max_lora_rank, runner, nodes, drain_timeout))]
 #[tf(rule = one_token(hf_token_wo, hf_token_wo_version, hf_token_secret))]
 #[tf(rule = token_is_set_once(hf_token_wo_version, hf_token_secret, pod))]
 #[tf(rule = one_key(api_key_wo, api_key_wo_version, api_key_secret, api_key_generation, require_api_key))]
@@ -34,32 +49,58 @@ pub struct Vllm {
     /// It is created if missing, and never deleted.
     #[tf(replace)]
     pub namespace: DnsLabel,
-    /// A Hugging Face model id, or a path in the container.
+    /// A Hugging Face model id, a path in the container, `s3://bucket/path` or `oci://image`. See
+    /// [Weights](../guides/serving.md#weights).
     pub model: Word,
     /// The model's branch, tag or commit.
     pub revision: Option<Word>,
     /// The name that clients ask for. Default: `model`.
     pub served_model_name: Option<Word>,
-    /// An image whose entrypoint is `vllm serve`.
+    /// Further names that clients may ask for, such as an earlier one.
+    pub served_model_aliases: Vec<Word>,
+    /// LoRA adapters, by the name that clients ask for. Each is a Hugging Face id, a path in the container or `oci://image`.
+    pub adapters: BTreeMap<Word, Word>,
+    /// The highest rank among `adapters`. Default: vLLM's, which is 16.
+    pub max_lora_rank: Option<u32>,
+    /// `pooling` serves embeddings and rerank from a model that vLLM does not recognise as one for those. Default: vLLM's
+    /// choice for the model.
+    pub runner: Option<Runner>,
+    /// Whether a Job that holds no GPU downloads the model and its adapters from the hub before the pods change.
+    #[tf(default = false)]
+    pub prefetch: bool,
+    /// An image whose entrypoint is `vllm serve`. With `gpus = 0` the default is `vllm/vllm-openai-cpu:v0.35.0-x86_64`, and with
+    /// AMD's `gpu_resource` it is `vllm/vllm-openai-rocm:v0.35.0`.
     #[tf(default = "vllm/vllm-openai:v0.35.0")]
     pub image: Word,
-    /// Secrets with the credentials for the image's registry.
+    /// The release of vLLM in `image`, which decides [how its pods drain and are probed](../guides/serving.md#updates).
+    /// Default: the tag of one of vLLM's own images. Any other image is treated as an old release.
+    pub vllm_version: Option<Parsed<Release>>,
+    /// Secrets with the credentials for the registries of `image` and of `oci://` weights.
     pub image_pull_secrets: Vec<ObjectName>,
-    /// The number of pods. More than one need a cache that several nodes can mount.
+    /// The number of copies of the model. More than one need a cache that several nodes can mount.
     #[tf(default = 1, range = 0..=1000)]
     pub replicas: u32,
-    /// GPUs for each replica. The model is split across them.
+    /// The number of pods for each replica, each with `gpus`. More than one need the
+    /// [LeaderWorkerSet controller](../guides/serving.md#several-nodes).
+    #[tf(default = 1, range = 1..=64)]
+    pub nodes: u32,
+    /// `surge` starts a new replica before it stops an old one, so a change leaves no gap, and a bad one leaves the old model
+    /// serving. It needs the GPUs for one more replica. `recreate` stops a replica first.
+    #[tf(default = "recreate")]
+    pub rollout: RolloutStrategy,
+    /// How long a leaving pod may take to finish its open answers. `"0s"` stops it at once. Default: `"5m"`.
+    pub drain_timeout: Option<Span>,
+    /// GPUs for each pod. The model is split across them. With `0` it runs on the CPU.
     #[tf(default = 1, range = 0..=64)]
     pub gpus: u32,
     /// The resource under which nodes offer GPUs.
     #[tf(default = "nvidia.com/gpu")]
     pub gpu_resource: Key,
     /// Default: `gpus`. Lower it to leave GPUs for pipeline or data parallelism in `extra_args`.
-    #[tf(range = 1..=64)]
+    #[tf(range = 1..=4096)]
     pub tensor_parallel_size: Option<u32>,
-    /// The longest prompt and answer, in tokens. Default: the model's.
-    #[tf(range = 1..=100_000_000)]
-    pub max_model_len: Option<u32>,
+    /// The longest prompt and answer, in tokens. With `-1`, vLLM takes the longest that fits. Default: the model's.
+    pub max_model_len: Option<i64>,
     /// The share of each GPU's memory that vLLM takes: above 0, up to 1. A low value offloads nothing to the CPU.
     /// Default: vLLM's.
     pub gpu_memory_utilization: Option<f64>,
@@ -120,6 +161,10 @@ pub struct Vllm {
     #[tf(block)]
     pub(crate) cache: Cache,
     #[tf(block)]
+    pub(crate) s3: Option<S3>,
+    #[tf(block)]
+    pub(crate) autoscale: Option<Autoscale>,
+    #[tf(block)]
     pub(crate) expose: Option<Expose>,
     #[tf(block)]
     pub(crate) service_monitor: Option<ServiceMonitor>,
@@ -133,50 +178,22 @@ pub struct Vllm {
     pub api_key_secret: Option<SecretKey>,
 }
 
-/// The volume that keeps the weights and compiled kernels between restarts. It is deleted with the resource.
-#[derive(Model)]
-#[tf(rule = usable_size(size), rule = one_volume(storage_class, access_mode, claim_name, ephemeral))]
-pub struct Cache {
-    /// It can grow if its storage class allows, and never shrink.
-    #[tf(default = "50Gi")]
-    pub size: Quantity,
-    /// Default: the cluster's. Removing it, or naming the class that the volume has, keeps the volume.
-    #[tf(replace)]
-    pub storage_class: Option<ObjectName>,
-    /// Several replicas need `ReadWriteMany`.
-    #[tf(default = "ReadWriteOnce", replace)]
-    pub access_mode: AccessMode,
-    /// An existing claim to use instead. It is neither changed nor deleted, and must suit `replicas`.
-    pub claim_name: Option<ObjectName>,
-    /// Uses up to `size` of the node's disk instead of a volume. Each new pod downloads the model again.
-    #[tf(default = false)]
-    pub ephemeral: bool,
+/// How a change reaches the pods.
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum RolloutStrategy {
+    /// A replica is stopped before its successor starts.
+    Recreate,
+    /// A spare replica starts first.
+    Surge,
 }
 
-/// Has Prometheus scrape `/metrics`, through a ServiceMonitor. On OKD that needs
-/// [user-workload monitoring](okd_user_workload_monitoring.md).
-#[derive(Model)]
-#[tf(rule = usable_interval(interval))]
-pub struct ServiceMonitor {
-    /// How often.
-    #[tf(default = "30s")]
-    pub interval: Span,
-    /// Labels for the ServiceMonitor alone, by which a Prometheus may select it.
-    pub labels: Labels,
-}
-
-fn usable_interval(interval: &Span) -> Result<(), Diagnostic> {
-    if interval.0 < Duration::from_secs(1) {
-        Diagnostic::invalid("interval", "Give at least \"1s\".")
-    } else {
-        Ok(())
-    }
-}
-
-impl Cache {
-    pub(crate) fn has_own_claim(&self) -> bool {
-        self.claim_name.is_none() && !self.ephemeral
-    }
+/// What vLLM does with the model.
+#[derive(Choice, Clone, Copy, PartialEq)]
+pub enum Runner {
+    /// It generates text.
+    Generate,
+    /// It computes embeddings and scores.
+    Pooling,
 }
 
 impl Vllm {
@@ -186,6 +203,14 @@ impl Vllm {
             || self.api_key_generation.is_some();
         self.require_api_key
             .unwrap_or(mentioned || self.expose.is_some())
+    }
+
+    pub(crate) fn least_replicas(&self) -> u32 {
+        self.autoscale.as_ref().map_or(self.replicas, |it| it.min)
+    }
+
+    pub(crate) fn most_replicas(&self) -> u32 {
+        self.autoscale.as_ref().map_or(self.replicas, |it| it.max)
     }
 
     pub(crate) fn progress_deadline(&self) -> Duration {

@@ -23,15 +23,15 @@ fn facts() -> Facts {
 }
 
 fn objects(vllm: &Vllm, facts: &Facts) -> Live {
-    render::stage(vllm, facts)
-        .objects
+    render::stages(vllm, facts)
         .into_iter()
+        .flat_map(|stage| stage.objects)
         .map(|object| (object.reference, stated(&object.body)))
         .collect()
 }
 
 fn yaml(vllm: &Vllm, facts: &Facts) -> String {
-    Objects::new(vec![render::stage(vllm, facts)]).yaml()
+    Objects::new(render::stages(vllm, facts)).yaml()
 }
 
 fn everything() -> Json {

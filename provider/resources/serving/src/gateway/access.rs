@@ -1,0 +1,120 @@
+//! Checking the keys and the models against each other.
+//!
+//! What a change to the gateway gets wrong is an error. What a change to a model has broken is a warning, so that it never
+//! keeps anyone from revoking a key.
+
+use super::facts::{Backend, deployment_argument};
+use super::{Facts, Gateway};
+use tfplugin::{Diagnostic, Path, Severity};
+
+struct Problem {
+    diagnostic: Diagnostic,
+    /// Whether the prior arguments lack what causes it.
+    is_new: bool,
+}
+
+impl Gateway {
+    /// Returns the warnings.
+    pub(super) fn check_access(
+        &self,
+        prior: Option<&Self>,
+        facts: &Facts,
+    ) -> Result<Vec<Diagnostic>, Diagnostic> {
+        let backends = self.backends(facts);
+        let is_new = |backend: &Backend<'_>| {
+            let mut old = prior.iter().flat_map(|prior| &prior.model);
+            old.all(|it| it.deployment.address.to_string() != backend.address().to_string())
+        };
+        let mut problems = self.unknown_names(prior, &backends);
+        for (position, backend) in backends.iter().enumerate() {
+            problems.extend(self.unreadable_key(backend).map(|diagnostic| Problem {
+                diagnostic,
+                is_new: is_new(backend),
+            }));
+            problems.extend(self.cannot_wake(backend, facts).map(|diagnostic| Problem {
+                diagnostic,
+                is_new: false,
+            }));
+            for first in &backends[..position] {
+                let is_new = is_new(first) || is_new(backend);
+                problems.extend(
+                    shared_name(first, backend).map(|diagnostic| Problem { diagnostic, is_new }),
+                );
+            }
+        }
+        let judge = |problem: Problem| match problem.is_new {
+            true => Err(problem.diagnostic),
+            false => Ok(Diagnostic {
+                severity: Severity::Warning,
+                ..problem.diagnostic
+            }),
+        };
+        problems.into_iter().map(judge).collect()
+    }
+
+    fn unknown_names(&self, prior: Option<&Self>, backends: &[Backend<'_>]) -> Vec<Problem> {
+        let served: Vec<_> = backends.iter().flat_map(|it| &it.endpoint.names).collect();
+        let mut problems = Vec::new();
+        for (index, key) in self.key.iter().enumerate() {
+            let mut old_keys = prior.iter().flat_map(|prior| &prior.key);
+            let old = old_keys
+                .find(|old| old.name == key.name)
+                .and_then(|old| old.models.as_ref());
+            for name in key
+                .models
+                .iter()
+                .flatten()
+                .filter(|it| !served.contains(&&it.to_string()))
+            {
+                let summary = format!("No model is called \"{name}\"");
+                let detail = format!(
+                    "The key \"{}\" names it. The gateway's models are called {served:?}.",
+                    key.name
+                );
+                problems.push(Problem {
+                    diagnostic: Diagnostic::error(summary, detail)
+                        .at(Path::from("key").index(index).attribute("models")),
+                    is_new: old.is_none_or(|old| !old.contains(name)),
+                });
+            }
+        }
+        problems
+    }
+
+    fn unreadable_key(&self, backend: &Backend<'_>) -> Option<Diagnostic> {
+        let is_elsewhere = backend.address().namespace != **self.namespace;
+        (is_elsewhere && backend.endpoint.api_key.is_some() && backend.block.api_key_secret.is_none()).then(|| {
+            let detail = "A pod can read Secrets only in its own namespace. Put the gateway in the model's namespace, or \
+                          name a copy of the key in `api_key_secret` of this `model` block.";
+            let summary = format!("The gateway cannot read the API key of {}", backend.address());
+            Diagnostic::error(summary, detail).at(deployment_argument(backend.index))
+        })
+    }
+
+    fn cannot_wake(&self, backend: &Backend<'_>, facts: &Facts) -> Option<Diagnostic> {
+        let is_elsewhere = backend.address().namespace != **self.namespace;
+        (is_elsewhere && backend.endpoint.scales_to_zero && facts.okd.is_some()).then(|| {
+            let detail = "OKD's Thanos shows the model's autoscaler only the metrics of its own namespace, and the gateway is in another.";
+            let summary = format!("{} will not scale to zero", backend.address());
+            Diagnostic::warning(summary, detail).at(deployment_argument(backend.index))
+        })
+    }
+}
+
+fn shared_name(first: &Backend<'_>, second: &Backend<'_>) -> Option<Diagnostic> {
+    let name = second
+        .endpoint
+        .names
+        .iter()
+        .find(|it| first.endpoint.names.contains(it))?;
+    let detail = format!(
+        "{0} and {1} both have that name, and only {0} would get its requests. Give one of them another \
+         `served_model_name`, or rename the adapter.",
+        first.address(),
+        second.address()
+    );
+    Some(
+        Diagnostic::error(format!("Two models are called {name:?}"), detail)
+            .at(deployment_argument(second.index)),
+    )
+}
