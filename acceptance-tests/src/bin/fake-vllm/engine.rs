@@ -1,72 +1,130 @@
-//! What vLLM asks of its container, and the ways in which a load goes wrong.
+//! The requests in progress, the pace of their tokens, and what a shutdown does to them.
 
-use std::path::{Path, PathBuf};
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{env, fs, hint, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
 
-pub fn check_environment() -> Result<()> {
-    if let Ok(port) = env::var("VLLM_PORT") {
-        ensure!(
-            port.parse::<u16>().is_ok(),
-            "ValueError: VLLM_PORT '{port}' appears to be a URI"
-        );
-    }
-    // Python falls back on the passwd file, and this image has none.
-    ensure!(
-        env::var("USER").is_ok_and(|user| !user.is_empty()),
-        "KeyError: 'getpwuid(): uid not found'"
-    );
-    Ok(())
+/// Long enough that a pod is visibly still there after it was told to stop.
+const EXIT_TIME: Duration = Duration::from_secs(3);
+
+pub struct Engine {
+    max_running: usize,
+    slots: Arc<Semaphore>,
+    /// Running and waiting.
+    open: watch::Sender<usize>,
+    /// How often the held answers were released.
+    releases: AtomicUsize,
+    is_frozen: AtomicBool,
+    is_stopping: AtomicBool,
 }
 
-/// Leaves `$HF_HOME/hub/models--ORG--NAME/weights`, which holds the name of the pod that downloaded it.
-pub fn load(model: &str) -> Result<()> {
-    println!("INFO Starting to load model {model}...");
-    let home = PathBuf::from(env::var_os("HOME").unwrap_or_else(|| "/".into()));
-    let hub = env::var_os("HF_HOME")
-        .map_or_else(|| home.join(".cache/huggingface"), PathBuf::from)
-        .join("hub");
-    let weights = hub.join(format!("models--{}/weights", model.replace('/', "--")));
-    if !weights.exists() {
-        write(
-            &weights,
-            env::var("HOSTNAME").unwrap_or_default().as_bytes(),
-        )?;
-    }
-    write(
-        &home.join(".cache/vllm/torch_compile_cache/graph"),
-        b"compiled",
-    )?;
-    write(Path::new("/tmp/vllm-ipc"), b"")?;
-    write(Path::new("/dev/shm/psm_broadcast"), &vec![0; 1 << 20])?;
-
-    if let Some(seconds) = model
-        .strip_prefix("test/loads-in-")
-        .and_then(|rest| rest.strip_suffix('s'))
-    {
-        thread::sleep(Duration::from_secs(seconds.parse()?));
-    } else if model == "test/too-large" {
-        println!("INFO Loading safetensors checkpoint shards: 0% Completed");
-        hint::black_box(vec![1_u8; 1 << 30]);
-    } else if model == "test/gated" {
-        ensure!(
-            env::var("HF_TOKEN").is_ok_and(|token| token.starts_with("hf_")),
-            "GatedRepoError: 401 Client Error"
-        );
-    } else if model == "test/crashes" {
-        let [token, key] =
-            ["HF_TOKEN", "VLLM_API_KEY"].map(|name| env::var(name).unwrap_or_default());
-        println!("DEBUG Request sent with {token} by the server that expects {key}");
-        bail!("RuntimeError: Engine core initialization failed.");
-    }
-    Ok(())
+/// How a client wants its answer.
+pub struct Pace {
+    pub tokens: u64,
+    pub interval: Duration,
+    pub is_held: bool,
 }
 
-fn write(path: &Path, content: &[u8]) -> Result<()> {
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(path, content))
-        .with_context(|| format!("OSError: '{}'", path.display()))
+/// One request. Dropping it aborts the request.
+pub struct Generation {
+    engine: Arc<Engine>,
+    pace: Pace,
+    made: u64,
+    releases_before: usize,
+    slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Engine {
+    pub fn new(max_running: usize) -> Self {
+        Self {
+            max_running,
+            slots: Arc::new(Semaphore::new(max_running)),
+            open: watch::Sender::new(0),
+            releases: AtomicUsize::new(0),
+            is_frozen: AtomicBool::new(false),
+            is_stopping: AtomicBool::new(false),
+        }
+    }
+
+    /// `None` once the shutdown has begun.
+    pub fn start(self: &Arc<Self>, pace: Pace) -> Option<Generation> {
+        if self.is_stopping() {
+            return None;
+        }
+        self.open.send_modify(|open| *open += 1);
+        Some(Generation {
+            engine: Arc::clone(self),
+            pace,
+            made: 0,
+            releases_before: self.releases.load(Ordering::Relaxed),
+            slot: None,
+        })
+    }
+
+    pub fn running(&self) -> usize {
+        self.max_running - self.slots.available_permits()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.open.borrow().saturating_sub(self.running())
+    }
+
+    pub fn release(&self) {
+        self.releases.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn freeze(&self) {
+        self.is_frozen.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen.load(Ordering::Relaxed)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    /// Gives the open requests up to `limit`. Those that are left then stall, with no error.
+    pub async fn shut_down(&self, limit: Duration) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        let mut open = self.open.subscribe();
+        println!("INFO Shutting down with {} open requests.", *open.borrow());
+        timeout(limit, open.wait_for(|open| *open == 0)).await.ok();
+        self.freeze();
+        sleep(EXIT_TIME).await;
+    }
+}
+
+impl Generation {
+    /// The next token, or `None` at the end of the answer.
+    pub async fn next(&mut self) -> Option<&'static str> {
+        let releases = self.engine.releases.load(Ordering::Relaxed);
+        let is_held = self.pace.is_held && releases == self.releases_before;
+        if self.made >= self.pace.tokens && !is_held {
+            return None;
+        }
+        if self.slot.is_none() {
+            self.slot = Arc::clone(&self.engine.slots).acquire_owned().await.ok();
+        } else if self.pace.interval.is_zero() {
+            tokio::task::yield_now().await;
+        } else {
+            sleep(self.pace.interval).await;
+        }
+        if self.engine.is_frozen() {
+            pending::<()>().await;
+        }
+        self.made += 1;
+        Some(if self.made == 1 { "Hello" } else { "." })
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.engine.open.send_modify(|open| *open -= 1);
+    }
 }

@@ -1,73 +1,71 @@
-//! The HTTP endpoints, one request to a connection.
+//! The listening socket and its connections.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::thread;
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::watch;
 
-pub fn run(listener: &TcpListener, model: &str, api_key: Option<&str>) -> Result<()> {
-    let api_key = api_key.filter(|key| !key.is_empty());
-    thread::scope(|scope| {
-        loop {
-            let (stream, _) = listener.accept()?;
-            // A failure here is a client that gave up, such as a probe sent during the load.
-            scope.spawn(move || answer(&stream, model, api_key).ok());
-        }
-    })
+use crate::routes::Routes;
+
+/// vLLM closes a connection that has been idle for this long.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const BACKLOG: u32 = 2048;
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }
 
-fn answer(mut stream: &TcpStream, model: &str, api_key: Option<&str>) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    let head: Vec<String> = reader
-        .by_ref()
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect();
-    let header = |wanted: &str| {
-        let mut headers = head.iter().filter_map(|line| line.split_once(':'));
-        headers
-            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
-            .map(|(_, value)| value.trim())
-    };
-    let length = header("content-length")
-        .and_then(|length| length.parse().ok())
-        .unwrap_or(0);
-    io::copy(&mut reader.take(length), &mut io::sink())?;
+/// Accepts connections until `stop`, and then waits without a limit for those that have a request open.
+pub async fn run(socket: TcpSocket, routes: Routes, stop: impl Future<Output = ()>) -> Result<()> {
+    let listener = socket.listen(BACKLOG)?;
+    println!("INFO Application startup complete.");
+    let (routes, closing, mut stop) = (Arc::new(routes), watch::Sender::new(()), pin!(stop));
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => {
+                tokio::spawn(serve_connection(accepted?.0, Arc::clone(&routes), closing.subscribe()));
+            }
+            () = &mut stop => break,
+        }
+    }
+    drop(listener);
+    closing.send_replace(());
+    closing.closed().await;
+    Ok(())
+}
 
-    let mut request = head.first().map_or("", String::as_str).split(' ');
-    let (method, path) = (
-        request.next().unwrap_or_default(),
-        request.next().unwrap_or_default(),
+/// Errors are ignored, since each is a client that gave up.
+async fn serve_connection(
+    stream: TcpStream,
+    routes: Arc<Routes>,
+    mut closing: watch::Receiver<()>,
+) {
+    stream.set_nodelay(true).ok();
+    let service = service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request).await) });
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(KEEP_ALIVE)
+            .serve_connection(TokioIo::new(stream), service)
     );
-    let presented = header("authorization").and_then(|value| value.strip_prefix("Bearer "));
-    let (status, body) = match (method, path) {
-        _ if path.starts_with("/v1") && api_key.is_some() && presented != api_key => {
-            ("401 Unauthorized", r#"{"error":"Unauthorized"}"#.to_owned())
-        }
-        ("GET", "/health") => ("200 OK", String::new()),
-        ("GET", "/metrics") => (
-            "200 OK",
-            format!("vllm:num_requests_running{{model_name={model:?}}} 0.0\n"),
-        ),
-        ("GET", "/v1/models") => (
-            "200 OK",
-            format!(r#"{{"object":"list","data":[{{"id":{model:?}}}]}}"#),
-        ),
-        // `/invocations` is the same inference, outside the key's reach.
-        ("POST", "/v1/chat/completions" | "/invocations") => {
-            let choice = r#"{"index":0,"message":{"role":"assistant","content":"Hello."},"finish_reason":"stop"}"#;
-            (
-                "200 OK",
-                format!(r#"{{"object":"chat.completion","model":{model:?},"choices":[{choice}]}}"#),
-            )
-        }
-        _ => ("404 Not Found", r#"{"detail":"Not Found"}"#.to_owned()),
-    };
-    let response = format!(
-        "HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}",
-        body.len()
-    );
-    stream.write_all(response.as_bytes())
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    connection.await.ok();
 }
