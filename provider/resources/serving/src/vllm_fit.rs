@@ -56,15 +56,23 @@ fn usable_size(size: &Quantity) -> Result<(), Diagnostic> {
     plausible_bytes("weights_size", size)
 }
 
-fn shape(config: &str, argument: &str) -> Result<Shape, Diagnostic> {
-    Shape::parse(config).map_err(|error| {
-        let summary = if matches!(error, Unsized::Unknown(_)) {
-            "Unknown architecture"
-        } else {
-            "Cannot read the model's config.json"
-        };
-        Diagnostic::error(summary, error.to_string()).at(argument)
-    })
+/// `argument` is the one that `shape` comes from.
+fn fit(
+    shape: Result<Shape, Unsized>,
+    files: u64,
+    serving: &Serving,
+    argument: &str,
+) -> Result<Fit, Diagnostic> {
+    shape
+        .and_then(|shape| estimate(&shape, files, serving))
+        .map_err(|error| {
+            let summary = if matches!(error, Unsized::Unknown(_)) {
+                "Unknown architecture"
+            } else {
+                "Cannot read the model's config.json"
+            };
+            Diagnostic::error(summary, error.to_string()).at(argument)
+        })
 }
 
 #[async_trait]
@@ -82,11 +90,8 @@ impl DataSource for VllmFit {
             source.model.map(|model| model.to_string()),
             source.revision.map(|it| it.to_string()),
         ) else {
-            return Ok(estimate(
-                &shape(&source.config_json.unwrap_or_default(), "config_json")?,
-                size.unwrap_or_default(),
-                serving,
-            ));
+            let shape = Shape::parse(&source.config_json.unwrap_or_default(), None);
+            return fit(shape, size.unwrap_or_default(), serving, "config_json");
         };
         let unknown = || {
             Diagnostic::error(
@@ -97,20 +102,14 @@ impl DataSource for VllmFit {
         let hub = cx.provider.hub.as_ref().ok_or_else(unknown)?;
         let ask = async {
             let repository = hub.repository(&model, revision.as_deref(), None)?;
-            match size {
-                Some(size) => Ok((repository.config().await?, size)),
-                None => repository
-                    .listing()
-                    .await
-                    .map(|listing| (listing.config, listing.bytes)),
-            }
+            repository.listing(size).await
         };
         let answer = cx
             .stop
             .run_until_cancelled(ask)
             .await
             .ok_or_else(|| Diagnostic::error("Interrupted", "The hub had not answered."))?;
-        let (config, size) = answer.map_err(|error| {
+        let listing = answer.map_err(|error| {
             let argument = if matches!(error, HubError::Revision) {
                 "revision"
             } else {
@@ -118,7 +117,7 @@ impl DataSource for VllmFit {
             };
             Diagnostic::error(format!("Cannot read about {model}"), error.to_string()).at(argument)
         })?;
-        Ok(estimate(&shape(&config, "model")?, size, serving))
+        fit(listing.shape(), listing.bytes, serving, "model")
     }
 }
 
@@ -130,7 +129,8 @@ pub struct VllmFitFunction {
     config_json: String,
     /// The size of its safetensors files together, such as `"27.5Gi"`.
     weights_size: Quantity,
-    /// `gpu_memory`, and any of `gpus`, `max_model_len`, `kv_cache_dtype` and `gpu_memory_utilization`, as for the data source.
+    /// `gpu_memory`, and any of `gpu_product`, `gpus`, `nodes`, `max_model_len`, `kv_cache_dtype`, `gpu_memory_utilization`,
+    /// `max_num_seqs`, `max_num_batched_tokens`, `max_loras` and `max_lora_rank`, as for the data source.
     #[tf(required)]
     serving: BTreeMap<String, String>,
 }
@@ -178,10 +178,7 @@ impl Function for VllmFitFunction {
                 |error| error.at("serving"),
             )
         })?;
-        Ok(estimate(
-            &shape(&config_json, "config_json")?,
-            weights_size.units(),
-            &serving,
-        ))
+        let shape = Shape::parse(&config_json, None);
+        fit(shape, weights_size.units(), &serving, "config_json")
     }
 }

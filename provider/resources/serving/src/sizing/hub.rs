@@ -1,5 +1,7 @@
 //! The Hugging Face hub, or a mirror of it. Only metadata is read, never the weights.
 
+use super::config::parse_json;
+use super::shape::{Shape, Unsized};
 use harmony_engine::types::{Secret, Token};
 use harmony_kubernetes::Object;
 use harmony_transport::tls::{Authorities, Trust, Verifier};
@@ -13,6 +15,10 @@ const PUBLIC: &str = "https://huggingface.co";
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// The index files of the largest models have about 10 MiB.
 const MAX_BYTES: usize = 64 << 20;
+/// Older ModelOpt checkpoints describe their quantization here, and not in `config.json`.
+const QUANTIZATION: &str = "hf_quant_config.json";
+/// vLLM serves a repository with this file of Sentence Transformers for embeddings.
+const POOLING: &str = "modules.json";
 /// How the names of the weights start and end, in the order of preference.
 const WEIGHTS: [(&str, &str); 3] = [
     ("model", ".safetensors"),
@@ -32,9 +38,30 @@ pub struct Hub {
 /// What the hub says about a model.
 #[derive(Clone)]
 pub struct Listing {
-    pub config: String,
+    config: String,
+    quantization: Option<String>,
+    has_pooling: bool,
     /// The size of the weights that vLLM would load.
     pub bytes: u64,
+}
+
+impl Listing {
+    pub fn shape(&self) -> Result<Shape, Unsized> {
+        let mut shape = Shape::parse(&self.config, self.quantization.as_deref())?;
+        shape.is_pooling |= self.has_pooling;
+        Ok(shape)
+    }
+}
+
+/// Whether the hub could have a model of this name. A URL such as `s3://…` or a path such as `/models/…` is none.
+pub fn is_model_id(model: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(char::is_alphanumeric)
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    model.split('/').count() <= 2 && model.split('/').all(is_part)
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -44,7 +71,7 @@ pub enum HubError {
     )]
     Endpoint,
     #[error(
-        "{0:?} is not a model's id, such as \"Qwen/Qwen3-4B\". For a model in a folder, give `config_json` and `weights_size`."
+        "{0:?} is not a model's id, such as \"Qwen/Qwen3-4B\". For a model in a folder, a bucket or an image, give `config_json` and `weights_size`."
     )]
     Id(String),
     #[error(
@@ -94,13 +121,7 @@ impl Hub {
         revision: Option<&'a str>,
         spare_token: Option<&Secret>,
     ) -> Result<Repository<'a>, HubError> {
-        let is_part = |part: &str| {
-            part.starts_with(char::is_alphanumeric)
-                && part
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        if id.split('/').count() > 2 || !id.split('/').all(is_part) {
+        if !is_model_id(id) {
             return Err(HubError::Id(id.to_owned()));
         }
         let named = self.endpoint.clone().or_else(|| variable("HF_ENDPOINT"));
@@ -208,35 +229,66 @@ impl Repository<'_> {
         Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
-    pub async fn config(&self) -> Result<String, HubError> {
-        self.text(&[], &["resolve", self.revision, "config.json"], None)
+    async fn file(&self, name: &str) -> Result<String, HubError> {
+        self.text(&[], &["resolve", self.revision, name], None)
             .await
     }
 
-    pub async fn listing(&self) -> Result<Listing, HubError> {
-        let (config, bytes) = tokio::join!(self.config(), self.weights());
-        Ok(Listing {
-            config: config?,
-            bytes: bytes?,
-        })
+    /// `files` spare the request for one that is not there, unless a mirror gave no list.
+    async fn optional_file(&self, name: &str, files: &[Json]) -> Result<Option<String>, HubError> {
+        if !files.is_empty() && !files.iter().any(|file| file["rfilename"] == name) {
+            return Ok(None);
+        }
+        match self.file(name).await {
+            Err(HubError::Missing(_)) => Ok(None),
+            // Mirrors differ in how they say that a file is not there.
+            Err(HubError::Status(..)) if files.is_empty() => Ok(None),
+            text => text.map(Some),
+        }
     }
 
-    async fn weights(&self) -> Result<u64, HubError> {
-        let files = match self
-            .text(
-                &["api", "models"],
-                &["revision", self.revision],
-                Some("blobs=true"),
-            )
+    /// Null from a mirror that serves only files.
+    async fn description(&self) -> Result<Json, HubError> {
+        let after = ["revision", self.revision];
+        match self
+            .text(&["api", "models"], &after, Some("blobs=true"))
             .await
         {
-            Err(HubError::Missing(_)) => Json::Null,
-            answer => serde_json::from_str(&answer?).unwrap_or_default(),
-        };
-        match weights_among(files.items("/siblings")) {
-            Some(bytes) => Ok(bytes),
-            None => self.weights_by_name().await,
+            Err(HubError::Missing(_)) => Ok(Json::Null),
+            answer => Ok(serde_json::from_str(&answer?).unwrap_or_default()),
         }
+    }
+
+    /// `size` is that of the weights, if the caller knows it.
+    pub async fn listing(&self, size: Option<u64>) -> Result<Listing, HubError> {
+        let (config, description) = tokio::join!(self.file("config.json"), self.description());
+        let config = config?;
+        let description = match description {
+            Err(_) if size.is_some() => Json::Null,
+            description => description?,
+        };
+        let files = description.items("/siblings");
+        let bytes = async {
+            match size.or_else(|| weights_among(files)) {
+                Some(bytes) => Ok(bytes),
+                None => self.weights_by_name().await,
+            }
+        };
+        let quantization = async {
+            if parse_json(&config).is_ok_and(|config| config["quantization_config"].is_object()) {
+                Ok(None)
+            } else {
+                self.optional_file(QUANTIZATION, files).await
+            }
+        };
+        let (bytes, quantization, pooling) =
+            tokio::try_join!(bytes, quantization, self.optional_file(POOLING, files))?;
+        Ok(Listing {
+            config,
+            quantization,
+            has_pooling: pooling.is_some_and(|modules| modules.contains("Pooling")),
+            bytes,
+        })
     }
 
     /// Adds up the sizes of the shards, for a mirror that serves only files. An index's own `total_size` is often wrong.
