@@ -1,6 +1,7 @@
 //! A stand-in for the Hugging Face hub. Every model is the same 8B Llama, of 16 GB in two shards, and its name says how it is
-//! served: `gated`, `missing`, `slow`, `mirrored` (with no API), `hybrid` (with linear attention) or `exotic` (an unknown
-//! architecture).
+//! served: `gated`, `missing`, `slow`, `mirrored` (with no API), `hybrid` (with linear attention), `exotic` (an unknown
+//! architecture), `modelopt` (with an FP8 cache in `hf_quant_config.json`), `embedding` (with Sentence Transformers' pooling) or
+//! `encoder` (a BERT).
 
 use std::sync::{Arc, Mutex};
 
@@ -77,6 +78,21 @@ fn with(mut response: Response<Body>, name: &'static str, value: HeaderValue) ->
     response
 }
 
+/// The name and content of a file that only this model has.
+fn extra_file(path: &str) -> Option<(&'static str, serde_json::Value)> {
+    if path.contains("modelopt") {
+        let quantization = json!({ "quant_algo": "FP8", "kv_cache_quant_algo": "FP8" });
+        let content = json!({ "producer": { "name": "modelopt" }, "quantization": quantization });
+        Some(("hf_quant_config.json", content))
+    } else if path.contains("/embedding") {
+        let content =
+            json!([{ "path": "1_Pooling", "type": "sentence_transformers.models.Pooling" }]);
+        Some(("modules.json", content))
+    } else {
+        None
+    }
+}
+
 fn answer(request: &Request<Bytes>) -> Response<Body> {
     let (path, json) = (request.uri().path(), |value: serde_json::Value| {
         respond(200, "application/json", value.to_string())
@@ -96,6 +112,7 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
         path.starts_with("/api/"),
         path.rsplit('/').next().unwrap_or_default(),
     );
+    let extra = extra_file(path);
     match SHARDS.iter().find(|(name, _)| *name == file) {
         // The hub does not tell a stranger whether a model exists.
         _ if path.contains("/missing") => refusal(401, "RepoNotFound"),
@@ -111,9 +128,10 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
                 ("original/model.safetensors", 1 << 34),
                 ("pytorch_model.bin", 1 << 34),
             ];
-            json(
-                json!({ "siblings": SHARDS.iter().chain(&copies).map(|(name, size)| json!({ "rfilename": name, "size": size })).collect::<Vec<_>>() }),
-            )
+            let extra = extra.map(|(name, _)| (name, 300));
+            let files = SHARDS.iter().chain(&copies).chain(&extra);
+            let files = files.map(|(name, size)| json!({ "rfilename": name, "size": size }));
+            json(json!({ "siblings": files.collect::<Vec<_>>() }))
         }
         _ if path.contains("/gated") && !has_token => refusal(401, "GatedRepo"),
         _ if file == "config.json" && path.contains("/hybrid") => json(json!({
@@ -122,9 +140,14 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
             "linear_num_value_heads": 48, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4,
             "mamba_ssm_dtype": "float32",
         })),
+        _ if file == "config.json" && path.contains("/encoder") => json(json!({
+            "model_type": "bert", "architectures": ["BertModel"], "num_hidden_layers": 6, "hidden_size": 384,
+            "num_attention_heads": 12, "max_position_embeddings": 512,
+        })),
         _ if file == "config.json" => json(json!({
             "model_type": if path.contains("/exotic") { "jamba" } else { "llama" }, "num_hidden_layers": 32, "hidden_size": 4096,
             "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131_072, "torch_dtype": "bfloat16",
+            "intermediate_size": 14_336, "vocab_size": 128_256,
         })),
         _ if file == "model.safetensors.index.json" => json(
             json!({ "metadata": { "total_size": 1 }, "weight_map": { "a": SHARDS[0].0, "b": SHARDS[0].0, "c": SHARDS[1].0 } }),
@@ -134,6 +157,9 @@ fn answer(request: &Request<Bytes>) -> Response<Body> {
             "content-length",
             (*size).into(),
         ),
-        _ => refusal(404, "EntryNotFound"),
+        _ => match extra {
+            Some((name, content)) if name == file => json(content),
+            _ => refusal(404, "EntryNotFound"),
+        },
     }
 }
