@@ -125,9 +125,21 @@ impl Daemon {
         args: &[impl AsRef<str>],
         variables: &[(&str, &str)],
     ) -> Result<Self> {
-        let log = dir.join(format!("{name}.log"));
+        Self::start_program(&tool(name)?, dir, args, variables)
+    }
+
+    /// The same for a program that is no tool, such as one that cargo has [`built`].
+    pub fn start_program(
+        program: &Path,
+        dir: &Path,
+        args: &[impl AsRef<str>],
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
+        let log = dir
+            .join(program.file_name().context("no program")?)
+            .with_extension("log");
         let output = File::options().create(true).append(true).open(&log)?;
-        let mut command = Command::new(tool(name)?);
+        let mut command = Command::new(program);
         command
             .args(args.iter().map(AsRef::as_ref))
             .current_dir(dir);
@@ -148,6 +160,19 @@ impl Daemon {
             log,
             _group: group,
         })
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(nix::sys::signal::kill(
+            Pid::from_raw(self.id().try_into()?),
+            signal,
+        )?)
     }
 
     /// Fails with the end of the log if the program has exited.

@@ -35,6 +35,7 @@ suites! {
     cost,
     examples,
     fit,
+    gateway,
     identity,
     lifecycle,
     lost_cluster,

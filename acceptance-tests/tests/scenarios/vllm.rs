@@ -10,7 +10,9 @@ mod planning;
 mod pod;
 mod refusals;
 mod secrets;
+mod updates;
 mod waiting;
+mod weights;
 
 use acceptance_tests::kubectl::{Kubectl, kind, uid_of};
 use acceptance_tests::lifecycle::Lifecycle;
@@ -35,6 +37,8 @@ pub fn all() -> Vec<Scenario> {
         pod::all(),
         refusals::all(),
         secrets::all(),
+        updates::all(),
+        weights::all(),
     ];
     parts.into_iter().flatten().collect()
 }

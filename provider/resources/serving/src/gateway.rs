@@ -1,6 +1,7 @@
 //! `harmony_llm_gateway`: one OpenAI URL for many models.
 
 mod access;
+mod body;
 mod config;
 mod facts;
 mod import;

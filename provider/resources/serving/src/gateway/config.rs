@@ -3,6 +3,7 @@
 //! Only DNS labels and numbers are written into it. The names of models may be any text, so they reach HAProxy in
 //! hexadecimal, or escaped in the files of its answers. Keys reach it through the environment.
 
+use super::body;
 use super::facts::Backend;
 use super::replies::{self, ErrorReply};
 use super::spec::{Gateway, Key};
@@ -24,10 +25,6 @@ const ROOM_FOR_HEADERS: u64 = 64 << 10;
 /// vLLM's endpoints that take a JSON body with a `model`. Those that change the server are left out.
 const PATHS: &str = "/v1/chat/completions /v1/completions /v1/embeddings /v1/rerank /v1/score /v1/responses /v1/messages \
                      /v1/messages/count_tokens";
-/// Finds the first 256 characters of the first text in a prompt.
-const PROMPT_START: &str = r#"(?s)^.*?"(?:content|prompt|instructions|input)"\s*:\s*(?:\[.*?"text"\s*:\s*|\[\s*)?"((?:[^"\\]|\\.){0,256}).*"#;
-/// Finds the key `model` in any spelling that JSON allows, unless its value is an object, as in a tool's schema.
-const MODEL_KEY: &str = r#"[{,]\s*"(?:m|\\u006[dD])(?:o|\\u006[fF])(?:d|\\u0064)(?:e|\\u0065)(?:l|\\u006[cC])"\s*:\s*[^{\s]"#;
 
 /// A name that one key may ask for.
 struct Route<'a> {
@@ -127,11 +124,6 @@ fn bind(port: u16) -> String {
         ".endif".to_owned(),
     ];
     lines.join("\n  ")
-}
-
-/// A regular expression as an argument of `regsub`. The file's parser takes the outer quotes, and the converter's the inner.
-fn regsub_argument(pattern: &str) -> String {
-    format!("\\''{pattern}'\\'")
 }
 
 /// The value of a label, in a text that HAProxy fills in.
@@ -242,7 +234,7 @@ impl Config<'_> {
             format!("maxconn {MOST_CONNECTIONS}"),
             "log global".to_owned(),
             "option dontlognull".to_owned(),
-            r#"log-format '%t %ci key=%[var(txn.key)] model="%[var(txn.model),json(utf8s)]" %HM %{+Q}HP status=%ST pod=%si bytes=%B ms=%Ta %ts'"#.to_owned(),
+            r#"log-format '%t %ci key=%[var(txn.key)] model="%[var(txn.model)]" %HM %{+Q}HP status=%ST pod=%si bytes=%B ms=%Ta %ts'"#.to_owned(),
         ];
         lines.extend(self.authentication());
         lines.extend(self.routing());
@@ -283,14 +275,14 @@ impl Config<'_> {
             self.refuse("unknown_url", "unless METH_POST runs_model || METH_GET reads_model"),
             "http-request wait-for-body time 60s if METH_POST".to_owned(),
             self.refuse("request_too_large", &is_too_large),
-            "http-request set-var(txn.model) path,bytes(11),url_dec if METH_GET".to_owned(),
-            "http-request set-var(txn.model) req.body,json_query('$.model'),bytes(0,1024) if METH_POST".to_owned(),
-            self.refuse("missing_model", "unless { var(txn.model) -m found }"),
+            "http-request set-var(txn.model) path,bytes(11),url_dec,json(utf8s) if METH_GET".to_owned(),
+            format!("http-request set-var(txn.model) {} if METH_POST", body::model()),
+            self.refuse("missing_model", "unless { var(txn.model) -m reg . }"),
             format!("http-request set-var(txn.route) var(txn.model),hex,concat(/,txn.key),map_str({FOLDER}/routes.map)"),
             self.refuse("model_not_found", "unless { var(txn.route) -m found }"),
             format!("http-request return {json} lf-file {FOLDER}/model.json if METH_GET"),
             // Of two `model` keys HAProxy reads the first and vLLM the last, which could be an adapter of another team's.
-            format!("acl repeats_model req.body,regsub({},x) -m reg '{MODEL_KEY}'", regsub_argument(MODEL_KEY)),
+            format!("acl repeats_model {}", body::repeats_model()),
             self.refuse("repeated_model", "if { var(txn.route) -m end /partly } repeats_model"),
         ]);
         lines
@@ -326,17 +318,15 @@ impl Config<'_> {
     /// From `<name in hexadecimal>/<key>` to `<backend>/<number of the route>/<wholly or partly>`. That says whether the key may
     /// use all names of the backend.
     fn route_map(&self) -> String {
-        let line = |(number, Route { key, name, backend }): (usize, &Route<'_>)| {
+        let mut text = String::new();
+        for (number, Route { key, name, backend }) in self.routes.iter().enumerate() {
             let is_whole = backend.endpoint.names.iter().all(|it| key.may_use(it));
             let extent = if is_whole { "wholly" } else { "partly" };
-            format!(
-                "{}/{} {}/{number}/{extent}\n",
-                hex::encode_upper(name),
-                key.name,
-                backend_name(backend)
-            )
-        };
-        self.routes.iter().enumerate().map(line).collect()
+            for spelling in body::spellings(name) {
+                text += &format!("{}/{} {}/{number}/{extent}\n", hex::encode_upper(spelling), key.name, backend_name(backend));
+            }
+        }
+        text
     }
 
     fn tables_and_metrics(&self) -> String {
@@ -395,10 +385,10 @@ impl Config<'_> {
         let dns_name =
             |service: &str| format!("{service}.{}.svc.{domain}:{PORT}", address.namespace);
         let mut lines = vec![
-            // A pod takes the prompts that hash to it, until it has a quarter more requests than the average.
-            format!("balance hash req.body,regsub({},\\\\1),bytes(0,2048),concat(,txn.model)", regsub_argument(PROMPT_START)),
+            // A pod takes the prompts that hash to it, until it has half again as many requests as the average.
+            format!("balance hash {},concat(,txn.model)", body::prompt_start()),
             "hash-type consistent".to_owned(),
-            "hash-balance-factor 125".to_owned(),
+            "hash-balance-factor 150".to_owned(),
             format!("http-response return {} if {{ status 401 }}", self.reply("model_key_refused")),
             "default-server resolvers cluster resolve-prefer ipv4 init-addr none check inter 2s rise 1 fall 2 weight 32 hash-key addr".to_owned(),
             format!("server-template pod {} {}", backend.endpoint.slots, dns_name(&pods.name)),

@@ -200,7 +200,7 @@ fn template(gateway: &Gateway, facts: &Facts, backends: &[Backend<'_>], config_m
     let mut container = json!({
         "name": "haproxy", "image": gateway.image,
         // The image's stop signal is SIGUSR1, on which HAProxy finishes its open answers and then ends.
-        "command": ["haproxy"], "args": ["-W", "-db", "-f", format!("{FOLDER}/{MAIN_FILE}")],
+        "command": ["haproxy"], "args": ["-db", "-f", format!("{FOLDER}/{MAIN_FILE}")],
         "ports": [{"name": "http", "containerPort": PORT}, {"name": "metrics", "containerPort": METRICS_PORT}],
         "volumeMounts": [{"name": "config", "mountPath": FOLDER, "readOnly": true}],
         "readinessProbe": readiness,

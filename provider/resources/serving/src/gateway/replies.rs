@@ -112,5 +112,5 @@ pub fn model_list<'a>(names: impl Iterator<Item = &'a str>) -> Json {
 
 /// For HAProxy to fill in with the name that the client has asked for.
 pub fn requested_model() -> Json {
-    model("%[var(txn.model),json(utf8s)]")
+    model("%[var(txn.model)]")
 }

@@ -1,0 +1,54 @@
+//! What HAProxy reads from a request's JSON body, as its sample expressions.
+//!
+//! These are regular expressions because its `json_query` gives up on valid JSON: on `\/`, which PHP writes in every
+//! model's id, on `\u` beyond Latin-1, and on more than 20 levels of nesting.
+
+use serde_json::json;
+use std::collections::BTreeSet;
+
+/// Names for a JSON string, and for an object or array with all that is in it.
+const DEFINITIONS: &str = r#"(?(DEFINE)(?<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")(?<nested>[{\[](?>[^"{}\[\]]++|(?&string)|(?&nested))*+[}\]]))"#;
+/// The key `model` in any spelling that JSON allows, unless its value is an object, as in a tool's schema.
+const ANY_MODEL_KEY: &str = r#"[{,]\s*"(?:m|\\u006[dD])(?:o|\\u006[fF])(?:d|\\u0064)(?:e|\\u0065)(?:l|\\u006[cC])"\s*:\s*[^{\s]"#;
+
+/// The body with the first match replaced. The file's parser takes the outer quotes, and the converter's the inner.
+fn replaced(pattern: &str, replacement: &str) -> String {
+    format!("req.body,regsub(\\''{pattern}'\\','{replacement}')")
+}
+
+/// Captures so many characters of a string, with their escapes.
+fn string_start(characters: u32) -> String {
+    format!(r#""((?:[^"\\\x00-\x1f]|\\[^\x00-\x1f]){{0,{characters}}}+)"#)
+}
+
+/// The top-level `model` as the client has [spelled](spellings) it; empty if there is none.
+pub fn model() -> String {
+    let key = r#""model"\s*:\s*"#;
+    let other_members = format!(r#"(?>(?!{key}")(?:[^"{{}}\[\]]++|(?&string)|(?&nested)))*+"#);
+    let pattern = format!(r#"(?s)^(?:\s*+\{{{other_members}{key}{}")?.*{DEFINITIONS}"#, string_start(1024));
+    replaced(&pattern, r"\1") + ",bytes(0,8192)"
+}
+
+/// The first 256 characters of the first text in the prompt.
+pub fn prompt_start() -> String {
+    let key = r#""(?:content|prompt|instructions|input)"\s*:\s*"#;
+    let into_list = r#"(?:\[\s*|\[.*?"text"\s*:\s*)?"#;
+    replaced(&format!("(?s)^.*?{key}{into_list}{}.*", string_start(256)), r"\1") + ",bytes(0,2048)"
+}
+
+/// A condition: the body gives `model` more than once, at any depth.
+pub fn repeats_model() -> String {
+    format!("{} -m reg '{ANY_MODEL_KEY}'", replaced(ANY_MODEL_KEY, "x"))
+}
+
+/// The ways in which JSON libraries write a name: with or without escaping `/`, and all that is not ASCII.
+pub fn spellings(name: &str) -> BTreeSet<String> {
+    let quoted = json!(name).to_string();
+    let plain = quoted[1..quoted.len() - 1].to_owned();
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii: String = plain.encode_utf16().map(escape).collect();
+    [plain, ascii].into_iter().flat_map(|it| [it.replace('/', r"\/"), it]).collect()
+}
