@@ -9,7 +9,10 @@ mod crds;
 mod front;
 mod gateway;
 mod ingress_to_route;
+mod keda;
 mod kubelet;
+mod load;
+mod lws;
 mod nmstate;
 mod node;
 mod okd_operators;
@@ -21,6 +24,8 @@ mod route_api;
 mod router;
 mod stand_in;
 mod storage;
+mod thanos;
+mod webhook;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -32,6 +37,8 @@ pub use self::access::Access;
 pub(crate) use self::access::EXEC_API;
 pub use self::api_server::ApiServer;
 use self::control_plane::ControlPlane;
+pub use self::keda::{SCALED_OBJECT, TRIGGER_AUTHENTICATION};
+pub use self::lws::LEADER_WORKER_SET;
 pub use self::node::Node;
 pub use self::pods::Pods;
 pub use self::postgres::Operator;
@@ -69,6 +76,10 @@ pub enum Flavour {
     Routes,
     /// CloudNativePG's Cluster. A cluster that starts with any flavour but `Bare` has it too.
     Postgres,
+    /// LeaderWorkerSet. A cluster that starts with `Okd` has it too.
+    LeaderWorkerSet,
+    /// KEDA. A cluster that starts with `Okd` has it too.
+    Keda,
 }
 
 /// A running cluster. Dropping it stops everything and removes its files.
@@ -125,6 +136,8 @@ impl Cluster {
                 Flavour::Nmstate,
                 Flavour::Argocd,
                 Flavour::CertManager,
+                Flavour::LeaderWorkerSet,
+                Flavour::Keda,
             ],
             Flavour::Gateway => &[Flavour::Postgres, Flavour::CertManager],
             Flavour::Routes => &[Flavour::Postgres],
@@ -232,6 +245,15 @@ impl Cluster {
                 self.add_front(front);
             }
             Flavour::Postgres => self.stand_ins.push(postgres::start(kubectl)?),
+            Flavour::LeaderWorkerSet => {
+                lws::prepare(kubectl)?;
+                self.servers.push(lws::pod_webhook::start(kubectl)?);
+                self.stand_ins.extend(lws::start(kubectl));
+            }
+            Flavour::Keda => {
+                keda::prepare(kubectl)?;
+                self.stand_ins.extend(keda::start(kubectl)?);
+            }
         }
         Ok(())
     }
@@ -281,9 +303,17 @@ impl Cluster {
 
     /// Creates `namespace` if need be, and says what becomes of its pods that are not yet ready.
     pub fn set_pods(&self, namespace: &str, pods: Pods) -> Result<()> {
+        self.annotate_namespace(namespace, kubelet::ANNOTATION, &pods.to_string())
+    }
+
+    /// Creates `namespace` if need be, and says how many requests each of its models has over all its replicas.
+    pub fn set_requests(&self, namespace: &str, requests: u64) -> Result<()> {
+        self.annotate_namespace(namespace, load::ANNOTATION, &requests.to_string())
+    }
+
+    fn annotate_namespace(&self, namespace: &str, key: &str, value: &str) -> Result<()> {
         self.kubectl.namespace(namespace)?;
-        let patch =
-            json!({ "metadata": { "annotations": { kubelet::ANNOTATION: pods.to_string() } } });
+        let patch = json!({ "metadata": { "annotations": { key: value } } });
         self.kubectl
             .patch(kind::NAMESPACE, "", namespace, &patch)
             .map(drop)

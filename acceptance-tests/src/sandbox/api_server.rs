@@ -19,6 +19,8 @@ const API_SERVER: &[&str] = &[
     "--token-auth-file=tokens.csv",
     "--authorization-mode=RBAC",
     "--allow-privileged",
+    // On by default from Kubernetes 1.35.
+    "--feature-gates=ImageVolume=true",
     "--service-account-issuer=https://kubernetes.default.svc",
     "--service-account-key-file=accounts.pub",
     "--service-account-signing-key-file=accounts.key",

@@ -96,6 +96,17 @@ impl Crd {
         format!("{}.{}", self.plural, self.group)
     }
 
+    fn subresources(&self) -> Value {
+        match self.kind {
+            "Application" => Value::Null,
+            "LeaderWorkerSet" => {
+                let scale = json!({ "specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas", "labelSelectorPath": ".status.hpaPodSelector" });
+                json!({ "status": {}, "scale": scale })
+            }
+            _ => json!({ "status": {} }),
+        }
+    }
+
     fn schemaless(&self, version: &str) -> Value {
         let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
         json!({
@@ -109,7 +120,7 @@ impl Crd {
                 "names": { "kind": self.kind, "plural": self.plural },
                 "versions": [{
                     "name": version, "served": true, "storage": true,
-                    "subresources": (self.kind != "Application").then(|| json!({ "status": {} })),
+                    "subresources": self.subresources(),
                     "schema": { "openAPIV3Schema": anything },
                 }],
             },

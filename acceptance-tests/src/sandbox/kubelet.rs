@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Controller;
 use super::pods::{ContainerSnapshot, Pods};
-use super::stand_in::{Memory, StandIn, now};
+use super::stand_in::{Memory, StandIn, record_event};
 use crate::https::{Certificates, Server, respond};
 use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, path, uid_of};
 use crate::{items, lock, text};
@@ -123,7 +123,12 @@ impl Kubelet {
         }
         if status != memory.status {
             for (reason, message) in moments.iter().flat_map(|(_, moment)| &moment.events) {
-                self.record(pod, reason, message)?;
+                let severity = if *reason == "Killing" {
+                    "Normal"
+                } else {
+                    "Warning"
+                };
+                record_event(&self.kubectl, pod, severity, reason, message)?;
             }
         }
         memory.report(&self.kubectl, pod, status)
@@ -212,20 +217,6 @@ impl Kubelet {
             &problem,
             "Failed",
         ))
-    }
-
-    /// Keeps one event for each pod and reason.
-    fn record(&self, pod: &Value, reason: &str, message: &str) -> Result<()> {
-        let (namespace, name) = (namespace_of(pod), name_of(pod));
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": { "namespace": namespace, "name": format!("{name}.{}", reason.to_lowercase()) },
-            "involvedObject": { "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid_of(pod) },
-            "type": if reason == "Killing" { "Normal" } else { "Warning" }, "reason": reason, "message": message, "count": 1,
-            "source": { "component": "kubelet" }, "firstTimestamp": now(), "lastTimestamp": now(),
-        });
-        self.kubectl.apply(&event).map(drop)
     }
 }
 

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Pods, kubelet};
-use crate::kubectl::{Kubectl, Watched, name_of, uid_of};
+use crate::kubectl::{Kubectl, Watched, name_of, namespace_of, uid_of};
 use crate::{items, text};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -28,6 +28,8 @@ pub(super) struct Memory {
     pub timestamp: String,
     /// The last status written.
     pub status: Value,
+    /// The last object that was applied on its behalf.
+    pub applied: Value,
     /// What [`Memory::age_of`] was last given, and since when.
     seen: Option<(Value, Instant)>,
 }
@@ -78,6 +80,7 @@ impl StandIn {
                         since: Instant::now(),
                         timestamp: now(),
                         status: Value::Null,
+                        applied: Value::Null,
                         seen: None,
                     };
                     let mut memory = earlier.remove(uid_of(&object)).unwrap_or_else(fresh);
@@ -138,6 +141,27 @@ pub(super) fn rollout(deployment: &Value) -> Result<bool, String> {
 /// `metadata.ownerReferences` for what the garbage collector should delete with `owner`.
 pub(super) fn owned_by(owner: &Value) -> Value {
     json!([{ "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name_of(owner), "uid": uid_of(owner) }])
+}
+
+/// Keeps one event for each object and reason. `severity` is `Normal` or `Warning`.
+pub(super) fn record_event(
+    kubectl: &Kubectl,
+    object: &Value,
+    severity: &str,
+    reason: &str,
+    message: &str,
+) -> Result<()> {
+    let (namespace, name) = (namespace_of(object), name_of(object));
+    let event = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": { "namespace": namespace, "name": format!("{name}.{}", reason.to_lowercase()) },
+        "involvedObject": { "apiVersion": object["apiVersion"], "kind": object["kind"], "namespace": namespace, "name": name, "uid": uid_of(object) },
+        "type": severity, "reason": reason, "message": message, "count": 1,
+        "source": { "component": if object["kind"] == "Pod" { "kubelet" } else { "sandbox" } },
+        "firstTimestamp": now(), "lastTimestamp": now(),
+    });
+    kubectl.apply(&event).map(drop)
 }
 
 /// A status condition.
