@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 
 /// Names for a JSON string, and for an object or array with all that is in it.
 const DEFINITIONS: &str = r#"(?(DEFINE)(?<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")(?<nested>[{\[](?>[^"{}\[\]]++|(?&string)|(?&nested))*+[}\]]))"#;
+/// One character of a string, or an escape. A line break is none, so it cannot reach the log.
+const CHARACTER: &str = r#"(?:[^"\\\x00-\x1f]|\\[^\x00-\x1f])"#;
 /// The key `model` in any spelling that JSON allows, unless its value is an object, as in a tool's schema.
 const ANY_MODEL_KEY: &str = r#"[{,]\s*"(?:m|\\u006[dD])(?:o|\\u006[fF])(?:d|\\u0064)(?:e|\\u0065)(?:l|\\u006[cC])"\s*:\s*[^{\s]"#;
 
@@ -16,16 +18,12 @@ fn replaced(pattern: &str, replacement: &str) -> String {
     format!("req.body,regsub(\\''{pattern}'\\','{replacement}')")
 }
 
-/// Captures so many characters of a string, with their escapes.
-fn string_start(characters: u32) -> String {
-    format!(r#""((?:[^"\\\x00-\x1f]|\\[^\x00-\x1f]){{0,{characters}}}+)"#)
-}
-
 /// The top-level `model` as the client has [spelled](spellings) it; empty if there is none.
 pub fn model() -> String {
     let key = r#""model"\s*:\s*"#;
     let other_members = format!(r#"(?>(?!{key}")(?:[^"{{}}\[\]]++|(?&string)|(?&nested)))*+"#);
-    let pattern = format!(r#"(?s)^(?:\s*+\{{{other_members}{key}{}")?.*{DEFINITIONS}"#, string_start(1024));
+    let pattern =
+        format!(r#"(?s)^(?:\s*+\{{{other_members}{key}"({CHARACTER}*+)")?.*{DEFINITIONS}"#);
     replaced(&pattern, r"\1") + ",bytes(0,8192)"
 }
 
@@ -33,7 +31,10 @@ pub fn model() -> String {
 pub fn prompt_start() -> String {
     let key = r#""(?:content|prompt|instructions|input)"\s*:\s*"#;
     let into_list = r#"(?:\[\s*|\[.*?"text"\s*:\s*)?"#;
-    replaced(&format!("(?s)^.*?{key}{into_list}{}.*", string_start(256)), r"\1") + ",bytes(0,2048)"
+    replaced(
+        &format!(r#"(?s)^.*?{key}{into_list}"({CHARACTER}{{0,256}}+).*"#),
+        r"\1",
+    ) + ",bytes(0,2048)"
 }
 
 /// A condition: the body gives `model` more than once, at any depth.
@@ -50,5 +51,8 @@ pub fn spellings(name: &str) -> BTreeSet<String> {
         _ => format!("\\u{unit:04x}"),
     };
     let ascii: String = plain.encode_utf16().map(escape).collect();
-    [plain, ascii].into_iter().flat_map(|it| [it.replace('/', r"\/"), it]).collect()
+    [plain, ascii]
+        .into_iter()
+        .flat_map(|it| [it.replace('/', r"\/"), it])
+        .collect()
 }

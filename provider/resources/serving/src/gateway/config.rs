@@ -323,7 +323,12 @@ impl Config<'_> {
             let is_whole = backend.endpoint.names.iter().all(|it| key.may_use(it));
             let extent = if is_whole { "wholly" } else { "partly" };
             for spelling in body::spellings(name) {
-                text += &format!("{}/{} {}/{number}/{extent}\n", hex::encode_upper(spelling), key.name, backend_name(backend));
+                text += &format!(
+                    "{}/{} {}/{number}/{extent}\n",
+                    hex::encode_upper(spelling),
+                    key.name,
+                    backend_name(backend)
+                );
             }
         }
         text
