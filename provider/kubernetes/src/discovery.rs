@@ -15,6 +15,7 @@ pub(crate) struct Discovered {
     /// By API version and kind. Only what is served is kept, since the rest may yet arrive.
     kinds: Mutex<HashMap<String, Arc<OnceCell<Served>>>>,
     api_versions: OnceCell<Vec<String>>,
+    version: OnceCell<String>,
     uid: OnceCell<Option<String>>,
     /// Those that exist, or that we may not read.
     namespaces: Mutex<HashSet<String>>,
@@ -47,16 +48,21 @@ pub(crate) fn prefix(api_version: &str) -> String {
 impl Session {
     /// The API server's version, such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, Error> {
-        let answer = self
-            .exchange(
-                "read the version",
-                Method::GET,
-                "/version",
-                None,
-                "gitVersion",
-            )
-            .await?;
-        Ok(answer.text("/gitVersion").to_owned())
+        let ask = async {
+            let answer = self
+                .exchange(
+                    "read the version",
+                    Method::GET,
+                    "/version",
+                    None,
+                    "gitVersion",
+                )
+                .await?;
+            Ok(answer.text("/gitVersion").to_owned())
+        };
+        self.once(&self.cluster.discovered.version, ask)
+            .await
+            .cloned()
     }
 
     /// Every group and version that is served now, such as `apps/v1`.
