@@ -37,7 +37,10 @@ impl GroupRollout {
 
     /// Whether the set's status is about its current generation, and says that the rollout is over.
     pub fn is_complete(set: &Json) -> bool {
-        set.is_observed() && group_counts(set) == [set.count("/spec/replicas"); 3]
+        // The counts include a spare group, so they also match while that stands in for one that is starting.
+        set.is_observed()
+            && set.condition("Available").is_true()
+            && group_counts(set) == [set.count("/spec/replicas"); 3]
     }
 
     /// Notes an exit in this pod, and reports it if the pod's predecessor had one too.
