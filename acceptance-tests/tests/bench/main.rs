@@ -2,6 +2,7 @@
 
 mod firewall;
 mod floor;
+mod gateway;
 mod interrupt;
 mod long_text;
 mod manifest;
@@ -16,7 +17,7 @@ use report::Row;
 
 type Section = fn() -> Result<Vec<Row>>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 8] = [
     ("peer", peer::run),
     ("floor", floor::run),
     ("scale", scale::run),
@@ -24,6 +25,7 @@ const SECTIONS: [(&str, Section); 7] = [
     ("long_text", long_text::run),
     ("firewall", firewall::run),
     ("interrupt", interrupt::run),
+    ("gateway", gateway::run),
 ];
 
 fn main() -> Result<()> {

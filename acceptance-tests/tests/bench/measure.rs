@@ -53,7 +53,7 @@ fn thread_cpu(process: i32) -> impl Iterator<Item = (PathBuf, f64)> {
 }
 
 /// Until it has started its own program, a child has its parent's name and memory.
-fn peak_mib(process: impl Display, name: &str) -> Option<f64> {
+pub fn peak_mib(process: impl Display, name: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let (_, peak) = status
         .strip_prefix(&format!("Name:\t{name}"))?
