@@ -48,6 +48,13 @@ pub fn chat_request(model: &str, system: &str, question: &str) -> Value {
     json!({"messages": [{"role": "system", "content": system}, {"role": "user", "content": question}], "model": model})
 }
 
+/// Outside a container `fake-vllm` names itself by its address and port.
+fn pod_of(answer: &Value) -> String {
+    text(&answer["system_fingerprint"])
+        .trim_end_matches(":8000")
+        .to_owned()
+}
+
 impl Client {
     /// An empty `key` is not sent.
     pub fn new(server: SocketAddr, key: &str) -> Self {
@@ -136,7 +143,7 @@ impl Answer {
 
     /// The `fake-vllm` that gave it, if it is a success.
     pub fn pod(&self) -> Result<String> {
-        Ok(text(&self.ok()?["system_fingerprint"]).to_owned())
+        Ok(pod_of(&self.ok()?))
     }
 
     /// Fails unless it is an error in OpenAI's format, with this status and code.
@@ -162,7 +169,7 @@ impl Stream {
             .next()
             .and_then(|it| it.strip_prefix("data: "));
         let first: Value = serde_json::from_str(first.context("no event")?)?;
-        Ok(text(&first["system_fingerprint"]).to_owned())
+        Ok(pod_of(&first))
     }
 
     /// Fails unless it runs to its proper end.

@@ -134,11 +134,13 @@ impl Kubelet {
         memory.report(&self.kubectl, pod, status)
     }
 
-    /// The status and the log of the pod of a web application's Job, unless it cannot start. It has no probe, so with
+    /// The status and the log of the pod of a Job that comes before a rollout, unless it cannot start. It has no probe, so with
     /// [`Pods::NeverReady`] it is ready, and runs until the setting changes.
     fn before_rollout(&self, pod: &Value, since: &str) -> Result<Option<(Value, &'static str)>> {
         let container = &pod["spec"]["containers"][0];
-        if pod["metadata"]["labels"]["app.kubernetes.io/component"] != "before-rollout"
+        let labels = &pod["metadata"]["labels"];
+        if labels["app.kubernetes.io/component"] != "before-rollout"
+            && labels["app.kubernetes.io/name"] != "vllm-prefetch"
             || self.missing_secret(pod, container).is_some()
         {
             return Ok(None);

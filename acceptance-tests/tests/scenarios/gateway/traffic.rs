@@ -59,6 +59,7 @@ fn await_pods(client: &Client, count: usize) -> Result<BTreeSet<String>> {
 
 fn each_key_reaches_its_models_at_its_rate(cx: &Context) -> Result<()> {
     let mut platform = Platform::new(cx)?;
+    platform.ws.trace(true);
     let keys = key("apps", "")
         + &key(
             "search",
@@ -158,6 +159,7 @@ fn each_key_reaches_its_models_at_its_rate(cx: &Context) -> Result<()> {
         log.contains("key=search model=\"support\"") && !log.contains("config :"),
         "{log}"
     );
+    platform.ws.plan()?;
     let records = platform.ws.records()?;
     for text in records.iter().map(|(_, text)| text).chain([&log, &metrics]) {
         assert!(
@@ -305,19 +307,34 @@ fn a_leaving_pod_finishes_its_stream_and_gets_no_new_request(cx: &Context) -> Re
     let crashing = platform.network.start_model(platform.ns, "chat")?;
     await_pods(&apps, 2)?;
     platform.network.signal(crashing, Signal::SIGKILL)?;
-    eventually("a closed port", || Ok(client_of(crashing, "").get("/health").err()))?;
+    eventually("a closed port", || {
+        Ok(client_of(crashing, "").get("/health").err())
+    })?;
     assert_eq!(answering_pods(&apps)?, [old.to_string()].into());
 
     let stream = apps.stream(&held("A long story."))?;
     let new = platform.network.start_model(platform.ns, "chat")?;
-    retry(|| Ok(anyhow::ensure!(answering_pods(&apps)?.contains(&new.to_string()))))?;
-    let drops = || Ok::<_, anyhow::Error>(pod.log()?.matches("going DOWN for maintenance").count() + pod.log()?.matches("enters maintenance").count());
+    retry(|| {
+        Ok(anyhow::ensure!(
+            answering_pods(&apps)?.contains(&new.to_string())
+        ))
+    })?;
+    let drops = || {
+        Ok::<_, anyhow::Error>(
+            pod.log()?.matches("going DOWN for maintenance").count()
+                + pod.log()?.matches("enters maintenance").count(),
+        )
+    };
     let earlier = drops()?;
     platform.network.unlist(old)?;
-    eventually("the gateway's notice", || Ok((drops()? > earlier).then_some(())))?;
+    eventually("the gateway's notice", || {
+        Ok((drops()? > earlier).then_some(()))
+    })?;
     platform.network.signal(old, Signal::SIGTERM)?;
     // With these the new pod is over its load bound, if the old one counts.
-    let later = (0..6).map(|_| apps.stream(&held("A long story."))).collect::<Result<Vec<_>>>()?;
+    let later = (0..6)
+        .map(|_| apps.stream(&held("A long story.")))
+        .collect::<Result<Vec<_>>>()?;
     release(new)?;
     for stream in later {
         assert_eq!(stream.pod()?, new.to_string());
@@ -368,7 +385,8 @@ fn any_text_may_name_a_model(cx: &Context) -> Result<()> {
     }
     // As Python's `json` and PHP write them.
     for spelling in [r"mod\u00e8le", r"example\/chat"] {
-        apps.post(CHAT, format!(r#"{{"model": "{spelling}"}}"#))?.ok()?;
+        apps.post(CHAT, format!(r#"{{"model": "{spelling}"}}"#))?
+            .ok()?;
     }
     assert_eq!(apps.get("/v1/models/mod%C3%A8le")?.ok()?["id"], "modèle");
     assert!(!pod.metrics()?.contains(&secret));

@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         a_value_corrected_after_a_failed_update_is_written,
         the_ephemeral_key_waits_for_an_existing_secret_to_be_used,
         a_claim_deleted_by_hand_is_made_again_in_one_apply,
+        an_import_keeps_a_charts_service_working_or_warns,
         a_new_host_makes_a_new_route_and_okd_gets_an_ingress_that_it_can_serve,
         a_missing_gateway_is_named,
         an_import_refuses_a_service_port_that_would_be_displaced,
@@ -52,7 +53,7 @@ fn naming_what_is_already_in_use_replaces_nothing(cx: &Context) -> Result<()> {
     }
     chat.write("cache { storage_class = \"other\" }")?
         .plan()?
-        .expect(ADDRESS, &["delete", "create"])
+        .expect(ADDRESS, &["update"])
         .map(drop)
 }
 
@@ -155,4 +156,56 @@ fn an_import_refuses_a_service_port_that_would_be_displaced(cx: &Context) -> Res
         .fails(&["import", ADDRESS, &format!("{}/chat", chat.ns)])?
         .says(&["Give it another name"])
         .map(drop)
+}
+
+/// As vLLM's production-stack has it: the Service has another name, and finds the port by the chart's name for it.
+fn an_import_keeps_a_charts_service_working_or_warns(cx: &Context) -> Result<()> {
+    let chat = Chat::on(cx, cx.west()?)?;
+    chat.kubectl.namespace(chat.ns)?;
+    let labels = json!({"model": "chat", "helm-release-name": "stack"});
+    let deployment = |port: u16| {
+        let server = json!({
+            "name": "vllm", "image": "lmcache/vllm-openai:v0.3.9", "ports": [{"name": "container-port", "containerPort": port}],
+            "command": ["vllm", "serve", super::MODEL, "--port", port.to_string(), "--served-model-name", "chat", "chat-old"],
+        });
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [server]}});
+        json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": chat.ns, "name": "chat"},
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        })
+    };
+    chat.kubectl.create(&deployment(8080))?;
+    chat.ws.write(format!(
+        "import {{\nto = {ADDRESS}\nid = \"{}/chat\"\n}}",
+        chat.ns
+    ))?;
+    let generate = ["plan", "-generate-config-out=generated.tf"];
+    chat.ws
+        .run(&generate)?
+        .says(&["The port of chat will change", "targetPort"])?;
+
+    std::fs::remove_file(chat.ws.dir().join("generated.tf"))?;
+    chat.kubectl.delete(kind::DEPLOYMENT, chat.ns, "chat")?;
+    chat.kubectl.await_gone(kind::DEPLOYMENT, chat.ns, "chat")?;
+    chat.kubectl.create(&deployment(8000))?;
+    chat.ws.run(&generate)?.omits(&["will change"])?;
+    chat.ws.apply()?;
+    chat.ws.expect_no_changes()?;
+    let pod = chat.pod()?;
+    let server = &pod["spec"]["containers"][0];
+    assert_eq!(
+        server["ports"],
+        json!([{"name": "container-port", "containerPort": 8000, "protocol": "TCP"}])
+    );
+    assert_eq!(
+        server["readinessProbe"]["httpGet"]["port"],
+        "container-port"
+    );
+    assert_eq!(
+        chat.get(kind::SERVICE)?["spec"]["ports"][0]["targetPort"],
+        "container-port"
+    );
+    assert_eq!(pod["metadata"]["labels"]["helm-release-name"], "stack");
+    assert_eq!(chat.state()?["served_model_aliases"], json!(["chat-old"]));
+    Ok(())
 }

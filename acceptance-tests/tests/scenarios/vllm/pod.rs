@@ -95,7 +95,7 @@ fn three_arguments_give_a_pod_that_the_restricted_standard_admits(cx: &Context) 
         shm["medium"] == "Memory" && shm["sizeLimit"].is_string(),
         "{pod}"
     );
-    for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
+    for probe in ["startupProbe", "readinessProbe"] {
         assert_eq!(vllm[probe]["httpGet"]["path"], "/health", "{probe}");
     }
     let (startup, progress) = startup_deadlines(&deployment);

@@ -122,6 +122,10 @@ fn surge_keeps_the_old_model_until_a_new_one_is_ready(cx: &Context) -> Result<()
     chat.write(&surge(2048))?
         .run(&["plan"])?
         .omits(&["downtime"])?;
+    let renamed = chat.write(&format!("{}\nserved_model_name = \"new\"", surge(2048)))?;
+    renamed
+        .run(&["plan"])?
+        .says(&["will no longer be called", "served_model_aliases"])?;
     chat.pods(Pods::Crash)?;
     chat.ws.fails(&["apply"])?.complains(&["crash loop"])?;
     chat.kubectl.live_uid(kind::POD, chat.ns, name_of(&old))?;

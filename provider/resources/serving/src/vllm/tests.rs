@@ -4,7 +4,7 @@ use harmony_kubernetes::backend::{Live, Objects, Served};
 use harmony_kubernetes::fields::stated;
 use harmony_workload::settings::PodDefaults;
 use serde_json::{Value as Json, json};
-use tfplugin::Model;
+use tfplugin::{Model, Value};
 
 fn vllm(mut arguments: Json) -> Vllm {
     (
@@ -52,6 +52,41 @@ fn everything() -> Json {
     })
 }
 
+/// The arguments of a large model on a platform, beside those of [`everything`].
+fn platform() -> Json {
+    json!({
+        "served_model_aliases": ["qwen-old"], "adapters": {"support": "example/support", "legal": "oci://example.com/legal:1//lora"},
+        "max_lora_rank": 32, "runner": "generate", "prefetch": true, "vllm_version": "0.36.0", "nodes": 2, "gpus": 4, "rollout": "surge",
+        "drain_timeout": "10m", "max_model_len": -1, "cache": {"claim_name": "models"}, "allow_from": {"namespaces": ["chat"]},
+        "autoscale": {"min": 0, "max": 4, "requests": 8, "idle_timeout": "1h"}, "extra_args": ["--max-loras=1"],
+    })
+}
+
+#[test]
+fn a_platforms_model_on_okd() {
+    let okd = Facts {
+        okd: Some(Served::Yes),
+        ..facts()
+    };
+    insta::assert_snapshot!(yaml(&vllm(platform()), &okd));
+}
+
+#[test]
+fn a_released_model_without_gpus_keeps_its_image_until_its_accelerator_changes() {
+    let image = |config: Json, prior: Json| {
+        let [mut config, prior] = [config, prior].map(|it| Model::encode(&vllm(it)));
+        config.set("image", Value::Null);
+        super::image::set_default(&mut config, &prior);
+        config.get("image").clone()
+    };
+    let (none, amd) = (json!({"gpus": 0}), json!({"gpu_resource": "amd.com/gpu"}));
+    assert_eq!(
+        image(none.clone(), none.clone()),
+        "vllm/vllm-openai:v0.35.0".into()
+    );
+    assert_eq!(image(amd, none), "vllm/vllm-openai-rocm:v0.35.0".into());
+}
+
 #[test]
 fn three_arguments_on_plain_kubernetes() {
     insta::assert_snapshot!(yaml(&vllm(json!({})), &facts()));
@@ -73,6 +108,10 @@ fn import_gives_back_the_arguments_that_were_rendered() {
     let gateway = json!({"kind": "gateway", "host": "a.test", "gateway_name": "g", "gateway_listener": "https"});
     for arguments in [
         everything(),
+        platform(),
+        json!({"cache": existing, "autoscale": {"max": 3, "prometheus_url": "https://p.test", "prometheus_secret": "p"}, "disruption_budget": false}),
+        json!({"cache": existing, "extra_args": ["--enable-lora", "--lora-modules", "a=b", "--shutdown-timeout=9"]}),
+        json!({"cache": existing, "nodes": 2, "gpus": 8, "tensor_parallel_size": 16, "startup_timeout": "2h"}),
         json!({"cache": existing, "gpus": 0, "require_api_key": true, "hf_token_secret": secret}),
         json!({"cache": existing, "gpus": 2, "gpu_resource": "amd.com/gpu", "api_key_wo_version": 0, "expose": gateway}),
         json!({"cache": existing, "require_api_key": false, "expose": {"kind": "ingress", "host": "a.test", "tls": false}}),
