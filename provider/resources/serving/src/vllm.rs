@@ -213,6 +213,7 @@ impl Definition for Vllm {
             new.warning(&old),
             self.new_cache_warning(update.facts),
             self.switch_warning(update.prior),
+            self.lost_name_warning(update.prior),
         ];
         warnings
             .into_iter()

@@ -100,7 +100,8 @@ impl Autoscale {
             return Ok(());
         }
         let detail = "This cluster is not OKD, whose Thanos is the default. Set `prometheus_url` in `autoscale` to the \
-                      Prometheus that scrapes the model, such as \"http://prometheus-operated.monitoring.svc:9090\".";
+                      Prometheus that scrapes the model, such as \"http://prometheus-operated.monitoring.svc:9090\". \
+                      One that the Prometheus Operator runs also needs a `service_monitor` block.";
         Err(Diagnostic::error("The autoscaler needs a Prometheus", detail).at("autoscale"))
     }
 
@@ -218,7 +219,7 @@ impl Autoscale {
         };
         let detail = format!(
             "KEDA reports {}: {}\n\nUntil this is mended it removes no replica. Prometheus must be reachable, and must scrape \
-             the model.{gateway} `kubectl -n {} describe scaledobject {}` shows the cause.",
+             the model, which may need `service_monitor`.{gateway} `kubectl -n {} describe scaledobject {}` shows the cause.",
             ready.reason, ready.message, address.namespace, address.name
         );
         let has_failed = ready.is_false() || ready.reason == "PartialTriggerError";

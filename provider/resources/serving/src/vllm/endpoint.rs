@@ -3,6 +3,7 @@
 use super::credentials::API_KEY;
 use super::import::{LiveWorkload, server};
 use super::render::KEYED;
+use super::spec::RolloutStrategy;
 use super::{Facts, Vllm, autoscale, flags, pod};
 use harmony_engine::Change;
 use harmony_kubernetes::backend::{Address, Live, secret_revisions_of_pods};
@@ -135,6 +136,18 @@ impl Vllm {
     /// The names that clients may ask for.
     pub(super) fn served_names(&self) -> Vec<String> {
         served_names(&flags::command_line(self, false))
+    }
+
+    /// For a rollout that should leave no gap.
+    pub(super) fn lost_name_warning(&self, prior: &Self) -> Option<Diagnostic> {
+        let (names, old) = (
+            self.served_names(),
+            prior.served_names().into_iter().next()?,
+        );
+        (self.rollout == RolloutStrategy::Surge && !names.contains(&old)).then(|| {
+            let detail = format!("Clients that ask for it get 404 from the new pods. To keep it, set `served_model_aliases = [{old:?}]`.");
+            Diagnostic::warning(format!("The model will no longer be called {old:?}"), detail).at("model")
+        })
     }
 
     /// Equal for two sets of arguments whose [`Endpoint`] is, unless a Secret is written.
