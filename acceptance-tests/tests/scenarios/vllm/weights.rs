@@ -133,7 +133,12 @@ fn a_prefetch_comes_before_the_pods_change_and_holds_no_gpu(cx: &Context) -> Res
 
     // As kubectl does it. The API's default would leave the pod, which keeps the claim.
     let with_pods = json!({"propagationPolicy": "Background"});
-    chat.kubectl.request("DELETE", &path(kind::JOB, chat.ns, "chat-prefetch"), "application/json", &with_pods)?;
+    chat.kubectl.request(
+        "DELETE",
+        &path(kind::JOB, chat.ns, "chat-prefetch"),
+        "application/json",
+        &with_pods,
+    )?;
     chat.kubectl
         .await_gone(kind::JOB, chat.ns, "chat-prefetch")?;
     chat.ws.expect_no_changes()?;
