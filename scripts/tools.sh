@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tools.sh [test|node|postgres|controllers|argocd|lint]
+# Usage: tools.sh [test|node|postgres|controllers|argocd|serving|lint]
 # Links the tools for a job into .tools/bin: those on PATH that work and are new enough, else pinned ones.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,10 +17,10 @@ test_tools=(
 )
 node_tools=('kubernetes-node 1.34.3 1.34 kubelet kube-proxy' 'coredns 1.8.4 1.8 coredns')
 case ${1:-test} in
-  test | controllers | argocd) wanted=("${test_tools[@]}") ;;
+  test | controllers | argocd | serving) wanted=("${test_tools[@]}") ;;
   node | postgres) wanted=("${test_tools[@]}" "${node_tools[@]}") ;;
   lint) wanted=('shellcheck 0.11.0 0.9 shellcheck' 'actionlint 1.7.12 1.7 actionlint') ;;
-  *) echo "usage: $0 [test|node|postgres|controllers|argocd|lint]" >&2 && exit 2 ;;
+  *) echo "usage: $0 [test|node|postgres|controllers|argocd|serving|lint]" >&2 && exit 2 ;;
 esac
 
 empty=$(mktemp -d)
@@ -219,4 +219,15 @@ if [[ ${1:-} == argocd ]]; then
   for name in argocd-application-controller argocd-repo-server; do
     ln -sf "$tools/controllers-argocd/bin/cmd" "$tools/bin/$name"
   done
+fi
+
+if [[ ${1:-} == serving ]]; then
+  pinned prometheus 2.34.0
+  build_module serving auto tool
+  ln -sf "$tools/prometheus-2.34.0/bin/prometheus" "$tools/bin/"
+  # A program's name is its field manager's, so KEDA's get the names that they have in their images.
+  ln -sf "$tools/controllers-serving/bin/cmd" "$tools/bin/lws"
+  ln -sf "$tools/controllers-serving/bin/operator" "$tools/bin/keda"
+  ln -sf "$tools/controllers-serving/bin/adapter" "$tools/bin/keda-adapter"
+  ln -sf "$tools/controllers-serving/bin/webhooks" "$tools/bin/keda-admission-webhooks"
 fi

@@ -22,6 +22,7 @@ mod postgres;
 pub mod real;
 mod route_api;
 mod router;
+mod service_ca;
 mod stand_in;
 mod storage;
 mod thanos;
@@ -59,7 +60,7 @@ pub enum Flavour {
     /// Routes with a router, security context constraints, a ClusterVersion and the ingress configuration. A cluster that
     /// starts with it has the next three too.
     Okd,
-    /// On top of `Okd`: the ingress and monitoring operators.
+    /// On top of `Okd`: the ingress and monitoring operators, and the service CA.
     OkdOperators,
     /// The Operator Lifecycle Manager, with no catalog.
     Olm,
@@ -201,7 +202,16 @@ impl Cluster {
                 self.install(Flavour::Routes)?;
                 self.servers.push(route_api::start(kubectl)?);
             }
-            Flavour::OkdOperators => self.stand_ins.extend(okd_operators::start(kubectl)?),
+            Flavour::OkdOperators => {
+                self.stand_ins.extend(okd_operators::start(kubectl)?);
+                let hosts = [thanos::HOST, &format!("{}.cluster.local", thanos::HOST)];
+                let certificates = Authority::new()?.issue(&hosts)?;
+                self.stand_ins
+                    .push(service_ca::start(kubectl, &certificates.authority));
+                if let Some(programs) = self.real(Controller::Keda) {
+                    real::thanos::start(programs, &certificates)?;
+                }
+            }
             Flavour::Olm => {
                 olm::prepare(kubectl)?;
                 match self.real(Controller::Olm) {
@@ -247,12 +257,24 @@ impl Cluster {
             Flavour::Postgres => self.stand_ins.push(postgres::start(kubectl)?),
             Flavour::LeaderWorkerSet => {
                 lws::prepare(kubectl)?;
-                self.servers.push(lws::pod_webhook::start(kubectl)?);
-                self.stand_ins.extend(lws::start(kubectl));
+                match self.real(Controller::LeaderWorkerSet) {
+                    Some(programs) => real::lws::start(programs)?,
+                    None => {
+                        self.servers.push(lws::pod_webhook::start(kubectl)?);
+                        self.stand_ins.extend(lws::start(kubectl));
+                    }
+                }
             }
             Flavour::Keda => {
                 keda::prepare(kubectl)?;
-                self.stand_ins.extend(keda::start(kubectl)?);
+                match self.real(Controller::Keda) {
+                    Some(programs) => {
+                        real::keda::start(programs)?;
+                        let discovery = real::prometheus::start(programs)?;
+                        self.stand_ins.push(discovery);
+                    }
+                    None => self.stand_ins.extend(keda::start(kubectl)?),
+                }
             }
         }
         Ok(())
@@ -309,6 +331,11 @@ impl Cluster {
     /// Creates `namespace` if need be, and says how many requests each of its models has over all its replicas.
     pub fn set_requests(&self, namespace: &str, requests: u64) -> Result<()> {
         self.annotate_namespace(namespace, load::ANNOTATION, &requests.to_string())
+    }
+
+    /// Has the real Prometheus scrape a local process at `address` in place of the pods in `namespace` that are not vLLM's.
+    pub fn set_metrics_address(&self, namespace: &str, address: &str) -> Result<()> {
+        self.annotate_namespace(namespace, real::scrape_targets::ANNOTATION, address)
     }
 
     fn annotate_namespace(&self, namespace: &str, key: &str, value: &str) -> Result<()> {

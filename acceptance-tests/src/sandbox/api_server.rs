@@ -30,7 +30,8 @@ const API_SERVER: &[&str] = &[
     "--disable-admission-plugins=TaintNodesByCondition",
 ];
 
-/// What an aggregated API needs, such as OLM's package server. The server's own certificate is its client certificate too.
+/// What an aggregated API needs, such as OLM's package server and KEDA's metrics adapter. The server's own certificate is
+/// its client certificate too.
 const AGGREGATION: &[&str] = &[
     "--client-ca-file=ca.crt",
     "--requestheader-client-ca-file=ca.crt",
@@ -87,11 +88,13 @@ impl ApiServer {
         ];
         let args: Vec<&str> = API_SERVER
             .iter()
-            .chain(if Controller::Olm.is_wanted() {
-                AGGREGATION
-            } else {
-                &[]
-            })
+            .chain(
+                if Controller::Olm.is_wanted() || Controller::Keda.is_wanted() {
+                    AGGREGATION
+                } else {
+                    &[]
+                },
+            )
             .copied()
             .chain(addresses.iter().map(String::as_str))
             .collect();

@@ -44,6 +44,18 @@ pub(super) fn install_as(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Resu
             None => crd.schemaless(version),
         })?;
     }
+    await_served(kubectl, version, crds)
+}
+
+/// For kinds that a real controller must be able to watch, and that no scenario uses.
+pub(super) fn install_schemaless(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Result<()> {
+    for crd in crds {
+        kubectl.create(&crd.schemaless(version))?;
+    }
+    await_served(kubectl, version, crds)
+}
+
+fn await_served(kubectl: &Kubectl, version: &str, crds: &[Crd]) -> Result<()> {
     for crd in crds {
         eventually(&crd.name(), || {
             let live = kubectl.get(kind::CRD, "", &crd.name())?;

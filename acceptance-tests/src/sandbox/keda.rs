@@ -103,7 +103,7 @@ impl Operator {
             );
             return memory.report(&self.kubectl, scaled, check_failed(&message));
         };
-        let requests = load::of(&self.namespaces, namespace);
+        let requests = load::of(&self.namespaces.get("", namespace).unwrap_or_default());
         let readings = match triggers::read(&self.kubectl, scaled, requests)? {
             Ok(readings) => readings,
             Err(cause) => {

@@ -3,18 +3,23 @@
 pub(super) mod argocd;
 pub(super) mod cert_manager;
 mod charts;
+pub(super) mod keda;
+pub(super) mod lws;
 pub mod nmstatectl;
 pub(super) mod olm;
+pub mod prometheus;
+pub(super) mod scrape_targets;
+pub(super) mod thanos;
 pub(super) mod traefik;
 
-use std::env;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::Result;
 
 use super::Access;
-use crate::https::Server;
+use crate::https::{Certificates, Server};
 use crate::kubectl::Kubectl;
 use crate::process::Daemon;
 use crate::{Task, eventually};
@@ -28,6 +33,9 @@ const REPOSITORY_ADDRESS: &str = "127.0.0.2";
 pub enum Controller {
     Argocd,
     CertManager,
+    /// With Prometheus.
+    Keda,
+    LeaderWorkerSet,
     Nmstatectl,
     Olm,
     Traefik,
@@ -39,6 +47,8 @@ impl Controller {
         let name = match self {
             Self::Argocd => "argocd",
             Self::CertManager => "cert-manager",
+            Self::Keda => "keda",
+            Self::LeaderWorkerSet => "lws",
             Self::Nmstatectl => "nmstatectl",
             Self::Olm => "olm",
             Self::Traefik => "traefik",
@@ -88,6 +98,16 @@ impl Programs {
         self.daemons
             .push(Daemon::start_with(name, &self.dir, args, &variables)?);
         Ok(())
+    }
+
+    /// Puts new certificates for loopback into a folder, under the names that a mounted Secret would have.
+    fn write_certificates(&self, folder: &str) -> Result<Certificates> {
+        let (certificates, dir) = (Certificates::new()?, self.dir.join(folder));
+        fs::create_dir(&dir)?;
+        fs::write(dir.join("ca.crt"), &certificates.authority)?;
+        fs::write(dir.join("tls.crt"), &certificates.certificate)?;
+        fs::write(dir.join("tls.key"), &certificates.key)?;
+        Ok(certificates)
     }
 
     fn await_listener(&mut self, address: &str) -> Result<()> {
