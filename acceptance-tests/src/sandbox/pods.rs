@@ -146,7 +146,10 @@ impl Pods {
             Self::ProbeKilled => ("Error", 137, Self::LOADING_LINE),
         };
         // Each life is three seconds: half a second running, half a second ended, and two of back-off.
-        let ended = json!({ "terminated": { "reason": reason, "exitCode": code, "startedAt": since, "finishedAt": since } });
+        let mut ended = json!({ "terminated": { "reason": reason, "exitCode": code, "startedAt": since, "finishedAt": since } });
+        if container["terminationMessagePolicy"] == "FallbackToLogsOnError" {
+            ended["terminated"]["message"] = log.into();
+        }
         let restarts = age.as_secs() / 3;
         let last_state = if restarts == 0 {
             json!({})
