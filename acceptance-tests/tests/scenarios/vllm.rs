@@ -1,10 +1,12 @@
 //! `harmony_vllm_deployment`, and through it the behaviour that every resource shares.
 
 mod adoption;
+mod autoscaling;
 mod changes;
 mod drift;
 mod exposure;
 mod failure;
+mod nodes;
 mod ownership;
 mod planning;
 mod pod;
@@ -27,11 +29,13 @@ pub fn all() -> Vec<Scenario> {
     let parts = [
         scenarios![shared_lifecycle: both],
         adoption::all(),
+        autoscaling::all(),
         changes::all(),
         drift::all(),
         failure::all(),
         waiting::all(),
         exposure::all(),
+        nodes::all(),
         ownership::all(),
         planning::all(),
         pod::all(),
