@@ -7,7 +7,7 @@ RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
 .PHONY: help demo demo-switchover test test-more test-node test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
-.PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others
+.PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others test-serving-controllers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
@@ -48,6 +48,9 @@ test-controllers: tools controllers build ## As root: run the scenarios on the r
 	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/testing.md.' >&2; exit 2; }
 	acceptance-tests/controllers/isolate.sh 'olm cert-manager traefik nmstatectl $(ARGOCD)' $(SCENARIOS) --skip ::terraform \
 		'okd::olm|okd::bond|publishing::|shipping::nats|shipping::webapp|vllm::exposure|a_gateway_gets$(ARGOCD:%=|shipping::%)'
+
+test-serving-controllers: tools build ## As root: run the serving scenarios on the real LeaderWorkerSet, KEDA and Prometheus
+	scripts/serving-controllers.sh
 
 test-faults: tools build ## Fail every request and kill at every write, for every resource
 	HARMONY_FAULTS=all $(SCENARIOS) shared_lifecycle --skip ::terraform

@@ -94,6 +94,11 @@ impl<'a, D: Definition> Prior<'a, D> {
         &self.private.notes
     }
 
+    /// Whether the last update failed, and the objects are not yet as these arguments have them.
+    pub fn is_update_unfinished(&self) -> bool {
+        self.private.is_update_unfinished
+    }
+
     /// The arguments that were last written, if they are not the stored ones.
     pub(crate) fn written_arguments(&self) -> Result<Option<Args<D>>, Diagnostic> {
         if self.private.written_arguments.is_empty() {

@@ -1,7 +1,8 @@
 //! Changes to a gateway, and to the models behind it.
 
 use acceptance_tests::kubectl::kind;
-use acceptance_tests::{Context, Scenario, items, scenarios, text};
+use acceptance_tests::sandbox::Pods;
+use acceptance_tests::{Context, Scenario, scenarios, text};
 use anyhow::Result;
 use serde_json::Value;
 
@@ -11,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         a_change_to_a_model_reaches_the_gateway_in_the_same_apply: both,
         a_key_is_rotated_with_an_overlap,
+        trouble_with_a_model_leaves_the_gateway_as_it_is,
         models_of_another_configuration_are_followed,
     ]
 }
@@ -188,20 +190,8 @@ fn models_of_another_configuration_are_followed(cx: &Context) -> Result<()> {
     platform
         .ws
         .write(write("chat", &key("apps", "")))?
-        .apply()?;
-    let policies = platform
-        .kubectl
-        .list(kind::POD_NETWORK_POLICY, &elsewhere)?;
-    let admits_gateway = |policy: &Value| {
-        items(&policy["spec"]["ingress"][0]["from"])
-            .any(|peer| peer["podSelector"]["matchLabels"]["app.kubernetes.io/instance"] == "llm")
-    };
-    assert_eq!(
-        policies.iter().filter(|it| admits_gateway(it)).count(),
-        1,
-        "{policies:?}"
-    );
-
+        .apply()?
+        .says(&["does not admit the gateway"])?;
     let before = template(&platform)?;
     platform
         .ws
@@ -226,24 +216,19 @@ fn models_of_another_configuration_are_followed(cx: &Context) -> Result<()> {
         .plan()?
         .expect(ADDRESS, &["update"])?;
     platform.ws.apply()?;
-    assert!(
-        platform
-            .kubectl
-            .list(kind::POD_NETWORK_POLICY, &elsewhere)?
-            .is_empty(),
-        "a policy would now shut out all others"
-    );
     platform.network.start_model(&elsewhere, "chat")?;
     let pod = platform.start()?;
     await_model(&pod.client(&platform.key("apps")?), "old")?;
 
     // A model that has gone keeps nobody from revoking a key.
     models.destroy()?;
-    platform.ws.expect_no_changes()?;
+    platform.kubectl.delete(kind::NAMESPACE, "", &elsewhere)?;
     platform
         .ws
         .write(write("chat", &key("other", "")))?
-        .apply()?;
+        .apply()?
+        .says(&["has gone"])?;
+    platform.ws.expect_no_changes()?;
     assert!(
         platform
             .kubectl
@@ -251,4 +236,51 @@ fn models_of_another_configuration_are_followed(cx: &Context) -> Result<()> {
             .is_none()
     );
     platform.ws.destroy().map(drop)
+}
+
+fn trouble_with_a_model_leaves_the_gateway_as_it_is(cx: &Context) -> Result<()> {
+    let mut platform = Platform::new(cx)?;
+    let (apps, surge) = (
+        key("apps", ""),
+        "rollout = \"surge\"\ndrain_timeout = \"0s\"",
+    );
+    let models = [("alpha", ""), ("chat", surge)];
+    platform.apply(&models, &apps)?;
+    let first = template(&platform)?;
+
+    cx.east()?.set_pods(platform.ns, Pods::Crash)?;
+    let bad =
+        format!("{surge}\nserved_model_name = \"bad\"\nadapters = {{ a = \"example/typo\" }}");
+    platform
+        .write(&[("alpha", ""), ("chat", &bad)], &apps)?
+        .fails(&["apply"])?
+        .complains(&["crash loop"])?;
+    cx.east()?.set_pods(platform.ns, Pods::Ready)?;
+    platform.apply(&models, &apps)?;
+    assert_eq!(template(&platform)?, first);
+
+    for kind in [kind::SERVICE, kind::DEPLOYMENT] {
+        platform.kubectl.delete(kind, platform.ns, "chat")?;
+        platform.kubectl.await_gone(kind, platform.ns, "chat")?;
+        platform.ws.apply()?;
+        assert_eq!(template(&platform)?, first);
+    }
+    platform.ws.expect_no_changes()?;
+
+    let intruding = [
+        ("alpha", "served_model_aliases = [\"example/chat\"]"),
+        ("chat", surge),
+    ];
+    platform.apply(&intruding, &apps)?;
+    platform
+        .ws
+        .expect_no_changes()?
+        .says(&["Two models are called"])?;
+    platform.network.start_model(platform.ns, "alpha")?;
+    let rightful = platform.network.start_model(platform.ns, "chat")?;
+    let pod = platform.start()?;
+    let client = pod.client(&platform.key("apps")?);
+    await_model(&client, "example/chat")?;
+    assert_eq!(client.chat("example/chat")?.pod()?, rightful.to_string());
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use acceptance_tests::llm_gateway::client_of;
 use acceptance_tests::openai::{CHAT, Client, chat_request};
-use acceptance_tests::{Context, Scenario, eventually, quoted, retry, scenarios};
+use acceptance_tests::{Context, Scenario, eventually, quoted, scenarios};
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -225,6 +225,12 @@ fn wrong_requests_get_openais_errors(cx: &Context) -> Result<()> {
         apps.post(path, chat_request(CHAT_MODEL, "", ""))?
             .expect_error(404, "unknown_url")?;
     }
+    // Python would read this as UTF-16.
+    apps.post(CHAT, "{\0\"model\":\"example/chat\"}")?
+        .expect_error(400, "missing_model")?;
+    let padded = format!("{CHAT}?{}", "a".repeat(9000));
+    apps.post(&padded, of_size(1000))?
+        .expect_error(431, "headers_too_large")?;
     apps.get(CHAT)?.expect_error(404, "unknown_url")?;
     let nested = |depth| format!("{}1{}", "{\"a\":".repeat(depth), "}".repeat(depth));
     apps.post(
@@ -314,10 +320,8 @@ fn a_leaving_pod_finishes_its_stream_and_gets_no_new_request(cx: &Context) -> Re
 
     let stream = apps.stream(&held("A long story."))?;
     let new = platform.network.start_model(platform.ns, "chat")?;
-    retry(|| {
-        Ok(anyhow::ensure!(
-            answering_pods(&apps)?.contains(&new.to_string())
-        ))
+    eventually("the new pod in use", || {
+        Ok(answering_pods(&apps)?.take(&new.to_string()))
     })?;
     let drops = || {
         Ok::<_, anyhow::Error>(

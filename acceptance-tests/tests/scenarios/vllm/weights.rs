@@ -128,6 +128,17 @@ fn a_prefetch_comes_before_the_pods_change_and_holds_no_gpu(cx: &Context) -> Res
     chat.apply_fails(&arguments("typo", 2))?
         .complains(&["chat-prefetch", "The pods are as they were"])?;
     assert_eq!(chat.deployment()?["spec"]["template"], serving);
+    let on_two_nodes = format!(
+        "{}\nnodes = 2\ncache {{ access_mode = \"ReadWriteMany\" }}",
+        arguments("typo", 2)
+    );
+    chat.apply_fails(&on_two_nodes)?
+        .complains(&["chat-prefetch"])?;
+    assert_eq!(chat.deployment()?["status"]["availableReplicas"], 1);
+    let with_key = chat.write(&format!("{}\nexpose {{}}", arguments("v2", 2)))?;
+    with_key
+        .fails(&["plan"])?
+        .complains(&["needs an apply of its own"])?;
     chat.pods(Pods::Ready)?;
     chat.apply(&arguments("v2", 2))?;
 

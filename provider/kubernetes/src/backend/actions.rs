@@ -31,10 +31,6 @@ enum ClusterAction {
         wait: bool,
     },
     Remake(ObjectRef),
-    MakeRoom {
-        old: ObjectRef,
-        successor: Box<Desired>,
-    },
     Rewrite(Box<Desired>),
     CheckRoutes {
         site: usize,
@@ -112,16 +108,6 @@ pub fn remake<D: OnKubernetes>(name: impl Into<String>, reference: ObjectRef) ->
     Step::act(name, ClusterAction::Remake(reference))
 }
 
-/// Deletes one of the resource's objects before the commit makes its `successor`, if the server would accept that.
-pub fn make_room<D: OnKubernetes>(
-    name: impl Into<String>,
-    old: ObjectRef,
-    successor: Desired,
-) -> Step<D> {
-    let successor = successor.into();
-    Step::act(name, ClusterAction::MakeRoom { old, successor })
-}
-
 /// Gives one of the resource's objects other fields than the rendered ones.
 pub fn rewrite<D: OnKubernetes>(name: impl Into<String>, object: Desired) -> Step<D> {
     Step::act(name, ClusterAction::Rewrite(object.into()))
@@ -187,13 +173,6 @@ impl<D: OnKubernetes> Action<D> for ClusterAction {
                 writer.delete_dependents(objects, wait).await
             }
             Self::Remake(reference) => writer.delete(Removal::Remake, &[reference]).await,
-            Self::MakeRoom { old, successor } => {
-                let accepted = writer.refuse_unless_creatable(&successor, &successor.body);
-                match accepted.await {
-                    Ok(()) => writer.delete(Removal::Remake, &[old]).await,
-                    refused => refused,
-                }
-            }
             Self::Rewrite(object) => writer.rewrite(&object).await,
             Self::CheckRoutes { .. } => writer.check_routes().await.map(drop),
         };

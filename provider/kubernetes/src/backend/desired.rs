@@ -93,6 +93,7 @@ pub struct Desired {
     pub(super) deletion_warning: Option<&'static str>,
     pub(super) secret: Option<(&'static str, SecretSource)>,
     pub(super) followed_secret: Option<FollowedSecret>,
+    pub(super) predecessor: Option<ObjectRef>,
 }
 
 impl Desired {
@@ -116,6 +117,7 @@ impl Desired {
             deletion_warning: None,
             secret: None,
             followed_secret: None,
+            predecessor: None,
         }
     }
 
@@ -148,6 +150,14 @@ impl Desired {
     pub fn following(self, secret: Option<FollowedSecret>) -> Self {
         Self {
             followed_secret: secret,
+            ..self
+        }
+    }
+
+    /// Has an update delete this object of ours, if it exists, just before their stage. Otherwise that would go last of all.
+    pub fn replacing(self, predecessor: Option<ObjectRef>) -> Self {
+        Self {
+            predecessor,
             ..self
         }
     }

@@ -140,6 +140,9 @@ impl<'a> Writer<'a> {
         for &count in &layout.stage_sizes {
             let stage;
             (stage, objects) = objects.split_at(count);
+            if !creating {
+                self.remove_predecessors(stage).await?;
+            }
             for batch in stage.chunk_by(|a, b| layout.may_write_together(a, b)) {
                 let writes: Vec<_> = batch
                     .iter()
@@ -222,12 +225,19 @@ impl<'a> Writer<'a> {
             .await?)
     }
 
+    /// See [`Desired::replacing`].
+    async fn remove_predecessors(&mut self, stage: &[Desired]) -> Result<(), Error> {
+        for object in stage {
+            if let Some(predecessor) = object.predecessor.clone().filter(|it| self.live.has(it)) {
+                self.refuse_unless_creatable(object, &object.body).await?;
+                self.delete(Removal::Remake, &[predecessor]).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// An object is deleted to be made anew only if the server would then accept it.
-    pub(super) async fn refuse_unless_creatable(
-        &self,
-        object: &Desired,
-        body: &Json,
-    ) -> Result<(), Error> {
+    async fn refuse_unless_creatable(&self, object: &Desired, body: &Json) -> Result<(), Error> {
         let answer = self.session.dry_run_create(&object.reference, body).await;
         answer.map_err(|error| Error::Refused(object.argument, error))
     }

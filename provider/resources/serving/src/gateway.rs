@@ -105,7 +105,7 @@ impl Definition for Gateway {
             facts.version_without_sleep_hook = pause::version_without_sleep_hook(cluster).await?;
         }
         match facts
-            .learn_models(&self.model, &cluster.session)
+            .learn_models(&self.model, &cluster.session, goal)
             .await?
             .first()
         {
@@ -119,7 +119,7 @@ impl Definition for Gateway {
             let site = &mut run.sites[0];
             let mut facts = site.facts.clone();
             facts
-                .learn_models(&self.model, &site.backend()?.session)
+                .learn_models(&self.model, &site.backend()?.session, Goal::Refresh)
                 .await?;
             site.facts = facts;
         }

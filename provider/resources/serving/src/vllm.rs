@@ -4,6 +4,7 @@ mod advice;
 mod api_key;
 mod autoscale;
 mod cache;
+mod changes;
 mod credentials;
 mod drain;
 mod endpoint;
@@ -20,7 +21,6 @@ mod prefetch;
 mod render;
 mod rules;
 mod spec;
-mod steps;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -34,9 +34,10 @@ use crate::publishing;
 use cache::Cache;
 use facts::Facts;
 use harmony_engine::{
-    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
+    Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Placement, Rendered, Report,
     ResourceType, Run, Step,
 };
+use harmony_kubernetes::backend::actions::remake;
 use harmony_kubernetes::backend::{Address, Error, Kubernetes, Live, Objects, OnCluster};
 use harmony_kubernetes::wait::{GroupRollout, Rollout};
 use harmony_kubernetes::{Object, ObjectRef};
@@ -209,16 +210,12 @@ impl Definition for Vllm {
         let on_okd = update.facts.okd.is_some();
         let [new, old] =
             [self, update.prior].map(|it| Access::new(&it.pod, it.expose.as_ref(), on_okd));
-        let warnings = [
-            new.warning(&old),
-            self.new_cache_warning(update.facts),
-            self.switch_warning(update.prior),
-            self.lost_name_warning(update.prior),
-        ];
+        let warnings = self.update_warnings(update.prior, update.facts, change.placement.wait());
         warnings
             .into_iter()
-            .flatten()
+            .chain(new.warning(&old))
             .for_each(|it| change.warn(it));
+        self.refuse_first_key_with_download(update.prior, update.facts)?;
         // With other facts, these arguments also decide whether the budget or the Job exists.
         if update.facts.pod_defaults.are_current() && update.facts.job_done_and_gone.is_none() {
             let keys = vec![
@@ -247,7 +244,15 @@ impl Definition for Vllm {
     }
 
     fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
-        Ok(run.first_pending(self.steps(run)))
+        let prefetch = Names::at(&self.address()).prefetch;
+        let is_in_the_way = run.phase() == Phase::BeforeWrite
+            && job::is_in_the_way(
+                run.live().get(&prefetch),
+                &run.site().layout().body(&prefetch),
+            );
+        let step =
+            is_in_the_way.then(|| remake(format!("delete the earlier {prefetch}"), prefetch));
+        Ok(run.first_pending(step))
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {

@@ -31,7 +31,12 @@ impl Gateway {
                 diagnostic,
                 is_new: is_new(backend),
             }));
-            problems.extend(self.cannot_wake(backend, facts).map(|diagnostic| Problem {
+            let warnings = [
+                self.cannot_wake(backend, facts),
+                self.shut_out(backend),
+                gone(backend),
+            ];
+            problems.extend(warnings.into_iter().flatten().map(|diagnostic| Problem {
                 diagnostic,
                 is_new: false,
             }));
@@ -53,7 +58,10 @@ impl Gateway {
     }
 
     fn unknown_names(&self, prior: Option<&Self>, backends: &[Backend<'_>]) -> Vec<Problem> {
-        let served: Vec<_> = backends.iter().flat_map(|it| &it.endpoint.names).collect();
+        let served: Vec<_> = backends
+            .iter()
+            .flat_map(|it| &it.model.endpoint.names)
+            .collect();
         let mut problems = Vec::new();
         for (index, key) in self.key.iter().enumerate() {
             let mut old_keys = prior.iter().flat_map(|prior| &prior.key);
@@ -83,7 +91,7 @@ impl Gateway {
 
     fn unreadable_key(&self, backend: &Backend<'_>) -> Option<Diagnostic> {
         let is_elsewhere = backend.address().namespace != **self.namespace;
-        (is_elsewhere && backend.endpoint.api_key.is_some() && backend.block.api_key_secret.is_none()).then(|| {
+        (is_elsewhere && backend.model.endpoint.api_key.is_some() && backend.block.api_key_secret.is_none()).then(|| {
             let detail = "A pod can read Secrets only in its own namespace. Put the gateway in the model's namespace, or \
                           name a copy of the key in `api_key_secret` of this `model` block.";
             let summary = format!("The gateway cannot read the API key of {}", backend.address());
@@ -91,9 +99,24 @@ impl Gateway {
         })
     }
 
+    /// Another policy may admit the gateway, so this is no error.
+    fn shut_out(&self, backend: &Backend<'_>) -> Option<Diagnostic> {
+        let (allowed, own) = (
+            backend.model.endpoint.allowed_namespaces.as_ref()?,
+            self.namespace.to_string(),
+        );
+        (backend.address().namespace != own && !allowed.contains(&own)).then(|| {
+            let summary = format!("{} does not admit the gateway", backend.address());
+            let detail = format!(
+                "Its requests get 503. Add {own:?} to `namespaces` in the model's `allow_from`."
+            );
+            Diagnostic::warning(summary, detail).at(deployment_argument(backend.index))
+        })
+    }
+
     fn cannot_wake(&self, backend: &Backend<'_>, facts: &Facts) -> Option<Diagnostic> {
         let is_elsewhere = backend.address().namespace != **self.namespace;
-        (is_elsewhere && backend.endpoint.scales_to_zero && facts.okd.is_some()).then(|| {
+        (is_elsewhere && backend.model.endpoint.scales_to_zero && facts.okd.is_some()).then(|| {
             let detail = "OKD's Thanos shows the model's autoscaler only the metrics of its own namespace, and the gateway is in another.";
             let summary = format!("{} will not scale to zero", backend.address());
             Diagnostic::warning(summary, detail).at(deployment_argument(backend.index))
@@ -101,14 +124,23 @@ impl Gateway {
     }
 }
 
+fn gone(backend: &Backend<'_>) -> Option<Diagnostic> {
+    backend.model.is_gone.then(|| {
+        let summary = format!("The model {} has gone", backend.address());
+        let detail = "Its requests get 503. Make it again, or remove this `model` block.";
+        Diagnostic::warning(summary, detail).at(deployment_argument(backend.index))
+    })
+}
+
 fn shared_name(first: &Backend<'_>, second: &Backend<'_>) -> Option<Diagnostic> {
     let name = second
+        .model
         .endpoint
         .names
         .iter()
-        .find(|it| first.endpoint.names.contains(it))?;
+        .find(|it| first.model.endpoint.names.contains(it))?;
     let detail = format!(
-        "{0} and {1} both have that name, and only {0} would get its requests. Give one of them another \
+        "{0} and {1} both have that name, and only the one that had it first gets its requests. Give one of them another \
          `served_model_name`, or rename the adapter.",
         first.address(),
         second.address()

@@ -20,10 +20,11 @@ fn replaced(pattern: &str, replacement: &str) -> String {
 
 /// The top-level `model` as the client has [spelled](spellings) it; empty if there is none.
 pub fn model() -> String {
+    // A key must follow the brace. Python would take a NUL there for UTF-16, and find other keys than this does.
     let key = r#""model"\s*:\s*"#;
     let other_members = format!(r#"(?>(?!{key}")(?:[^"{{}}\[\]]++|(?&string)|(?&nested)))*+"#);
     let pattern =
-        format!(r#"(?s)^(?:\s*+\{{{other_members}{key}"({CHARACTER}*+)")?.*{DEFINITIONS}"#);
+        format!(r#"(?s)^(?:\s*+\{{(?=\s*"){other_members}{key}"({CHARACTER}*+)")?.*{DEFINITIONS}"#);
     replaced(&pattern, r"\1") + ",bytes(0,8192)"
 }
 

@@ -21,7 +21,8 @@ pub const REQUESTS_METRIC: &str = "harmony_gateway_requests_total";
 const LIMITED_METRIC: &str = "harmony_gateway_rate_limited_total";
 const MOST_CONNECTIONS: u32 = 4096;
 /// HAProxy sees only as much of a request as fits one buffer, which must hold the headers too.
-const ROOM_FOR_HEADERS: u64 = 64 << 10;
+const ROOM_FOR_HEADERS: u64 = 2 * MOST_HEADER_BYTES;
+const MOST_HEADER_BYTES: u64 = 32 << 10;
 /// vLLM's endpoints that take a JSON body with a `model`. Those that change the server are left out.
 const PATHS: &str = "/v1/chat/completions /v1/completions /v1/embeddings /v1/rerank /v1/score /v1/responses /v1/messages \
                      /v1/messages/count_tokens";
@@ -89,14 +90,10 @@ pub fn files(
     files
 }
 
-/// Of two models with one name, the first gets it.
 fn routes<'a>(gateway: &'a Gateway, backends: &'a [Backend<'a>]) -> Vec<Route<'a>> {
-    let mut by_name = BTreeMap::new();
-    for backend in backends {
-        for name in &backend.endpoint.names {
-            by_name.entry(name.as_str()).or_insert(backend);
-        }
-    }
+    let names =
+        |backend: &'a Backend<'a>| backend.model.names().map(move |it| (it.as_str(), backend));
+    let by_name: BTreeMap<_, _> = backends.iter().flat_map(names).collect();
     let mut routes = Vec::new();
     for key in gateway.sorted_keys() {
         let allowed = by_name.iter().filter(|(name, _)| key.may_use(name));
@@ -273,6 +270,7 @@ impl Config<'_> {
         }));
         lines.extend([
             self.refuse("unknown_url", "unless METH_POST runs_model || METH_GET reads_model"),
+            self.refuse("headers_too_large", &format!("if {{ req.hdrs,length gt {MOST_HEADER_BYTES} }} || {{ url,length gt 8192 }}")),
             "http-request wait-for-body time 60s if METH_POST".to_owned(),
             self.refuse("request_too_large", &is_too_large),
             "http-request set-var(txn.model) path,bytes(11),url_dec,json(utf8s) if METH_GET".to_owned(),
@@ -320,7 +318,12 @@ impl Config<'_> {
     fn route_map(&self) -> String {
         let mut text = String::new();
         for (number, Route { key, name, backend }) in self.routes.iter().enumerate() {
-            let is_whole = backend.endpoint.names.iter().all(|it| key.may_use(it));
+            let is_whole = backend
+                .model
+                .endpoint
+                .names
+                .iter()
+                .all(|it| key.may_use(it));
             let extent = if is_whole { "wholly" } else { "partly" };
             for spelling in body::spellings(name) {
                 text += &format!(
@@ -396,11 +399,11 @@ impl Config<'_> {
             "hash-balance-factor 150".to_owned(),
             format!("http-response return {} if {{ status 401 }}", self.reply("model_key_refused")),
             "default-server resolvers cluster resolve-prefer ipv4 init-addr none check inter 2s rise 1 fall 2 weight 32 hash-key addr".to_owned(),
-            format!("server-template pod {} {}", backend.endpoint.slots, dns_name(&pods.name)),
+            format!("server-template pod {} {}", backend.model.endpoint.slots, dns_name(&pods.name)),
             // For while DNS has no pod yet that the model's own Service already has.
             format!("server service {} backup", dns_name(&address.name)),
         ];
-        if backend.endpoint.api_key.is_some() {
+        if backend.model.endpoint.api_key.is_some() {
             lines.push(format!(
                 "http-request set-header Authorization 'Bearer %[env({})]'",
                 model_key_variable(position)

@@ -55,12 +55,11 @@ pub fn stage(gateway: &Gateway, facts: &Facts) -> Stage {
     );
 
     let mut objects = vec![service(&address)];
-    objects.extend(pod_services);
+    let of_models = pod_services.into_iter().zip(&backends);
     objects.extend(
-        backends
-            .iter()
-            .filter(|it| it.endpoint.is_isolated)
-            .map(|it| admission_to_model(&address, it)),
+        of_models
+            .filter(|(_, it)| !it.model.is_gone)
+            .map(|(service, _)| service),
     );
     objects.extend(key_secrets(gateway));
     objects.push(Desired::new(config_map, "model", json!({"data": files})));
@@ -84,7 +83,7 @@ pub fn stage(gateway: &Gateway, facts: &Facts) -> Stage {
         objects.push(route);
     }
     let implied = ServiceMonitor::IMPLIED;
-    let must_wake = on_okd && backends.iter().any(|it| it.endpoint.scales_to_zero);
+    let must_wake = on_okd && backends.iter().any(|it| it.model.endpoint.scales_to_zero);
     let monitor = gateway
         .service_monitor
         .as_ref()
@@ -107,36 +106,15 @@ fn service(address: &Address) -> Desired {
     )
 }
 
-/// The name of what one gateway makes in a model's namespace.
-fn name_beside_model(gateway: &Address, model: &Address) -> String {
-    format!(
-        "{:.44}-gateway-{}",
-        model.name,
-        short_digest(&json!([gateway.to_string(), model.name]))
-    )
-}
-
 /// A headless Service, whose DNS name has the address of each pod of the model that is ready and not leaving.
 fn pod_service(gateway: &Address, backend: &Backend<'_>) -> Desired {
     let model = backend.address();
-    let spec = json!({"clusterIP": "None", "selector": backend.endpoint.selector, "ports": [{"name": "http", "port": PORT}]});
-    let reference = kinds::SERVICE.named(&model.namespace, name_beside_model(gateway, model));
-    Desired::new(reference, "model", json!({"spec": spec}))
-}
-
-/// Lets the gateway's pods past the model's `allow_from`. For any other model, a policy would shut out everyone else.
-fn admission_to_model(gateway: &Address, backend: &Backend<'_>) -> Desired {
-    let peer = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": gateway.namespace}},
-        "podSelector": {"matchLabels": selector(&gateway.name)},
-    });
-    let spec = json!({
-        "podSelector": {"matchLabels": backend.endpoint.selector}, "policyTypes": ["Ingress"],
-        "ingress": [{"from": [peer], "ports": [{"protocol": "TCP", "port": PORT}]}],
-    });
-    let model = backend.address();
-    let reference =
-        kinds::NETWORK_POLICY.named(&model.namespace, name_beside_model(gateway, model));
+    let spec = json!({"clusterIP": "None", "selector": backend.model.endpoint.selector, "ports": [{"name": "http", "port": PORT}]});
+    let digest = short_digest(&json!([gateway.to_string(), model.name]));
+    let reference = kinds::SERVICE.named(
+        &model.namespace,
+        format!("{:.44}-gateway-{digest}", model.name),
+    );
     Desired::new(reference, "model", json!({"spec": spec}))
 }
 
@@ -178,7 +156,10 @@ fn variables(gateway: &Gateway, backends: &[Backend<'_>]) -> Vec<Json> {
         let name = config::model_key_variable(position);
         let is_here = backend.address().namespace == **gateway.namespace;
         variables.extend(
-            match (&backend.block.api_key_secret, &backend.endpoint.api_key) {
+            match (
+                &backend.block.api_key_secret,
+                &backend.model.endpoint.api_key,
+            ) {
                 (Some(copy), Some(_)) => Some(secret_variable(&name, &copy.name, &copy.key)),
                 (None, Some(own)) if is_here => {
                     Some(optional(secret_variable(&name, &own.secret, &own.key)))
@@ -231,7 +212,7 @@ fn template(gateway: &Gateway, facts: &Facts, backends: &[Backend<'_>], config_m
     settings::spread(&mut pod, &selector(&gateway.name));
     let model_keys: Json = backends
         .iter()
-        .flat_map(|it| &it.endpoint.api_key)
+        .flat_map(|it| &it.model.endpoint.api_key)
         .map(|it| &*it.version)
         .collect();
     let metadata = json!({"labels": selector(&gateway.name), "annotations": {MODEL_KEYS: short_digest(&model_keys)}});

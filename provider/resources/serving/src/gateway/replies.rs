@@ -70,6 +70,11 @@ pub fn errors(gateway: &Gateway) -> Vec<ErrorReply> {
             408,
             "The request did not arrive in time.",
         ),
+        (
+            "headers_too_large",
+            431,
+            "The request's headers or URL are too large.",
+        ),
         ("request_too_large", 413, &too_large),
         (
             "rate_limit_exceeded",

@@ -11,7 +11,7 @@ fn gateway(mut arguments: Json) -> Gateway {
 }
 
 fn facts() -> Facts {
-    let endpoint = |name: &str, names: &[&str]| json!({"names": names, "selector": {"app": name}, "slots": 16, "scales_to_zero": false, "is_isolated": false});
+    let endpoint = |name: &str, names: &[&str]| json!({"names": names, "selector": {"app": name}, "slots": 16, "scales_to_zero": false});
     let mut models = json!({
         "llm/chat": endpoint("chat", &["example/chat", "support"]),
         "llm/twin": endpoint("twin", &["example/chat"]),
@@ -23,7 +23,8 @@ fn facts() -> Facts {
             json!({"secret": "chat-api-key", "key": "api-key", "version": "1"});
     }
     models["llm/chat"]["scales_to_zero"] = true.into();
-    models["search/embed"]["is_isolated"] = true.into();
+    models["search/closed"] = endpoint("closed", &["closed"]);
+    models["search/closed"]["allowed_namespaces"] = json!(["shop"]);
     Facts {
         okd: Some(Served::Yes),
         version_without_sleep_hook: None,
@@ -115,4 +116,14 @@ fn a_mistake_is_an_error_when_it_is_written_and_a_warning_when_a_model_has_cause
             [summary]
         );
     }
+}
+
+#[test]
+fn a_model_that_does_not_admit_the_gateways_namespace_is_a_warning() {
+    let gateway = gateway(json!({"model": [{"deployment": "search/closed"}]}));
+    let warnings = gateway.check_access(None, &facts()).unwrap();
+    assert_eq!(
+        warnings[0].summary,
+        "search/closed does not admit the gateway"
+    );
 }

@@ -3,7 +3,7 @@
 //! The class and access mode of a bound claim cannot change. For other ones the resource makes a claim with another name,
 //! moves the pods to it, and then deletes the old one.
 
-use super::{Facts, Vllm};
+use super::Facts;
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::types::{ObjectName, Quantity};
 use harmony_kubernetes::{ObjectRef, kinds};
@@ -127,15 +127,5 @@ impl Cache {
         let existing = self.claim_name.as_ref().map(|it| it.to_string());
         let claim = existing.unwrap_or_else(|| self.own_claim(address, facts).name);
         volume(name, "persistentVolumeClaim", json!({"claimName": claim}))
-    }
-}
-
-impl Vllm {
-    pub(super) fn new_cache_warning(&self, facts: &Facts) -> Option<Diagnostic> {
-        self.cache.needs_new_claim(facts).then(|| {
-            let detail = "The class and access mode of a volume cannot change. The pods move to a new volume and download \
-                          the model again, and the old volume is then deleted. The API key stays.";
-            Diagnostic::warning(format!("{} gets a new cache", self.name), detail).at("cache")
-        })
     }
 }

@@ -3,12 +3,12 @@
 use super::credentials::API_KEY;
 use super::import::{LiveWorkload, server};
 use super::render::KEYED;
-use super::spec::RolloutStrategy;
 use super::{Facts, Vllm, autoscale, flags, pod};
-use harmony_engine::Change;
-use harmony_kubernetes::backend::{Address, Live, secret_revisions_of_pods};
+use harmony_engine::{Change, Definition};
+use harmony_kubernetes::backend::{Address, Live, secret_revisions_of_pods, stamps};
 use harmony_kubernetes::{Object, Session, kinds, pod_template};
 use harmony_workload::pod::from_literal;
+use harmony_workload::settings::AllowFrom;
 use harmony_workload::{job, settings, short_digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -38,8 +38,8 @@ pub struct Endpoint {
     pub slots: u32,
     /// Whether it is stopped when idle.
     pub scales_to_zero: bool,
-    /// Whether a NetworkPolicy of its own limits who may connect.
-    pub is_isolated: bool,
+    /// With `allow_from`, the namespaces beside its own that may connect.
+    pub allowed_namespaces: Option<Vec<String>>,
     pub api_key: Option<KeySource>,
 }
 
@@ -82,8 +82,13 @@ pub fn served_names(words: &[String]) -> Vec<String> {
 }
 
 impl Endpoint {
-    /// `None` if there is no such model.
-    pub async fn read(session: &Session, address: &Address) -> Result<Option<Self>, Diagnostic> {
+    /// `None` if there is no such model, or its Service is missing. While pods of an earlier template run, as after a failed
+    /// rollout, the names of the `earlier` endpoint stay.
+    pub async fn read(
+        session: &Session,
+        address: &Address,
+        earlier: Option<&Self>,
+    ) -> Result<Option<Self>, Diagnostic> {
         let Some(LiveWorkload {
             deployment,
             service,
@@ -91,18 +96,17 @@ impl Endpoint {
         else {
             return Ok(None);
         };
-        let members: Vec<_> = harmony_kubernetes::backend::stamps::members(&service).collect();
-        let scaled_object = autoscale::scaled_object(address);
-        let live = Live::fetch(
-            session,
-            members
-                .iter()
-                .filter(|it| **it == scaled_object)
-                .cloned()
-                .collect(),
-        )
-        .await?;
-        let scaled_object = &live.get(&scaled_object)["spec"];
+        // A model that was imported has no stamp until its first change.
+        let made_by = service.annotation(stamps::RESOURCE).split('/').next();
+        if service.is_null() || made_by.is_some_and(|it| !it.is_empty() && it != Vllm::TYPE.name) {
+            return Ok(None);
+        }
+        let policy = kinds::NETWORK_POLICY.named(&address.namespace, &address.name);
+        let companions = [autoscale::scaled_object(address), policy];
+        let listed = stamps::members(&service).filter(|it| companions.contains(it));
+        let live = Live::fetch(session, listed.collect()).await?;
+        let [scaled_object, policy] = companions.each_ref().map(|it| live.get(it));
+        let scaled_object = &scaled_object["spec"];
         let most_replicas = scaled_object["maxReplicaCount"]
             .as_i64()
             .unwrap_or(deployment.count("/spec/replicas"));
@@ -116,13 +120,21 @@ impl Endpoint {
             .item("/env", "name", API_KEY.variable)
             .at("/valueFrom/secretKeyRef");
         let restart_on = settings::restart_on(pod_template(&deployment));
+        let mut names = served_names(&words);
+        if deployment.count("/status/updatedReplicas") < deployment.count("/status/replicas") {
+            let old = earlier.iter().flat_map(|it| &it.names);
+            names.extend(Vec::from_iter(
+                old.filter(|it| !names.contains(it)).cloned(),
+            ));
+        }
+        let namespaces =
+            |block: Json| serde_json::from_value(block["namespaces"].clone()).unwrap_or_default();
         Ok(Some(Self {
-            names: served_names(&words),
+            names,
             selector,
             slots: slots(most_replicas.try_into().unwrap_or(0)),
             scales_to_zero: scaled_object["minReplicaCount"] == 0,
-            is_isolated: members
-                .contains(&kinds::NETWORK_POLICY.named(&address.namespace, &address.name)),
+            allowed_namespaces: AllowFrom::import(policy).map(namespaces),
             api_key: (!source.is_null()).then(|| KeySource {
                 secret: source.text("/name").to_owned(),
                 key: source.text("/key").to_owned(),
@@ -138,18 +150,6 @@ impl Vllm {
         served_names(&flags::command_line(self, false))
     }
 
-    /// For a rollout that should leave no gap.
-    pub(super) fn lost_name_warning(&self, prior: &Self) -> Option<Diagnostic> {
-        let (names, old) = (
-            self.served_names(),
-            prior.served_names().into_iter().next()?,
-        );
-        (self.rollout == RolloutStrategy::Surge && !names.contains(&old)).then(|| {
-            let detail = format!("Clients that ask for it get 404 from the new pods. To keep it, set `served_model_aliases = [{old:?}]`.");
-            Diagnostic::warning(format!("The model will no longer be called {old:?}"), detail).at("model")
-        })
-    }
-
     /// Equal for two sets of arguments whose [`Endpoint`] is, unless a Secret is written.
     fn endpoint_inputs(&self, facts: &Facts) -> Json {
         let template = pod::template(self, facts, false);
@@ -158,7 +158,7 @@ impl Vllm {
             self.served_names(),
             slots(self.most_replicas()),
             self.autoscale.as_ref().is_some_and(|it| it.min == 0),
-            self.pod.allow_from.is_some(),
+            self.pod.allow_from.as_ref().map(|it| &it.namespaces),
             self.has_api_key()
                 .then_some((key, &self.restart_on, self.hf_token_wo_version)),
         ])
@@ -173,7 +173,9 @@ impl Vllm {
         let mut arguments = ARGUMENTS
             .into_iter()
             .chain(self.has_api_key().then_some("restart_on"));
-        !arguments.all(|it| change.knows(it))
+        // A gateway may have seen the template that a failed update has left.
+        change.prior.is_some_and(|it| it.is_update_unfinished())
+            || !arguments.all(|it| change.knows(it))
             || self.endpoint_inputs(update.facts) != update.prior.endpoint_inputs(update.facts)
     }
 }

@@ -118,5 +118,5 @@ pub fn as_deployment(set: &Json) -> Json {
         "replicas": set.at("/spec/replicas"), "selector": {"matchLabels": super::render::selector(set.name())},
         "strategy": strategy, "template": template,
     });
-    json!({"metadata": metadata, "spec": spec})
+    json!({"metadata": metadata, "spec": spec, "status": set["status"]})
 }

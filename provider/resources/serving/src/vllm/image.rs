@@ -61,8 +61,13 @@ fn default_for(has_gpus: bool, gpu_resource: &str) -> &'static str {
 /// The default for these arguments; `None` while they are unknown.
 fn default_image(arguments: &Value) -> Option<&'static str> {
     let has_gpus = match arguments.get("gpus") {
-        Value::Number(gpus) => gpus.to_f64() > 0.0,
-        Value::Null => true,
+        // NVIDIA's runtime can give a pod GPUs that it has not asked for.
+        Value::Number(gpus) if gpus.to_f64() == 0.0 => match arguments.get("runtime_class_name") {
+            Value::String(class) => class.contains("nvidia"),
+            Value::Null => false,
+            _ => return None,
+        },
+        Value::Number(_) | Value::Null => true,
         _ => return None,
     };
     match arguments.get("gpu_resource") {
@@ -72,7 +77,7 @@ fn default_image(arguments: &Value) -> Option<&'static str> {
     }
 }
 
-/// Release 0.1.0 gave every model the CUDA image, which works with `gpus = 0` where a runtime class brings the GPUs.
+/// Release 0.1.0 gave every model the CUDA image, which works with `gpus = 0` where the node's default runtime brings the GPUs.
 /// An upgrade must restart nothing, so such a model keeps it.
 pub fn set_default(config: &mut Value, prior: &Value) {
     if !config.get("image").is_null() {

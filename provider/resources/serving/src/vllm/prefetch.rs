@@ -1,5 +1,6 @@
 //! `prefetch`: a Job that downloads the weights into the cache while the old pods still serve, and holds no GPU.
 
+use super::credentials::API_KEY;
 use super::render::{Names, selector};
 use super::weights::Source;
 use super::{Vllm, pod};
@@ -59,7 +60,7 @@ impl Vllm {
             "",
             &["terminationGracePeriodSeconds", "runtimeClassName"],
         );
-        job::remove(spec, "/containers/0", &["resources"]);
+        self.shrink(&mut spec["containers"][0]);
         for name in self.image_volumes().keys() {
             job::remove_volume(spec, name);
         }
@@ -85,6 +86,20 @@ impl Vllm {
             template,
             self.progress_deadline().as_secs(),
         ))
+    }
+
+    /// Takes the API key and the GPUs from the server's container. It must fit beside the old pod, so it asks for little, and
+    /// that only because a quota may want a number.
+    fn shrink(&self, container: &mut Json) {
+        if let Some(Json::Array(variables)) = container.get_mut("env") {
+            variables.retain(|it| it["name"] != API_KEY.variable);
+        }
+        let mut resources = self.resources.render("", 0);
+        job::remove(container, "", &["resources"]);
+        if resources != json!({}) {
+            resources["requests"] = json!({"cpu": "100m", "memory": "256Mi"});
+            container["resources"] = resources;
+        }
     }
 
     /// A container for each repository.

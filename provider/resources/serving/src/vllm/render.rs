@@ -70,7 +70,17 @@ pub fn stages(vllm: &Vllm, facts: &Facts) -> Vec<Stage> {
     let mut stages = Vec::new();
     let mut objects = vec![service(vllm, facts)];
     objects.extend(vllm.cache.render_claim(&address, facts));
-    objects.extend(credentials::render(vllm).secrets);
+    let secrets = credentials::render(vllm).secrets.into_iter();
+    let (api_key, token): (Vec<_>, Vec<_>) =
+        secrets.partition(|it| it.reference == Names::at(&address).api_key);
+    objects.extend(token);
+    // A new key must not come before a download that may fail, since the old pods have the old one.
+    let (early_key, late_key) = if vllm.prefetch {
+        (Vec::new(), api_key)
+    } else {
+        (api_key, Vec::new())
+    };
+    objects.extend(early_key);
     objects.extend(vllm.pod.mounted_objects(&address));
     prefetch
         .iter()
@@ -89,6 +99,7 @@ pub fn stages(vllm: &Vllm, facts: &Facts) -> Vec<Stage> {
         1 => Box::new(Rollout::new(reference.clone(), &workload.body, grace)),
         _ => Box::new(GroupRollout::new(reference.clone(), grace)),
     }];
+    objects.extend(late_key);
     // The private ports are closed before any pod opens them.
     objects.extend((vllm.nodes > 1).then(|| vllm.group_policy()));
     objects.push(workload);
@@ -156,7 +167,7 @@ fn policies(vllm: &Vllm, facts: &Facts, has_defaults: bool) -> Vec<Desired> {
     }
     if let Some(allow_from) = &vllm.pod.allow_from {
         let is_routed = vllm.expose.iter().any(|it| it.is_for_okd_router(on_okd));
-        let mut policy = allow_from.render(&address, &pods, on_okd, is_routed);
+        let mut policy = allow_from.render(&address, &own_selector(vllm, facts), on_okd, is_routed);
         if vllm.nodes > 1 {
             policy.body["spec"]["ingress"][0]["ports"] = group::api_port();
         }
@@ -170,6 +181,15 @@ fn workload(vllm: &Vllm, facts: &Facts, template: Json, has_defaults: bool) -> D
         1 => deployment(vllm, facts, template),
         _ => vllm.leader_worker_set(template),
     };
+    if vllm.rollout == RolloutStrategy::Recreate {
+        // One of the other kind holds the GPUs.
+        let names = Names::at(&vllm.address());
+        workload = workload.replacing(Some(if vllm.nodes == 1 {
+            names.groups
+        } else {
+            names.deployment
+        }));
+    }
     vllm.pod.annotate(&mut workload);
     import::annotate(vllm, &mut workload);
     if has_defaults {

@@ -257,7 +257,7 @@ pub fn pinned(image: &Word) -> Verdict {
         );
     }
     if !last.contains(':') || last.ends_with(":latest") {
-        let detail = "A restarted pod may then run another vLLM release, with other flags and defaults. Name a version.";
+        let detail = "A restarted pod may then run another release, with other flags and defaults. Name a version.";
         return Err(Diagnostic::warning("The image is not pinned", detail).at("image"));
     }
     Ok(())

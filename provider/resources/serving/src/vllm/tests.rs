@@ -84,6 +84,11 @@ fn a_released_model_without_gpus_keeps_its_image_until_its_accelerator_changes()
         image(none.clone(), none.clone()),
         "vllm/vllm-openai:v0.35.0".into()
     );
+    let shared_gpu = json!({"gpus": 0, "runtime_class_name": "nvidia"});
+    assert_eq!(
+        image(shared_gpu, amd.clone()),
+        "vllm/vllm-openai:v0.35.0".into()
+    );
     assert_eq!(image(amd, none), "vllm/vllm-openai-rocm:v0.35.0".into());
 }
 
