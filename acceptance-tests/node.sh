@@ -1,10 +1,10 @@
 #!/bin/bash
 # A real single-node Kubernetes cluster in namespaces of its own, with no route out. src/node.rs drives it.
 #
-#   node.sh run DIR N                            start; print the init process's id; remove everything, DIR included,
-#                                                when standard input closes
-#   node.sh exec DIR COMMAND...                  run a command on the node, with KUBECONFIG set
-#   node.sh image DIR NAME ROOT [ENTRYPOINT...]  import the folder ROOT as an image
+#   node.sh run DIR N                   start; print the init process's id; remove everything, DIR included, when
+#                                       standard input closes
+#   node.sh exec DIR COMMAND...         run a command on the node, with KUBECONFIG set
+#   node.sh image DIR NAME ROOT CONFIG  import the folder ROOT as an image; CONFIG is the JSON of its OCI `config`
 #
 # DIR is an empty folder with a unique name. It gets `kubeconfig`, `log/`, and `lib/`, the node's /var/lib.
 # Cluster N has its pods in 10.N.0.0/24, its node and API at 10.N.1.1, and its Services in 10.N.2.0/24. To a pod, any
@@ -86,8 +86,8 @@ run() {
   await test -s "$dir/pid"
   await on_node ctr version
   mkdir "$dir/empty"
-  image localhost/pause:1 "$dir/empty" sleep inf
-  image localhost/busybox:1 "$dir/empty"
+  image localhost/pause:1 "$dir/empty" '{"Entrypoint": ["/bin/sleep", "inf"]}'
+  image localhost/busybox:1 "$dir/empty" '{"Env": ["PATH=/bin"]}'
   await on_node kubectl get serviceaccount default
   await on_node kubectl wait --for=condition=Ready --timeout=5s "node/node$number"
   cat "$dir/pid"
@@ -274,24 +274,21 @@ test:53 {
 END
 }
 
-# Builds an OCI archive of one layer: busybox, then ROOT. Like most images, it runs as root unless the pod says otherwise.
+# Builds an OCI archive of one layer: busybox, then ROOT. It runs as root unless CONFIG or the pod says otherwise.
 # The label gives each name a digest of its own: of several names for one digest, a pod's status shows only the first.
 image() {
-  local reference=$1 root=$2 work layer config manifest entrypoint='' architecture
-  shift 2
+  local reference=$1 root=$2 settings=$3 work layer config manifest architecture
   work=$(mktemp -d -p "$dir")
   mkdir -p "$work"/{blobs/sha256,base/bin}
   mkdir -m 1777 "$work/base/tmp"
   cp "$(command -v busybox)" "$work/base/bin/"
   chroot "$work/base" /bin/busybox --install -s /bin
-  (($# == 0)) || entrypoint=$(printf '"%s",' "$@")
   architecture=$(dpkg --print-architecture)
 
   layer=$(tar -c --mtime=@0 --sort=name -C "$root" . -C "$work/base" . | blob "$work" layer.v1.tar)
   config=$(blob "$work" config.v1+json <<END
 {"architecture": "$architecture", "os": "linux", "rootfs": {"type": "layers", "diff_ids": [${layer##*\"digest\":}]},
- "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Entrypoint": [${entrypoint%,}],
-            "Labels": {"org.opencontainers.image.ref.name": "$reference"}}}
+ "config": {"Labels": {"org.opencontainers.image.ref.name": "$reference"}, ${settings#\{}}
 END
   )
   manifest=$(blob "$work" manifest.v1+json <<END

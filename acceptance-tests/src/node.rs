@@ -3,11 +3,14 @@
 //! `node.sh` builds and removes it. The script holds the reading end of a pipe from this process and cleans up when the
 //! pipe closes, so a panic, Ctrl-C and `SIGKILL` leave no more behind than [`Drop`] does.
 
+mod image;
 mod network;
+mod object_store;
 mod router;
+mod storage;
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,9 +18,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
+pub use self::image::{GATEWAY_IMAGE, Image, installed};
 pub use self::network::Network;
+pub use self::object_store::ObjectStore;
 pub use self::router::start_router;
 use crate::process::tools_dir;
 
@@ -125,35 +130,17 @@ impl Node {
         run(script("exec", &self.dir).args(apply), &manifest.to_string()).map(drop)
     }
 
-    /// Imports an image of busybox, `program` as its entrypoint, and the libraries that `program` loads.
-    pub fn import_program(&self, image: &str, program: &Path) -> Result<()> {
-        let root = tempfile::tempdir_in(&self.dir)?;
-        fs::copy(program, root.path().join("entrypoint"))?;
-        let libraries = run(Command::new("ldd").arg(program), "")?;
-        for library in libraries
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
-            run(
-                Command::new("cp")
-                    .args(["--dereference", "--parents", library])
-                    .arg(root.path()),
-                "",
-            )?;
-        }
-        self.import_folder(image, root.path(), &["/entrypoint"])
+    /// The value of one key of a Secret.
+    pub fn secret(&self, namespace: &str, name: &str, key: &str) -> Result<String> {
+        let template = format!("--template={{{{index .data {key:?} | base64decode}}}}");
+        self.kubectl(&["get", "secret", name, "--namespace", namespace, &template])
     }
 
-    /// Imports an image of busybox and the files under `root`.
-    pub fn import_folder(&self, image: &str, root: &Path, entrypoint: &[&str]) -> Result<()> {
-        run(
-            script("image", &self.dir)
-                .arg(image)
-                .arg(root)
-                .args(entrypoint),
-            "",
-        )
-        .map(drop)
+    /// Makes an image available to the node's pods under `name`.
+    pub fn import(&self, name: &str, image: &Image) -> Result<()> {
+        let mut import = script("image", &self.dir);
+        import.arg(name).arg(image.root()).arg(image.config());
+        run(&mut import, "").map(drop)
     }
 
     /// Advertises GPUs under a name such as `nvidia.com/gpu`, which the scheduler counts. Pods get no device.
@@ -170,44 +157,6 @@ impl Node {
             &patch,
         ])?;
         Ok(())
-    }
-
-    /// Adds a storage class with `volumes` empty volumes that belong to root. Like most, it binds a claim only when a
-    /// pod that uses it is scheduled.
-    pub fn add_storage_class(&self, class: &str, volumes: usize, default: bool) -> Result<()> {
-        let mut items = vec![json!({
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "StorageClass",
-            "metadata": {
-                "name": class,
-                "annotations": {"storageclass.kubernetes.io/is-default-class": default.to_string()},
-            },
-            "provisioner": "kubernetes.io/no-provisioner",
-            "volumeBindingMode": "WaitForFirstConsumer",
-        })];
-        for index in 0..volumes {
-            items.push(self.volume(&format!("{class}-{index}"), class)?);
-        }
-        self.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}))
-    }
-
-    /// A `local` volume, since the kubelet does not apply `fsGroup` to a `hostPath`.
-    fn volume(&self, name: &str, class: &str) -> Result<Value> {
-        fs::create_dir_all(self.dir.join("lib/volumes").join(name))?;
-        let this_node =
-            json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [self.name()]});
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": {"name": name},
-            "spec": {
-                "storageClassName": class,
-                "capacity": {"storage": "100Gi"},
-                "accessModes": ["ReadWriteOnce"],
-                "local": {"path": format!("/var/lib/volumes/{name}")},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}},
-            },
-        }))
     }
 }
 

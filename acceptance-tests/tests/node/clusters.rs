@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use acceptance_tests::node::{BUSYBOX, Node};
+use acceptance_tests::node::{BUSYBOX, Image, Node};
 use acceptance_tests::{Lazy, optional_upstream_file, retry};
 use anyhow::{Result, ensure};
 
@@ -32,8 +32,9 @@ impl Clusters {
 
 fn start(cluster: Cluster) -> Result<Node> {
     let node = Node::start()?;
-    for image in [IMAGE, NEWER_IMAGE] {
-        node.import_program(image, Path::new(env!("CARGO_BIN_EXE_fake-vllm")))?;
+    let fake_vllm = Image::of_program(Path::new(env!("CARGO_BIN_EXE_fake-vllm")))?;
+    for name in [IMAGE, NEWER_IMAGE] {
+        node.import(name, &fake_vllm)?;
     }
     node.add_storage_class("standard", 32, true)?;
     node.kubectl(&["run", "client", "--image", BUSYBOX, "--", "sleep", "inf"])?;

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use acceptance_tests::firewall::Firewall;
-use acceptance_tests::node::{BUSYBOX, Node, run};
+use acceptance_tests::node::{BUSYBOX, Image, Node, run};
 use acceptance_tests::process::built;
 use acceptance_tests::{Cli, Workspace, block, items, retry};
 use anyhow::{Context, Result, ensure};
@@ -47,7 +47,7 @@ fn start_router(node: &Node, address: SocketAddr) -> Result<()> {
 pub fn stopping_the_router_takes_the_node_out_of_the_pool() -> Result<()> {
     let node = Node::start()?;
     node.enter()?;
-    node.import_program(IMAGE, &built("node-health")?)?;
+    node.import(IMAGE, &Image::of_program(&built("node-health")?)?)?;
     let firewall = Firewall::start()?;
     start_router(&node, firewall.socket(21, 80))?;
     let workspace = Workspace::new(Cli::Tofu)?.on_firewall(&firewall);

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use acceptance_tests::node::ObjectStore;
 use acceptance_tests::{retry, text};
 use anyhow::{Result, bail, ensure};
 
@@ -10,7 +11,7 @@ use crate::application::Application;
 use crate::database::{CLUSTER, DIGEST, Database};
 use crate::images::NEXT_MAJOR_POSTGRES;
 use crate::sites::{Site, Sites};
-use crate::store::{SECRET_KEY, Store};
+use crate::store::Store;
 use crate::switchover::{switch, switch_until_the_demotion};
 
 const FOLDER: &str = "{.spec.plugins[0].parameters.serverName}";
@@ -96,7 +97,10 @@ pub fn each_site_has_a_folder_and_clients_follow_a_switchover(
         "no backup in {state}"
     );
     ensure!(
-        !db.workspace.state()?.to_string().contains(SECRET_KEY),
+        !db.workspace
+            .state()?
+            .to_string()
+            .contains(ObjectStore::SECRET_KEY),
         "the state holds the store's key"
     );
     await_backups(db)?;

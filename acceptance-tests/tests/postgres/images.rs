@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use acceptance_tests::node::{Node, run};
-use acceptance_tests::process::{Scratch, repository};
-use anyhow::{Result, ensure};
+use acceptance_tests::node::{Image, Node, installed, run};
+use anyhow::Result;
 
 pub const OPERATOR: &str = "1.30.0";
 pub const POSTGRES: &str = "17.9";
@@ -27,7 +26,8 @@ const POSTGRES_FILES: &str = r#"
     cp -a "$1"/{bin,lib,share} ".$1"
     chmod -R a+rX ".$1"
     ln -s "$1"/bin/{postgres,initdb,psql,pg_*} usr/local/bin
-    ldd "$1"/bin/{postgres,psql} | grep -oE '\s/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t . /etc/os-release
+    copy_libraries "$1"/bin/{postgres,psql}
+    cp -L /etc/os-release etc
     echo postgres:x:26:26::/var/lib/postgresql:/bin/sh >etc/passwd
     echo postgres:x:26: >etc/group"#;
 
@@ -61,8 +61,8 @@ const CLIENT_FILES: &str = r#"
 
 /// Puts at `root` the files of an image with a shell, an HTTP server and psql.
 pub fn copy_client_files(root: &Path) -> Result<()> {
-    let files = files(CLIENT_FILES, &installed("postgresql", NEWER_POSTGRES)?)?;
-    run(Command::new("cp").arg("-a").args([files.path(), root]), "").map(drop)
+    let files = Image::build(CLIENT_FILES, &installed("postgresql", NEWER_POSTGRES)?)?;
+    run(Command::new("cp").arg("-a").args([files.root(), root]), "").map(drop)
 }
 
 pub fn postgres_image(version: &str) -> String {
@@ -73,16 +73,16 @@ pub fn psql() -> Result<PathBuf> {
     Ok(installed("postgresql", NEWER_POSTGRES)?.join("bin/psql"))
 }
 
-pub struct Images(Vec<(String, Scratch)>);
+pub struct Images(Vec<(String, Image)>);
 
 impl Images {
     pub fn build() -> Result<Self> {
-        let operator = files(OPERATOR_FILES, &installed("cloudnative-pg", OPERATOR)?)?;
+        let operator = Image::build(OPERATOR_FILES, &installed("cloudnative-pg", OPERATOR)?)?;
         let mut images = vec![(format!("localhost/cloudnative-pg:{OPERATOR}"), operator)];
         for version in [POSTGRES, NEWER_POSTGRES] {
             images.push((
                 postgres_image(version),
-                files(POSTGRES_FILES, &installed("postgresql", version)?)?,
+                Image::build(POSTGRES_FILES, &installed("postgresql", version)?)?,
             ));
         }
         Ok(Self(images))
@@ -99,52 +99,23 @@ impl Images {
             );
         }
         script += POSTGRES_FILES;
-        let next_major = files(&script, &installed("postgresql", NEXT_MAJOR_POSTGRES)?)?;
+        let next_major = Image::build(&script, &installed("postgresql", NEXT_MAJOR_POSTGRES)?)?;
         Ok(Self(vec![
             (
                 PLUGIN_IMAGE.to_owned(),
-                files(PLUGIN_FILES, &installed("plugin-barman-cloud", "0.14.0")?)?,
+                Image::build(PLUGIN_FILES, &installed("plugin-barman-cloud", "0.14.0")?)?
+                    .entrypoint(&["/manager"]),
             ),
             (
                 PGBOUNCER_IMAGE.to_owned(),
-                files(PGBOUNCER_FILES, &installed("pgbouncer", "trixie")?)?,
+                Image::build(PGBOUNCER_FILES, &installed("pgbouncer", "trixie")?)?,
             ),
             (postgres_image(NEXT_MAJOR_POSTGRES), next_major),
         ]))
     }
 
     pub fn import(&self, node: &Node) -> Result<()> {
-        self.0.iter().try_for_each(|(image, root)| {
-            let entrypoint: &[&str] = if image == PLUGIN_IMAGE {
-                &["/manager"]
-            } else {
-                &[]
-            };
-            node.import_folder(image, root.path(), entrypoint)
-        })
+        let mut images = self.0.iter();
+        images.try_for_each(|(name, image)| node.import(name, image))
     }
-}
-
-fn installed(package: &str, version: &str) -> Result<PathBuf> {
-    // PostgreSQL has its real path compiled in, and `.tools` may be a link.
-    let tools = repository().join(".tools").canonicalize()?;
-    let prefix = tools.join(format!("{package}-{version}"));
-    ensure!(
-        prefix.is_dir(),
-        "{package} {version} is not installed: run `scripts/tools.sh postgres`"
-    );
-    Ok(prefix)
-}
-
-fn files(script: &str, prefix: &Path) -> Result<Scratch> {
-    let root = Scratch::new()?;
-    let script = format!("set -euo pipefail; umask 022\n{script}");
-    run(
-        Command::new("bash")
-            .args(["-c", &script, "image"])
-            .arg(prefix)
-            .current_dir(root.path()),
-        "",
-    )?;
-    Ok(root)
 }
