@@ -3,12 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use acceptance_tests::node::{BUSYBOX, Image, Node};
+use acceptance_tests::node::{BUSYBOX, GATEWAY_IMAGE, Image, Node};
 use acceptance_tests::{Lazy, optional_upstream_file, retry};
 use anyhow::{Result, ensure};
 
 pub const IMAGE: &str = "localhost/vllm:1";
 pub const NEWER_IMAGE: &str = "localhost/vllm:2";
+/// The provider's default.
+const DEFAULT_IMAGE: &str = "docker.io/vllm/vllm-openai:v0.35.0";
+pub const OLD_RELEASE_IMAGE: &str = "docker.io/vllm/vllm-openai:v0.17.0";
 /// The user and volume group that `okd.yaml` assigns.
 pub const OKD_USER: &str = "1000680000";
 pub const PLAIN_GPUS: u32 = 32;
@@ -32,14 +35,23 @@ impl Clusters {
 
 fn start(cluster: Cluster) -> Result<Node> {
     let node = Node::start()?;
-    let fake_vllm = Image::of_program(Path::new(env!("CARGO_BIN_EXE_fake-vllm")))?;
+    let fake_vllm =
+        Image::of_program(Path::new(env!("CARGO_BIN_EXE_fake-vllm")))?.link("hf", "/entrypoint")?;
     for name in [IMAGE, NEWER_IMAGE] {
         node.import(name, &fake_vllm)?;
     }
     node.add_storage_class("standard", 32, true)?;
     node.kubectl(&["run", "client", "--image", BUSYBOX, "--", "sleep", "inf"])?;
     match cluster {
-        Cluster::Plain => node.set_gpus("nvidia.com/gpu", PLAIN_GPUS)?,
+        Cluster::Plain => {
+            node.set_gpus("nvidia.com/gpu", PLAIN_GPUS)?;
+            node.import(DEFAULT_IMAGE, &fake_vllm)?;
+            node.import(
+                OLD_RELEASE_IMAGE,
+                &fake_vllm.env("FAKE_VLLM_RELEASE", "old"),
+            )?;
+            node.import(GATEWAY_IMAGE, &Image::gateway()?)?;
+        }
         Cluster::Okd => {
             node.set_gpus("nvidia.com/gpu", 1)?;
             node.apply(include_str!("okd.yaml"))?;

@@ -20,7 +20,12 @@ pub fn refuses_what_vllm_refuses(s: &Scenario) -> Result<()> {
     retry(|| s.kubectl(&["run", "idle", "--image", IMAGE, "--overrides", &overrides]))?;
     retry(|| s.pod())?;
 
-    let cases: [(&[&str], &str, &str); 6] = [
+    let cases: [(&[&str], &str, &str); 7] = [
+        (
+            &["USER=vllm", "HOME=/tmp", "FAKE_VLLM_RELEASE=old"],
+            "--shutdown-timeout=60",
+            "unrecognized arguments",
+        ),
         (
             &["USER=vllm", "HOME=/tmp"],
             "--swap-space=4",

@@ -1,7 +1,9 @@
 //! Resources on real pods, through the real OpenTofu. Run as root by `make test-node`.
 
+mod client;
 mod clusters;
 mod failures;
+mod gateway;
 mod health;
 mod image;
 mod scenario;
@@ -31,6 +33,8 @@ macro_rules! scenarios {
 fn main() -> ExitCode {
     // The longest come first.
     let scenarios = scenarios![
+        Plain gateway::a_new_model_and_a_new_key_drop_no_stream,
+        Plain gateway::a_surge_fails_no_request_and_a_bad_model_leaves_the_old_one,
         Okd serving::a_change_on_the_only_gpu_is_proved_by_the_new_pod,
         Plain failures::a_load_beyond_the_startup_timeout_shows_the_probe_and_the_exit,
         Plain serving::the_startup_probe_lets_a_slow_load_finish,

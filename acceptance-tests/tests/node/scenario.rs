@@ -64,10 +64,10 @@ impl<'a> Scenario<'a> {
         )
     }
 
-    /// Declares the deployment `llm` of [`MODEL`] from the test image, with `arguments` laid over that.
+    /// Declares the deployment `llm` of [`MODEL`] from the test image, with `arguments` laid over that. Its pods do
+    /// not drain, which saves the pause before each one stops.
     pub fn configure(&self, arguments: Value) -> Result<()> {
-        let mut all =
-            json!({"name": "llm", "namespace": self.namespace, "model": MODEL, "image": IMAGE});
+        let mut all = json!({"name": "llm", "namespace": self.namespace, "model": MODEL, "image": IMAGE, "drain_timeout": "0s"});
         for (name, value) in arguments.as_object().context("arguments are an object")? {
             all[name] = value.clone();
         }

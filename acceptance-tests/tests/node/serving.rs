@@ -8,7 +8,7 @@ use crate::clusters::{IMAGE, NEWER_IMAGE, OKD_USER};
 use crate::scenario::{MODEL, Scenario, ensure_eq};
 
 pub fn the_defaults_serve_under_restricted_pod_security(s: &Scenario) -> Result<()> {
-    s.configure(json!({}))?;
+    s.configure(json!({"image": null, "drain_timeout": null}))?;
     s.workspace.apply()?;
 
     ensure_eq(s.attribute("ready")?, true)?;
