@@ -6,8 +6,8 @@ PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch
 RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 
-.PHONY: help demo demo-switchover test test-more test-node test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
 .PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others test-serving-controllers
+.PHONY: help demo demo-switchover test test-more test-node test-vllm test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
@@ -41,6 +41,11 @@ test-postgres-archives:
 	cargo test --locked --workspace --test postgres -- $(addprefix --skip ,switchover:: disaster:: upkeep:: single:: backups::)
 test-postgres-others:
 	cargo test --locked --workspace --test postgres -- --skip archives:: --skip webapp::
+
+test-vllm: tools build ## As root: serve small models with the real vLLM on the CPU, behind the gateway
+	scripts/tools.sh node
+	scripts/vllm.sh
+	cargo test --locked --workspace --test vllm
 
 # HARMONY_ARGOCD=no leaves Argo CD out, whose build takes the longest.
 ARGOCD := $(if $(filter no,$(HARMONY_ARGOCD)),,argocd)
@@ -85,14 +90,17 @@ sandbox-down: ## Stop the sandbox
 
 # The scenario files are named because `cargo fmt` does not follow modules that a macro declares. `go vet` has the flags of
 # scripts/tools.sh, so that it shares that build.
-lint: ## Run rustfmt, clippy, gofmt, go vet, shellcheck and actionlint
+lint: ## Run rustfmt, clippy, gofmt, go vet, ruff, shellcheck and actionlint
 	scripts/tools.sh lint
+	scripts/vllm.sh lint
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check acceptance-tests/tests/*/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test upgrade --test bench -- -D warnings
+	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test vllm --test upgrade --test bench -- -D warnings
 	! "$$(.tools/bin/go env GOROOT)/bin/gofmt" -l acceptance-tests/controllers | grep .
 	GOTOOLCHAIN=auto CGO_ENABLED=0 .tools/bin/go -C acceptance-tests/controllers/operators vet -gcflags='all=-N -l' ./...
+	.tools/bin/ruff check --no-cache acceptance-tests/tests/vllm
+	.tools/bin/ruff format --no-cache --check acceptance-tests/tests/vllm
 	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
 
