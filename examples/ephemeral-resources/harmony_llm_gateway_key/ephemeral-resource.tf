@@ -12,10 +12,10 @@ ephemeral "harmony_llm_gateway_key" "shop" {
   name = "shop"
 }
 
-# A copy in the team's own namespace, which follows each rotation.
+# A copy in the team's own namespace, which follows each new value.
 resource "harmony_secret" "llm" {
   name            = "llm"
   namespace       = "shop"
   data_wo         = { OPENAI_API_KEY = ephemeral.harmony_llm_gateway_key.shop.api_key }
-  data_wo_version = harmony_llm_gateway.this.key[0].generation
+  data_wo_version = harmony_llm_gateway.this.key_versions["shop"]
 }

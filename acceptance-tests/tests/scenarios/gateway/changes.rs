@@ -147,13 +147,17 @@ fn a_key_is_rotated_with_an_overlap(cx: &Context) -> Result<()> {
         "ephemeral \"harmony_llm_gateway_key\" \"search\" {{\nid = {ADDRESS}.id\nname = \"search\"\n}}"
     );
     platform.ws.file("key.tf", ephemeral + "\nresource \"harmony_secret\" \"copy\" {\nname = \"copy\"\nnamespace = harmony_llm_gateway.llm.namespace\n\
-        data_wo = { key = ephemeral.harmony_llm_gateway_key.search.api_key }\ndata_wo_version = 1\n}")?;
+        data_wo = { key = ephemeral.harmony_llm_gateway_key.search.api_key }\ndata_wo_version = harmony_llm_gateway.llm.key_versions.search\n}")?;
     platform.ws.apply()?.says(&["gets a new value"])?;
-    assert_eq!(
-        platform.kubectl.secret(platform.ns, "copy", "key")?,
-        platform.key("search")?
-    );
-    Ok(())
+    let copy = || platform.kubectl.secret(platform.ns, "copy", "key");
+    assert_eq!(copy()?, platform.key("search")?);
+    let before = copy()?;
+    platform
+        .ws
+        .run(&["apply", &format!("-replace={ADDRESS}")])?;
+    assert_ne!(copy()?, before);
+    assert_eq!(copy()?, platform.key("search")?);
+    platform.ws.expect_no_changes().map(drop)
 }
 
 fn models_of_another_configuration_are_followed(cx: &Context) -> Result<()> {
@@ -246,7 +250,6 @@ fn trouble_with_a_model_leaves_the_gateway_as_it_is(cx: &Context) -> Result<()> 
     );
     let models = [("alpha", ""), ("chat", surge)];
     platform.apply(&models, &apps)?;
-    let first = template(&platform)?;
 
     cx.east()?.set_pods(platform.ns, Pods::Crash)?;
     let bad =
@@ -256,8 +259,13 @@ fn trouble_with_a_model_leaves_the_gateway_as_it_is(cx: &Context) -> Result<()> 
         .fails(&["apply"])?
         .complains(&["crash loop"])?;
     cx.east()?.set_pods(platform.ns, Pods::Ready)?;
+    let apps = apps + &key("search", "");
     platform.apply(&models, &apps)?;
-    assert_eq!(template(&platform)?, first);
+    let first = template(&platform)?;
+    assert_eq!(
+        listed_models(&platform.start()?.client(&platform.key("search")?))?,
+        ["example/alpha", "example/chat"]
+    );
 
     for kind in [kind::SERVICE, kind::DEPLOYMENT] {
         platform.kubectl.delete(kind, platform.ns, "chat")?;
@@ -282,5 +290,12 @@ fn trouble_with_a_model_leaves_the_gateway_as_it_is(cx: &Context) -> Result<()> 
     let client = pod.client(&platform.key("apps")?);
     await_model(&client, "example/chat")?;
     assert_eq!(client.chat("example/chat")?.pod()?, rightful.to_string());
+
+    // The name passes on when its model is removed.
+    platform.apply(&intruding[..1], &apps)?;
+    assert_eq!(
+        listed_models(&platform.start()?.client(&platform.key("apps")?))?,
+        ["example/alpha", "example/chat"]
+    );
     Ok(())
 }

@@ -50,9 +50,10 @@ pub fn review(review: &Review<'_, Layout>) -> Result<Findings, Diagnostic> {
     };
     for secret in generated(before).filter(is_unchanged) {
         if !secrets::is_current(secret, &text::parse(stored, &secret.reference)) {
-            findings
-                .warnings
-                .push(new_value(secret, "It was changed or deleted by hand"));
+            findings.warnings.push(new_value(
+                secret,
+                "It was changed or deleted by hand, or by an apply that failed",
+            ));
         }
     }
     if after

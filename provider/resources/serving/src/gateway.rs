@@ -18,13 +18,16 @@ pub use spec::Gateway;
 
 use crate::monitor::ServiceMonitor;
 use crate::publishing;
+use access::Moment;
 use facts::Facts;
 use harmony_engine::{
     Args, Change, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report,
     ResourceType, Run, Step,
 };
 use harmony_kubernetes::Object;
-use harmony_kubernetes::backend::{Address, Advice, Kubernetes, Live, Objects, OnCluster};
+use harmony_kubernetes::backend::{
+    Address, Advice, Kubernetes, Live, Objects, OnCluster, secret_revision,
+};
 use harmony_kubernetes::wait::{Cause, Rollout};
 use harmony_workload::{SCC_GROUP, pause, pod};
 use std::collections::BTreeMap;
@@ -42,6 +45,10 @@ pub struct Outputs {
     /// By the name of each `key`, the Secret that has its current value under `api-key`.
     #[tf(follows(key))]
     key_secrets: BTreeMap<String, String>,
+    /// By the name of each `key`, a number that changes whenever its current value does, also when the gateway is replaced
+    /// or a Secret is made again. It is for `restart_on` and `data_wo_version`, and does not follow from the value.
+    #[tf(follows(key))]
+    key_versions: BTreeMap<String, u32>,
     /// Whether all of its pods served the current configuration at the last refresh, and any route was admitted. That
     /// says nothing about the models.
     ready: bool,
@@ -60,6 +67,17 @@ impl Gateway {
             )
         };
         self.key.iter().map(current).collect()
+    }
+
+    fn key_versions(&self, live: &Live) -> BTreeMap<String, u32> {
+        let version = |key: &spec::Key| {
+            let revision = secret_revision(live.get(&key.secret(&self.address(), key.generation)));
+            (
+                key.name.to_string(),
+                u32::from_str_radix(&format!("{revision:.7}"), 16).unwrap_or(0),
+            )
+        };
+        self.key.iter().map(version).collect()
     }
 
     fn advice(&self) -> Vec<Advice> {
@@ -146,7 +164,7 @@ impl Definition for Gateway {
             self.check_rotations(update.prior)?;
         }
         if !change.has_outdated_facts {
-            let warnings = self.check_access(Some(update.prior), update.facts)?;
+            let warnings = self.check_access(Some(update.prior), update.facts, Moment::Plan)?;
             warnings.into_iter().for_each(|it| change.warn(it));
         }
         Ok(())
@@ -156,7 +174,7 @@ impl Definition for Gateway {
         Objects {
             advice: self.advice(),
             host_outputs: &["url"],
-            secret_outputs: &["id"],
+            secret_outputs: &["id", "key_versions"],
             ..Objects::new(vec![render::stage(self, inputs.facts)])
         }
         .into()
@@ -167,7 +185,7 @@ impl Definition for Gateway {
             return Ok(run.first_pending([]));
         }
         let prior = run.prior.map(|prior| &prior.args.resource);
-        let warnings = self.check_access(prior, &run.site().facts)?;
+        let warnings = self.check_access(prior, &run.site().facts, Moment::Apply)?;
         Ok(run.first_pending(warnings.into_iter().map(Step::Warn)))
     }
 
@@ -179,6 +197,7 @@ impl Definition for Gateway {
             url: publishing::url(&address, self.expose.as_ref(), live),
             internal_url: publishing::internal_url(&address),
             key_secrets: self.key_secrets(),
+            key_versions: self.key_versions(live),
             ready: deployment.count("/spec/replicas") > 0
                 && Rollout::is_complete(deployment)
                 && is_published,

@@ -1,16 +1,23 @@
 //! Checking the keys and the models against each other.
 //!
 //! What a change to the gateway gets wrong is an error. What a change to a model has broken is a warning, so that it never
-//! keeps anyone from revoking a key.
+//! keeps anyone from revoking a key. So is a wrong name that only the apply can see: by then the CLI may have destroyed a
+//! model or the old gateway, and all other names must be served.
 
 use super::facts::{Backend, deployment_argument};
 use super::{Facts, Gateway};
 use tfplugin::{Diagnostic, Path, Severity};
 
+/// When the check is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Plan,
+    Apply,
+}
+
 struct Problem {
     diagnostic: Diagnostic,
-    /// Whether the prior arguments lack what causes it.
-    is_new: bool,
+    is_error: bool,
 }
 
 impl Gateway {
@@ -19,6 +26,7 @@ impl Gateway {
         &self,
         prior: Option<&Self>,
         facts: &Facts,
+        moment: Moment,
     ) -> Result<Vec<Diagnostic>, Diagnostic> {
         let backends = self.backends(facts);
         let is_new = |backend: &Backend<'_>| {
@@ -26,10 +34,13 @@ impl Gateway {
             old.all(|it| it.deployment.address.to_string() != backend.address().to_string())
         };
         let mut problems = self.unknown_names(prior, &backends);
+        problems
+            .iter_mut()
+            .for_each(|it| it.is_error &= moment == Moment::Plan);
         for (position, backend) in backends.iter().enumerate() {
             problems.extend(self.unreadable_key(backend).map(|diagnostic| Problem {
                 diagnostic,
-                is_new: is_new(backend),
+                is_error: is_new(backend),
             }));
             let warnings = [
                 self.cannot_wake(backend, facts),
@@ -38,16 +49,17 @@ impl Gateway {
             ];
             problems.extend(warnings.into_iter().flatten().map(|diagnostic| Problem {
                 diagnostic,
-                is_new: false,
+                is_error: false,
             }));
             for first in &backends[..position] {
-                let is_new = is_new(first) || is_new(backend);
-                problems.extend(
-                    shared_name(first, backend).map(|diagnostic| Problem { diagnostic, is_new }),
-                );
+                let is_error = moment == Moment::Plan && (is_new(first) || is_new(backend));
+                problems.extend(shared_name(first, backend).map(|diagnostic| Problem {
+                    diagnostic,
+                    is_error,
+                }));
             }
         }
-        let judge = |problem: Problem| match problem.is_new {
+        let judge = |problem: Problem| match problem.is_error {
             true => Err(problem.diagnostic),
             false => Ok(Diagnostic {
                 severity: Severity::Warning,
@@ -82,7 +94,7 @@ impl Gateway {
                 problems.push(Problem {
                     diagnostic: Diagnostic::error(summary, detail)
                         .at(Path::from("key").index(index).attribute("models")),
-                    is_new: old.is_none_or(|old| !old.contains(name)),
+                    is_error: old.is_none_or(|old| !old.contains(name)),
                 });
             }
         }

@@ -242,14 +242,20 @@ impl Config<'_> {
 
     /// Sets `txn.key` to the name of the client's key.
     fn authentication(&self) -> Vec<String> {
-        let mut lines = vec!["http-request set-var(txn.digest) http_auth_bearer,sha2(256),hex if { http_auth_bearer -m reg . }".to_owned()];
+        let mut lines = vec![
+            // Anthropic's clients send the key in a header of their own.
+            "http-request set-var(txn.digest) req.fhdr(x-api-key),sha2(256),hex if { req.fhdr(x-api-key) -m reg . }".to_owned(),
+            "http-request set-var(txn.digest) http_auth_bearer,sha2(256),hex if { http_auth_bearer -m reg . }".to_owned(),
+        ];
         for key in &self.keys {
             lines.extend(key.variables().into_iter().map(|(_, variable)| {
                 format!("http-request set-var(txn.key) str({}) if {{ var(txn.digest),strcmp(proc.{variable}) eq 0 }}", key.name)
             }));
         }
         lines.push(self.refuse("invalid_api_key", "unless { var(txn.key) -m found }"));
-        lines.push("http-request del-header Authorization".to_owned());
+        lines.extend(
+            ["Authorization", "X-Api-Key"].map(|name| format!("http-request del-header {name}")),
+        );
         lines
     }
 

@@ -25,7 +25,8 @@ impl ErrorReply {
     pub fn headers(&self) -> &'static str {
         match self.status {
             401 => " hdr WWW-Authenticate Bearer",
-            429 => " hdr Retry-After 5",
+            // A burst blocks a key for a minute, which the two retries of OpenAI's clients then outlast.
+            429 => " hdr Retry-After 30",
             503 => " hdr Retry-After 10",
             _ => "",
         }

@@ -1,3 +1,4 @@
+use super::access::Moment;
 use super::{Facts, Gateway, import, render};
 use harmony_engine::imported;
 use harmony_kubernetes::backend::{Live, Objects, Served};
@@ -106,11 +107,16 @@ fn a_mistake_is_an_error_when_it_is_written_and_a_warning_when_a_model_has_cause
         let wrong = gateway(arguments);
         for prior in [None, Some(&good)] {
             assert_eq!(
-                wrong.check_access(prior, &facts()).unwrap_err().summary,
+                wrong
+                    .check_access(prior, &facts(), Moment::Plan)
+                    .unwrap_err()
+                    .summary,
                 summary
             );
         }
-        let warnings = wrong.check_access(Some(&wrong), &facts()).unwrap();
+        let warnings = wrong
+            .check_access(Some(&wrong), &facts(), Moment::Plan)
+            .unwrap();
         assert_eq!(
             Vec::from_iter(warnings.iter().map(|it| &it.summary)),
             [summary]
@@ -121,9 +127,22 @@ fn a_mistake_is_an_error_when_it_is_written_and_a_warning_when_a_model_has_cause
 #[test]
 fn a_model_that_does_not_admit_the_gateways_namespace_is_a_warning() {
     let gateway = gateway(json!({"model": [{"deployment": "search/closed"}]}));
-    let warnings = gateway.check_access(None, &facts()).unwrap();
+    let warnings = gateway.check_access(None, &facts(), Moment::Plan).unwrap();
     assert_eq!(
         warnings[0].summary,
         "search/closed does not admit the gateway"
+    );
+}
+
+#[test]
+fn a_wrong_name_does_not_stop_an_apply() {
+    let models = json!([{"deployment": "llm/chat"}, {"deployment": "llm/twin"}]);
+    let gateway = gateway(json!({"model": models, "key": [{"name": "a", "models": ["suport"]}]}));
+    assert_eq!(
+        gateway
+            .check_access(None, &facts(), Moment::Apply)
+            .unwrap()
+            .len(),
+        2
     );
 }
