@@ -118,6 +118,7 @@ fn each_key_reaches_its_models_at_its_rate(cx: &Context) -> Result<()> {
             .expect_error(400, "repeated_model")?;
     }
     let mut with_tool = chat_request("support", r#"Quote {"model": "x", "model": "y"}"#, "?");
+    with_tool["metadata"] = json!({"model": "Civic"});
     with_tool["tools"] =
         json!([{"function": {"parameters": {"properties": {"model": {"type": "string"}}}}}]);
     assert_eq!(search.post(CHAT, with_tool)?.ok()?["model"], "support");
@@ -309,16 +310,18 @@ fn a_leaving_pod_finishes_its_stream_and_gets_no_new_request(cx: &Context) -> Re
     let apps = pod.client(&platform.key("apps")?);
     await_model(&apps, CHAT_MODEL)?;
 
-    // No request is lost with a pod that DNS still lists.
+    // No request is lost with a pod that DNS still lists, although the load bound favours it over the busy one.
+    let stream = apps.stream(&held("A long story."))?;
     let crashing = platform.network.start_model(platform.ns, "chat")?;
-    await_pods(&apps, 2)?;
+    eventually("the second pod in use", || {
+        Ok(answering_pods(&apps)?.take(&crashing.to_string()))
+    })?;
     platform.network.signal(crashing, Signal::SIGKILL)?;
     eventually("a closed port", || {
         Ok(client_of(crashing, "").get("/health").err())
     })?;
     assert_eq!(answering_pods(&apps)?, [old.to_string()].into());
 
-    let stream = apps.stream(&held("A long story."))?;
     let new = platform.network.start_model(platform.ns, "chat")?;
     eventually("the new pod in use", || {
         Ok(answering_pods(&apps)?.take(&new.to_string()))

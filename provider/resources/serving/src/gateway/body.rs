@@ -10,8 +10,17 @@ use std::collections::BTreeSet;
 const DEFINITIONS: &str = r#"(?(DEFINE)(?<string>"[^"\\]*+(?:\\.[^"\\]*+)*+")(?<nested>[{\[](?>[^"{}\[\]]++|(?&string)|(?&nested))*+[}\]]))"#;
 /// One character of a string, or an escape. A line break is none, so it cannot reach the log.
 const CHARACTER: &str = r#"(?:[^"\\\x00-\x1f]|\\[^\x00-\x1f])"#;
-/// The key `model` in any spelling that JSON allows, unless its value is an object, as in a tool's schema.
-const ANY_MODEL_KEY: &str = r#"[{,]\s*"(?:m|\\u006[dD])(?:o|\\u006[fF])(?:d|\\u0064)(?:e|\\u0065)(?:l|\\u006[cC])"\s*:\s*[^{\s]"#;
+/// The key `model` as libraries write it, and in any spelling that JSON allows.
+const MODEL_KEY: &str = r#""model"\s*:\s*"#;
+const ANY_MODEL_KEY: &str =
+    r#""(?:m|\\u006[dD])(?:o|\\u006[fF])(?:d|\\u0064)(?:e|\\u0065)(?:l|\\u006[cC])"\s*:"#;
+/// The start of the body. A key must follow the brace: Python would take a NUL there for UTF-16, and find other keys.
+const OPENING: &str = r#"\s*+\{(?=\s*")"#;
+
+/// Passes over an object's members, up to its end or to a member that starts with `stop`.
+fn members_until(stop: &str) -> String {
+    format!(r#"(?>(?!{stop})(?:[^"{{}}\[\]]++|(?&string)|(?&nested)))*+"#)
+}
 
 /// The body with the first match replaced. The file's parser takes the outer quotes, and the converter's the inner.
 fn replaced(pattern: &str, replacement: &str) -> String {
@@ -20,11 +29,9 @@ fn replaced(pattern: &str, replacement: &str) -> String {
 
 /// The top-level `model` as the client has [spelled](spellings) it; empty if there is none.
 pub fn model() -> String {
-    // A key must follow the brace. Python would take a NUL there for UTF-16, and find other keys than this does.
-    let key = r#""model"\s*:\s*"#;
-    let other_members = format!(r#"(?>(?!{key}")(?:[^"{{}}\[\]]++|(?&string)|(?&nested)))*+"#);
+    let others = members_until(&format!("{MODEL_KEY}\""));
     let pattern =
-        format!(r#"(?s)^(?:\s*+\{{(?=\s*"){other_members}{key}"({CHARACTER}*+)")?.*{DEFINITIONS}"#);
+        format!(r#"(?s)^(?:{OPENING}{others}{MODEL_KEY}"({CHARACTER}*+)")?.*{DEFINITIONS}"#);
     replaced(&pattern, r"\1") + ",bytes(0,8192)"
 }
 
@@ -38,9 +45,10 @@ pub fn prompt_start() -> String {
     ) + ",bytes(0,2048)"
 }
 
-/// A condition: the body gives `model` more than once, at any depth.
-pub fn repeats_model() -> String {
-    format!("{} -m reg '{ANY_MODEL_KEY}'", replaced(ANY_MODEL_KEY, "x"))
+/// A condition: the body is a whole object that has `model` just once at its top level.
+pub fn has_one_model() -> String {
+    let others = members_until(ANY_MODEL_KEY);
+    format!(r"req.body -m reg '(?s)^{OPENING}{others}{MODEL_KEY}{others}\}}\s*\z{DEFINITIONS}'")
 }
 
 /// The ways in which JSON libraries write a name: with or without escaping `/`, and all that is not ASCII.

@@ -286,8 +286,8 @@ impl Config<'_> {
             self.refuse("model_not_found", "unless { var(txn.route) -m found }"),
             format!("http-request return {json} lf-file {FOLDER}/model.json if METH_GET"),
             // Of two `model` keys HAProxy reads the first and vLLM the last, which could be an adapter of another team's.
-            format!("acl repeats_model {}", body::repeats_model()),
-            self.refuse("repeated_model", "if { var(txn.route) -m end /partly } repeats_model"),
+            format!("acl has_one_model {}", body::has_one_model()),
+            self.refuse("repeated_model", "if { var(txn.route) -m end /partly } !has_one_model"),
         ]);
         lines
     }
@@ -405,6 +405,8 @@ impl Config<'_> {
             "hash-balance-factor 150".to_owned(),
             format!("http-response return {} if {{ status 401 }}", self.reply("model_key_refused")),
             "default-server resolvers cluster resolve-prefer ipv4 init-addr none check inter 2s rise 1 fall 2 weight 32 hash-key addr".to_owned(),
+            // A pod that refuses connections has the least load, so each retry would go to it again.
+            "default-server observe layer4 error-limit 1 on-error mark-down".to_owned(),
             format!("server-template pod {} {}", backend.model.endpoint.slots, dns_name(&pods.name)),
             // For while DNS has no pod yet that the model's own Service already has.
             format!("server service {} backup", dns_name(&address.name)),

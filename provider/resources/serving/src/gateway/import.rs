@@ -41,7 +41,7 @@ pub fn annotate(gateway: &Gateway, deployment: &mut Desired) {
     };
     let arguments = json!({
         "model": gateway.model.iter().map(model).collect::<Json>(), "key": gateway.key.iter().map(key).collect::<Json>(),
-        "max_request_size": gateway.max_request_size, "cluster_domain": gateway.cluster_domain,
+        "disruption_budget": gateway.disruption_budget, "max_request_size": gateway.max_request_size, "cluster_domain": gateway.cluster_domain,
         "timeout": gateway.timeout.to_string(), "drain_timeout": gateway.drain_timeout.to_string(),
         "service_monitor": gateway.service_monitor.as_ref().map(|_| json!({})),
     });

@@ -70,8 +70,10 @@ pub fn stage(gateway: &Gateway, facts: &Facts) -> Stage {
     );
     let mut ready: Vec<Box<dyn Condition>> = vec![Box::new(rollout)];
     objects.push(deployment);
-    objects
-        .extend((gateway.replicas > 1).then(|| settings::disruption_budget(&address, &own_pods)));
+    objects.extend(
+        (gateway.replicas > 1 && gateway.disruption_budget)
+            .then(|| settings::disruption_budget(&address, &own_pods)),
+    );
     if let Some(allow_from) = &gateway.allow_from {
         let is_routed = gateway.expose.iter().any(|it| it.is_for_okd_router(on_okd));
         objects.push(allow_from.render(&address, &own_pods, on_okd, is_routed));
@@ -119,7 +121,7 @@ fn pod_service(gateway: &Address, backend: &Backend<'_>) -> Desired {
 }
 
 fn key_secrets(gateway: &Gateway) -> Vec<Desired> {
-    let lost = "Clients that still use its key get 401. To rotate a key with an overlap, set `previous_generation`.";
+    let lost = "Clients that still use its key get 401. If this is a rotation, `previous_generation` gives them time to move.";
     let mut secrets = Vec::new();
     for key in gateway.sorted_keys() {
         for (generation, _) in key.variables() {

@@ -49,7 +49,7 @@ pub fn errors(gateway: &Gateway) -> Vec<ErrorReply> {
         (
             "repeated_model",
             400,
-            "With this key, the request body may give `model` only once, also in nested objects.",
+            "The request body must be one JSON object that has `model` only once.",
         ),
         (
             "invalid_api_key",

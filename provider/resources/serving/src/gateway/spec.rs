@@ -41,6 +41,9 @@ pub struct Gateway {
     /// The number of the gateway's pods. Each counts `requests_per_minute` on its own.
     #[tf(default = 1, range = 1..=100)]
     pub replicas: u32,
+    /// Whether several replicas get a PodDisruptionBudget, so that a drain evicts one at a time.
+    #[tf(default = true)]
+    pub disruption_budget: bool,
     /// The official HAProxy image or a mirror of it, 3.0 or newer.
     #[tf(default = "docker.io/library/haproxy:3.0.25")]
     pub image: Word,
