@@ -249,7 +249,7 @@ fn a_failed_or_interrupted_build_changes_nothing(cx: &Context) -> Result<()> {
 
     ws.file(
         "shop/step",
-        "seq 1001 1100; echo \"refused $(cat /run/secrets/t)\" >&2; exit 7",
+        "seq 1001 1100; echo \"refused $(cat /run/secrets/t)\"; exit 7",
     )?;
     ws.fails(&["apply"])?
         .complains(&["has failed", "1100", "refused (masked)", "exit status 7"])?
