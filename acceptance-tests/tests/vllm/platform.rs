@@ -1,11 +1,12 @@
 //! `main.tf`, applied to a node of its own, and OpenAI's client in front of it.
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use acceptance_tests::node::{GATEWAY_IMAGE, Image, Node, run};
 use acceptance_tests::process::Group;
-use acceptance_tests::{Cli, Workspace, items, text};
+use acceptance_tests::{Cli, Workspace, items, retry, text};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
@@ -41,7 +42,14 @@ impl Platform {
         };
         let applied = platform.workspace.write(include_str!("main.tf"))?.apply();
         applied.map_err(|error| platform.explain(&error))?;
+        // kube-proxy learns of a ready pod a moment after the apply does.
+        let address = platform.gateway_address()?;
+        retry(|| Ok(TcpStream::connect((address.as_str(), 8000))?))?;
         Ok(platform)
+    }
+
+    fn gateway_address(&self) -> Result<String> {
+        self.kubectl(&["get", "service/gateway", "--template={{.spec.clusterIP}}"])
     }
 
     /// The error after the pods' state and the ends of their logs.
@@ -96,8 +104,7 @@ impl Platform {
     /// Only pods can resolve the name in `internal_url`, so the client gets the Service's address.
     fn client(&self, check: &str) -> Result<Command> {
         let gateway = self.workspace.resource("harmony_llm_gateway.this")?;
-        let address =
-            self.kubectl(&["get", "service/gateway", "--template={{.spec.clusterIP}}"])?;
+        let address = self.gateway_address()?;
         let url = text(&gateway["internal_url"]).replace("gateway.llm.svc", &address);
         let mut client = python("client.py")?;
         client.arg(check).env("OPENAI_BASE_URL", url);
