@@ -149,6 +149,12 @@ install_backup_plugin() {
   touch "$prefix/complete"
 }
 
+# Fails on another distribution.
+debian_mirror() {
+  # shellcheck disable=SC2016 # apt expands it
+  grep -m 1 '/debian/$' <<<"$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 2>/dev/null)"
+}
+
 # unpack_debian RELEASE PACKAGE LIBRARY...: unpacks a package of another Debian release with its libraries, and installs
 # nothing.
 unpack_debian() {
@@ -158,8 +164,7 @@ unpack_debian() {
   [[ ! -e $prefix/complete ]] || return 0
   echo "Unpacking $2 from Debian $1 into .tools" >&2
   mkdir -p "$apt/lists/partial" "$prefix"
-  # shellcheck disable=SC2016 # apt expands it
-  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+  mirror=$(debian_mirror)
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$apt/debian.list"
   apt-get "${options[@]}" update
   (cd "$apt" && apt-get "${options[@]}" download "${@:2}")
@@ -173,6 +178,10 @@ install_gateway_haproxy() {
   found=$(PATH=$PATH:/usr/sbin on_path haproxy)
   if [[ ! -e $prefix/complete ]] && usable_haproxy "$found"; then
     ln -sf "$found" "$link"
+    return
+  fi
+  if [[ ! -e $prefix/complete ]] && ! debian_mirror >/dev/null; then
+    echo "The scenarios of the LLM gateway will fail: they need HAProxy 3.0 or newer on PATH." >&2
     return
   fi
   unpack_debian trixie haproxy libc6 libcrypt1 libjemalloc2 liblua5.4-0 libopentracing-c-wrapper0t64 libopentracing1 \
