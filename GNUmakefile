@@ -5,6 +5,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 PLATFORM := $(shell uname -sm | tr 'A-Z ' 'a-z_' | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
+DRAIN_HOOK := provider/resources/serving/src/vllm/drain.py
 
 .PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others test-serving-controllers
 .PHONY: help demo demo-switchover test test-more test-node test-vllm test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
@@ -90,7 +91,7 @@ sandbox-down: ## Stop the sandbox
 
 # The scenario files are named because `cargo fmt` does not follow modules that a macro declares. `go vet` has the flags of
 # scripts/tools.sh, so that it shares that build.
-lint: ## Run rustfmt, clippy, gofmt, go vet, ruff, shellcheck and actionlint
+lint: ## Run rustfmt, clippy, gofmt, go vet, ruff, mypy, shellcheck and actionlint
 	scripts/tools.sh lint
 	scripts/vllm.sh lint
 	cargo fmt --all --check
@@ -99,8 +100,9 @@ lint: ## Run rustfmt, clippy, gofmt, go vet, ruff, shellcheck and actionlint
 	cargo clippy --locked --workspace --test scenarios --test node --test postgres --test vllm --test upgrade --test bench -- -D warnings
 	! "$$(.tools/bin/go env GOROOT)/bin/gofmt" -l acceptance-tests/controllers | grep .
 	GOTOOLCHAIN=auto CGO_ENABLED=0 .tools/bin/go -C acceptance-tests/controllers/operators vet -gcflags='all=-N -l' ./...
-	.tools/bin/ruff check --no-cache acceptance-tests/tests/vllm
-	.tools/bin/ruff format --no-cache --check acceptance-tests/tests/vllm
+	.tools/bin/ruff check --no-cache acceptance-tests/tests/vllm $(DRAIN_HOOK)
+	.tools/bin/ruff format --no-cache --check acceptance-tests/tests/vllm $(DRAIN_HOOK)
+	.tools/bin/mypy --strict --cache-dir=/dev/null $(DRAIN_HOOK)
 	find scripts acceptance-tests -name '*.sh' -exec .tools/bin/shellcheck .ci/run {} +
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck .github/workflows/*.yml
 

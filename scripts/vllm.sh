@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: vllm.sh [lint]
 # Installs PyPI's vLLM for an x86 CPU into .tools, with the models that `make test-vllm` serves and SeaweedFS.
-# `lint` installs only ruff.
+# `lint` installs only ruff and mypy.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p .tools/bin
@@ -115,6 +115,7 @@ once() {
 
 if [[ ${1:-} == lint ]]; then
   install_program ruff 0.16.9 ruff
+  install_program mypy 2.3.0 mypy
   exit
 fi
 

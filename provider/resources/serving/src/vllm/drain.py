@@ -7,7 +7,9 @@ gauges = (b"vllm:num_requests_running", b"vllm:num_requests_waiting")
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 time.sleep(pause)
 for _ in range(limit):
-    lines = opener.open(f"http://localhost:{port}/metrics", timeout=5).read().splitlines()
+    lines = (
+        opener.open(f"http://localhost:{port}/metrics", timeout=5).read().splitlines()
+    )
     if not any(float(line.split()[-1]) for line in lines if line.startswith(gauges)):
         break
     time.sleep(1)
