@@ -145,16 +145,8 @@ impl Definition for Gateway {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
-        let address = self.address();
-        change.derive(
-            &["name", "namespace"],
-            "internal_url",
-            &publishing::internal_url(&address),
-        );
+        publishing::plan_urls(&self.address(), self.expose.as_ref(), change);
         change.derive(&["name", "key"], "key_secrets", &self.key_secrets());
-        if let Some(url) = publishing::url(&address, self.expose.as_ref(), &Live::default()) {
-            change.derive(&["name", "namespace", "expose"], "url", &url);
-        }
         let Some(update) = change.update() else {
             // `harmony_llm_gateway_key` waits for an unknown `id`.
             change.defer("id");

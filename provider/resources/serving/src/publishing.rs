@@ -1,5 +1,6 @@
 //! What models and gateways share in how they are labelled and published.
 
+use harmony_engine::{Change, Definition};
 use harmony_kubernetes::backend::{Address, Desired, Live};
 use harmony_workload::exposure::{Expose, Kind};
 use serde_json::Value as Json;
@@ -25,6 +26,22 @@ pub fn url(address: &Address, expose: Option<&Expose>, live: &Live) -> Option<St
     match expose {
         Some(expose) => expose.origin(address, live).map(|origin| origin + "/v1"),
         None => Some(internal_url(address)),
+    }
+}
+
+/// Plans the outputs `internal_url` and `url`, as far as the arguments give them.
+pub fn plan_urls<D: Definition>(
+    address: &Address,
+    expose: Option<&Expose>,
+    change: &mut Change<'_, '_, D>,
+) {
+    change.derive(
+        &["name", "namespace"],
+        "internal_url",
+        &internal_url(address),
+    );
+    if let Some(url) = url(address, expose, &Live::default()) {
+        change.derive(&["name", "namespace", "expose"], "url", &url);
     }
 }
 

@@ -109,15 +109,7 @@ impl Vllm {
     }
 
     fn plan_outputs(&self, change: &mut Change<'_, '_, Self>) {
-        let address = self.address();
-        change.derive(
-            &["name", "namespace"],
-            "internal_url",
-            &publishing::internal_url(&address),
-        );
-        if let Some(url) = publishing::url(&address, self.expose.as_ref(), &Live::default()) {
-            change.derive(&["name", "namespace", "expose"], "url", &url);
-        }
+        publishing::plan_urls(&self.address(), self.expose.as_ref(), change);
         // `harmony_vllm_api_key` waits for an unknown `id`.
         let may_write_secret = !SECRET_ARGUMENTS
             .iter()

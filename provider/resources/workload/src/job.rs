@@ -3,21 +3,15 @@
 //! The Job has one name, and a digest of its pod template as an annotation. The workload gets the same digest once
 //! the Job has succeeded, so that says whether the Job has run also after the Job is gone.
 
+use crate::pod::mask_annotation;
 use crate::settings::PodSettings;
-use crate::short_digest;
+use crate::{remove, short_digest};
 use harmony_kubernetes::backend::Desired;
 use harmony_kubernetes::{Object, ObjectRef};
 use serde_json::{Value as Json, json};
 
 /// Annotation on the Job, and on the workload after it.
 const DIGEST: &str = "harmony/job-digest";
-
-/// Removes these fields from the map at `pointer`.
-pub fn remove(object: &mut Json, pointer: &str, fields: &[&str]) {
-    if let Some(Json::Object(members)) = object.pointer_mut(pointer) {
-        members.retain(|name, _| !fields.contains(&&**name));
-    }
-}
 
 /// Removes a volume and its mounts from a pod.
 pub fn remove_volume(pod: &mut Json, name: &str) {
@@ -84,7 +78,5 @@ pub fn is_in_the_way(live: &Json, wanted: &Json) -> bool {
 
 /// Masks the digest, which follows from free-form values.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
-    let annotations = object.pointer_mut("/metadata/annotations");
-    let digest = annotations.and_then(|it| it.get_mut(DIGEST));
-    digest.into_iter().for_each(mask);
+    mask_annotation(object, DIGEST, mask);
 }

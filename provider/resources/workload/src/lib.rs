@@ -14,6 +14,7 @@ pub use harmony_kubernetes::SCC_GROUP;
 pub use pem::{BadCertificates, Certificate, Certificates, Weakness};
 
 use serde_json::Value as Json;
+use tfplugin::Diagnostic;
 
 /// Whether the cluster assigns the UID of a pod in this namespace, and so refuses one that we pick.
 pub fn assigns_user(on_okd: bool, namespace: &str) -> bool {
@@ -35,6 +36,21 @@ pub fn put(object: &mut Json, field: &str, value: impl serde::Serialize) {
         Json::Array(elements) if elements.is_empty() => {}
         Json::Object(members) if members.is_empty() => {}
         value => object[field] = value,
+    }
+}
+
+/// Removes these fields from the map at `pointer`.
+pub fn remove(object: &mut Json, pointer: &str, fields: &[&str]) {
+    if let Some(Json::Object(members)) = object.pointer_mut(pointer) {
+        members.retain(|name, _| !fields.contains(&&**name));
+    }
+}
+
+/// Refuses an `autoscale` block whose `max` is below its `min`.
+pub fn bounds_in_order(min: &u32, max: &u32) -> Result<(), Diagnostic> {
+    match min <= max {
+        true => Ok(()),
+        false => Diagnostic::invalid("max", format!("It is {max}, and so below `min`, {min}.")),
     }
 }
 

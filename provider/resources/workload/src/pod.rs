@@ -8,6 +8,13 @@ use harmony_kubernetes::wait::Cause;
 use serde_json::{Value as Json, json};
 use tfplugin::{Choice, Diagnostic, Model};
 
+/// Where a Deployment, a Job or a LeaderWorkerSet has its pod templates.
+pub const TEMPLATES: [&str; 3] = [
+    "/spec/template",
+    "/spec/leaderWorkerTemplate/leaderTemplate",
+    "/spec/leaderWorkerTemplate/workerTemplate",
+];
+
 /// Less memory than this is a forgotten unit, or `m` (thousandths) for `Mi`.
 const LEAST_BYTES: u64 = 1 << 20;
 
@@ -242,6 +249,13 @@ pub fn secret_variable(name: &str, secret: &str, key: &str) -> Json {
     json!({"name": name, "value": null, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, "optional": null}}})
 }
 
+/// The same, for a Secret or key without which the pod may still start.
+pub fn optional_secret_variable(name: &str, secret: &str, key: &str) -> Json {
+    let mut variable = secret_variable(name, secret, key);
+    variable["valueFrom"]["secretKeyRef"]["optional"] = true.into();
+    variable
+}
+
 /// A probe of an HTTP path on the port named `http`.
 pub fn http_probe(path: &str, period: u64, failures: u64) -> Json {
     json!({
@@ -272,6 +286,15 @@ pub fn import_pull_secrets(pod: &Json) -> Json {
         .iter()
         .map(|secret| secret["name"].clone())
         .collect()
+}
+
+/// Masks one annotation of an object or a pod template.
+pub fn mask_annotation(object: &mut Json, key: &str, mask: &mut dyn FnMut(&mut Json)) {
+    let annotations = object.pointer_mut("/metadata/annotations");
+    annotations
+        .and_then(|it| it.get_mut(key))
+        .into_iter()
+        .for_each(mask);
 }
 
 /// Masks the headers of a probe's or a hook's request, which may have a token.

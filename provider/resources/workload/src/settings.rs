@@ -19,6 +19,7 @@ pub use patch::PodPatch;
 pub use variables::{SecretVariable, plain_variables};
 pub use volumes::{AccessMode, Volume};
 
+use crate::pod::{TEMPLATES, mask_annotation};
 use crate::put;
 use harmony_kubernetes::backend::{Address, Advice, Desired};
 use harmony_kubernetes::types::{Annotations, Environment, Labels, ObjectName};
@@ -188,22 +189,11 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
         files.values_mut().for_each(&mut *mask);
     }
     mask_annotation(object, POD_PATCH, mask);
-    if let Some(template) = object.pointer_mut("/spec/template") {
-        mask_template(template, mask);
+    for pointer in TEMPLATES {
+        if let Some(template) = object.pointer_mut(pointer) {
+            mask_annotation(template, RESTART_ON, mask);
+        }
     }
-}
-
-/// Masks `restart_on` in a pod template.
-pub fn mask_template(template: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
-    mask_annotation(template, RESTART_ON, mask);
-}
-
-fn mask_annotation(object: &mut Json, key: &str, mask: &mut dyn FnMut(&mut Json)) {
-    let annotations = object.pointer_mut("/metadata/annotations");
-    annotations
-        .and_then(|it| it.get_mut(key))
-        .into_iter()
-        .for_each(mask);
 }
 
 /// The `restart_on` of a pod template, as JSON.

@@ -2,13 +2,14 @@
 
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::{Object, ObjectRef, kinds};
+use harmony_workload::bounds_in_order;
 use serde_json::{Value as Json, json};
-use tfplugin::{Diagnostic, Model};
+use tfplugin::Model;
 
 /// Has a HorizontalPodAutoscaler choose the number of pods, in place of `replicas`. It needs `cpu_request` in
 /// `resources`, and a metrics server, which OKD has.
 #[derive(Model)]
-#[tf(rule = in_order(min, max))]
+#[tf(rule = bounds_in_order(min, max))]
 pub struct Autoscale {
     /// The fewest pods.
     #[tf(default = 1, range = 1..=1000)]
@@ -19,13 +20,6 @@ pub struct Autoscale {
     /// The average use of CPU to aim for, in percent of the request.
     #[tf(default = 80, range = 1..=10_000)]
     pub cpu: u32,
-}
-
-fn in_order(min: &u32, max: &u32) -> Result<(), Diagnostic> {
-    match min <= max {
-        true => Ok(()),
-        false => Diagnostic::invalid("max", format!("It is {max}, and so below `min`, {min}.")),
-    }
 }
 
 pub fn reference(address: &Address) -> ObjectRef {

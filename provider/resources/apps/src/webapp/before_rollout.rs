@@ -7,7 +7,7 @@ use harmony_kubernetes::backend::{Desired, Live, OnCluster};
 use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects};
 use harmony_kubernetes::{Object, ObjectRef};
 use harmony_workload::job;
-use harmony_workload::pod::literal;
+use harmony_workload::pod::{literal, mask_annotation};
 use harmony_workload::settings::PodSettings;
 use serde_json::{Value as Json, json};
 use tfplugin::{Diagnostic, Model};
@@ -75,9 +75,7 @@ impl BeforeRollout {
 /// Masks what follows from free-form values.
 pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     job::mask(object, mask);
-    let annotations = object.pointer_mut("/metadata/annotations");
-    let block = annotations.and_then(|it| it.get_mut(BLOCK));
-    block.into_iter().for_each(mask);
+    mask_annotation(object, BLOCK, mask);
 }
 
 /// For a refresh, since an apply then waits.

@@ -3,7 +3,7 @@
 use harmony_kubernetes::backend::{Address, FollowedSecret, secret_revision};
 use harmony_kubernetes::types::ObjectName;
 use harmony_kubernetes::{Object, kinds};
-use harmony_workload::pod::{secret_variable, variable, volume};
+use harmony_workload::pod::{optional_secret_variable, secret_variable, variable, volume};
 use harmony_workload::settings::add_volume;
 use serde_json::{Value as Json, json};
 use tfplugin::Model;
@@ -44,11 +44,8 @@ pub fn variable_names() -> impl Iterator<Item = &'static str> {
 
 pub fn variables(secret: &str) -> impl Iterator<Item = Json> {
     let required = VARIABLES.map(|(name, key)| secret_variable(name, secret, key));
-    let optional = OPTIONAL_VARIABLES.map(|(name, key)| {
-        let mut variable = secret_variable(name, secret, key);
-        variable["valueFrom"]["secretKeyRef"]["optional"] = true.into();
-        variable
-    });
+    let optional =
+        OPTIONAL_VARIABLES.map(|(name, key)| optional_secret_variable(name, secret, key));
     let authority = variable(CA_VARIABLE, &format!("{FOLDER}/ca.crt"));
     required.into_iter().chain(optional).chain([authority])
 }

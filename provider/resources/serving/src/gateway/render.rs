@@ -8,7 +8,7 @@ use crate::publishing::{self, PORT};
 use harmony_kubernetes::backend::{Address, Desired, SecretSource, Stage};
 use harmony_kubernetes::wait::{Admission, Condition, Rollout};
 use harmony_kubernetes::{ObjectRef, kinds};
-use harmony_workload::pod::{http_probe, place, secret_variable, volume};
+use harmony_workload::pod::{http_probe, optional_secret_variable, place, secret_variable, volume};
 use harmony_workload::{assigns_user, pause, put, settings, short_digest};
 use serde_json::{Value as Json, json};
 use std::time::Duration;
@@ -140,18 +140,13 @@ fn key_secrets(gateway: &Gateway) -> Vec<Desired> {
 }
 
 /// One Secret that has gone must not keep a restarted gateway from serving all other teams and models.
-fn optional(mut variable: Json) -> Json {
-    variable["valueFrom"]["secretKeyRef"]["optional"] = true.into();
-    variable
-}
-
 fn variables(gateway: &Gateway, backends: &[Backend<'_>]) -> Vec<Json> {
     let address = json!({"fieldRef": {"fieldPath": "status.podIP"}});
     let mut variables = vec![json!({"name": config::ADDRESS_VARIABLE, "valueFrom": address})];
     for key in gateway.sorted_keys() {
         for (generation, name) in key.variables() {
             let secret = key.secret(&gateway.address(), generation);
-            variables.push(optional(secret_variable(&name, &secret.name, SECRET_KEY)));
+            variables.push(optional_secret_variable(&name, &secret.name, SECRET_KEY));
         }
     }
     for (position, backend) in backends.iter().enumerate() {
@@ -164,7 +159,7 @@ fn variables(gateway: &Gateway, backends: &[Backend<'_>]) -> Vec<Json> {
             ) {
                 (Some(copy), Some(_)) => Some(secret_variable(&name, &copy.name, &copy.key)),
                 (None, Some(own)) if is_here => {
-                    Some(optional(secret_variable(&name, &own.secret, &own.key)))
+                    Some(optional_secret_variable(&name, &own.secret, &own.key))
                 }
                 _ => None,
             },

@@ -7,7 +7,7 @@ use harmony_kubernetes::backend::{Address, Desired, Live};
 use harmony_kubernetes::types::ObjectName;
 use harmony_kubernetes::wait::{Condition, FAILURE_GRACE, Progress, RelatedObjects};
 use harmony_kubernetes::{Kind, Object, ObjectRef, kinds};
-use harmony_workload::rbac;
+use harmony_workload::{bounds_in_order, rbac};
 use serde_json::{Value as Json, json};
 use std::time::Duration;
 use tfplugin::{Diagnostic, Model};
@@ -24,7 +24,7 @@ pub const LONGEST_NAME: usize = 54;
 /// Has KEDA choose the number of replicas, in place of `replicas`, from the requests that are running or waiting. See
 /// [Autoscaling](../guides/serving.md#autoscaling).
 #[derive(Model)]
-#[tf(rule = in_order(min, max), rule = usable_prometheus(prometheus_url, prometheus_secret), rule = usable_idle_timeout(idle_timeout))]
+#[tf(rule = bounds_in_order(min, max), rule = usable_prometheus(prometheus_url, prometheus_secret), rule = usable_idle_timeout(idle_timeout))]
 pub struct Autoscale {
     /// The fewest replicas. `0` needs a `harmony_llm_gateway` in front, whose requests wake the model.
     #[tf(default = 1, range = 0..=1000)]
@@ -42,13 +42,6 @@ pub struct Autoscale {
     pub prometheus_url: Option<Word>,
     /// An existing Secret for that Prometheus, with a bearer token under `token` and any CA under `ca.crt`.
     pub prometheus_secret: Option<ObjectName>,
-}
-
-fn in_order(min: &u32, max: &u32) -> Result<(), Diagnostic> {
-    match min <= max {
-        true => Ok(()),
-        false => Diagnostic::invalid("max", format!("It is {max}, and so below `min`, {min}.")),
-    }
 }
 
 fn usable_prometheus(url: &Option<Word>, secret: &Option<ObjectName>) -> Result<(), Diagnostic> {

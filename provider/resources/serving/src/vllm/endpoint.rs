@@ -9,7 +9,7 @@ use harmony_kubernetes::backend::{Address, Live, secret_revisions_of_pods, stamp
 use harmony_kubernetes::{Object, Session, kinds, pod_template};
 use harmony_workload::pod::from_literal;
 use harmony_workload::settings::AllowFrom;
-use harmony_workload::{job, settings, short_digest};
+use harmony_workload::{remove, settings, short_digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tfplugin::Diagnostic;
@@ -115,7 +115,7 @@ impl Endpoint {
         let words: Vec<_> = container.items("/args").iter().map(from_literal).collect();
         let mut selector = service.at("/spec/selector").clone();
         // Pods without the key serve on while those with it start.
-        job::remove(&mut selector, "", &[KEYED]);
+        remove(&mut selector, "", &[KEYED]);
         let source = container
             .item("/env", "name", API_KEY.variable)
             .at("/valueFrom/secretKeyRef");
@@ -152,15 +152,17 @@ impl Vllm {
 
     /// Equal for two sets of arguments whose [`Endpoint`] is, unless a Secret is written.
     fn endpoint_inputs(&self, facts: &Facts) -> Json {
-        let template = pod::template(self, facts, false);
-        let key = template.item("/spec/containers/0/env", "name", API_KEY.variable);
+        let key = self.has_api_key().then(|| {
+            let template = pod::template(self, facts, false);
+            let variable = template.item("/spec/containers/0/env", "name", API_KEY.variable);
+            json!([variable, self.restart_on, self.hf_token_wo_version])
+        });
         json!([
             self.served_names(),
             slots(self.most_replicas()),
             self.autoscale.as_ref().is_some_and(|it| it.min == 0),
             self.pod.allow_from.as_ref().map(|it| &it.namespaces),
-            self.has_api_key()
-                .then_some((key, &self.restart_on, self.hf_token_wo_version)),
+            key,
         ])
     }
 

@@ -7,7 +7,7 @@ use crate::publishing::PORT;
 use harmony_kubernetes::backend::{Address, Desired};
 use harmony_kubernetes::wait::GroupRollout;
 use harmony_kubernetes::{Object, ObjectRef, kinds, pod_template};
-use harmony_workload::job::remove;
+use harmony_workload::remove;
 use serde_json::{Value as Json, json};
 
 /// The controller gives every pod these variables.

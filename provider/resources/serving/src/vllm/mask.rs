@@ -5,12 +5,6 @@ use super::pod::{ENGINE_TIMEOUT, base_environment};
 use harmony_workload::{job, pod, settings};
 use serde_json::Value as Json;
 
-const TEMPLATES: [&str; 3] = [
-    "/spec/template",
-    "/spec/leaderWorkerTemplate/leaderTemplate",
-    "/spec/leaderWorkerTemplate/workerTemplate",
-];
-
 fn elements<'a>(
     parent: &'a mut Json,
     pointer: &str,
@@ -27,13 +21,10 @@ pub fn mask(object: &mut Json, mask: &mut dyn FnMut(&mut Json)) {
     settings::mask(object, mask);
     job::mask(object, mask);
     let is_prefetch = object["kind"] == "Job";
-    for pointer in TEMPLATES {
+    for pointer in pod::TEMPLATES {
         let Some(template) = object.pointer_mut(pointer) else {
             continue;
         };
-        if pointer != TEMPLATES[0] {
-            settings::mask_template(template, mask);
-        }
         elements(template, "/spec/initContainers").for_each(|it| pod::mask(it, mask));
         for (index, container) in elements(template, "/spec/containers").enumerate() {
             if !is_prefetch {

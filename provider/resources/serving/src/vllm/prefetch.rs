@@ -9,7 +9,7 @@ use harmony_kubernetes::Object;
 use harmony_kubernetes::backend::Desired;
 use harmony_kubernetes::types::Labels;
 use harmony_workload::pod::literal;
-use harmony_workload::{job, put};
+use harmony_workload::{job, put, remove};
 use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
@@ -55,7 +55,7 @@ impl Vllm {
             template["metadata"]["labels"][key] = value.clone();
         }
         let spec = &mut template["spec"];
-        job::remove(
+        remove(
             spec,
             "",
             &["terminationGracePeriodSeconds", "runtimeClassName"],
@@ -95,7 +95,7 @@ impl Vllm {
             variables.retain(|it| it["name"] != API_KEY.variable);
         }
         let mut resources = self.resources.render("", 0);
-        job::remove(container, "", &["resources"]);
+        remove(container, "", &["resources"]);
         if resources != json!({}) {
             resources["requests"] = json!({"cpu": "100m", "memory": "256Mi"});
             container["resources"] = resources;
