@@ -1,5 +1,9 @@
 //! Certificates and private keys, in DER and PEM.
 
+mod chain;
+
+pub use chain::{BadCertificates, BadChain, Certificates};
+
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
@@ -19,16 +23,28 @@ const WEAK_SIGNATURES: [(&str, &str); 6] = [
 ];
 const LEAST_RSA_BITS: usize = 2048;
 
-/// Why OpenSSL 3, and so OKD's router, does not load a certificate.
+/// Why OpenSSL 3 does not load a certificate. It displays as said of OKD's router.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
+#[error("{}", self.explain("OKD's router"))]
 pub enum Weakness {
-    #[error(
-        "{0:?} is signed with {1}, which OKD's router does not support. Have it signed with SHA-256."
-    )]
+    /// Its subject, and the hash that it is signed with.
     Signature(String, &'static str),
-    #[error("{0:?} has an RSA key of {1} bits, and OKD's router needs {LEAST_RSA_BITS} or more.")]
+    /// Its subject, and the bits of its RSA key.
     Key(String, usize),
+}
+
+impl Weakness {
+    /// What is wrong, for a `server` that is built on OpenSSL 3.
+    pub fn explain(&self, server: &str) -> String {
+        match self {
+            Self::Signature(subject, hash) => format!(
+                "{subject:?} is signed with {hash}, which {server} does not support. Have it signed with SHA-256."
+            ),
+            Self::Key(subject, bits) => format!(
+                "{subject:?} has an RSA key of {bits} bits, and {server} needs {LEAST_RSA_BITS} or more."
+            ),
+        }
+    }
 }
 
 /// One certificate, of any X.509 version.
@@ -151,6 +167,16 @@ pub fn private_key(text: &str) -> Option<PrivateKeyDer<'static>> {
     let labelled = PrivateKeyDer::from_pem_slice(trim_lines(text).as_bytes()).ok()?;
     // Go ignores the block's label, so some tools write PKCS#8 under "RSA PRIVATE KEY".
     PrivateKeyDer::try_from(labelled.secret_der().to_vec()).ok()
+}
+
+/// Writes a private key in PEM, under the label of its format.
+pub fn private_key_pem(key: &PrivateKeyDer<'_>) -> String {
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    to_pem(label, key.secret_der())
 }
 
 /// Writes one PEM block, in lines of 64 characters that each end with LF.

@@ -57,16 +57,6 @@ pub(crate) fn secret() -> ObjectRef {
 }
 
 impl IngressCertificate {
-    fn not_after(&self) -> jiff::Timestamp {
-        self.certificate
-            .rest
-            .iter()
-            .map(|issuer| issuer.not_after)
-            .fold(self.certificate.first.not_after, Ord::min)
-    }
-}
-
-impl IngressCertificate {
     /// Validation has seen only the configured certificate, in whose place `ignore_changes` may keep another.
     fn check_key_to_write(&self) -> Result<(), Diagnostic> {
         let advice = "`ignore_changes` keeps an earlier certificate. Take `certificate` out of it for this change.";
@@ -111,7 +101,11 @@ impl Definition for IngressCertificate {
     }
 
     fn check(&self, change: &mut Change<'_, '_, Self>) -> Result<(), Diagnostic> {
-        change.derive(&["certificate"], "not_after", &self.not_after().to_string());
+        change.derive(
+            &["certificate"],
+            "not_after",
+            &self.certificate.not_after().to_string(),
+        );
         change.derive(&["certificate"], "dns_names", &self.certificate.first.names);
         let Some(prior) = change.update().map(|update| update.prior) else {
             return checks::is_valid_now(&self.certificate);
@@ -157,7 +151,7 @@ impl Definition for IngressCertificate {
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<Outputs> {
         let outputs = Outputs {
-            not_after: self.not_after().to_string(),
+            not_after: self.certificate.not_after().to_string(),
             dns_names: self.certificate.first.names.clone(),
         };
         Report {

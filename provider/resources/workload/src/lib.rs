@@ -5,13 +5,12 @@ pub mod certificate;
 pub mod exposure;
 pub mod job;
 pub mod pause;
-mod pem;
 pub mod pod;
 pub mod rbac;
 pub mod settings;
 
 pub use harmony_kubernetes::SCC_GROUP;
-pub use pem::{BadCertificates, Certificate, Certificates, Weakness};
+pub use harmony_transport::x509::{BadCertificates, Certificate, Certificates, Weakness};
 
 use serde_json::Value as Json;
 use tfplugin::Diagnostic;

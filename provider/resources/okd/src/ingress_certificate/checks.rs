@@ -2,7 +2,6 @@
 
 use harmony_engine::types::Secret;
 use harmony_workload::{Certificate, Certificates};
-use jiff::Timestamp;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use tfplugin::{Diagnostic, Parsed, UNKNOWN_SECRET};
@@ -16,20 +15,8 @@ pub fn is_strong(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
 }
 
 pub fn chain_is_whole(chain: &Parsed<Certificates>) -> Result<(), Diagnostic> {
-    match chain
-        .iter()
-        .zip(&chain.rest)
-        .find(|(certificate, next)| !certificate.is_signed_by(next))
-    {
-        Some((certificate, next)) => Diagnostic::invalid(
-            "certificate",
-            format!(
-                "{:?} is followed by {:?}, which did not sign it. Put the server's certificate first, and then each one's issuer.",
-                certificate.subject, next.subject
-            ),
-        ),
-        None => Ok(()),
-    }
+    let verdict = chain.check_order();
+    verdict.or_else(|why| Diagnostic::invalid("certificate", why.to_string()))
 }
 
 pub fn key_fits(chain: &Parsed<Certificates>, key: &Option<Secret>) -> Result<(), Diagnostic> {
@@ -93,19 +80,8 @@ pub fn leads_to_authority(
 }
 
 pub fn is_valid_now(chain: &Certificates) -> Result<(), Diagnostic> {
-    let now = Timestamp::now();
-    for certificate in chain.iter() {
-        let subject = &certificate.subject;
-        if certificate.not_after < now {
-            let detail = format!("{subject:?} expired at {}.", certificate.not_after);
-            return Diagnostic::invalid("certificate", detail);
-        }
-        if certificate.not_before > now {
-            let detail = format!("{subject:?} is not valid until {}.", certificate.not_before);
-            return Diagnostic::invalid("certificate", detail);
-        }
-    }
-    Ok(())
+    let verdict = chain.check_dates();
+    verdict.or_else(|why| Diagnostic::invalid("certificate", why.to_string()))
 }
 
 pub fn covers(certificate: &Certificate, domain: &str) -> Result<(), Diagnostic> {

@@ -21,7 +21,6 @@ const PROXY: Kind = Kind {
 };
 /// The bundle that we make where the Proxy names none.
 const OWN_BUNDLE: &str = "harmony-trusted-ca";
-const NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);
 
 fn controller() -> ObjectRef {
     CONTROLLER.named("openshift-ingress-operator", "default")
@@ -199,7 +198,7 @@ impl IngressCertificate {
 
     pub(super) fn expiry_warning(&self) -> Option<Diagnostic> {
         let (end, detail) = (
-            self.not_after(),
+            self.certificate.not_after(),
             "The console and the login page stop working without a valid one. Renew `certificate`.",
         );
         let left = end.duration_since(jiff::Timestamp::now());
@@ -208,7 +207,7 @@ impl IngressCertificate {
         } else {
             "expires"
         };
-        (left < NOTICE).then(|| {
+        self.certificate.expires_soon().then(|| {
             Diagnostic::warning(format!("The router's certificate {verb} at {end}"), detail)
         })
     }

@@ -1,6 +1,7 @@
-//! X.509 certificates in PEM.
+//! Several certificates in PEM, such as a server's with its intermediates.
 
-pub use harmony_transport::x509::{Certificate, Weakness};
+use super::Certificate;
+use jiff::Timestamp;
 use std::fmt;
 use std::str::FromStr;
 
@@ -32,7 +33,58 @@ pub enum BadCertificates {
     Damaged(usize),
 }
 
+/// Why a server could not present some [`Certificates`].
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum BadChain {
+    #[error(
+        "{0:?} is followed by {1:?}, which did not sign it. Put the server's certificate first, and then each one's issuer."
+    )]
+    Order(String, String),
+    #[error("{0:?} expired at {1}.")]
+    Expired(String, Timestamp),
+    #[error("{0:?} is not valid until {1}.")]
+    NotYetValid(String, Timestamp),
+}
+
 impl Certificates {
+    /// Fails unless each certificate is signed by the next.
+    pub fn check_order(&self) -> Result<(), BadChain> {
+        let mut pairs = self.iter().zip(&self.rest);
+        match pairs.find(|(certificate, next)| !certificate.is_signed_by(next)) {
+            Some((first, next)) => {
+                Err(BadChain::Order(first.subject.clone(), next.subject.clone()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Fails unless all are valid now.
+    pub fn check_dates(&self) -> Result<(), BadChain> {
+        let now = Timestamp::now();
+        for it in self.iter() {
+            if it.not_after < now {
+                return Err(BadChain::Expired(it.subject.clone(), it.not_after));
+            }
+            if it.not_before > now {
+                return Err(BadChain::NotYetValid(it.subject.clone(), it.not_before));
+            }
+        }
+        Ok(())
+    }
+
+    /// When the first of them expires.
+    pub fn not_after(&self) -> Timestamp {
+        let ends = self.rest.iter().map(|issuer| issuer.not_after);
+        ends.fold(self.first.not_after, Ord::min)
+    }
+
+    /// Whether one of them has expired, or will within two weeks.
+    pub fn expires_soon(&self) -> bool {
+        self.not_after().duration_since(Timestamp::now())
+            < jiff::SignedDuration::from_hours(14 * 24)
+    }
+
     /// All certificates, in order.
     pub fn iter(&self) -> impl Iterator<Item = &Certificate> {
         [&self.first].into_iter().chain(&self.rest)
