@@ -37,6 +37,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Names the target. While the connection is still the `known` one, that needs no request.
     async fn target(&self, known: Option<&Target>) -> Result<Target, Diagnostic>;
 
+    /// For a target that has the resource's objects: fails if they are only copies of those on the `recorded` one.
+    async fn refuse_copies(&self, _recorded: &Target) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+
     /// Reads the layout's objects, the known ones, and any others of the resources that those belong
     /// to. Only the target's own "not found" counts as absence. Writes nothing.
     async fn observe(&self, query: Query<'_, Self>) -> Result<Observed<Self::Live>, Diagnostic>;
@@ -104,6 +109,11 @@ pub trait Layout: Send + Sync {
     /// The names of the object with this key, if another resource could name the same object.
     fn name(_key: &str) -> Option<ObjectName> {
         None
+    }
+
+    /// What it needs beside its names, and two resources of one plan could both ask for.
+    fn claims(&self) -> Vec<Claim> {
+        Vec::new()
     }
 
     /// What a create of this layout needs beside its names and another object holds, such as an
@@ -180,6 +190,18 @@ pub struct ObjectName {
     pub unique: String,
     /// What `unique` may turn out to be, since a plan can lack the facts that place an object.
     pub alternative: String,
+}
+
+/// Something at a target that a resource needs, such as an address to listen on.
+pub struct Claim {
+    /// What it is, for messages. Equal texts are one thing.
+    pub what: String,
+    /// Whether other resources may have it too, if they also share it.
+    pub is_shared: bool,
+    /// The argument that asks for it.
+    pub path: tfplugin::Path,
+    /// What to do if another resource has it.
+    pub advice: &'static str,
 }
 
 /// What to observe.

@@ -42,6 +42,7 @@ pub struct Connections<T: ConnectionBlock> {
     pub(crate) policy: Policy,
     pub(crate) reservations: Reservations,
     pub(crate) planned: PlannedObjects,
+    pub(crate) claims: crate::claims::Claims,
 }
 
 /// The provider's settings that lift a guard for one run.
@@ -106,6 +107,7 @@ impl<T: ConnectionBlock> Connections<T> {
             policy,
             reservations: Reservations::default(),
             planned: PlannedObjects::default(),
+            claims: Default::default(),
         };
         let blocks = blocks.map(|blocks| {
             if blocks.is_empty() {

@@ -6,6 +6,7 @@
 
 mod adoption;
 pub mod backend;
+mod claims;
 mod connections;
 mod definition;
 pub mod deletion;

@@ -162,7 +162,7 @@ fn plan_create<D: Definition>(
             note_names(cx, &choice, &desired, true)?;
         }
         let nothing = &Texts::new();
-        Layout::review(Review {
+        let findings = Layout::review(Review {
             before: None,
             after: Some(&desired.layout),
             is_replacement: false,
@@ -170,6 +170,7 @@ fn plan_create<D: Definition>(
             planned: nothing,
             unknown: &[],
         })?;
+        findings.warnings.into_iter().for_each(|it| cx.warn(it));
     }
     Ok(())
 }

@@ -139,7 +139,7 @@ impl<D: Definition> StoredSite<'_, D> {
     }
 }
 
-/// Notes what a plan names at a site, and refuses it if another resource of the plan deletes that.
+/// Notes what a plan names at a site, and refuses it if another resource of the plan deletes or claims that.
 pub(super) fn note_names<D: Definition>(
     cx: &Cx<D>,
     choice: &SiteChoice,
@@ -149,6 +149,10 @@ pub(super) fn note_names<D: Definition>(
     let Some(by) = planned(cx, choice, desired, is_create) else {
         return Ok(());
     };
+    for claim in desired.layout.claims() {
+        let resource = desired.header.resource();
+        cx.provider.claims.note(&by.target, &resource, claim)?;
+    }
     let names = desired
         .owned()
         .filter_map(|object| LayoutOf::<D>::name(&object.key));

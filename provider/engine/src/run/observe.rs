@@ -40,6 +40,11 @@ impl<D: Definition> Run<'_, D> {
                 Err(cause) if site.is_lost => site.mark_unreachable(cause),
                 refusal => refusal?,
             }
+            if let Ok(backend) = &site.backend
+                && site.has_objects()
+            {
+                backend.refuse_copies(&site.record.target).await?;
+            }
         }
         Ok(())
     }

@@ -14,6 +14,12 @@ impl Secret {
     }
 }
 
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
 impl From<Secret> for SecretString {
     fn from(secret: Secret) -> Self {
         secret.0
