@@ -10,6 +10,7 @@ mod import;
 mod layout;
 mod live;
 mod placement;
+mod read;
 mod search;
 
 pub use block::OpnsenseBlock;
@@ -17,11 +18,9 @@ pub use import::{Imported, import};
 pub use layout::Layout;
 pub use live::Live;
 pub use placement::OnFirewall;
-pub use search::Scope;
 
-use crate::shared_reads::ServiceState;
 use crate::transaction::{Change, Operation};
-use crate::{DesiredState, Error, ErrorKind, Firewall, Services, Session, Snapshot, lock};
+use crate::{DesiredState, Firewall, Item, OwnedItems, Session, Snapshot, lock, service};
 use async_trait::async_trait;
 use harmony_engine::backend::{Access, Backend, ChangeSet, Commit, Observed, Query};
 use harmony_engine::{Connections, Definition, Identity, Report, ResourceType, Run, Target};
@@ -60,6 +59,15 @@ pub fn report<D: Definition<Placement = OnFirewall>>(run: &Run<'_, D>) -> Report
     }
 }
 
+/// The resource's item with this key, as last observed.
+pub fn item<'a, D: Definition<Placement = OnFirewall>>(
+    run: &'a Run<'_, D>,
+    key: &str,
+) -> Option<&'a Item> {
+    let (live, layout) = (run.live(), run.site().layout());
+    live.owned_items(layout).current.get(key).copied()
+}
+
 /// One operation's connection to a firewall.
 pub struct Opnsense {
     firewall: Arc<Firewall>,
@@ -91,53 +99,6 @@ impl Opnsense {
             }
             None => firewall.changing(stop, AFTER_FAILURE_TIMEOUT),
         }
-    }
-
-    /// Observes the services. Only refreshes share a read, so no write depends on an old one.
-    async fn read(&self, services: Services) -> Result<Live, Error> {
-        let mut live = Live {
-            firewall: self.firewall.name.clone(),
-            ..Live::default()
-        };
-        if let Some(snapshot) = lock(&self.committed).take() {
-            live.snapshot = snapshot;
-            live.is_applied = true;
-            return Ok(live);
-        }
-        let _announcement = self.timeout().map(|_| self.firewall.queue.announce());
-        let (session, shared) = (self.session(), &self.firewall.shared_reads);
-        let request = self.request_state(&session, services);
-        let state = if self.access == Access::Refresh {
-            let read = shared.get_or_read(services, request);
-            session.bounded(read).await.flatten()
-        } else {
-            request.await
-        };
-        let ServiceState { snapshot, stopped } = state.map_err(|kind| self.firewall.error(kind))?;
-        Ok(Live {
-            snapshot,
-            stopped,
-            ..live
-        })
-    }
-
-    /// Reads the services with one request each, however many items there are. Where the result
-    /// goes into `objects`, a second request asks whether the service runs.
-    async fn request_state(
-        &self,
-        session: &Session,
-        services: Services,
-    ) -> Result<ServiceState, ErrorKind> {
-        let snapshot = Arc::new(session.load(services).await?);
-        let mut stopped = Vec::new();
-        if matches!(self.access, Access::Refresh | Access::AfterFailure) {
-            for &service in services {
-                if session.status(service).await? != "running" {
-                    stopped.push(service);
-                }
-            }
-        }
-        Ok(ServiceState { snapshot, stopped })
     }
 }
 
@@ -172,8 +133,21 @@ impl Backend for Opnsense {
         })
     }
 
+    async fn refuse_copies(&self, recorded: &Target) -> Result<(), Diagnostic> {
+        let found = self.target(None).await?;
+        if found.is(recorded) {
+            return Ok(());
+        }
+        let certificates = found.authority.as_ref().zip(recorded.authority.as_ref());
+        let is_other_machine =
+            found.server != recorded.server && certificates.is_some_and(|(a, b)| a != b);
+        let verdict = self.session().refuse_copies(is_other_machine).await;
+        Ok(verdict.map_err(|kind| self.firewall.error(kind))?)
+    }
+
     async fn observe(&self, query: Query<'_, Self>) -> Result<Observed<Live>, Diagnostic> {
-        let live = self.read(query.layout.desired.services).await?;
+        let live = self.read_resource(&query).await;
+        let live = live.map_err(|kind| self.firewall.error(kind))?;
         Ok(live.describe(&query, self.access))
     }
 
@@ -185,24 +159,40 @@ impl Backend for Opnsense {
             (Commit::Apply, None) => Operation::Create {
                 judged: set.live.owners.clone(),
             },
-            (Commit::Apply, Some(before)) => Operation::Update {
-                prior_keys: before.desired.keys().map(str::to_owned).collect(),
-            },
+            (Commit::Apply, Some(before)) => {
+                layout.desired = layout.desired.after(&before.desired);
+                Operation::Update {
+                    prior_keys: before.desired.keys().map(str::to_owned).collect(),
+                }
+            }
             (Commit::Destroy, _) => {
-                layout.desired.items.clear();
+                layout.desired = layout.desired.emptied();
                 Operation::Delete
             }
         };
+        let (needed, observed) = (layout.desired.services(), &set.live.snapshot.services);
         let change = Change {
             layout: layout.clone(),
             ownership: set.ownership.clone(),
+            services: service::select(|it| needed.contains(&it) || observed.contains(&it)),
             operation,
+            is_unsynced: set.written.contains_key(layout::UNSYNCED),
             timeout: self.timeout().unwrap_or(DEFAULT_TIMEOUT),
         };
         let applied = self.firewall.apply(change, &self.stop).await;
         let applied = applied.map_err(|error| diagnostics::explain(error, &layout.desired))?;
-        diagnostics::apply_warnings(&self.firewall.name, &layout.desired, &applied)
-            .for_each(set.warn);
+        set.written.remove(layout::UNSYNCED);
+        if applied.sync.failure.is_some() {
+            set.written
+                .insert(layout::UNSYNCED.to_owned(), String::new());
+        }
+        let interfaces = self
+            .interfaces_for_warnings(&layout, &applied.snapshot)
+            .await;
+        let owned_items = OwnedItems::of(&layout, &applied.snapshot, &|it| set.ownership.owns(it));
+        let warnings =
+            diagnostics::apply_warnings(&self.firewall, &owned_items, &applied, &interfaces);
+        warnings.into_iter().for_each(set.warn);
         set.live.snapshot = applied.snapshot.clone();
         *lock(&self.committed) = Some(applied.snapshot);
         Ok(())

@@ -1,6 +1,6 @@
 //! Comparing saved items with desired ones, and the views of both that a plan shows. Nothing here does I/O.
 
-use crate::desired::{Line, value_on_line};
+use crate::desired::{Line, NOTE, value_on_line};
 use crate::record::ItemRecord;
 use crate::{DesiredItem, DesiredState, Item, KeyedItem, OwnedItems};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -10,6 +10,9 @@ pub type View = BTreeMap<String, serde_json::Value>;
 
 /// A desired field's saved value; `None` if this firewall has no such field.
 pub(crate) fn saved<'a>(item: &'a Item, field: &str) -> Option<&'a str> {
+    if field == NOTE {
+        return Some(item.note());
+    }
     let Some(Line { field, keyword }) = Line::named(field) else {
         return item.fields.get(field).map(String::as_str);
     };
@@ -92,6 +95,10 @@ impl OwnedItems<'_> {
                 }
             });
             let links = desired_item.links.keys().map(|field| {
+                if item.kind.rule_list == Some(field) {
+                    let ours = item.list(field).filter_map(|uuid| keys.get(uuid));
+                    return (*field, ours.map(|key| (*key).clone()).collect());
+                }
                 let targets: BTreeSet<_> = item.list(field).map(target).collect();
                 (*field, Vec::from_iter(targets))
             });

@@ -1,9 +1,16 @@
-//! dnsmasq's model, and what cannot go together in it although the API would save it.
+//! dnsmasq's model.
 
-use crate::names::MacAddress;
-use crate::service::{Conflict, ItemPair, Progress};
-use crate::{DesiredItem, Item, Kind, Service, ServiceInfo, WhenDisabled};
-use std::time::Duration;
+mod conflicts;
+
+pub use conflicts::are_on_one_network;
+
+use crate::service::{Conflict, Daemon, ItemPair, MarkerPlace, PeerSync, Progress};
+use crate::transaction::Failure;
+use crate::unbound::FORWARD;
+use crate::{
+    DesiredItem, DesiredState, Fields, Kind, Service, ServiceInfo, Snapshot, WhenDisabled,
+};
+use async_trait::async_trait;
 
 /// The DNS and DHCP server that comes with OPNsense.
 pub const DNSMASQ: &dyn Service = &Dnsmasq;
@@ -13,20 +20,46 @@ struct Dnsmasq;
 
 const INFO: ServiceInfo = ServiceInfo {
     module: "dnsmasq",
+    wrapper: Some("dnsmasq"),
     title: "dnsmasq",
-    kinds: &[&TAG, &HOST, &OPTION, &BOOT],
-    marker: &TAG,
-    rules: &["dhcp_ranges"],
-    enable_setting: "enable",
-    when_disabled: WhenDisabled::Warn(
-        "The entries are saved, but nothing serves them. harmony does not turn dnsmasq on, since another DHCP server may \
-         be running. Enable it under Services > Dnsmasq DNS & DHCP.",
-    ),
+    kinds: &[&TAG, &RANGE, &HOST, &OPTION, &BOOT],
+    marker: Some(MarkerPlace::Item {
+        kind: &TAG,
+        fields: &[],
+    }),
+    refused_value: ("tag", ""),
+    settings: &["enable", "port", "interface", "dhcp"],
+    reload_path: Some("dnsmasq/service/reconfigure"),
+    daemon: Some(Daemon {
+        enable_setting: "enable",
+        when_disabled: WhenDisabled::Warn(
+            "The entries are saved, but nothing serves them. harmony does not turn dnsmasq on, since another DHCP server \
+             may be running. Enable it under Services > Dnsmasq DNS & DHCP.",
+        ),
+        restored_last: &[],
+    }),
     privilege: "\"Services: Dnsmasq DNS/DHCP: Settings\" (page-services-dnsforwarder)",
-    is_plugin: false,
-    missing_advice: "The firewall is too old: upgrade to OPNsense 25.7 or newer. If it is that already, check `url`.",
-    reload_limit: Duration::MAX,
-    reload_settings: &[],
+    ..ServiceInfo::at(
+        "dnsmasq/settings",
+        PeerSync {
+            item: "dnsforwarder",
+            label: "Dnsmasq DNS/DHCP",
+            restart: "dnsmasq",
+        },
+    )
+};
+
+/// The port on which dnsmasq answers behind Unbound, from the factory since 26.1.
+pub const PORT_BEHIND_UNBOUND: u16 = 53053;
+
+/// The addresses that DHCP gives out on one network.
+pub const RANGE: Kind = Kind {
+    name: "range",
+    route: "Range",
+    path: &["dhcp_ranges"],
+    identity: &["start_addr"],
+    links: &["set_tag"],
+    ..Kind::of(DNSMASQ)
 };
 
 /// A label that rules put on a DHCP client.
@@ -50,6 +83,7 @@ pub const HOST: Kind = Kind {
     links: &["set_tag"],
     optional_fields: &["comments"],
     unordered_fields: &["hwaddr", "aliases"],
+    reset_fields: &[("set_tag", "")],
     delete_first: true,
     ..Kind::of(DNSMASQ)
 };
@@ -76,91 +110,105 @@ pub const BOOT: Kind = Kind {
     ..Kind::of(DNSMASQ)
 };
 
+#[async_trait]
 impl Service for Dnsmasq {
     fn info(&self) -> &'static ServiceInfo {
         &INFO
     }
 
+    /// dnsmasq ignores a range on an interface that its list lacks, and answers no DNS query while its port is 0.
+    fn required_settings(&self, items: &[&DesiredItem], snapshot: &Snapshot) -> Fields {
+        let mut settings = Fields::new();
+        let listed = snapshot.setting(self, "interface").unwrap_or_default();
+        let mut interfaces: Vec<_> = listed.split_terminator(',').collect();
+        for range in items.iter().filter(|item| item.kind == &RANGE) {
+            // An empty list stands for all interfaces.
+            if !listed.is_empty() && !interfaces.contains(&range.get("interface")) {
+                interfaces.push(range.get("interface"));
+                interfaces.sort_unstable();
+                settings.insert("interface".to_owned(), interfaces.join(","));
+            }
+        }
+        let is_forwarded_to = items.iter().any(|item| item.kind == &FORWARD);
+        if is_forwarded_to && snapshot.setting(self, "port") == Some("0") {
+            settings.insert("port".to_owned(), PORT_BEHIND_UNBOUND.to_string());
+        }
+        settings
+    }
+
+    fn explain_settings(&self, settings: &Fields) -> String {
+        let explain = |(setting, value): (&String, &String)| match &**setting {
+            "port" => {
+                format!("So that Unbound can ask it, dnsmasq now answers DNS on port {value}.")
+            }
+            _ => format!("So that it serves the ranges, dnsmasq now listens on {value}."),
+        };
+        Vec::from_iter(settings.iter().map(explain)).join(" ") + " A destroy leaves this as it is."
+    }
+
+    /// Behind Unbound, dnsmasq gets only the domains that are forwarded to it, and its own resolver is Unbound. So a
+    /// query that it cannot answer would go round in a loop, unless the domain is `local`.
+    fn initial_fields(&self, item: &DesiredItem, _: &DesiredState, snapshot: &Snapshot) -> Fields {
+        let is_behind_unbound = !matches!(snapshot.setting(self, "port"), Some("" | "53"));
+        let is_local = item.kind == &HOST && !item.get("domain").is_empty() && is_behind_unbound;
+        Fields::from_iter(is_local.then(|| ("local".to_owned(), "1".to_owned())))
+    }
+
+    fn firewall_conflict(
+        &self,
+        wanted: &DesiredItem,
+        snapshot: &Snapshot,
+        _: &crate::Firewall,
+    ) -> Option<Conflict> {
+        let excluded = snapshot.setting(self, "dhcp.no_interface")?;
+        let interface = wanted.get("interface");
+        let why = format!(
+            "DHCP is turned off on {interface}. Take it out of \"Interface [no DHCP]\" under Services > Dnsmasq DNS & DHCP."
+        );
+        let is_excluded = wanted.kind == &RANGE && excluded.split(',').any(|it| it == interface);
+        is_excluded.then(|| Conflict::new("interface", why))
+    }
+
     fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict> {
-        let ItemPair {
-            desired_item,
-            other,
-            ..
-        } = pair;
-        if desired_item.kind == &HOST {
-            return host_conflicts(desired_item, other);
+        conflicts::between(pair)
+    }
+
+    /// dnsmasq starts with a range that lies on none of the interface's networks, and never gives it out.
+    async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {
+        for range in progress.projected(&[&RANGE]) {
+            let (name, start) = (
+                range.item.get("interface"),
+                range.item.get("start_addr").parse(),
+            );
+            // With a mask, it may be for a network behind a DHCP relay.
+            let (Some(_), Ok(start), "") =
+                (&range.changed_by, start, range.item.get("subnet_mask"))
+            else {
+                continue;
+            };
+            let end = range.item.get("end_addr").parse().unwrap_or(start);
+            let interfaces = progress.session.known_interfaces().await;
+            let Some(interface) = interfaces.named(name) else {
+                continue;
+            };
+            let ends: [std::net::IpAddr; 2] = [start, end];
+            if !interface
+                .networks()
+                .any(|it| ends.iter().all(|end| it.contains(end)))
+            {
+                let networks = Vec::from_iter(interface.networks().map(|it| it.to_string()));
+                let why = format!(
+                    "The range from {start} to {end} is not on a network of {name}, which has [{}]. For a network behind \
+                     a DHCP relay, give that in `network`.",
+                    networks.join(", ")
+                );
+                return Err(range.refusal("", why));
+            }
         }
-        let (ours, theirs) = (desired_item.get("interface"), other.get("interface"));
-        let overlaps = ours == theirs || ours.is_empty() || theirs.is_empty();
-        if desired_item.kind == &BOOT && pair.is_another_resources && overlaps {
-            return vec![Conflict::new("interface", "Network boot on this interface")];
-        }
-        Vec::new()
+        Ok(())
     }
 
     fn why_stopped(&self, _progress: &Progress<'_>) -> String {
         "Its log is under Services > Dnsmasq DNS & DHCP. Another DHCP or DNS server may hold its port.".to_owned()
     }
-}
-
-/// A name that a host answers to.
-struct HostName {
-    /// The field that gives it.
-    field: &'static str,
-    name: String,
-}
-
-fn names<'a>(value_of: impl Fn(&str) -> &'a str) -> Vec<HostName> {
-    let host_name = |field, name: &str| HostName {
-        field,
-        name: name.trim_end_matches('.').to_lowercase(),
-    };
-    let mut names = Vec::new();
-    if !value_of("host").is_empty() {
-        names.push(host_name(
-            "host",
-            &format!("{}.{}", value_of("host"), value_of("domain")),
-        ));
-    }
-    let aliases = value_of("aliases")
-        .split(',')
-        .filter(|alias| !alias.is_empty());
-    names.extend(aliases.map(|alias| host_name("aliases", alias)));
-    names
-}
-
-fn host_conflicts(desired_item: &DesiredItem, other: &Item) -> Vec<Conflict> {
-    let theirs: Vec<MacAddress> = other
-        .list("hwaddr")
-        .filter_map(|mac| mac.parse().ok())
-        .collect();
-    let macs = desired_item
-        .get("hwaddr")
-        .split(',')
-        .filter_map(|mac| mac.parse().ok());
-    let mut found: Vec<_> = macs
-        .filter(|mac| theirs.contains(mac))
-        .map(|mac| Conflict::new("hwaddr", format!("The MAC address {mac}")))
-        .collect();
-    let address = desired_item.get("ip");
-    let is_reserved = !theirs.is_empty() || !other.get("client_id").is_empty();
-    if is_reserved
-        && !desired_item.get("hwaddr").is_empty()
-        && other.list("ip").any(|ip| ip == address)
-    {
-        found.push(Conflict::new("ip", format!("The address {address}")));
-    }
-    // One name may have an address of each family, from two entries.
-    if other
-        .list("ip")
-        .any(|ip| ip.contains(':') == address.contains(':'))
-    {
-        let theirs = names(|field| other.get(field));
-        for HostName { field, name } in names(|field| desired_item.get(field)) {
-            if theirs.iter().any(|other| other.name == name) {
-                found.push(Conflict::new(field, format!("The name {name}")));
-            }
-        }
-    }
-    found
 }

@@ -94,6 +94,32 @@ pub enum ErrorKind {
     #[error("{0}")]
     Conflict(String),
     #[error(
+        "It saved {field} = {saved:?} for {key}, where we sent {sent:?}. So the item was never turned on.\n\nThis \
+         version of OPNsense may read the field in another way."
+    )]
+    Altered {
+        key: String,
+        field: String,
+        sent: String,
+        saved: String,
+    },
+    #[error("{0}")]
+    InUse(String),
+    #[error("{0}")]
+    Lockout(String),
+    #[error("{0}")]
+    Backup(String),
+    #[error(
+        "`ha_sync` is set, but the firewall has no peer to synchronize its configuration to.\n\nSet one up under System \
+         > High Availability > Settings, or take `ha_sync` out of the `opnsense` block."
+    )]
+    NoPeer,
+    #[error(
+        "It cannot sync to its peer: {0}\n\nNothing was changed. Check System > High Availability > Status. To change \
+         this node alone while the peer is down, set `ha_sync = false`, and sync by hand afterwards."
+    )]
+    PeerUnreachable(String),
+    #[error(
         "A resource of this type and name is being created by another run.\n\nWait for that run to end, or choose \
          another name."
     )]
@@ -121,11 +147,13 @@ pub enum ErrorKind {
         service: &'static str,
         alerts: Vec<String>,
     },
-    #[error("It reported a reload, but the live {file} is still the old one in: {}.", .sections.join(", "))]
+    #[error("It reported a reload, but {file} is still the old one in: {}.", .sections.join(", "))]
     NotDeployed {
         file: &'static str,
         sections: Vec<String>,
     },
+    #[error("It reported a reload, but {0} is not up.\n\nCheck that the interface is enabled.")]
+    AddressDown(std::net::IpAddr),
     #[error("{service} has not come back after the reload: its status is {status:?}.\n\n{advice}")]
     NotRunning {
         service: &'static str,
@@ -157,6 +185,11 @@ impl ErrorKind {
         };
         let service = crate::service::at_path(path)?;
         service.is_plugin.then_some(service.title)
+    }
+
+    /// Whether the firewall lacks an API, or the key may not use it.
+    pub(crate) fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Forbidden { .. } | Self::NoEndpoint { .. })
     }
 
     /// Whether the same request may succeed later.

@@ -1,5 +1,7 @@
 //! A firewall, and how to reach it.
 
+use crate::interfaces::Interfaces;
+use crate::pair::Pair;
 use crate::settings::{Essentials, SettingError, Settings, wrong};
 use crate::shared_reads::SharedReads;
 use crate::transaction::Queue;
@@ -11,9 +13,17 @@ use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use tokio::sync::OnceCell;
 
 /// Less than the two minutes after which the firewall gives up on a stuck reload and answers "ok".
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(100);
+
+/// The addresses of this machine's connection to a firewall, or to the proxy before it.
+#[derive(Clone, Copy)]
+pub(crate) struct ConnectionEnds {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+}
 
 /// A firewall, shared by all operations.
 pub struct Firewall {
@@ -26,7 +36,15 @@ pub struct Firewall {
     pub(crate) shared_reads: SharedReads,
     pub(crate) gui_port: u16,
     /// Set by its first answer.
-    pub(crate) gui_address: OnceLock<Option<IpAddr>>,
+    pub(crate) connection: OnceLock<Option<ConnectionEnds>>,
+    /// This machine's address as the firewall sees it, if the user has said.
+    pub(crate) client_address: Option<IpAddr>,
+    /// `None` unless the user has said whether changes go on to a peer.
+    pub(crate) ha_sync: Option<bool>,
+    /// Its settings as a node of a pair, or why the key cannot read them.
+    pub(crate) pair: OnceCell<Result<Pair, ErrorKind>>,
+    /// Its interfaces as they were first read. Only warnings rely on them.
+    pub(crate) known_interfaces: OnceCell<Interfaces>,
     /// Whether its actions are spelled `del_server` only.
     pub(crate) snake_case: AtomicBool,
     /// Ends the sentence about a failed connection, if a proxy may be the cause.
@@ -78,7 +96,11 @@ impl Settings {
             queue: Queue::default(),
             shared_reads: SharedReads::default(),
             gui_port: url.port_or_known_default().unwrap_or(443),
-            gui_address: OnceLock::new(),
+            connection: OnceLock::new(),
+            client_address: settings.client_address,
+            ha_sync: settings.ha_sync,
+            pair: OnceCell::new(),
+            known_interfaces: OnceCell::new(),
             snake_case: AtomicBool::new(false),
             client: client.map_err(|error| wrong("url", error.to_string()))?,
             api_key,
@@ -89,6 +111,11 @@ impl Settings {
 }
 
 impl Firewall {
+    /// `None` until it has answered.
+    pub(crate) fn connection_ends(&self) -> Option<ConnectionEnds> {
+        self.connection.get().copied().flatten()
+    }
+
     /// Adds this firewall's name and URL to `kind`.
     pub fn error(&self, kind: ErrorKind) -> Error {
         Error {

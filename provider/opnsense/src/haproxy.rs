@@ -1,18 +1,25 @@
-//! The HAProxy plugin's model, and what cannot go together in it.
+//! The HAProxy plugin, and what cannot go together in it.
 
 mod address;
+mod certificates;
 mod deployment;
+mod kinds;
+pub mod routing;
 mod sections;
+pub mod shared;
 
 pub use address::{BadAddress, Bind, Endpoint, Node};
+pub use kinds::*;
+pub(crate) use routing::is_routing;
 
-use crate::service::{Conflict, ItemPair, Progress, TestFailure};
+use crate::service::{Conflict, Daemon, ItemPair, MarkerPlace, PeerSync, Progress, TestFailure};
 use crate::{
-    DesiredItem, ErrorKind, Fields, Firewall, Item, Kind, Service, ServiceInfo, Snapshot,
+    DesiredItem, ErrorKind, Fields, Firewall, Item, Mark, Service, ServiceInfo, Session, Snapshot,
     WhenDisabled,
 };
 use async_trait::async_trait;
-use std::time::Duration;
+use serde_json::Value as Json;
+use std::net::IpAddr;
 
 /// The plugin `os-haproxy`.
 pub const HAPROXY: &dyn Service = &Haproxy;
@@ -22,103 +29,40 @@ struct Haproxy;
 
 const INFO: ServiceInfo = ServiceInfo {
     module: "haproxy",
+    wrapper: Some("haproxy"),
     title: "HAProxy",
-    kinds: &[&SERVER, &CHECK, &BACKEND, &FRONTEND],
-    marker: &CHECK,
-    rules: &["actions", "acls"],
-    enable_setting: "general.enabled",
-    when_disabled: WhenDisabled::Enable,
+    kinds: &[&SERVER, &CHECK, &BACKEND, &CONDITION, &ACTION, &FRONTEND],
+    marker: Some(MarkerPlace::Item {
+        kind: &CHECK,
+        fields: &[],
+    }),
+    refused_value: ("name", ""),
+    settings: &["general"],
+    reload_path: Some("haproxy/service/reconfigure"),
+    renders_marks: true,
+    daemon: Some(Daemon {
+        enable_setting: ENABLED,
+        when_disabled: WhenDisabled::Enable,
+        // Without a graceful stop, a rollback's reload would close everyone's connections.
+        restored_last: &[GRACEFUL],
+    }),
     privilege: "\"Services: HAProxy\" (page-services-haproxy)",
     is_plugin: true,
     missing_advice: "Install the plugin os-haproxy under System > Firmware > Plugins. If it is there, check `url`.",
-    // When a reload fails, OPNsense restarts HAProxy, which stops listening and then waits for every open connection.
-    // Only another reload, with a file that works, ends that wait.
-    reload_limit: Duration::from_secs(30),
-    // Without a graceful stop, a rollback's reload would close everyone's connections.
-    reload_settings: &[GRACEFUL],
+    ..ServiceInfo::at(
+        "haproxy/settings",
+        PeerSync {
+            item: "haproxy",
+            label: "HAProxy Load Balancer",
+            restart: "haproxy",
+        },
+    )
 };
 
-/// A "real server".
-pub const SERVER: Kind = Kind {
-    name: "server",
-    route: "Server",
-    path: &["servers", "server"],
-    ..Kind::of(HAPROXY)
-};
-
-/// A "health monitor".
-pub const CHECK: Kind = Kind {
-    name: "healthcheck",
-    route: "Healthcheck",
-    path: &["healthchecks", "healthcheck"],
-    groups: &[
-        &[
-            "http_expressionEnabled",
-            "http_expression",
-            "http_negate",
-            "http_value",
-        ],
-        &["http_version", "http_host"],
-    ],
-    ..Kind::of(HAPROXY)
-};
-
-/// A "backend pool".
-pub const BACKEND: Kind = Kind {
-    name: "backend",
-    route: "Backend",
-    path: &["backends", "backend"],
-    links: &["linkedServers", "healthCheck"],
-    groups: &[&[
-        "persistence",
-        "stickiness_pattern",
-        "persistence_cookiemode",
-    ]],
-    optional_fields: &[
-        "healthCheckProxyProto",
-        "tuning_timeoutCheck",
-        "persistence_cookiemode",
-    ],
-    can_disable: true,
-    ..Kind::of(HAPROXY)
-};
-
-/// A "public service".
-pub const FRONTEND: Kind = Kind {
-    name: "frontend",
-    route: "Frontend",
-    path: &["frontends", "frontend"],
-    links: &["defaultBackend"],
-    unordered_fields: &["bind"],
-    can_disable: true,
-    ..Kind::of(HAPROXY)
-};
-
+const ENABLED: &str = "general.enabled";
 const GRACEFUL: &str = "general.gracefulStop";
 /// The setting for how long the old process keeps its connections after a reload.
 const HARD_STOP: &str = "general.hardStopAfter";
-
-/// The desired field for a backend's `timeout tunnel`, which the plugin has no field for.
-pub const TUNNEL_TIMEOUT: &str = "customOptions/timeout tunnel";
-
-/// An item of resource `owner`, named after it and `path`.
-pub fn item(kind: &'static Kind, owner: &str, path: &[&str]) -> DesiredItem {
-    let name = crate::mark::item_name(&[&[owner], path].concat());
-    // HAProxy is phasing out a frontend and a backend of one name. No other name has an empty word.
-    DesiredItem {
-        name: Some(if kind == &BACKEND {
-            name + "__pool"
-        } else {
-            name
-        }),
-        ..DesiredItem::new(kind, path)
-    }
-}
-
-/// A backend's tunnel timeout; empty if it has none.
-pub fn tunnel_timeout(backend: &Item) -> &str {
-    crate::compare::saved(backend, TUNNEL_TIMEOUT).unwrap_or_default()
-}
 
 fn binds(desired_item: &DesiredItem) -> impl Iterator<Item = Bind> {
     desired_item
@@ -127,6 +71,14 @@ fn binds(desired_item: &DesiredItem) -> impl Iterator<Item = Bind> {
         .filter_map(|bind| bind.parse().ok())
 }
 
+/// Whether a frontend is enabled, and names this address in a bind.
+pub(crate) fn listens_on(frontend: &Item, address: IpAddr) -> bool {
+    let mut binds = frontend.list("bind");
+    frontend.get("enabled") == "1" && binds.any(|bind| address::host_of(bind) == Some(address))
+}
+
+const REDIRECT_ADVICE: &str = "Even after it has moved, the web GUI holds port 80 until its HTTP redirect is disabled, \
+    under System > Settings > Administration.";
 const GUI_ADVICE: &str = "The web GUI listens on port 443 of all the firewall's addresses, and on 80 to redirect. Under \
     System > Settings > Administration, give it another TCP port and disable its HTTP redirect; then change `url`.";
 
@@ -136,17 +88,18 @@ impl Service for Haproxy {
         &INFO
     }
 
-    /// The settings that make HAProxy run, and a reload drop no connection.
+    fn required_settings(&self, items: &[&DesiredItem], snapshot: &Snapshot) -> Fields {
+        let must_enable = !items.is_empty() && !snapshot.is_enabled(self);
+        Fields::from_iter(must_enable.then(|| (ENABLED.to_owned(), "1".to_owned())))
+    }
+
+    /// The settings that make a reload drop no connection.
     ///
     /// `seamlessReload` is left alone: the first reload after turning it on asks the old process for sockets that it was
     /// not started to give.
-    fn needed_settings(&self, snapshot: &Snapshot) -> Fields {
+    fn reload_settings(&self, snapshot: &Snapshot) -> Fields {
         // From the factory, a reload closes the old process's connections after a minute. Any other value is someone's choice.
-        let changes = [
-            (INFO.enable_setting, "0", "1"),
-            (GRACEFUL, "0", "1"),
-            (HARD_STOP, "60s", "24h"),
-        ];
+        let changes = [(GRACEFUL, "0", "1"), (HARD_STOP, "60s", "24h")];
         let needed = changes
             .into_iter()
             .filter(|(path, from, _)| snapshot.setting(self, path) == Some(from));
@@ -160,7 +113,7 @@ impl Service for Haproxy {
             .iter()
             .map(|(path, value)| format!("{path} = {value}"))
             .collect();
-        let was_enabled = !settings.contains_key(INFO.enable_setting);
+        let was_enabled = !settings.contains_key(ENABLED);
         let once = if was_enabled && settings.contains_key(HARD_STOP) {
             " This once, connections from before the reload still end after the factory's 60 seconds."
         } else {
@@ -179,7 +132,7 @@ impl Service for Haproxy {
         snapshot: &Snapshot,
         firewall: &Firewall,
     ) -> Option<Conflict> {
-        let gui_address = firewall.gui_address.get().copied().flatten();
+        let gui_address = firewall.connection_ends().map(|ends| ends.remote);
         let is_gui = |bind: &Bind| {
             bind.port == firewall.gui_port
                 && gui_address.is_some_and(|address| bind.covers(address))
@@ -203,6 +156,15 @@ impl Service for Haproxy {
             other,
             ..
         } = pair;
+        if desired_item.kind != other.kind {
+            return Vec::new();
+        }
+        if let Some(bind) = shared::bind_of(&desired_item.key) {
+            let is_same_host = Mark::on(other).is_some_and(|mark| mark.key == desired_item.key);
+            let host = crate::unkey(&desired_item.key).pop().unwrap_or_default();
+            let conflict = || Conflict::new("", format!("The host {host} on {bind}"));
+            return Vec::from_iter((is_same_host && pair.is_another_resources).then(conflict));
+        }
         let is_held = |bind: &Bind| {
             other.get("enabled") == "1"
                 && other.list("bind").any(|theirs| bind.overlaps_text(theirs))
@@ -234,6 +196,16 @@ impl Service for Haproxy {
         deployment::test(progress).await
     }
 
+    /// When a reload fails, OPNsense restarts HAProxy, which stops listening, also on its statistics socket, and then
+    /// waits for every open connection. Only another reload, with a file that works, ends that wait.
+    async fn is_reload_stuck(&self, session: &Session) -> bool {
+        let Ok(answer) = session.send("haproxy/statistics/info", None).await else {
+            return false;
+        };
+        let info: Json = serde_json::from_slice(&answer).unwrap_or_default();
+        info.get("Pid").is_none()
+    }
+
     async fn confirm_reload(&self, progress: &Progress<'_>) -> Result<(), ErrorKind> {
         deployment::confirm(progress).await
     }
@@ -251,16 +223,18 @@ impl Service for Haproxy {
             .owned_now
             .iter()
             .flat_map(|owned| &owned.desired.items);
-        let binds: Vec<_> = items.flat_map(binds).collect();
+        let shared = items.clone().filter_map(|it| shared::bind_of(&it.key));
+        let binds: std::collections::BTreeSet<_> = items.flat_map(binds).chain(shared).collect();
         let listed = binds
             .iter()
             .map(ToString::to_string)
             .collect::<Vec<_>>()
             .join(", ");
-        let gui = if binds.iter().any(|bind| matches!(bind.port, 80 | 443)) {
-            GUI_ADVICE
-        } else {
-            ""
+        let has_port = |port| binds.iter().any(|bind| bind.port == port);
+        let gui = match progress.session.firewall.gui_port {
+            80 | 443 if has_port(80) || has_port(443) => GUI_ADVICE,
+            _ if has_port(80) => REDIRECT_ADVICE,
+            _ => "",
         };
         format!(
             "Most likely it cannot bind: the firewall lacks the address, or another program holds the port. Ours are {listed}. {gui}"

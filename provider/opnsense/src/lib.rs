@@ -4,18 +4,22 @@
 //! whose they are, and each change is one transaction.
 
 pub mod backend;
+pub mod certificate;
 mod compare;
 pub mod config_xml;
 mod desired;
 pub mod dnsmasq;
 mod error;
+pub mod filter;
 mod firewall;
 pub mod haproxy;
+mod interfaces;
 mod mark;
 mod model;
 pub mod names;
 mod owned_items;
 mod owners;
+mod pair;
 mod record;
 mod service;
 mod session;
@@ -23,11 +27,14 @@ mod settings;
 mod shared_reads;
 mod tls;
 mod transaction;
+pub mod unbound;
+pub mod virtual_ip;
 
-pub use desired::{DesiredItem, DesiredState};
+pub use desired::{DesiredItem, DesiredState, Scope};
 pub use error::{Error, ErrorKind, FieldRef, RollbackOutcome};
 pub use firewall::Firewall;
-pub use mark::{Mark, as_in_key, key, unkey};
+pub use interfaces::network;
+pub use mark::{Mark, as_in_key, digest, key, unkey};
 pub use model::{Fields, Item, Kind, Snapshot};
 pub use owned_items::KeyedItem;
 pub use service::{Service, ServiceInfo, Services, WhenDisabled};
@@ -36,8 +43,18 @@ pub use settings::{SettingError, Settings};
 
 use owned_items::OwnedItems;
 
-/// Every service that this crate knows.
-const SERVICES: Services = &[haproxy::HAPROXY, dnsmasq::DNSMASQ];
+/// Every service that this crate knows, in the order of saving and reloading: an address comes up before it is bound,
+/// and the packet filter opens last.
+const SERVICES: Services = &[
+    virtual_ip::VIRTUAL_IPS,
+    certificate::CERTIFICATES,
+    dnsmasq::DNSMASQ,
+    unbound::UNBOUND,
+    haproxy::HAPROXY,
+    filter::ALIASES,
+    filter::FILTER,
+    filter::PORT_FORWARDS,
+];
 
 /// The SHA-256 of `data`, in hexadecimal.
 fn sha256(data: impl AsRef<[u8]>) -> String {

@@ -91,8 +91,13 @@ fn simplified(text: &str) -> String {
     if plain == text && text.len() <= LONGEST_PART {
         plain
     } else {
-        format!("{plain:.60}-{:.8}", crate::sha256(text))
+        format!("{plain:.60}-{}", digest(text))
     }
+}
+
+/// Eight digits that stand for `text` in a key.
+pub fn digest(text: &str) -> String {
+    format!("{:.8}", crate::sha256(text))
 }
 
 /// What [`unkey`] gives back for a name: itself, unless it is too long for a description.

@@ -1,76 +1,25 @@
-//! The services' saved settings, as the API's whole-model `get` gives them.
+//! The services' saved settings, as the API gives them.
 
+pub(crate) mod description_markers;
 mod index;
+mod kind;
+mod load;
 mod node;
 mod parse;
 
-use crate::{ErrorKind, KeyedItem, Service, Services, Session};
+pub use kind::Kind;
+pub(crate) use kind::Switch;
+
+use crate::{ErrorKind, KeyedItem, Mark, Service};
 use index::Index;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 /// Fields as `set` takes them: all text, with lists joined by commas.
 pub type Fields = BTreeMap<String, String>;
 
-/// A kind of item.
-#[derive(Debug)]
-pub struct Kind {
-    /// The service that has it.
-    pub service: &'static dyn Service,
-    /// Its name in keys and bodies.
-    pub name: &'static str,
-    /// Its name in URLs.
-    pub(crate) route: &'static str,
-    /// Where the model keeps its items.
-    pub(crate) path: &'static [&'static str],
-    /// The field for our mark.
-    pub(crate) mark: &'static str,
-    /// Whether that field is the item's name, of only letters and digits, and not a free description.
-    pub(crate) mark_is_name: bool,
-    /// The fields that name an item.
-    pub(crate) identity: &'static [&'static str],
-    /// The fields that hold the UUIDs of other items.
-    pub(crate) links: &'static [&'static str],
-    /// Fields that mean something only together.
-    pub(crate) groups: &'static [&'static [&'static str]],
-    /// Fields that an older firewall lacks, and works well enough without.
-    pub(crate) optional_fields: &'static [&'static str],
-    /// List fields in which neither order nor case means anything.
-    pub(crate) unordered_fields: &'static [&'static str],
-    /// Whether `enabled` can keep an item out of the service while it is incomplete or about to be deleted.
-    pub(crate) can_disable: bool,
-    /// Whether an item must be deleted before a successor can take its values or its place.
-    pub(crate) delete_first: bool,
-}
-
-impl Kind {
-    /// The defaults for a kind of this service.
-    pub(crate) const fn of(service: &'static dyn Service) -> Self {
-        Self {
-            service,
-            name: "",
-            route: "",
-            path: &[],
-            mark: "description",
-            mark_is_name: false,
-            identity: &["name"],
-            links: &[],
-            groups: &[],
-            optional_fields: &[],
-            unordered_fields: &[],
-            can_disable: false,
-            delete_first: false,
-        }
-    }
-}
-
-impl PartialEq for Kind {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
 /// A saved item.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Item {
     /// Its kind.
     pub kind: &'static Kind,
@@ -92,20 +41,38 @@ impl Item {
             .filter(|element| !element.is_empty())
     }
 
+    /// What follows the mark in its description.
+    pub fn note(&self) -> &str {
+        let parts = self.get(self.kind.mark).split_once(' ');
+        parts.map_or("", |(_, note)| note)
+    }
+
     pub(crate) fn linked(&self) -> impl Iterator<Item = &str> {
         self.kind.links.iter().flat_map(|field| self.list(field))
     }
+
+    pub(crate) fn is_marker(&self) -> bool {
+        Mark::on(self).is_some_and(|mark| mark.is_marker())
+    }
 }
 
-impl std::fmt::Display for Item {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self
             .kind
             .identity
             .iter()
             .map(|field| self.get(field))
             .find(|value| !value.is_empty());
-        write!(f, "{} {:?}", self.kind.name, name.unwrap_or(&self.uuid))
+        let kind = self.kind.name.replace('_', " ");
+        write!(f, "{kind} {:?}", name.unwrap_or(&self.uuid))
+    }
+}
+
+/// Without the fields, since one may be a private key or a password.
+impl fmt::Debug for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -114,8 +81,10 @@ impl std::fmt::Display for Item {
 pub struct Snapshot {
     /// The settings that are not items, by the service's module and then by dotted path.
     settings: BTreeMap<&'static str, Fields>,
-    /// The UUIDs of the items that a rule links to.
-    pub(crate) in_rules: BTreeSet<String>,
+    /// The services that it covers.
+    pub(crate) services: Vec<&'static dyn Service>,
+    /// Those that were asked for and that the firewall lacks or the key may not read, with the reason.
+    pub(crate) unread: Vec<(&'static dyn Service, ErrorKind)>,
     /// The items, in the order of `config.xml`, within each kind.
     pub items: Vec<Item>,
     index: Index,
@@ -128,17 +97,34 @@ impl Snapshot {
         settings.get(path).map(String::as_str)
     }
 
-    /// Whether a service is turned on.
+    /// Whether a service is turned on. One without a daemon always is.
     pub fn is_enabled(&self, service: &dyn Service) -> bool {
-        self.setting(service, service.info().enable_setting) == Some("1")
+        let daemon = service.info().daemon.as_ref();
+        daemon.is_none_or(|daemon| self.setting(service, daemon.enable_setting) == Some("1"))
     }
 
-    /// The items that carry the mark of the resource with this type and name, whoever the owner.
+    /// Fails if the firewall has this service, and the key may not read it.
+    pub(crate) fn require(&self, service: &'static dyn Service) -> Result<(), ErrorKind> {
+        let mut unread = self.unread.iter();
+        match unread.find(|(other, _)| *other == service) {
+            Some((_, kind @ ErrorKind::Forbidden { .. })) => Err(kind.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds what another snapshot has of other services.
+    pub(crate) fn extend(&mut self, other: &Self) {
+        self.settings.extend(other.settings.clone());
+        self.services.extend(&other.services);
+        other.items.iter().cloned().for_each(|item| self.push(item));
+    }
+
+    /// The items that carry the mark of the resource with this type and name, whoever the owner. Markers are left out.
     pub fn marked(&self, r#type: &str, name: &str) -> Vec<KeyedItem<'_>> {
         let mut keys = BTreeSet::new();
         let mut marked = self.all_marked(r#type, name);
         // A later item with the same mark is a copy made by hand.
-        marked.retain(|marked| keys.insert(marked.mark.key.clone()));
+        marked.retain(|marked| !marked.mark.is_marker() && keys.insert(marked.mark.key.clone()));
         marked.into_iter().map(Into::into).collect()
     }
 
@@ -147,21 +133,5 @@ impl Snapshot {
         self.items
             .iter()
             .filter(move |item| item.kind.name == kind.name)
-    }
-}
-
-impl Session {
-    pub(crate) async fn load(&self, services: Services) -> Result<Snapshot, ErrorKind> {
-        let mut snapshot = Snapshot::default();
-        for service in services {
-            let path = format!("{}/settings/get", service.info().module);
-            snapshot.add(service.info(), &self.send(&path, None).await?)?;
-        }
-        Ok(snapshot)
-    }
-
-    pub(crate) async fn status(&self, service: &dyn Service) -> Result<String, ErrorKind> {
-        let path = format!("{}/service/status", service.info().module);
-        self.text(&path, None, "status").await
     }
 }

@@ -42,6 +42,68 @@ impl fmt::Display for MacAddress {
     }
 }
 
+/// A DNS name in lower case, or with `*.` before it every name below that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPattern {
+    /// For a wildcard, the domain after `*.`.
+    pub name: String,
+    /// Whether it starts with `*.`.
+    pub is_wildcard: bool,
+}
+
+/// Text that is not a [`HostPattern`].
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0:?} is not a host name such as \"shop.example.com\", or a wildcard such as \"*.apps.example.com\". Leave out any \
+     scheme, port or path."
+)]
+pub struct BadHostPattern(String);
+
+impl HostPattern {
+    /// Sorts the pattern that should win first: a name before any wildcard, and a longer wildcard before a shorter.
+    pub fn precedence(&self) -> (bool, std::cmp::Reverse<usize>, String) {
+        let labels = if self.is_wildcard {
+            self.name.split('.').count()
+        } else {
+            0
+        };
+        (
+            self.is_wildcard,
+            std::cmp::Reverse(labels),
+            self.name.clone(),
+        )
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = BadHostPattern;
+    fn from_str(text: &str) -> Result<Self, BadHostPattern> {
+        let below = text.strip_prefix("*.");
+        let name = below.unwrap_or(text);
+        let name = name.strip_suffix('.').unwrap_or(name);
+        if !is_dns_name(name) {
+            return Err(BadHostPattern(text.to_owned()));
+        }
+        Ok(Self {
+            name: name.to_lowercase(),
+            is_wildcard: below.is_some(),
+        })
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let star = if self.is_wildcard { "*." } else { "" };
+        write!(f, "{star}{}", self.name)
+    }
+}
+
+/// Whether `name` lies below `domain`, at any depth.
+pub fn is_below(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain)
+        .is_some_and(|rest| rest.ends_with('.'))
+}
+
 /// Whether text is one label of a DNS name.
 fn is_dns_label(text: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';

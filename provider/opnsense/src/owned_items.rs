@@ -1,6 +1,7 @@
 //! Which saved items are a resource's.
 
 use crate::backend::Layout;
+use crate::haproxy::shared;
 use crate::record::ItemRecord;
 use crate::{DesiredItem, DesiredState, Item, Mark, Service, Snapshot};
 use harmony_engine::ObjectInfo;
@@ -62,7 +63,7 @@ pub struct OwnedItems<'a> {
     pub(crate) markers: Vec<&'a Item>,
     /// Items that someone cloned from ours, with the mark. They are not ours.
     pub(crate) clones: Vec<KeyedItem<'a>>,
-    /// The UUIDs of our items that a rule or an item of someone else's links to, directly or not.
+    /// The UUIDs of our items that an item of someone else's links to, directly or not.
     pub(crate) used_by_others: BTreeSet<&'a str>,
     /// The items that have our type and name and another owner, such as those that an adoption left alone.
     pub(crate) foreign: Vec<MarkedItem<'a>>,
@@ -158,11 +159,10 @@ impl<'a> OwnedItems<'a> {
         for item in ours.values().rev() {
             let serves_others = |referrer: &Item| {
                 !ours.contains_key(&snapshot.position(&referrer.uuid))
+                    && !shared::is_shared(referrer)
                     || self.used_by_others.contains(&*referrer.uuid)
             };
-            if snapshot.in_rules.contains(&item.uuid)
-                || snapshot.referrers(&item.uuid).any(serves_others)
-            {
+            if snapshot.referrers(&item.uuid).any(serves_others) {
                 self.used_by_others.insert(&item.uuid);
             }
         }
@@ -174,23 +174,13 @@ impl<'a> OwnedItems<'a> {
     /// New items are appended, so an item gets back to the end only by being made again.
     fn recreate_misordered(&mut self) {
         let position = |item: &Item| self.snapshot.position(&item.uuid);
-        for desired_item in self
-            .desired
-            .items
-            .iter()
-            .filter(|desired_item| desired_item.last)
-        {
+        for desired_item in &self.desired.items {
             let Some(&item) = self.current.get(&desired_item.key) else {
                 continue;
             };
-            let mut siblings = self
-                .desired
-                .items
-                .iter()
-                .filter(|other| other.kind == desired_item.kind && !other.last);
-            if siblings.any(|other| {
+            if desired_item.after.iter().any(|key| {
                 self.current
-                    .get(&other.key)
+                    .get(key)
                     .is_none_or(|other| position(other) > position(item))
             }) {
                 self.current.remove(&desired_item.key);
@@ -205,6 +195,31 @@ impl<'a> OwnedItems<'a> {
     /// Whether the resource has or desires items in this service.
     pub fn uses(&self, service: &'static dyn Service) -> bool {
         self.desired.uses(service) || self.all().any(|item| item.kind.service == service)
+    }
+
+    /// A desired item as it will be saved, without its links. It has no UUID unless it exists.
+    pub(crate) fn as_desired(&self, desired_item: &DesiredItem) -> Item {
+        let kind = desired_item.kind;
+        let mut item = match self.current.get(&desired_item.key) {
+            Some(&current) => current.clone(),
+            None => {
+                let (desired, snapshot) = (self.desired, self.snapshot);
+                let mut fields = kind.service.initial_fields(desired_item, desired, snapshot);
+                let mark = desired.mark(kind, &self.record.owner_id, &desired_item.key);
+                fields.insert(kind.mark.to_owned(), mark);
+                let name = desired_item.name.clone();
+                fields.extend(name.map(|name| ("name".to_owned(), name)));
+                Item {
+                    kind,
+                    uuid: String::new(),
+                    fields,
+                }
+            }
+        };
+        let managed = self.record.managed(desired_item);
+        item.fields
+            .extend(managed.map(|(field, value)| (field.to_owned(), value.to_owned())));
+        item
     }
 
     /// All items that are ours.
@@ -228,7 +243,8 @@ impl<'a> OwnedItems<'a> {
         };
         let is_alike = item.kind == desired_item.kind
             && !item.kind.mark_is_name
-            && item.kind.identity.iter().all(named);
+            && item.kind.identity.iter().all(named)
+            && !item.kind.identity.contains(&item.kind.mark);
         is_alike
             && !self.current.contains_key(&desired_item.key)
             && !self.is_empty()

@@ -14,7 +14,7 @@ pub(crate) const WHOLE_RESOURCE: &str = "resource";
 impl Layout {
     /// The items that carry this resource's type and name, whoever the owner.
     pub(crate) fn marked<'a>(&self, snapshot: &'a Snapshot) -> Vec<MarkedItem<'a>> {
-        snapshot.all_marked(self.desired.r#type, &self.desired.name)
+        snapshot.all_marked(self.desired.scope.mark_type, &self.desired.name)
     }
 
     /// One item, with this key and owner.

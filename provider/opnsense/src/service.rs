@@ -1,61 +1,44 @@
 //! What the generic code needs to know of a service. Each service implements [`Service`] in a module of its own.
 
-use crate::{DesiredItem, ErrorKind, Fields, Firewall, Item, Kind, OwnedItems, Session, Snapshot};
+mod info;
+mod progress;
+
+pub(crate) use info::{Daemon, MarkerPlace, PeerSync, at_path};
+pub use info::{ServiceInfo, WhenDisabled};
+pub(crate) use progress::{Progress, ProjectedItem};
+
+use crate::transaction::Failure;
+use crate::{
+    DesiredItem, DesiredState, ErrorKind, Fields, Firewall, Item, OwnedItems, Session, Snapshot,
+};
 use async_trait::async_trait;
-use std::time::Duration;
 
-/// The constant facts about a service.
-#[derive(Debug)]
-pub struct ServiceInfo {
-    /// Its name in URLs and bodies.
-    pub(crate) module: &'static str,
-    /// Its name for people.
-    pub title: &'static str,
-    /// Its kinds, each before those that link to it. No two services have a kind of the same name.
-    pub(crate) kinds: &'static [&'static Kind],
-    /// A kind whose items do nothing on their own, and so can mark a transaction.
-    pub(crate) marker: &'static Kind,
-    /// The parts of the model whose items we never hold, but which can link to ours.
-    pub(crate) rules: &'static [&'static str],
-    /// The setting that turns it on.
-    pub(crate) enable_setting: &'static str,
-    /// What a change does while the service is turned off.
-    pub when_disabled: WhenDisabled,
-    /// The privilege that an API key needs for it.
-    pub(crate) privilege: &'static str,
-    /// Whether it comes from a plugin, and not with OPNsense.
-    pub(crate) is_plugin: bool,
-    /// What to do when the firewall lacks its API.
-    pub(crate) missing_advice: &'static str,
-    /// How long a reload may take before it counts as stuck.
-    pub(crate) reload_limit: Duration,
-    /// The settings that a rollback puts back only after its reload, because that reload needs them.
-    pub(crate) reload_settings: &'static [&'static str],
-}
-
-/// What a change does to a service that is turned off.
-#[derive(Debug, PartialEq)]
-pub enum WhenDisabled {
-    /// The change turns the service on, and a disabled service is drift.
-    Enable,
-    /// The change only saves its items, and the user gets this warning.
-    Warn(&'static str),
-}
-
-/// A service of the firewall. The defaults suit one that has no configuration test and needs no global settings.
+/// One model of the firewall's API, and what puts it into effect. The defaults suit a service that has no configuration
+/// test and needs no global settings.
 #[async_trait]
 pub trait Service: Sync + std::fmt::Debug {
     /// Its constant facts.
     fn info(&self) -> &'static ServiceInfo;
 
-    /// The firewall-wide settings that must change for the service to run our items.
-    fn needed_settings(&self, _snapshot: &Snapshot) -> Fields {
+    /// The firewall-wide settings that must change for the resources that use this service, which have these items in
+    /// all of their services. Any such setting plans an update.
+    fn required_settings(&self, _items: &[&DesiredItem], _snapshot: &Snapshot) -> Fields {
         Fields::new()
     }
 
-    /// Tells the user why these of its [`Service::needed_settings`] were changed.
+    /// The firewall-wide settings that must change for a reload to do no harm.
+    fn reload_settings(&self, _snapshot: &Snapshot) -> Fields {
+        Fields::new()
+    }
+
+    /// Tells the user why these firewall-wide settings were changed.
     fn explain_settings(&self, _settings: &Fields) -> String {
         String::new()
+    }
+
+    /// Fields that a new item gets beside the desired ones, and that are left to others afterwards.
+    fn initial_fields(&self, _item: &DesiredItem, _of: &DesiredState, _: &Snapshot) -> Fields {
+        Fields::new()
     }
 
     /// What about the firewall itself keeps an item from working.
@@ -68,12 +51,29 @@ pub trait Service: Sync + std::fmt::Debug {
         None
     }
 
-    /// The values of an item that another item of its kind holds, where the API would save both.
-    fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict>;
+    /// The values of an item that another item of the service holds, where the API would save both.
+    fn item_conflicts(&self, _pair: &ItemPair<'_>) -> Vec<Conflict> {
+        Vec::new()
+    }
 
     /// The id by which a hand-made item can be imported, if it can.
     fn import_id<'a>(&self, _item: &'a Item) -> Option<&'a str> {
         None
+    }
+
+    /// Another service that must be reloaded when these items change.
+    fn dependent(&self, _items: &OwnedItems<'_>) -> Option<&'static dyn Service> {
+        None
+    }
+
+    /// Splits items of one kind into those that one request may delete, in the order of deletion.
+    fn deletion_groups<'a>(&self, items: Vec<&'a Item>) -> Vec<Vec<&'a Item>> {
+        vec![items]
+    }
+
+    /// Fails if the transaction would do harm. It runs before the first save, if the service's items change.
+    async fn refuse_harm(&self, _progress: &Progress<'_>) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// Fails if a reload would activate someone else's saved edits. It runs before the first save.
@@ -86,6 +86,11 @@ pub trait Service: Sync + std::fmt::Debug {
         Ok(None)
     }
 
+    /// Whether a reload that is taking long will never end by itself.
+    async fn is_reload_stuck(&self, _session: &Session) -> bool {
+        false
+    }
+
     /// Fails if the reload that just ended has not deployed our items.
     async fn confirm_reload(&self, _progress: &Progress<'_>) -> Result<(), ErrorKind> {
         Ok(())
@@ -96,8 +101,10 @@ pub trait Service: Sync + std::fmt::Debug {
         false
     }
 
-    /// Advice for when the service does not come back after a reload.
-    fn why_stopped(&self, progress: &Progress<'_>) -> String;
+    /// Advice for when the service's daemon does not come back after a reload.
+    fn why_stopped(&self, _progress: &Progress<'_>) -> String {
+        String::new()
+    }
 }
 
 impl PartialEq for dyn Service {
@@ -106,14 +113,15 @@ impl PartialEq for dyn Service {
     }
 }
 
-/// Some services, in the order in which they are saved and reloaded.
+/// Some services.
 pub type Services = &'static [&'static dyn Service];
 
-/// The service that a request's path leads to, with or without `/api/`.
-pub(crate) fn at_path(path: &str) -> Option<&'static ServiceInfo> {
-    let module = path.trim_start_matches("/api/").split('/').next()?;
-    let mut services = crate::SERVICES.iter().map(|service| service.info());
-    services.find(|service| service.module == module)
+/// The services for which `is_wanted` holds, in the order in which they are saved and reloaded.
+pub(crate) fn select(
+    is_wanted: impl Fn(&'static dyn Service) -> bool,
+) -> Vec<&'static dyn Service> {
+    let all = crate::SERVICES.iter().copied();
+    all.filter(|service| is_wanted(*service)).collect()
 }
 
 /// A reason why an item cannot be saved as it is desired.
@@ -133,7 +141,7 @@ impl Conflict {
     }
 }
 
-/// A desired item, and an item of the same kind that is not the same resource's.
+/// A desired item, and an item of the same service that is not the same resource's.
 pub struct ItemPair<'a> {
     pub(crate) desired_item: &'a DesiredItem,
     /// Whether the desired item does not exist yet.
@@ -143,17 +151,11 @@ pub struct ItemPair<'a> {
     pub(crate) is_another_resources: bool,
 }
 
-/// A transaction so far, as a service may see it.
-pub struct Progress<'a> {
-    pub(crate) session: &'a Session,
-    /// The snapshot from before the first save.
-    pub(crate) before: &'a Snapshot,
-    /// The latest snapshot.
-    pub(crate) now: &'a Snapshot,
-    /// Each resource's items in `before`.
-    pub(crate) owned_before: Vec<OwnedItems<'a>>,
-    /// Each resource's items in `now`.
-    pub(crate) owned_now: Vec<OwnedItems<'a>>,
+impl ItemPair<'_> {
+    /// Whether both items are of this kind.
+    pub(crate) fn is_of(&self, kind: &crate::Kind) -> bool {
+        self.desired_item.kind == kind && self.other.kind == kind
+    }
 }
 
 /// A configuration test that failed.

@@ -1,10 +1,13 @@
 //! One operation's requests to a firewall.
 
-use crate::firewall::REQUEST_TIMEOUT;
-use crate::{Error, ErrorKind, Firewall, tls};
+use crate::firewall::{ConnectionEnds, REQUEST_TIMEOUT};
+use crate::{Error, ErrorKind, Firewall, Kind, tls};
 use harmony_transport::{Limits, Outage, Retry, Retryable, Stopped};
+use heck::ToSnakeCase;
+use hyper_util::client::legacy::connect::HttpInfo;
 use reqwest::header;
 use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -63,15 +66,37 @@ impl Retryable for ErrorKind {
     }
 }
 
+/// The privileges for the paths that belong to no service.
+const PRIVILEGES: [(&str, &str); 5] = [
+    (
+        "core/backup/",
+        "\"Diagnostics: Configuration History\" (page-diagnostics-configurationhistory)",
+    ),
+    (
+        "core/hasync/",
+        "\"System: High Availability\" (page-system-hasync)",
+    ),
+    (
+        "core/hasync_status/",
+        "\"Status: HA backup\" (page-status-habackup)",
+    ),
+    (
+        "interfaces/overview/",
+        "\"Status: Interfaces\" (page-status-interfaces)",
+    ),
+    (
+        "diagnostics/system/",
+        "\"Lobby: Dashboard\" (page-system-login-logout)",
+    ),
+];
+
 /// The privilege that a path needs, and what its absence means.
 fn requirements(path: &str) -> (&'static str, &'static str) {
-    match crate::service::at_path(path) {
-        Some(service) => (service.privilege, service.missing_advice),
-        None => (
-            "\"Diagnostics: Configuration History\" (page-diagnostics-configurationhistory)",
-            "Check `url`.",
-        ),
+    if let Some(service) = crate::service::at_path(path) {
+        return (service.privilege, service.missing_advice);
     }
+    let found = PRIVILEGES.iter().find(|(start, _)| path.starts_with(start));
+    (found.map_or("", |(_, privilege)| privilege), "Check `url`.")
 }
 
 impl Session {
@@ -135,9 +160,13 @@ impl Session {
                 .basic_auth(api_key.expose_secret(), Some(api_secret.expose_secret()))
                 .send()
                 .await?;
-            self.firewall
-                .gui_address
-                .get_or_init(|| response.remote_addr().map(|address| address.ip()));
+            self.firewall.connection.get_or_init(|| {
+                let ends = response.extensions().get::<HttpInfo>();
+                ends.map(|ends| ConnectionEnds {
+                    local: ends.local_addr().ip().to_canonical(),
+                    remote: ends.remote_addr().ip().to_canonical(),
+                })
+            });
             let location = response
                 .headers()
                 .get(header::LOCATION)
@@ -184,7 +213,7 @@ impl Session {
             action: &format!("call /api/{path}"),
         };
         let budget = || {
-            let has_answered = self.firewall.gui_address.get().is_some();
+            let has_answered = self.firewall.connection.get().is_some();
             if self.retries_until_deadline && has_answered {
                 None
             } else {
@@ -193,6 +222,16 @@ impl Session {
         };
         let attempt = || async { Ok(self.attempt(path, body).await?) };
         retry.run(budget, attempt).await
+    }
+
+    /// As [`Session::send`], for an answer of a known shape. The error does not quote it, since it may hold a secret.
+    pub(crate) async fn json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<T, ErrorKind> {
+        serde_json::from_slice(&self.send(path, body).await?)
+            .map_err(|_| ErrorKind::NotTheApi(format!("/api/{path}")))
     }
 
     /// As [`Session::send`], for the text in one field of the answer.
@@ -210,26 +249,21 @@ impl Session {
             .ok_or_else(|| ErrorKind::NotTheApi(format!("/api/{path}")))
     }
 
-    /// Posts to an action on items, such as `del` and `Server`, in whichever spelling the firewall knows.
+    /// Posts to an action on items, such as `del`, in whichever spelling the firewall knows.
     pub(crate) async fn item_action(
         &self,
-        module: &str,
-        [verb, noun]: [&str; 2],
+        verb: &str,
+        kind: &Kind,
         uuids: &str,
         body: &Json,
     ) -> Result<String, ErrorKind> {
         let post = async |snake_case: bool| {
-            let action = if snake_case {
-                format!("{verb}_{}", noun.to_lowercase())
-            } else {
-                format!("{verb}{noun}")
-            };
-            self.text(
-                &format!("{module}/settings/{action}/{uuids}"),
-                Some(body),
-                "result",
-            )
-            .await
+            let mut action = format!("{verb}{}", kind.route);
+            if snake_case {
+                action = action.to_snake_case();
+            }
+            let path = format!("{}/{action}/{uuids}", kind.service.info().controller);
+            self.text(&path, Some(body), "result").await
         };
         let snake_case = self.firewall.snake_case.load(Relaxed);
         match post(snake_case).await {

@@ -24,6 +24,8 @@ pub struct Settings {
     pub insecure: bool,
     pub proxy_url: Option<String>,
     pub allow_pending_changes: bool,
+    pub ha_sync: Option<bool>,
+    pub client_address: Option<std::net::IpAddr>,
 }
 
 /// The settings that every request needs.

@@ -3,7 +3,7 @@
 //! The API gives only a service's whole model, so a read for each resource would make a plan
 //! quadratic. Changes never use these reads: they need the firewall as it is now.
 
-use crate::{ErrorKind, Service, Services, Snapshot, lock};
+use crate::{ErrorKind, Service, Snapshot, lock};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -43,7 +43,7 @@ impl SharedReads {
     /// waits takes over.
     pub async fn get_or_read(
         &self,
-        services: Services,
+        services: &[&'static dyn Service],
         read: impl Future<Output = Result<ServiceState, ErrorKind>>,
     ) -> Result<ServiceState, ErrorKind> {
         let finish = || async {
@@ -56,7 +56,7 @@ impl SharedReads {
         cell.get_or_init(finish).await.outcome.clone()
     }
 
-    fn current(&self, services: Services) -> Arc<OnceCell<FinishedRead>> {
+    fn current(&self, services: &[&'static dyn Service]) -> Arc<OnceCell<FinishedRead>> {
         let modules = services.iter().map(|service| service.info().module);
         let mut reads = lock(&self.0);
         let cell = reads.entry(modules.collect()).or_default();
@@ -85,6 +85,7 @@ impl Drop for Invalidation<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Services;
     use crate::dnsmasq::DNSMASQ;
     use crate::haproxy::HAPROXY;
     use std::cell::Cell;

@@ -5,27 +5,35 @@
 
 mod activate;
 mod admit;
+mod conflicts;
 mod delete;
 mod edits;
 mod heartbeat;
+mod invalid;
+mod markers;
+mod plan;
 mod queue;
+mod request;
 mod rollback;
+mod rule_list;
 mod save;
+mod sharing;
 mod verify;
+mod write_lock;
 
 pub(crate) use queue::Queue;
 
 use crate::backend::Layout;
-use crate::{
-    ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Services, Session, Snapshot,
-    WhenDisabled,
-};
+use crate::pair::SyncOutcome;
+use crate::{ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Session, Snapshot, service};
 use admit::AdmittedChange;
 use harmony_engine::{ObjectInfo, Ownership};
 use heartbeat::Heartbeat;
+use plan::ServicePlan;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
+use write_lock::WriteLock;
 
 /// What is to happen to one resource.
 #[derive(Clone, Debug)]
@@ -34,8 +42,12 @@ pub struct Change {
     pub layout: Layout,
     /// The items that the change may touch. Every snapshot of the transaction is sorted by this.
     pub ownership: Ownership,
+    /// The services in which the resource may have items.
+    pub services: Vec<&'static dyn Service>,
     /// Whether the resource is created, updated or deleted.
     pub operation: Operation,
+    /// Whether an earlier change of the resource did not reach the peer of a pair.
+    pub is_unsynced: bool,
     /// How long the change may take once it has the write lock.
     pub timeout: Duration,
 }
@@ -61,6 +73,12 @@ impl Change {
     fn is_create(&self) -> bool {
         matches!(self.operation, Operation::Create { .. })
     }
+
+    /// Whether the change reads this service: for its own items, or for those that can use them.
+    fn reads(&self, service: &'static dyn Service) -> bool {
+        let mut own = self.services.iter();
+        own.any(|own| *own == service || own.info().used_by.contains(&service))
+    }
 }
 
 /// A change that succeeded.
@@ -70,6 +88,8 @@ pub struct Applied {
     pub snapshot: Arc<Snapshot>,
     /// The firewall-wide settings that were changed for it.
     pub settings: Vec<ChangedSettings>,
+    /// What became of it on the peer of a pair.
+    pub sync: SyncOutcome,
 }
 
 /// The firewall-wide settings of one service that a transaction has changed.
@@ -83,7 +103,7 @@ pub struct ChangedSettings {
 
 /// A transaction that failed.
 #[derive(Debug)]
-struct Failure {
+pub struct Failure {
     kind: ErrorKind,
     /// The position in the batch of the change that causes it, if one does.
     position: Option<usize>,
@@ -104,7 +124,7 @@ impl From<ErrorKind> for Failure {
 
 impl Failure {
     /// A failure that the change at this position causes.
-    fn of_change(position: usize, kind: ErrorKind) -> Self {
+    pub(crate) fn of_change(position: usize, kind: ErrorKind) -> Self {
         Self {
             position: Some(position),
             ..kind.into()
@@ -112,7 +132,7 @@ impl Failure {
     }
 
     /// A failure that one item of a change causes. `field` is empty for the item as a whole.
-    fn of_item(position: usize, key: &str, field: &str, kind: ErrorKind) -> Self {
+    pub(crate) fn of_item(position: usize, key: &str, field: &str, kind: ErrorKind) -> Self {
         let field_ref = FieldRef {
             key: key.to_owned(),
             field: field.to_owned(),
@@ -124,45 +144,10 @@ impl Failure {
     }
 }
 
-/// What a transaction does with one service in which it has items.
-#[derive(Clone)]
-struct ServicePlan {
-    service: &'static dyn Service,
-    /// Whether some change desires items in the service, and does not only delete.
-    has_items: bool,
-    /// Whether the service is on or will be turned on, and so is tested and reloaded.
-    is_enabled: bool,
-    /// The firewall-wide settings that the service needs.
-    settings: Fields,
-}
-
-impl ServicePlan {
-    fn new(service: &'static dyn Service, batch: &[AdmittedChange<'_>], before: &Snapshot) -> Self {
-        let has_items = batch
-            .iter()
-            .any(|admitted| admitted.change.layout.desired.uses(service));
-        let is_enabled = before.is_enabled(service)
-            || has_items && service.info().when_disabled == WhenDisabled::Enable;
-        let settings = if is_enabled {
-            service.needed_settings(before)
-        } else {
-            Fields::new()
-        };
-        Self {
-            service,
-            has_items,
-            is_enabled,
-            settings,
-        }
-    }
-}
-
-/// The changes of several resources to the same services. They share their saves, and one reload of each service.
+/// The changes of several resources. They share their saves, and one reload of each service.
 struct Transaction<'a> {
     session: &'a Session,
-    write_lock: &'a queue::WriteLock,
-    /// The services that each snapshot covers.
-    services: Services,
+    write_lock: &'a WriteLock,
     plans: &'a [ServicePlan],
     batch: &'a [AdmittedChange<'a>],
     heartbeat: &'a Heartbeat,
@@ -176,37 +161,33 @@ struct Transaction<'a> {
     deleted: BTreeSet<String>,
     /// The UUIDs that any earlier snapshot showed to be ours.
     ever_owned: BTreeSet<String>,
+    /// The services that have something of ours to put into effect.
+    changed: Vec<&'static dyn Service>,
     /// The services that the transaction has asked the firewall to reload.
     reloaded: Vec<&'static dyn Service>,
     has_saved: bool,
 }
 
-/// Makes changes that all have the same [`DesiredState::services`], or none of them.
+/// Makes all of these changes, or none of them.
 async fn run(
     session: &Session,
-    write_lock: &queue::WriteLock,
+    write_lock: &WriteLock,
     changes: &[&Change],
-) -> Result<Vec<Applied>, Failure> {
-    let Some(services) = changes.first().map(|change| change.layout.desired.services) else {
-        return Ok(Vec::new());
-    };
-    let before = &session.load(services).await?;
-    let batch = &admit::all(changes, before, &session.firewall)?;
-    let plans: Vec<_> = services
-        .iter()
-        .filter(|service| {
-            batch
-                .iter()
-                .any(|admitted| admitted.services.contains(service))
-        })
-        .map(|service| ServicePlan::new(*service, batch, before))
-        .collect();
+) -> Result<Applied, Failure> {
+    let own = service::select(|it| changes.iter().any(|change| change.services.contains(&it)));
+    let read = service::select(|it| changes.iter().any(|change| change.reads(it)));
+    let mut before = session.load(&own).await?;
+    session.load_if_possible(&read, &mut before).await?;
+    let before = &before;
+    let batch = &admit::all(changes, before)?;
+    conflicts::refuse(batch, before, &session.firewall)?;
+    let plans = &plan::all(session, batch, before).await?;
     let heartbeat = &Heartbeat::default();
+    let changed = plans.iter().filter(|plan| plan.is_changed);
     let mut transaction = Transaction {
         session,
         write_lock,
-        services,
-        plans: &plans,
+        plans,
         batch,
         heartbeat,
         before,
@@ -214,40 +195,57 @@ async fn run(
         failed_save: None,
         deleted: BTreeSet::new(),
         ever_owned: BTreeSet::new(),
+        changed: changed.map(|plan| plan.service).collect(),
         reloaded: Vec::new(),
         has_saved: false,
     };
 
-    let mut settings = Vec::new();
-    if transaction.has_work()? || transaction.has_stopped_service().await? {
+    if transaction.has_work()? {
+        transaction.refuse_harm().await?;
         heartbeat
             .during(session, batch, transaction.commit_or_roll_back())
             .await?;
-        for plan in plans.iter().filter(|plan| !plan.settings.is_empty()) {
-            settings.push(ChangedSettings {
-                service: plan.service,
-                values: plan.settings.clone(),
-            });
-        }
     }
-    let applied = Applied {
+    let with_settings = plans.iter().filter(|plan| !plan.settings.is_empty());
+    let settings = with_settings.map(|plan| ChangedSettings {
+        service: plan.service,
+        values: plan.settings.clone(),
+    });
+    Ok(Applied {
+        settings: settings.collect(),
+        sync: transaction.sync_peer().await,
         snapshot: Arc::new(transaction.now),
-        settings,
-    };
-    Ok(vec![applied; batch.len()])
+    })
 }
 
 impl Transaction<'_> {
-    async fn has_stopped_service(&self) -> Result<bool, ErrorKind> {
-        for plan in self.plans {
-            if plan.is_enabled
-                && plan.has_items
-                && self.session.status(plan.service).await? != "running"
-            {
-                return Ok(true);
-            }
+    /// The checks that need more than a snapshot. Nothing has been saved yet.
+    async fn refuse_harm(&self) -> Result<(), Failure> {
+        for service in &self.changed {
+            service.refuse_harm(&self.progress()).await?;
         }
-        Ok(false)
+        for service in self.to_reload() {
+            service.refuse_pending_edits(&self.progress()).await?;
+        }
+        Ok(self.session.probe_peer().await?)
+    }
+
+    /// The changed services that are turned on, in their order.
+    fn to_reload(&self) -> Vec<&'static dyn Service> {
+        let enabled = self.plans.iter().filter(|plan| plan.is_enabled);
+        let services = enabled.map(|plan| plan.service);
+        services.filter(|it| self.changed.contains(it)).collect()
+    }
+
+    /// An apply that has nothing to save syncs all of its services, which makes up for a sync that failed.
+    async fn sync_peer(&self) -> SyncOutcome {
+        let is_repeated = |admitted: &AdmittedChange<'_>, service| {
+            (admitted.change.is_unsynced || !self.has_saved) && admitted.services.contains(&service)
+        };
+        let services = service::select(|service| {
+            self.changed.contains(&service) || self.batch.iter().any(|it| is_repeated(it, service))
+        });
+        self.session.sync_peer(&services, &self.now).await
     }
 
     async fn commit_or_roll_back(&mut self) -> Result<(), Failure> {
@@ -263,18 +261,16 @@ impl Transaction<'_> {
 
     /// No service is reloaded until all have been saved and have passed their tests.
     async fn commit(&mut self) -> Result<(), Failure> {
-        let enabled = self.plans.iter().filter(|plan| plan.is_enabled);
-        let enabled: Vec<_> = enabled.map(|plan| plan.service).collect();
-        for service in &enabled {
-            service.refuse_pending_edits(&self.progress()).await?;
-        }
         self.save().await?;
-        for service in &enabled {
-            self.test(*service).await?;
+        for service in self.to_reload() {
+            self.test(service).await?;
         }
         self.delete_obsolete().await?;
-        for service in &enabled {
-            self.activate(*service).await?;
+        for service in self.to_reload() {
+            let mut reloaded = self.reloaded.iter();
+            if !reloaded.any(|other| other.info().also_reloads.contains(&service)) {
+                self.activate(service).await?;
+            }
         }
         self.finish().await
     }

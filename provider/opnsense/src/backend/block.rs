@@ -2,7 +2,7 @@
 
 use crate::{Firewall, Settings};
 use harmony_engine::ConnectionBlock;
-use harmony_engine::types::Secret;
+use harmony_engine::types::{Ip, Secret};
 use std::fmt::Display;
 use std::sync::Arc;
 use tfplugin::Model;
@@ -31,6 +31,12 @@ pub struct OpnsenseBlock {
     proxy_url: Option<String>,
     /// Lets a reload also activate HAProxy edits that someone has saved but not applied. Default: `false`.
     allow_pending_changes: Option<bool>,
+    /// For the primary of a high-availability pair: after each change, syncs the peer and restarts the changed services
+    /// there. `false` says that this node is managed on its own, even if it looks like a backup.
+    ha_sync: Option<bool>,
+    /// The address from which the firewall sees this machine connect, if NAT or a proxy lies between them. It is used
+    /// to tell whether a filter rule would cut off the provider.
+    client_address: Option<Ip>,
 }
 
 impl OpnsenseBlock {
@@ -46,6 +52,8 @@ impl OpnsenseBlock {
             insecure: self.insecure.unwrap_or_default(),
             proxy_url: self.proxy_url,
             allow_pending_changes: self.allow_pending_changes.unwrap_or_default(),
+            ha_sync: self.ha_sync,
+            client_address: self.client_address.map(|address| address.0),
         }
     }
 }

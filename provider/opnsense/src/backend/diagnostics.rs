@@ -1,9 +1,12 @@
 //! A firewall's errors and warnings as diagnostics.
 
 use super::{Layout, Live};
+use crate::interfaces::Interfaces;
 use crate::owned_items::UnmarkedItem;
+use crate::pair::SyncOutcome;
 use crate::transaction::{Applied, ChangedSettings};
-use crate::{DesiredState, Error, ErrorKind, Snapshot, WhenDisabled};
+use crate::virtual_ip::VIRTUAL_IPS;
+use crate::{DesiredState, Error, ErrorKind, Firewall, OwnedItems, Snapshot, WhenDisabled, filter};
 use tfplugin::Diagnostic;
 
 /// Says what failed, where, and what became of our edits.
@@ -26,6 +29,14 @@ impl From<Error> for Diagnostic {
                     None => format!("OPNsense is too old on {firewall}"),
                 }
             }
+            ErrorKind::Altered { .. } => format!("A rule was not saved as sent on {firewall}"),
+            ErrorKind::InUse(_) => format!("Still in use on {firewall}"),
+            ErrorKind::Lockout(_) => {
+                format!("The change could lock the provider out of {firewall}")
+            }
+            ErrorKind::Backup(_) => format!("The {firewall} looks like the backup of a pair"),
+            ErrorKind::NoPeer => format!("No peer is set up on {firewall}"),
+            ErrorKind::PeerUnreachable(_) => format!("The peer of {firewall} does not answer"),
             ErrorKind::Refused(..) | ErrorKind::Invalid(_) => {
                 format!("A change was refused by {firewall}")
             }
@@ -45,7 +56,9 @@ impl From<Error> for Diagnostic {
             ErrorKind::Alerts { service, .. } => {
                 format!("{service} refuses the configuration on {firewall}")
             }
-            ErrorKind::NotDeployed { .. } => format!("The change did not go live on {firewall}"),
+            ErrorKind::NotDeployed { .. } | ErrorKind::AddressDown(_) => {
+                format!("The change did not go live on {firewall}")
+            }
             ErrorKind::NotRunning { service, .. } => {
                 format!("{service} is not running on {firewall}")
             }
@@ -82,7 +95,8 @@ fn disabled_services(
 ) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for service in desired.used_services() {
-        if let WhenDisabled::Warn(detail) = service.info().when_disabled
+        if let Some(daemon) = &service.info().daemon
+            && let WhenDisabled::Warn(detail) = daemon.when_disabled
             && !snapshot.is_enabled(service)
         {
             let summary = format!("{} is off on firewall {firewall:?}", service.info().title);
@@ -94,26 +108,65 @@ fn disabled_services(
 
 /// What a change has done beyond its own items, and what keeps it from having its effect.
 pub(super) fn apply_warnings(
-    firewall: &str,
-    desired: &DesiredState,
+    firewall: &Firewall,
+    owned_items: &OwnedItems<'_>,
     applied: &Applied,
-) -> impl Iterator<Item = Diagnostic> {
-    let settings = applied
-        .settings
-        .iter()
-        .map(move |ChangedSettings { service, values }| {
-            let title = service.info().title;
-            let summary =
-                format!("Changed firewall-wide {title} settings on firewall {firewall:?}");
-            Diagnostic::warning(summary, service.explain_settings(values))
-        });
-    settings.chain(disabled_services(firewall, desired, &applied.snapshot))
+    interfaces: &Interfaces,
+) -> Vec<Diagnostic> {
+    let (name, desired) = (&firewall.name, owned_items.desired);
+    let mut warnings = Vec::new();
+    for ChangedSettings { service, values } in &applied.settings {
+        let title = service.info().title;
+        let summary = format!("Changed firewall-wide {title} settings on firewall {name:?}");
+        warnings.push(Diagnostic::warning(
+            summary,
+            service.explain_settings(values),
+        ));
+    }
+    warnings.extend(disabled_services(name, desired, &applied.snapshot));
+    warnings.extend(filter::shadowed(owned_items, interfaces));
+    if firewall.ha_sync == Some(true) {
+        warnings.extend(sync_warnings(name, desired, &applied.sync));
+    }
+    warnings
+}
+
+fn sync_warnings(firewall: &str, desired: &DesiredState, sync: &SyncOutcome) -> Vec<Diagnostic> {
+    let mut details = Vec::new();
+    if let Some(failure) = &sync.failure {
+        let again = match desired.items.is_empty() {
+            true => "Sync",
+            false => "The next apply tries again. Or sync",
+        };
+        details.push(format!(
+            "The change is live on this node and stays, but the sync failed: {failure}\n\n{again} by hand, under System > \
+             High Availability > Status."
+        ));
+    }
+    if !sync.unselected.is_empty() {
+        details.push(format!(
+            "The pair is not set to synchronize: {}. Select that under System > High Availability > Settings, and sync by \
+             hand once.",
+            sync.unselected.join(", ")
+        ));
+    }
+    let mut addresses = desired.items_in(VIRTUAL_IPS);
+    if addresses.any(|address| address.get("vhid").is_empty()) {
+        let detail = "OPNsense syncs only virtual IPs that have a VHID, so the peer cannot bind this address. Add a `carp` \
+                      block, or `vhid`.";
+        details.push(detail.to_owned());
+    }
+    let summary = format!("The peer of firewall {firewall:?} lacks this change");
+    let warning = |detail| Diagnostic::warning(&summary, detail);
+    details.into_iter().map(warning).collect()
 }
 
 /// What a refresh has found that no apply mends.
 pub(super) fn refresh_warnings(layout: &Layout, live: &Live) -> Vec<Diagnostic> {
     let mut warnings = disabled_services(&live.firewall, &layout.desired, &live.snapshot);
-    for UnmarkedItem { item, advice } in live.owned_items(layout).unmarked() {
+    let owned_items = live.owned_items(layout);
+    warnings.extend(filter::shadowed(&owned_items, &live.interfaces));
+    for UnmarkedItem { item, advice } in owned_items.unmarked() {
         warnings.push(Diagnostic::warning(
             format!("The {item} has no ownership mark"),
             format!("So it is left alone. {advice}"),

@@ -2,7 +2,7 @@
 
 use super::OnFirewall;
 use crate::record::ItemRecord;
-use crate::{KeyedItem, Services, Snapshot};
+use crate::{KeyedItem, Scope, Snapshot};
 use harmony_engine::{Args, Definition, Import, Inputs};
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
@@ -15,16 +15,16 @@ pub struct Imported<'a, D> {
     pub items: Vec<KeyedItem<'a>>,
 }
 
-/// Imports what `find` makes of the import's name and a snapshot of `services`. `find` gives `None`
+/// Imports what `find` makes of the import's name and a snapshot of the type's services. `find` gives `None`
 /// if the firewall has nothing under that name.
 pub async fn import<D: Definition<Placement = OnFirewall, Facts = ()>>(
     import: &mut Import<D>,
-    services: Services,
+    scope: &Scope,
     find: impl for<'a> FnOnce(&str, &'a Snapshot) -> Result<Option<Imported<'a, D>>, Diagnostic>,
 ) -> Result<Args<D>, Diagnostic> {
     let (name, site) = (&import.name, &mut import.sites[0]);
-    let live = site.backend.read(services).await?;
-    let Some(Imported { arguments, items }) = find(name, &live.snapshot)? else {
+    let snapshot = site.backend.read_scope(scope).await?;
+    let Some(Imported { arguments, items }) = find(name, &snapshot)? else {
         let firewall = &site.backend.firewall;
         let detail = format!(
             "Firewall {:?} ({}) has no {} called {name:?}. The id is [firewall/]name.",

@@ -2,11 +2,13 @@
 
 use super::Live;
 use crate::compare::View;
+use crate::filter::{ALIAS, PORT_FORWARD, RULE};
+use crate::haproxy::shared;
 use crate::owners::WHOLE_RESOURCE;
 use crate::record::ItemRecord;
 use crate::service::ItemPair;
-use crate::{DesiredState, Mark, Service, WhenDisabled};
-use harmony_engine::backend::{self, DesiredObject, Findings, Header, Review, Written};
+use crate::{DesiredState, Mark, Service, unkey};
+use harmony_engine::backend::{self, Claim, DesiredObject, Findings, Header, Review, Written};
 use harmony_engine::objects::{self, Texts};
 use harmony_engine::{ObjectInfo, Record};
 use serde_json::json;
@@ -15,6 +17,9 @@ use tfplugin::Diagnostic;
 
 /// The key in `objects` for the state of the services themselves.
 const SERVICE: &str = "service";
+
+/// The note in the private state for a change that did not reach the peer of a pair.
+pub(super) const UNSYNCED: &str = "unsynced";
 
 /// A resource's desired items, with what it remembers of them.
 #[derive(Clone, Debug)]
@@ -33,16 +38,36 @@ fn texts(views: BTreeMap<String, View>, pending: Option<String>) -> Texts {
     items.chain([(SERVICE.to_owned(), service)]).collect()
 }
 
-/// Why an apply must start a service; `None` if it need not.
-fn why_down(service: &'static dyn Service, live: &Live) -> Option<String> {
-    let info = service.info();
-    if live.snapshot.is_enabled(service) {
-        let is_stopped = live.stopped.contains(&service);
-        is_stopped.then(|| format!("{} is not running.", info.title))
-    } else {
-        (info.when_disabled == WhenDisabled::Enable)
-            .then(|| format!("{} is turned off.", info.title))
+/// Why an apply must start a service or change its settings; `None` if it need not.
+fn why_down(service: &'static dyn Service, desired: &DesiredState, live: &Live) -> Option<String> {
+    let (title, items) = (service.info().title, Vec::from_iter(&desired.items));
+    let settings = service.required_settings(&items, &live.snapshot);
+    match (live.snapshot.is_enabled(service), settings.keys().next()) {
+        (true, _) if live.stopped.contains(&service) => Some(format!("{title} is not running.")),
+        (false, Some(setting)) if setting.ends_with("enabled") => {
+            Some(format!("{title} is turned off."))
+        }
+        (_, Some(setting)) => Some(format!("The setting {setting} of {title} must change.")),
+        (_, None) => None,
     }
+}
+
+/// Whether a plan changes anything of the packet filter. `review.stored` is empty for a create.
+fn changes_filter(review: &Review<'_, Layout>) -> bool {
+    let kinds = [&ALIAS, &RULE, &PORT_FORWARD];
+    let of_filter = |texts: &Texts| {
+        let mut texts = texts.clone();
+        texts.retain(|key, _| {
+            kinds
+                .iter()
+                .any(|kind| key.split('/').next() == Some(kind.name))
+        });
+        texts
+    };
+    let planned = review
+        .after
+        .map(|after| backend::Layout::planned(after, &[]));
+    !review.is_replacement && of_filter(review.stored) != of_filter(&planned.unwrap_or_default())
 }
 
 impl backend::Layout for Layout {
@@ -62,16 +87,19 @@ impl backend::Layout for Layout {
     }
 
     /// Work that is pending but changes no item shows under `service`.
-    fn compare(&self, live: &Live, _: &Written, mask_key: &[u8]) -> Texts {
+    fn compare(&self, live: &Live, written: &Written, mask_key: &[u8]) -> Texts {
         if live.is_applied {
             return self.planned(mask_key);
         }
         let owned_items = live.owned_items(self);
         let why = if owned_items.is_pending() {
             Some("An apply saved its edits and did not finish.".to_owned())
+        } else if live.syncs_peer && written.contains_key(UNSYNCED) {
+            Some("The last change was not synced to the peer.".to_owned())
         } else {
-            let mut services = self.desired.used_services();
-            services.find_map(|service| why_down(service, live))
+            let mut services = self.desired.used_services().into_iter();
+            let down = services.find_map(|service| why_down(service, &self.desired, live));
+            down.or_else(|| shared::fault(&owned_items))
         };
         texts(owned_items.observed(), why)
     }
@@ -107,7 +135,40 @@ impl backend::Layout for Layout {
             let warning = Diagnostic::warning("Hand-made items are removed", detail);
             findings.warnings.push(warning);
         }
+        if changes_filter(&review) {
+            findings.warnings.push(Diagnostic::warning(
+                "This change reloads the packet filter",
+                "A reload activates every filter rule and NAT rule that is saved on the firewall, also those that \
+                 someone else has saved and not applied. The API cannot tell whether there are any.",
+            ));
+        }
         Ok(findings)
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        let mut claims = Vec::new();
+        for desired_item in &self.desired.items {
+            let mut claim = |what: String, field: &str, is_shared| {
+                let path = desired_item.argument(field).cloned().unwrap_or_default();
+                let advice = "Give each its own. Two clusters can share a public address if both have `public_hosts`, with \
+                              no host in common.";
+                claims.push(Claim {
+                    what,
+                    is_shared,
+                    path,
+                    advice,
+                });
+            };
+            for bind in desired_item.get("bind").split_terminator(',') {
+                claim(bind.to_owned(), &format!("bind={bind}"), false);
+            }
+            if let Some(bind) = shared::bind_of(&desired_item.key) {
+                let host = unkey(&desired_item.key).pop().unwrap_or_default();
+                claim(bind.to_string(), "", true);
+                claim(format!("{host} on {bind}"), "", false);
+            }
+        }
+        claims
     }
 
     fn conflict(&self, live: &Live, replaced: &dyn Fn(&ObjectInfo) -> bool) -> Option<String> {
@@ -116,9 +177,12 @@ impl backend::Layout for Layout {
             let owner_id = mark.as_ref().map_or("", |mark| &mark.owner);
             let is_of_this_name = mark
                 .as_ref()
-                .is_some_and(|mark| mark.is_of(self.desired.r#type, &self.desired.name));
+                .is_some_and(|mark| mark.is_of(self.desired.scope.mark_type, &self.desired.name));
             // Items under the resource's own name are the engine's to judge.
-            if is_of_this_name || replaced(&self.info(other, "", owner_id)) {
+            if is_of_this_name
+                || shared::is_shared(other)
+                || replaced(&self.info(other, "", owner_id))
+            {
                 continue;
             }
             for desired_item in self.desired.items.iter().filter(|it| it.kind == other.kind) {

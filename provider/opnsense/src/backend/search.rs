@@ -1,7 +1,7 @@
 //! Finding resources by the marks on their items.
 
 use super::Opnsense;
-use crate::{Mark, Services, unkey};
+use crate::{Mark, Scope, unkey};
 use async_trait::async_trait;
 use harmony_engine::{Found, NamePart, ResourceType, Search, SearchQuery};
 use std::collections::BTreeMap;
@@ -9,17 +9,9 @@ use tfplugin::Diagnostic;
 
 const NAME: NamePart = NamePart::required("name", "Its `name`.");
 
-/// Where the items of a resource type are.
-pub struct Scope {
-    /// The services that have them.
-    pub services: Services,
-    /// The type, as their marks spell it.
-    pub mark_type: &'static str,
-}
-
 #[async_trait]
 impl Search for Opnsense {
-    type Scope = Scope;
+    type Scope = &'static Scope;
 
     fn name_parts(_: &ResourceType) -> &'static [NamePart] {
         &[NAME]
@@ -30,19 +22,16 @@ impl Search for Opnsense {
     }
 
     async fn search(&self, query: SearchQuery<'_, Self>) -> Result<Vec<Found>, Diagnostic> {
-        let Scope {
-            services,
-            mark_type,
-        } = *query.scope;
-        let live = self.read(services).await?;
-        let marked = live.snapshot.items.iter().filter_map(|item| {
+        let snapshot = self.read_scope(query.scope).await?;
+        let marked = snapshot.items.iter().filter_map(|item| {
             let mark = Mark::on(item).filter(|mark| !mark.is_marker())?;
             // Only a mark in a description spells the name out, and every resource has one.
             let (_, rest) = item
                 .get(item.kind.mark)
                 .split_once(&format!(":{}:", mark.owner))?;
             let name = unkey(rest).into_iter().next()?;
-            mark.is_of(mark_type, &name).then_some((name, mark.owner))
+            mark.is_of(query.scope.mark_type, &name)
+                .then_some((name, mark.owner))
         });
         let resources = BTreeMap::from_iter(marked).into_iter();
         Ok(resources

@@ -120,6 +120,12 @@ fn bind_host(text: &str) -> Option<Node> {
         .or_else(|| text.parse().ok())
 }
 
+/// The address in whatever the plugin accepts as a bind.
+pub(super) fn host_of(bind: &str) -> Option<IpAddr> {
+    let (host, _) = bind.rsplit('@').next()?.rsplit_once(':')?;
+    host.trim_matches(['[', ']']).parse().ok()
+}
+
 impl Bind {
     /// Whether connections to this address of the firewall arrive here.
     pub fn covers(&self, address: IpAddr) -> bool {

@@ -1,7 +1,8 @@
 //! Testing the staging `haproxy.conf`, and comparing it with the live one.
 
 use super::sections::{self, Section};
-use super::{BACKEND, FRONTEND, HAPROXY, INFO};
+use super::{BACKEND, FRONTEND, HAPROXY, INFO, certificates, shared};
+use crate::certificate::CERTIFICATES;
 use crate::mark::resource_digest;
 use crate::service::{Progress, TestFailure};
 use crate::{ErrorKind, Item, Mark, OwnedItems, Session, Snapshot};
@@ -35,7 +36,19 @@ async fn undeployed(session: &Session) -> Result<Vec<Section>, ErrorKind> {
 fn own_titles(progress: &Progress<'_>) -> BTreeSet<String> {
     let mut titles = BTreeSet::new();
     for owned in progress.owned_before.iter().chain(&progress.owned_now) {
-        let saved = owned.all().map(|item| (item.kind.name, item.get("name")));
+        let obsolete = owned.obsolete.iter().map(|keyed| &*keyed.key);
+        let binds = owned
+            .desired
+            .keys()
+            .chain(obsolete)
+            .filter_map(shared::bind_of);
+        let shared = binds.filter_map(|bind| {
+            shared::frontend(progress.now, &bind).or(shared::frontend(progress.before, &bind))
+        });
+        let saved = owned
+            .all()
+            .chain(shared)
+            .map(|item| (item.kind.name, item.get("name")));
         let names = saved.chain(owned.record.imported_names());
         titles.extend(names.map(|(kind, name)| format!("{kind} {name}")));
     }
@@ -72,22 +85,36 @@ pub async fn refuse_pending_edits(progress: &Progress<'_>) -> Result<(), ErrorKi
     let ours = progress
         .owned_before
         .iter()
-        .map(|owned| resource_digest(owned.desired.r#type, &owned.desired.name));
+        .map(|owned| resource_digest(owned.desired.scope.mark_type, &owned.desired.name));
+    let has_markers = markers.clone().next().is_some();
     let resources: BTreeSet<_> = markers.map(|mark| mark.resource).chain(ours).collect();
     let (titles, is_enabled) = (own_titles(progress), before.is_enabled(HAPROXY));
+    let is_excused = |mark: &Mark| {
+        resources.contains(&mark.resource) || has_markers && shared::is_shared_mark(mark)
+    };
     let may_go_live = |section: &Section| {
         section.is_removed && !is_enabled
             || titles.contains(&section.title)
-            || section
-                .mark
-                .as_ref()
-                .is_some_and(|mark| resources.contains(&mark.resource))
+            || section.mark.as_ref().is_some_and(is_excused)
     };
     let undeployed = undeployed(session).await?.into_iter();
     let mut sections: BTreeSet<_> = undeployed
         .filter(|section| !may_go_live(section))
         .map(|section| section.title)
         .collect();
+    for difference in certificates::unserved(session, before).await? {
+        let title = format!("frontend {}", difference.frontend_name);
+        let frontend = before
+            .of(&FRONTEND)
+            .find(|it| it.get("name") == difference.frontend_name);
+        let is_ours = titles.contains(&title)
+            || frontend
+                .and_then(Mark::on)
+                .is_some_and(|it| is_excused(&it));
+        if !is_ours && !sections.contains(&title) && difference.has_other_changes(progress) {
+            sections.insert(format!("the certificates of {title}"));
+        }
+    }
     if !is_enabled {
         // Turning the service on starts the enabled frontends, although their file was deployed long ago.
         let frontends = hand_made(progress, before)
@@ -134,7 +161,7 @@ pub async fn test(progress: &Progress<'_>) -> Result<Option<TestFailure>, ErrorK
     Ok(Some(TestFailure { alerts, uuid }))
 }
 
-/// Fails if one of our sections is still not live.
+/// Fails if one of our sections or certificates is still not live.
 pub async fn confirm(progress: &Progress<'_>) -> Result<(), ErrorKind> {
     let ours = own_titles(progress);
     let titles = undeployed(progress.session)
@@ -142,11 +169,22 @@ pub async fn confirm(progress: &Progress<'_>) -> Result<(), ErrorKind> {
         .into_iter()
         .map(|section| section.title);
     let sections: Vec<_> = titles.filter(|title| ours.contains(title)).collect();
+    if !sections.is_empty() {
+        let file = "the live haproxy.conf";
+        return Err(ErrorKind::NotDeployed { file, sections });
+    }
+    let mut owned = progress.owned_now.iter();
+    if !owned.any(|owned| owned.desired.uses(CERTIFICATES)) {
+        return Ok(());
+    }
+    let unserved = certificates::unserved(progress.session, progress.now).await?;
+    let stale = unserved.iter().filter(|it| it.has_our_renewal(progress));
+    let sections: Vec<_> = stale
+        .map(|it| format!("frontend {}", it.frontend_name))
+        .collect();
     if sections.is_empty() {
         return Ok(());
     }
-    Err(ErrorKind::NotDeployed {
-        file: "haproxy.conf",
-        sections,
-    })
+    let file = "the certificate";
+    Err(ErrorKind::NotDeployed { file, sections })
 }

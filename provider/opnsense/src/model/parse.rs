@@ -1,9 +1,9 @@
-//! Making a snapshot of a whole-model `get`.
+//! Making a snapshot of a whole-model `get`, or of a search.
 
 use super::node::{Member, Node};
-use super::{Fields, Item, Snapshot};
-use crate::{ErrorKind, ServiceInfo};
-use std::collections::BTreeSet;
+use super::{Fields, Item, Kind, Snapshot, description_markers};
+use crate::service::MarkerPlace;
+use crate::{ErrorKind, Service};
 
 /// Adds a field in the form that `set` takes: `get` shows a choice or a list as all options, with some selected.
 /// Their order is kept, since that of a pool's rules is the order in which they apply.
@@ -31,7 +31,7 @@ fn flatten(name: String, node: &Node<'_>, fields: &mut Fields) {
         }
         Node::Option { .. } => return,
     };
-    if !name.starts_with('%') {
+    if !name.contains('%') {
         fields.insert(name, text);
     }
 }
@@ -45,43 +45,65 @@ fn fields_of<'a>(members: impl IntoIterator<Item = &'a Member<'a>>) -> Fields {
 }
 
 impl Snapshot {
-    /// Adds a service's answer to a whole-model `get`.
-    pub(super) fn add(&mut self, service: &ServiceInfo, answer: &[u8]) -> Result<(), ErrorKind> {
-        let not_the_api = || ErrorKind::NotTheApi(format!("/api/{}/settings/get", service.module));
-        let lacks = |what: &str| ErrorKind::TooOld(format!("{}.{what}", service.module));
+    /// Adds a service's answer to a whole-model `get` or, if it has no such model, to a search.
+    pub(super) fn add(
+        &mut self,
+        service: &'static dyn Service,
+        answer: &[u8],
+    ) -> Result<(), ErrorKind> {
+        let info = service.info();
+        let not_the_api = || ErrorKind::NotTheApi(format!("/api/{}", info.read_path()));
+        let lacks = |what: &str| ErrorKind::TooOld(format!("{}.{what}", info.module));
         let answer: Node<'_> = serde_json::from_slice(answer).map_err(|_| not_the_api())?;
-        let model = answer.get(service.module).ok_or_else(not_the_api)?;
-        let parts = model.members().ok_or_else(not_the_api)?;
+        self.services.push(service);
+        let Some(wrapper) = info.wrapper else {
+            let Some(Node::Array(rows)) = answer.get("rows") else {
+                return Err(not_the_api());
+            };
+            for row in rows {
+                let mut fields = fields_of(row.members().ok_or_else(not_the_api)?);
+                let uuid = fields.remove("uuid").ok_or_else(not_the_api)?;
+                self.add_item(info.kinds[0], uuid, fields);
+            }
+            return Ok(());
+        };
 
-        let is_rule = |(name, _): &&Member<'_>| service.rules.contains(&&**name);
-        let rules = fields_of(parts.iter().filter(is_rule));
-        let in_rules: BTreeSet<_> = rules.values().flat_map(|value| value.split(',')).collect();
-        for kind in service.kinds {
+        let model = answer.get(wrapper).ok_or_else(not_the_api)?;
+        let parts = model.members().ok_or_else(not_the_api)?;
+        for kind in info.kinds {
             let collection = kind
                 .path
                 .iter()
                 .try_fold(model, |node, name| node.get(name));
             let items = collection.and_then(Node::members);
             for (uuid, item) in items.ok_or_else(|| lacks(&kind.path.join(".")))? {
-                if in_rules.contains(&**uuid) {
-                    self.in_rules.insert(uuid.to_string());
-                }
-                self.push(Item {
-                    kind,
-                    uuid: uuid.to_string(),
-                    fields: fields_of(item.members().ok_or_else(|| lacks(kind.name))?),
-                });
+                let fields = fields_of(item.members().ok_or_else(|| lacks(kind.name))?);
+                self.add_item(kind, uuid.to_string(), fields);
             }
         }
 
-        let is_setting =
-            |(name, node): &&Member<'_>| name == "general" || matches!(node, Node::Text(_));
+        let is_setting = |(name, _): &&Member<'_>| info.settings.contains(&&**name);
         let settings = fields_of(parts.iter().filter(is_setting));
-        if !settings.contains_key(service.enable_setting) {
-            return Err(lacks(service.enable_setting));
+        if let Some(daemon) = &info.daemon
+            && !settings.contains_key(daemon.enable_setting)
+        {
+            return Err(lacks(daemon.enable_setting));
         }
-        self.settings.insert(service.module, settings);
+        self.settings.insert(info.module, settings);
         Ok(())
+    }
+
+    fn add_item(&mut self, kind: &'static Kind, uuid: String, mut fields: Fields) {
+        (kind.after_read)(&mut fields);
+        let mut item = Item { kind, uuid, fields };
+        let markers = match kind.service.info().marker {
+            Some(MarkerPlace::Description(marker)) => {
+                description_markers::split_off(&mut item, marker)
+            }
+            _ => Vec::new(),
+        };
+        self.push(item);
+        markers.into_iter().for_each(|marker| self.push(marker));
     }
 }
 

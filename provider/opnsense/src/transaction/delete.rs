@@ -1,10 +1,13 @@
 //! Deleting items, with the engine's permits.
 
-use super::Transaction;
-use crate::{ErrorKind, Item, Kind};
+use super::sharing::Memberships;
+use super::{Transaction, markers};
+use crate::backend::Layout;
+use crate::model::description_markers::carrier;
+use crate::{ErrorKind, Fields, Item, Kind, SERVICES};
 use async_trait::async_trait;
-use harmony_engine::ObjectInfo;
 use harmony_engine::deletion::{self, Deletable, Grounds, Permit};
+use harmony_engine::{ObjectInfo, Ownership};
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -39,15 +42,22 @@ impl Transaction<'_> {
     ///
     /// Every deletion of a transaction goes through here, also those of markers and of a rollback.
     pub async fn delete(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
+        let memberships = Memberships::desired(self.batch, &self.now);
+        let shared: Vec<_> = memberships.frontends(&self.now).map(|(it, _)| it).collect();
+        let changes = self.batch.iter().map(|admitted| admitted.change);
+        let owners: Vec<(&Layout, &Ownership)> = changes
+            .map(|change| (&change.layout, &change.ownership))
+            .chain(shared.iter().map(|it| (&it.layout, &it.ownership)))
+            .collect();
         let mut permits = Vec::new();
-        for admitted in self.batch {
-            let mut infos = admitted.change.layout.describe(&self.now);
+        for (layout, ownership) in owners {
+            let mut infos = layout.describe(&self.now);
             let items = items.iter().filter_map(|item| infos.remove(&*item.uuid));
             let mut unwanted = Unwanted {
                 items: items.collect(),
                 permits: &mut permits,
             };
-            deletion::delete(&mut unwanted, &admitted.change.ownership, Grounds::Owned).await?;
+            deletion::delete(&mut unwanted, ownership, Grounds::Owned).await?;
         }
         self.request_deletion(permits).await
     }
@@ -56,40 +66,62 @@ impl Transaction<'_> {
     async fn request_deletion(&mut self, permits: Vec<Permit>) -> Result<(), ErrorKind> {
         let objects = permits.iter().flat_map(Permit::objects);
         let permitted: BTreeSet<_> = objects.map(|object| &object.uid).collect();
-        let kinds: Vec<&'static Kind> = self
-            .services
+        let items = self
+            .now
+            .items
             .iter()
-            .flat_map(|service| service.info().kinds)
-            .copied()
-            .collect();
-        let session = self.session;
-        for kind in kinds.into_iter().rev() {
-            let uuids: Vec<_> = self
-                .now
-                .of(kind)
-                .filter(|item| permitted.contains(&item.uuid))
-                .map(|item| item.uuid.clone())
-                .collect();
-            self.has_saved |= !uuids.is_empty();
-            self.deleted.extend(uuids.iter().cloned());
-            let (module, action, body) =
-                (kind.service.info().module, ["del", kind.route], json!({}));
-            for chunk in uuids.chunks(UUIDS_PER_DELETE) {
-                tracing::info!(
-                    firewall = session.firewall.name,
-                    "deleting {} of kind {}",
-                    chunk.len(),
-                    kind.name
-                );
-                let result = session
-                    .item_action(module, action, &chunk.join(","), &body)
-                    .await?;
-                // Before 26.1.3 a list is taken for one unknown UUID.
-                if result != "deleted" && chunk.len() > 1 {
-                    for uuid in chunk {
-                        session.item_action(module, action, uuid, &body).await?;
-                    }
+            .filter(|it| permitted.contains(&it.uuid));
+        let items: Vec<_> = items.cloned().collect();
+        self.remove_from_descriptions(&items).await?;
+        let kinds = SERVICES.iter().flat_map(|service| service.info().kinds);
+        for &kind in kinds.rev() {
+            let of_kind = items.iter().filter(|item| item.kind == kind).collect();
+            for group in kind.service.deletion_groups(of_kind) {
+                let uuids: Vec<_> = group.iter().map(|item| &*item.uuid).collect();
+                for chunk in uuids.chunks(UUIDS_PER_DELETE) {
+                    self.delete_together(kind, chunk).await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_together(&mut self, kind: &Kind, uuids: &[&str]) -> Result<(), ErrorKind> {
+        self.has_saved = true;
+        self.deleted
+            .extend(uuids.iter().map(|uuid| (*uuid).to_owned()));
+        let (session, body) = (self.session, json!({}));
+        tracing::info!(
+            firewall = session.firewall.name,
+            "deleting {} of kind {}",
+            uuids.len(),
+            kind.name
+        );
+        let result = session
+            .item_action("del", kind, &uuids.join(","), &body)
+            .await?;
+        // Before 26.1.3 a list is taken for one unknown UUID.
+        if result != "deleted" && uuids.len() > 1 {
+            for uuid in uuids {
+                session.item_action("del", kind, uuid, &body).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes those of `items` that are markers in the description of another item.
+    async fn remove_from_descriptions(&mut self, items: &[Item]) -> Result<(), ErrorKind> {
+        let carrier_of = |item: &Item| carrier(&item.uuid).map(|(uuid, _)| uuid.to_owned());
+        let words: Vec<_> = items.iter().filter(|it| carrier_of(it).is_some()).collect();
+        for words in words.chunk_by(|a, b| carrier_of(a) == carrier_of(b)) {
+            if let Some(edit) = markers::replace_in_description(&self.now, words, None)
+                && self
+                    .set(edit.kind.service, [&edit], &Fields::new())
+                    .await?
+                    .is_some()
+            {
+                let what = format!("the {} without its marker.", edit.kind.name);
+                return Err(ErrorKind::Invalid(what));
             }
         }
         Ok(())

@@ -1,11 +1,11 @@
 //! The next `set` that brings a resource's items closer to what it desires. Nothing here does I/O.
 
-use super::admit::AdmittedChange;
+use super::rule_list;
 use crate::compare::has;
-use crate::desired::{Line, value_on_line};
-use crate::mark::{self, Mark};
-use crate::{DesiredItem, Fields, Item, KeyedItem, Kind, OwnedItems, Service};
-use serde_json::{Value as Json, json};
+use crate::desired::{Line, NOTE, value_on_line};
+use crate::mark::Mark;
+use crate::model::description_markers::MARKERS;
+use crate::{DesiredItem, Fields, Item, KeyedItem, Kind, OwnedItems};
 
 /// One item in a `set`.
 #[derive(Clone, Debug)]
@@ -17,29 +17,29 @@ pub(super) struct Edit {
     pub fields: Fields,
 }
 
-/// The body of a whole-model `set`. New items are saved in the order given.
-pub(super) fn body<'a>(
-    module: &str,
-    edits: impl IntoIterator<Item = &'a Edit>,
-    settings: &Fields,
-) -> Json {
-    let mut model = json!({});
-    for (position, edit) in edits.into_iter().enumerate() {
-        let uuid = edit
-            .uuid
-            .clone()
-            .unwrap_or_else(|| format!("00000000-0000-4000-8000-{position:012}"));
-        edit.kind
-            .path
-            .iter()
-            .fold(&mut model, |node, name| &mut node[name])[uuid] = json!(edit.fields);
+/// An edit, with the position in the batch of the change that needs it.
+pub(super) struct BatchEdit {
+    pub position: usize,
+    pub edit: Edit,
+}
+
+impl Edit {
+    /// Changes one field of a saved item.
+    pub fn of_field(item: &Item, key: &str, field: &str, value: impl Into<String>) -> Self {
+        Self {
+            kind: item.kind,
+            uuid: Some(item.uuid.clone()),
+            key: key.to_owned(),
+            fields: Fields::from([(field.to_owned(), value.into())]),
+        }
     }
-    for (path, value) in settings {
-        *path
-            .split('.')
-            .fold(&mut model, |node, name| &mut node[name]) = value.as_str().into();
+
+    /// Whether it changes what the service does, and not only how an item is described.
+    pub fn needs_reload(&self) -> bool {
+        let is_description =
+            |field: &String| [self.kind.mark, "comments", MARKERS].contains(&&**field);
+        self.kind.service.info().renders_marks || !self.fields.keys().all(is_description)
     }
-    json!({module: model})
 }
 
 /// Sets a desired field in `fields`, which will be laid over `base`.
@@ -63,59 +63,47 @@ fn put(fields: &mut Fields, base: Option<&Item>, field: &str, value: &str) {
     fields.insert(field.to_owned(), lines);
 }
 
-impl AdmittedChange<'_> {
-    /// The marker item for a service, unless the change does not use the service or the right marker exists.
-    pub fn marker_edit(
-        &self,
-        service: &'static dyn Service,
-        owned_items: &OwnedItems<'_>,
-    ) -> Option<Edit> {
-        let exists = owned_items.markers.iter().any(|item| {
-            item.kind.service == service && (!self.change.is_create() || self.has_marked(item))
-        });
-        (self.services.contains(&service) && !exists).then(|| self.new_marker(service, 0))
+/// The edits that can be made now. Links to items that do not exist yet wait for the next round.
+///
+/// Someone else's reload may come between any two rounds. So the rules that are on change in one round, together with
+/// turning the new ones on and the obsolete ones off.
+pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
+    let desired = &owned_items.desired.items;
+    let mut edits: Vec<_> = desired
+        .iter()
+        .filter_map(|desired_item| edit(desired_item, owned_items))
+        .collect();
+    let leaves_off = |edit: &Edit| {
+        edit.kind.switch.is_some_and(|switch| {
+            let saved = edit
+                .uuid
+                .as_ref()
+                .and_then(|it| owned_items.snapshot.find(it));
+            let value = edit.fields.get(switch.field).map(String::as_str);
+            value.or(saved.map(|item| item.get(switch.field))) != Some(switch.on)
+        })
+    };
+    if edits.iter().any(leaves_off) {
+        edits.retain(|edit| edit.kind.switch.is_none() || leaves_off(edit));
+        return edits;
     }
-
-    /// A service's marker item after this many heartbeats.
-    pub fn new_marker(&self, service: &dyn Service, heartbeats: u32) -> Edit {
-        let (desired, owner) = (&self.change.layout.desired, &self.change.ownership.owner_id);
-        let kind = service.info().marker;
-        let key = format!("{}/{}", kind.name, self.marker.path(heartbeats));
-        let mut fields = Fields::from([(kind.mark.to_owned(), desired.mark(kind, owner, &key))]);
-        if kind.identity == ["name"] {
-            fields.insert(
-                "name".to_owned(),
-                mark::item_name(&["harmony", "applying", &desired.name]),
-            );
-        }
-        Edit {
-            kind,
-            uuid: None,
-            key,
-            fields,
-        }
+    // Obsolete items are taken out of service once nothing needs them, so that the configuration test sees what the
+    // reload will.
+    let mut links = desired.iter().flat_map(|item| item.links.values());
+    if links.all(|keys| resolve(keys, owned_items).is_some()) {
+        edits.extend(owned_items.obsolete.iter().filter_map(turning_off));
     }
+    edits
 }
 
-/// The edits that can be made now. Links to items that do not exist yet wait for the next round.
-pub(super) fn edits(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
-    let desired_item = owned_items
-        .desired
-        .items
-        .iter()
-        .filter_map(|desired_item| edit(desired_item, owned_items));
-    // Obsolete items are taken out of service first, so that the configuration test sees what the reload will.
-    let active = owned_items
-        .obsolete
-        .iter()
-        .filter(|KeyedItem { item, .. }| item.kind.can_disable && item.get("enabled") != "0");
-    let disabling = active.map(|KeyedItem { key, item }| Edit {
-        kind: item.kind,
-        uuid: Some(item.uuid.clone()),
-        key: key.clone(),
-        fields: Fields::from([("enabled".to_owned(), "0".to_owned())]),
-    });
-    desired_item.chain(disabling).collect()
+fn turning_off(KeyedItem { key, item }: &KeyedItem<'_>) -> Option<Edit> {
+    let can_disable = item
+        .kind
+        .can_disable
+        .then_some(crate::model::Switch::ENABLED);
+    let switch = item.kind.switch.or(can_disable)?;
+    (item.get(switch.field) != switch.off)
+        .then(|| Edit::of_field(item, key, switch.field, switch.off))
 }
 
 /// Takes our mark off the copies of items that are about to go: each would then be taken for its original.
@@ -124,16 +112,7 @@ pub(super) fn unmark_clones(owned_items: &OwnedItems<'_>) -> Vec<Edit> {
         owned_items.desired.get(key).is_none() && !item.kind.mark_is_name
     });
     let edit = |KeyedItem { key, item }: &KeyedItem<'_>| {
-        let note = item
-            .get(item.kind.mark)
-            .split_once(' ')
-            .map_or("", |(_, note)| note);
-        Edit {
-            kind: item.kind,
-            uuid: Some(item.uuid.clone()),
-            key: key.clone(),
-            fields: [(item.kind.mark.to_owned(), note.to_owned())].into(),
-        }
+        Edit::of_field(item, key, item.kind.mark, item.note())
     };
     orphans.map(edit).collect()
 }
@@ -153,7 +132,9 @@ fn must_copy(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> bool {
                 .managed(desired_item)
                 .any(|(field, value)| !has(item, field, value))
                 || desired_item.links.iter().any(|(field, keys)| {
-                    resolve(keys, owned_items).is_none_or(|uuids| !links_to(item, field, &uuids))
+                    resolve(keys, owned_items).is_none_or(|uuids| {
+                        relinked(Some(item), field, &uuids, owned_items).is_some()
+                    })
                 })
         })
 }
@@ -175,8 +156,69 @@ fn resolve<'a>(keys: &[String], owned_items: &OwnedItems<'a>) -> Option<Vec<&'a 
         .collect()
 }
 
-fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
-    item.list(field).count() == uuids.len() && item.list(field).all(|uuid| uuids.contains(&uuid))
+/// The new value of a link field; `None` if `item` links to these already.
+fn relinked(
+    item: Option<&Item>,
+    field: &str,
+    uuids: &[&str],
+    owned_items: &OwnedItems<'_>,
+) -> Option<String> {
+    if let Some(item) = item.filter(|item| item.kind.rule_list == Some(field)) {
+        return rule_list::merged(item, field, uuids, owned_items);
+    }
+    let is_linked = |item: &Item| {
+        item.list(field).count() == uuids.len()
+            && item.list(field).all(|uuid| uuids.contains(&uuid))
+    };
+    (!item.is_some_and(is_linked)).then(|| uuids.join(","))
+}
+
+/// The fields of a new item, or those of `item` that differ, without the links. `found` is the item that has the key.
+fn changed_fields(
+    desired_item: &DesiredItem,
+    found: Option<&Item>,
+    item: Option<&Item>,
+    owned_items: &OwnedItems<'_>,
+) -> Fields {
+    let (kind, record, desired) = (desired_item.kind, owned_items.record, owned_items.desired);
+    let mut fields = match (found, item) {
+        (None, _) => (kind.service).initial_fields(desired_item, desired, owned_items.snapshot),
+        (Some(original), None) => original.fields.clone(),
+        (Some(_), Some(_)) => Fields::new(),
+    };
+    fields.remove("id");
+    let all = desired_item.fields.iter();
+    let managed: Vec<_> = match found {
+        Some(_) => record.managed(desired_item).collect(),
+        None => all.map(|(field, value)| (&**field, &**value)).collect(),
+    };
+    for (field, value) in managed {
+        if item.is_none_or(|item| !has(item, field, value)) {
+            put(&mut fields, item, field, value);
+        }
+    }
+
+    if let (Some(field), Some(secret)) = (kind.secret_field, &desired_item.secret)
+        && let Some(value) = &secret.value
+    {
+        let saved = item.map_or("", |item| item.get(field));
+        if saved.is_empty() || !secret.keeps_saved && saved != value.expose() {
+            fields.insert(field.to_owned(), value.expose().to_owned());
+        }
+    }
+
+    let note = fields.remove(NOTE);
+    let has_other_mark = |item| Mark::on(item).is_some_and(|mark| mark.owner != record.owner_id);
+    if note.is_some() || item.is_none_or(has_other_mark) {
+        let mark = desired.mark(kind, &record.owner_id, &desired_item.key);
+        let note = note.as_deref().or(item.map(Item::note)).unwrap_or_default();
+        let description = format!("{mark} {note}");
+        fields.insert(kind.mark.to_owned(), description.trim_end().to_owned());
+    }
+    if let (None, Some(name)) = (item, &desired_item.name) {
+        fields.insert("name".to_owned(), name.clone());
+    }
+    fields
 }
 
 /// The next edit of one desired item; `None` if the item is as desired, or must wait for other items to exist.
@@ -186,55 +228,25 @@ fn links_to(item: &Item, field: &str, uuids: &[&str]) -> bool {
 ///   differ, and our mark if the item has an adopted or imported owner's. A hand-made item never gets a mark.
 /// - A new item whose links are incomplete is saved disabled if its kind allows that, and otherwise waits.
 /// - A hand-made item that others use too is never changed. The edit makes a marked copy of it.
-/// - An item that must be last waits until its siblings can be saved before it.
+/// - An item that must come after others waits until they can be saved before it.
+/// - An item with a switch is saved off, and turned on only when a snapshot shows all its other fields as desired.
 fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit> {
-    let (kind, record) = (desired_item.kind, owned_items.record);
+    let kind = desired_item.kind;
     let found = owned_items.current.get(&desired_item.key).copied();
     let item = if must_copy(desired_item, owned_items) {
         None
     } else {
         found
     };
-    let mut fields = match (found, item) {
-        (Some(original), None) => original
-            .fields
-            .iter()
-            .filter(|(field, _)| *field != "id")
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect(),
-        _ => Fields::new(),
-    };
-    let all = desired_item
-        .fields
-        .iter()
-        .map(|(field, value)| (field.as_str(), value.as_str()));
-    let managed: Vec<_> = if found.is_some() {
-        record.managed(desired_item).collect()
-    } else {
-        all.collect()
-    };
-    for (field, value) in managed
-        .into_iter()
-        .filter(|(field, value)| item.is_none_or(|item| !has(item, field, value)))
-    {
-        put(&mut fields, item, field, value);
-    }
-    if item.is_none_or(|item| Mark::on(item).is_some_and(|mark| mark.owner != record.owner_id)) {
-        fields.insert(
-            kind.mark.to_owned(),
-            owned_items
-                .desired
-                .mark(kind, &record.owner_id, &desired_item.key),
-        );
-    }
-    if let (None, Some(name)) = (item, &desired_item.name) {
-        fields.insert("name".to_owned(), name.clone());
-    }
-
+    let mut fields = changed_fields(desired_item, found, item, owned_items);
     for (field, keys) in &desired_item.links {
         match (resolve(keys, owned_items), item) {
-            (Some(uuids), _) if item.is_some_and(|item| links_to(item, field, &uuids)) => {}
-            (Some(uuids), _) => drop(fields.insert((*field).to_owned(), uuids.join(","))),
+            // A copy keeps the rules that were linked by hand.
+            (Some(uuids), None) if uuids.is_empty() && kind.rule_list == Some(field) => {}
+            (Some(uuids), _) => {
+                let value = relinked(item, field, &uuids, owned_items);
+                fields.extend(value.map(|value| ((*field).to_owned(), value)));
+            }
             (None, None) if kind.can_disable => {
                 drop(fields.insert("enabled".to_owned(), "0".to_owned()))
             }
@@ -242,11 +254,12 @@ fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit
             (None, _) => return None,
         }
     }
-    let siblings = owned_items.desired.items.iter().filter(|other| {
-        desired_item.last && other.kind == kind && !owned_items.current.contains_key(&other.key)
-    });
-    // An item that is saved before its siblings would not be the last.
-    if siblings
+    let missing = desired_item
+        .after
+        .iter()
+        .filter(|key| !owned_items.current.contains_key(*key));
+    if missing
+        .filter_map(|key| owned_items.desired.get(key))
         .flat_map(|other| other.links.values())
         .any(|keys| resolve(keys, owned_items).is_none())
     {
@@ -273,6 +286,13 @@ fn edit(desired_item: &DesiredItem, owned_items: &OwnedItems<'_>) -> Option<Edit
             return None;
         }
         fields.insert("enabled".to_owned(), "0".to_owned());
+    }
+    if let Some(switch) = kind.switch {
+        if item.is_none() {
+            fields.insert(switch.field.to_owned(), switch.off.to_owned());
+        } else if fields.len() > 1 {
+            fields.remove(switch.field);
+        }
     }
     (!fields.is_empty()).then(|| Edit {
         kind,

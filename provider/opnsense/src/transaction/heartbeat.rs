@@ -1,8 +1,8 @@
 //! Showing other runs that a create is still running, by changing its marker.
 
 use super::admit::AdmittedChange;
-use super::edits::{self, Edit};
-use crate::{ErrorKind, Fields, Session};
+use super::request::{self, Request};
+use crate::{ErrorKind, Fields, Session, service};
 use harmony_engine::HEARTBEAT_INTERVAL;
 use std::convert::Infallible;
 use tokio::sync::{Mutex, MutexGuard};
@@ -69,31 +69,26 @@ async fn beat(
         .iter()
         .filter(|admitted| admitted.change.is_create())
         .collect();
-    let Some(services) = creates
-        .first()
-        .map(|admitted| admitted.change.layout.desired.services)
-    else {
-        return Ok(());
-    };
-    let snapshot = session.load(services).await?;
-    for &service in services {
+    let services = service::select(|service| {
+        let mut all = creates.iter();
+        all.any(|admitted| admitted.change.layout.desired.first_service() == service)
+    });
+    let snapshot = session.load(&services).await?;
+    for service in services {
         let mut edits = Vec::new();
         for admitted in &creates {
             for item in admitted.owned_items(&snapshot).markers {
                 if item.kind.service == service && admitted.has_marked(item) {
-                    edits.push(Edit {
-                        uuid: Some(item.uuid.clone()),
-                        ..admitted.new_marker(service, count)
-                    });
+                    edits.extend(admitted.heartbeat_edit(&snapshot, item, count));
                 }
             }
         }
         if !edits.is_empty() {
-            let module = service.info().module;
-            let body = edits::body(module, &edits, &Fields::new());
-            session
-                .attempt(&format!("{module}/settings/set"), Some(&body))
-                .await?;
+            for Request { path, body } in
+                request::saving(service, &snapshot, &edits, &Fields::new())
+            {
+                session.attempt(&path, Some(&body)).await?;
+            }
         }
     }
     Ok(())

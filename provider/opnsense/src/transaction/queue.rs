@@ -1,16 +1,14 @@
-//! The write lock, and the queue for it. Changes that wait together become one transaction, and share its reloads.
+//! The queue for the write lock. Changes that wait together and have a service in common become one transaction, and share its reloads.
 
+use super::write_lock::{ReloadTimes, WriteLock};
 use super::{Applied, Change, Failure, run};
-use crate::{Error, ErrorKind, Firewall, Session};
+use crate::{Error, ErrorKind, Firewall, Service, Session, service};
 use std::collections::VecDeque;
-use std::fs::{File, TryLockError};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-/// Reloads in quick succession can leave a service stopped.
-const RELOAD_SPACING: Duration = Duration::from_millis(2500);
 /// How long a batch waits for the other resources that the CLI has started at the same time.
 const BATCH_WINDOW: Duration = Duration::from_millis(50);
 /// How long it waits beyond that for those that are still reading the firewall.
@@ -25,8 +23,8 @@ struct QueuedChange {
 #[derive(Default)]
 pub(crate) struct Queue {
     waiting: Mutex<Vec<QueuedChange>>,
-    /// The lock that is held while changing the firewall. It guards the time of this process's last reload.
-    lock: Arc<tokio::sync::Mutex<Option<SystemTime>>>,
+    /// The lock that is held while changing the firewall.
+    lock: Arc<tokio::sync::Mutex<ReloadTimes>>,
     /// Each clone stands for a change that is about to join the queue.
     announced: Arc<()>,
 }
@@ -39,84 +37,43 @@ impl Queue {
     }
 }
 
-/// The right to change one firewall.
-///
-/// Provider aliases are separate processes, so it includes a lock file, whose modification time is that of the last
-/// reload. Runs on other machines are noticed only by reading back.
-pub(super) struct WriteLock {
-    last_reload: Mutex<tokio::sync::OwnedMutexGuard<Option<SystemTime>>>,
-    file: Option<File>,
+/// Takes the write lock, and then waits for the changes that can share the transaction.
+async fn take_turn(
+    session: &Session,
+    guard: tokio::sync::OwnedMutexGuard<ReloadTimes>,
+    services: &[&'static dyn Service],
+) -> Result<WriteLock, ErrorKind> {
+    let write_lock = WriteLock::take(session, guard).await?;
+    let (announced, start) = (&session.firewall.queue.announced, Instant::now());
+    while Arc::strong_count(announced) > 1 && start.elapsed() < ANNOUNCED_WAIT {
+        session.pause(BATCH_WINDOW).await?;
+    }
+    let waits = services.iter().map(|it| write_lock.until_reload(*it));
+    session.pause(waits.fold(BATCH_WINDOW, Ord::max)).await?;
+    Ok(write_lock)
 }
 
-fn lock_file(firewall: &Firewall) -> std::io::Result<File> {
-    let path = std::env::temp_dir().join(format!(
-        "harmony-opnsense-{:.16}.lock",
-        crate::sha256(&firewall.url)
-    ));
-    let created = File::create_new(&path)
-        .and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH).map(|()| file));
-    created
-        .or_else(|_| File::options().write(true).open(&path))
-        .or_else(|_| File::open(&path))
-}
-
-impl WriteLock {
-    async fn take(
-        session: &Session,
-        guard: tokio::sync::OwnedMutexGuard<Option<SystemTime>>,
-    ) -> Result<Self, ErrorKind> {
-        let file = lock_file(&session.firewall)
-            .inspect_err(|error| tracing::warn!("going on without a lock file: {error}"))
-            .ok();
-        while file
-            .as_ref()
-            .is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
-        {
-            session.pause(BATCH_WINDOW).await?;
-        }
-        let (announced, start) = (&session.firewall.queue.announced, Instant::now());
-        while Arc::strong_count(announced) > 1 && start.elapsed() < ANNOUNCED_WAIT {
-            session.pause(BATCH_WINDOW).await?;
-        }
-        let write_lock = Self {
-            last_reload: Mutex::new(guard),
-            file,
-        };
-        session
-            .pause(write_lock.until_reload().max(BATCH_WINDOW))
-            .await?;
-        Ok(write_lock)
+/// Splits changes into batches that have no service in common, so that one can fail without the others.
+fn batches(waiting: Vec<QueuedChange>) -> VecDeque<Vec<QueuedChange>> {
+    let mut batches: Vec<Vec<QueuedChange>> = Vec::new();
+    for queued in waiting {
+        let services = service::select(|service| queued.change.reads(service));
+        let overlaps = |other: &QueuedChange| services.iter().any(|it| other.change.reads(*it));
+        let overlapping = batches.extract_if(.., |batch| batch.iter().any(overlaps));
+        let merged = overlapping.flatten().chain([queued]).collect();
+        batches.push(merged);
     }
-
-    /// How long until the next reload may start.
-    pub fn until_reload(&self) -> Duration {
-        let ours = **crate::lock(&self.last_reload);
-        let last = ours.max(
-            self.file
-                .as_ref()
-                .and_then(|file| file.metadata().ok()?.modified().ok()),
-        );
-        last.map_or(Duration::ZERO, |last| {
-            RELOAD_SPACING.saturating_sub(last.elapsed().unwrap_or_default())
-        })
-    }
-
-    pub fn note_reload(&self) {
-        let now = SystemTime::now();
-        **crate::lock(&self.last_reload) = Some(now);
-        // Another user's file cannot be touched; the time above then has to do.
-        let _ = self.file.as_ref().map(|file| file.set_modified(now));
-    }
+    batches.into()
 }
 
 impl Firewall {
-    /// Makes a change, together with any others to the same services that are waiting.
+    /// Makes a change, together with any others that are waiting.
     pub(crate) async fn apply(
         self: &Arc<Self>,
         change: Change,
         stop: &CancellationToken,
     ) -> Result<Applied, Error> {
-        let (services, timeout) = (change.layout.desired.services, change.timeout);
+        let (services, timeout) = (change.services.clone(), change.timeout);
         let (sender, mut receiver) = oneshot::channel();
         let waiting = || crate::lock(&self.queue.waiting);
         waiting().push(QueuedChange {
@@ -129,12 +86,8 @@ impl Firewall {
             Ok(outcome) = &mut receiver => return outcome,
             guard = self.queue.lock.clone().lock_owned() => guard,
         };
-        let write_lock = WriteLock::take(&self.changing(stop, timeout), guard).await;
-        let batch = waiting()
-            .extract_if(.., |waiting| {
-                waiting.change.layout.desired.services == services
-            })
-            .collect();
+        let write_lock = take_turn(&self.changing(stop, timeout), guard, &services).await;
+        let batch = std::mem::take(&mut *waiting());
         match write_lock {
             Ok(write_lock) => self.run_all(&write_lock, batch, stop).await,
             Err(kind) => self.fail(batch, kind.into()),
@@ -151,7 +104,7 @@ impl Firewall {
         batch: Vec<QueuedChange>,
         stop: &CancellationToken,
     ) {
-        let mut batches = VecDeque::from([batch]);
+        let mut batches = batches(batch);
         while let Some(mut batch) = batches.pop_front() {
             let changes: Vec<_> = batch.iter().map(|waiting| &waiting.change).collect();
             let session = self.changing(
@@ -165,8 +118,7 @@ impl Firewall {
             match run(&session, write_lock, &changes).await {
                 Ok(applied) => batch
                     .into_iter()
-                    .zip(applied)
-                    .for_each(|(waiting, applied)| drop(waiting.outcome.send(Ok(applied)))),
+                    .for_each(|waiting| drop(waiting.outcome.send(Ok(applied.clone())))),
                 Err(
                     failure @ Failure {
                         position: Some(position),
@@ -174,7 +126,7 @@ impl Firewall {
                     },
                 ) => {
                     self.fail(vec![batch.remove(position)], failure);
-                    batches.push_back(batch);
+                    batches.extend(Some(batch).filter(|rest| !rest.is_empty()));
                 }
                 Err(Failure {
                     kind: ErrorKind::Alerts { .. } | ErrorKind::Invalid(_) | ErrorKind::Refused(..),

@@ -1,14 +1,17 @@
 //! Putting our items back as they were.
 
 use super::edits::Edit;
-use super::{ServicePlan, Transaction};
-use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome, Service};
+use super::sharing::Memberships;
+use super::{ServicePlan, Transaction, request};
+use crate::haproxy::shared;
+use crate::model::description_markers::MARKERS;
+use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome, SERVICES};
 use serde_json::json;
 use std::time::Duration;
 
 /// A rollback gets its own time, since running out of time may be why it is needed.
 const TIMEOUT: Duration = Duration::from_secs(120);
-const ROUNDS: u32 = 5;
+const ROUNDS: u32 = 8;
 
 impl Transaction<'_> {
     /// Undoes the transaction in every service; `None` if it has saved nothing.
@@ -22,6 +25,7 @@ impl Transaction<'_> {
             now: self.now.clone(),
             deleted: self.deleted.clone(),
             ever_owned: self.ever_owned.clone(),
+            changed: Vec::new(),
             reloaded: self.reloaded.clone(),
             failed_save: None,
             ..*self
@@ -41,7 +45,8 @@ impl Transaction<'_> {
             .iter_mut()
             .filter(|plan| self.reloaded.contains(&plan.service))
         {
-            let needed = plan.service.info().reload_settings;
+            let daemon = plan.service.info().daemon.as_ref();
+            let needed = daemon.map_or(&[][..], |daemon| daemon.restored_last);
             plan.settings
                 .retain(|path, _| !needed.contains(&path.as_str()));
         }
@@ -71,61 +76,43 @@ impl Transaction<'_> {
         for _ in 0..ROUNDS {
             self.load(self.session).await?;
             self.refuse_takeover().map_err(|failure| failure.kind)?;
-            let mut has_written = false;
-            for plan in plans {
-                has_written |= self.restore_step(plan).await?;
-            }
-            if !has_written {
+            if !self.restore_step(plans).await? {
                 return Ok(());
             }
         }
         Err(self.why_unsaved())
     }
 
-    /// Undoes the differences between `before` and the latest snapshot in one service, and tells whether there were any.
+    /// Undoes the differences between `before` and the latest snapshot, and tells whether there were any.
     ///
     /// It deletes the items that are ours and new, puts back the fields of those that were ours and still are, makes
-    /// again under the same UUID those that this transaction deleted, and puts back the settings that `plan` lists. It
+    /// again under the same UUID those that this transaction deleted, and puts back the settings that `plans` list. It
     /// leaves new markers, and whatever someone else has made, taken or deleted. It reloads nothing.
     ///
     /// Any of its writes can be lost, so the caller repeats it on a new snapshot until it returns `false`.
-    async fn restore_step(&mut self, plan: &ServicePlan) -> Result<bool, ErrorKind> {
-        let (service, ours) = (plan.service, self.owned_uuids());
-        let in_service = |item: &&Item| item.kind.service == service;
+    async fn restore_step(&mut self, plans: &[ServicePlan]) -> Result<bool, ErrorKind> {
+        let ours = self.owned_uuids();
+        let memberships = Memberships::earlier(self.batch, self.before, &self.now);
         let is_added = |item: &&Item| {
-            ours.contains(&item.uuid)
-                && self.before.find(&item.uuid).is_none()
-                && !Mark::on(item).is_some_and(|mark| mark.is_marker())
+            ours.contains(&item.uuid) && self.before.find(&item.uuid).is_none() && !item.is_marker()
         };
-        let added: Vec<_> = self
-            .now
-            .items
-            .iter()
-            .filter(in_service)
-            .filter(is_added)
-            .cloned()
-            .collect();
-        // The snapshot has each item after those that it links to, which is the order for making them again.
-        let is_lost =
-            |item: &&Item| self.deleted.contains(&item.uuid) && self.now.find(&item.uuid).is_none();
-        let lost: Vec<_> = self
-            .before
-            .items
-            .iter()
-            .filter(in_service)
-            .filter(is_lost)
-            .cloned()
-            .collect();
-        let changed = self.reverting_edits(service);
-        let mut settings = Fields::new();
-        for path in plan.settings.keys() {
-            if let Some(was) = self.before.setting(service, path)
-                && self.now.setting(service, path) != Some(was)
-            {
-                settings.insert(path.clone(), was.to_owned());
-            }
-        }
-        if added.is_empty() && changed.is_empty() && settings.is_empty() && lost.is_empty() {
+        let mut added: Vec<_> = self.now.items.iter().filter(is_added).cloned().collect();
+        added.extend(memberships.obsolete(&self.now));
+        // A shared frontend is made anew from the rules that it should have, which others may have changed.
+        let is_lost = |item: &&Item| {
+            self.deleted.contains(&item.uuid)
+                && self.now.find(&item.uuid).is_none()
+                && !shared::is_shared(item)
+        };
+        let lost: Vec<_> = self.before.items.iter().filter(is_lost).cloned().collect();
+        let mut edits = self.reverting_edits();
+        edits.extend(memberships.edits(&self.now).into_iter().map(|it| it.edit));
+        let settings: Vec<_> = plans.iter().map(|it| self.earlier_settings(it)).collect();
+        if added.is_empty()
+            && edits.is_empty()
+            && lost.is_empty()
+            && settings.iter().all(Fields::is_empty)
+        {
             return Ok(false);
         }
 
@@ -136,35 +123,51 @@ impl Transaction<'_> {
             lost.into_iter().partition(|item| item.kind.delete_first);
         self.delete(&added_early).await?;
         self.recreate(&lost_early).await?;
-        if !(changed.is_empty() && settings.is_empty())
-            && let Some(validations) = self.set(service, &changed, &settings).await?
-        {
-            return Err(ErrorKind::Invalid(format!(
-                "the earlier values: {}",
-                json!(validations)
-            )));
+        for (plan, settings) in plans.iter().zip(&settings) {
+            let edits = edits
+                .iter()
+                .filter(|edit| edit.kind.service == plan.service);
+            let edits: Vec<_> = edits.collect();
+            if !(edits.is_empty() && settings.is_empty())
+                && let Some(validations) = self.set(plan.service, edits, settings).await?
+            {
+                let what = format!("the earlier values: {}", json!(validations));
+                return Err(ErrorKind::Invalid(what));
+            }
         }
         self.recreate(&lost_late).await?;
         self.delete(&added_late).await?;
         Ok(true)
     }
 
-    /// The edits that give our earlier items in a service their earlier fields.
-    fn reverting_edits(&self, service: &'static dyn Service) -> Vec<Edit> {
+    /// Those of a plan's settings that are no longer as they were, with their earlier values.
+    fn earlier_settings(&self, plan: &ServicePlan) -> Fields {
+        let mut settings = Fields::new();
+        for path in plan.settings.keys() {
+            if let Some(was) = self.before.setting(plan.service, path)
+                && self.now.setting(plan.service, path) != Some(was)
+            {
+                settings.insert(path.clone(), was.to_owned());
+            }
+        }
+        settings
+    }
+
+    /// The edits that give our earlier items their earlier fields.
+    fn reverting_edits(&self) -> Vec<Edit> {
         let (ours, mut edits) = (self.owned_uuids(), Vec::new());
         for admitted in self.batch {
             let owned_before = admitted.owned_items(self.before);
-            for was in owned_before
-                .all()
-                .filter(|item| item.kind.service == service)
-            {
+            for was in owned_before.all() {
                 let is_ours = |is: &&Item| Mark::on(is).is_none() || ours.contains(&is.uuid);
                 let Some(is) = self.now.find(&was.uuid).filter(is_ours) else {
                     continue;
                 };
                 let mut fields = self.as_saved(was);
                 // The firewall draws an `id` for an item that is made again, and lets nobody set it.
-                fields.retain(|field, _| field != "id" && is.get(field) != was.get(field));
+                fields.remove("id");
+                fields.remove(MARKERS);
+                fields.retain(|field, _| is.get(field) != was.get(field));
                 if !fields.is_empty() {
                     edits.push(Edit {
                         kind: was.kind,
@@ -178,14 +181,19 @@ impl Transaction<'_> {
         edits
     }
 
-    /// An earlier item's fields. A snapshot loses the order of links, so they get the one in which we save them.
+    /// An earlier item's fields. A snapshot loses the order of all links but rules, so they get the one in which we save them.
     fn as_saved(&self, item: &Item) -> Fields {
         let place = |uuid: &&str| {
             let target = self.before.find(uuid)?;
             Some(Mark::on(target).map_or_else(|| target.get("name").to_owned(), |mark| mark.key))
         };
         let mut fields = item.fields.clone();
-        for field in item.kind.links {
+        for field in item
+            .kind
+            .links
+            .iter()
+            .filter(|field| item.kind.rule_list != Some(field))
+        {
             let mut uuids: Vec<_> = item.list(field).collect();
             uuids.sort_by_cached_key(place);
             fields
@@ -197,20 +205,19 @@ impl Transaction<'_> {
 
     /// Setting an unknown UUID creates the item under it, so the links to it hold again.
     async fn recreate(&self, items: &[Item]) -> Result<(), ErrorKind> {
-        for item in items {
-            let body = json!({item.kind.name: self.as_saved(item)});
-            if self
-                .session
-                .item_action(
-                    item.kind.service.info().module,
-                    ["set", item.kind.route],
-                    &item.uuid,
-                    &body,
-                )
-                .await?
-                != "saved"
-            {
-                return Err(ErrorKind::Invalid(format!("the earlier {item}.")));
+        for &kind in SERVICES.iter().flat_map(|service| service.info().kinds) {
+            let of_kind = items.iter().filter(|item| item.kind == kind).collect();
+            let groups = kind.service.deletion_groups(of_kind);
+            for item in groups.into_iter().rev().flatten() {
+                let body = request::item_body(kind, &self.as_saved(item), None);
+                if self
+                    .session
+                    .item_action("set", kind, &item.uuid, &body)
+                    .await?
+                    != "saved"
+                {
+                    return Err(ErrorKind::Invalid(format!("the earlier {item}.")));
+                }
             }
         }
         Ok(())

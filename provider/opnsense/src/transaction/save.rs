@@ -1,8 +1,11 @@
 //! Saving and deleting, each read back.
 
-use super::admit::refuse_missing_fields;
-use super::edits::{self, Edit};
+use super::conflicts::refuse_missing_fields;
+use super::edits::{self, BatchEdit, Edit};
+use super::request::{self, Request};
+use super::sharing::Memberships;
 use super::{Failure, ServicePlan, Transaction};
+use crate::compare::{has, saved};
 use crate::{ErrorKind, Fields, Item, Service};
 use serde_json::Value as Json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +15,7 @@ use std::time::Duration;
 const ROUNDS: u32 = 12;
 
 /// The firewall's complaints about a `set`, by the path of the field.
-type Validations = BTreeMap<String, Json>;
-
-/// An edit, with the position in the batch of the change that needs it.
-struct BatchEdit {
-    position: usize,
-    edit: Edit,
-}
+pub(super) type Validations = BTreeMap<String, Json>;
 
 /// The next write to one service.
 enum Write {
@@ -32,33 +29,42 @@ enum Write {
 impl Transaction<'_> {
     /// Whether anything is to be saved, or was saved by a killed run.
     pub fn has_work(&self) -> Result<bool, Failure> {
-        let turns_on = |plan: &ServicePlan| {
-            plan.settings
-                .contains_key(plan.service.info().enable_setting)
-        };
-        Ok(self.plans.iter().any(turns_on)
-            || !self.edits()?.is_empty()
-            || !self.markers().is_empty()
-            || !self.obsolete().is_empty())
+        if !self.changed.is_empty() || !self.markers().is_empty() {
+            return Ok(true);
+        }
+        let mut edits = (0..self.batch.len()).map(|position| self.edits_of(position));
+        edits.try_fold(false, |found, edits| Ok(found || !edits?.is_empty()))
     }
 
-    /// The edits of all changes that can be made now.
-    fn edits(&self) -> Result<Vec<BatchEdit>, Failure> {
-        let mut all = Vec::new();
-        for (position, admitted) in self.batch.iter().enumerate() {
-            let owned_items = admitted.owned_items(&self.now);
-            for desired_item in &owned_items.desired.items {
-                if let Some(item) = owned_items.current.get(&desired_item.key) {
-                    refuse_missing_fields(position, desired_item, item)?;
-                }
+    /// The edits that the change at this position can make now.
+    fn edits_of(&self, position: usize) -> Result<Vec<Edit>, Failure> {
+        let owned_items = self.batch[position].owned_items(&self.now);
+        for desired_item in &owned_items.desired.items {
+            let Some(item) = owned_items.current.get(&desired_item.key) else {
+                continue;
+            };
+            refuse_missing_fields(position, desired_item, item)?;
+            // A new item that is still off was saved a moment ago, so a difference is the firewall's own doing.
+            let Some(switch) = item.kind.switch else {
+                continue;
+            };
+            let is_new =
+                self.before.find(&item.uuid).is_none() && item.get(switch.field) != switch.on;
+            let mut fields = desired_item.fields.iter();
+            let differs = |(field, value): &(&String, &String)| {
+                *field != switch.field && !has(item, field, value)
+            };
+            if is_new && let Some((field, sent)) = fields.find(differs) {
+                let kind = ErrorKind::Altered {
+                    key: desired_item.key.clone(),
+                    field: field.clone(),
+                    sent: sent.clone(),
+                    saved: saved(item, field).unwrap_or_default().to_owned(),
+                };
+                return Err(Failure::of_item(position, &desired_item.key, field, kind));
             }
-            all.extend(
-                edits::edits(&owned_items)
-                    .into_iter()
-                    .map(|edit| BatchEdit { position, edit }),
-            );
         }
-        Ok(all)
+        Ok(edits::edits(&owned_items))
     }
 
     fn obsolete(&self) -> Vec<Item> {
@@ -66,65 +72,103 @@ impl Transaction<'_> {
             .iter()
             .flat_map(|admitted| admitted.owned_items(&self.now).obsolete)
             .map(|keyed| keyed.item.clone())
+            .chain(Memberships::desired(self.batch, &self.now).obsolete(&self.now))
             .collect()
     }
 
-    /// What the latest snapshot says to write to a service next; `None` once it has all that is desired.
-    fn next_write(&self, plan: &ServicePlan) -> Result<Option<Write>, Failure> {
-        let mut edits = Vec::new();
+    /// The edits of all changes that can be made now, in every service. Those of a service in which an obsolete item
+    /// must be deleted first have to wait, apart from the markers.
+    fn edits(&self, blocking: &[Item]) -> Result<Vec<BatchEdit>, Failure> {
+        let mut all = Vec::new();
         for (position, admitted) in self.batch.iter().enumerate() {
             let owned_items = admitted.owned_items(&self.now);
-            let marker = admitted.marker_edit(plan.service, &owned_items);
-            let first = marker.into_iter().chain(edits::unmark_clones(&owned_items));
-            edits.extend(first.map(|edit| BatchEdit { position, edit }));
+            let mut edits = self.edits_of(position)?;
+            edits.retain(|edit| {
+                blocking
+                    .iter()
+                    .all(|it| it.kind.service != edit.kind.service)
+            });
+            edits.extend(edits::unmark_clones(&owned_items));
+            admitted.add_marker(&owned_items, &mut edits);
+            all.extend(edits.into_iter().map(|edit| BatchEdit { position, edit }));
         }
+        all.extend(Memberships::desired(self.batch, &self.now).edits(&self.now));
+        Ok(all)
+    }
+
+    /// What the latest snapshot says to write next, with the markers first; nothing once all is as desired.
+    fn next_writes(&self) -> Result<Vec<(&'static dyn Service, Write)>, Failure> {
         let mut blocking = self.obsolete();
-        blocking.retain(|item| item.kind.service == plan.service && item.kind.delete_first);
-        if blocking.is_empty() {
-            edits.extend(self.edits()?);
+        blocking.retain(|item| item.kind.delete_first);
+        let (mut edits, mut writes) = (self.edits(&blocking)?, Vec::new());
+        for plan in self.plans {
+            let in_service = |it: &mut BatchEdit| it.edit.kind.service == plan.service;
+            let edits = edits.extract_if(.., in_service).collect();
+            let blocking = blocking.extract_if(.., |item| item.kind.service == plan.service);
+            let write = self.next_write(plan, edits, blocking.collect());
+            writes.extend(write.map(|write| (plan.service, write)));
         }
-        edits.retain(|BatchEdit { edit, .. }| edit.kind.service == plan.service);
+        // Nothing may be saved in one service before its marker is saved in another.
+        let is_marker = |it: &BatchEdit| it.edit.uuid.is_none() && it.edit.key.is_empty();
+        let has_markers = |write: &Write| matches!(write, Write::Set { edits, .. } if edits.iter().any(is_marker));
+        writes.sort_by_key(|(_, write)| !has_markers(write));
+        Ok(writes)
+    }
+
+    fn next_write(
+        &self,
+        plan: &ServicePlan,
+        edits: Vec<BatchEdit>,
+        blocking: Vec<Item>,
+    ) -> Option<Write> {
         let mut settings = plan.settings.clone();
         settings.retain(|path, value| self.now.setting(plan.service, path) != Some(value));
-        Ok(if !edits.is_empty() || !settings.is_empty() {
+        if !edits.is_empty() || !settings.is_empty() {
             Some(Write::Set { edits, settings })
         } else if !blocking.is_empty() {
             Some(Write::Delete(blocking))
         } else {
             None
-        })
+        }
     }
 
     /// Saves until a snapshot shows all that is desired, in every service.
     pub async fn save(&mut self) -> Result<(), Failure> {
         for round in 0..ROUNDS {
-            let mut has_written = false;
-            for plan in self.plans {
-                let Some(write) = self.next_write(plan)? else {
-                    continue;
-                };
-                has_written = true;
-                // A growing pause takes this run out of step with whatever else is writing.
-                let pause = Duration::from_millis(u64::from(round.saturating_sub(3)) * 300);
-                self.session.pause(pause).await?;
-                match write {
-                    Write::Delete(items) => self.delete(&items).await?,
-                    Write::Set { edits, settings } => {
-                        let sent = edits.iter().map(|BatchEdit { edit, .. }| edit);
-                        if let Some(validations) = self.set(plan.service, sent, &settings).await? {
-                            return Err(self
-                                .locate_invalid_edit(plan.service, edits, validations)
-                                .await);
-                        }
-                    }
-                }
-            }
-            if !has_written {
+            let writes = self.next_writes()?;
+            if writes.is_empty() {
                 return Ok(());
+            }
+            // A growing pause takes this run out of step with whatever else is writing.
+            let pause = Duration::from_millis(u64::from(round.saturating_sub(3)) * 300);
+            self.session.pause(pause).await?;
+            for (service, write) in writes {
+                self.write(service, write).await?;
+                // The save may have been the one with the markers.
+                if self.failed_save.is_some() {
+                    break;
+                }
             }
             self.refresh().await?;
         }
         Err(self.why_unsaved().into())
+    }
+
+    async fn write(&mut self, service: &'static dyn Service, write: Write) -> Result<(), Failure> {
+        let (edits, settings) = match write {
+            Write::Delete(items) => return Ok(self.delete(&items).await?),
+            Write::Set { edits, settings } => (edits, settings),
+        };
+        let sent = || edits.iter().map(|BatchEdit { edit, .. }| edit);
+        // Someone may have changed one of our items since the transaction was planned.
+        let is_effective = |edit: &Edit| !edit.key.is_empty() && edit.needs_reload();
+        if sent().any(is_effective) && !self.changed.contains(&service) {
+            self.changed.push(service);
+        }
+        match self.set(service, sent(), &settings).await? {
+            Some(validations) => Err(self.locate_invalid_edit(service, edits, validations).await),
+            None => Ok(()),
+        }
     }
 
     /// The error for when the rounds are used up. If the firewall said that it saved, someone else has overwritten that.
@@ -132,7 +176,7 @@ impl Transaction<'_> {
         self.failed_save.take().unwrap_or(ErrorKind::LostWrites)
     }
 
-    /// Sends one whole-model `set`, and gives the firewall's complaints if it refuses.
+    /// Saves edits in one service, and gives the firewall's complaints if it refuses.
     ///
     /// A `set` that adds items cannot be repeated, so after a transient fault the next snapshot says what it did.
     pub async fn set(
@@ -141,20 +185,23 @@ impl Transaction<'_> {
         edits: impl IntoIterator<Item = &Edit>,
         settings: &Fields,
     ) -> Result<Option<Validations>, ErrorKind> {
-        let (module, had_saved) = (
-            service.info().module,
-            std::mem::replace(&mut self.has_saved, true),
-        );
-        let (path, body) = (
-            format!("{module}/settings/set"),
-            edits::body(module, edits, settings),
-        );
         tracing::info!(
             firewall = self.session.firewall.name,
             "saving {} settings",
             service.info().title
         );
         self.failed_save = None;
+        for request in request::saving(service, &self.now, edits, settings) {
+            if let Some(validations) = self.send_save(request).await? {
+                return Ok(Some(validations));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn send_save(&mut self, request: Request) -> Result<Option<Validations>, ErrorKind> {
+        let Request { path, body } = request;
+        let had_saved = std::mem::replace(&mut self.has_saved, true);
         let answer = match self.session.attempt(&path, Some(&body)).await {
             Ok(answer) => serde_json::from_slice::<Json>(&answer).unwrap_or_default(),
             Err(kind) if kind.is_transient() => {
@@ -182,89 +229,6 @@ impl Transaction<'_> {
         serde_json::from_value(answer["validations"].clone())
             .map_err(|_| ErrorKind::NotTheApi(format!("/api/{path}")))
             .map(Some)
-    }
-
-    /// Finds the edit that a complaint is about.
-    ///
-    /// A new item is named there by a UUID that we never see. So the candidates are halved, in requests that also
-    /// hold an item which is sure to be refused, and that therefore save nothing.
-    async fn locate_invalid_edit(
-        &mut self,
-        service: &dyn Service,
-        mut edits: Vec<BatchEdit>,
-        validations: Validations,
-    ) -> Failure {
-        let sentences = |why: &Json| {
-            why.as_array()
-                .unwrap_or(&vec![why.clone()])
-                .iter()
-                .filter_map(Json::as_str)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let Some((path, why)) = validations.iter().next() else {
-            return ErrorKind::Invalid("the settings, and gave no reason.".into()).into();
-        };
-        let mut parts = path.rsplitn(3, '.');
-        let (field, uuid, collection) = (
-            parts.next().unwrap_or_default(),
-            parts.next().unwrap_or_default(),
-            parts.next().unwrap_or_default(),
-        );
-        let named = self.now.find(uuid).is_some().then_some(uuid);
-        edits.retain(|BatchEdit { edit, .. }| {
-            edit.uuid.as_deref() == named && collection.ends_with(&edit.kind.path.join("."))
-        });
-        let marker = service.info().marker;
-        let refused = Edit {
-            kind: marker,
-            uuid: None,
-            key: String::new(),
-            fields: [(marker.identity[0].to_owned(), String::new())].into(),
-        };
-        while edits.len() > 1 {
-            let second = edits.split_off(edits.len() / 2);
-            let repeats = |again: &Validations| {
-                again.iter().any(|(other, also)| {
-                    other.starts_with(collection) && other.ends_with(field) && also == why
-                })
-            };
-            match self
-                .set(
-                    service,
-                    edits
-                        .iter()
-                        .map(|BatchEdit { edit, .. }| edit)
-                        .chain([&refused]),
-                    &Fields::new(),
-                )
-                .await
-            {
-                Ok(Some(again)) if repeats(&again) => {}
-                Ok(Some(_)) => edits = second,
-                _ => edits.clear(),
-            }
-        }
-        match edits.pop() {
-            Some(BatchEdit { position, edit }) => {
-                let value = edit
-                    .fields
-                    .get(field)
-                    .map(|value| format!(" = {value:?}"))
-                    .unwrap_or_default();
-                Failure::of_item(
-                    position,
-                    &edit.key,
-                    field,
-                    ErrorKind::Invalid(format!(
-                        "{field}{value} for {}: {}",
-                        edit.key,
-                        sentences(why)
-                    )),
-                )
-            }
-            None => ErrorKind::Invalid(format!("{path}: {}", sentences(why))).into(),
-        }
     }
 
     pub async fn delete_obsolete(&mut self) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Checking that a transaction's items are still its own, and ending it.
 
 use super::{Failure, Transaction};
+use crate::haproxy::shared;
 use crate::{ErrorKind, Item, Mark, Session};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -34,7 +35,7 @@ impl Transaction<'_> {
     pub async fn load(&mut self, session: &Session) -> Result<(), ErrorKind> {
         self.ever_owned.extend(self.owned_uuids());
         drop(session.bounded(self.heartbeat.suspend()).await?);
-        self.now = session.load(self.services).await?;
+        self.now = session.load(&self.before.services).await?;
         Ok(())
     }
 
@@ -74,7 +75,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Fails unless every desired item exists, and has our mark if it has any.
+    /// Fails unless every desired item exists, has our mark if it has any, and is on its shared frontend.
     fn verify_items(&self) -> Result<(), Failure> {
         for (position, admitted) in self.batch.iter().enumerate() {
             let owned_items = admitted.owned_items(&self.now);
@@ -103,6 +104,9 @@ impl Transaction<'_> {
                 .iter()
                 .all(|desired_item| is_ours(&desired_item.key))
             {
+                return Err(Failure::of_change(position, ErrorKind::LostWrites));
+            }
+            if shared::fault(&owned_items).is_some() {
                 return Err(Failure::of_change(position, ErrorKind::LostWrites));
             }
         }
