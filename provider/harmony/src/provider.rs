@@ -14,7 +14,7 @@ use std::sync::Arc;
 use tfplugin::{Catalog, Diagnostic, Known, Model, Provider, Provides};
 
 /// Runs language models, web applications and PostgreSQL on your own OKD or Kubernetes clusters, sets those clusters up, and runs
-/// their load balancer, DHCP and network boot on OPNsense.
+/// their load balancer, firewall rules, DNS, DHCP and network boot on OPNsense.
 ///
 /// With no `kubernetes` block it uses `KUBE_CONFIG_PATH`, then `KUBECONFIG`, then `~/.kube/config`, with the context
 /// in `HARMONY_K8S_CONTEXT` and the domain in `HARMONY_PUBLIC_DOMAIN`.
@@ -127,6 +127,10 @@ impl Provider for Harmony {
             .listed_resource::<Managed<firewall::Haproxy>>()
             .listed_resource::<Managed<firewall::OkdLoadBalancer>>()
             .listed_resource::<Managed<firewall::Pxe>>()
+            .listed_resource::<Managed<firewall::Dns>>()
+            .listed_resource::<Managed<firewall::OpnsenseCertificate>>()
+            .listed_resource::<Managed<firewall::Rules>>()
+            .listed_resource::<Managed<firewall::VirtualIp>>()
             .data_source::<firewall::OpnsenseConfig>()
     }
 

@@ -1,31 +1,47 @@
-//! `harmony_opnsense_dhcp_hosts`: DHCP reservations and DNS names.
+//! `harmony_opnsense_dhcp_hosts`: DHCP ranges, reservations and DNS names.
 
+mod import;
+mod range;
+mod render;
 mod spec;
+mod unbound;
 
 pub use spec::DhcpHosts;
 
 use harmony_engine::{
     Args, Definition, Goal, Identity, Import, Inputs, Phase, Rendered, Report, ResourceType, Run,
-    Step, imported,
+    Step,
 };
-use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
-use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
-use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Services, Snapshot, unkey};
-use serde_json::{Value as Json, json};
-use spec::Host;
+use harmony_opnsense::backend::{self, Live, OnFirewall, Opnsense};
+use harmony_opnsense::dnsmasq::DNSMASQ;
+use harmony_opnsense::unbound::UNBOUND;
+use harmony_opnsense::{DesiredState, Scope, Snapshot};
+use spec::keys;
 use std::collections::HashMap;
-use tfplugin::{Diagnostic, Path, async_trait};
+use tfplugin::{Diagnostic, Value, async_trait};
 
-/// Its type in the marks on its items. Changing it would disown them.
-pub(crate) const MARK_TYPE: &str = "hosts";
-pub(crate) const SERVICES: Services = &[DNSMASQ];
+const SEND_DOMAIN: &str = "send_domain";
+
+/// An upgrade must restart nothing, so a resource from version 0.1.0 goes on without sending its domain.
+fn keep_domain_unsent(state: &mut serde_json::Value) {
+    state[SEND_DOMAIN] = false.into();
+}
+
+pub(crate) const SCOPE: Scope = Scope {
+    mark_type: "hosts",
+    services: &[DNSMASQ],
+    optional_services: &[UNBOUND],
+};
 
 #[async_trait]
 impl Definition for DhcpHosts {
-    const TYPE: ResourceType = backend::resource_type(
-        "harmony_opnsense_dhcp_hosts",
-        include_str!("dhcp_hosts/manual.md"),
-    );
+    const TYPE: ResourceType = ResourceType {
+        upgraders: &[keep_domain_unsent],
+        ..backend::resource_type(
+            "harmony_opnsense_dhcp_hosts",
+            include_str!("dhcp_hosts/manual.md"),
+        )
+    };
     type Placement = OnFirewall;
     type Facts = ();
     type Status = ();
@@ -35,13 +51,14 @@ impl Definition for DhcpHosts {
         backend::identity(&self.name)
     }
 
+    fn set_defaults(config: &mut Value, prior: &Value) {
+        if config.get(SEND_DOMAIN).is_null() {
+            config.set(SEND_DOMAIN, prior.get(SEND_DOMAIN).clone());
+        }
+    }
+
     fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Opnsense> {
-        Rendered::new(DesiredState {
-            services: SERVICES,
-            r#type: MARK_TYPE,
-            name: self.name.to_string(),
-            items: self.items(),
-        })
+        Rendered::new(DesiredState::new(&SCOPE, &self.name, self.items()))
     }
 
     fn next_step(&self, run: &Run<'_, Self>) -> Result<Step<Self>, Diagnostic> {
@@ -58,112 +75,27 @@ impl Definition for DhcpHosts {
 
     fn arguments_of(&self, edited: &Live) -> Option<Self> {
         let mut found = Self::find(&self.name, &edited.snapshot).ok()??.arguments;
-        let ours = self.host.iter().map(|host| host.identity(&self.domain));
-        let positions: HashMap<_, usize> = ours.zip(0..).collect();
-        found
-            .host
-            .sort_by_cached_key(|host| positions.get(&host.identity(&found.domain)));
+        let positions: HashMap<_, usize> = keys(&self.domain, &self.host)
+            .into_iter()
+            .zip(0..)
+            .collect();
+        let found_keys = keys(&found.domain, &found.host);
+        let mut hosts: Vec<_> = found_keys
+            .iter()
+            .map(|key| positions.get(key))
+            .zip(found.host)
+            .collect();
+        hosts.sort_by_key(|(position, _)| *position);
+        found.host = hosts.into_iter().map(|(_, host)| host).collect();
         Some(found)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
-        backend::import(import, SERVICES, Self::find).await
+        backend::import(import, &SCOPE, Self::find).await
     }
 }
 
 impl DhcpHosts {
-    /// The host's own entry, and one for each wildcard, which an entry with a MAC cannot be.
-    fn entries(&self, host: &Host) -> Vec<DesiredItem> {
-        let (label, domain) = host.name_and_domain(&self.domain);
-        let identity = host.identity(&self.domain);
-        let entry = |path: &[&str], label: &str, domain: &str| {
-            DesiredItem::new(&HOST, path)
-                .with("host", label)
-                .with("domain", domain)
-                .with("ip", host.address)
-        };
-        let own = entry(&[&identity], label, domain)
-            .with_list("hwaddr", &host.macs)
-            .with_flag("ignore", false)
-            .with_list("aliases", host.plain_aliases(&self.domain))
-            .with_some("comments", host.description.as_ref());
-        let wildcards = host
-            .wildcard_domains(&self.domain)
-            .map(|below| entry(&[&identity, &format!("*.{below}")], "*", &below));
-        [own].into_iter().chain(wildcards).collect()
-    }
-
-    fn items(&self) -> Vec<DesiredItem> {
-        let mut items = Vec::new();
-        for (index, host) in self.host.iter().enumerate() {
-            let entries = self.entries(host).into_iter();
-            items.extend(entries.map(|item| {
-                item.with_arguments(|key, field| self.argument_path(index, key, field))
-            }));
-        }
-        items
-    }
-
-    /// The arguments that render what the firewall has under this name.
-    fn find<'a>(
-        name: &str,
-        snapshot: &'a Snapshot,
-    ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
-        let found = snapshot.marked(MARK_TYPE, name);
-        let hosts = || {
-            found
-                .iter()
-                .filter(|keyed| keyed.item.kind == &HOST)
-                .map(|KeyedItem { key, item }| (unkey(key), *item))
-        };
-        let entries: Vec<_> = hosts().filter(|(path, _)| path.len() == 2).collect();
-        let Some((_, first)) = entries.first() else {
-            return Ok(None);
-        };
-        let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let shared = some(first.get("domain"))
-            .filter(|domain| entries.iter().all(|(_, item)| item.get("domain") == domain));
-        let blocks = entries.iter().map(|(path, item)| {
-            let wildcards = hosts()
-                .filter(|(other, _)| other.len() == 3 && other[1] == path[1])
-                .map(|(_, wildcard)| format!("*.{}", wildcard.get("domain")));
-            json!({
-                "name": some(item.get("host")),
-                "domain": if shared.is_none() { some(item.get("domain")) } else { None },
-                "address": item.list("ip").next(),
-                "macs": item.list("hwaddr").collect::<Vec<_>>(),
-                "aliases": item.list("aliases").map(str::to_owned).chain(wildcards).collect::<Vec<_>>(),
-                "description": some(item.get("comments")),
-            })
-        });
-        let arguments = json!({"name": name, "domain": shared, "host": blocks.collect::<Json>()});
-        Ok(Some(Imported {
-            arguments: imported(&arguments)?,
-            items: found,
-        }))
-    }
-
-    /// The argument behind a field of an entry of the host at `index`.
-    fn argument_path(&self, index: usize, key: &[String], field: &str) -> Path {
-        Path::from("host").index(index).attribute(match field {
-            "ip" => "address",
-            _ if key.len() > 2 => "aliases",
-            "aliases" => "aliases",
-            "hwaddr" => "macs",
-            "comments" => "description",
-            "domain" if self.host[index].domain.is_some() => "domain",
-            "domain"
-                if self.host[index]
-                    .name
-                    .as_ref()
-                    .is_none_or(|name| !name.contains('.')) =>
-            {
-                return "domain".into();
-            }
-            _ => "name",
-        })
-    }
-
     /// The warning for names that clients would not get from dnsmasq.
     fn dns_warning(&self, snapshot: &Snapshot) -> Option<Diagnostic> {
         let port = snapshot
@@ -180,11 +112,15 @@ impl DhcpHosts {
                 port
             };
             let detail = format!(
-                "Its DNS port is {port}. Clients get these names only if it listens, and the resolver on port 53 forwards \
-                 their domain to it. For Unbound, that is under Services > Unbound DNS > Query Forwarding."
+                "Its DNS port is {port}, so clients that ask Unbound do not get these names. Set `unbound` to have Unbound \
+                 answer for them."
             );
             Diagnostic::warning("dnsmasq is not the DNS server on port 53", detail)
         };
-        if has_names { port.map(warning) } else { None }
+        if has_names && self.unbound.is_none() {
+            port.map(warning)
+        } else {
+            None
+        }
     }
 }

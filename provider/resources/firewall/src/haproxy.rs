@@ -5,22 +5,28 @@ pub(crate) mod render;
 mod rules;
 pub(crate) mod spec;
 mod status;
+mod tls;
 
 pub(crate) use rules::usable;
 pub use spec::Haproxy;
 
 use crate::name::Name;
+use crate::pass_on;
 use harmony_engine::{
     Args, Definition, Identity, Import, Inputs, Rendered, Report, ResourceType, Run,
 };
 use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
+use harmony_opnsense::filter::FILTER;
 use harmony_opnsense::haproxy::{FRONTEND, HAPROXY};
-use harmony_opnsense::{DesiredItem, DesiredState, Mark, Services, Snapshot, as_in_key};
+use harmony_opnsense::{DesiredItem, DesiredState, Mark, Scope, Snapshot, as_in_key};
+use spec::Route;
 use tfplugin::{Diagnostic, Path, async_trait};
 
-/// Its type in the marks on its items. Changing it would disown them.
-pub(crate) const MARK_TYPE: &str = "haproxy";
-pub(crate) const SERVICES: Services = &[HAPROXY];
+pub(crate) const SCOPE: Scope = Scope {
+    mark_type: "haproxy",
+    services: &[HAPROXY],
+    optional_services: &[FILTER],
+};
 
 #[async_trait]
 impl Definition for Haproxy {
@@ -38,12 +44,7 @@ impl Definition for Haproxy {
     }
 
     fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Opnsense> {
-        Rendered::new(DesiredState {
-            services: SERVICES,
-            r#type: MARK_TYPE,
-            name: self.name.to_string(),
-            items: self.items(),
-        })
+        Rendered::new(DesiredState::new(&SCOPE, &self.name, self.items()))
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
@@ -54,20 +55,34 @@ impl Definition for Haproxy {
         let mut found = Self::find(&self.name, &edited.snapshot).ok()??.arguments;
         let position = |name: &Name| self.service.iter().position(|ours| ours.name == *name);
         found.service.sort_by_key(|service| position(&service.name));
+        for (found, ours) in found.service.iter_mut().zip(&self.service) {
+            let shares_host =
+                |a: &Route, b: &Route| a.hosts.iter().any(|host| b.hosts.contains(host));
+            let position = |route: &Route| ours.route.iter().position(|it| shares_host(it, route));
+            found.route.sort_by_key(position);
+        }
         Some(found)
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
-        backend::import(import, SERVICES, Self::find).await
+        backend::import(import, &SCOPE, Self::find).await
     }
 }
 
 impl Haproxy {
     fn items(&self) -> Vec<DesiredItem> {
         let items = render::items(&self.name, &self.service).into_iter();
-        items
-            .map(|item| item.with_arguments(|key, field| self.argument_path(key, field)))
-            .collect()
+        let items =
+            items.map(|item| item.with_arguments(|key, field| self.argument_path(key, field)));
+        let rules = self
+            .service
+            .iter()
+            .enumerate()
+            .flat_map(|(index, service)| {
+                let argument = Path::from("service").index(index).attribute("pass_on");
+                pass_on::rules(&service.pass_on, service.binds(), &argument)
+            });
+        items.chain(rules).collect()
     }
 
     /// The arguments that render what the firewall has under this name.
@@ -78,7 +93,12 @@ impl Haproxy {
         let hand_made = snapshot
             .of(&FRONTEND)
             .find(|frontend| frontend.get("name") == name && Mark::on(frontend).is_none());
-        import::arguments(name, snapshot, snapshot.marked(MARK_TYPE, name), hand_made)
+        import::arguments(
+            name,
+            snapshot,
+            snapshot.marked(SCOPE.mark_type, name),
+            hand_made,
+        )
     }
 
     fn argument_path(&self, key: &[String], field: &str) -> Path {
@@ -96,8 +116,33 @@ impl Haproxy {
                 .attribute("health_check")
                 .attribute(argument)
         };
+        let route = |host: &str| {
+            let has_host = |route: &Route| {
+                route
+                    .hosts
+                    .iter()
+                    .any(|it| as_in_key(&it.to_string()) == host)
+            };
+            let position = self.service[index].route.iter().position(has_host);
+            service
+                .clone()
+                .attribute("route")
+                .index(position.unwrap_or_default())
+        };
         match (key[0].as_str(), field) {
             (_, "sslVerify" | "ssl") => check("tls"),
+            ("server", _) if key.len() > 3 => route(&key[2]).attribute("servers").key(&key[3]),
+            ("condition" | "action", _) if key.len() > 3 => route(&key[3]).attribute("hosts"),
+            ("frontend" | "action", _)
+                if key
+                    .last()
+                    .is_some_and(|it| key.len() > 2 && it == tls::REDIRECT) =>
+            {
+                service.attribute("redirect_from")
+            }
+            (_, "ssl_enabled" | "ssl_certificates" | "ssl_default_certificate") => {
+                service.attribute("certificates")
+            }
             ("server", _) => service
                 .attribute("servers")
                 .key(key.get(2).map_or("", String::as_str)),

@@ -9,7 +9,7 @@ use harmony_engine::{
 };
 use harmony_opnsense::backend::{self, Imported, Live, OnFirewall, Opnsense};
 use harmony_opnsense::dnsmasq::{BOOT, DNSMASQ, OPTION, TAG};
-use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Services, Snapshot, unkey};
+use harmony_opnsense::{DesiredItem, DesiredState, KeyedItem, Scope, Snapshot, unkey};
 use serde_json::json;
 use tfplugin::{Diagnostic, Path, async_trait};
 
@@ -65,9 +65,11 @@ fn argument(key: &[String]) -> Option<&'static str> {
         .map(|client| client.argument)
 }
 
-/// Its type in the marks on its items. Changing it would disown them.
-pub(crate) const MARK_TYPE: &str = "pxe";
-pub(crate) const SERVICES: Services = &[DNSMASQ];
+pub(crate) const SCOPE: Scope = Scope {
+    mark_type: "pxe",
+    services: &[DNSMASQ],
+    optional_services: &[],
+};
 
 #[async_trait]
 impl Definition for Pxe {
@@ -83,12 +85,7 @@ impl Definition for Pxe {
     }
 
     fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Opnsense> {
-        Rendered::new(DesiredState {
-            services: SERVICES,
-            r#type: MARK_TYPE,
-            name: self.name.to_string(),
-            items: self.items(),
-        })
+        Rendered::new(DesiredState::new(&SCOPE, &self.name, self.items()))
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
@@ -100,7 +97,7 @@ impl Definition for Pxe {
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
-        backend::import(import, SERVICES, Self::find).await
+        backend::import(import, &SCOPE, Self::find).await
     }
 }
 
@@ -112,7 +109,7 @@ impl Pxe {
             &self.uefi_arm64_file,
             &self.ipxe_file,
         ];
-        let mut items = Vec::new();
+        let mut items: Vec<DesiredItem> = Vec::new();
         for (
             Client {
                 name,
@@ -142,14 +139,11 @@ impl Pxe {
                 .with_some("address", self.server.as_ref())
                 .with_some("interface", self.interface.as_ref())
                 .linking("tag", [&tag]);
-            items.extend([
-                tag,
-                if *option == USER_CLASS {
-                    boot.last()
-                } else {
-                    boot
-                },
-            ]);
+            let boot = match *option {
+                USER_CLASS => boot.after(items.iter().filter(|item| item.kind == &BOOT)),
+                _ => boot,
+            };
+            items.extend([tag, boot]);
         }
         items
             .into_iter()
@@ -162,7 +156,7 @@ impl Pxe {
         name: &str,
         snapshot: &'a Snapshot,
     ) -> Result<Option<Imported<'a, Self>>, Diagnostic> {
-        let found = snapshot.marked(MARK_TYPE, name);
+        let found = snapshot.marked(SCOPE.mark_type, name);
         let boots = || found.iter().filter(|keyed| keyed.item.kind == &BOOT);
         let Some(KeyedItem { item: first, .. }) = boots().next() else {
             return Ok(None);

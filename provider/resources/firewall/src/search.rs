@@ -1,41 +1,52 @@
 //! Where a query finds each resource.
 
-use crate::{DhcpHosts, Haproxy, OkdLoadBalancer, Pxe, dhcp_hosts, haproxy, okd_loadbalancer, pxe};
 use harmony_engine::Searchable;
-use harmony_opnsense::backend::Scope;
+use harmony_opnsense::Scope;
 
-impl Searchable for DhcpHosts {
-    fn scope() -> Scope {
-        Scope {
-            services: dhcp_hosts::SERVICES,
-            mark_type: dhcp_hosts::MARK_TYPE,
-        }
+impl Searchable for crate::DhcpHosts {
+    fn scope() -> &'static Scope {
+        &crate::dhcp_hosts::SCOPE
     }
 }
 
-impl Searchable for Haproxy {
-    fn scope() -> Scope {
-        Scope {
-            services: haproxy::SERVICES,
-            mark_type: haproxy::MARK_TYPE,
-        }
+impl Searchable for crate::Dns {
+    fn scope() -> &'static Scope {
+        &crate::dns::SCOPE
     }
 }
 
-impl Searchable for OkdLoadBalancer {
-    fn scope() -> Scope {
-        Scope {
-            services: okd_loadbalancer::SERVICES,
-            mark_type: okd_loadbalancer::MARK_TYPE,
-        }
+impl Searchable for crate::Haproxy {
+    fn scope() -> &'static Scope {
+        &crate::haproxy::SCOPE
     }
 }
 
-impl Searchable for Pxe {
-    fn scope() -> Scope {
-        Scope {
-            services: pxe::SERVICES,
-            mark_type: pxe::MARK_TYPE,
-        }
+impl Searchable for crate::OkdLoadBalancer {
+    fn scope() -> &'static Scope {
+        &crate::okd_loadbalancer::SCOPE
+    }
+}
+
+impl Searchable for crate::OpnsenseCertificate {
+    fn scope() -> &'static Scope {
+        &crate::certificate::SCOPE
+    }
+}
+
+impl Searchable for crate::Pxe {
+    fn scope() -> &'static Scope {
+        &crate::pxe::SCOPE
+    }
+}
+
+impl Searchable for crate::Rules {
+    fn scope() -> &'static Scope {
+        &crate::rules::SCOPE
+    }
+}
+
+impl Searchable for crate::VirtualIp {
+    fn scope() -> &'static Scope {
+        &crate::virtual_ip::SCOPE
     }
 }

@@ -4,10 +4,14 @@
 use super::rules::plain_path;
 use super::spec::Haproxy;
 use super::status::Statuses;
+use super::{render::ROUTE, tls};
+use crate::pass_on;
 use harmony_engine::imported;
 use harmony_engine::types::Span;
 use harmony_opnsense::backend::Imported;
-use harmony_opnsense::haproxy::{BACKEND, Bind, CHECK, Endpoint, FRONTEND, SERVER, tunnel_timeout};
+use harmony_opnsense::haproxy::{
+    ACTION, BACKEND, Bind, CHECK, Endpoint, FRONTEND, SERVER, routing::routed_host, tunnel_timeout,
+};
 use harmony_opnsense::{Item, KeyedItem, Mark, Snapshot, key, unkey};
 use serde_json::{Value as Json, json};
 use tfplugin::Diagnostic;
@@ -21,7 +25,7 @@ pub fn arguments<'a>(
 ) -> Result<Option<Imported<'a, Haproxy>>, Diagnostic> {
     let marked = found
         .iter()
-        .filter(|keyed| keyed.item.kind == &FRONTEND)
+        .filter(|keyed| keyed.item.kind == &FRONTEND && unkey(&keyed.key).len() == 2)
         .map(|KeyedItem { key, item }| (unkey(key).swap_remove(1), *item));
     let mut frontends: Vec<_> = marked.collect();
     if frontends.iter().all(|(service, _)| service != name) {
@@ -77,36 +81,35 @@ fn some(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn service<'a>(
-    name: &str,
-    frontend: &'a Item,
-    snapshot: &'a Snapshot,
+/// Adds a hand-made item to those `found`. A marked one must be among them already.
+fn take<'a>(
     found: &mut Vec<KeyedItem<'a>>,
-) -> Result<Json, ImportError> {
-    let mut take = |key: String, item: &'a Item| match Mark::on(item) {
+    key: String,
+    item: &'a Item,
+) -> Result<(), ImportError> {
+    match Mark::on(item) {
         Some(_) if found.iter().any(|ours| ours.item.uuid == item.uuid) => Ok(()),
         Some(_) => Err(ImportError::Shared(item.to_string())),
         None => {
             found.push(KeyedItem { key, item });
             Ok(())
         }
-    };
-    let backend = snapshot
-        .find(frontend.get("defaultBackend"))
-        .ok_or(ImportError::NoServers)?;
-    let check = snapshot.find(backend.get("healthCheck"));
-    take(key(&FRONTEND, &[name]), frontend)?;
-    take(key(&BACKEND, &[name]), backend)?;
-    check
-        .into_iter()
-        .try_for_each(|check| take(key(&CHECK, &[name]), check))?;
+    }
+}
 
+/// The arguments `servers` and `drain` of a backend whose key has this `path`.
+fn pool<'a>(
+    path: &[&str],
+    backend: &'a Item,
+    snapshot: &'a Snapshot,
+    found: &mut Vec<KeyedItem<'a>>,
+) -> Result<Json, ImportError> {
+    take(found, key(&BACKEND, path), backend)?;
     let (mut servers, mut drain) = (serde_json::Map::new(), Vec::new());
-    let linked: Vec<_> = backend
+    for server in backend
         .list("linkedServers")
         .filter_map(|uuid| snapshot.find(uuid))
-        .collect();
-    for server in &linked {
+    {
         let own = Mark::on(server)
             .and_then(|mark| unkey(&mark.key).pop())
             .unwrap_or_else(|| server.get("name").to_owned());
@@ -120,18 +123,72 @@ fn service<'a>(
         if servers.contains_key(&own) {
             return Err(ImportError::Server(server.to_string()));
         }
-        take(key(&SERVER, &[name, &own]), server)?;
+        take(found, key(&SERVER, &[path, &[&own]].concat()), server)?;
         drain.extend((server.get("weight") == "0").then(|| own.clone()));
         servers.insert(own, endpoint.to_string().into());
     }
-    let first = linked.first().ok_or(ImportError::NoServers)?;
+    drain.sort();
+    Ok(json!({"servers": servers, "drain": drain}))
+}
+
+/// The backends that a service's own routes lead to, each with its hosts.
+fn routed<'a>(
+    service: &str,
+    snapshot: &'a Snapshot,
+    found: &[KeyedItem<'a>],
+) -> Vec<(&'a Item, Vec<String>)> {
+    let start = key(&ACTION, &[service, ROUTE]) + "/";
+    let rules = found.iter().filter(|keyed| keyed.key.starts_with(&start));
+    let rules: Vec<_> = rules.map(|keyed| keyed.item).collect();
+    let with_hosts = |backend: &'a Item| {
+        let own = rules
+            .iter()
+            .filter(|rule| rule.get("use_backend") == backend.uuid);
+        let hosts = own.filter_map(|rule| Some(routed_host(snapshot, rule)?.to_string()));
+        (backend, Vec::from_iter(hosts))
+    };
+    let all = snapshot.of(&BACKEND).map(with_hosts);
+    all.filter(|(_, hosts)| !hosts.is_empty()).collect()
+}
+
+fn service<'a>(
+    name: &str,
+    frontend: &'a Item,
+    snapshot: &'a Snapshot,
+    found: &mut Vec<KeyedItem<'a>>,
+) -> Result<Json, ImportError> {
+    let (default, routed) = (
+        snapshot.find(frontend.get("defaultBackend")),
+        routed(name, snapshot, found),
+    );
+    // All backends of a service have the same settings.
+    let backend = default.or(routed.first().map(|(backend, _)| *backend));
+    let backend = backend.ok_or(ImportError::NoServers)?;
+    let check = snapshot.find(backend.get("healthCheck"));
+    take(found, key(&FRONTEND, &[name]), frontend)?;
+    if let Some(check) = check {
+        take(found, key(&CHECK, &[name]), check)?;
+    }
+    let own = default.map(|backend| pool(&[name], backend, snapshot, found));
+    let (own, mut routes) = (own.transpose()?.unwrap_or_default(), Vec::new());
+    for (backend, hosts) in routed {
+        let mut route = pool(&[name, &hosts[0]], backend, snapshot, found)?;
+        route["hosts"] = hosts.into();
+        routes.push(route);
+    }
+    let mut servers = backend
+        .list("linkedServers")
+        .filter_map(|uuid| snapshot.find(uuid));
+    let first = servers.next().ok_or(ImportError::NoServers)?;
     if let Some(bind) = frontend
         .list("bind")
         .find(|bind| bind.parse::<Bind>().is_err())
     {
         return Err(ImportError::Bind(bind.to_owned()));
     }
-    drain.sort();
+    let redirect = key(&FRONTEND, &[name, tls::REDIRECT]);
+    let redirect = found.iter().filter(|keyed| keyed.key == redirect);
+    let redirect_from: Vec<_> = redirect.flat_map(|keyed| keyed.item.list("bind")).collect();
 
     let is_http = frontend.get("mode") == "http";
     let persistence = match (
@@ -146,8 +203,12 @@ fn service<'a>(
         "name": name,
         "bind": frontend.list("bind").collect::<Vec<_>>(),
         "mode": if is_http { "http" } else { "tcp" },
-        "servers": servers,
-        "drain": drain,
+        "servers": own["servers"],
+        "drain": own["drain"],
+        "route": routes,
+        "certificates": tls::certificates(name, frontend, found),
+        "redirect_from": redirect_from,
+        "pass_on": pass_on::interfaces(found, |bind| frontend.list("bind").any(|it| it == bind)),
         "balance": some(backend.get("algorithm")).filter(|algorithm| is_http || *algorithm != "uri").map(|a| a.replace('-', "_")),
         "persistence": persistence,
         "proxy_protocol": some(backend.get("proxyProtocol")),

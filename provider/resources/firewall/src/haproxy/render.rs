@@ -3,37 +3,91 @@
 
 use super::spec::{Check, CheckType, Handshake, Method, Mode, Persistence, Service};
 use super::status::Statuses;
+use super::tls;
+use crate::name::Name;
 use harmony_opnsense::DesiredItem;
-use harmony_opnsense::haproxy::{BACKEND, CHECK, FRONTEND, Node, SERVER, TUNNEL_TIMEOUT, item};
+use harmony_opnsense::haproxy::routing::{self, HostSource};
+use harmony_opnsense::haproxy::{
+    BACKEND, CHECK, Endpoint, FRONTEND, Node, RULES, SERVER, TUNNEL_TIMEOUT, item,
+};
+use std::collections::BTreeMap;
+use tfplugin::Parsed;
+
+/// The second word in the path of a route's conditions and rules.
+pub const ROUTE: &str = "route";
 
 pub fn items(owner: &str, services: &[Service]) -> Vec<DesiredItem> {
-    let mut items = Vec::new();
-    for service in services {
-        let (mut servers, check) = (servers(owner, service), check(owner, service));
-        let backend = backend(owner, service)
+    let each = services.iter().map(|service| service_items(owner, service));
+    each.flatten().collect()
+}
+
+fn service_items(owner: &str, service: &Service) -> Vec<DesiredItem> {
+    let check = check(owner, service);
+    let pool = |path: &[&str], members, drain| {
+        let servers = servers(owner, path, &service.health_check, members, drain);
+        let backend = backend(owner, path, service)
             .linking("linkedServers", &servers)
             .linking("healthCheck", &check);
-        let frontend = item(&FRONTEND, owner, &[&service.name])
-            .with_flag("enabled", true)
-            .with_list("bind", &service.bind)
-            .with("mode", service.mode.as_str())
-            .with_some("tuning_timeoutClient", service.client_timeout)
-            .linking("defaultBackend", [&backend]);
-        items.append(&mut servers);
-        items.extend(check.into_iter().chain([backend, frontend]));
+        (servers, backend)
+    };
+    let (mut items, default) = pool(&[&service.name], &service.servers, &service.drain);
+    let default = (!service.servers.is_empty()).then_some(default);
+    items.extend(check.iter().chain(&default).cloned());
+
+    let source = match service.mode {
+        Mode::Http => HostSource::Header,
+        Mode::Tcp if service.certificates.is_empty() => HostSource::PassedSni,
+        Mode::Tcp => HostSource::OffloadedSni,
+    };
+    let mut rules = Vec::from_iter(tls::forwarded_proto(owner, service));
+    if source == HostSource::PassedSni && !service.route.is_empty() {
+        rules.extend(routing::wait_for_sni(owner, &service.name));
     }
+    let mut routes = BTreeMap::new();
+    for route in &service.route {
+        let (servers, backend) = pool(
+            &[&service.name, &route.name()],
+            &route.servers,
+            &route.drain,
+        );
+        items.extend(servers);
+        for host in &route.hosts {
+            let path = [&service.name, ROUTE, &host.to_string()];
+            let [condition, rule] = routing::route(owner, &path, (source, host), &backend);
+            items.push(condition);
+            routes.insert(host.precedence(), rule);
+        }
+        items.push(backend);
+    }
+    rules.extend(routes.into_values());
+
+    let frontend = item(&FRONTEND, owner, &[&service.name])
+        .with_flag("enabled", true)
+        .with_list("bind", &service.bind)
+        .with("mode", service.mode.as_str())
+        .with_some("tuning_timeoutClient", service.client_timeout)
+        .linking("defaultBackend", &default)
+        .linking(RULES, &rules);
+    items.extend(rules);
+    items.push(tls::offload(frontend, service));
+    items.extend(tls::redirect(owner, service));
     items
 }
 
-fn servers(owner: &str, service: &Service) -> Vec<DesiredItem> {
-    let check = &service.health_check;
-    let servers = service.servers.iter().map(|(name, endpoint)| {
-        let server = item(&SERVER, owner, &[&service.name, name])
+fn servers(
+    owner: &str,
+    path: &[&str],
+    check: &Check,
+    servers: &BTreeMap<Name, Parsed<Endpoint>>,
+    drain: &[Name],
+) -> Vec<DesiredItem> {
+    let servers = servers.iter().map(|(name, endpoint)| {
+        let server = item(&SERVER, owner, &[path, &[name]].concat())
             .with_flag("enabled", true)
             .with("address", &endpoint.node)
             .with("port", endpoint.port)
             .with("mode", "active")
-            .with_some("weight", service.drain.contains(name).then_some(0));
+            .with_some("weight", drain.contains(name).then_some(0));
         if check.tls == Handshake::None {
             server
         } else {
@@ -105,7 +159,8 @@ fn request(desired_item: DesiredItem, check: &Check) -> DesiredItem {
     }
 }
 
-fn backend(owner: &str, service: &Service) -> DesiredItem {
+/// A backend of the service, without its links.
+fn backend(owner: &str, path: &[&str], service: &Service) -> DesiredItem {
     // A table for IPv6 holds IPv4 clients too.
     let has_ipv6 = service
         .bind
@@ -120,7 +175,7 @@ fn backend(owner: &str, service: &Service) -> DesiredItem {
         Persistence::Cookie => ("cookie", ""),
     };
     let check = &service.health_check;
-    let mut backend = item(&BACKEND, owner, &[&service.name])
+    let mut backend = item(&BACKEND, owner, path)
         .with_flag("enabled", true)
         .with("mode", service.mode.as_str())
         .with("algorithm", service.balance.as_str().replace('_', "-"))

@@ -1,10 +1,11 @@
 //! Checks across arguments. They include all that OPNsense would save and HAProxy then refuse.
 
-use super::spec::{Balance, CheckType, Handshake, Method, Mode, Persistence, Service};
+use super::spec::{Balance, CheckType, Handshake, Method, Mode, Persistence, Route, Service};
 use super::status::Statuses;
 use crate::name::{DnsName, Name};
 use harmony_engine::types::Span;
 use harmony_opnsense::haproxy::{Bind, Endpoint};
+use harmony_opnsense::names::HostPattern;
 use std::collections::BTreeMap;
 use tfplugin::{Diagnostic, Parsed, Path};
 
@@ -28,9 +29,8 @@ pub fn distinct_services(services: &[Service]) -> Verdict {
                 );
             }
             if let Some(bind) = service
-                .bind
-                .iter()
-                .find(|bind| earlier.bind.iter().any(|other| bind.overlaps(other)))
+                .binds()
+                .find(|bind| earlier.binds().any(|other| bind.overlaps(other)))
             {
                 return Diagnostic::invalid(
                     at("bind"),
@@ -42,7 +42,14 @@ pub fn distinct_services(services: &[Service]) -> Verdict {
     Ok(())
 }
 
-pub fn listens(binds: &[Parsed<Bind>]) -> Verdict {
+pub fn listens(binds: &[Parsed<Bind>], redirects: &[Parsed<Bind>]) -> Verdict {
+    for (index, redirect) in redirects.iter().enumerate() {
+        let mut others = binds.iter().chain(&redirects[..index]);
+        if others.any(|other| redirect.overlaps(other)) {
+            let detail = format!("{redirect} overlaps another address of the service.");
+            return Diagnostic::invalid("redirect_from", detail);
+        }
+    }
     match binds
         .iter()
         .enumerate()
@@ -65,6 +72,32 @@ pub fn has_servers(servers: &Servers) -> Verdict {
     } else {
         Ok(())
     }
+}
+
+pub fn has_servers_or_routes(servers: &Servers, routes: &[Route]) -> Verdict {
+    if servers.is_empty() && routes.is_empty() {
+        return Diagnostic::invalid("servers", "Give at least one server, or a `route` block.");
+    }
+    Ok(())
+}
+
+pub fn has_hosts(hosts: &[Parsed<HostPattern>]) -> Verdict {
+    if hosts.is_empty() {
+        return Diagnostic::invalid("hosts", "Give at least one host name.");
+    }
+    Ok(())
+}
+
+pub fn distinct_routes(binds: &[Parsed<Bind>], routes: &[Route]) -> Verdict {
+    let mut seen = std::collections::BTreeSet::new();
+    for (index, route) in routes.iter().enumerate() {
+        let at = |argument| Path::from("route").index(index).attribute(argument);
+        if let Some(host) = route.hosts.iter().find(|host| !seen.insert(*host)) {
+            return Diagnostic::invalid(at("hosts"), format!("{host} has a route already."));
+        }
+        no_loop(binds, &route.servers).map_err(|error| error.at(at("servers")))?;
+    }
+    Ok(())
 }
 
 pub fn no_loop(binds: &[Parsed<Bind>], servers: &Servers) -> Verdict {

@@ -2,9 +2,12 @@
 
 use super::rules::*;
 use super::status::Statuses;
-use crate::name::{DnsName, Name};
+use super::tls::{Refid, redirects_to_tls};
+use crate::name::{DnsName, Interface, Name};
+use crate::pass_on::binds_are_addresses;
 use harmony_engine::types::Span;
 use harmony_opnsense::haproxy::{Bind, Endpoint};
+use harmony_opnsense::names::HostPattern;
 use std::collections::BTreeMap;
 use tfplugin::{Choice, Model, Parsed};
 
@@ -24,7 +27,9 @@ pub struct Haproxy {
 
 /// One service. At least one is needed.
 #[derive(Model)]
-#[tf(rule = listens(bind), rule = has_servers(servers), rule = no_loop(bind, servers), typo_rule = drains_servers(drain, servers))]
+#[tf(rule = listens(bind, redirect_from), rule = has_servers_or_routes(servers, route), rule = no_loop(bind, servers))]
+#[tf(typo_rule = drains_servers(drain, servers), rule = distinct_routes(bind, route))]
+#[tf(rule = redirects_to_tls(redirect_from, bind), rule = binds_are_addresses(pass_on, bind, redirect_from))]
 #[tf(rule = fits_mode(mode, balance, persistence, forwarded_for))]
 #[tf(rule = usable_timeouts(client_timeout, server_timeout, tunnel_timeout, connect_timeout))]
 pub struct Service {
@@ -33,11 +38,12 @@ pub struct Service {
     /// Where the firewall listens, as `192.0.2.10:443` or `[2001:db8::10]:443`. `0.0.0.0` and `[::]` include the WAN.
     #[tf(required)]
     pub bind: Vec<Parsed<Bind>>,
-    /// `tcp` passes TLS through untouched; `http` is for plain HTTP.
+    /// `tcp` passes the bytes through untouched, TLS included. `http` reads the requests: plain ones, or with
+    /// `certificates` encrypted ones.
     #[tf(default = "tcp")]
     pub mode: Mode,
-    /// By any name, each server's address or host name with its port.
-    #[tf(required)]
+    /// By any name, each server's address or host name with its port. With `route` blocks, these servers get the
+    /// hosts that no route names, and may be left out.
     pub servers: BTreeMap<Name, Parsed<Endpoint>>,
     /// Names of servers that keep their connections and their persistent clients, and get no new ones.
     pub drain: Vec<Name>,
@@ -59,8 +65,49 @@ pub struct Service {
     pub tunnel_timeout: Option<Span>,
     /// How long connecting to a server may take. Default: the firewall's.
     pub connect_timeout: Option<Span>,
+    /// Ends TLS on the firewall with these certificates, each by its `refid`. The servers then get plain text. A client
+    /// gets the certificate for the name that it asks for, or else the first.
+    pub certificates: Vec<Parsed<Refid>>,
+    /// Where the firewall also listens for plain HTTP, such as `192.0.2.10:80`, only to redirect it to HTTPS on the port
+    /// of `bind`.
+    pub redirect_from: Vec<Parsed<Bind>>,
+    /// The interfaces, such as `wan`, on which a filter rule lets anyone reach `bind` and `redirect_from`.
+    pub pass_on: Vec<Interface>,
     #[tf(block)]
     pub health_check: Check,
+    #[tf(block)]
+    pub route: Vec<Route>,
+}
+
+/// Servers for some host names: by the `Host` header in `http` mode, and by SNI in `tcp` mode. They are balanced and
+/// checked as the service says.
+#[derive(Model)]
+#[tf(rule = has_hosts(hosts), rule = has_servers(servers), typo_rule = drains_servers(drain, servers))]
+pub struct Route {
+    /// Names such as `shop.example.com`, or `*.example.com` for every name below that domain. A name wins over a
+    /// wildcard, and a longer wildcard over a shorter one.
+    #[tf(required)]
+    pub hosts: Vec<Parsed<HostPattern>>,
+    /// By any name, each server's address or host name with its port.
+    #[tf(required)]
+    pub servers: BTreeMap<Name, Parsed<Endpoint>>,
+    /// Names of servers that keep their connections and their persistent clients, and get no new ones.
+    pub drain: Vec<Name>,
+}
+
+impl Route {
+    /// What tells it from the service's other routes.
+    pub fn name(&self) -> String {
+        let lowest = self.hosts.iter().min();
+        lowest.map(ToString::to_string).unwrap_or_default()
+    }
+}
+
+impl Service {
+    /// Every address that it listens on.
+    pub fn binds(&self) -> impl Iterator<Item = &Bind> {
+        self.bind.iter().chain(&self.redirect_from).map(|it| &it.0)
+    }
 }
 
 #[derive(Choice, Clone, Copy, PartialEq)]

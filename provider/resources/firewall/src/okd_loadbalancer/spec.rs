@@ -1,9 +1,11 @@
 //! The arguments and their checks.
 
 use crate::haproxy::usable;
-use crate::name::Name;
+use crate::name::{DnsName, Interface, Name};
 use harmony_engine::types::{Ip, Span};
 use harmony_opnsense::haproxy::Node;
+use harmony_opnsense::names::HostPattern;
+use itertools::Itertools;
 use std::collections::BTreeMap;
 use tfplugin::{Choice, Diagnostic, Model, Parsed, Path};
 
@@ -20,6 +22,8 @@ type Nodes = BTreeMap<Name, Parsed<Node>>;
 #[tf(rule = addresses_differ(private_address, public_address), rule = api_can_be_public(public_api, public_address))]
 #[tf(rule = nodes_differ(control_plane, workers, bootstrap), rule = no_loop(private_address, control_plane, workers))]
 #[tf(typo_rule = drains_nodes(drain, control_plane, workers, bootstrap), rule = usable_idle(idle_timeout))]
+#[tf(rule = public_arguments(public_address, public_hosts, pass_on), rule = api_has_public_name(public_api, public_hosts, domain))]
+#[tf(rule = usable_domain(domain))]
 pub struct OkdLoadBalancer {
     /// Any text. It starts the names of the items.
     #[tf(replace)]
@@ -31,6 +35,18 @@ pub struct OkdLoadBalancer {
     /// Serves 6443 on `public_address` too.
     #[tf(default = false)]
     pub public_api: bool,
+    /// The names that this cluster gets on `public_address`, such as `*.apps.prod.example.com`. With them, several
+    /// clusters can share that address. Without them, this cluster gets all of its traffic.
+    pub public_hosts: Vec<Parsed<HostPattern>>,
+    /// The interfaces, such as `wan`, on which a filter rule lets anyone reach the ports of `public_address`.
+    pub pass_on: Vec<Interface>,
+    /// The cluster's domain, such as `prod.example.com`. Unbound then answers `api`, `api-int` and `*.apps` in it with
+    /// `private_address`.
+    pub domain: Option<DnsName>,
+    /// Tells the routers each client's address with the PROXY protocol, so that a Route's `allow` list can tell clients
+    /// apart. The routers must expect it: see [`harmony_okd_router`](okd_router.md#the-clients-address).
+    #[tf(default = false)]
+    pub proxy_protocol: bool,
     /// By any name, the address or host name of each control-plane node.
     #[tf(required)]
     pub control_plane: Nodes,
@@ -85,6 +101,63 @@ fn api_can_be_public(public_api: &bool, public: &Option<Ip>) -> Verdict {
         Diagnostic::invalid("public_api", "It needs a `public_address`.")
     } else {
         Ok(())
+    }
+}
+
+fn public_arguments(
+    public: &Option<Ip>,
+    hosts: &[Parsed<HostPattern>],
+    pass_on: &[Interface],
+) -> Verdict {
+    for (argument, is_set) in [
+        ("public_hosts", !hosts.is_empty()),
+        ("pass_on", !pass_on.is_empty()),
+    ] {
+        if is_set && public.is_none() {
+            return Diagnostic::invalid(argument, "It needs a `public_address`.");
+        }
+    }
+    match hosts.iter().duplicates_by(ToString::to_string).next() {
+        Some(host) => Diagnostic::invalid("public_hosts", format!("{host} is listed twice.")),
+        None => Ok(()),
+    }
+}
+
+/// Whether a public host is a name of the API.
+pub fn is_api(host: &HostPattern) -> bool {
+    !host.is_wildcard && host.name.starts_with("api.")
+}
+
+fn api_has_public_name(
+    public_api: &bool,
+    hosts: &[Parsed<HostPattern>],
+    domain: &Option<DnsName>,
+) -> Verdict {
+    if *public_api
+        && !hosts.is_empty()
+        && domain.is_none()
+        && !hosts.iter().any(|host| is_api(host))
+    {
+        let detail = "On a shared address the API is found by its name. Set `domain`, or add `api.<domain>` to `public_hosts`.";
+        return Diagnostic::invalid("public_api", detail);
+    }
+    Ok(())
+}
+
+fn usable_domain(domain: &Option<DnsName>) -> Verdict {
+    match domain {
+        Some(domain) if domain.contains('_') || domain.len() > 240 => Diagnostic::invalid(
+            "domain",
+            "A cluster's domain has no underscore, and at most 240 characters.",
+        ),
+        Some(domain) if domain.starts_with("apps.") || domain.starts_with("api.") => {
+            Err(Diagnostic::warning(
+                format!("The API will be called api.{domain}"),
+                "`domain` is the cluster's name and its base domain, without `apps` or `api`.",
+            )
+            .at("domain"))
+        }
+        _ => Ok(()),
     }
 }
 

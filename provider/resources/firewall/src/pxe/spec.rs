@@ -22,7 +22,7 @@ pub struct Pxe {
     pub server: Option<Ip<Ipv4Addr>>,
     /// The file for BIOS machines, such as `undionly.kpxe`.
     pub bios_file: File,
-    /// The file for x86-64 UEFI machines, such as `ipxe.efi`.
+    /// The file for x86-64 UEFI machines, such as iPXE's `snponly.efi`.
     pub uefi_file: File,
     /// The file for ARM64 UEFI machines.
     pub uefi_arm64_file: File,
