@@ -1,13 +1,17 @@
 #!/usr/bin/env bash
-# Makes sure that the tests find HAProxy, dnsmasq and nats-server. One that is not installed is unpacked from the
-# distribution's package into .tools, which needs no root.
+# Makes sure that the tests find HAProxy, dnsmasq, Unbound and nats-server. One that is not installed is unpacked from
+# the distribution's package into .tools, which needs no root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-tools=$PWD/.tools
-mkdir -p "$tools/bin"
+mkdir -p .tools/bin
+# Without links, so that a wrapper outlives one of several checkouts that share the folder.
+tools=$(cd .tools && pwd -P)
 
+# To Unbound, -v means verbose, and would start a server.
 works() {
-  [[ -x $1 ]] && env -i "$1" -v &>/dev/null
+  local version=-v
+  [[ $1 != */unbound ]] || version=-V
+  [[ -x $1 ]] && env -i "$1" "$version" &>/dev/null
 }
 
 # unpack PACKAGE PROGRAM: the package and those of its libraries that are not installed, behind a wrapper.
@@ -27,7 +31,7 @@ unpack() (
   chmod +x "$tools/bin/$2"
 )
 
-for pair in haproxy:haproxy dnsmasq-base:dnsmasq nats-server:nats-server; do
+for pair in haproxy:haproxy dnsmasq-base:dnsmasq unbound:unbound nats-server:nats-server; do
   package=${pair%:*} program=${pair#*:}
   link=$tools/bin/$program
   works "$link" && continue

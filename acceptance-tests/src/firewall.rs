@@ -1,26 +1,46 @@
-//! A stand-in for an OPNsense firewall: its API over TLS with the real one's faults, a real HAProxy and a real dnsmasq.
+//! A stand-in for an OPNsense firewall: its API over TLS with the real one's faults, and a real HAProxy, dnsmasq and Unbound.
 //!
 //! It needs no root and stays on loopback. `docs/guides/verification.md` says how closely it follows the real API.
 
+mod aliases;
 mod api;
+mod by_hand;
 mod client;
+mod config;
 mod config_xml;
 mod confine;
+mod constraints;
+mod deletion;
 mod dhcp;
+mod dns;
 mod dnsmasq;
 mod dnsmasq_conf;
+mod edge;
+mod filter_rules;
 mod front;
 mod haproxy;
 mod haproxy_conf;
+mod haproxy_routing;
+mod hasync;
+mod interfaces;
 mod json;
+mod machine;
 mod model;
 mod network;
 mod options;
+mod packet_filter;
+mod pf_conf;
+mod routes;
 mod schema;
+mod search;
 mod settings;
+mod trust;
+mod unbound;
+mod unbound_conf;
 mod validation;
+mod view;
+mod virtual_ips;
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -28,20 +48,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use serde_json::{Value, json};
 
-use self::api::{Caller, Machine, Request};
 pub use self::client::{Client, Reply, Target};
 pub use self::dhcp::{DhcpClient, Offer};
+pub use self::dns::{DnsAnswer, RecordType};
 pub use self::front::{Call, Fault};
 use self::front::{Front, ScheduledFault};
 pub use self::json::Json;
+use self::machine::Machine;
 pub use self::model::Item;
-use self::model::Model;
 pub use self::options::{Options, Privilege, Quirks, Release, Service, Spelling};
 use crate::https::{Certificates, Server};
 use crate::process::Scratch;
-use crate::{lock, random_hex, text};
+use crate::{lock, port_of, random_hex};
 
 /// An API key.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +78,7 @@ pub struct Counts {
     pub calls: usize,
     /// Rewrites of `config.xml`.
     pub saves: usize,
-    /// Requests to reconfigure a service.
+    /// Requests to reconfigure a service or to apply rules.
     pub reloads: usize,
 }
 
@@ -75,7 +94,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// The newest release in its factory configuration: HAProxy is disabled and empty, and dnsmasq runs.
+    /// The newest release in its factory configuration: HAProxy is disabled and empty, and dnsmasq and Unbound run.
     pub fn start() -> Result<Self> {
         Self::start_with(Options::default())
     }
@@ -84,20 +103,7 @@ impl Firewall {
     pub fn start_with(options: Options) -> Result<Self> {
         let (scratch, release) = (Scratch::new()?, options.release);
         let (certificates, pin) = certificates(options)?;
-        let mut machine = Machine {
-            release,
-            models: [
-                Model::new(Service::Haproxy, release)?,
-                Model::new(Service::Dnsmasq, release)?,
-            ],
-            users: HashMap::new(),
-            quirks: Quirks::default(),
-            network: network::Network::claim()?,
-            haproxy: haproxy::Haproxy::new(scratch.path(), &certificates.authority)?,
-            dnsmasq: dnsmasq::Dnsmasq::new(scratch.path()),
-            config_xml: None,
-            reloaded: [None; 2],
-        };
+        let mut machine = Machine::new(release, scratch.path(), &certificates)?;
         machine.reconfigure(Service::Dnsmasq)?;
         let log =
             || std::fs::read_to_string(scratch.path().join("dnsmasq.log")).unwrap_or_default();
@@ -122,12 +128,9 @@ impl Firewall {
             trust,
             _scratch: scratch,
         };
-        firewall.admin = firewall.key(&[
-            Privilege::Haproxy,
-            Privilege::Dnsmasq,
-            Privilege::Backup,
-            Privilege::Firmware,
-        ])?;
+        firewall.admin = firewall.key(&Privilege::GRANTS)?;
+        firewall.machine().packet_filter.gui.port = port_of(&firewall.url())?;
+        firewall.activate(Service::Filter)?;
         Ok(firewall)
     }
 
@@ -220,11 +223,6 @@ impl Firewall {
             .insert(name.to_owned(), address);
     }
 
-    /// The A records that the real dnsmasq has for a name.
-    pub fn lookup(&self, name: &str) -> Result<Vec<Ipv4Addr>> {
-        self.machine().dnsmasq.lookup(name)
-    }
-
     /// What a real dnsmasq offers on the LAN, `192.168.1.1/24`. A [`Skip`](crate::Skip) where namespaces are not allowed.
     pub fn dhcp(&self, client: &DhcpClient) -> Result<Option<Offer>> {
         if !self.running(Service::Dnsmasq) {
@@ -250,7 +248,10 @@ impl Firewall {
         let calls = &lock(&self.front.log).calls;
         let reloads = calls
             .iter()
-            .filter(|call| call.method == "POST" && call.path.ends_with("/reconfigure"))
+            .filter(|call| {
+                call.method == "POST"
+                    && (call.path.ends_with("/reconfigure") || call.path.ends_with("/apply"))
+            })
             .count();
         Counts {
             calls: calls.len(),
@@ -314,146 +315,13 @@ impl Firewall {
     }
 }
 
-/// Work by hand: the same API without TLS, keys, faults or the log. Paths are below `/api/`.
-impl Firewall {
-    fn by_hand(&self, path: &str, post: bool, body: Value) -> Result<Value> {
-        let (route, query) = path.split_once('?').unwrap_or((path, ""));
-        let (path, query, body) = (
-            route.to_owned(),
-            query.to_owned(),
-            serde_json::from_value(body)?,
-        );
-        let request = Request {
-            caller: Caller::Hand,
-            post,
-            path,
-            query,
-            body,
-            empty_json: false,
-        };
-        let answer = api::answer(&self.front.machine, &request)?;
-        client::accepted(route, answer.status, serde_json::to_value(answer.body)?)
-    }
-
-    /// Reads.
-    pub fn get(&self, path: &str) -> Result<Value> {
-        self.by_hand(path, false, Value::Null)
-    }
-
-    /// Posts, and fails if that is refused.
-    pub fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.by_hand(path, true, body)
-    }
-
-    /// Saves a new item of a kind such as `server` or `host`, and gives its uuid.
-    pub fn add(&self, service: Service, kind: &str, fields: Value) -> Result<String> {
-        let answer = self.post(
-            &format!("{}/settings/add_{kind}", service.name()),
-            json!({ kind: fields }),
-        )?;
-        Ok(text(&answer["uuid"]).to_owned())
-    }
-
-    /// Saves changes to an item.
-    pub fn set(&self, service: Service, kind: &str, uuid: &str, fields: Value) -> Result<()> {
-        self.post(
-            &format!("{}/settings/set_{kind}/{uuid}", service.name()),
-            json!({ kind: fields }),
-        )
-        .map(drop)
-    }
-
-    /// Deletes an item, which must exist.
-    pub fn delete(&self, service: Service, kind: &str, uuid: &str) -> Result<()> {
-        let answer = self.post(
-            &format!("{}/settings/del_{kind}/{uuid}", service.name()),
-            json!({}),
-        )?;
-        ensure!(answer["result"] == "deleted", "there is no {kind} {uuid}");
-        Ok(())
-    }
-
-    /// Saves a part of the whole model.
-    pub fn configure(&self, service: Service, settings: Value) -> Result<()> {
-        self.post(
-            &format!("{}/settings/set", service.name()),
-            json!({ service.name(): settings }),
-        )
-        .map(drop)
-    }
-
-    /// Presses Apply.
-    pub fn activate(&self, service: Service) -> Result<()> {
-        self.machine().reconfigure(service)
-    }
-
-    /// Stops a service, and leaves it enabled.
-    pub fn stop(&self, service: Service) -> Result<()> {
-        self.machine().stop(service);
-        Ok(())
-    }
-}
-
-/// Looking inside.
-impl Firewall {
-    /// The saved items of a kind, in their order.
-    pub fn items(&self, service: Service, kind: &str) -> Vec<Item> {
-        self.machine().model(service).items(kind).to_vec()
-    }
-
-    /// A saved setting, such as `general.gracefulStop`.
-    pub fn setting(&self, service: Service, path: &str) -> String {
-        self.machine().model(service).settings.get(path).to_owned()
-    }
-
-    /// All that is saved: by service, its `settings` and a list for each kind.
-    pub fn snapshot(&self) -> Value {
-        let mut snapshot = json!({});
-        for model in &self.machine().models {
-            let part = &mut snapshot[model.service.name()];
-            part["settings"] = json!(model.settings.fields);
-            for kind in &model.schema.kinds {
-                let items = model.items(kind.name).iter();
-                part[kind.name] = items
-                    .map(|item| json!({ "uuid": item.uuid, "fields": item.fields }))
-                    .collect();
-            }
-        }
-        snapshot
-    }
-
-    /// Whether the real process runs.
-    pub fn running(&self, service: Service) -> bool {
-        self.machine().running(service)
-    }
-
-    /// The live configuration file, with the firewall's own paths and ports; empty if there is none.
-    pub fn live_config(&self, service: Service) -> String {
-        match service {
-            Service::Haproxy => self.machine().haproxy.live(),
-            Service::Dnsmasq => self.machine().dnsmasq.live.clone(),
-        }
-    }
-
-    /// Whether pressing Apply would change HAProxy's live file. It never would while HAProxy is disabled.
-    pub fn pending(&self) -> bool {
-        let machine = self.machine();
-        let model = machine.model(Service::Haproxy);
-        model.enabled() && haproxy_conf::render(model) != machine.haproxy.live()
-    }
-
-    /// What the real HAProxy thinks of each `backend/server`: `UP`, `DOWN`, `DRAIN`, `no check` and so on.
-    pub fn server_states(&self) -> Result<BTreeMap<String, String>> {
-        self.machine().haproxy.server_states()
-    }
-}
-
 impl Drop for Firewall {
     /// The server's tasks may hold the machine a little longer than its folder lasts.
     fn drop(&mut self) {
         let mut machine = self.machine();
-        machine.stop(Service::Haproxy);
-        machine.stop(Service::Dnsmasq);
+        Service::ALL
+            .into_iter()
+            .for_each(|service| machine.stop(service));
     }
 }
 

@@ -1,19 +1,17 @@
 //! Routes a request, checks its key, and carries it out.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::dnsmasq::Dnsmasq;
-use super::haproxy::Haproxy;
+use super::config::{DOMAIN, HOST_NAME};
 use super::json::Json;
-use super::model::Model;
-use super::network::Network;
-use super::settings::{Action, Controller};
-use super::{Privilege, Quirks, Release, Service, Spelling, config_xml};
+use super::machine::Machine;
+use super::routes::{self, Action, Endpoint, Route};
+use super::settings::Controller;
+use super::{Privilege, Quirks, Service, config_xml, hasync};
 use crate::lock;
 
 pub enum Caller {
@@ -86,130 +84,6 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Route {
-    Settings(Service, Action),
-    Status(Service),
-    Reconfigure(Service),
-    Configtest,
-    Diff,
-    Staged,
-    Backup,
-    Firmware,
-}
-
-impl Route {
-    fn privilege(self) -> Privilege {
-        match self {
-            Self::Settings(Service::Dnsmasq, _)
-            | Self::Status(Service::Dnsmasq)
-            | Self::Reconfigure(Service::Dnsmasq) => Privilege::Dnsmasq,
-            Self::Backup => Privilege::Backup,
-            Self::Firmware => Privilege::Firmware,
-            _ => Privilege::Haproxy,
-        }
-    }
-}
-
-/// Everything behind the API.
-pub struct Machine {
-    pub release: Release,
-    /// By `Service`. Together they are `config.xml`.
-    pub models: [Model; 2],
-    pub users: HashMap<String, Vec<Privilege>>,
-    pub quirks: Quirks,
-    pub network: Network,
-    pub haproxy: Haproxy,
-    pub dnsmasq: Dnsmasq,
-    pub config_xml: Option<String>,
-    pub reloaded: [Option<Instant>; 2],
-}
-
-impl Machine {
-    pub fn model(&self, service: Service) -> &Model {
-        &self.models[service as usize]
-    }
-
-    pub fn running(&mut self, service: Service) -> bool {
-        match service {
-            Service::Haproxy => self.haproxy.running(),
-            Service::Dnsmasq => self.dnsmasq.running(),
-        }
-    }
-
-    pub fn stop(&mut self, service: Service) {
-        match service {
-            Service::Haproxy => self.haproxy.stop(),
-            Service::Dnsmasq => self.dnsmasq.stop(),
-        }
-    }
-
-    pub fn reconfigure(&mut self, service: Service) -> Result<()> {
-        let model = &self.models[service as usize];
-        match service {
-            Service::Haproxy => self
-                .haproxy
-                .reconfigure(model, &self.network, self.quirks.web_gui),
-            Service::Dnsmasq => {
-                self.dnsmasq
-                    .reconfigure(model, &self.network, self.quirks.dnsmasq_stays_down)
-            }
-        }
-    }
-
-    fn route(&self, parts: &[&str], quirks: &Quirks) -> Option<Route> {
-        let [module, controller, action, arguments @ ..] = parts else {
-            return None;
-        };
-        let misspelt = match quirks.spelling {
-            Spelling::Both => false,
-            Spelling::CamelCase => action.contains('_'),
-            Spelling::SnakeCase => action.contains(char::is_uppercase),
-        };
-        let service = match (*module, *controller, *action) {
-            _ if misspelt => return None,
-            ("core", "backup", "download") => return Some(Route::Backup),
-            ("core", "firmware", "info" | "status") => return Some(Route::Firmware),
-            ("haproxy", ..) if !quirks.plugin_missing => Service::Haproxy,
-            ("dnsmasq", ..) if self.release != Release::V25_1 => Service::Dnsmasq,
-            _ => return None,
-        };
-        Some(
-            match (
-                service,
-                *controller,
-                action.replace('_', "").to_lowercase().as_str(),
-            ) {
-                (_, "settings", name) => Route::Settings(
-                    service,
-                    Action::find(self.model(service), name, !arguments.is_empty())?,
-                ),
-                (_, "service", "status") => Route::Status(service),
-                (_, "service", "reconfigure") => Route::Reconfigure(service),
-                (Service::Haproxy, "service", "configtest") => Route::Configtest,
-                (Service::Haproxy, "export", "diff") => Route::Diff,
-                (Service::Haproxy, "export", "config") => Route::Staged,
-                _ => return None,
-            },
-        )
-    }
-
-    fn status(&mut self, service: Service) -> Answer {
-        let idle = if self.model(service).enabled() {
-            "stopped"
-        } else {
-            "disabled"
-        };
-        let status = if self.running(service) {
-            "running"
-        } else {
-            idle
-        };
-        let widget = json!({ "caption_restart": "Restart", "caption_start": "Start", "caption_stop": "Stop" });
-        Answer::ok(json!({ "status": status, "widget": widget }))
-    }
-}
-
 /// Fails only if the stand-in itself does.
 pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
     let mut machine = lock(shared);
@@ -222,7 +96,7 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
         return Ok(Answer::new(302, ""));
     }
     let parts: Vec<_> = request.path.trim_end_matches('/').split('/').collect();
-    let Some(route) = machine.route(&parts, &quirks) else {
+    let Some(Endpoint { route, privilege }) = routes::find(&machine.config, &parts, &quirks) else {
         return Ok(Answer::new(
             404,
             json!({ "errorMessage": "Endpoint not found" }),
@@ -233,10 +107,13 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
         Caller::Anonymous => return Ok(Answer::new(302, "")),
         Caller::Key(key) => match machine.users.get(key) {
             None => return Ok(Answer::denied(401, "Authentication Failed")),
-            Some(held) if !held.contains(&route.privilege()) => {
+            Some(held) if !held.iter().any(|held| Some(held.name()) == privilege) => {
                 return Ok(Answer::denied(403, "Forbidden"));
             }
-            Some(held) => held.contains(&Privilege::ReadOnly),
+            Some(held) => {
+                held.contains(&Privilege::ReadOnlyGroup)
+                    || (held.contains(&Privilege::ReadOnly) && machine.config.modern())
+            }
         },
     };
     if request.empty_json {
@@ -244,65 +121,147 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
     }
     // configd ends the output of every script with two more newlines.
     let output = |key: &str, text: String| Answer::ok(json!({ key: text + "\n\n" }));
+    let arguments = &parts[3..];
     Ok(match route {
         Route::Settings(service, action) => {
-            let mut controller = Controller {
-                model: machine.model(service).clone(),
-                quirks: &quirks,
-                request,
+            let call = ModelCall {
+                service,
+                action,
+                arguments,
+                read_only,
             };
-            let answer = controller.run(action, parts.get(3).unwrap_or(&""))?;
-            if answer.saved && read_only {
-                let modern = controller.model.modern();
-                let message =
-                    "User readonly-api denied for write access (user-config-readonly set)";
-                return Ok(Answer::refusal(
-                    modern,
-                    if modern { "General access" } else { "" },
-                    message,
-                ));
-            }
-            if let (true, Some(delay)) = (answer.saved, quirks.slow_writes) {
-                let read = machine.models.clone();
+            call.carry_out(shared, machine, &quirks, request)?
+        }
+        Route::Status(service) => status(&mut machine, service),
+        Route::Activate(Service::Filter | Service::PortForward) if !request.post => {
+            Answer::ok(json!({ "status": "error" }))
+        }
+        Route::Activate(_) | Route::PeerRestart if !request.post => {
+            Answer::ok(json!({ "status": "failed" }))
+        }
+        Route::Activate(service) => {
+            if let (Service::Haproxy, Some(delay)) = (service, quirks.slow_reload) {
                 drop(machine);
                 std::thread::sleep(delay);
                 machine = lock(shared);
-                machine.models = read;
             }
-            if answer.saved {
-                machine.models[service as usize] = controller.model;
-            }
-            answer
-        }
-        Route::Status(service) => machine.status(service),
-        Route::Reconfigure(_) if !request.post => Answer::ok(json!({ "status": "failed" })),
-        Route::Reconfigure(service) => {
-            let last = match request.caller {
-                Caller::Hand => None,
-                _ => machine.reloaded[service as usize].replace(Instant::now()),
-            };
-            let too_soon = last.is_some_and(|last| last.elapsed() < Duration::from_secs(2));
-            machine.reconfigure(service)?;
-            if quirks.fragile_reload && too_soon {
-                machine.stop(service);
-            }
-            Answer::ok(json!({ "status": "ok" }))
+            activate(&mut machine, service, &quirks, request)?
         }
         Route::Configtest => {
-            machine.haproxy.stage(machine.model(Service::Haproxy))?;
+            let machine = &mut *machine;
+            machine.haproxy.stage(&machine.config)?;
             output("result", machine.haproxy.test(&machine.network)?.1)
+        }
+        Route::ProcessInfo => Answer::ok(machine.haproxy.info()),
+        Route::Interfaces => Answer::ok(machine.network.interfaces.info()),
+        Route::SystemInformation => Answer::ok(json!({
+            "name": format!("{HOST_NAME}.{DOMAIN}"),
+            "versions": [format!("OPNsense {}-amd64", machine.config.release.version())],
+            "updates": "Click to check for updates.",
+        })),
+        Route::PeerVersion => {
+            drop(machine);
+            Answer::ok(hasync::version(shared))
+        }
+        Route::PeerRestart => {
+            drop(machine);
+            Answer::ok(hasync::restart(shared, arguments.first().unwrap_or(&""))?)
         }
         Route::Diff => output("response", machine.haproxy.diff()?),
         Route::Staged => output("response", machine.haproxy.staged()),
-        Route::Backup if parts[3..] != ["this"] => Answer::ok(""),
+        Route::Backup if arguments != ["this"] => Answer::ok(""),
         Route::Backup => Answer::ok(
             machine
                 .config_xml
                 .clone()
-                .unwrap_or_else(|| config_xml::render(&machine.models)),
+                .unwrap_or_else(|| config_xml::render(&machine.config)),
         ),
         Route::Firmware => Answer::ok(
-            json!({ "product_id": "opnsense", "product_version": machine.release.version() }),
+            json!({ "product_id": "opnsense", "product_version": machine.config.release.version() }),
         ),
     })
+}
+
+struct ModelCall<'a> {
+    service: Service,
+    action: Action,
+    arguments: &'a [&'a str],
+    read_only: bool,
+}
+
+impl ModelCall<'_> {
+    fn carry_out<'m>(
+        self,
+        shared: &'m Mutex<Machine>,
+        mut machine: MutexGuard<'m, Machine>,
+        quirks: &Quirks,
+        request: &Request,
+    ) -> Result<Answer> {
+        let mut controller = Controller {
+            config: machine.config.clone(),
+            service: self.service,
+            gui: machine.packet_filter.gui,
+            quirks,
+            request,
+            retired_addresses: Vec::new(),
+        };
+        let answer = controller.run(self.action, self.arguments)?;
+        if !answer.saved {
+            return Ok(answer);
+        }
+        if self.read_only {
+            let modern = controller.config.modern();
+            let message = "User readonly-api denied for write access (user-config-readonly set)";
+            return Ok(Answer::refusal(
+                modern,
+                if modern { "General access" } else { "" },
+                message,
+            ));
+        }
+        if let Some(delay) = quirks.slow_writes {
+            drop(machine);
+            std::thread::sleep(delay);
+            machine = lock(shared);
+        }
+        machine.config = controller.config;
+        machine.config.derive(self.service);
+        machine
+            .network
+            .interfaces
+            .retired
+            .extend(controller.retired_addresses);
+        Ok(answer)
+    }
+}
+
+fn activate(
+    machine: &mut Machine,
+    service: Service,
+    quirks: &Quirks,
+    request: &Request,
+) -> Result<Answer> {
+    let last = match request.caller {
+        Caller::Hand => None,
+        _ => machine.reloaded.insert(service, Instant::now()),
+    };
+    let too_soon = last.is_some_and(|last| last.elapsed() < Duration::from_secs(2));
+    machine.reconfigure(service)?;
+    if quirks.fragile_reload && too_soon {
+        machine.stop(service);
+    }
+    let applied = matches!(service, Service::Filter | Service::PortForward);
+    Ok(Answer::ok(
+        json!({ "status": if applied { "OK\n\n" } else { "ok" } }),
+    ))
+}
+
+fn status(machine: &mut Machine, service: Service) -> Answer {
+    let status = match (machine.running(service), machine.config[service].enabled()) {
+        (true, _) => "running",
+        (false, true) => "stopped",
+        (false, false) => "disabled",
+    };
+    let widget =
+        json!({ "caption_restart": "Restart", "caption_start": "Start", "caption_stop": "Stop" });
+    Answer::ok(json!({ "status": status, "widget": widget }))
 }

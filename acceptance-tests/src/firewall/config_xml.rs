@@ -1,14 +1,16 @@
-//! The backup: a `config.xml` with the two models and the LAN.
+//! The backup: a `config.xml` with the models of HAProxy and dnsmasq, and the LAN.
 
+use super::Service;
+use super::config::{Config, DOMAIN, HOST_NAME};
 use super::model::{Item, Model};
 
-pub fn render([haproxy, dnsmasq]: &[Model; 2]) -> String {
+pub fn render(config: &Config) -> String {
     format!(
-        "<?xml version=\"1.0\"?>\n<opnsense>\n<system><hostname>fw</hostname><domain>internal</domain></system>\n\
+        "<?xml version=\"1.0\"?>\n<opnsense>\n<system><hostname>{HOST_NAME}</hostname><domain>{DOMAIN}</domain></system>\n\
          <interfaces><lan><enable>1</enable><if>vtnet0</if><ipaddr>192.168.1.1</ipaddr><subnet>24</subnet></lan></interfaces>\n\
          <OPNsense>{}</OPNsense>\n{}\n</opnsense>\n",
-        section(haproxy),
-        section(dnsmasq)
+        section(&config[Service::Haproxy]),
+        section(&config[Service::Dnsmasq])
     )
 }
 

@@ -4,6 +4,7 @@
 
 use std::net::IpAddr;
 
+use super::haproxy_routing::SSL_DIR;
 use super::network::{Network, real_port};
 
 /// They need root, FreeBSD's paths or a newer HAProxy than Debian's, and none bears on traffic.
@@ -75,7 +76,14 @@ pub fn confine(config: &str, network: &Network, socket: &str) -> Confined {
             ["stick-table", "type", "ipv4", ..] => line.replacen("ipv4", "ip", 1),
             ["stats", "socket", ..] => format!("stats socket unix@{socket}"),
             ["bind", address, ref options @ ..] => match confined.bind(address, network) {
-                Some(address) => format!("bind {address} {}", options.join(" ")),
+                // Debian's HAProxy offers no protocol unless told to, and lacks the word for that.
+                Some(address) => format!(
+                    "bind {address} {}",
+                    options
+                        .join(" ")
+                        .replace(SSL_DIR, "ssl/")
+                        .replace("no-alpn", "")
+                ),
                 None => refuse(line),
             },
             ["server", name, address, ref options @ ..] => {
@@ -117,10 +125,11 @@ impl Confined {
         let mut ip = if host == "*" {
             own
         } else {
-            network.resolve(host)?
+            network.own(network.resolve(host)?)
         };
         if !ip.is_loopback() {
-            self.foreign_bind |= !ip.is_unspecified();
+            self.foreign_bind |=
+                !ip.is_unspecified() && !network.interfaces.addresses().any(|up| up == ip);
             ip = own;
         }
         self.ports.extend(ports.parse::<u16>());

@@ -1,8 +1,9 @@
 //! Asks a real dnsmasq for a lease. DHCP needs privileged ports and broadcasts, so each question gets a user and network
 //! namespace of its own, whose only device plays the LAN.
 
+use std::collections::HashMap;
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -36,6 +37,10 @@ pub struct Offer {
     pub next_server: Ipv4Addr,
     /// Empty if there is none.
     pub boot_file: String,
+    /// Option 15; empty if there is none.
+    pub domain: String,
+    /// In seconds.
+    pub lease_time: u32,
 }
 
 impl DhcpClient {
@@ -50,7 +55,7 @@ impl DhcpClient {
         packet.extend(mac);
         packet.resize(236, 0);
         packet.extend(COOKIE);
-        packet.extend([53, 1, 1, 55, 1, 12]);
+        packet.extend([53, 1, 1, 55, 2, 12, 15]);
         if let Some(architecture) = self.architecture {
             packet.extend([93, 2].into_iter().chain(architecture.to_be_bytes()));
         }
@@ -74,18 +79,17 @@ impl Offer {
                 .to_owned()
         };
         let address = |at: usize| Some(Ipv4Addr::from(*packet.get(at..)?.first_chunk::<4>()?));
-        let (mut options, mut host_name) =
-            (packet.get(236..)?.strip_prefix(&COOKIE)?, String::new());
+        let (mut options, mut values) = (packet.get(236..)?.strip_prefix(&COOKIE)?, HashMap::new());
         while let [code @ 1..=254, length, rest @ ..] = options {
             let (value, rest) = rest.split_at_checked((*length).into())?;
-            if *code == 12 {
-                host_name = text(value);
-            }
+            values.insert(*code, value);
             options = rest;
         }
         Some(Self {
             address: address(16)?,
-            host_name,
+            host_name: values.get(&12).copied().map(text).unwrap_or_default(),
+            domain: values.get(&15).copied().map(text).unwrap_or_default(),
+            lease_time: u32::from_be_bytes(*values.get(&51)?.first_chunk()?),
             next_server: address(20)?,
             boot_file: text(&packet[108..236]),
         })
@@ -124,7 +128,13 @@ pub fn ask(config: &str, client: &DhcpClient) -> Result<Option<Offer>> {
     );
 
     let (scratch, group) = (Scratch::new()?, Group::new()?);
-    fs::write(scratch.path().join("dhcp.conf"), config)?;
+    // DHCPv6 needs a device with a hardware address.
+    let for_ipv6 = |line: &str| {
+        line.starts_with("dhcp-range=")
+            && line.split(',').any(|part| part.parse::<Ipv6Addr>().is_ok())
+    };
+    let lines: Vec<_> = config.lines().filter(|line| !for_ipv6(line)).collect();
+    fs::write(scratch.path().join("dhcp.conf"), lines.join("\n") + "\n")?;
     let mut command = in_namespace(&format!(r#"{LAN} && exec "$@""#));
     command
         .arg(built("dhcp-probe")?)

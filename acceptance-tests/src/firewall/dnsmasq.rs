@@ -1,17 +1,17 @@
-//! The real dnsmasq that answers DNS on loopback. It has no upstream server, and DHCP is left to `dhcp`.
+//! The real dnsmasq that answers DNS on loopback. Its upstream server is Unbound, and DHCP is left to `dhcp`.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::config::Config;
 use super::dnsmasq_conf::{self, HOSTS_FILE};
-use super::model::Model;
 use super::network::{Network, real_port};
-use super::soon;
-use crate::process::Daemon;
+use super::{Service, soon};
+use crate::process::{Daemon, tool};
 
 /// Keeps dnsmasq in the foreground under the same user, and away from this machine's own files and resolvers.
 pub const ISOLATED: [&str; 4] = [
@@ -61,13 +61,20 @@ impl Dnsmasq {
     /// There is no configuration test: what dnsmasq refuses leaves it stopped.
     pub fn reconfigure(
         &mut self,
-        model: &Model,
+        config: &Config,
         network: &Network,
         stays_down: bool,
     ) -> Result<()> {
+        let model = &config[Service::Dnsmasq];
+        let resolver = real_port(
+            config[Service::Unbound]
+                .settings
+                .get("general.port")
+                .parse()?,
+        );
         self.stop();
         self.live = dnsmasq_conf::render(model);
-        if !model.enabled() || stays_down {
+        if !model.enabled() || stays_down || !self.accepts_ranges(config)? {
             return Ok(());
         }
         let (address, port) = (
@@ -79,7 +86,9 @@ impl Dnsmasq {
         let config = config.replace(HOSTS_FILE, &self.dir.join("hosts").to_string_lossy());
         fs::write(
             self.dir.join("dns.conf"),
-            format!("{config}port={port}\nlisten-address={address}\nbind-interfaces\n"),
+            format!(
+                "{config}port={port}\nlisten-address={address}\nbind-interfaces\nserver={address}#{resolver}\n"
+            ),
         )?;
         fs::write(self.dir.join("hosts"), dnsmasq_conf::hosts(model))?;
         let log = self.dir.join("dnsmasq.log");
@@ -97,40 +106,25 @@ impl Dnsmasq {
         })
     }
 
-    pub fn lookup(&mut self, name: &str) -> Result<Vec<Ipv4Addr>> {
-        ensure!(self.running(), "dnsmasq is not running");
-        let server = self.dns.context(
-            "dnsmasq's port is 0, as in the factory configuration of 25.7, so DNS is off",
-        )?;
-        let mut query = vec![0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-        for label in name.trim_end_matches('.').split('.') {
-            query.push(label.len().try_into()?);
-            query.extend(label.as_bytes());
+    /// The process that answers DNS does not read the ranges. Only one with a mask can be refused.
+    fn accepts_ranges(&self, config: &Config) -> Result<bool> {
+        let ranges = config[Service::Dnsmasq].items("range");
+        if ranges
+            .iter()
+            .all(|range| range.get("subnet_mask").is_empty())
+        {
+            return Ok(true);
         }
-        query.extend([0, 0, 1, 0, 1]);
-        let (socket, mut reply) = (UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?, [0; 1500]);
-        socket.set_read_timeout(Some(Duration::from_secs(30)))?;
-        socket.send_to(&query, server)?;
-        socket.recv(&mut reply).context("dnsmasq did not answer")?;
-        addresses(&reply[query.len()..], reply[7]).context("a malformed DNS answer")
+        fs::write(self.dir.join("ranges.conf"), &self.live)?;
+        let mut test = Command::new(tool("dnsmasq")?);
+        test.args(["--test", "--conf-file=ranges.conf"])
+            .current_dir(&self.dir);
+        Ok(test.output()?.status.success())
     }
-}
 
-/// The A records among the first `count` records.
-fn addresses(mut records: &[u8], count: u8) -> Option<Vec<Ipv4Addr>> {
-    let mut found = Vec::new();
-    for _ in 0..count {
-        while let length @ 1..64 = *records.first()? {
-            records = records.get(usize::from(length) + 1..)?;
-        }
-        let (head, rest) = records
-            .get(if records.first()? == &0 { 1 } else { 2 }..)?
-            .split_at_checked(10)?;
-        let (data, rest) = rest.split_at_checked(u16::from_be_bytes([head[8], head[9]]).into())?;
-        if head[..2] == [0, 1] {
-            found.push(<[u8; 4]>::try_from(data).ok()?.into());
-        }
-        records = rest;
+    pub fn socket(&mut self) -> Result<SocketAddr> {
+        ensure!(self.running(), "dnsmasq is not running");
+        self.dns
+            .context("dnsmasq's port is 0, as in the factory configuration of 25.7, so DNS is off")
     }
-    Some(found)
 }

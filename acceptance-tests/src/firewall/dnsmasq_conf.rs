@@ -1,16 +1,9 @@
 //! The lines of `dnsmasq.conf` and of its hosts file that decide what a client is told.
 
+use super::interfaces::device;
 use super::model::{Item, Model};
 
 pub const HOSTS_FILE: &str = "/var/etc/dnsmasq-hosts";
-
-fn device(interface: &str) -> &str {
-    match interface {
-        "lan" => "vtnet0",
-        "wan" => "vtnet1",
-        other => other,
-    }
-}
 
 /// A directive with those of its parts that are not empty.
 fn directive(name: &str, parts: &[&str]) -> String {
@@ -53,27 +46,22 @@ pub fn render(model: &Model) -> String {
         ));
     }
     if settings.on("dhcp.fqdn") {
-        lines.extend([
-            "dhcp-fqdn".to_owned(),
-            format!("domain={domain}"),
-            format!("local=/{domain}/"),
-        ]);
+        lines.extend(["dhcp-fqdn".to_owned(), format!("domain={domain}")]);
+        if settings.on("dhcp.local") && !model.items("range").is_empty() {
+            let of_ranges = model
+                .items("range")
+                .iter()
+                .flat_map(|range| range.list("domain"));
+            lines.extend(
+                [domain]
+                    .into_iter()
+                    .chain(of_ranges)
+                    .map(|domain| format!("local=/{domain}/")),
+            );
+        }
     }
-    for range in model
-        .items("range")
-        .iter()
-        .filter(|range| !range.get("start_addr").contains(':'))
-    {
-        let [start, end, mode, mask] =
-            ["start_addr", "end_addr", "mode", "subnet_mask"].map(|field| range.get(field));
-        let (interface, set) = (
-            tags(range, "interface", "tag"),
-            tags(range, "set_tag", "set"),
-        );
-        lines.push(directive(
-            "dhcp-range",
-            &[&interface, &set, start, end, mode, mask, "86400"],
-        ));
+    for range in model.items("range") {
+        range_lines(range, &mut lines);
     }
     for host in model.items("host") {
         host_lines(host, &mut lines);
@@ -122,6 +110,48 @@ pub fn render(model: &Model) -> String {
         ));
     }
     lines.join("\n") + "\n"
+}
+
+fn range_lines(range: &Item, lines: &mut Vec<String>) {
+    let [start, end, mode, domain] =
+        ["start_addr", "end_addr", "mode", "domain"].map(|field| range.get(field));
+    let (interface, set) = (
+        tags(range, "interface", "tag"),
+        tags(range, "set_tag", "set"),
+    );
+    let constructor = tags(range, "constructor", "constructor");
+    let size = match range.get("prefix_len") {
+        _ if !start.contains(':') => range.get("subnet_mask"),
+        "" => "64",
+        length => length,
+    };
+    let lease = match range.get("lease_time") {
+        "" => "86400",
+        "0" => "infinite",
+        seconds => seconds,
+    };
+    lines.push(directive(
+        "dhcp-range",
+        &[
+            &interface,
+            &set,
+            start,
+            end,
+            &constructor,
+            mode,
+            range.get("ra_mode"),
+            size,
+            lease,
+        ],
+    ));
+    match range.get("domain_type") {
+        _ if domain.is_empty() => {}
+        "interface" => lines.push(directive(
+            "domain",
+            &[domain, device(range.get("interface"))],
+        )),
+        _ => lines.push(directive("domain", &[domain, start, end])),
+    }
 }
 
 fn host_lines(host: &Item, lines: &mut Vec<String>) {

@@ -10,8 +10,9 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::api::{self, Answer, Caller, Machine, Request};
+use super::api::{self, Answer, Caller, Request};
 use super::json::Json;
+use super::machine::Machine;
 use crate::faults::{self, FaultInjector};
 use crate::https::respond;
 use crate::lock;

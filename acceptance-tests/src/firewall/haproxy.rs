@@ -10,11 +10,13 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
+use super::config::Config;
 use super::confine::confine;
-use super::model::Model;
+use super::haproxy_routing::{SSL_DIR, certificate_files};
 use super::network::Network;
-use super::{haproxy_conf, soon};
+use super::{Service, haproxy_conf, soon};
 use crate::process::{Group, tool};
 
 const LIVE: &str = "haproxy.conf";
@@ -30,9 +32,9 @@ impl Process {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    fn statistics(&self) -> Result<String> {
+    fn ask(&self, command: &str) -> Result<String> {
         let (mut stream, mut table) = (UnixStream::connect(&self.socket)?, String::new());
-        stream.write_all(b"show stat\n")?;
+        stream.write_all(format!("{command}\n").as_bytes())?;
         stream.read_to_string(&mut table)?;
         Ok(table)
     }
@@ -51,6 +53,8 @@ pub struct Haproxy {
     current: Option<Process>,
     /// Those that a graceful reload left to finish their connections, or to reach `hard-stop-after`.
     finishing: Vec<Process>,
+    /// Every list of certificates, as last written.
+    pub certificate_lists: String,
     starts: usize,
     group: Group,
 }
@@ -65,6 +69,7 @@ impl Haproxy {
             program,
             current: None,
             finishing: Vec::new(),
+            certificate_lists: String::new(),
             starts: 0,
             group,
         })
@@ -78,11 +83,33 @@ impl Haproxy {
         fs::read_to_string(self.dir.join(STAGING)).unwrap_or_default()
     }
 
-    pub fn stage(&self, model: &Model) -> Result<()> {
+    /// Certificates have no staging: their files are rewritten at once, and served from the next reload.
+    pub fn stage(&mut self, config: &Config) -> Result<()> {
+        let ssl = self.dir.join("ssl");
+        fs::create_dir_all(&ssl)?;
+        self.certificate_lists.clear();
+        for (name, text) in certificate_files(config) {
+            if name.ends_with(".certlist") {
+                self.certificate_lists += &text;
+            }
+            fs::write(ssl.join(name), text.replace(SSL_DIR, "ssl/"))?;
+        }
         Ok(fs::write(
             self.dir.join(STAGING),
-            haproxy_conf::render(model),
+            haproxy_conf::render(&config[Service::Haproxy]),
         )?)
+    }
+
+    /// `show info`; null while no process answers.
+    pub fn info(&self) -> Value {
+        let info = self
+            .current
+            .as_ref()
+            .and_then(|process| process.ask("show info").ok());
+        info.map_or(Value::Null, |info| {
+            let pairs = info.lines().filter_map(|line| line.split_once(':'));
+            pairs.map(|(key, value)| (key, value.trim())).collect()
+        })
     }
 
     /// Whether the staging file passes, and what HAProxy says about it.
@@ -126,8 +153,9 @@ impl Haproxy {
         self.finishing.clear();
     }
 
-    pub fn reconfigure(&mut self, model: &Model, network: &Network, web_gui: bool) -> Result<()> {
-        self.stage(model)?;
+    pub fn reconfigure(&mut self, config: &Config, network: &Network, web_gui: bool) -> Result<()> {
+        let model = &config[Service::Haproxy];
+        self.stage(config)?;
         if !model.enabled() {
             self.stop();
             return Ok(());
@@ -195,7 +223,7 @@ impl Haproxy {
         );
         let started = soon("HAProxy to start", || {
             Ok(if process.alive() {
-                process.statistics().is_ok().then_some(true)
+                process.ask("show stat").is_ok().then_some(true)
             } else {
                 Some(false)
             })
@@ -217,7 +245,7 @@ impl Haproxy {
             .current
             .as_ref()
             .context("HAProxy is not running")?
-            .statistics()?;
+            .ask("show stat")?;
         let state = |line: &str| match line.split(',').collect::<Vec<_>>()[..] {
             [_, "svname" | "FRONTEND" | "BACKEND", ..] => None,
             [backend, server, ref rest @ ..] => {

@@ -1,5 +1,6 @@
 //! `haproxy.conf` as the plugin writes it, down to the blank lines and spaces, which show in a diff.
 
+use super::haproxy_routing;
 use super::model::{Item, Model};
 
 #[derive(Default)]
@@ -173,9 +174,11 @@ fn defaults(text: &mut Text, settings: &Item) {
 fn frontend(text: &mut Text, model: &Model, item: &Item) {
     let http = item.get("mode") == "http";
     for bind in item.list("bind") {
+        let options = format!("{bind} {}", item.get("bindOptions"));
         text.line(format!(
-            "bind {bind} name {bind} {}",
-            item.get("bindOptions")
+            "bind {bind} name {} {}",
+            options.trim_end(),
+            haproxy_routing::offload(model, item)
         ));
     }
     text.value("mode", if http { "http" } else { "tcp" });
@@ -223,14 +226,8 @@ fn stick_table(text: &mut Text, model: &Model, item: &Item) {
     ));
 }
 
-/// A linked rule leaves only a comment, so that it shows in a diff.
 fn rules(text: &mut Text, model: &Model, item: &Item) {
-    for action in item
-        .list("linkedActions")
-        .filter_map(|uuid| model.find("action", uuid))
-    {
-        text.value("# ACTION:", action.get("name"));
-    }
+    text.0 += &haproxy_routing::rules(model, item);
     text.custom(item.get("customOptions"));
 }
 

@@ -22,10 +22,14 @@ pub enum Json {
 }
 
 impl Json {
-    /// An associative array as PHP encodes it: `[]` when empty.
+    /// An associative array as PHP encodes it: an array if its keys count from 0, or if it is empty.
     pub fn php(pairs: Vec<(String, Json)>) -> Self {
-        if pairs.is_empty() {
-            Self::List(Vec::new())
+        if pairs
+            .iter()
+            .enumerate()
+            .all(|(index, pair)| pair.0 == index.to_string())
+        {
+            Self::List(pairs.into_iter().map(|pair| pair.1).collect())
         } else {
             Self::Map(pairs)
         }
@@ -65,6 +69,12 @@ impl Json {
                 pairs.len() - 1
             });
         pairs[index].1.put(rest, value);
+    }
+
+    /// Removes a member.
+    pub(super) fn take(&mut self, key: &str) -> Option<Json> {
+        let Self::Map(pairs) = self else { return None };
+        Some(pairs.remove(pairs.iter().position(|pair| pair.0 == key)?).1)
     }
 
     /// A scalar as PHP casts it to a string; nothing for null, an array or an object.

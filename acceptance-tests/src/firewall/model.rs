@@ -1,14 +1,12 @@
-//! What is saved for one service, and the shapes in which the API shows it.
+//! What is saved for one service.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::json::Json;
-use super::schema::{Field, Kind, Rule, Schema};
-use super::{Quirks, Release, Service};
+use super::schema::{Directive, Field, Kind, Rule, Schema};
+use super::{Release, Service};
 use crate::random_hex;
 
 /// A saved item, with its values as `config.xml` holds them.
@@ -33,6 +31,10 @@ impl Item {
             .filter(|element| !element.is_empty())
     }
 
+    pub(super) fn set(&mut self, field: &str, value: impl Into<String>) {
+        self.fields.insert(field.to_owned(), value.into());
+    }
+
     pub(super) fn on(&self, field: &str) -> bool {
         self.get(field) == "1"
     }
@@ -50,7 +52,7 @@ impl Item {
         self.first(&["name", "tag"])
     }
 
-    pub(super) fn with_defaults(fields: &[Field]) -> Result<Self> {
+    fn with_defaults(fields: &[Field]) -> Result<Self> {
         let hex = random_hex(16)?;
         let uuid = format!(
             "{}-{}-4{}-a{}-{}",
@@ -89,35 +91,38 @@ pub struct Model {
     pub schema: Arc<Schema>,
     pub settings: Item,
     items: BTreeMap<&'static str, Vec<Item>>,
+    /// Shown after the saved items, under their names.
+    builtin: BTreeMap<&'static str, Vec<Item>>,
 }
 
 impl Model {
     /// The factory configuration.
     pub fn new(service: Service, release: Release) -> Result<Self> {
         let schema = Arc::new(Schema::load(service, release)?);
-        let settings = Item::with_defaults(&schema.settings)?;
+        let settings = Item::with_defaults(&schema.settings.fields)?;
         let mut model = Self {
             service,
             release,
             schema: schema.clone(),
             settings,
             items: BTreeMap::new(),
+            builtin: BTreeMap::new(),
         };
-        if let Some(kind) = schema.kind("range") {
-            let ranges = [
-                ["192.168.1.100", "192.168.1.199", "", ""],
-                ["::1000", "::2000", "lan", "slaac"],
-            ];
-            for values in ranges.into_iter().take(if model.modern() { 2 } else { 1 }) {
-                let mut range = Item::with_defaults(&kind.fields)?;
-                let values = ["start_addr", "end_addr", "constructor", "ra_mode"]
-                    .into_iter()
-                    .zip(values);
-                let values = values.chain([("interface", "lan")]);
-                range
-                    .fields
-                    .extend(values.map(|(field, value)| (field.to_owned(), value.to_owned())));
-                model.items_mut(kind).push(range);
+        for kind in &schema.kinds {
+            let item = |directive: &Directive| {
+                let mut item = Item::with_defaults(&kind.fields)?;
+                directive
+                    .values()
+                    .for_each(|(field, value)| item.set(field, value));
+                anyhow::Ok(item)
+            };
+            for directive in kind.directives.all("factory") {
+                model.store(kind, item(directive)?);
+            }
+            for directive in kind.directives.all("builtin") {
+                let mut item = item(directive)?;
+                item.uuid = item.label().to_owned();
+                model.builtin.entry(kind.name).or_default().push(item);
             }
         }
         Ok(model)
@@ -135,8 +140,38 @@ impl Model {
         self.items.get(kind).map_or(&[], Vec::as_slice)
     }
 
-    pub fn items_mut(&mut self, kind: &Kind) -> &mut Vec<Item> {
-        self.items.entry(kind.name).or_default()
+    pub fn shown(&self, kind: &str) -> impl Iterator<Item = &Item> + use<'_> {
+        self.items(kind)
+            .iter()
+            .chain(self.builtin.get(kind).into_iter().flatten())
+    }
+
+    pub fn items_mut(&mut self, kind: &'static str) -> &mut Vec<Item> {
+        self.items.entry(kind).or_default()
+    }
+
+    /// A new item with the defaults, under a random uuid.
+    pub fn blank(&self, kind: &Kind) -> Result<Item> {
+        let mut blank = Item::with_defaults(&kind.fields)?;
+        for field in &kind.fields {
+            if let Rule::Sequence(floor) = field.rule {
+                let taken = self
+                    .items(kind.name)
+                    .iter()
+                    .filter_map(|item| item.get(&field.name).parse().ok());
+                blank.set(&field.name, (taken.fold(floor, i64::max) + 100).to_string());
+            }
+        }
+        Ok(blank)
+    }
+
+    /// Adds the item, or replaces the one with its uuid.
+    pub fn store(&mut self, kind: &Kind, item: Item) {
+        let items = self.items_mut(kind.name);
+        match items.iter_mut().find(|saved| saved.uuid == item.uuid) {
+            Some(saved) => *saved = item,
+            None => items.push(item),
+        }
     }
 
     pub fn find(&self, kind: &str, uuid: &str) -> Option<&Item> {
@@ -145,91 +180,13 @@ impl Model {
 
     /// The name of its section in `config.xml`.
     pub fn section(&self) -> &'static str {
-        if self.service == Service::Haproxy {
-            "HAProxy"
-        } else {
-            "dnsmasq"
-        }
-    }
-
-    /// The whole model, as `get` answers.
-    pub fn view(&self, quirks: &Quirks) -> Json {
-        let mut view = self.item_view("", &self.schema.settings, &self.settings, quirks);
-        for kind in &self.schema.kinds {
-            let items = self.items(kind.name).iter();
-            let items = items.map(|item| {
-                (
-                    item.uuid.clone(),
-                    self.item_view(kind.name, &kind.fields, item, quirks),
-                )
-            });
-            view.put(kind.path, Json::php(items.collect()));
-        }
-        view
-    }
-
-    pub fn item_view(&self, kind: &str, fields: &[Field], item: &Item, quirks: &Quirks) -> Json {
-        let mut view = Json::Map(Vec::new());
-        for field in fields
-            .iter()
-            .filter(|field| !quirks.lacks(kind, &field.name))
-        {
-            view.put(&field.name, self.field_view(field, item.get(&field.name)));
-        }
-        if quirks.extra_fields {
-            view.put("futureText", "x".into());
-            view.put("futureNumber", 7.into());
-            view.put(
-                "futureOption",
-                json!({ "a": { "value": "A", "selected": 1 } }).into(),
-            );
-            view.put("futureItems.item", json!([{ "nested": null }]).into());
-        }
-        view
-    }
-
-    fn field_view(&self, field: &Field, value: &str) -> Json {
-        let mut options: Vec<(&str, String)> = match &field.rule {
-            // Labels differ from keys, so that a client which reads the wrong one fails.
-            Rule::Options(keys) => keys
-                .iter()
-                .map(|key| (key.as_str(), format!("The {key} option")))
-                .collect(),
-            Rule::Link(kind) => {
-                let mut items: Vec<_> = self.items(kind).iter().collect();
-                items.sort_by_cached_key(|item| natural(item.label()));
-                items
-                    .into_iter()
-                    .map(|item| (item.uuid.as_str(), item.label().to_owned()))
-                    .collect()
-            }
-            _ if field.many => value
-                .split(',')
-                .map(|element| (element, element.to_owned()))
-                .collect(),
-            _ => return value.into(),
-        };
-        if !field.many && !field.required {
-            options.insert(0, ("", "None".to_owned()));
-        }
-        let chosen: Vec<_> = value.split(',').collect();
-        let option = |(key, label): (&str, String)| {
-            let selected = u8::from(chosen.contains(&key));
-            (
-                key.to_owned(),
-                Json::Map(vec![
-                    ("value".into(), label.into()),
-                    ("selected".into(), selected.into()),
-                ]),
-            )
-        };
-        Json::php(options.into_iter().map(option).collect())
+        self.schema.directives.word("section")
     }
 }
 
 /// A key that sorts as PHP's natural order does: without case, and with runs of digits as numbers.
 pub fn natural(text: &str) -> Vec<u8> {
-    let text = text.to_ascii_lowercase();
+    let text = text.to_ascii_uppercase();
     let runs = text
         .as_bytes()
         .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());

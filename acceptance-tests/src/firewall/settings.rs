@@ -1,218 +1,134 @@
-//! The actions under `settings/`. A write works on a copy of the model, which is kept only if it validates.
+//! What a model's controller does. A write works on a copy of the configuration, which is kept only if it validates.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::api::{Answer, Request};
+use super::config::Config;
+use super::filter_rules::Gui;
 use super::json::Json;
-use super::model::{Item, Model, natural};
-use super::schema::{Field, Kind, Rule};
+use super::model::{Item, Model};
+use super::routes::{Action, Verb};
+use super::schema::{Directive, Kind, Rule};
 use super::validation::complaints;
-use super::{Quirks, Release, Service};
+use super::view::View;
+use super::{Quirks, Service, aliases, filter_rules, trust, virtual_ips};
 
-/// An action, with the name of its kind of item.
-#[derive(Clone, Copy)]
-pub enum Action {
-    GetModel,
-    SetModel,
-    Get(&'static str),
-    Search(&'static str),
-    Add(&'static str),
-    Set(&'static str),
-    Delete(&'static str),
-    Toggle(&'static str),
-}
-
-impl Action {
-    /// `name` is in lowercase and without underscores.
-    pub fn find(model: &Model, name: &str, has_argument: bool) -> Option<Self> {
-        let haproxy = model.service == Service::Haproxy;
-        let plural = if haproxy { "s" } else { "" };
-        let for_kind = |kind: &Kind| match name.split_once(kind.name)? {
-            ("get", "") => Some(Self::Get(kind.name)),
-            ("add", "") => Some(Self::Add(kind.name)),
-            ("search", ending) if ending == plural => Some(Self::Search(kind.name)),
-            ("set", "") if has_argument => Some(Self::Set(kind.name)),
-            ("del", "") if has_argument => Some(Self::Delete(kind.name)),
-            ("toggle", "") if has_argument && haproxy => Some(Self::Toggle(kind.name)),
-            _ => None,
-        };
-        match name {
-            "get" => Some(Self::GetModel),
-            "set" => Some(Self::SetModel),
-            _ => model
-                .schema
-                .kinds
-                .iter()
-                .filter(|kind| !kind.fields.is_empty())
-                .find_map(for_kind),
-        }
-    }
-
-    pub fn writes(self) -> bool {
-        !matches!(self, Self::GetModel | Self::Get(_) | Self::Search(_))
-    }
-}
-
-/// One request's work on its copy of a model.
+/// One request's work on its copy of the configuration.
 pub struct Controller<'a> {
-    pub model: Model,
+    pub config: Config,
+    pub service: Service,
+    pub gui: Gui,
     pub quirks: &'a Quirks,
     pub request: &'a Request,
+    /// Virtual IPs that the next reconfigure takes down.
+    pub retired_addresses: Vec<String>,
 }
 
 impl Controller<'_> {
-    /// The answer says whether `self.model` is to be saved.
-    pub fn run(&mut self, action: Action, uuid: &str) -> Result<Answer> {
-        let schema = self.model.schema.clone();
-        let kind = |name| {
-            schema
-                .kind(name)
-                .ok_or_else(|| anyhow::anyhow!("no kind {name}"))
+    /// The answer says whether `self.config` is to be saved.
+    pub fn run(&mut self, action: Action, arguments: &[&str]) -> Result<Answer> {
+        let schema = self.model().schema.clone();
+        let (verb, kind, noun) = match action {
+            _ if action.writes() && !self.request.post => return Ok(failed()),
+            Action::GetModel if self.request.post => return Ok(Answer::ok(json!([]))),
+            Action::GetModel => {
+                return Ok(wrapped(
+                    schema.directives.word("wrapper"),
+                    self.view().whole_model(),
+                ));
+            }
+            Action::SetModel => return self.set_model(),
+            Action::Item { verb, kind, noun } => {
+                (verb, schema.kind(kind).context("no such kind")?, noun)
+            }
         };
-        Ok(match action {
-            _ if action.writes() && !self.request.post => failed(),
-            Action::GetModel if self.request.post => Answer::ok(json!([])),
-            Action::GetModel => wrapped(self.model.service.name(), self.model.view(self.quirks)),
-            Action::SetModel => self.set_model()?,
-            Action::Get(name) => self.get(kind(name)?, uuid)?,
-            Action::Search(name) => self.search(kind(name)?),
-            Action::Add(name) => self.set(kind(name)?, None)?,
-            Action::Set(name) => self.set(kind(name)?, Some(uuid))?,
-            Action::Delete(name) => self.delete(kind(name)?, uuid),
-            Action::Toggle(name) => self.toggle(kind(name)?, uuid),
+        let route = kind.directives.about("route", noun);
+        let uuid = arguments.first().copied().unwrap_or_default();
+        Ok(match verb {
+            Verb::Get => self.get(kind, uuid)?,
+            Verb::Search => self.search(kind, route),
+            Verb::Add => self.set(kind, route, None)?,
+            Verb::Set => self.set(kind, route, Some(uuid))?,
+            Verb::Delete => self.delete(kind, uuid),
+            Verb::Toggle => self.toggle(kind, uuid, arguments.get(1).copied()),
         })
     }
 
+    pub fn model(&self) -> &Model {
+        &self.config[self.service]
+    }
+
+    fn view(&self) -> View<'_> {
+        View {
+            config: &self.config,
+            model: self.model(),
+            quirks: self.quirks,
+        }
+    }
+
     fn get(&self, kind: &Kind, uuid: &str) -> Result<Answer> {
-        let blank = Item::with_defaults(&kind.fields)?;
-        Ok(
-            match if uuid.is_empty() {
-                Some(&blank)
-            } else {
-                self.model.find(kind.name, uuid)
-            } {
-                Some(item) => wrapped(
-                    kind.name,
-                    self.model
-                        .item_view(kind.name, &kind.fields, item, self.quirks),
-                ),
-                None => Answer::ok(json!([])),
-            },
-        )
-    }
-
-    fn search(&self, kind: &Kind) -> Answer {
-        let parameter = |name| self.request.parameter(name);
-        let phrase = parameter("searchPhrase").unwrap_or_default().to_lowercase();
-        let holds = |item: &Item, word| {
-            (self.model.modern() && item.uuid.contains(word))
-                || item
-                    .fields
-                    .values()
-                    .any(|value| value.to_lowercase().contains(word))
+        let blank = self.model().blank(kind)?;
+        let item = if uuid.is_empty() {
+            Some(&blank)
+        } else {
+            self.model().find(kind.name, uuid)
         };
-        let items = self.model.items(kind.name).iter();
-        let mut items: Vec<_> = items
-            .filter(|item| phrase.split(' ').all(|word| holds(item, word)))
-            .collect();
-        let sort = self
-            .request
-            .body
-            .at("sort")
-            .and_then(|sort| sort.entries().into_iter().next());
-        if sort.is_some() || self.model.service == Service::Haproxy {
-            items.sort_by_cached_key(|item| {
-                (
-                    natural(item.get(sort.map_or("name", |sort| sort.0))),
-                    &item.uuid,
-                )
-            });
-        }
-        if sort.is_some_and(|sort| sort.1.text().as_deref() == Some("desc")) {
-            items.reverse();
-        }
-        let number = |name| parameter(name)?.parse::<usize>().ok();
-        let (total, current) = (items.len(), number("current").unwrap_or(1));
-        let size = number("rowCount").unwrap_or(total);
-        let page = items
-            .into_iter()
-            .skip(current.saturating_sub(1).saturating_mul(size))
-            .take(size);
-        let rows: Vec<_> = page.map(|item| self.row(kind, item)).collect();
-        Answer::ok(
-            json!({ "rowCount": rows.len(), "rows": rows, "total": total, "current": current }),
-        )
-    }
-
-    fn row(&self, kind: &Kind, item: &Item) -> BTreeMap<String, String> {
-        let mut row = item.fields.clone();
-        for field in &kind.fields {
-            if let (Rule::Link(target), false) = (&field.rule, item.get(&field.name).is_empty()) {
-                let labels = item
-                    .list(&field.name)
-                    .filter_map(|uuid| self.model.find(target, uuid))
-                    .map(Item::label);
-                row.insert(
-                    format!("%{}", field.name),
-                    labels.collect::<Vec<_>>().join(", "),
-                );
+        let view = item.map(|item| self.view().item(kind, item));
+        Ok(match (self.service, item, view) {
+            (Service::Alias, _, None) if !self.config.modern() => Answer::unexpected(),
+            (Service::Alias, _, view) => {
+                wrapped(kind.name, aliases::with_other_aliases(self.model(), view))
             }
-        }
-        row.retain(|field, _| !self.quirks.lacks(kind.name, field));
-        if self.model.release == Release::V25_1 {
-            row.retain(|field, _| {
-                ["enabled", "name", "description", "address", "port"].contains(&field.as_str())
-            });
-        }
-        row.insert("uuid".to_owned(), item.uuid.clone());
-        row
+            (Service::VirtualIp, Some(item), Some(view)) => {
+                wrapped(kind.name, virtual_ips::as_form(item, view))
+            }
+            (_, _, Some(view)) => wrapped(kind.name, view),
+            (_, _, None) => Answer::ok(json!([])),
+        })
     }
 
     /// Copies what was sent into `item`. False if PHP would throw.
-    fn fill(&self, kind: &str, fields: &[Field], item: &mut Item, sent: &Json) -> bool {
-        for field in fields {
-            let throws = self.model.modern() || matches!(field.rule, Rule::Text("mac"));
+    fn fill(&self, kind: &Kind, item: &mut Item, sent: &Json) -> bool {
+        for field in &kind.fields {
+            let throws = self.config.modern() || matches!(field.rule, Rule::Text("mac"));
             let value = match sent.at(&field.name) {
-                _ if matches!(field.rule, Rule::Id) || self.quirks.lacks(kind, &field.name) => {
+                _ if matches!(field.rule, Rule::Id)
+                    || self.quirks.ignores(kind.name, &field.name) =>
+                {
                     continue;
                 }
                 None | Some(Json::Plain(Value::Null)) => continue,
                 Some(Json::Map(_) | Json::List(_)) if throws => return false,
                 Some(value) => value.text().unwrap_or_else(|| "Array".to_owned()),
             };
-            let lowercase = matches!(field.rule, Rule::Text("bind"));
-            item.fields.insert(
-                field.name.clone(),
-                if lowercase {
-                    value.to_lowercase()
-                } else {
-                    value
-                },
-            );
+            let changes_case = |case| kind.directives.about(case, &field.name).is_some();
+            let value = if changes_case("lower") {
+                value.to_lowercase()
+            } else if changes_case("upper") && value != "any" {
+                value.to_uppercase()
+            } else {
+                value
+            };
+            item.set(&field.name, value);
         }
         true
     }
 
     /// The saved item, or a new one under a random uuid.
     fn draft(&self, kind: &Kind, uuid: &str) -> Result<Item> {
-        self.model
-            .find(kind.name, uuid)
-            .cloned()
-            .map_or_else(|| Item::with_defaults(&kind.fields), Ok)
+        let saved = self.model().find(kind.name, uuid).cloned();
+        saved.map_or_else(|| self.model().blank(kind), Ok)
     }
 
-    fn store(&mut self, kind: &Kind, item: Item) {
-        let items = self.model.items_mut(kind);
-        match items.iter_mut().find(|saved| saved.uuid == item.uuid) {
-            Some(saved) => *saved = item,
-            None => items.push(item),
-        }
-    }
-
-    fn set(&mut self, kind: &Kind, uuid: Option<&str>) -> Result<Answer> {
+    fn set(
+        &mut self,
+        kind: &Kind,
+        route: Option<&Directive>,
+        uuid: Option<&str>,
+    ) -> Result<Answer> {
         let Some(sent) = self.request.body.at(kind.name) else {
             return Ok(failed());
         };
@@ -222,154 +138,123 @@ impl Controller<'_> {
             Some(uuid) => uuid.clone_into(&mut item.uuid),
             None => {}
         }
-        if !self.fill(kind.name, &kind.fields, &mut item, sent) {
+        let before = self.model().find(kind.name, &item.uuid).cloned();
+        if !self.fill(kind, &mut item, sent) {
             return Ok(Answer::unexpected());
         }
-        // An option's own actions clear the fields that its type does not use; the whole-model `set` does not.
-        let unused: &[&str] = match (kind.name, sent.at("type").and_then(Json::text).as_deref()) {
-            ("option", Some("match")) => &["tag", "interface", "force"],
-            ("option", Some("set")) => &["set_tag"],
-            _ => &[],
-        };
-        item.fields.extend(
-            unused
-                .iter()
-                .map(|field| ((*field).to_owned(), String::new())),
-        );
-        self.store(kind, item.clone());
-        let found = complaints(&self.model, kind.name, &kind.fields, &item);
+        for (field, value) in route.into_iter().flat_map(Directive::values) {
+            item.set(field, value);
+        }
+        self.complete(kind, &mut item, before.as_ref(), sent)?;
+        self.config[self.service].store(kind, item.clone());
+        let mut found = complaints(&self.config, self.model(), kind, &item);
+        if self.service == Service::VirtualIp {
+            virtual_ips::about_form(&self.config, before.as_ref(), &item, &mut found);
+        }
+        if found.is_empty() && matches!(self.service, Service::Certificate | Service::Authority) {
+            if let Err(refusal) = trust::import(&mut item) {
+                return Ok(Answer::refusal(
+                    self.config.modern(),
+                    "Certificate error",
+                    &refusal.to_string(),
+                ));
+            }
+            self.config[self.service].store(kind, item.clone());
+        }
         let saved = match uuid {
             Some(_) => json!({ "result": "saved" }),
             None => json!({ "result": "saved", "uuid": item.uuid }),
         };
-        Ok(verdict(
-            found
-                .into_iter()
-                .map(|(field, message)| (format!("{}.{field}", kind.name), message)),
-            saved,
-        ))
+        let found = found
+            .into_iter()
+            .map(|(field, message)| (format!("{}.{field}", kind.name), message));
+        Ok(verdict(found, saved))
+    }
+
+    /// What an item's own actions do besides copying fields, and the whole-model `set` does not.
+    fn complete(
+        &mut self,
+        kind: &Kind,
+        item: &mut Item,
+        before: Option<&Item>,
+        sent: &Json,
+    ) -> Result<()> {
+        match (self.service, kind.name) {
+            (Service::Dnsmasq, "option") => {
+                let unused: &[&str] = match sent.at("type").and_then(Json::text).as_deref() {
+                    Some("match") => &["tag", "interface", "force"],
+                    Some("set") => &["set_tag"],
+                    _ => &[],
+                };
+                unused.iter().for_each(|field| item.set(field, ""));
+            }
+            (Service::Alias, _) => {
+                if let Some(before) = before {
+                    aliases::rename(&mut self.config, before.get("name"), item.get("name"));
+                }
+            }
+            (Service::VirtualIp, _) => {
+                let retired = virtual_ips::read_form(self.config.modern(), before, item, sent);
+                self.retired_addresses.extend(retired);
+            }
+            (Service::PortForward, _) => filter_rules::stamp(item)?,
+            (Service::Certificate | Service::Authority, _) => trust::assign_refid(item)?,
+            _ => {}
+        }
+        Ok(())
     }
 
     fn set_model(&mut self) -> Result<Answer> {
-        let (schema, root) = (self.model.schema.clone(), self.model.service.name());
-        let nothing = Json::List(Vec::new());
+        let schema = self.model().schema.clone();
+        let (root, nothing) = (schema.directives.word("wrapper"), Json::List(Vec::new()));
         let sent = self.request.body.at(root).unwrap_or(&nothing);
-        let mut settings = self.model.settings.clone();
-        if !self.fill("", &schema.settings, &mut settings, sent) {
+        let mut settings = self.model().settings.clone();
+        if !self.fill(&schema.settings, &mut settings, sent) {
             return Ok(Answer::unexpected());
         }
-        if let Some(port) = settings.fields.get("port").cloned() {
-            settings.fields.insert(
-                "dns_port".to_owned(),
-                if port.is_empty() {
-                    "53".to_owned()
-                } else {
-                    port
-                },
-            );
-        }
-        self.model.settings = settings.clone();
-        let mut touched = vec![(root.to_owned(), "", &schema.settings, settings)];
+        self.config[self.service].settings = settings.clone();
+        let mut touched = vec![(root.to_owned(), &schema.settings, settings)];
         for kind in &schema.kinds {
             for (key, sent) in sent.at(kind.path).map(Json::entries).unwrap_or_default() {
                 let mut item = self.draft(kind, key)?;
-                if !self.fill(kind.name, &kind.fields, &mut item, sent) {
+                if !self.fill(kind, &mut item, sent) {
                     return Ok(Answer::unexpected());
                 }
-                self.store(kind, item.clone());
-                touched.push((
-                    format!("{root}.{}.{}", kind.path, item.uuid),
-                    kind.name,
-                    &kind.fields,
-                    item,
-                ));
+                self.config[self.service].store(kind, item.clone());
+                touched.push((format!("{root}.{}.{}", kind.path, item.uuid), kind, item));
             }
         }
-        let found = touched.iter().flat_map(|(path, kind, fields, item)| {
-            let found = complaints(&self.model, kind, fields, item).into_iter();
+        let found = touched.iter().flat_map(|(path, kind, item)| {
+            let found = complaints(&self.config, self.model(), kind, item).into_iter();
             found.map(move |(field, message)| (format!("{path}.{field}"), message))
         });
         Ok(verdict(found, json!({ "result": "saved" })))
     }
 
-    fn delete(&mut self, kind: &Kind, uuids: &str) -> Answer {
-        let modern = self.model.modern();
-        let (mut result, mut saved) = ("", false);
-        // References are looked for in the saved file, which the earlier deletes of one request do not change.
-        let before = self.model.clone();
-        for uuid in if modern {
-            uuids.split(',').collect()
-        } else {
-            vec![uuids]
-        } {
-            if modern
-                && (uuid.is_empty() || !uuid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
-            {
-                return Answer::refusal(modern, "Invalid token", "Invalid input token provided");
-            }
-            let users = users(&before, uuid);
-            if !users.is_empty() {
-                let name = if kind.name == "tag" {
-                    uuid
-                } else {
-                    before
-                        .find(kind.name, uuid)
-                        .map_or(uuid, |item| item.get("description"))
-                };
-                let title = format!("Item {} {{{name}}} in use by:", kind.path);
-                return Answer::refusal(
-                    modern,
-                    if modern { &title } else { "Item in use by" },
-                    &users,
-                );
-            }
-            let found = self.model.find(kind.name, uuid).is_some();
-            self.model.items_mut(kind).retain(|item| item.uuid != uuid);
-            (result, saved) = (if found { "deleted" } else { "not found" }, saved || found);
-        }
-        Answer {
-            saved,
-            ..Answer::ok(json!({ "result": result }))
-        }
-    }
-
-    fn toggle(&mut self, kind: &Kind, uuid: &str) -> Answer {
-        let Some(mut item) = self.model.find(kind.name, uuid).cloned() else {
+    fn toggle(&mut self, kind: &Kind, uuid: &str, value: Option<&str>) -> Answer {
+        let Some(mut item) = self.model().find(kind.name, uuid).cloned() else {
             return failed();
         };
-        let (value, result) = if item.on("enabled") {
-            ("0", "Disabled")
+        let field = kind.directives.word("toggle");
+        let value = value.filter(|_| !self.model().schema.directives.has("flips"));
+        let on = value.map_or(!item.on(field), |value| value == "1");
+        let changed = on != item.on(field);
+        item.set(field, if on { "1" } else { "0" });
+        self.config[self.service].store(kind, item);
+        let result = if on == (field == "enabled") {
+            "Enabled"
         } else {
-            ("1", "Enabled")
+            "Disabled"
         };
-        item.fields.insert("enabled".to_owned(), value.to_owned());
-        self.store(kind, item);
+        let mut body = json!({ "result": result });
+        if field == "enabled" {
+            body["changed"] = json!(changed);
+        }
         Answer {
-            saved: true,
-            ..Answer::ok(json!({ "result": result, "changed": true }))
+            saved: changed,
+            ..Answer::ok(body)
         }
     }
-}
-
-/// A line for each value that contains the uuid, be it a link or a description.
-fn users(model: &Model, uuid: &str) -> String {
-    let (section, mut lines) = (model.section(), String::new());
-    for kind in &model.schema.kinds {
-        for item in model.items(kind.name) {
-            let count = item
-                .fields
-                .values()
-                .filter(|value| value.contains(uuid))
-                .count();
-            let name = item.first(&["description", "descr", "name"]);
-            lines += &format!(
-                "{section} - {name} {{{section}.{}.{}}}\n",
-                kind.path, item.uuid
-            )
-            .repeat(count);
-        }
-    }
-    lines
 }
 
 fn is_version_4(uuid: &str) -> bool {

@@ -6,17 +6,21 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
+use super::config::Config;
 use super::model::{Item, Model};
-use super::schema::{Field, Rule};
+use super::schema::{Field, Kind, Rule};
+use super::{Service, aliases, constraints};
 
 const LENGTH: &str = "Should be a string between 1 and 255 characters.";
 const SPAN: &str = r#"Should be a number between 1 and 8 characters, optionally followed by either "d", "h", "m", "s", "ms" or "us"."#;
 const LABELS: &str = "Labels must be 1–63 characters, start with a letter or digit, and may contain only letters, digits, '-' or '_'. ";
+const HOST: &str = "Please specify a valid IP address or hostname.";
+const NETWORK: &str = "Please specify a valid network segment or IP address.";
 const BIND: &str = "Please provide a valid listen address, i.e. 127.0.0.1:8080, [::1]:8080, www.example.com:443, \
     quic4@www.example.com or unix@socket-name. Port range as start-end, i.e. 127.0.0.1:1220-1240.";
 
 /// Each form of text: its name in the tables, its pattern and its complaint.
-const FORMS: [(&str, &str, &str); 13] = [
+const FORMS: [(&str, &str, &str); 19] = [
     ("name", r"[\w.-]{1,255}", LENGTH),
     ("title", r"[^\t,;.\[\]{}^]{1,255}", LENGTH),
     ("line", r".{1,255}", LENGTH),
@@ -48,6 +52,28 @@ const FORMS: [(&str, &str, &str); 13] = [
         r"(?i)([\da-f]{2}:){5}[\da-f]{2}|([\da-f]{2}-){5}[\da-f]{2}|([\da-f]{4}\.){2}[\da-f]{4}",
         "Invalid MAC address.",
     ),
+    (
+        "description",
+        r".{1,255}",
+        "Description should be a string between 1 and 255 characters.",
+    ),
+    (
+        "dns-name",
+        r"(\w[\w-]{0,62}\.)*[\w-]*[[:alpha:]][\w-]*\.?",
+        HOST,
+    ),
+    ("host-name", r"\*|(\w[\w-]{0,62}\.)*\w[\w-]{0,62}", HOST),
+    (
+        "zone",
+        r"([[:alnum:]]([[:alnum:]-]*[[:alnum:]])?\.)*[[:alnum:]]([[:alnum:]-]*[[:alnum:]])?",
+        "A valid domain must be specified.",
+    ),
+    (
+        "alias-name",
+        r"[[:alpha:]]\w{0,30}|_[[:alnum:]]\w{0,29}",
+        "Text does not validate.",
+    ),
+    ("refid", r"[0-9a-f]{13}", "Must match format."),
     ("word", r"[[:alnum:]]+", "Text does not validate."),
     ("strict", r"\S+", "Text may not contain spaces or tabs."),
 ];
@@ -61,29 +87,61 @@ static PATTERNS: LazyLock<HashMap<&str, (Regex, &str)>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Every complaint about an item of `model`, with the field that it is about. The settings are the kind `""`.
+pub fn fits(form: &str, value: &str) -> bool {
+    PATTERNS[form].0.is_match(value)
+}
+
+/// Every complaint about an item of `model`, with the field that it is about.
 pub fn complaints(
+    config: &Config,
     model: &Model,
-    kind: &str,
-    fields: &[Field],
+    kind: &Kind,
     item: &Item,
 ) -> Vec<(String, String)> {
     let mut found = Vec::new();
-    for field in fields {
-        let messages = about_field(model, field, item.get(&field.name));
-        found.extend(
-            messages
-                .into_iter()
-                .map(|message| (field.name.clone(), message)),
-        );
+    let mut complain =
+        |field: &str, message: &str| found.push((field.to_owned(), message.to_owned()));
+    for field in &kind.fields {
+        let value = item.get(&field.name);
+        let own_words = kind
+            .directives
+            .about("message", &field.name)
+            .filter(|_| !value.is_empty());
+        for message in about_field(config, model, field, value) {
+            complain(&field.name, own_words.map_or(&message, |words| words.text));
+        }
     }
-    about_item(model, kind, item, &mut |field, message| {
-        found.push((field.to_owned(), message.to_owned()))
-    });
+    for unique in kind.directives.all("unique") {
+        let field = unique.word();
+        if model
+            .shown(kind.name)
+            .filter(|other| other.get(field) == item.get(field))
+            .count()
+            > 1
+        {
+            complain(field, unique.text);
+        }
+    }
+    for needs in kind.directives.all("needs") {
+        if let [field, other, value] = needs.words[..]
+            && item.get(field).is_empty()
+            && item.get(other) == value
+        {
+            // Each of a field's constraints raises this, and several complaints make an array.
+            for _ in kind
+                .directives
+                .all("needs")
+                .filter(|sibling| sibling.word() == field)
+            {
+                complain(field, needs.text);
+            }
+        }
+    }
+    constraints::about_item(config, model, kind.name, item, &mut complain);
     found
 }
 
-fn about_field(model: &Model, field: &Field, value: &str) -> Vec<String> {
+fn about_field(config: &Config, model: &Model, field: &Field, value: &str) -> Vec<String> {
     if value.is_empty() {
         return Vec::from_iter(field.required.then(|| "A value is required.".to_owned()));
     }
@@ -98,7 +156,7 @@ fn about_field(model: &Model, field: &Field, value: &str) -> Vec<String> {
         (true, true) => format!("Option [{value}] not in list."),
     };
     let complaint = |value: &str| match &field.rule {
-        Rule::Id | Rule::Text("text") => None,
+        Rule::Id | Rule::Text("text" | "entries") => None,
         Rule::Flag => {
             (value != "0" && value != "1").then(|| "Value should be a boolean (0,1).".to_owned())
         }
@@ -107,14 +165,31 @@ fn about_field(model: &Model, field: &Field, value: &str) -> Vec<String> {
             .is_ok_and(|number| (*least..=*most).contains(&number)))
         .then(|| format!("Please specify a value between {least} and {most}.")),
         Rule::Options(keys) => (!keys.iter().any(|key| key == value)).then(|| unlisted(value)),
-        Rule::Link(kind) => model
-            .find(kind, value)
+        Rule::Sequence(_) => (!value
+            .parse()
+            .is_ok_and(|number: u32| (1..=999_999).contains(&number)))
+        .then(|| "Invalid integer value.".to_owned()),
+        Rule::Link(target) => {
+            let known = config
+                .link_targets(model, target)
+                .iter()
+                .any(|(key, _)| *key == value);
+            (!known).then(|| dangling(target).unwrap_or_else(|| unlisted(value)))
+        }
+        Rule::Text("ip") => value.parse::<IpAddr>().is_err().then(|| NETWORK.to_owned()),
+        Rule::Text("prefix") => aliases::network(value)
             .is_none()
-            .then(|| dangling(kind).unwrap_or_else(|| unlisted(value))),
-        Rule::Text("ip") => value
-            .parse::<IpAddr>()
-            .is_err()
-            .then(|| "Please specify a valid network segment or IP address.".to_owned()),
+            .then(|| NETWORK.to_owned()),
+        Rule::Text(form @ ("network" | "networks")) => {
+            about_networks(config, value, *form == "networks")
+        }
+        Rule::Text(form @ ("port" | "ports")) => {
+            let alias = aliases::find(&config[Service::Alias], value)
+                .is_some_and(|alias| alias.get("type") == "port");
+            let mut ends = value.splitn(if *form == "ports" { 2 } else { 1 }, '-');
+            (!alias && !ends.all(|end| aliases::port(end).is_some()))
+                .then(|| "Please specify a valid port.".to_owned())
+        }
         Rule::Text(form) => {
             let (pattern, complaint) = &PATTERNS[form];
             let absent = if model.modern() {
@@ -135,121 +210,41 @@ fn about_field(model: &Model, field: &Field, value: &str) -> Vec<String> {
     found
 }
 
+fn about_networks(config: &Config, value: &str, several: bool) -> Option<String> {
+    let known = |name: &str| {
+        ["any", "(self)", "lan", "lanip", "wan", "wanip", "lo0"].contains(&name)
+            || aliases::find(&config[Service::Alias], name)
+                .is_some_and(|alias| alias.get("type") != "port")
+            || aliases::network(name).is_some()
+    };
+    let names: Vec<_> = if several {
+        value.split(',').collect()
+    } else {
+        vec![value]
+    };
+    let literals: Vec<_> = names
+        .iter()
+        .filter_map(|name| aliases::network(name))
+        .collect();
+    let mixed = literals
+        .windows(2)
+        .any(|pair| pair[0].addr().is_ipv4() != pair[1].addr().is_ipv4());
+    if names.len() > 1 && names.contains(&"any") {
+        return Some("Any can not be combined with other aliases".to_owned());
+    }
+    (mixed || !names.into_iter().all(known))
+        .then(|| format!("{value} is not a valid source IP address or alias."))
+}
+
 fn dangling(kind: &str) -> Option<String> {
     Some(match kind {
         "tag" => return None,
         "healthcheck" => "Related health check item not found".to_owned(),
         "socket" => "Related frontend item not found".to_owned(),
         "resolver" | "mailer" => format!("Related {kind} not found"),
-        "ca" => "Please select one or more CAs from the list.".to_owned(),
+        "authority.ca" => "Please select one or more CAs from the list.".to_owned(),
         "crl" => "Please select a valid CRL from the list.".to_owned(),
-        "cert" => "Please select a valid certificate from the list.".to_owned(),
+        "certificate.cert" => "Please select a valid certificate from the list.".to_owned(),
         _ => format!("Related {kind} item not found"),
     })
-}
-
-/// The rules that span fields or items. Only dnsmasq has any.
-fn about_item(model: &Model, kind: &str, item: &Item, complain: &mut impl FnMut(&str, &str)) {
-    let empty = |field| item.get(field).is_empty();
-    match kind {
-        "" if item.get("port") == "53" => {
-            complain("port", "Unbound DNS is currently using this port.")
-        }
-        "host" => about_host(model, item, complain),
-        "tag"
-            if model
-                .items(kind)
-                .iter()
-                .filter(|tag| tag.label() == item.label())
-                .count()
-                > 1 =>
-        {
-            complain("tag", "Tag names should be unique.");
-        }
-        "range" if empty("end_addr") && empty("mode") && !item.get("start_addr").contains(':') => {
-            complain(
-                "end_addr",
-                "End address may only be left empty for static ipv4 ranges.",
-            );
-        }
-        "option" => {
-            if empty("option") && empty("option6") {
-                complain("option", "Either 'Option' or 'Option6' is required.");
-            }
-            if item.get("type") == "match" && empty("set_tag") {
-                complain("set_tag", "When type is 'Match', a tag must be set.");
-            }
-            let addresses = model.modern()
-                && item.get("type") == "set"
-                && ["3", "6"].contains(&item.get("option"));
-            if addresses
-                && item
-                    .list("value")
-                    .any(|value| value.parse::<std::net::Ipv4Addr>().is_err())
-            {
-                complain(
-                    "value",
-                    "Only IPv4 addresses are allowed for the selected DHCP option.",
-                );
-            }
-        }
-        _ => {}
-    }
-}
-
-fn about_host(model: &Model, host: &Item, complain: &mut impl FnMut(&str, &str)) {
-    let reserves = |host: &Item| !host.first(&["hwaddr", "client_id"]).is_empty();
-    let hosts = model.items("host");
-    let (nameless, addressless) = (host.get("host").is_empty(), host.get("ip").is_empty());
-    let mut incomplete = None;
-    if reserves(host) {
-        for ip in host.list("ip").filter(|ip| !ip.starts_with("::")) {
-            let taken = hosts
-                .iter()
-                .filter(|host| reserves(host))
-                .flat_map(|host| host.list("ip"));
-            if taken.filter(|other| *other == ip).count() > 1 {
-                complain(
-                    "ip",
-                    &format!("'{ip}' is already used in another DHCP host entry."),
-                );
-            }
-        }
-        if host.list("ip").filter(|ip| !ip.contains(':')).count() > 1 {
-            complain(
-                "ip",
-                "For IPv4 dhcp reservations, only a single address is allowed.",
-            );
-        }
-        if host.get("host") == "*" {
-            complain(
-                "host",
-                "Wildcard entries are not allowed for DHCP reservations.",
-            );
-        }
-        if nameless && addressless {
-            incomplete =
-                Some("At least a hostname or IP address must be provided for DHCP reservations.");
-        }
-    } else if nameless || addressless {
-        incomplete = Some("Both hostname and IP address are required for host overrides.");
-    }
-    if let Some(message) = incomplete {
-        complain("host", message);
-        complain("ip", message);
-    }
-    for cname in host.list("cnames") {
-        if hosts
-            .iter()
-            .flat_map(|host| host.list("cnames"))
-            .filter(|other| *other == cname)
-            .count()
-            > 1
-        {
-            complain(
-                "cnames",
-                &format!("CNAME '{cname}' is already in use by a host override."),
-            );
-        }
-    }
 }
