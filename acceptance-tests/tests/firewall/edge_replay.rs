@@ -59,11 +59,11 @@ pub fn all() -> Vec<Scenario> {
 }
 
 fn rules_and_aliases(_: &Context) -> Result<()> {
-    replay("filter", [0, 0])
+    replay("filter", [81, 76])
 }
 
 fn forwards(_: &Context) -> Result<()> {
-    replay("nat", [0, 0])
+    replay("nat", [2, 30])
 }
 
 fn virtual_ips(_: &Context) -> Result<()> {
@@ -75,15 +75,15 @@ fn unbound(_: &Context) -> Result<()> {
 }
 
 fn dhcp_ranges(_: &Context) -> Result<()> {
-    replay("dnsmasq-ranges", [0, 0])
+    replay("dnsmasq-ranges", [25, 25])
 }
 
 fn certificates(_: &Context) -> Result<()> {
-    replay("trust", [0, 0])
+    replay("trust", [32, 32])
 }
 
 fn haproxy_routing(_: &Context) -> Result<()> {
-    replay("haproxy-routing", [0, 0])
+    replay("haproxy-routing", [75, 75])
 }
 
 fn high_availability(_: &Context) -> Result<()> {
