@@ -17,12 +17,14 @@ pub fn full_name(entry: &Item, host: &Item) -> String {
 }
 
 fn name_parts<'a>(entry: &'a Item, host: &'a Item) -> (&'a str, &'a str) {
-    let domain = if entry.get("domain").is_empty() {
-        host
-    } else {
-        entry
+    let part = |field| {
+        if entry.get(field).is_empty() {
+            host.get(field)
+        } else {
+            entry.get(field)
+        }
     };
-    (entry.get("hostname"), domain.get("domain"))
+    (part("hostname"), part("domain"))
 }
 
 fn aliases_of<'a>(model: &'a Model, host: &'a Item) -> impl Iterator<Item = &'a Item> {

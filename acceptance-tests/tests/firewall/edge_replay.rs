@@ -102,7 +102,7 @@ fn replay(area: &str, expected: [usize; 2]) -> Result<()> {
         ))?)?;
         let (firewall, mut replay) = (as_recorded(release)?, Replay::new()?);
         let recording =
-            key_pairs::renew(&recording)?.replace("8443", &port_of(&firewall.url())?.to_string());
+            key_pairs::renew(&recording.replace("8443", &port_of(&firewall.url())?.to_string()))?;
         for line in recording.lines() {
             let mut exchange: Exchange = serde_json::from_str(line)?;
             let path = exchange.path.trim_start_matches("/api/");

@@ -24,7 +24,9 @@ pub fn renew(recording: &str) -> Result<String> {
         }
         let key = match keys.entry(placeholder.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?),
+            Entry::Vacant(unknown) => {
+                unknown.insert(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+            }
         };
         let (leaf, chain) = recorded.split_at(
             recorded

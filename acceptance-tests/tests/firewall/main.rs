@@ -5,6 +5,7 @@ mod edge;
 mod edge_replay;
 mod exchange;
 mod key_pairs;
+mod quirks;
 mod replay;
 
 fn main() -> std::process::ExitCode {
@@ -14,6 +15,7 @@ fn main() -> std::process::ExitCode {
             edge_replay::all(),
             behaviour::all(),
             edge::all(),
+            quirks::all(),
         ]
         .into_iter()
         .flatten()
