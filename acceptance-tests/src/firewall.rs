@@ -6,6 +6,7 @@ mod aliases;
 mod api;
 mod by_hand;
 mod calls;
+mod certificate_diff;
 mod client;
 mod config;
 mod config_xml;

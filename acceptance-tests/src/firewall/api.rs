@@ -152,6 +152,7 @@ pub fn answer(shared: &Mutex<Machine>, request: &Request) -> Result<Answer> {
             machine.haproxy.stage(&machine.config)?;
             output("result", machine.haproxy.test(&machine.network)?.1)
         }
+        Route::CertificateDiff => certificate_diff(&mut machine, request),
         Route::ProcessInfo => Answer::ok(machine.haproxy.info()),
         Route::Interfaces => Answer::ok(machine.network.interfaces.info()),
         Route::SystemInformation => Answer::ok(json!({
@@ -264,4 +265,24 @@ fn status(machine: &mut Machine, service: Service) -> Answer {
     let widget =
         json!({ "caption_restart": "Restart", "caption_start": "Start", "caption_stop": "Stop" });
     Answer::ok(json!({ "status": status, "widget": widget }))
+}
+
+/// The answer is empty where upstream's script fails: without a page, or without a process to ask.
+fn certificate_diff(machine: &mut Machine, request: &Request) -> Answer {
+    if !request.post {
+        return Answer::ok(json!({ "status": "unavailable" }));
+    }
+    let number = |name| request.parameter(name)?.parse::<i64>().ok();
+    let rows = machine.haproxy.certificate_diff(&machine.config);
+    let (Some(rows), Some(size), Some(current)) = (rows, number("rowCount"), number("current"))
+    else {
+        return Answer::ok("");
+    };
+    let count = |number: i64| usize::try_from(number).unwrap_or_default();
+    let page: Vec<_> = rows
+        .iter()
+        .skip(count(size).saturating_mul(count(current).saturating_sub(1)))
+        .take(count(size))
+        .collect();
+    Answer::ok(json!({ "rows": page, "total": rows.len(), "rowCount": size, "current": current }))
 }

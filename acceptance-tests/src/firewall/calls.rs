@@ -27,13 +27,7 @@ impl Firewall {
     /// What they have cost.
     pub fn counts(&self) -> Counts {
         let calls = &lock(&self.front.log).calls;
-        let reloads = calls
-            .iter()
-            .filter(|call| {
-                call.method == "POST"
-                    && (call.path.ends_with("/reconfigure") || call.path.ends_with("/apply"))
-            })
-            .count();
+        let reloads = calls.iter().filter(|call| call.reloads()).count();
         Counts {
             calls: calls.len(),
             saves: calls.iter().filter(|call| call.saved).count(),

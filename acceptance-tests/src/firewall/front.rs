@@ -34,6 +34,14 @@ pub struct Call {
     pub at: Instant,
 }
 
+impl Call {
+    /// Whether it asks to reconfigure a service or to apply rules.
+    pub fn reloads(&self) -> bool {
+        self.method == "POST"
+            && (self.path.ends_with("/reconfigure") || self.path.ends_with("/apply"))
+    }
+}
+
 /// What goes wrong with one call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {

@@ -16,7 +16,7 @@ use super::config::Config;
 use super::confine::confine;
 use super::haproxy_routing::{SSL_DIR, certificate_files};
 use super::network::Network;
-use super::{Service, haproxy_conf, soon};
+use super::{Service, certificate_diff, haproxy_conf, soon};
 use crate::process::{Group, tool};
 
 const LIVE: &str = "haproxy.conf";
@@ -25,6 +25,8 @@ const STAGING: &str = "haproxy.conf.staging";
 struct Process {
     child: Child,
     socket: PathBuf,
+    /// The certificate files that it has loaded.
+    certificates: Vec<(String, String)>,
 }
 
 impl Process {
@@ -53,8 +55,8 @@ pub struct Haproxy {
     current: Option<Process>,
     /// Those that a graceful reload left to finish their connections, or to reach `hard-stop-after`.
     finishing: Vec<Process>,
-    /// Every list of certificates, as last written.
-    pub certificate_lists: String,
+    /// The certificate files as last written, by name.
+    certificates: Vec<(String, String)>,
     starts: usize,
     group: Group,
 }
@@ -69,7 +71,7 @@ impl Haproxy {
             program,
             current: None,
             finishing: Vec::new(),
-            certificate_lists: String::new(),
+            certificates: Vec::new(),
             starts: 0,
             group,
         })
@@ -87,17 +89,30 @@ impl Haproxy {
     pub fn stage(&mut self, config: &Config) -> Result<()> {
         let ssl = self.dir.join("ssl");
         fs::create_dir_all(&ssl)?;
-        self.certificate_lists.clear();
-        for (name, text) in certificate_files(config) {
-            if name.ends_with(".certlist") {
-                self.certificate_lists += &text;
-            }
+        self.certificates = certificate_files(config);
+        for (name, text) in &self.certificates {
             fs::write(ssl.join(name), text.replace(SSL_DIR, "ssl/"))?;
         }
         Ok(fs::write(
             self.dir.join(STAGING),
             haproxy_conf::render(&config[Service::Haproxy]),
         )?)
+    }
+
+    pub fn certificate_lists(&self) -> String {
+        let lists = self
+            .certificates
+            .iter()
+            .filter(|(name, _)| name.ends_with(".certlist"));
+        lists.map(|(_, text)| text.as_str()).collect()
+    }
+
+    /// Nothing while no process runs.
+    pub fn certificate_diff(&mut self, config: &Config) -> Option<Vec<Value>> {
+        let process = self.current.as_mut()?;
+        process
+            .alive()
+            .then(|| certificate_diff::rows(config, &process.certificates))
     }
 
     /// `show info`; null while no process answers.
@@ -216,6 +231,7 @@ impl Haproxy {
         let mut process = Process {
             child,
             socket: self.dir.join(socket),
+            certificates: self.certificates.clone(),
         };
         ensure!(
             process.socket.as_os_str().len() < 104,

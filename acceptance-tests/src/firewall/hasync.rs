@@ -74,9 +74,9 @@ pub fn restart(shared: &Mutex<Machine>, name: &str) -> Result<Value> {
         Some(service) => {
             peer.stop(service);
             peer.reconfigure(service)?;
-            format!("Service `{name}' has been restarted.\n")
+            format!("Service `{name}' has been restarted.")
         }
-        None => format!("Could not restart unknown service `{name}'\n"),
+        None => format!("Could not restart unknown service `{name}'"),
     };
     Ok(json!({ "response": response, "status": "ok" }))
 }

@@ -107,7 +107,7 @@ impl Machine {
                 pf_conf::render(&self.packet_filter)
             }
             Service::VirtualIp => self.network.interfaces.ifconfig(),
-            Service::Certificate => self.haproxy.certificate_lists.clone(),
+            Service::Certificate => self.haproxy.certificate_lists(),
             Service::Authority | Service::HaSync => String::new(),
         }
     }

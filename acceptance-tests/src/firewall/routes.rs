@@ -89,6 +89,7 @@ pub enum Route {
     Diff,
     Staged,
     ProcessInfo,
+    CertificateDiff,
     Backup,
     Firmware,
     Interfaces,
@@ -98,7 +99,12 @@ pub enum Route {
 }
 
 /// The endpoints that belong to no model.
-const OTHERS: [(&str, Route, Privilege); 11] = [
+const OTHERS: [(&str, Route, Privilege); 12] = [
+    (
+        "haproxy/maintenance/search_certificate_diff",
+        Route::CertificateDiff,
+        Privilege::Haproxy,
+    ),
     (
         "haproxy/service/configtest",
         Route::Configtest,

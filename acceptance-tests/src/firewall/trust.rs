@@ -8,6 +8,7 @@ use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use serde_json::{Value, json};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use x509_parser::public_key::PublicKey;
 
@@ -43,6 +44,17 @@ impl fmt::Display for Refusal {
 fn inspect<T>(pem: &str, read: impl FnOnce(&X509Certificate) -> T) -> Option<T> {
     let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
     Some(read(&X509Certificate::from_der(&der).ok()?.1))
+}
+
+/// A certificate as HAProxy's `show ssl cert` names it.
+pub fn identity(pem: &str) -> Option<Value> {
+    inspect(pem, |found| {
+        json!({
+            "Serial": hex::encode_upper(found.raw_serial()),
+            "Subject": format!("/{}", found.subject()),
+            "Issuer": format!("/{}", found.issuer()),
+        })
+    })
 }
 
 pub fn assign_refid(item: &mut Item) -> Result<()> {

@@ -261,8 +261,12 @@ impl TestTarget for OnFirewall<'_> {
             .target
             .stand_in()
             .context("only a stand-in gives out keys")?;
-        let reader =
-            firewall.key(&[Privilege::Haproxy, Privilege::Dnsmasq, Privilege::ReadOnly])?;
+        // No resource may need these, which also allow reverts and upgrades.
+        let mut privileges = Vec::from(Privilege::GRANTS);
+        privileges
+            .retain(|privilege| ![Privilege::Backup, Privilege::Firmware].contains(privilege));
+        privileges.push(Privilege::ReadOnlyGroup);
+        let reader = firewall.key(&privileges)?;
         workspace.sign_in(&Client {
             key: Some(reader),
             ..firewall.client()
@@ -289,10 +293,9 @@ impl TestTarget for OnFirewall<'_> {
         let Some(firewall) = self.target.stand_in() else {
             return Vec::new();
         };
-        let writes = firewall
-            .calls()
-            .into_iter()
-            .filter(|call| call.saved || call.path.ends_with("reconfigure"));
+        let writes = firewall.calls().into_iter().filter(|call| {
+            call.saved || call.reloads() || call.path.contains("hasync_status/restart")
+        });
         firewall.reset_counts();
         writes.map(|call| call.path).collect()
     }
@@ -317,13 +320,37 @@ impl TestTarget for OnFirewall<'_> {
     }
 }
 
-/// Every HAProxy and dnsmasq item as `settings/get` shows it, by uuid.
+/// Every item as its model's `get` shows it, by uuid, and every certificate by refid, without its key.
+///
+/// An API that the firewall lacks, or that the key may not read, has no items.
 pub fn firewall_items(target: &Target) -> Result<BTreeMap<String, Value>> {
-    let mut open = vec![
-        target.get("haproxy/settings/get")?,
-        target.get("dnsmasq/settings/get")?,
+    let read = |path: &str| {
+        let reply = target.client.send("GET", &format!("/api/{path}"), None)?;
+        match reply.status {
+            200 => Ok(serde_json::from_str(&reply.body)?),
+            403 | 404 => Ok(Value::Null),
+            status => anyhow::bail!("{path} answers {status}: {}", reply.body),
+        }
+    };
+    let models = [
+        "haproxy/settings/get",
+        "dnsmasq/settings/get",
+        "unbound/settings/get",
+        "firewall/filter/get",
+        "firewall/alias/get",
+        "firewall/d_nat/get",
+        "interfaces/vip_settings/get",
     ];
+    let mut open = models
+        .into_iter()
+        .map(read)
+        .collect::<Result<Vec<Value>>>()?;
     let mut items = BTreeMap::new();
+    // The uuid of the GUI's certificate changes with each request until the store is first saved.
+    for row in crate::items(&read("trust/cert/search")?["rows"]) {
+        let certificate = json!({ "descr": row["descr"], "crt": row["crt"] });
+        items.insert(text(&row["refid"]).to_owned(), certificate);
+    }
     while let Some(value) = open.pop() {
         let Value::Object(fields) = value else {
             continue;

@@ -265,7 +265,14 @@ fn a_renewed_certificate_is_served_from_the_next_reload(_: &Context) -> Result<(
     firewall.get("haproxy/service/configtest")?;
     assert_eq!(firewall.get("haproxy/export/diff")?["response"], "\n\n");
     assert_eq!([status(&old), status(&new)], [Some(204), None]);
+    let page = json!({ "rowCount": 1000, "current": 1 });
+    let diff = || firewall.post("haproxy/maintenance/search_certificate_diff", page.clone());
+    assert_eq!(
+        diff()?["rows"][0]["update"][0]["certfile"],
+        "/tmp/haproxy/ssl/0123456789abc.pem"
+    );
     firewall.activate(Haproxy)?;
+    assert_eq!(diff()?["total"], 0);
     assert_eq!([status(&old), status(&new)], [None, Some(204)]);
     Ok(())
 }
