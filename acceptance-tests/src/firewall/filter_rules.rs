@@ -215,6 +215,10 @@ fn legacy_row(modern: bool, rule: &Item, row: &mut Value) {
     row["#priority"] = json!(rule.get("#priority").parse::<u32>().ok());
     row["interface"] = json!(rule.get("interface").to_uppercase());
     row["quick"] = json!(false);
+    // Only the rules of the legacy pages, and not those that the firewall makes, say that they are not negated.
+    if rule.get("#priority") == "400000" {
+        (row["source_not"], row["destination_not"]) = (json!("0"), json!("0"));
+    }
     if let Some(row) = row.as_object_mut() {
         row.retain(|key, value| match key.as_str() {
             "quick" => !rule.on("quick"),

@@ -115,13 +115,13 @@ impl Haproxy {
             .then(|| certificate_diff::rows(config, &process.certificates))
     }
 
-    /// `show info`; null while no process answers.
+    /// `show info`. While no process answers the action returns null, which upstream sends as an empty body.
     pub fn info(&self) -> Value {
         let info = self
             .current
             .as_ref()
             .and_then(|process| process.ask("show info").ok());
-        info.map_or(Value::Null, |info| {
+        info.map_or(Value::from(""), |info| {
             let pairs = info.lines().filter_map(|line| line.split_once(':'));
             pairs.map(|(key, value)| (key, value.trim())).collect()
         })

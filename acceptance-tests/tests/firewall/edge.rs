@@ -257,7 +257,7 @@ fn a_renewed_certificate_is_served_from_the_next_reload(_: &Context) -> Result<(
     });
     firewall.add(Haproxy, "frontend", frontend)?;
     firewall.configure(Haproxy, json!({ "general": { "enabled": "1" } }))?;
-    assert!(firewall.get("haproxy/statistics/info")?.is_null());
+    assert_eq!(firewall.get("haproxy/statistics/info")?, "");
     firewall.activate(Haproxy)?;
     assert_eq!(firewall.get("haproxy/statistics/info")?["Name"], "HAProxy");
 
