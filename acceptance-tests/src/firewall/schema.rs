@@ -23,6 +23,7 @@
 //! | `@route NOUN: VALUES` | Its noun in `addNoun`, if that is not its kind, and values that the route implies |
 //! | `@sort FIELD`, `@toggle FIELD` | The order of a search, and what `toggleNoun` changes |
 //! | `@key FIELD`, `@label FIELD` | What a link holds in place of the uuid, and shows in place of the name |
+//! | `@unsearched FIELD...` | A search phrase does not match these, whose random text would match by chance |
 //! | `@unlinked: VALUES` | No link can hold an item that has one of these |
 //! | `@factory: VALUES`, `@builtin: VALUES` | An item of the factory configuration, and one that is shown but never saved |
 //! | `@cascade KIND FIELD` | Deleting an item deletes those that link to it |

@@ -14,10 +14,10 @@ impl Controller<'_> {
         let phrase = parameter("searchPhrase").unwrap_or_default().to_lowercase();
         let holds = |item: &Item, word| {
             (self.config.modern() && item.uuid.contains(word))
-                || item
-                    .fields
-                    .values()
-                    .any(|value| value.to_lowercase().contains(word))
+                || item.fields.iter().any(|(field, value)| {
+                    kind.directives.about("unsearched", field).is_none()
+                        && value.to_lowercase().contains(word)
+                })
         };
         let mut items: Vec<_> = match self.service {
             Service::Filter => filter_rules::searched(&self.config, &self.gui, self.request),
