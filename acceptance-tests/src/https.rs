@@ -1,7 +1,7 @@
 //! A small HTTPS server on loopback, for stand-ins, proxies and webhooks.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::{Task, lock};
+use crate::{Task, lock, proxy_protocol};
 
 /// A server's certificate and key, and its authority, all as PEM.
 pub struct Certificates {
@@ -109,6 +109,10 @@ pub fn respond(code: u16, content_type: &'static str, body: impl Into<String>) -
     response
 }
 
+/// An extension of each request: where it comes from.
+#[derive(Clone, Copy)]
+pub struct ClientAddress(pub IpAddr);
+
 /// Serves until dropped.
 pub struct Server {
     /// Its port on `127.0.0.1`.
@@ -144,6 +148,20 @@ impl Server {
     where
         F: Future<Output = Option<Response<Body>>> + Send + 'static,
     {
+        Self::start_behind_proxy(address, certificates, || false, choose, handler)
+    }
+
+    /// The same behind a proxy. While `expects_proxy` holds, a connection is closed unless it starts with a PROXY header.
+    pub fn start_behind_proxy<F>(
+        address: SocketAddr,
+        certificates: &Certificates,
+        expects_proxy: impl Fn() -> bool + Send + 'static,
+        choose: impl Fn(&str) -> Option<Arc<ServerConfig>> + Send + Sync + 'static,
+        handler: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Option<Response<Body>>> + Send + 'static,
+    {
         let tls = Arc::new(Mutex::new(server_config(
             &certificates.certificate,
             &certificates.key,
@@ -158,7 +176,7 @@ impl Server {
         let port = listener.local_addr()?.port();
         let listener = crate::block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let handler = Arc::new(handler);
-        let service = service_fn(move |request: Request<Incoming>| {
+        let answer = move |request: Request<Incoming>| {
             let handler = handler.clone();
             async move {
                 let (head, body) = request.into_parts();
@@ -167,14 +185,23 @@ impl Server {
                     .await
                     .ok_or(io::Error::from(io::ErrorKind::ConnectionReset))
             }
-        });
+        };
         let task = Task::spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
+            while let Ok((mut stream, peer)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                let (choose, service) = (choose.clone(), service.clone());
+                let (choose, answer, has_header) =
+                    (choose.clone(), answer.clone(), expects_proxy());
                 connections.spawn(async move {
                     stream.set_nodelay(true).ok()?;
+                    let client = match has_header {
+                        true => proxy_protocol::read_client(&mut stream).await?,
+                        false => peer.ip(),
+                    };
+                    let service = service_fn(move |mut request: Request<Incoming>| {
+                        request.extensions_mut().insert(ClientAddress(client));
+                        answer(request)
+                    });
                     let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream)
                         .await
                         .ok()?;

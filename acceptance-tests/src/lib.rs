@@ -18,6 +18,7 @@ pub mod openai;
 pub mod process;
 pub mod providers;
 pub mod proxy;
+mod proxy_protocol;
 pub mod query;
 mod refusals;
 pub mod registry;

@@ -8,6 +8,7 @@ mod control_plane;
 mod crds;
 mod front;
 mod gateway;
+mod ingress_operator;
 mod ingress_to_route;
 mod keda;
 mod kubelet;
@@ -28,6 +29,7 @@ mod storage;
 mod thanos;
 mod webhook;
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -291,6 +293,14 @@ impl Cluster {
             .as_ref()
             .context("the cluster has no router")?
             .restart()
+    }
+
+    /// Has OKD's router also answer HTTPS at `address`, as it does on a node, until the result is dropped.
+    pub fn serve_router_at(&self, address: SocketAddr) -> Result<Server> {
+        self.router
+            .as_ref()
+            .context("the cluster has no router")?
+            .serve(address, &self.router_certificate)
     }
 
     /// Makes the cluster serve a namespaced kind in the version `v1`, with no controller.

@@ -1,7 +1,7 @@
 //! A client that keeps asking a published site, to show that a change never interrupts it.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -11,16 +11,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use tokio::net::TcpSocket;
 
-use crate::retry;
 use crate::sandbox::Cluster;
+use crate::{block_on, retry};
 
 const PAUSE: Duration = Duration::from_millis(40);
 
 /// Asks for `https://HOST/v1` at a cluster's router, on a new connection each time, and verifies the certificate.
 pub struct Visitor {
     host: String,
-    port: u16,
+    source: Ipv4Addr,
+    server: SocketAddr,
     tls: Arc<ClientConfig>,
 }
 
@@ -37,16 +39,35 @@ impl Visitor {
         let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
         // A resumed session would not show the certificate again.
         tls.resumption = rustls::client::Resumption::disabled();
+        let port = cluster.router_port.context("the cluster has no router")?;
         Ok(Self {
             host: host.to_owned(),
-            port: cluster.router_port.context("the cluster has no router")?,
+            source: Ipv4Addr::LOCALHOST,
+            server: (Ipv4Addr::LOCALHOST, port).into(),
             tls: Arc::new(tls),
         })
     }
 
+    /// Has it connect from another loopback address, to a load balancer or a node.
+    pub fn between(self, source: Ipv4Addr, server: SocketAddr) -> Self {
+        Self {
+            source,
+            server,
+            ..self
+        }
+    }
+
+    fn connect(&self) -> Result<TcpStream> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((self.source, 0).into())?;
+        let stream = block_on(socket.connect(self.server))?.into_std()?;
+        stream.set_nonblocking(false)?;
+        Ok(stream)
+    }
+
     /// Fails unless the site answers 200.
     pub fn ask(&self) -> Result<()> {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+        let socket = self.connect()?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(60)))?;
         let connection = ClientConnection::new(self.tls.clone(), self.host.clone().try_into()?)?;

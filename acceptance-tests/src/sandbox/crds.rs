@@ -7,10 +7,11 @@ use crate::kubectl::{Kubectl, kind};
 use crate::{eventually, items, optional_upstream_file, upstream_file};
 
 /// The plurals of the kinds that upstream's data has no CRD for. They are always schemaless.
-const ALWAYS_SCHEMALESS: [&str; 6] = [
+const ALWAYS_SCHEMALESS: [&str; 7] = [
     "apiservers",
     "argocds",
     "clusteroperators",
+    "infrastructures",
     "packagemanifests",
     "securitycontextconstraints",
     "verticalpodautoscalers",

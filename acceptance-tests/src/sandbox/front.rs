@@ -1,14 +1,15 @@
 //! The HTTPS port of a stand-in router. It answers for the pods itself, from the objects as they are at that moment.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::IpNet;
 use rustls::ServerConfig;
 use serde_json::Value;
 
-use crate::https::{Certificates, Server, respond, server_config};
+use crate::https::{Certificates, ClientAddress, Server, respond, server_config};
 use crate::text;
 
 /// What a router serves at a host.
@@ -16,19 +17,32 @@ pub(super) struct Site {
     /// `None` for the router's own certificate.
     pub tls: Option<Arc<ServerConfig>>,
     pub has_service: bool,
+    /// The clients that may connect; empty for all.
+    pub allow: Vec<IpNet>,
 }
+
+impl Site {
+    fn admits(&self, ClientAddress(client): &ClientAddress) -> bool {
+        self.allow.is_empty() || self.allow.iter().any(|network| network.contains(client))
+    }
+}
+
+pub(super) const ANY_PORT: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
 
 /// `site_at` is given a host and a path.
 pub(super) fn start(
+    address: SocketAddr,
     certificate: &Certificates,
+    expects_proxy: impl Fn() -> bool + Send + 'static,
     site_at: impl Fn(&str, &str) -> Option<Site> + Send + Sync + 'static,
 ) -> Result<Server> {
     let site_at = Arc::new(site_at);
     let for_handshake = site_at.clone();
     let choose = move |host: &str| for_handshake(host, "/v1")?.tls;
-    Server::start_at(
-        (Ipv4Addr::LOCALHOST, 0).into(),
+    Server::start_behind_proxy(
+        address,
         certificate,
+        expects_proxy,
         choose,
         move |request| {
             let host = request
@@ -38,10 +52,12 @@ pub(super) fn start(
             let host = host
                 .and_then(|host| host.split(':').next())
                 .unwrap_or_default();
-            std::future::ready(Some(match site_at(host, request.uri().path()) {
-                Some(site) if site.has_service => respond(200, "text/plain", "ok\n"),
-                _ => respond(503, "text/plain", "Application is not available\n"),
-            }))
+            let client = request.extensions().get();
+            std::future::ready(match site_at(host, request.uri().path()) {
+                Some(site) if !client.is_some_and(|client| site.admits(client)) => None,
+                Some(site) if site.has_service => Some(respond(200, "text/plain", "ok\n")),
+                _ => Some(respond(503, "text/plain", "Application is not available\n")),
+            })
         },
     )
 }

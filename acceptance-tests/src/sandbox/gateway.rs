@@ -45,46 +45,53 @@ pub(super) fn start(
         kind::SERVICE,
     ]
     .map(|kind| kubectl.watch(kind));
-    let front = front::start(certificate, move |host, path| {
-        let site = |route: &Value, service: &Value, tls| Site {
-            has_service: services
-                .get(namespace_of(route), text(&service["name"]))
-                .is_some(),
-            tls,
-        };
-        let from_ingress = ingresses.all().into_iter().find_map(|ingress| {
-            let spec = &ingress["spec"];
-            let rule = items(&spec["rules"]).find(|rule| rule["host"] == host)?;
-            let is_ours = spec["ingressClassName"]
-                .as_str()
-                .is_none_or(|name| classes.get("", name).is_some());
-            // Without a usable Secret it serves with the default certificate.
-            let secret = secrets.get(namespace_of(&ingress), text(&spec["tls"][0]["secretName"]));
-            let tls = secret.and_then(|secret| front::tls_of(&secret).ok());
-            is_ours.then(|| {
-                site(
-                    &ingress,
-                    &rule["http"]["paths"][0]["backend"]["service"],
-                    tls,
-                )
+    let front = front::start(
+        front::ANY_PORT,
+        certificate,
+        || false,
+        move |host, path| {
+            let site = |route: &Value, service: &Value, tls| Site {
+                has_service: services
+                    .get(namespace_of(route), text(&service["name"]))
+                    .is_some(),
+                tls,
+                allow: Vec::new(),
+            };
+            let from_ingress = ingresses.all().into_iter().find_map(|ingress| {
+                let spec = &ingress["spec"];
+                let rule = items(&spec["rules"]).find(|rule| rule["host"] == host)?;
+                let is_ours = spec["ingressClassName"]
+                    .as_str()
+                    .is_none_or(|name| classes.get("", name).is_some());
+                // Without a usable Secret it serves with the default certificate.
+                let secret =
+                    secrets.get(namespace_of(&ingress), text(&spec["tls"][0]["secretName"]));
+                let tls = secret.and_then(|secret| front::tls_of(&secret).ok());
+                is_ours.then(|| {
+                    site(
+                        &ingress,
+                        &rule["http"]["paths"][0]["backend"]["service"],
+                        tls,
+                    )
+                })
+            });
+            from_ingress.or_else(|| {
+                routes.all().into_iter().find_map(|route| {
+                    let (spec, namespace) = (&route["spec"], namespace_of(&route));
+                    let (parent, rule) = (&spec["parentRefs"][0], &spec["rules"][0]);
+                    let gateway = gateways.get(
+                        parent["namespace"].as_str().unwrap_or(namespace),
+                        text(&parent["name"]),
+                    )?;
+                    let serves = verdict(&gateway, parent, &route) == "Accepted"
+                        && parent.get("sectionName").is_none_or(|name| name == "https")
+                        && items(&spec["hostnames"]).any(|it| it == host)
+                        && path.starts_with(text(&rule["matches"][0]["path"]["value"]));
+                    serves.then(|| site(&route, &rule["backendRefs"][0], None))
+                })
             })
-        });
-        from_ingress.or_else(|| {
-            routes.all().into_iter().find_map(|route| {
-                let (spec, namespace) = (&route["spec"], namespace_of(&route));
-                let (parent, rule) = (&spec["parentRefs"][0], &spec["rules"][0]);
-                let gateway = gateways.get(
-                    parent["namespace"].as_str().unwrap_or(namespace),
-                    text(&parent["name"]),
-                )?;
-                let serves = verdict(&gateway, parent, &route) == "Accepted"
-                    && parent.get("sectionName").is_none_or(|name| name == "https")
-                    && items(&spec["hostnames"]).any(|it| it == host)
-                    && path.starts_with(text(&rule["matches"][0]["path"]["value"]));
-                serves.then(|| site(&route, &rule["backendRefs"][0], None))
-            })
-        })
-    })?;
+        },
+    )?;
     Ok((
         [kind::HTTP_ROUTE, kind::TLS_ROUTE].map(|routes| answer(kubectl, routes)),
         front,

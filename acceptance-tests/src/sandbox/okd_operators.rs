@@ -1,14 +1,13 @@
-//! Plays OKD's ingress and monitoring operators, late. Their pods are the real controllers' and the kubelet stand-in's.
+//! Starts OKD's own operators, and plays the one for monitoring, late. Their pods are the real controllers' and the kubelet stand-in's.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::APPS_DOMAIN;
 use super::crds::{self, Crd};
-use super::ingress_to_route;
 use super::stand_in::{StandIn, condition, now, workload};
+use super::{ingress_operator, ingress_to_route};
 use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of};
 use crate::text;
 
@@ -19,6 +18,7 @@ const USER: &str = "openshift-user-workload-monitoring";
 const CRDS: &[Crd] = &[
     Crd::global("config.openshift.io", "APIServer", "apiservers"),
     Crd::global("config.openshift.io", "ClusterOperator", "clusteroperators"),
+    Crd::global("config.openshift.io", "Infrastructure", "infrastructures"),
     Crd::global("config.openshift.io", "Proxy", "proxies"),
     Crd::namespaced(
         "operator.openshift.io",
@@ -42,38 +42,11 @@ pub(super) fn start(kubectl: &Kubectl) -> Result<[StandIn; 3]> {
         .try_for_each(|name| kubectl.namespace(name))?;
     let spec = json!({ "trustedCA": { "name": "" } });
     kubectl.create(&json!({ "apiVersion": "config.openshift.io/v1", "kind": "Proxy", "metadata": { "name": "cluster" }, "spec": spec }))?;
-    kubectl.apply(&json!({
-        "apiVersion": "operator.openshift.io/v1", "kind": "IngressController",
-        "metadata": { "namespace": "openshift-ingress-operator", "name": "default" },
-        "spec": { "replicas": 1 }, "status": { "domain": APPS_DOMAIN, "availableReplicas": 1, "selector": "app=router-default" },
-    }))?;
     Ok([
-        ingress(kubectl.clone()),
+        ingress_operator::start(kubectl)?,
         ingress_to_route::start(kubectl),
         monitoring(kubectl.clone()),
     ])
-}
-
-fn ingress(kubectl: Kubectl) -> StandIn {
-    StandIn::start(
-        kubectl.watch(kind::INGRESS_CONTROLLER),
-        move |controller, memory, _| {
-            let secret = controller["spec"]["defaultCertificate"]["name"].clone();
-            if memory.age_of(&secret) > DELAY && memory.status != json!([secret]) {
-                let source = json!({ "secretName": secret.as_str().unwrap_or("router-certs-default"), "optional": secret.is_null() });
-                let pod =
-                    json!({ "volumes": [{ "name": "default-certificate", "secret": source }] });
-                kubectl.apply(&workload(
-                    "Deployment",
-                    "openshift-ingress",
-                    "router-default",
-                    pod,
-                ))?;
-                memory.status = json!([secret]);
-            }
-            Ok(())
-        },
-    )
 }
 
 /// `None` for a text that the operator refuses, as it does any unknown key.

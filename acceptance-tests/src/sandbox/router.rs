@@ -1,20 +1,23 @@
 //! Makes a cluster look like OKD, and plays its router.
 
 use std::cmp::Reverse;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use ipnet::IpNet;
 use rustls::ServerConfig;
 use serde_json::{Value, json};
 
 use super::crds::{self, Crd};
 use super::front::{self, Site};
+use super::ingress_operator::{CONTROLLER_LABEL, PROXY_VARIABLE};
 use super::route_api;
 use super::stand_in::{Memory, StandIn};
 use crate::https::{Certificates, Server, server_config};
 use crate::kubectl::{Kubectl, Watched, kind, name_of, namespace_of, uid_of};
-use crate::{lock, text};
+use crate::{items, lock, text};
 
 /// The domain of the hosts that the router assigns.
 pub const APPS_DOMAIN: &str = "apps.east.example.test";
@@ -64,6 +67,7 @@ pub(super) struct Router {
     secrets: Watched,
     services: Watched,
     controllers: Watched,
+    pods: Watched,
     /// The UIDs of the Routes, oldest first. Creation times are whole seconds, too coarse to tell which of two is older.
     arrivals: Mutex<Vec<String>>,
     /// The Routes whose Secret it could not read when it last started, each as it was then.
@@ -83,15 +87,40 @@ impl Router {
             secrets: kubectl.watch(kind::SECRET),
             services: kubectl.watch(kind::SERVICE),
             controllers: kubectl.watch(kind::INGRESS_CONTROLLER),
+            pods: kubectl.watch(kind::POD),
             arrivals: Mutex::default(),
             unauthorized: Mutex::default(),
         });
-        let (admitting, serving) = (router.clone(), router.clone());
+        let admitting = router.clone();
         let controller = StandIn::start(kubectl.watch(kind::ROUTE), move |route, memory, _| {
             admitting.step(route, memory)
         });
-        let front = front::start(certificate, move |host, path| serving.site_at(host, path))?;
+        let front = router.serve(front::ANY_PORT, certificate)?;
         Ok((router, controller, front))
+    }
+
+    pub(super) fn serve(
+        self: &Arc<Self>,
+        address: SocketAddr,
+        certificate: &Certificates,
+    ) -> Result<Server> {
+        let (accepting, serving) = (self.clone(), self.clone());
+        front::start(
+            address,
+            certificate,
+            move || accepting.expects_proxy(),
+            move |host, path| serving.site_at(host, path),
+        )
+    }
+
+    /// It goes by the default IngressController's pod, so a new protocol takes effect with the rollout.
+    fn expects_proxy(&self) -> bool {
+        let mut pods = self.pods.all();
+        pods.retain(|pod| pod["metadata"]["labels"][CONTROLLER_LABEL] == "default");
+        pods.iter().any(|pod| {
+            items(&pod["spec"]["containers"][0]["env"])
+                .any(|it| it["name"] == PROXY_VARIABLE && it["value"] == "true")
+        })
     }
 
     /// A running router goes on serving with a Secret that it may no longer read. One that starts refuses the Route.
@@ -234,9 +263,30 @@ impl Router {
             Some(Site {
                 tls: self.admit(route).ok()?,
                 has_service: service.is_some(),
+                allow: allow_list(route),
             })
         })
     }
+}
+
+/// The router skips an entry that is no address or range.
+fn allow_list(route: &Value) -> Vec<IpNet> {
+    let annotations = &route["metadata"]["annotations"];
+    let list = ["ip_allowlist", "ip_whitelist"]
+        .map(|name| text(&annotations[format!("haproxy.router.openshift.io/{name}")]))
+        .into_iter()
+        .find(|list| !list.is_empty());
+    let network = |entry: &str| {
+        entry
+            .parse()
+            .or(entry.parse::<IpAddr>().map(IpNet::from))
+            .ok()
+    };
+    let networks = list
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(network);
+    networks.collect()
 }
 
 /// A host belongs to one namespace, inside which Routes may share it by path.
