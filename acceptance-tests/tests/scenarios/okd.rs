@@ -7,6 +7,7 @@ mod monitoring;
 mod node_health;
 mod olm;
 mod route;
+mod router;
 
 use std::sync::Mutex;
 
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub fn all() -> Vec<Scenario> {
     let parts = [
         example::all(),
+        router::all(),
         olm::all(),
         bond::all(),
         certificate::all(),

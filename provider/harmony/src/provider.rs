@@ -121,6 +121,7 @@ impl Provider for Harmony {
             .listed_resource::<Managed<okd::NodeHealth>>()
             .listed_resource::<Managed<okd::Operator>>()
             .listed_resource::<Managed<okd::Route>>()
+            .listed_resource::<Managed<okd::Router>>()
             .listed_resource::<Managed<okd::UserWorkloadMonitoring>>()
             .data_source::<okd::ClusterFacts>()
             .listed_resource::<Managed<firewall::DhcpHosts>>()

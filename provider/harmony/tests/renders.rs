@@ -13,7 +13,8 @@ use std::path::Path;
 #[cfg(test)]
 fn assert_render<D: OnKubernetes>() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../acceptance-tests/released");
-    let file = std::fs::read(folder.join(format!("{}.v0.json", D::TYPE.name))).unwrap();
+    let state = |format| std::fs::read(folder.join(format!("{}.v{format}.json", D::TYPE.name)));
+    let file = state(0).or_else(|_| state(1)).unwrap();
     let attributes =
         serde_json::from_slice::<Json>(&file).unwrap()["instance"]["attributes"].take();
     let Args::<D> {
@@ -69,6 +70,7 @@ renders! {
     node_health: okd::NodeHealth,
     okd_ingress_certificate: okd::IngressCertificate,
     okd_route: okd::Route,
+    okd_router: okd::Router,
     okd_user_workload_monitoring: okd::UserWorkloadMonitoring,
     olm_catalog_source: okd::CatalogSource,
     olm_operator: okd::Operator,

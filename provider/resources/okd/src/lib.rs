@@ -2,11 +2,13 @@
 
 mod cluster;
 mod ingress_certificate;
+mod ingress_controller;
 mod monitoring;
 mod nmstate;
 mod node_health;
 mod olm;
 mod route;
+mod router;
 mod search;
 
 pub use cluster::ClusterFacts;
@@ -16,3 +18,4 @@ pub use nmstate::{Bond, Nmstate};
 pub use node_health::{CHECK as NODE_HEALTH_CHECK, NodeHealth};
 pub use olm::{CatalogSource, Operator};
 pub use route::Route;
+pub use router::Router;

@@ -1,7 +1,7 @@
 //! Where a query finds each resource.
 
 use crate::{
-    Bond, CatalogSource, IngressCertificate, Nmstate, NodeHealth, Operator, Route,
+    Bond, CatalogSource, IngressCertificate, Nmstate, NodeHealth, Operator, Route, Router,
     UserWorkloadMonitoring,
 };
 use crate::{ingress_certificate, monitoring, nmstate, olm};
@@ -48,6 +48,12 @@ impl Searchable for Operator {
 impl Searchable for Route {
     fn scope() -> Scope {
         Scope::Kind(kinds::ROUTE)
+    }
+}
+
+impl Searchable for Router {
+    fn scope() -> Scope {
+        Scope::Kind(kinds::CONFIG_MAP)
     }
 }
 

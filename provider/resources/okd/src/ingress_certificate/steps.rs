@@ -2,19 +2,14 @@
 
 use super::trust::{self, BUNDLE};
 use super::{CHAIN, IngressCertificate, KEY, checks, secret};
+use crate::ingress_controller::{self, DEFAULT, Routers};
 use harmony_engine::{Phase, Run, Step};
 use harmony_kubernetes::backend::{actions, is_secret_intact};
-use harmony_kubernetes::wait::{Condition, Progress, RelatedObjects, RelatedWatch, Rollout};
 use harmony_kubernetes::{Kind, Object, ObjectRef, Session, kinds};
 use harmony_workload::Certificate;
 use serde_json::Value as Json;
-use std::time::Duration;
 use tfplugin::Diagnostic;
 
-const CONTROLLER: Kind = Kind {
-    api_version: "operator.openshift.io/v1",
-    name: "IngressController",
-};
 const PROXY: Kind = Kind {
     api_version: "config.openshift.io/v1",
     name: "Proxy",
@@ -23,7 +18,7 @@ const PROXY: Kind = Kind {
 const OWN_BUNDLE: &str = "harmony-trusted-ca";
 
 fn controller() -> ObjectRef {
-    CONTROLLER.named("openshift-ingress-operator", "default")
+    ingress_controller::named(DEFAULT)
 }
 
 fn proxy() -> ObjectRef {
@@ -227,7 +222,7 @@ impl IngressCertificate {
                     controller(),
                     |router| trust::point(router, "defaultCertificate", &secret().name),
                 ));
-                steps.push(actions::wait("wait for the routers", Routers::new(true)));
+                steps.push(actions::wait("wait for the routers", routers(true)));
                 steps.extend(status.withdraw(roots));
             }
             Phase::BeforeDelete => {
@@ -236,7 +231,7 @@ impl IngressCertificate {
                     controller(),
                     |router| trust::point_back(router, "defaultCertificate", &secret().name),
                 ));
-                steps.push(actions::wait("wait for the routers", Routers::new(false)));
+                steps.push(actions::wait("wait for the routers", routers(false)));
                 steps.extend(status.withdraw(Vec::new()));
             }
             Phase::Reading | Phase::AfterDelete => {}
@@ -264,47 +259,9 @@ fn trust_roots(bundle: ObjectRef, roots: Vec<Certificate>) -> [Step<IngressCerti
 }
 
 /// The routers have rolled out with our Secret, or without it.
-struct Routers {
-    rollout: Rollout,
-    with_ours: bool,
-}
-
-impl Routers {
-    fn new(with_ours: bool) -> Self {
-        let deployment = kinds::DEPLOYMENT.named("openshift-ingress", "router-default");
-        // A host-network router finds its port free only when the old one has drained.
-        Self {
-            rollout: Rollout::new(deployment, &Json::Null, Duration::MAX),
-            with_ours,
-        }
-    }
-}
-
-impl Condition for Routers {
-    fn subject(&self) -> &ObjectRef {
-        self.rollout.subject()
-    }
-
-    fn related(&self) -> Vec<RelatedWatch> {
-        self.rollout.related()
-    }
-
-    fn assess(&mut self, deployment: Option<&Json>, related: &RelatedObjects) -> Progress {
-        let volumes = deployment.map_or(&[][..], |deployment| {
-            deployment.items("/spec/template/spec/volumes")
-        });
-        match deployment {
-            _ if volumes
-                .iter()
-                .any(|volume| volume.text("/secret/secretName") == secret().name)
-                != self.with_ours =>
-            {
-                Progress::unanswered(
-                    "The ingress operator has not changed it. `oc get clusteroperator ingress` shows how that is.",
-                )
-            }
-            None => Progress::Ready,
-            Some(_) => self.rollout.assess(deployment, related),
-        }
-    }
+fn routers(with_ours: bool) -> Routers {
+    Routers::new(DEFAULT, move |deployment| {
+        let mut volumes = deployment.items("/spec/template/spec/volumes").iter();
+        volumes.any(|volume| volume.text("/secret/secretName") == secret().name) == with_ours
+    })
 }

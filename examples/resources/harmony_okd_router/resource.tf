@@ -1,0 +1,3 @@
+resource "harmony_okd_router" "default" {
+  proxy_protocol = true
+}
