@@ -87,7 +87,8 @@ pub struct Expose {
     pub gateway_namespace: Option<DnsLabel>,
     /// For a gateway: the one listener to attach to. Default: all that allow the route.
     pub gateway_listener: Option<ObjectName>,
-    /// Annotations for this object only. They win over those that harmony sets.
+    /// Annotations for this object only. They win over those that harmony sets. An allow list among them cannot tell clients
+    /// apart behind `harmony_okd_loadbalancer` without [`proxy_protocol`](okd_router.md#the-clients-address).
     pub annotations: Annotations,
 }
 

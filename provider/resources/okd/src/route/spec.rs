@@ -41,7 +41,8 @@ pub struct Route {
     pub wildcard: bool,
     /// How long an answer may stay silent. Default: the router's, which is 30 seconds, and an hour for `passthrough`.
     pub timeout: Option<Span>,
-    /// The client addresses and ranges that may connect. Default: all.
+    /// The client addresses and ranges that may connect. Behind `harmony_okd_loadbalancer`, the list cannot tell clients apart
+    /// without [`proxy_protocol`](okd_router.md#the-clients-address). Default: all.
     pub allow: Vec<Parsed<Network>>,
 }
 

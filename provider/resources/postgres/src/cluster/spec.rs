@@ -44,7 +44,8 @@ pub struct Expose {
     /// The port on which clients reach the router or gateway.
     #[tf(default = 443, range = 1..=65535)]
     pub port: u16,
-    /// For a Route: the only addresses and ranges that may connect. Default: all.
+    /// For a Route: the only addresses and ranges that may connect. Behind `harmony_okd_loadbalancer`, the list cannot tell
+    /// clients apart without [`proxy_protocol`](okd_router.md#the-clients-address). Default: all.
     pub allow: Vec<Parsed<Network>>,
     /// For a gateway: the Gateway's name.
     pub gateway_name: Option<ObjectName>,

@@ -18,7 +18,9 @@ pub struct Topology {
     /// How much write-ahead log each site keeps. Without `backup`, a site that falls further behind must be cloned again.
     /// Leave room for it on its volume. Default: a quarter of that volume, and at least `512Mi`.
     pub wal_keep_size: Option<Quantity>,
-    /// The only addresses and ranges that may connect through the Routes. It must cover the other sites. Default: all.
+    /// The only addresses and ranges that may connect through the Routes. It must cover the other sites. Behind
+    /// `harmony_okd_loadbalancer`, the list cannot tell clients apart without [`proxy_protocol`](okd_router.md#the-clients-address).
+    /// Default: all.
     pub allow: Vec<Parsed<Network>>,
     /// Labels for each of its objects.
     pub labels: Labels,
