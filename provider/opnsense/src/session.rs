@@ -179,7 +179,7 @@ impl Session {
             ))
         };
         let (status, location, answer) = self
-            .bounded(exchange)
+            .bounded(Box::pin(exchange))
             .await?
             .map_err(|error| self.unreachable(&error))?;
         tracing::debug!(firewall = self.firewall.name, "/api/{path}: {status}");
@@ -221,7 +221,8 @@ impl Session {
             }
         };
         let attempt = || async { Ok(self.attempt(path, body).await?) };
-        retry.run(budget, attempt).await
+        // Boxed, because every caller's future would otherwise hold this large one, and a debug build copies each.
+        Box::pin(retry.run(budget, attempt)).await
     }
 
     /// As [`Session::send`], for an answer of a known shape. The error does not quote it, since it may hold a secret.

@@ -6,7 +6,7 @@ use harmony_engine::{
 use harmony_opnsense::backend::{self, OnFirewall, Opnsense};
 use harmony_opnsense::dnsmasq::{DNSMASQ, HOST};
 use harmony_opnsense::haproxy::{BACKEND, FRONTEND, HAPROXY, SERVER, item};
-use harmony_opnsense::{DesiredItem, DesiredState, Services};
+use harmony_opnsense::{DesiredItem, DesiredState, Scope};
 use tfplugin::{Diagnostic, Model, async_trait};
 
 /// A frontend on port 8080, and a DNS name for it.
@@ -23,9 +23,11 @@ pub struct Website {
     host: Option<String>,
 }
 
-/// Its type in the marks on its items. Changing it would disown them.
-const MARK_TYPE: &str = "website";
-const SERVICES: Services = &[HAPROXY, DNSMASQ];
+const SCOPE: Scope = Scope {
+    mark_type: "website",
+    services: &[HAPROXY, DNSMASQ],
+    optional_services: &[],
+};
 
 #[async_trait]
 impl Definition for Website {
@@ -40,12 +42,7 @@ impl Definition for Website {
     }
 
     fn render(&self, _: &Inputs<'_, Self>) -> Rendered<Opnsense> {
-        Rendered::new(DesiredState {
-            services: SERVICES,
-            r#type: MARK_TYPE,
-            name: self.name.to_string(),
-            items: self.items(),
-        })
+        Rendered::new(DesiredState::new(&SCOPE, &self.name, self.items()))
     }
 
     fn outputs(&self, run: &Run<'_, Self>) -> Report<()> {
@@ -53,7 +50,7 @@ impl Definition for Website {
     }
 
     async fn import(import: &mut Import<Self>) -> Result<Args<Self>, Diagnostic> {
-        backend::import(import, SERVICES, |_, _| Ok(None)).await
+        backend::import(import, &SCOPE, |_, _| Ok(None)).await
     }
 }
 
