@@ -124,6 +124,12 @@ pub(crate) fn select(
     all.filter(|service| is_wanted(*service)).collect()
 }
 
+/// Whether `service` is saved and reloaded before `other`.
+pub(crate) fn comes_before(service: &'static dyn Service, other: &'static dyn Service) -> bool {
+    let mut earlier = crate::SERVICES.iter().take_while(|it| **it != other);
+    earlier.any(|it| *it == service)
+}
+
 /// A reason why an item cannot be saved as it is desired.
 pub struct Conflict {
     /// The field that causes it, as in [`FieldRef::field`](crate::FieldRef::field).

@@ -114,7 +114,7 @@ async fn why_needed(progress: &Progress<'_>, address: IpAddr) -> Result<Option<S
     if let Some(frontend) = frontends.iter().find(|it| listens_on(&it.item, address)) {
         return Ok(Some(format!(
             "HAProxy's {} listens on it, and would not start without it.\n\nTake the address off that first, in an apply \
-             of its own.",
+             of its own. To move to another address in one apply, set `create_before_destroy` on this resource.",
             frontend.item
         )));
     }

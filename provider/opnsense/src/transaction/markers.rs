@@ -3,7 +3,7 @@
 use super::admit::AdmittedChange;
 use super::edits::Edit;
 use crate::model::description_markers::{MARKERS, carrier};
-use crate::service::MarkerPlace;
+use crate::service::{self, MarkerPlace};
 use crate::{Fields, Item, Kind, OwnedItems, Snapshot, mark};
 
 /// An item's markers without those that are `removed`, and with one that is `added`.
@@ -66,6 +66,11 @@ impl AdmittedChange<'_> {
                     key: String::new(),
                     fields,
                 };
+                // Services are saved in a fixed order, and nothing may be saved before the marker.
+                let is_earlier = |it: &Edit| service::comes_before(it.kind.service, kind.service);
+                if edits.iter().any(is_earlier) {
+                    edits.clear();
+                }
                 edits.insert(0, edit);
             }
             Some(MarkerPlace::Description(kind)) => {

@@ -96,7 +96,7 @@ impl Transaction<'_> {
         Ok(all)
     }
 
-    /// What the latest snapshot says to write next, with the markers first; nothing once all is as desired.
+    /// What the latest snapshot says to write next; nothing once all is as desired.
     fn next_writes(&self) -> Result<Vec<(&'static dyn Service, Write)>, Failure> {
         let mut blocking = self.obsolete();
         blocking.retain(|item| item.kind.delete_first);
@@ -108,10 +108,6 @@ impl Transaction<'_> {
             let write = self.next_write(plan, edits, blocking.collect());
             writes.extend(write.map(|write| (plan.service, write)));
         }
-        // Nothing may be saved in one service before its marker is saved in another.
-        let is_marker = |it: &BatchEdit| it.edit.uuid.is_none() && it.edit.key.is_empty();
-        let has_markers = |write: &Write| matches!(write, Write::Set { edits, .. } if edits.iter().any(is_marker));
-        writes.sort_by_key(|(_, write)| !has_markers(write));
         Ok(writes)
     }
 
