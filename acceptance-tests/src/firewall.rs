@@ -52,7 +52,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 pub use self::calls::Counts;
-pub use self::client::{Client, Reply, Target};
+pub use self::client::{Client, Reply, Target, pinning};
 pub use self::dhcp::{DhcpClient, Offer};
 pub use self::dns::{DnsAnswer, RecordType};
 use self::front::Front;

@@ -40,23 +40,28 @@ pub struct Reply {
     pub body: String,
 }
 
+/// The settings of a TLS client that trusts only the certificate with this SHA-256 or, without one, any certificate.
+pub fn pinning(sha256: Option<&str>) -> Result<ClientConfig> {
+    let crypto = Arc::new(aws_lc_rs::default_provider());
+    let pin = Pin(
+        sha256.map(|text| text.replace(':', "").to_lowercase()),
+        crypto.signature_verification_algorithms,
+    );
+    let config =
+        ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+    let config = config
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(pin));
+    Ok(config.with_no_client_auth())
+}
+
 impl Client {
     /// One exchange. `path` starts with a slash; a body, even an empty one, is declared as JSON.
     pub fn send(&self, method: &str, path: &str, body: Option<&str>) -> Result<Reply> {
         let url: http::Uri = self.url.parse()?;
         let authority = url.authority().context("the firewall's URL has no host")?;
         let host = authority.host().trim_matches(['[', ']']);
-        let crypto = Arc::new(aws_lc_rs::default_provider());
-        let pin = Pin(
-            self.certificate_sha256.replace(':', "").to_lowercase(),
-            crypto.signature_verification_algorithms,
-        );
-        let config =
-            ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
-        let config = config
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(pin))
-            .with_no_client_auth();
+        let config = pinning(Some(&self.certificate_sha256))?;
         let tcp = TcpStream::connect((host, authority.port_u16().unwrap_or(443)))?;
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(Duration::from_secs(120)))?;
@@ -171,7 +176,7 @@ pub(super) fn accepted(path: &str, status: u16, answer: Value) -> Result<Value> 
 }
 
 #[derive(Debug)]
-struct Pin(String, WebPkiSupportedAlgorithms);
+struct Pin(Option<String>, WebPkiSupportedAlgorithms);
 
 type Signed = Result<HandshakeSignatureValid, rustls::Error>;
 
@@ -184,7 +189,11 @@ impl ServerCertVerifier for Pin {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let pinned = (sha256(certificate) == self.0).then(ServerCertVerified::assertion);
+        let is_pinned = self
+            .0
+            .as_ref()
+            .is_none_or(|pin| *pin == sha256(certificate));
+        let pinned = is_pinned.then(ServerCertVerified::assertion);
         pinned.ok_or_else(|| {
             rustls::Error::General("the certificate is not the pinned one".to_owned())
         })

@@ -142,7 +142,11 @@ impl Interfaces {
             "device": device(interface), "identifier": interface, "description": interface.to_uppercase(),
             "status": "up", "enabled": true, "link_type": "static", "vlan_tag": null, "gateways": [], "routes": routes,
         });
-        for (own, all, ipv4) in [("addr4", "ipv4", true), ("addr6", "ipv6", false)] {
+        let families = [
+            ("addr4", "ipv4", "ipaddr", true),
+            ("addr6", "ipv6", "ipaddrv6", false),
+        ];
+        for (own, all, setting, ipv4) in families {
             let addresses: Vec<_> = self
                 .on(interface)
                 .filter(|address| address.net.addr().is_ipv4() == ipv4)
@@ -153,6 +157,9 @@ impl Interfaces {
                     .map(|address| address.net.to_string())
                     .unwrap_or_default()
             );
+            if let Some(address) = primary {
+                row["config"][setting] = json!(address.net.addr().to_string());
+            }
             // A family without addresses has no key.
             if !addresses.is_empty() {
                 row[all] = addresses
