@@ -46,14 +46,9 @@ locals {
 }
 
 resource "harmony_opnsense_dhcp_hosts" "prod" {
-  name   = "prod"
-  domain = "prod.example.com"
-
-  host {
-    name    = "api"
-    address = local.firewall
-    aliases = ["api-int", "*.apps.prod.example.com"]
-  }
+  name    = "prod"
+  domain  = "prod.example.com"
+  unbound = "domain"
 
   host {
     name    = "bootstrap"
@@ -76,12 +71,13 @@ resource "harmony_opnsense_pxe" "prod" {
   interface = "lan"
   server    = local.boot
   bios_file = "undionly.kpxe"
-  uefi_file = "ipxe.efi"
+  uefi_file = "snponly.efi"
   ipxe_file = "http://${local.boot}:8080/boot.ipxe"
 }
 
 resource "harmony_okd_loadbalancer" "prod" {
   name            = "prod"
+  domain          = "prod.example.com"
   private_address = local.firewall
   control_plane   = local.nodes
   bootstrap       = var.installed ? null : cidrhost(var.firewall_network, 10)

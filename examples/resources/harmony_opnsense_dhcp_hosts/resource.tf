@@ -1,6 +1,13 @@
 resource "harmony_opnsense_dhcp_hosts" "prod" {
-  name   = "prod"
-  domain = "prod.example.com"
+  name    = "prod"
+  domain  = "prod.example.com"
+  unbound = "domain"
+
+  range {
+    interface = "opt1"
+    start     = "192.0.2.100"
+    end       = "192.0.2.199"
+  }
 
   host {
     name    = "cp0"
@@ -8,10 +15,10 @@ resource "harmony_opnsense_dhcp_hosts" "prod" {
     address = "192.0.2.20"
   }
 
-  # Only names: the load balancer.
+  # Only names: a server that has its address already.
   host {
-    name    = "api"
-    address = "192.0.2.1"
-    aliases = ["api-int", "*.apps.prod.example.com"]
+    name    = "nas"
+    address = "192.0.2.5"
+    aliases = ["backup", "*.s3.prod.example.com"]
   }
 }

@@ -17,6 +17,20 @@ resource "harmony_opnsense_haproxy" "shop" {
   }
 
   service {
+    name          = "sites"
+    mode          = "http"
+    bind          = ["198.51.100.7:443"]
+    redirect_from = ["198.51.100.7:80"]
+    certificates  = ["66b2c0de1a2b3"] # or harmony_opnsense_certificate.shop.refid
+    pass_on       = ["wan"]
+
+    route {
+      hosts   = ["blog.example.com", "*.blog.example.com"]
+      servers = { blog1 = "192.0.2.41:8080" }
+    }
+  }
+
+  service {
     name           = "database"
     bind           = ["192.0.2.10:5432"]
     servers        = { db1 = "192.0.2.31:5432" }

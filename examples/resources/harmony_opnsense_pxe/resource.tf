@@ -3,6 +3,6 @@ resource "harmony_opnsense_pxe" "lan" {
   interface = "lan"
   server    = "192.0.2.5"
   bios_file = "undionly.kpxe"
-  uefi_file = "ipxe.efi"
+  uefi_file = "snponly.efi"
   ipxe_file = "http://192.0.2.5:8080/boot.ipxe"
 }

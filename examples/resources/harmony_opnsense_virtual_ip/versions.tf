@@ -1,0 +1,5 @@
+terraform {
+  required_providers {
+    harmony = { source = "terraform.local/local/harmony" }
+  }
+}
