@@ -3,6 +3,7 @@
 mod client;
 mod cost;
 mod dnsmasq;
+mod edge;
 mod ignored;
 mod interruptions;
 mod nodes;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Scenario> {
         interruptions::all(),
         traffic::all(),
         shared::all(),
+        edge::all(),
         transactions::all(),
         ownership::all(),
         dnsmasq::all(),
@@ -43,7 +45,7 @@ const HOSTS: &str = "harmony_opnsense_dhcp_hosts";
 const PXE: &str = "harmony_opnsense_pxe";
 const SHOP: &str = "harmony_opnsense_haproxy.shop";
 
-const KINDS: [(Service, &str); 8] = [
+const KINDS: [(Service, &str); 19] = [
     (Service::Haproxy, "server"),
     (Service::Haproxy, "healthcheck"),
     (Service::Haproxy, "backend"),
@@ -52,6 +54,17 @@ const KINDS: [(Service, &str); 8] = [
     (Service::Dnsmasq, "tag"),
     (Service::Dnsmasq, "option"),
     (Service::Dnsmasq, "boot"),
+    (Service::Dnsmasq, "range"),
+    (Service::Haproxy, "acl"),
+    (Service::Haproxy, "action"),
+    (Service::Unbound, "host"),
+    (Service::Unbound, "alias"),
+    (Service::Unbound, "dot"),
+    (Service::Filter, "rule"),
+    (Service::Alias, "alias"),
+    (Service::PortForward, "rule"),
+    (Service::VirtualIp, "vip"),
+    (Service::Certificate, "cert"),
 ];
 
 /// A resource whose label is its name. Here and in every helper that takes HCL, `;` stands for a line break.

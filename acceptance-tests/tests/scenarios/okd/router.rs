@@ -160,15 +160,10 @@ fn what_cannot_work_is_refused_and_a_protocol_set_by_hand_comes_back(cx: &Contex
 fn balancer(firewall: &Firewall, proxy_protocol: &str) -> String {
     let (address, node) = (firewall.address(BALANCER), firewall.address(NODE));
     block(
-        "harmony_opnsense_haproxy.lab",
+        "harmony_okd_loadbalancer.lab",
         &format!(
-            r#"name = "lab"
-               service {{
-                 name           = "https"
-                 bind           = ["{address}:443"]
-                 servers        = {{ node = "{node}:443" }}
-                 proxy_protocol = {proxy_protocol} ? "v2" : null
-               }}"#
+            r#"name = "lab";private_address = "{address}";control_plane = {{ cp0 = "{node}" }}
+               ingress_check = "tcp";proxy_protocol = {proxy_protocol}"#
         ),
     )
 }

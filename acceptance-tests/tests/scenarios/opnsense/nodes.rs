@@ -73,6 +73,11 @@ impl Node {
         self.state.status.store(status, Ordering::Relaxed);
     }
 
+    pub fn has_heard(&self, start: &str) -> bool {
+        let heard = lock(&self.state.heard);
+        heard.iter().any(|line| line.starts_with(start))
+    }
+
     /// Waits for a line that starts so. Lines are noted as `PORT LINE`, or `PORT tls(SERVER NAME) LINE`.
     pub fn hears(&self, start: &str) -> Result<()> {
         soon(|| {
@@ -142,6 +147,10 @@ impl Client {
         stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(Duration::from_secs(10)))?;
         Ok(Self(io::BufReader::new(stream)))
+    }
+
+    pub fn into_stream(self) -> TcpStream {
+        self.0.into_inner()
     }
 
     /// `NAME:PORT` of the node at the other end.

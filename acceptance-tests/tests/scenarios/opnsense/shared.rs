@@ -21,7 +21,7 @@ fn node(target: &Target, host: u8) -> String {
         .map_or(format!("192.0.2.{host}"), |fw| fw.address(host).to_string())
 }
 
-fn holds(text: &str, present: &[&str], absent: &[&str]) -> Result<()> {
+pub(super) fn holds(text: &str, present: &[&str], absent: &[&str]) -> Result<()> {
     let wrong = present
         .iter()
         .filter(|p| !text.contains(**p))

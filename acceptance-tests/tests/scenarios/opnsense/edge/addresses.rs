@@ -1,0 +1,123 @@
+//! Virtual IPs.
+
+use super::*;
+
+pub fn all() -> Vec<Scenario> {
+    scenarios![
+        an_address_comes_up_before_its_bind_and_never_goes_under_it,
+        the_interfaces_own_address_is_refused,
+        a_carp_password_is_written_only_with_its_version_and_shown_nowhere,
+    ]
+}
+
+fn is_up(site: &Site, address: &str) -> Result<bool> {
+    Ok(site.fw.addresses_up().contains(&address.parse()?))
+}
+
+fn an_address_comes_up_before_its_bind_and_never_goes_under_it(cx: &Context) -> Result<()> {
+    on_each_release(cx, |site, _| {
+        let (factory, _node) = (site.saved(), site.nodes([21], &[8000])?);
+        let [first, second] = [5, 6].map(|host| site.fw.address(host).to_string());
+        let bind = format!("{}:8080", site.fw.address(1));
+        let balancer = |address: &str| {
+            site.shop(&[21], "")
+                .replace(&bind, &format!("{address}:8080"))
+        };
+        let chained = balancer(&format!("${{{VIRTUAL_IP}.web.ip}}"));
+        site.restrict(&[
+            Privilege::VirtualIp,
+            Privilege::InterfaceStatus,
+            Privilege::Haproxy,
+        ])?;
+        site.apply(&(virtual_ip("web", &format!("{first}/32"), "") + &chained))?;
+        assert_eq!(
+            site.reloads(),
+            [
+                "interfaces/vip_settings/reconfigure",
+                "haproxy/service/reconfigure"
+            ]
+        );
+        site.reaches(site.fw.socket(5, 8080), &[21], 8000)?;
+        site.apply(&(virtual_ip("web", &format!("{first}/24"), "") + &chained))?
+            .says(&["0 added, 1 changed, 0 destroyed"])?;
+
+        site.refuses(&balancer(&first))?
+            .complains(&["not removed", "shop_web"])?;
+        site.refuses(&(virtual_ip("web", &format!("{second}/24"), "") + &chained))?
+            .complains(&["create_before_destroy"])?;
+        ensure!(is_up(site, &first)?);
+
+        let moved = virtual_ip(
+            "web",
+            &format!("{second}/24"),
+            "lifecycle { create_before_destroy = true }",
+        );
+        site.apply(&(moved + &chained))?;
+        ensure!(is_up(site, &second)? && !is_up(site, &first)?);
+        site.reaches(site.fw.socket(6, 8080), &[21], 8000)?;
+        site.ws.destroy()?;
+        ensure!(!is_up(site, &second)?);
+        assert_eq!(site.saved(), factory);
+        Ok(())
+    })
+}
+
+fn the_interfaces_own_address_is_refused(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.refuses(&virtual_ip("own", "198.51.100.1/32", ""))?
+        .complains(&["own address of the interface wan"])?;
+    site.restrict(&[Privilege::VirtualIp])?;
+    site.refuses(&virtual_ip("own", "198.51.100.1/32", ""))?
+        .complains(&["page-status-interfaces"])?;
+    site.expect_no_writes()?;
+
+    // One that someone has made by hand can be imported, and is then not deleted.
+    site.provider(&site.fw.block(""))?;
+    let fields = json!({"interface": "wan", "mode": "ipalias", "network": "198.51.100.1/32"});
+    site.fw.add(Service::VirtualIp, "vip", fields)?;
+    site.ws
+        .expect_clean_import(&format!("{VIRTUAL_IP}.own"), "198.51.100.1")?;
+    site.ws
+        .fails(&["destroy"])?
+        .complains(&["also the own address"])?;
+    ensure!(is_up(&site, "198.51.100.1")?);
+    Ok(())
+}
+
+fn a_carp_password_is_written_only_with_its_version_and_shown_nowhere(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let theirs = json!({"interface": "lan", "mode": "carp", "network": "192.0.2.9/24", "vhid": "9", "password": "their-password"});
+    site.fw.add(Service::VirtualIp, "vip", theirs)?;
+    let write = |password: &str, more: &str| {
+        site.ws.file("password", password)?;
+        let carp = format!(r#"carp {{;password_wo = file("password");{more};}}"#);
+        let alias = format!("vhid = {VIRTUAL_IP}.shared.carp.vhid");
+        site.ws.write(
+            virtual_ip("shared", "192.0.2.10/24", &carp)
+                + &virtual_ip("more", "192.0.2.11/32", &alias),
+        )
+    };
+    let saved = || {
+        site.fw.items(Service::VirtualIp, "vip")[1]
+            .get("password")
+            .to_owned()
+    };
+    site.ws.trace(true);
+    let refused = write("first-password", "vhid = 9")?.fails(&["apply"])?;
+    refused.complains(&["VHID 9 is already in use"])?;
+    let created = write("first-password", "vhid = 7")?.apply()?;
+    write("second-password", "vhid = 7;advskew = 10")?.apply()?;
+    assert_eq!(saved(), "first-password");
+    let plan = write(
+        "second-password",
+        "vhid = 7;advskew = 10;password_wo_version = 2",
+    )?
+    .plan()?;
+    let rotated = site.ws.run(&["apply", acceptance_tests::Plan::FILE])?;
+    assert_eq!(saved(), "second-password");
+    let secrets = ["first-password", "second-password", "their-password"];
+    site.keeps_secret(&secrets, &[&refused, &created, &plan.run, &rotated])?;
+    site.ws.destroy()?;
+    assert_eq!(site.fw.items(Service::VirtualIp, "vip").len(), 1);
+    Ok(())
+}
