@@ -94,6 +94,18 @@ fn boot(files: &str) -> String {
 struct Site {
     fw: Firewall,
     ws: Workspace,
+    /// The items that the firewall was started with.
+    factory: Items,
+}
+
+/// The fields of items, by uuid.
+type Items = BTreeMap<String, BTreeMap<String, String>>;
+
+fn all_items(fw: &Firewall) -> Items {
+    let items = KINDS
+        .into_iter()
+        .flat_map(|(service, kind)| fw.items(service, kind));
+    items.map(|item| (item.uuid, item.fields)).collect()
 }
 
 impl Site {
@@ -102,8 +114,10 @@ impl Site {
     }
 
     fn with(cli: Cli, options: Options) -> Result<Self> {
+        let fw = Firewall::start_with(options)?;
         let site = Self {
-            fw: Firewall::start_with(options)?,
+            factory: all_items(&fw),
+            fw,
             ws: Workspace::new(cli)?,
         };
         site.provider(&site.fw.block(""))?;
@@ -144,7 +158,7 @@ impl Site {
     /// All that is saved or deployed, except `id`, which the firewall draws anew for an item that is put back.
     fn facts(&self) -> BTreeSet<String> {
         let mut facts = BTreeSet::from([format!("pending: {}", self.fw.pending())]);
-        for (uuid, fields) in self.saved() {
+        for (uuid, fields) in all_items(&self.fw) {
             let fields = fields
                 .iter()
                 .filter(|(field, value)| *field != "id" && !value.is_empty());
@@ -254,12 +268,11 @@ impl Site {
             .uuid)
     }
 
-    /// The fields of every saved item, by uuid.
-    fn saved(&self) -> BTreeMap<String, BTreeMap<String, String>> {
-        let items = KINDS
-            .into_iter()
-            .flat_map(|(service, kind)| self.fw.items(service, kind));
-        items.map(|item| (item.uuid, item.fields)).collect()
+    /// Every saved item that is not as the factory made it.
+    fn saved(&self) -> Items {
+        let mut items = all_items(&self.fw);
+        items.retain(|uuid, fields| self.factory.get(uuid) != Some(fields));
+        items
     }
 
     /// The lines of both deployed files, in no order and without comments.

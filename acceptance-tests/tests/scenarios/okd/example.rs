@@ -1,6 +1,6 @@
 //! `examples/okd-cluster`, phase by phase.
 
-use acceptance_tests::firewall::{Firewall, Service};
+use acceptance_tests::firewall::{Firewall, RecordType, Service};
 use acceptance_tests::process::repository;
 use acceptance_tests::registry::{PASSWORD, Registry};
 use acceptance_tests::sandbox::Node;
@@ -44,11 +44,15 @@ fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Resul
             && balancer().contains("port 1936")
             && !balancer().contains("25001")
     );
-    assert!(firewall.live_config(Service::Dnsmasq).contains("ipxe.efi"));
-    assert_eq!(
-        firewall.lookup("api-int.prod.example.com")?,
-        [firewall.address(1)]
+    assert!(
+        firewall
+            .live_config(Service::Dnsmasq)
+            .contains("snponly.efi")
     );
+    for name in ["api-int", "console.apps"] {
+        let answer = firewall.resolve_dns(&format!("{name}.prod.example.com"), RecordType::A)?;
+        assert_eq!(answer.records, [firewall.address(1).to_string()]);
+    }
 
     let mut cluster = cx.private_cluster()?;
     [Flavour::Okd, Flavour::Olm]

@@ -12,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
         hosts_and_boot_files_killed_at_any_call_converge,
         a_killed_update_can_be_taken_back,
         a_reload_that_hangs_is_rolled_back_and_drops_no_connection,
+        a_slow_reload_is_left_to_finish,
         lost_answers_leave_no_duplicates,
         ctrl_c_ends_a_hanging_call_and_the_next_apply_converges: both,
     ]
@@ -311,9 +312,26 @@ fn a_reload_that_hangs_is_rolled_back_and_drops_no_connection(cx: &Context) -> R
         Client::connect(&site.fw, 200, site.fw.socket(1, 9000))?,
     );
     open.ask()?;
+    // The bind fails, so OPNsense restarts HAProxy, which waits for the open connection.
+    site.fw.quirks(|quirks| quirks.web_gui = true);
     site.fw.fault_on("reconfigure", 1, Fault::HangAfter);
-    site.ws.write(site.shop(&[21], ""))?.fails(&["apply"])?;
+    site.ws
+        .write(site.shop(&[21], "").replace(":8080", ":80"))?
+        .fails(&["apply"])?
+        .complains(&["stuck in a restart"])?;
     assert_eq!(site.saved(), before);
-    assert!(!site.listens(1, 8080));
+    site.serves(9000, &[90])?;
     open.ask().map(drop)
+}
+
+fn a_slow_reload_is_left_to_finish(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let _nodes = (site.legacy()?, site.nodes([21], &[8000])?);
+    // Longer than the provider waits before it asks whether a reload is stuck.
+    let delay = std::time::Duration::from_secs(33);
+    site.fw.quirks(|quirks| quirks.slow_reload = Some(delay));
+    site.fw.reset_counts();
+    site.apply(&site.shop(&[21], ""))?;
+    assert_eq!(site.fw.counts().reloads, 1);
+    site.serves(8080, &[21])
 }

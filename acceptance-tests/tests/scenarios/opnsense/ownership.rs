@@ -171,8 +171,19 @@ fn adopting_a_finished_resource_leaves_what_it_does_not_name(cx: &Context) -> Re
     second.expect_no_changes()?;
     site.ws.fails(&["plan"])?.complains(&["another owner"])?;
     second.write(lab(&host("c", 24, "")))?.apply()?;
+    // The host that was left still gets its domain through the tag that was adopted.
+    second
+        .fails(&["destroy"])?
+        .complains(&["host \"unnamed\"", "Unlink"])?;
+    assert_eq!(
+        (&items_with(&site, "unnamed"), unnamed.len()),
+        (&unnamed, 1)
+    );
+    let uuid = unnamed.keys().next().context("no host")?;
+    site.fw
+        .set(Service::Dnsmasq, "host", uuid, json!({ "set_tag": "" }))?;
     second.destroy()?;
-    assert_eq!((site.saved(), unnamed.len()), (unnamed, 1));
+    assert!(site.saved().keys().eq(unnamed.keys()));
     Ok(())
 }
 

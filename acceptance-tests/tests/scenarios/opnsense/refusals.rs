@@ -195,10 +195,16 @@ fn near_misses_are_accepted(cx: &Context) -> Result<()> {
         files(r#"bios_file = null;ipxe_file = "http://192.168.1.5/boot.ipxe?mac=$${net0/mac}""#),
     ];
     let site = Site::new(cx)?;
-    let hcl = table
-        .iter()
-        .enumerate()
-        .map(|(index, (kind, body))| resource(kind, &format!("case{index}"), body));
+    let hcl = table.iter().enumerate().map(|(index, (kind, body))| {
+        // Two resources with one bind or one host would conflict.
+        let body = body
+            .replace("192.0.2.", &format!("10.0.{index}."))
+            .replace("0.0.0.0:80", "0.0.0.0:82")
+            .replace("192.168.1.", &format!("192.168.{index}."))
+            .replace("02:00:00", &format!("02:00:{index:02}"))
+            .replace(".test", &format!("{index}.test"));
+        resource(kind, &format!("case{index}"), &body)
+    });
     site.ws
         .write(hcl.collect::<String>())?
         .run(&["plan"])?

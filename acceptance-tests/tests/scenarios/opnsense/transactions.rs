@@ -50,8 +50,8 @@ fn a_resource_in_two_services_changes_both_or_neither(cx: &Context) -> Result<()
     site.refuses(&website("nowhere.test", r#""shop""#))?
         .complains(&["[ALERT]"])?;
     assert_eq!(fw.counts().reloads, 0);
-    // dnsmasq's reload fails after HAProxy's has succeeded.
-    fw.fault_on("dnsmasq/service/reconfigure", 1, Fault::Status(403));
+    // HAProxy's reload fails after dnsmasq's has succeeded.
+    fw.fault_on("haproxy/service/reconfigure", 1, Fault::Status(403));
     site.refuses(&website(&second, r#""shop""#))?
         .complains(&["put back"])?;
     assert_eq!(fw.counts().reloads, 4);
@@ -168,7 +168,9 @@ fn the_web_gui_is_named_when_it_holds_the_port(cx: &Context) -> Result<()> {
     site.ws
         .write(site.cluster([21], ""))?
         .fails(&["apply"])?
-        .complains(&["GUI", "443", "redirect"])?;
+        .complains(&["GUI", "443", "redirect"])?
+        // The provider reaches it on another port, so it has been moved already.
+        .omits(&["another TCP port"])?;
     assert_eq!(
         (
             site.saved().len(),
@@ -201,17 +203,11 @@ fn a_bind_that_another_frontend_holds_is_refused(cx: &Context) -> Result<()> {
     site.refuses(&cluster)?
         .complains(&["portal", ": public_address = "])?;
 
-    // The same port on another address is free. Of two resources that want it at once, one gets it.
+    // The same port on another address is free, but not for two resources.
     let elsewhere = shop.replace(&ours, &format!("{}:9000", site.fw.address(2)));
-    let run = site
-        .ws
-        .write(elsewhere.replace("\"shop\"", "\"rival\"") + &elsewhere)?
-        .fails(&["apply"])?;
-    assert_eq!(
-        site.fw.items(Service::Haproxy, "frontend").len(),
-        3,
-        "{run}"
-    );
+    site.refuses(&(elsewhere.replace("\"shop\"", "\"rival\"") + &elsewhere))?
+        .complains(&["Two resources conflict", "shop", "rival"])?;
+    site.apply(&elsewhere)?;
     assert!(site.listens(2, 9000));
     site.serves(9000, &[90])
 }

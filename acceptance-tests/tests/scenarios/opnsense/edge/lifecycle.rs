@@ -91,7 +91,7 @@ fn shared_lifecycle_of_dns(cx: &Context) -> Result<()> {
     let config = |blocks: &[&str]| resource(DNS, &cx.namespace, &blocks.concat());
     let api = record("api.harmony.example.com", &["192.0.2.11", "2001:db8::11"]);
     let more = r#"host {;name = "*.apps.harmony.example.com";addresses = ["192.0.2.11"];ttl = "1m";}
-        forward {;domain = "corp.example.com";servers = ["127.0.0.53", "127.0.0.54:5353"];};"#;
+        forward {;domain = "corp.example.com";servers = ["127.0.0.53:5300", "127.0.0.54:5353"];};"#;
     let drift = json!({"host": {"server": "192.0.2.99"}});
     FirewallLifecycle {
         address: &format!("{DNS}.{}", cx.namespace),

@@ -26,7 +26,7 @@ fn dns(address: &str) -> String {
 
 fn each_change_reaches_the_peer(cx: &Context) -> Result<()> {
     let (primary, backup) = pair(cx, &EVERYTHING.replace("dnsforwarder,", ""))?;
-    let (factory, _node) = (backup.saved(), primary.nodes([21], &[8000])?);
+    let _node = primary.nodes([21], &[8000])?;
     let config = primary.shop(&[21], r#"pass_on = ["wan"]"#)
         + &dns("192.0.2.1")
         + &virtual_ip(
@@ -64,7 +64,10 @@ fn each_change_reaches_the_peer(cx: &Context) -> Result<()> {
         "{said}"
     );
     primary.ws.destroy()?;
-    assert_eq!(backup.saved(), factory);
+    // A sync replaces whole sections, so the backup has the primary's factory rules.
+    let mut left = backup.saved();
+    left.retain(|uuid, _| !primary.factory.contains_key(uuid));
+    assert_eq!(left, Items::new());
     Ok(())
 }
 
