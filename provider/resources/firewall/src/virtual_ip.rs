@@ -63,6 +63,20 @@ impl Definition for VirtualIp {
                 "It is needed for a new CARP address, and when `password_wo_version` changes.";
             return Diagnostic::invalid(Path::from("carp").attribute("password_wo"), detail);
         }
+        let group = |carp: &spec::Carp| (carp.vhid, carp.advbase, carp.advskew);
+        if change.knows("carp")
+            && applied.is_some_and(|it| {
+                it.password_wo_version != carp.password_wo_version && group(it) == group(carp)
+            })
+        {
+            let detail = "OPNsense would save the new password and keep using the old one, while a peer uses the new \
+                one. Both nodes would then claim the address.\n\nRaise or lower `advskew` by 1 in the same change, which \
+                makes OPNsense configure the address again.";
+            return Diagnostic::invalid(
+                Path::from("carp").attribute("password_wo_version"),
+                detail,
+            );
+        }
         Ok(())
     }
 

@@ -108,9 +108,15 @@ fn a_carp_password_is_written_only_with_its_version_and_shown_nowhere(cx: &Conte
     let created = write("first-password", "vhid = 7")?.apply()?;
     write("second-password", "vhid = 7;advskew = 10")?.apply()?;
     assert_eq!(saved(), "first-password");
-    let plan = write(
+    write(
         "second-password",
         "vhid = 7;advskew = 10;password_wo_version = 2",
+    )?
+    .fails(&["plan"])?
+    .complains(&["keep using the old one", "`advskew`"])?;
+    let plan = write(
+        "second-password",
+        "vhid = 7;advskew = 11;password_wo_version = 2",
     )?
     .plan()?;
     let rotated = site.ws.run(&["apply", acceptance_tests::Plan::FILE])?;

@@ -38,7 +38,7 @@ pub struct Carp {
     /// The password that the nodes share. It is needed on create and when its version changes.
     #[tf(write_only)]
     pub password_wo: Option<Token>,
-    /// Goes with `password_wo`. Raise it with each new password.
+    /// Goes with `password_wo`. Raise it with each new password, and change `advskew` by 1 at the same time.
     #[tf(default = 1)]
     pub password_wo_version: u32,
     /// The seconds between advertisements.
