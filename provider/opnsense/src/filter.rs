@@ -40,6 +40,7 @@ const ALIASES_INFO: ServiceInfo = ServiceInfo {
     refused_value: ("name", ""),
     reload_path: Some("firewall/alias/reconfigure"),
     also_reloads: &[FILTER, PORT_FORWARDS],
+    used_by: &[PORT_FORWARDS],
     privilege: "\"Firewall: Alias: Edit\" (page-firewall-alias-edit)",
     ..ServiceInfo::at(
         "firewall/alias",

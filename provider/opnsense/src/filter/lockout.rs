@@ -4,6 +4,7 @@ use super::aliases::Names;
 use super::connection::{Connection, Deciders};
 use super::rule::Rule;
 use super::{ALIAS, PORT_FORWARD, RULE};
+use crate::compare::has;
 use crate::interfaces::Interfaces;
 use crate::service::Progress;
 use crate::transaction::Failure;
@@ -81,16 +82,12 @@ fn is_private(address: IpAddr) -> bool {
 }
 
 impl Knowledge {
-    /// What needs no request.
+    /// What needs no request. NAT may change the destination, so that is unknown.
     fn offhand(firewall: &Firewall) -> Self {
-        let ends = firewall
-            .connection_ends()
-            .filter(|_| firewall.proxy_hint.is_none());
         let connection = Connection {
             source: firewall.client_address,
-            destination: ends.map(|ends| ends.remote),
             port: firewall.gui_port,
-            interface: None,
+            ..Connection::default()
         };
         Self {
             connection,
@@ -214,6 +211,16 @@ impl Knowledge {
     }
 }
 
+/// Names an alias that changes. Rules that a snapshot lacks may use it.
+fn changed_alias(before: &[Item], after: &[Item]) -> Option<String> {
+    let mut aliases = before.iter().filter(|item| item.kind == &ALIAS);
+    let changed = aliases.find(|was| {
+        let is = after.iter().find(|it| it.uuid == was.uuid);
+        is.is_some_and(|is| !has(was, "content", is.get("content")))
+    })?;
+    Some(format!("a rule of the legacy pages may use the {changed}"))
+}
+
 /// Fails if the rules, forwards and aliases after the transaction could keep out a new connection of the provider's.
 ///
 /// Most changes cannot match that connection whatever else is true, and need no further request or privilege.
@@ -224,7 +231,8 @@ pub(super) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
     };
     let (before, after) = (items(&|_| false), items(&|_| true));
     let offhand = Knowledge::offhand(&progress.session.firewall);
-    let Some(suspicion) = offhand.danger(&before, &after) else {
+    let suspicion = offhand.danger(&before, &after);
+    let Some(suspicion) = suspicion.or_else(|| changed_alias(&before, &after)) else {
         return Ok(());
     };
     let (knowledge, why) = match Knowledge::read(progress.session).await {
@@ -262,3 +270,6 @@ pub(super) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
         ErrorKind::Lockout(why),
     ))
 }
+
+#[cfg(test)]
+mod tests;

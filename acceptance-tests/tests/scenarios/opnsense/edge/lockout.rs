@@ -95,11 +95,19 @@ fn the_only_rule_that_lets_the_provider_in_stays(cx: &Context) -> Result<()> {
     ] {
         site.refuses(&change)?.complains(&["may come in through"])?;
     }
-    site.apply(&config(
-        &["127.0.0.0/24", "192.0.2.5"],
-        &format!("22,{port}"),
-    ))
-    .map(drop)
+    let wider = config(&["127.0.0.0/24", "192.0.2.5"], &format!("22,{port}"));
+    site.apply(&wider)?;
+
+    // An alias that no rule of the API's uses may still be used on the legacy pages.
+    let unused = |address| {
+        let alias = format!(r#"alias {{;name = "old";addresses = ["{address}"];}};"#);
+        wider.clone() + &resource(RULES, "legacy", &alias)
+    };
+    site.restrict(&[Privilege::Filter, Privilege::Alias])?;
+    site.apply(&unused("127.0.0.1"))?;
+    site.refuses(&unused("127.0.0.2"))?
+        .complains(&["legacy pages may use the alias \"old\""])
+        .map(drop)
 }
 
 fn a_forward_of_the_guis_port_is_refused(cx: &Context) -> Result<()> {
