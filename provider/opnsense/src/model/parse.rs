@@ -4,6 +4,7 @@ use super::node::{Member, Node};
 use super::{Fields, Item, Kind, Snapshot, description_markers};
 use crate::service::MarkerPlace;
 use crate::{ErrorKind, Service};
+use std::collections::BTreeSet;
 
 /// Adds a field in the form that `set` takes: `get` shows a choice or a list as all options, with some selected.
 /// Their order is kept, since that of a pool's rules is the order in which they apply.
@@ -83,7 +84,11 @@ impl Snapshot {
         }
 
         let is_setting = |(name, _): &&Member<'_>| info.settings.contains(&&**name);
-        let settings = fields_of(parts.iter().filter(is_setting));
+        let mut settings = fields_of(parts.iter().filter(is_setting));
+        // The firewall orders a list of interfaces by their names in the GUI, whatever order was saved.
+        if let Some(list) = settings.get_mut("interface") {
+            *list = Vec::from_iter(BTreeSet::from_iter(list.split(','))).join(",");
+        }
         if let Some(daemon) = &info.daemon
             && !settings.contains_key(daemon.enable_setting)
         {
@@ -110,6 +115,17 @@ impl Snapshot {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn interfaces_are_read_in_the_order_of_their_identifiers() {
+        let answer = r#"{"dnsmasq": {
+            "enable": "1", "hosts": [], "dhcp_tags": [], "dhcp_ranges": [], "dhcp_options": [], "dhcp_boot": [],
+            "interface": {"opt1": {"value": "DMZ", "selected": 1}, "lan": {"value": "LAN", "selected": 1}}
+        }}"#;
+        let (mut snapshot, dnsmasq) = (Snapshot::default(), crate::dnsmasq::DNSMASQ);
+        assert!(snapshot.add(dnsmasq, answer.as_bytes()).is_ok());
+        assert_eq!(snapshot.setting(dnsmasq, "interface"), Some("lan,opt1"));
+    }
 
     #[test]
     fn every_form_of_field_is_read_as_set_takes_it() {
