@@ -111,6 +111,9 @@ impl Session {
     /// For a firewall that has a resource's items, and another URL or certificate than the state: fails if they are
     /// copies. If `is_other_machine`, both differ, and only a primary is above suspicion.
     pub(crate) async fn refuse_copies(&self, is_other_machine: bool) -> Result<(), ErrorKind> {
+        if self.firewall.ha_sync == Some(false) && !is_other_machine {
+            return Ok(());
+        }
         let is_copy = match self.pair().await? {
             Ok(pair) => pair.is_backup() || is_other_machine && !pair.has_peer,
             Err(_) => is_other_machine,
