@@ -150,6 +150,8 @@ impl Conflict {
 /// A desired item, and an item of the same service that is not the same resource's.
 pub struct ItemPair<'a> {
     pub(crate) desired_item: &'a DesiredItem,
+    /// All that its resource desires.
+    pub(crate) desired: &'a DesiredState,
     /// Whether the desired item does not exist yet.
     pub(crate) is_new: bool,
     pub(crate) other: &'a Item,

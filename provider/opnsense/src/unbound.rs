@@ -135,6 +135,28 @@ pub fn server_of(forward: &Item) -> Option<SocketAddr> {
     Some((forward.get("server").parse::<IpAddr>().ok()?, port).into())
 }
 
+/// Whether both are records of one name and type, or forwards of one domain.
+fn has_same_subject(ours: &DesiredItem, theirs: &Item) -> bool {
+    let is_same = |field| ours.get(field).eq_ignore_ascii_case(theirs.get(field));
+    if ours.kind != theirs.kind {
+        return false;
+    }
+    if ours.kind == &FORWARD {
+        return is_same("domain");
+    }
+    // A record at a wildcard's own domain is part of the wildcard's answer.
+    let name = joined(ours.get("hostname"), ours.get("domain"));
+    name.trim_start_matches("*.") == name_of(theirs).trim_start_matches("*.") && is_same("rr")
+}
+
+/// Whether two records have the same address, or two forwards ask the same server in the same way.
+fn has_same_server(ours: &DesiredItem, theirs: &Item) -> bool {
+    let has_same_port =
+        || server_of(theirs).is_some_and(|it| it.port().to_string() == ours.get("port"));
+    ours.get("server").parse::<IpAddr>().ok() == theirs.get("server").parse().ok()
+        && (ours.kind != &FORWARD || has_same_port() && ours.get("type") == theirs.get("type"))
+}
+
 #[async_trait]
 impl Service for Unbound {
     fn info(&self) -> &'static ServiceInfo {
@@ -170,38 +192,28 @@ impl Service for Unbound {
         is_missed.then(|| Conflict::new("port", why))
     }
 
-    /// Unbound would answer with both addresses, or ask both servers, in turn. An equal item does no harm.
+    /// Unbound would answer with both addresses, or ask both servers, in turn. An item that equals one of the resource's
+    /// does no harm.
     fn item_conflicts(&self, pair: &ItemPair<'_>) -> Vec<Conflict> {
         let (ours, theirs) = (pair.desired_item, pair.other);
-        let is_same = |field| ours.get(field).eq_ignore_ascii_case(theirs.get(field));
-        let address = theirs.get("server").parse::<IpAddr>().ok();
-        let has_same_address = ours.get("server").parse().ok() == address;
-        if theirs.get("enabled") != "1" {
+        let is_equal =
+            |it: &DesiredItem| has_same_subject(it, theirs) && has_same_server(it, theirs);
+        if theirs.get("enabled") != "1"
+            || !has_same_subject(ours, theirs)
+            || pair.desired.items.iter().any(is_equal)
+        {
             return Vec::new();
         }
-        // A record at a wildcard's own domain is part of the wildcard's answer.
-        let name = joined(ours.get("hostname"), ours.get("domain"));
-        let is_same_name =
-            name.trim_start_matches("*.") == name_of(theirs).trim_start_matches("*.");
-        if pair.is_of(&OVERRIDE) && is_same_name && is_same("rr") && !has_same_address {
-            let what = format!(
+        let what = if pair.is_of(&FORWARD) {
+            format!("The domain {}", ours.get("domain"))
+        } else {
+            let name = joined(ours.get("hostname"), ours.get("domain"));
+            format!(
                 "The name {name}, with the address {},",
                 theirs.get("server")
-            );
-            return vec![Conflict::new("", what)];
-        }
-        let has_same_port =
-            server_of(theirs).is_some_and(|it| it.port().to_string() == ours.get("port"));
-        if pair.is_of(&FORWARD)
-            && is_same("domain")
-            && !(has_same_address && has_same_port && is_same("type"))
-        {
-            return vec![Conflict::new(
-                "",
-                format!("The domain {}", ours.get("domain")),
-            )];
-        }
-        Vec::new()
+            )
+        };
+        vec![Conflict::new("", what)]
     }
 
     async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {

@@ -188,6 +188,7 @@ impl backend::Layout for Layout {
             for desired_item in self.desired.items.iter().filter(|it| it.kind == other.kind) {
                 let pair = ItemPair {
                     desired_item,
+                    desired: &self.desired,
                     is_new: true,
                     other,
                     is_another_resources: mark.is_some(),

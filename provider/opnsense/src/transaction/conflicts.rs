@@ -131,6 +131,7 @@ fn check(
     {
         let pair = ItemPair {
             desired_item,
+            desired: owned_items.desired,
             is_new: current.is_none(),
             other,
             is_another_resources: Mark::on(other).is_some_and(|mark| {

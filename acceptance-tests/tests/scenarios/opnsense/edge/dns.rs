@@ -6,6 +6,7 @@ pub fn all() -> Vec<Scenario> {
     scenarios![
         records_wildcards_reverse_names_and_forwards_are_answered_at_once,
         what_would_keep_unbound_from_starting_is_refused,
+        equal_entries_made_by_hand_may_stay_during_a_move,
         an_unbound_that_does_not_come_back_is_rolled_back,
     ]
 }
@@ -100,6 +101,28 @@ fn what_would_keep_unbound_from_starting_is_refused(cx: &Context) -> Result<()> 
     site.fw.delete(Service::Unbound, "host", &broken)?;
     site.apply(&harmless)?;
     site.answers_with("a.example.com", RecordType::A, &["192.0.2.1"])
+}
+
+fn equal_entries_made_by_hand_may_stay_during_a_move(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let both = ["192.0.2.53", "192.0.2.54"];
+    for server in both {
+        let forward = json!({"type": "forward", "domain": "corp.example.com", "server": server});
+        site.fw.add(Service::Unbound, "dot", forward)?;
+        let host = json!({"hostname": "a", "domain": "example.com", "server": server});
+        site.fw.add(Service::Unbound, "host", host)?;
+    }
+    let forward = |servers: &[&str]| {
+        format!(
+            r#"forward {{;domain = "corp.example.com";servers = {};}};"#,
+            json!(servers)
+        )
+    };
+    for fewer in [forward(&both[..1]), record("a.example.com", &both[..1])] {
+        site.refuses(&dns(&[&fewer]))?.complains(&["is held by"])?;
+    }
+    site.apply(&dns(&[&forward(&both), &record("a.example.com", &both)]))?;
+    site.ws.expect_no_changes().map(drop)
 }
 
 fn an_unbound_that_does_not_come_back_is_rolled_back(cx: &Context) -> Result<()> {
