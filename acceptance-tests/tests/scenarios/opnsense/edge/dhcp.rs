@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         hosts_resolve_through_unbound_with_no_loop_and_no_leak,
         a_forward_made_by_hand_does_not_loop,
         a_name_may_have_both_ip_versions_and_an_address_has_its_machines_name,
+        a_resource_that_sends_no_domain_keeps_its_entries_in_their_order,
         a_range_gives_leases_and_every_client_its_domain,
         respelling_an_imported_resource_restarts_nothing,
     ]
@@ -57,6 +58,13 @@ fn hosts_resolve_through_unbound_with_no_loop_and_no_leak(cx: &Context) -> Resul
         site.ws.expect_no_changes()?;
         site.colleague()?
             .expect_clean_import(&format!("{HOSTS}.lab"), "lab")?;
+
+        // No host is in the default domain, so dnsmasq would hand a query for it back to Unbound.
+        let elsewhere = host("nas", 12, r#"domain = "store.example.com""#);
+        site.apply(&hosts(&format!(r#"unbound = "domain";{elsewhere}"#)))?;
+        let forwards = site.fw.items(Service::Unbound, "dot");
+        let forwarded = forwards.iter().map(|it| it.get("domain"));
+        assert_eq!(Vec::from_iter(forwarded), ["store.example.com"]);
 
         // With only the hosts, the domain's other names are the public ones.
         site.apply(&config("hosts"))?;
@@ -123,6 +131,18 @@ fn a_name_may_have_both_ip_versions_and_an_address_has_its_machines_name(
     site.ws.expect_no_changes()?;
     site.colleague()?
         .expect_clean_import(&format!("{HOSTS}.lab"), "lab")
+}
+
+/// That is how a resource from version 0.1.0 is upgraded.
+fn a_resource_that_sends_no_domain_keeps_its_entries_in_their_order(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&hosts(&format!("send_domain = false;{API}")))?;
+    let before = site.saved();
+    site.apply(&hosts(&(API.to_owned() + &host("node0", 90, ""))))?;
+    let mut after = site.saved();
+    after.retain(|_, fields| fields["host"] != "node0");
+    assert_eq!(after, before);
+    Ok(())
 }
 
 fn a_range_gives_leases_and_every_client_its_domain(cx: &Context) -> Result<()> {

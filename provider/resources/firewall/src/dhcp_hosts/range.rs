@@ -30,14 +30,18 @@ pub struct Range {
 }
 
 impl Range {
+    /// The domain of its clients. The firewall takes one only with both ends, or else for the whole interface, which
+    /// others may share.
+    pub fn domain<'a>(&self, default: &'a Option<DnsName>) -> Option<&'a DnsName> {
+        default.as_ref().filter(|_| self.end.is_some())
+    }
+
     pub fn item(&self, domain: &Option<DnsName>) -> DesiredItem {
         let first = self
             .start
             .map(|it| it.0)
             .or(self.network.as_ref().map(|it| it.network()));
         let first = first.map(|it| it.to_string()).unwrap_or_default();
-        // The firewall takes a domain only with both ends, or else for the whole interface, which others may share.
-        let domain = domain.as_ref().filter(|_| self.end.is_some());
         DesiredItem::new(&RANGE, &[&self.interface, &first])
             .with("interface", &self.interface)
             .with("start_addr", first)
@@ -46,7 +50,7 @@ impl Range {
             .with_some("subnet_mask", self.network.as_ref().map(|it| it.netmask()))
             .with_some("lease_time", self.lease_time.map(Span::seconds))
             .with("domain_type", "range")
-            .with_some("domain", domain)
+            .with_some("domain", self.domain(domain))
     }
 }
 

@@ -59,7 +59,8 @@ impl DhcpHosts {
             let entries = entries
                 .map(|it| it.with_arguments(|key, field| self.argument_path(index, key, field)));
             let entries: Vec<_> = entries.collect();
-            if !host.macs.is_empty() && host.name.is_some() {
+            // Moving an entry restarts dnsmasq, which the upgrade of a resource from version 0.1.0 must not do.
+            if self.send_domain && !host.macs.is_empty() && host.name.is_some() {
                 machines.insert(host.address.0, entries[0].clone());
             }
             all.push((host, entries));
@@ -104,7 +105,7 @@ impl DhcpHosts {
             items.push(range.item(&self.domain).from_argument(argument));
         }
         if let Some(mode) = self.unbound {
-            items.extend(unbound::items(mode, &self.domain, &self.host));
+            items.extend(unbound::items(mode, &self.domain, &self.host, &self.range));
         }
         items
     }

@@ -1,5 +1,6 @@
 //! The argument `unbound`: having the resolver that clients ask answer for the hosts.
 
+use super::range::Range;
 use super::spec::Host;
 use crate::dns::records::{self, Record};
 use crate::name::DnsName;
@@ -42,11 +43,18 @@ fn records(default: &Option<DnsName>, hosts: &[Host]) -> Vec<Record> {
     records
 }
 
-pub fn items(mode: Unbound, default: &Option<DnsName>, hosts: &[Host]) -> Vec<DesiredItem> {
+pub fn items(
+    mode: Unbound,
+    default: &Option<DnsName>,
+    hosts: &[Host],
+    ranges: &[Range],
+) -> Vec<DesiredItem> {
     let mut items = records::items(&records(default, hosts));
     if mode == Unbound::Domain {
         let own = hosts.iter().map(|host| host.name_and_domain(default).1);
-        let domains = own.chain(default.iter().map(|domain| &***domain));
+        // A domain that no host and no range has is unknown to dnsmasq, which would hand its queries back.
+        let of_ranges = ranges.iter().filter_map(|range| range.domain(default));
+        let domains = own.chain(of_ranges.map(|domain| &***domain));
         let domains: BTreeSet<_> = domains
             .filter(|it| !it.is_empty())
             .map(str::to_lowercase)
