@@ -1,6 +1,6 @@
 //! Snapshots of what each firewall resource renders: its marks, item names and `objects`.
 
-use crate::{DhcpHosts, Haproxy, OkdLoadBalancer, Pxe};
+use crate::{DhcpHosts, Dns, Haproxy, OkdLoadBalancer, Pxe, Rules, VirtualIp};
 use harmony_engine::backend::{Header, Layout};
 use harmony_engine::objects::{parse, yaml};
 use harmony_engine::{Definition, Inputs, Placement, Record, imported};
@@ -60,6 +60,65 @@ fn okd_loadbalancer() {
     insta::assert_snapshot!(render::<OkdLoadBalancer>(json!({
         "name": "prod", "private_address": "192.0.2.1", "public_address": "198.51.100.1",
         "bootstrap": "192.0.2.10", "control_plane": {"cp0": "192.0.2.11"}, "workers": {"wk0": "192.0.2.21"},
+    })));
+}
+
+#[test]
+fn haproxy_with_tls_and_routes() {
+    insta::assert_snapshot!(render::<Haproxy>(json!({
+        "name": "shop",
+        "service": [{
+            "name": "sites", "mode": "http", "bind": ["198.51.100.7:443"], "redirect_from": ["198.51.100.7:80"],
+            "certificates": ["66b2c0de1a2b3"], "pass_on": ["wan"],
+            "route": [{"hosts": ["blog.example.com", "*.blog.example.com"], "servers": {"a": "192.0.2.41:8080"}}],
+        }],
+    })));
+}
+
+#[test]
+fn okd_loadbalancer_on_a_shared_address() {
+    insta::assert_snapshot!(render::<OkdLoadBalancer>(json!({
+        "name": "prod", "private_address": "192.0.2.1", "control_plane": {"cp0": "192.0.2.11"},
+        "domain": "prod.example.com", "proxy_protocol": true,
+        "public_address": "198.51.100.1", "public_hosts": ["*.apps.prod.example.com"], "pass_on": ["wan"],
+    })));
+}
+
+#[test]
+fn rules() {
+    insta::assert_snapshot!(render::<Rules>(json!({
+        "name": "lab",
+        "alias": [{"name": "office", "addresses": ["203.0.113.0/24", "2001:db8:1::/48"]}],
+        "rule": [
+            {"action": "block", "interface": "wan", "protocol": "any", "source": ["203.0.113.9"], "destination": ["any"]},
+            {
+                "action": "pass", "interface": "wan", "protocol": "tcp", "source": ["office"],
+                "destination": ["198.51.100.7"], "ports": ["443", "8000-8010"], "description": "The cluster",
+            },
+        ],
+        "port_forward": [{
+            "interface": "wan", "protocol": "tcp", "source": ["office"], "destination": "wanip", "port": "2222",
+            "target": "192.0.2.5", "target_port": 22,
+        }],
+    })));
+}
+
+#[test]
+fn dns() {
+    insta::assert_snapshot!(render::<Dns>(json!({
+        "name": "lab",
+        "host": [
+            {"name": "nas.lab.example.com", "addresses": ["192.0.2.5", "2001:db8::5"], "ttl": "1m"},
+            {"name": "*.apps.lab.example.com", "addresses": ["192.0.2.1"]},
+        ],
+        "forward": [{"domain": "corp.example.com", "servers": ["192.0.2.53:5353"]}],
+    })));
+}
+
+#[test]
+fn virtual_ip() {
+    insta::assert_snapshot!(render::<VirtualIp>(json!({
+        "interface": "wan", "address": "198.51.100.7/24", "carp": {"vhid": 7, "advskew": 10},
     })));
 }
 
