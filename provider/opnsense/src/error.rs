@@ -94,15 +94,9 @@ pub enum ErrorKind {
     #[error("{0}")]
     Conflict(String),
     #[error(
-        "It saved {field} = {saved:?} for {key}, where we sent {sent:?}. So the item was never turned on.\n\nThis \
-         version of OPNsense may read the field in another way."
+        "It saved {0}. So the item was never turned on.\n\nThis version of OPNsense may read the field in another way."
     )]
-    Altered {
-        key: String,
-        field: String,
-        sent: String,
-        saved: String,
-    },
+    Altered(String),
     #[error("{0}")]
     InUse(String),
     #[error("{0}")]

@@ -30,9 +30,9 @@ struct Rows {
     rows: Vec<BTreeMap<String, Json>>,
 }
 
-/// The rules that apply on an interface and are not in the API's model.
-async fn other_rules(session: &Session, interface: &str) -> Result<Vec<Item>, ErrorKind> {
-    let body = json!({"show_all": "1", "interface": interface});
+/// The rules that apply on a list of interfaces and are not in the API's model.
+async fn other_rules(session: &Session, interfaces: &str) -> Result<Vec<Item>, ErrorKind> {
+    let body = json!({"show_all": "1", "interface": interfaces});
     let Rows { rows } = session
         .json("firewall/filter/search_rule", Some(&body))
         .await?;
@@ -112,13 +112,17 @@ impl Knowledge {
             destination: ends.map(|ends| ends.remote),
             port: firewall.gui_port,
         };
-        let all = || Vec::from_iter(interfaces.all().map(|it| &*it.identifier)).join(",");
-        let other_rules =
-            other_rules(session, &connection.interface.clone().unwrap_or_else(all)).await?;
+        // The connection may arrive on another interface than we think, so the rules of all are read.
+        let all = Vec::from_iter(interfaces.all().map(|it| &*it.identifier));
+        let mut rules = other_rules(session, &all.join(",")).await?;
+        // That answer lacks the rules for every interface but some. A rule that is listed twice changes nothing.
+        if let Some(ours) = &connection.interface {
+            rules.extend(other_rules(session, ours).await?);
+        }
         Ok(Self {
             connection,
             interfaces,
-            other_rules,
+            other_rules: rules,
         })
     }
 

@@ -55,12 +55,10 @@ impl Transaction<'_> {
                 *field != switch.field && !has(item, field, value)
             };
             if is_new && let Some((field, sent)) = fields.find(differs) {
-                let kind = ErrorKind::Altered {
-                    key: desired_item.key.clone(),
-                    field: field.clone(),
-                    sent: sent.clone(),
-                    saved: saved(item, field).unwrap_or_default().to_owned(),
-                };
+                let (key, saved) = (&desired_item.key, saved(item, field).unwrap_or_default());
+                let kind = ErrorKind::Altered(format!(
+                    "{field} = {saved:?} for {key}, where we sent {sent:?}"
+                ));
                 return Err(Failure::of_item(position, &desired_item.key, field, kind));
             }
         }
