@@ -149,14 +149,27 @@ pub const PORT_FORWARD: Kind = Kind {
 /// An enabled rule for incoming packets, with every field that decides what it matches. The caller sets `action`,
 /// `interface`, `ipprotocol`, `protocol`, `source_net`, `destination_net` and `destination_port`.
 pub fn rule(path: &[&str]) -> DesiredItem {
-    DesiredItem::new(&RULE, path)
-        .with_flag("enabled", true)
-        .with_flag("quick", true)
-        .with("direction", "in")
-        .with_flag("interfacenot", false)
-        .with_flag("source_not", false)
-        .with_flag("destination_not", false)
-        .with("source_port", "")
+    let conditions = [
+        "source_port",
+        "sched",
+        "tagged",
+        "tos",
+        "prio",
+        "tcpflags1",
+        "tcpflags2",
+        "icmptype",
+        "icmp6type",
+    ];
+    let unconditional = |item: DesiredItem, field| item.with(field, "");
+    (conditions
+        .into_iter()
+        .fold(DesiredItem::new(&RULE, path), unconditional))
+    .with_flag("enabled", true)
+    .with_flag("quick", true)
+    .with("direction", "in")
+    .with_flag("interfacenot", false)
+    .with_flag("source_not", false)
+    .with_flag("destination_not", false)
 }
 
 #[async_trait]

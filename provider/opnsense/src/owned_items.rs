@@ -1,6 +1,8 @@
 //! Which saved items are a resource's.
 
 use crate::backend::Layout;
+use crate::compare::has;
+use crate::desired::NOTE;
 use crate::haproxy::shared;
 use crate::record::ItemRecord;
 use crate::{DesiredItem, DesiredState, Item, Mark, Service, Snapshot};
@@ -241,10 +243,14 @@ impl<'a> OwnedItems<'a> {
                     .as_deref()
                     .unwrap_or(desired_item.get(field))
         };
+        // A rule has no name but its mark, so it is known by all that it matches and does.
+        let is_same = |(field, value): (&String, &String)| field == NOTE || has(item, field, value);
         let is_alike = item.kind == desired_item.kind
             && !item.kind.mark_is_name
-            && item.kind.identity.iter().all(named)
-            && !item.kind.identity.contains(&item.kind.mark);
+            && match item.kind.identity.contains(&item.kind.mark) {
+                true => item.kind.switch.is_some() && desired_item.fields.iter().all(is_same),
+                false => item.kind.identity.iter().all(named),
+            };
         is_alike
             && !self.current.contains_key(&desired_item.key)
             && !self.is_empty()

@@ -42,6 +42,11 @@ impl Side {
 impl Rule {
     /// Whether this rule certainly takes every packet that `later` matches.
     fn covers(&self, later: &Self) -> bool {
+        self.covers_family(later, &later.family)
+    }
+
+    /// The same for the packets of one IP version.
+    fn covers_family(&self, later: &Self, family: &str) -> bool {
         let has_all = |ours: &[String], theirs: &[String]| {
             ours.is_empty() || !theirs.is_empty() && theirs.iter().all(|it| ours.contains(it))
         };
@@ -49,7 +54,7 @@ impl Rule {
             && self.conditions.is_empty()
             && !self.are_interfaces_negated
             && has_all(&self.interfaces, &later.interfaces)
-            && (self.family.is_empty() || self.family == later.family)
+            && (self.family.is_empty() || self.family == family)
             && has_all(&self.protocols, &later.protocols)
             && self.source.covers(&later.source)
             && self.destination.covers(&later.destination)
@@ -160,12 +165,19 @@ pub(crate) fn shadowed(owned_items: &OwnedItems<'_>, interfaces: &Interfaces) ->
         else {
             continue;
         };
-        let covering = others
-            .iter()
-            .filter(|(other, it)| *other < place && it.covers(&rule));
-        if let Some((_, earlier)) = covering.min_by_key(|(place, _)| place)
-            && earlier.passes() != rule.passes()
-        {
+        let opposite_in = |family: &str| {
+            let covering = others
+                .iter()
+                .filter(|(other, it)| *other < place && it.covers_family(&rule, family));
+            let (_, first) = covering.min_by_key(|(place, _)| place)?;
+            (first.passes() != rule.passes()).then_some(first)
+        };
+        // The factory has one rule for each IP version.
+        let earlier = match &*rule.family {
+            "" => opposite_in("inet6").and(opposite_in("inet")),
+            family => opposite_in(family),
+        };
+        if let Some(earlier) = earlier {
             let advice = format!(
                 "Its sequence is {}, and this one's is {}. Change the order, or narrow that rule. Rules for any interface \
                  are read before those for one.",

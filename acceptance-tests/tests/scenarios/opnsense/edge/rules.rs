@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         a_field_that_the_firewall_ignores_opens_nothing,
         port_forwards_work_where_the_version_has_them,
         a_shadowed_rule_gives_a_warning,
+        a_condition_or_a_description_written_by_hand_is_noticed,
         an_alias_that_others_use_stays,
     ]
 }
@@ -199,6 +200,8 @@ fn a_shadowed_rule_gives_a_warning(cx: &Context) -> Result<()> {
     site.apply(&late)?
         .says(&["never matches", "Default allow LAN to any"])?;
     site.ws.expect_no_changes()?.says(&["never matches"])?;
+    site.apply(&rules(&[&rule("block", "lan", ["lan", "any", "25"])]))?
+        .says(&["never matches"])?;
     site.apply(&late.replace("\"lan\"", "\"any\""))?;
     ensure!(
         !site
@@ -209,6 +212,27 @@ fn a_shadowed_rule_gives_a_warning(cx: &Context) -> Result<()> {
         .expect_no_changes()?
         .omits(&["never matches"])
         .map(drop)
+}
+
+fn a_condition_or_a_description_written_by_hand_is_noticed(cx: &Context) -> Result<()> {
+    on_each_release(cx, |site, _| {
+        site.apply(&rules(&[&rule(
+            "block",
+            "wan",
+            ["any", "192.0.2.10", "25,587"],
+        )]))?;
+        let (uuid, applied) = site.saved().pop_first().context("no rule")?;
+        let edit = |fields| site.fw.set(Service::Filter, "rule", &uuid, fields);
+        edit(json!({ "tagged": "mail", "tcpflags1": "syn", "tcpflags2": "syn" }))?;
+        site.ws.apply()?.says(&["tagged", "1 changed"])?;
+        assert_eq!(site.saved()[&uuid], applied);
+
+        edit(json!({ "description": "no mail" }))?;
+        site.ws
+            .run(&["plan"])?
+            .says(&["no mail", &applied["description"]])
+            .map(drop)
+    })
 }
 
 fn an_alias_that_others_use_stays(cx: &Context) -> Result<()> {

@@ -184,6 +184,7 @@ pub fn forward_items(forward: &PortForward) -> Vec<DesiredItem> {
             .with("source.network", &source.text)
             .with_flag("source.not", source.is_negated)
             .with("source.port", "")
+            .with("tagged", "")
             .with("destination.network", &forward.destination.text)
             .with_flag("destination.not", forward.destination.is_negated)
             .with("destination.port", forward.port.in_rule())

@@ -35,7 +35,7 @@ pub struct Rules {
 pub struct Alias {
     /// Up to 31 letters, digits and `_`, unique on the firewall.
     pub name: Parsed<AliasName>,
-    /// Addresses and other aliases, with either prefixes or host names.
+    /// IP addresses, prefixes, host names and other aliases. One alias cannot have both prefixes and host names.
     pub addresses: Option<Vec<Parsed<AliasEntry>>>,
     /// Ports, ranges such as `"30000-32767"`, and other port aliases.
     pub ports: Option<Vec<Parsed<Port>>>,
@@ -80,7 +80,7 @@ pub struct Rule {
 pub struct PortForward {
     /// The identifier of the interface on which the connections come in, such as `wan`.
     pub interface: Interface,
-    /// `tcp`, `udp` or `tcp_udp`.
+    /// A forward takes only the protocols that have ports, which are the first three.
     pub protocol: Protocol,
     /// Who is forwarded, as in a `rule`. Write `["any"]` for everyone.
     #[tf(required)]
