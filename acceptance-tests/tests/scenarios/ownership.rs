@@ -115,7 +115,7 @@ fn a_plan_warns_of_data_that_was_deleted_by_hand(cx: &Context) -> Result<()> {
 }
 
 fn a_plan_warns_of_a_replacement_under_a_taken_name(cx: &Context) -> Result<()> {
-    const TAKEN: &str = "needs a name or address that is taken";
+    const TAKEN: &str = "would be refused";
     let (proxy, firewall) = (Proxy::start(&cx.east()?.admin)?, Firewall::start()?);
     let (ours, theirs) = (
         workspace(cx, &proxy, &firewall)?,

@@ -209,12 +209,12 @@ async fn plan_replacement<D: Definition>(
 /// another resource of the same plan may free the name or address.
 pub(crate) fn replacement_conflict(resource: &str, refusal: &str) -> Diagnostic {
     let detail = format!(
-        "{refusal}. Unless this plan also removes that, the apply fails to create the replacement. \
-         Without `create_before_destroy` it has destroyed {resource} by then.\n\nChoose one that is \
-         free."
+        "{refusal}. Unless this plan also changes that, the apply fails to create the replacement. \
+         Without `create_before_destroy` it has destroyed {resource} by then.\n\nCorrect the \
+         arguments before you apply."
     );
     Diagnostic::warning(
-        format!("The replacement of {resource} needs a name or address that is taken"),
+        format!("The replacement of {resource} would be refused"),
         detail,
     )
 }

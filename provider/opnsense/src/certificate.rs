@@ -115,7 +115,8 @@ impl Service for Certificates {
                 if let Some(user) = users.iter().find(|user| uses(&user.item, certificate)) {
                     let why = format!(
                         "The certificate {:?} is in use by HAProxy's {}, so it is not deleted.\n\nTake it off that \
-                         first, in an apply of its own. To replace it in one apply, set `create_before_destroy` on this resource.",
+                         first, in an apply of its own. To replace it in one apply, set `create_before_destroy` on this \
+                         resource. If you have only renamed the resource, add a `moved` block.",
                         owned.desired.name, user.item
                     );
                     return Err(Failure::of_change(position, ErrorKind::InUse(why)));

@@ -180,14 +180,18 @@ impl Service for Dnsmasq {
                 range.item.get("interface"),
                 range.item.get("start_addr").parse(),
             );
+            if range.changed_by.is_none() {
+                continue;
+            }
+            let interfaces = progress.session.known_interfaces().await;
+            if let Some(why) = interfaces.why_unknown(name) {
+                return Err(range.refusal("interface", why + "."));
+            }
             // With a mask, it may be for a network behind a DHCP relay.
-            let (Some(_), Ok(start), "") =
-                (&range.changed_by, start, range.item.get("subnet_mask"))
-            else {
+            let (Ok(start), "") = (start, range.item.get("subnet_mask")) else {
                 continue;
             };
             let end = range.item.get("end_addr").parse().unwrap_or(start);
-            let interfaces = progress.session.known_interfaces().await;
             let Some(interface) = interfaces.named(name) else {
                 continue;
             };

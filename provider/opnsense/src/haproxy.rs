@@ -1,6 +1,7 @@
 //! The HAProxy plugin, and what cannot go together in it.
 
 mod address;
+mod binds;
 mod certificates;
 mod deployment;
 mod kinds;
@@ -13,6 +14,7 @@ pub use kinds::*;
 pub(crate) use routing::is_routing;
 
 use crate::service::{Conflict, Daemon, ItemPair, MarkerPlace, PeerSync, Progress, TestFailure};
+use crate::transaction::Failure;
 use crate::{
     DesiredItem, ErrorKind, Fields, Firewall, Item, Mark, Service, ServiceInfo, Session, Snapshot,
     WhenDisabled,
@@ -186,6 +188,10 @@ impl Service for Haproxy {
 
     fn import_id<'a>(&self, item: &'a Item) -> Option<&'a str> {
         (item.kind == &FRONTEND).then(|| item.get("name"))
+    }
+
+    async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {
+        binds::refuse_missing_addresses(progress).await
     }
 
     async fn refuse_pending_edits(&self, progress: &Progress<'_>) -> Result<(), ErrorKind> {

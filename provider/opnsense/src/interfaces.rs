@@ -97,8 +97,17 @@ impl Interfaces {
             .or_else(by_description)
     }
 
+    /// The error's text if no interface has this identifier. `None` also if the interfaces could not be read.
+    pub fn why_unknown(&self, identifier: &str) -> Option<String> {
+        let name = |it: &Interface| format!("{} ({})", it.identifier, it.description);
+        let names = Vec::from_iter(self.all().map(name)).join(", ");
+        (!names.is_empty() && self.all().all(|it| it.identifier != identifier))
+            .then(|| format!("The firewall has no interface {identifier:?}, only {names}"))
+    }
+
+    /// Whether the address is up on any device, assigned or not.
     pub fn has(&self, address: IpAddr) -> bool {
-        self.all().any(|interface| interface.has(address))
+        self.rows.iter().any(|interface| interface.has(address))
     }
 
     /// The interface with the most specific route to this address, apart from the default route.

@@ -63,6 +63,13 @@ fn address_of(item: &Item) -> Option<IpAddr> {
     text.get("subnet").parse().ok()
 }
 
+/// Whether the transaction brings this address up, or keeps it up.
+pub(crate) fn is_desired(progress: &Progress<'_>, address: IpAddr) -> bool {
+    let desired = progress.owned_before.iter().map(|owned| owned.desired);
+    let mut items = desired.flat_map(|it| it.items_in(VIRTUAL_IPS));
+    items.any(|item| item.get("subnet").parse() == Ok(address))
+}
+
 /// Fails if a new virtual IP is an address that the firewall has already. The API would save it, and deleting it later
 /// would take that address off its interface.
 async fn refuse_own_address(progress: &Progress<'_>) -> Result<(), Failure> {
@@ -92,6 +99,15 @@ async fn refuse_own_address(progress: &Progress<'_>) -> Result<(), Failure> {
             }
             let interfaces = progress.session.interfaces().await;
             let interfaces = interfaces.map_err(|kind| Failure::of_change(position, kind))?;
+            if let Some(why) = interfaces.why_unknown(desired_item.get("interface")) {
+                let kind = ErrorKind::Conflict(why + ".");
+                return Err(Failure::of_item(
+                    position,
+                    &desired_item.key,
+                    "interface",
+                    kind,
+                ));
+            }
             if let Some(interface) = interfaces
                 .all()
                 .find(|it| it.has_primary(address) || it.has_static(address))
@@ -114,7 +130,8 @@ async fn why_needed(progress: &Progress<'_>, address: IpAddr) -> Result<Option<S
     if let Some(frontend) = frontends.iter().find(|it| listens_on(&it.item, address)) {
         return Ok(Some(format!(
             "HAProxy's {} listens on it, and would not start without it.\n\nTake the address off that first, in an apply \
-             of its own. To move to another address in one apply, set `create_before_destroy` on this resource.",
+             of its own, also in other workspaces. To move to another address in one apply, set `create_before_destroy` on \
+             this resource. If you have only renamed the resource, add a `moved` block.",
             frontend.item
         )));
     }

@@ -172,6 +172,11 @@ impl backend::Layout for Layout {
     }
 
     fn conflict(&self, live: &Live, replaced: &dyn Fn(&ObjectInfo) -> bool) -> Option<String> {
+        let mut addresses = self.desired.items_in(crate::virtual_ip::VIRTUAL_IPS);
+        if let Some(why) = addresses.find_map(|it| live.interfaces.why_unknown(it.get("interface")))
+        {
+            return Some(why);
+        }
         for other in &live.snapshot.items {
             let mark = Mark::on(other);
             let owner_id = mark.as_ref().map_or("", |mark| &mark.owner);

@@ -7,7 +7,7 @@ use harmony_engine::{Found, NamePart, ResourceType, Search, SearchQuery};
 use std::collections::BTreeMap;
 use tfplugin::Diagnostic;
 
-const NAME: NamePart = NamePart::required("name", "Its `name`.");
+const NAME: NamePart = NamePart::required("name", "Its `name`, or the address of a virtual IP.");
 
 #[async_trait]
 impl Search for Opnsense {

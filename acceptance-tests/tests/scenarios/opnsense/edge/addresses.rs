@@ -5,6 +5,8 @@ use super::*;
 pub fn all() -> Vec<Scenario> {
     scenarios![
         an_address_comes_up_before_its_bind_and_never_goes_under_it,
+        a_bind_to_an_address_that_is_not_up_is_refused_whoever_has_it,
+        a_mistyped_interface_is_named_before_the_address_is_destroyed,
         the_interfaces_own_address_is_refused,
         a_carp_password_is_written_only_with_its_version_and_shown_nowhere,
     ]
@@ -60,6 +62,58 @@ fn an_address_comes_up_before_its_bind_and_never_goes_under_it(cx: &Context) -> 
         assert_eq!(site.saved(), factory);
         Ok(())
     })
+}
+
+fn a_bind_to_an_address_that_is_not_up_is_refused_whoever_has_it(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let _nodes = site.nodes([21, 22], &[8000])?;
+    let shop = site.shop(&[21], "");
+    site.apply(&shop)?;
+    site.fw.reset_counts();
+    let service = site.service("web", 8081, &[21], "");
+    let public = resource(
+        HAPROXY,
+        "public",
+        &service.replace(&format!("{}:", site.fw.address(1)), "198.51.100.8:"),
+    );
+    let cluster = site.cluster(
+        [],
+        r#"public_address = "198.51.100.8";public_hosts = ["a.example.com"]"#,
+    );
+    for typo in [&public, &cluster] {
+        site.refuses(&(shop.clone() + typo))?
+            .complains(&["lacks the address 198.51.100.8"])?;
+    }
+    site.expect_no_writes()?;
+
+    // Another workspace adds the address in the same apply, and someone then deletes it by hand.
+    let address = virtual_ip("public", "198.51.100.8/32", "").replace("\"lan\"", "\"wan\"");
+    let colleague = site.colleague()?;
+    colleague.write(address + &public + &cluster)?.apply()?;
+    let saved = site.fw.items(Service::VirtualIp, "vip").remove(0);
+    site.fw.delete(Service::VirtualIp, "vip", &saved.uuid)?;
+    site.fw.activate(Service::VirtualIp)?;
+    ensure!(!is_up(&site, "198.51.100.8")?);
+    site.refuses(&site.shop(&[21, 22], ""))?
+        .complains(&["lacks the address 198.51.100.8", "public_web"])?;
+    site.serves(8080, &[21])?;
+    colleague.destroy()?;
+    site.ws.apply()?;
+    site.serves(8080, &[21, 22])
+}
+
+fn a_mistyped_interface_is_named_before_the_address_is_destroyed(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    let address = virtual_ip("web", "192.0.2.10/24", "");
+    let typo = address.replace("\"lan\"", "\"lna\"");
+    let phrases = ["no interface \"lna\"", "lan (LAN), wan (WAN)"];
+    site.refuses(&typo)?.complains(&phrases)?;
+    site.apply(&address)?;
+    site.ws.write(&typo)?.run(&["plan"])?.says(&phrases)?;
+    let range = r#"range {;interface = "lna";network = "192.0.2.0/24";}"#;
+    site.refuses(&(address + &resource(HOSTS, "lab", range)))?
+        .complains(&phrases)
+        .map(drop)
 }
 
 fn the_interfaces_own_address_is_refused(cx: &Context) -> Result<()> {
