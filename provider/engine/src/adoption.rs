@@ -198,7 +198,8 @@ impl Create<'_> {
             "It belongs to a finished {} of this name, which another workspace or resource may \
              manage. This create has changed nothing.{import_deletes}\n\nA test, a second workspace and a \
              replacement under `create_before_destroy` each need another name. For a replacement \
-             under the same name, remove `create_before_destroy`.\n\nIf nothing else manages it, \
+             under the same name, remove `create_before_destroy`. If you have only renamed the \
+             resource in the configuration, add a `moved` block.\n\nIf nothing else manages it, \
              import it:\n\n{}\n\nIf a killed run has lost the state, you can instead set \
              {ADOPT_EXISTING}=true for one apply. That takes the objects from whichever workspace \
              has them, and a later destroy here deletes them, so never set it for a test.",

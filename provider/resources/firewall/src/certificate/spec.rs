@@ -19,7 +19,8 @@ pub struct OpnsenseCertificate {
     /// Its key, in PEM and not encrypted. It is needed on create, and for a certificate with another key.
     #[tf(write_only)]
     pub private_key_wo: Option<Secret>,
-    /// Not needed, since a new key always comes with a new certificate. Changing it plans an update.
+    /// For modules that give every write-only argument a version. You can leave it out, since a new key always comes
+    /// with a new certificate, which plans the update.
     pub private_key_wo_version: Option<u32>,
 }
 

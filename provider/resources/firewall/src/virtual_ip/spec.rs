@@ -16,7 +16,7 @@ pub struct VirtualIp {
     /// The interface's identifier, such as `lan` or `opt1`.
     #[tf(replace)]
     pub interface: Interface,
-    /// The address with its prefix length, such as `192.0.2.10/24`. Only the prefix length can change in place.
+    /// The address with its prefix length, such as `192.0.2.10/24`. A new prefix length is set in place, unlike the address itself.
     #[tf(replace)]
     pub(crate) address: Parsed<InterfaceAddress>,
     /// For an IP alias: the VHID of a CARP address on the same interface, with which it then moves between the nodes of
