@@ -160,8 +160,8 @@ fn shared_lifecycle_of_virtual_ip(cx: &Context) -> Result<()> {
 
 fn shared_lifecycle_of_firewall_certificate(cx: &Context) -> Result<()> {
     let target = Target::new()?;
-    let [first, second, stray] =
-        &["a", "b", "c"].map(|_| Identity::new("shop.example.com").unwrap());
+    let identity = || Identity::new("shop.example.com");
+    let [first, second, stray] = &[identity()?, identity()?, identity()?];
     let config = |it: &Identity| {
         let arguments = format!(
             "certificate = {};private_key_wo = {}",
