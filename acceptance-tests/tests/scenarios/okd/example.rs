@@ -1,6 +1,6 @@
 //! `examples/okd-cluster`, phase by phase.
 
-use acceptance_tests::firewall::{Firewall, RecordType, Service};
+use acceptance_tests::firewall::{Firewall, RecordType, Service, expect_phrases};
 use acceptance_tests::process::repository;
 use acceptance_tests::registry::{PASSWORD, Registry};
 use acceptance_tests::sandbox::Node;
@@ -39,11 +39,7 @@ fn three_nodes_go_from_network_boot_to_the_final_balancer(cx: &Context) -> Resul
     ws.apply()?.says(&["3 added"])?;
     let balancer = || firewall.live_config(Service::Haproxy);
     let bootstrap = format!("{}:22623", firewall.address(10));
-    assert!(
-        balancer().contains(&bootstrap)
-            && balancer().contains("port 1936")
-            && !balancer().contains("25001")
-    );
+    expect_phrases(&balancer(), &[&bootstrap, "port 1936"], &["25001"])?;
     assert!(
         firewall
             .live_config(Service::Dnsmasq)

@@ -1,6 +1,6 @@
 //! The shared scenario of each resource. It sees the firewall only through the API, so it also runs on a real one.
 
-use acceptance_tests::firewall::Target;
+use acceptance_tests::firewall::{Target, expect_phrases};
 use acceptance_tests::lifecycle::{FirewallLifecycle, firewall_items};
 
 use super::*;
@@ -21,22 +21,9 @@ fn node(target: &Target, host: u8) -> String {
         .map_or(format!("192.0.2.{host}"), |fw| fw.address(host).to_string())
 }
 
-pub(super) fn holds(text: &str, present: &[&str], absent: &[&str]) -> Result<()> {
-    let wrong = present
-        .iter()
-        .filter(|p| !text.contains(**p))
-        .chain(absent.iter().filter(|p| text.contains(**p)));
-    let wrong: Vec<_> = wrong.collect();
-    ensure!(
-        wrong.is_empty(),
-        "wrongly present or absent: {wrong:?} in {text}"
-    );
-    Ok(())
-}
-
 fn haproxy_runs(target: &Target, present: &[&str], absent: &[&str]) -> Result<()> {
     assert_eq!(target.get("haproxy/service/status")?["status"], "running");
-    holds(
+    expect_phrases(
         &target.get("haproxy/export/config")?.to_string(),
         present,
         absent,
@@ -47,7 +34,7 @@ fn haproxy_runs(target: &Target, present: &[&str], absent: &[&str]) -> Result<()
 fn dnsmasq_runs(target: &Target, present: &[&str], absent: &[&str]) -> Result<()> {
     assert_eq!(target.get("dnsmasq/service/status")?["status"], "running");
     let saved = json!(firewall_items(target)?).to_string();
-    holds(
+    expect_phrases(
         &target
             .stand_in()
             .map_or(saved, |fw| fw.live_config(Service::Dnsmasq)),

@@ -1,9 +1,8 @@
 //! The shared scenario of each resource of the edge. It sees the firewall only through the API.
 
-use acceptance_tests::firewall::Target;
+use acceptance_tests::firewall::{Target, expect_phrases};
 use acceptance_tests::lifecycle::{FirewallLifecycle, firewall_items};
 
-use super::super::shared::holds;
 use super::tls::Identity;
 use super::*;
 
@@ -20,7 +19,7 @@ pub fn all() -> Vec<Scenario> {
 /// On the stand-in, checks what is active. The API does not show that, so on a real firewall the saved items have to do.
 fn runs(target: &Target, service: Service, present: &[&str], absent: &[&str]) -> Result<()> {
     let saved = json!(firewall_items(target)?).to_string();
-    holds(
+    expect_phrases(
         &target
             .stand_in()
             .map_or(saved, |fw| fw.live_config(service)),
