@@ -6,6 +6,7 @@ mod lockout;
 mod rule;
 mod shadow;
 
+pub(crate) use lockout::refuse as refuse_lockout;
 pub use rule::{PortRange, port_range};
 pub(crate) use shadow::shadowed;
 pub use shadow::shadowed_among;
@@ -149,19 +150,8 @@ pub const PORT_FORWARD: Kind = Kind {
 /// An enabled rule for incoming packets, with every field that decides what it matches. The caller sets `action`,
 /// `interface`, `ipprotocol`, `protocol`, `source_net`, `destination_net` and `destination_port`.
 pub fn rule(path: &[&str]) -> DesiredItem {
-    let conditions = [
-        "source_port",
-        "sched",
-        "tagged",
-        "tos",
-        "prio",
-        "tcpflags1",
-        "tcpflags2",
-        "icmptype",
-        "icmp6type",
-    ];
     let unconditional = |item: DesiredItem, field| item.with(field, "");
-    (conditions
+    (rule::CONDITIONS
         .into_iter()
         .fold(DesiredItem::new(&RULE, path), unconditional))
     .with_flag("enabled", true)
@@ -189,8 +179,7 @@ impl Service for Aliases {
     }
 
     async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {
-        aliases::refuse_dangling(progress)?;
-        lockout::refuse(progress).await
+        aliases::refuse_dangling(progress)
     }
 }
 
@@ -202,10 +191,6 @@ impl Service for Filter {
 
     fn initial_fields(&self, _: &DesiredItem, _: &DesiredState, _: &Snapshot) -> Fields {
         Fields::from([("sequence".to_owned(), DEFAULT_SEQUENCE.to_string())])
-    }
-
-    async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {
-        lockout::refuse(progress).await
     }
 }
 
@@ -225,9 +210,5 @@ impl Service for PortForwards {
             )
         };
         Vec::from_iter(shadow::forwards_collide(ours, theirs).then(|| Conflict::new("", what())))
-    }
-
-    async fn refuse_harm(&self, progress: &Progress<'_>) -> Result<(), Failure> {
-        lockout::refuse(progress).await
     }
 }

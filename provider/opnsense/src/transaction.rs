@@ -25,7 +25,9 @@ pub(crate) use queue::Queue;
 
 use crate::backend::Layout;
 use crate::pair::SyncOutcome;
-use crate::{ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Session, Snapshot, service};
+use crate::{
+    ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Session, Snapshot, filter, service,
+};
 use admit::AdmittedChange;
 use harmony_engine::{ObjectInfo, Ownership};
 use heartbeat::Heartbeat;
@@ -221,11 +223,13 @@ async fn run(
 impl Transaction<'_> {
     /// The checks that need more than a snapshot. Nothing has been saved yet.
     async fn refuse_harm(&self) -> Result<(), Failure> {
+        let progress = &self.progress();
         for service in &self.changed {
-            service.refuse_harm(&self.progress()).await?;
+            service.refuse_harm(progress).await?;
         }
+        filter::refuse_lockout(progress).await?;
         for service in self.to_reload() {
-            service.refuse_pending_edits(&self.progress()).await?;
+            service.refuse_pending_edits(progress).await?;
         }
         Ok(self.session.probe_peer().await?)
     }

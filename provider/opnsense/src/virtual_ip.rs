@@ -97,7 +97,7 @@ async fn refuse_own_address(progress: &Progress<'_>) -> Result<(), Failure> {
                      the resource with `-replace`."
                 ));
             }
-            let interfaces = progress.session.interfaces().await;
+            let interfaces = progress.interfaces().await;
             let interfaces = interfaces.map_err(|kind| Failure::of_change(position, kind))?;
             if let Some(why) = interfaces.why_unknown(desired_item.get("interface")) {
                 let kind = ErrorKind::Conflict(why + ".");
@@ -139,7 +139,7 @@ async fn why_needed(progress: &Progress<'_>, address: IpAddr) -> Result<Option<S
     if ends.is_some_and(|ends| ends.remote == address) {
         return Ok(Some("The provider reaches the firewall through it.\n\nPoint `url` at another address first.".to_owned()));
     }
-    let interfaces = progress.session.interfaces().await?;
+    let interfaces = progress.interfaces().await?;
     let interface = interfaces.all().find(|it| it.has_static(address));
     Ok(interface.map(|interface| {
         format!(
@@ -203,7 +203,7 @@ impl Service for VirtualIps {
         if addresses.is_empty() {
             return Ok(());
         }
-        let interfaces = progress.session.interfaces().await?;
+        let interfaces = progress.interfaces().await?;
         match addresses.into_iter().find(|it| !interfaces.has(*it)) {
             Some(address) => Err(ErrorKind::AddressDown(address)),
             None => Ok(()),

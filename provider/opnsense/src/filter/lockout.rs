@@ -95,8 +95,9 @@ impl Knowledge {
         }
     }
 
-    async fn read(session: &Session) -> Result<Self, ErrorKind> {
-        let (firewall, interfaces) = (&session.firewall, session.interfaces().await?);
+    async fn read(progress: &Progress<'_>) -> Result<Self, ErrorKind> {
+        let (session, interfaces) = (progress.session, progress.interfaces().await?);
+        let firewall = &session.firewall;
         // If the firewall lacks the address that we connect to, a proxy or NAT lies between.
         let ends = firewall
             .connection_ends()
@@ -121,7 +122,7 @@ impl Knowledge {
         }
         Ok(Self {
             connection,
-            interfaces,
+            interfaces: interfaces.clone(),
             other_rules: rules,
         })
     }
@@ -228,18 +229,21 @@ fn changed_alias(before: &[Item], after: &[Item]) -> Option<String> {
 /// Fails if the rules, forwards and aliases after the transaction could keep out a new connection of the provider's.
 ///
 /// Most changes cannot match that connection whatever else is true, and need no further request or privilege.
-pub(super) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
+pub(crate) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
     let items = |is_applied: &dyn Fn(usize) -> bool| {
         let projected = progress.projected_with(&KINDS, is_applied);
         Vec::from_iter(projected.into_iter().map(|it| it.item))
     };
     let (before, after) = (items(&|_| false), items(&|_| true));
+    if before == after {
+        return Ok(());
+    }
     let offhand = Knowledge::offhand(&progress.session.firewall);
     let suspicion = offhand.danger(&before, &after);
     let Some(suspicion) = suspicion.or_else(|| changed_alias(&before, &after)) else {
         return Ok(());
     };
-    let (knowledge, why) = match Knowledge::read(progress.session).await {
+    let (knowledge, why) = match Knowledge::read(progress).await {
         Ok(knowledge) => {
             let Some(danger) = knowledge.danger(&before, &after) else {
                 return Ok(());

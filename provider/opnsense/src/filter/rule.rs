@@ -12,15 +12,15 @@ pub type PortRange = std::ops::RangeInclusive<u16>;
 const FLOATING: u32 = 200_000;
 const GROUP: u32 = 300_000;
 const SINGLE_INTERFACE: u32 = 400_000;
-/// Fields that narrow a rule in a way that we cannot judge.
-const CONDITIONS: [&str; 9] = [
+/// The fields that narrow a filter rule in a way that we cannot judge.
+pub(super) const CONDITIONS: [&str; 9] = [
     "source_port",
-    "source.port",
     "sched",
     "tagged",
     "tos",
     "prio",
     "tcpflags1",
+    "tcpflags2",
     "icmptype",
     "icmp6type",
 ];
@@ -137,6 +137,7 @@ impl Rule {
         let sequence = item.get("sequence").parse().unwrap_or_default();
         let conditions = CONDITIONS
             .iter()
+            .chain(is_forward.then_some(&"source.port"))
             .filter(|field| !item.get(field).is_empty());
         let protocols = item
             .get("protocol")

@@ -69,7 +69,7 @@ pub(super) async fn refuse_missing_addresses(progress: &Progress<'_>) -> Result<
     if listeners.is_empty() || !will_run {
         return Ok(());
     }
-    let interfaces = match progress.session.interfaces().await {
+    let interfaces = match progress.interfaces().await {
         Err(ErrorKind::Forbidden { .. }) => return Ok(()),
         interfaces => interfaces?,
     };

@@ -1,9 +1,11 @@
 //! A transaction as a service sees it.
 
 use crate::compare::has;
+use crate::interfaces::Interfaces;
 use crate::transaction::Failure;
 use crate::{ErrorKind, Item, Kind, OwnedItems, Session, Snapshot};
 use std::collections::BTreeSet;
+use tokio::sync::OnceCell;
 
 /// A transaction so far.
 pub struct Progress<'a> {
@@ -16,6 +18,8 @@ pub struct Progress<'a> {
     pub(crate) owned_before: Vec<OwnedItems<'a>>,
     /// Each resource's items in `now`.
     pub(crate) owned_now: Vec<OwnedItems<'a>>,
+    /// Filled by [`Self::interfaces`].
+    pub(crate) interfaces: OnceCell<Interfaces>,
 }
 
 /// An item as it will be after a transaction.
@@ -37,6 +41,12 @@ impl ProjectedItem {
 }
 
 impl Progress<'_> {
+    /// The firewall's interfaces at this point of the transaction. The checks that run together share one request.
+    pub(crate) async fn interfaces(&self) -> Result<&Interfaces, ErrorKind> {
+        let read = || self.session.interfaces();
+        self.interfaces.get_or_try_init(read).await
+    }
+
     /// The items of these kinds as they will be, whoever the owner. Links between new items are left out.
     pub(crate) fn projected(&self, kinds: &[&'static Kind]) -> Vec<ProjectedItem> {
         self.projected_with(kinds, |_| true)

@@ -29,6 +29,7 @@ impl Transaction<'_> {
             now: &self.now,
             owned_before: owned(self.before),
             owned_now: owned(&self.now),
+            interfaces: Default::default(),
         }
     }
 
