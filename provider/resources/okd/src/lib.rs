@@ -1,6 +1,7 @@
 //! An OKD cluster's own set-up: routes, operators, networking and monitoring.
 
 mod cluster;
+mod full_cluster;
 mod ingress_certificate;
 mod ingress_controller;
 mod monitoring;

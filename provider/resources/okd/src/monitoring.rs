@@ -133,13 +133,7 @@ impl Definition for UserWorkloadMonitoring {
     }
 
     async fn discover(&self, cluster: &Kubernetes, _: &mut (), _: Goal) -> Result<(), Diagnostic> {
-        let detail = format!(
-            "It does not serve {CONFIG_GROUP}, so it has no cluster monitoring operator to configure."
-        );
-        let served = cluster.served(CONFIG_GROUP).await?;
-        served
-            .map(drop)
-            .ok_or_else(|| Diagnostic::error("This is not a full OKD cluster", detail))
+        crate::full_cluster::require(cluster, CONFIG_GROUP, "cluster monitoring operator").await
     }
 
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {

@@ -97,13 +97,7 @@ impl Definition for Router {
     }
 
     async fn discover(&self, cluster: &Kubernetes, _: &mut (), _: Goal) -> Result<(), Diagnostic> {
-        let detail = format!(
-            "It does not serve {OPERATOR_GROUP}, so it has no IngressController to configure."
-        );
-        let served = cluster.served(OPERATOR_GROUP).await?;
-        served
-            .map(drop)
-            .ok_or_else(|| Diagnostic::error("This is not a full OKD cluster", detail))
+        crate::full_cluster::require(cluster, OPERATOR_GROUP, "IngressController").await
     }
 
     async fn observe(&self, run: &mut Run<'_, Self>) -> Result<(), Diagnostic> {
