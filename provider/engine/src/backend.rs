@@ -116,14 +116,19 @@ pub trait Layout: Send + Sync {
         Vec::new()
     }
 
-    /// What a create of this layout needs beside its names and another object holds, such as an
-    /// address to bind. Objects that are `replaced` do not count.
+    /// What stands in the way of a create of this layout, apart from its names, and another resource
+    /// could mend. One example is an address to bind that is held. Objects that are `replaced` do not count.
     fn conflict(
         &self,
         _live: &Self::Live,
         _replaced: &dyn Fn(&ObjectInfo) -> bool,
     ) -> Option<String> {
         None
+    }
+
+    /// Fails if a create of this layout needs something that the target lacks and no resource can add.
+    fn refuse_missing(&self, _live: &Self::Live) -> Result<(), Diagnostic> {
+        Ok(())
     }
 
     /// At a refresh, forgets the imported objects that are gone or have a new owner id.

@@ -210,7 +210,7 @@ impl<D: Definition, P: Advisor<D>> Resource for Managed<D, P> {
         let warnings = match &prior {
             // The CLI plans a replacement a second time, as a create, and that gives the advisor's warnings.
             Some(prior) if !plan.draft.replacing().is_empty() => {
-                let refusal = operations::replacement_refusal(&cx.part(), prior, args).await;
+                let refusal = operations::replacement_refusal(&cx.part(), prior, args).await?;
                 Vec::from_iter(
                     refusal.map(|refusal| plan::replacement_conflict(&prior.name(), &refusal)),
                 )

@@ -5,11 +5,13 @@ mod connection;
 mod lockout;
 mod rule;
 mod shadow;
+mod unknown_names;
 
 pub(crate) use lockout::refuse as refuse_lockout;
 pub use rule::{PortRange, port_range};
 pub(crate) use shadow::shadowed;
 pub use shadow::shadowed_among;
+pub(crate) use unknown_names::why_name_is_unknown;
 
 use crate::model::Switch;
 use crate::service::{Conflict, ItemPair, MarkerPlace, PeerSync, Progress};

@@ -81,6 +81,8 @@ impl fmt::Debug for Item {
 pub struct Snapshot {
     /// The settings that are not items, by the service's module and then by dotted path.
     settings: BTreeMap<&'static str, Fields>,
+    /// What the field `interface` may be, by the kind's name. The API tells that only for a kind that has an item.
+    interface_choices: BTreeMap<&'static str, Vec<String>>,
     /// The services that it covers.
     pub(crate) services: Vec<&'static dyn Service>,
     /// Those that were asked for and that the firewall lacks or the key may not read, with the reason.
@@ -103,6 +105,24 @@ impl Snapshot {
         daemon.is_none_or(|daemon| self.setting(service, daemon.enable_setting) == Some("1"))
     }
 
+    /// The identifiers that the field `interface` of this kind takes, groups included. Empty if they are not known.
+    pub(crate) fn interface_choices(&self, kind: &Kind) -> &[String] {
+        let choices = self.interface_choices.get(kind.name);
+        choices.map_or(&[], Vec::as_slice)
+    }
+
+    /// The error's text if the firewall is known to refuse this `interface` for an item of this kind.
+    pub(crate) fn why_no_interface(&self, kind: &Kind, interface: &str) -> Option<String> {
+        let choices = self.interface_choices(kind);
+        if interface.is_empty() || choices.is_empty() || choices.iter().any(|it| it == interface) {
+            return None;
+        }
+        let choices = choices.join(", ");
+        Some(format!(
+            "The firewall has no interface {interface:?}, only {choices}."
+        ))
+    }
+
     /// Fails if the firewall has this service, and the key may not read it.
     pub(crate) fn require(&self, service: &'static dyn Service) -> Result<(), ErrorKind> {
         let mut unread = self.unread.iter();
@@ -115,6 +135,8 @@ impl Snapshot {
     /// Adds what another snapshot has of other services.
     pub(crate) fn extend(&mut self, other: &Self) {
         self.settings.extend(other.settings.clone());
+        self.interface_choices
+            .extend(other.interface_choices.clone());
         self.services.extend(&other.services);
         other.items.iter().cloned().for_each(|item| self.push(item));
     }

@@ -61,11 +61,13 @@ pub async fn create<D: Definition>(
 
 /// Why the create of a replacement would be refused if it ran now, apart from the objects that
 /// the replacement destroys first. `None` also if that cannot be found out within seconds.
+///
+/// It fails if no other resource of the plan could take the reason away.
 pub async fn replacement_refusal<D: Definition>(
     cx: &Cx<D>,
     prior: &Prior<'_, D>,
     args: &Args<D>,
-) -> Option<String> {
+) -> Result<Option<String>, Diagnostic> {
     let is_prior = |object: &ObjectInfo| {
         let mut records = prior.tracking.records.values();
         records.any(|record| {
@@ -73,18 +75,24 @@ pub async fn replacement_refusal<D: Definition>(
                 || record.imported.values().any(|it| object.matches(it))
         })
     };
-    let refusal = async {
+    let look = async {
         // An import only reads, and waits for no operator.
         let mut run = Run::start(cx, Goal::Import, args, None).await.ok()?;
-        let mut found = run.find().await.ok()?;
-        found.named.retain(|object| !is_prior(object));
-        if let Err(refusal) = run.judge_names(&found) {
-            return Some(refusal.error.summary);
-        }
-        let mut sites = run.sites.iter();
-        sites.find_map(|site| site.layout().conflict(&site.live, &is_prior))
+        let found = run.find().await.ok()?;
+        Some((run, found))
     };
-    tokio::time::timeout(SITE_TIMEOUT, refusal).await.ok()?
+    let Ok(Some((run, mut found))) = tokio::time::timeout(SITE_TIMEOUT, look).await else {
+        return Ok(None);
+    };
+    for site in &run.sites {
+        site.layout().refuse_missing(&site.live)?;
+    }
+    found.named.retain(|object| !is_prior(object));
+    if let Err(refusal) = run.judge_names(&found) {
+        return Ok(Some(refusal.error.summary));
+    }
+    let mut sites = run.sites.iter();
+    Ok(sites.find_map(|site| site.layout().conflict(&site.live, &is_prior)))
 }
 
 impl<D: Definition> Run<'_, D> {

@@ -2,12 +2,12 @@
 
 use super::Live;
 use crate::compare::View;
-use crate::filter::{ALIAS, PORT_FORWARD, RULE};
+use crate::filter::{self, ALIAS, PORT_FORWARD, RULE};
 use crate::haproxy::shared;
 use crate::owners::WHOLE_RESOURCE;
 use crate::record::ItemRecord;
 use crate::service::ItemPair;
-use crate::{DesiredState, Mark, Service, unkey};
+use crate::{DesiredState, Item, Mark, Service, unkey};
 use harmony_engine::backend::{self, Claim, DesiredObject, Findings, Header, Review, Written};
 use harmony_engine::objects::{self, Texts};
 use harmony_engine::{ObjectInfo, Record};
@@ -172,11 +172,6 @@ impl backend::Layout for Layout {
     }
 
     fn conflict(&self, live: &Live, replaced: &dyn Fn(&ObjectInfo) -> bool) -> Option<String> {
-        let mut addresses = self.desired.items_in(crate::virtual_ip::VIRTUAL_IPS);
-        if let Some(why) = addresses.find_map(|it| live.interfaces.why_unknown(it.get("interface")))
-        {
-            return Some(why);
-        }
         for other in &live.snapshot.items {
             let mark = Mark::on(other);
             let owner_id = mark.as_ref().map_or("", |mark| &mark.owner);
@@ -203,7 +198,27 @@ impl backend::Layout for Layout {
                 }
             }
         }
-        None
+        let is_kept = |item: &Item| {
+            let owner_id = Mark::on(item).map(|mark| mark.owner).unwrap_or_default();
+            !replaced(&self.info(item, "", &owner_id))
+        };
+        filter::why_name_is_unknown(&self.desired, &live.snapshot, is_kept)
+    }
+
+    fn refuse_missing(&self, live: &Live) -> Result<(), Diagnostic> {
+        for item in &self.desired.items {
+            if let Some(why) = live
+                .snapshot
+                .why_no_interface(item.kind, item.get("interface"))
+            {
+                let detail = format!(
+                    "{why} The apply would destroy this resource, and then fail to create its replacement."
+                );
+                let path = item.argument("interface").cloned().unwrap_or_default();
+                return Err(Diagnostic::error("Unknown interface", detail).at(path));
+            }
+        }
+        Ok(())
     }
 
     fn prune_record(&self, live: &Live, _: &[ObjectInfo], record: &mut Record) {

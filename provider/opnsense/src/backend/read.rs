@@ -4,7 +4,6 @@ use super::{Layout, Live, Opnsense};
 use crate::filter::{FILTER, RULE};
 use crate::interfaces::Interfaces;
 use crate::shared_reads::ServiceState;
-use crate::virtual_ip::VIRTUAL_IPS;
 use crate::{Error, ErrorKind, Scope, Service, Session, Snapshot, lock, service};
 use harmony_engine::backend::{Access, Query};
 use std::sync::Arc;
@@ -60,10 +59,6 @@ impl Opnsense {
         session.refuse_backup(&snapshot, is_create).await?;
         if self.access == Access::Refresh {
             live.interfaces = self.interfaces_for_warnings(layout, &snapshot).await;
-        }
-        // The plan of a replacement checks the new interface, before the old address is destroyed.
-        if self.access == Access::Read && layout.desired.uses(VIRTUAL_IPS) {
-            live.interfaces = session.known_interfaces().await;
         }
         Ok(Live {
             snapshot,

@@ -90,15 +90,14 @@ impl Transaction<'_> {
                     .filter(|_| edit.kind.secret_field != Some(field))
                     .map(|value| format!(" = {value:?}"))
                     .unwrap_or_default();
+                let interface = edit.fields.get(field).filter(|_| field == "interface");
+                let unknown = interface.and_then(|it| self.now.why_no_interface(edit.kind, it));
+                let why = unknown.unwrap_or_else(|| sentences(why));
                 Failure::of_item(
                     position,
                     &edit.key,
                     field,
-                    ErrorKind::Invalid(format!(
-                        "{field}{value} for {}: {}",
-                        edit.key,
-                        sentences(why)
-                    )),
+                    ErrorKind::Invalid(format!("{field}{value} for {}: {why}", edit.key)),
                 )
             }
             None => ErrorKind::Invalid(format!("{path}: {}", sentences(why))).into(),

@@ -109,7 +109,11 @@ fn a_mistyped_interface_is_named_before_the_address_is_destroyed(cx: &Context) -
     let phrases = ["no interface \"lna\"", "lan (LAN), wan (WAN)"];
     site.refuses(&typo)?.complains(&phrases)?;
     site.apply(&address)?;
-    site.ws.write(&typo)?.run(&["plan"])?.says(&phrases)?;
+    site.refuses(&typo)?.complains(&[
+        "no interface \"lna\"",
+        "lan, lo0, wan",
+        "its replacement",
+    ])?;
     let range = r#"range {;interface = "lna";network = "192.0.2.0/24";}"#;
     site.refuses(&(address + &resource(HOSTS, "lab", range)))?
         .complains(&phrases)
