@@ -34,6 +34,8 @@ pub struct Firewall {
     pub(crate) allow_pending_changes: bool,
     pub(crate) queue: Queue,
     pub(crate) shared_reads: SharedReads,
+    pub(crate) url_port: u16,
+    /// The port on which its web GUI listens. That is `url_port`, unless the user has said otherwise.
     pub(crate) gui_port: u16,
     /// Set by its first answer.
     pub(crate) connection: OnceLock<Option<ConnectionEnds>>,
@@ -88,6 +90,7 @@ impl Settings {
                 .any(is_set)
                 .then_some(", through the proxy in HTTPS_PROXY or ALL_PROXY unless NO_PROXY covers the firewall"),
         };
+        let url_port = url.port_or_known_default().unwrap_or(443);
         Ok(Arc::new(Firewall {
             proxy_hint,
             name: settings.name,
@@ -95,7 +98,8 @@ impl Settings {
             allow_pending_changes: settings.allow_pending_changes,
             queue: Queue::default(),
             shared_reads: SharedReads::default(),
-            gui_port: url.port_or_known_default().unwrap_or(443),
+            url_port,
+            gui_port: settings.gui_port.unwrap_or(url_port),
             connection: OnceLock::new(),
             client_address: settings.client_address,
             ha_sync: settings.ha_sync,

@@ -26,6 +26,7 @@ pub struct Settings {
     pub allow_pending_changes: bool,
     pub ha_sync: Option<bool>,
     pub client_address: Option<std::net::IpAddr>,
+    pub gui_port: Option<u16>,
 }
 
 /// The settings that every request needs.

@@ -37,6 +37,10 @@ pub struct OpnsenseBlock {
     /// The address from which the firewall sees this machine connect, if NAT or a proxy lies between them. It is used
     /// to tell whether a filter rule would cut off the provider.
     client_address: Option<Ip>,
+    /// The port on which the web GUI listens, if a tunnel or NAT makes the port of `url` another one. It is used to tell
+    /// whether a filter rule or a bind would cut off the provider.
+    #[tf(range = 1..=65535)]
+    gui_port: Option<u16>,
 }
 
 impl OpnsenseBlock {
@@ -54,6 +58,7 @@ impl OpnsenseBlock {
             allow_pending_changes: self.allow_pending_changes.unwrap_or_default(),
             ha_sync: self.ha_sync,
             client_address: self.client_address.map(|address| address.0),
+            gui_port: self.gui_port,
         }
     }
 }

@@ -83,10 +83,10 @@ fn is_private(address: IpAddr) -> bool {
 
 impl Knowledge {
     /// What needs no request. NAT may change the destination, so that is unknown.
-    fn offhand(firewall: &Firewall) -> Self {
+    fn offhand(firewall: &Firewall, port: u16) -> Self {
         let connection = Connection {
             source: firewall.client_address,
-            port: firewall.gui_port,
+            port,
             ..Connection::default()
         };
         Self {
@@ -95,7 +95,7 @@ impl Knowledge {
         }
     }
 
-    async fn read(progress: &Progress<'_>) -> Result<Self, ErrorKind> {
+    async fn read(progress: &Progress<'_>, port: u16) -> Result<Self, ErrorKind> {
         let (session, interfaces) = (progress.session, progress.interfaces().await?);
         let firewall = &session.firewall;
         // If the firewall lacks the address that we connect to, a proxy or NAT lies between.
@@ -111,7 +111,7 @@ impl Knowledge {
             interface: interface.map(|it| it.identifier.clone()),
             source,
             destination: ends.map(|ends| ends.remote),
-            port: firewall.gui_port,
+            port,
         };
         // The connection may arrive on another interface than we think, so the rules of all are read.
         let all = Vec::from_iter(interfaces.all().map(|it| &*it.identifier));
@@ -227,9 +227,17 @@ fn changed_alias(before: &[Item], after: &[Item]) -> Option<String> {
 }
 
 /// Fails if the rules, forwards and aliases after the transaction could keep out a new connection of the provider's.
-///
-/// Most changes cannot match that connection whatever else is true, and need no further request or privilege.
 pub(crate) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
+    let firewall = &progress.session.firewall;
+    // If the ports differ, the change of port may be made before the firewall, or by one of its own forwards.
+    for port in BTreeSet::from([firewall.url_port, firewall.gui_port]) {
+        refuse_for_port(progress, port).await?;
+    }
+    Ok(())
+}
+
+/// Most changes cannot match the connection whatever else is true, and need no further request or privilege.
+async fn refuse_for_port(progress: &Progress<'_>, port: u16) -> Result<(), Failure> {
     let items = |is_applied: &dyn Fn(usize) -> bool| {
         let projected = progress.projected_with(&KINDS, is_applied);
         Vec::from_iter(projected.into_iter().map(|it| it.item))
@@ -238,12 +246,12 @@ pub(crate) async fn refuse(progress: &Progress<'_>) -> Result<(), Failure> {
     if before == after {
         return Ok(());
     }
-    let offhand = Knowledge::offhand(&progress.session.firewall);
+    let offhand = Knowledge::offhand(&progress.session.firewall, port);
     let suspicion = offhand.danger(&before, &after);
     let Some(suspicion) = suspicion.or_else(|| changed_alias(&before, &after)) else {
         return Ok(());
     };
-    let (knowledge, why) = match Knowledge::read(progress).await {
+    let (knowledge, why) = match Knowledge::read(progress, port).await {
         Ok(knowledge) => {
             let Some(danger) = knowledge.danger(&before, &after) else {
                 return Ok(());

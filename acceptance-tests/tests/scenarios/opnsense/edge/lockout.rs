@@ -7,6 +7,7 @@ pub fn all() -> Vec<Scenario> {
         a_block_of_the_providers_connection_is_refused,
         the_only_rule_that_lets_the_provider_in_stays,
         a_forward_of_the_guis_port_is_refused,
+        behind_a_tunnel_the_guis_own_port_is_guarded_too,
     ]
 }
 
@@ -117,4 +118,22 @@ fn a_forward_of_the_guis_port_is_refused(cx: &Context) -> Result<()> {
     site.refuses(&resource(RULES, "lab", forward))?
         .complains(&["could send it elsewhere"])
         .map(drop)
+}
+
+fn behind_a_tunnel_the_guis_own_port_is_guarded_too(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.fw.set_anti_lockout(false);
+    site.provider(&site.fw.block("gui_port = 8080"))?;
+    let block = |port| resource(RULES, "lab", &rule("block", "any", ["any", "any", port]));
+    let url_port = gui_port(&site)?;
+    for port in ["8080", &url_port] {
+        site.refuses(&block(port))?
+            .complains(&["lock the provider out", &format!("to port {port}")])?;
+    }
+    let everywhere = site
+        .shop(&[21], "")
+        .replace(&format!("{}:", site.fw.address(1)), "0.0.0.0:");
+    site.refuses(&everywhere)?
+        .complains(&["is where the web GUI answers"])?;
+    site.apply(&block("25")).map(drop)
 }
