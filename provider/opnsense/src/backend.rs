@@ -6,6 +6,7 @@
 
 mod block;
 mod diagnostics;
+mod filter_warnings;
 mod import;
 mod layout;
 mod live;
@@ -186,12 +187,10 @@ impl Backend for Opnsense {
             set.written
                 .insert(layout::UNSYNCED.to_owned(), String::new());
         }
-        let interfaces = self
-            .interfaces_for_warnings(&layout, &applied.snapshot)
-            .await;
+        let filter_facts = self.filter_facts(&layout.desired, &applied.snapshot).await;
         let owned_items = OwnedItems::of(&layout, &applied.snapshot, &|it| set.ownership.owns(it));
-        let warnings =
-            diagnostics::apply_warnings(&self.firewall, &owned_items, &applied, &interfaces);
+        let mut warnings = diagnostics::apply_warnings(&self.firewall, &layout.desired, &applied);
+        warnings.extend(filter_facts.warnings(&owned_items));
         warnings.into_iter().for_each(set.warn);
         set.live.snapshot = applied.snapshot.clone();
         *lock(&self.committed) = Some(applied.snapshot);

@@ -2,11 +2,13 @@
 
 mod aliases;
 mod connection;
+mod forwarded_binds;
 mod lockout;
 mod rule;
 mod shadow;
 mod unknown_names;
 
+pub(crate) use forwarded_binds::forwarded_binds;
 pub(crate) use lockout::refuse as refuse_lockout;
 pub use rule::{PortRange, port_range};
 pub(crate) use shadow::shadowed;

@@ -1,12 +1,11 @@
 //! A firewall's errors and warnings as diagnostics.
 
 use super::{Layout, Live};
-use crate::interfaces::Interfaces;
 use crate::owned_items::UnmarkedItem;
 use crate::pair::SyncOutcome;
 use crate::transaction::{Applied, ChangedSettings};
 use crate::virtual_ip::VIRTUAL_IPS;
-use crate::{DesiredState, Error, ErrorKind, Firewall, OwnedItems, Snapshot, WhenDisabled, filter};
+use crate::{DesiredState, Error, ErrorKind, Firewall, Snapshot, WhenDisabled};
 use tfplugin::Diagnostic;
 
 /// Says what failed, where, and what became of our edits.
@@ -109,11 +108,10 @@ fn disabled_services(
 /// What a change has done beyond its own items, and what keeps it from having its effect.
 pub(super) fn apply_warnings(
     firewall: &Firewall,
-    owned_items: &OwnedItems<'_>,
+    desired: &DesiredState,
     applied: &Applied,
-    interfaces: &Interfaces,
 ) -> Vec<Diagnostic> {
-    let (name, desired) = (&firewall.name, owned_items.desired);
+    let name = &firewall.name;
     let mut warnings = Vec::new();
     for ChangedSettings { service, values } in &applied.settings {
         let title = service.info().title;
@@ -124,7 +122,6 @@ pub(super) fn apply_warnings(
         ));
     }
     warnings.extend(disabled_services(name, desired, &applied.snapshot));
-    warnings.extend(filter::shadowed(owned_items, interfaces));
     if firewall.ha_sync == Some(true) {
         warnings.extend(sync_warnings(name, desired, &applied.sync));
     }
@@ -165,7 +162,7 @@ fn sync_warnings(firewall: &str, desired: &DesiredState, sync: &SyncOutcome) -> 
 pub(super) fn refresh_warnings(layout: &Layout, live: &Live) -> Vec<Diagnostic> {
     let mut warnings = disabled_services(&live.firewall, &layout.desired, &live.snapshot);
     let owned_items = live.owned_items(layout);
-    warnings.extend(filter::shadowed(&owned_items, &live.interfaces));
+    warnings.extend(live.filter_facts.warnings(&owned_items));
     for UnmarkedItem { item, advice } in owned_items.unmarked() {
         warnings.push(Diagnostic::warning(
             format!("The {item} has no ownership mark"),

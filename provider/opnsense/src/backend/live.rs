@@ -1,7 +1,7 @@
 //! What a firewall has, and what the engine is told of it.
 
+use super::filter_warnings::FilterFacts;
 use super::{Layout, Opnsense};
-use crate::interfaces::Interfaces;
 use crate::owners::WHOLE_RESOURCE;
 use crate::{OwnedItems, Service, Snapshot};
 use harmony_engine::ObjectInfo;
@@ -18,8 +18,8 @@ pub struct Live {
     pub(super) firewall: String,
     /// Whether changes go on to the peer of a pair.
     pub(super) syncs_peer: bool,
-    /// The firewall's interfaces, where a warning may need them.
-    pub(super) interfaces: Interfaces,
+    /// Read only by a refresh.
+    pub(super) filter_facts: FilterFacts,
     /// The services that were asked, and do not run.
     pub(super) stopped: Vec<&'static dyn Service>,
     /// Whether a transaction has just confirmed that the desired items are live.

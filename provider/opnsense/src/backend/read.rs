@@ -1,8 +1,6 @@
 //! Reading the services of a resource.
 
-use super::{Layout, Live, Opnsense};
-use crate::filter::{FILTER, RULE};
-use crate::interfaces::Interfaces;
+use super::{Live, Opnsense};
 use crate::shared_reads::ServiceState;
 use crate::{Error, ErrorKind, Scope, Service, Session, Snapshot, lock, service};
 use harmony_engine::backend::{Access, Query};
@@ -58,7 +56,7 @@ impl Opnsense {
         let is_create = matches!(self.access, Access::Create(_));
         session.refuse_backup(&snapshot, is_create).await?;
         if self.access == Access::Refresh {
-            live.interfaces = self.interfaces_for_warnings(layout, &snapshot).await;
+            live.filter_facts = self.filter_facts(&layout.desired, &snapshot).await;
         }
         Ok(Live {
             snapshot,
@@ -67,22 +65,8 @@ impl Opnsense {
         })
     }
 
-    /// The interfaces, if they could show that a rule shadows one of the resource's.
-    pub(super) async fn interfaces_for_warnings(
-        &self,
-        layout: &Layout,
-        snapshot: &Snapshot,
-    ) -> Interfaces {
-        let mut rules = snapshot.of(&RULE);
-        let blocks = rules.any(|rule| rule.get("enabled") == "1" && rule.get("action") != "pass");
-        match blocks && layout.desired.uses(FILTER) {
-            true => self.session().known_interfaces().await,
-            false => Interfaces::default(),
-        }
-    }
-
     /// Only refreshes share a read, so no write depends on an old one.
-    async fn read_state(
+    pub(super) async fn read_state(
         &self,
         session: &Session,
         services: &[&'static dyn Service],

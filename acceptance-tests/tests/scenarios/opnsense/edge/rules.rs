@@ -9,6 +9,7 @@ pub fn all() -> Vec<Scenario> {
         a_field_that_the_firewall_ignores_opens_nothing,
         port_forwards_work_where_the_version_has_them,
         a_shadowed_rule_gives_a_warning,
+        a_forward_that_takes_a_frontends_connections_gives_a_warning,
         a_condition_or_a_description_written_by_hand_is_noticed,
         an_alias_that_others_use_stays,
         a_typo_in_a_replacement_shows_before_the_old_rules_go,
@@ -213,6 +214,38 @@ fn a_shadowed_rule_gives_a_warning(cx: &Context) -> Result<()> {
         .expect_no_changes()?
         .omits(&["never matches"])
         .map(drop)
+}
+
+fn a_forward_that_takes_a_frontends_connections_gives_a_warning(cx: &Context) -> Result<()> {
+    const WARNING: &str = "takes connections from HAProxy";
+    let site = Site::new(cx)?;
+    let bound = site.fw.address(1).to_string();
+    let forward = |protocol: &str, source: &str, destination: &str, port: &str| {
+        format!(
+            r#"port_forward {{;interface = "lan";protocol = "{protocol}";source = ["{source}"];destination = "{destination}"
+               port = "{port}";target = "192.168.1.30";}};"#
+        )
+    };
+    site.colleague()?.write(site.shop(&[21], ""))?.apply()?;
+    for taking in [
+        forward("tcp", "any", &bound, "8080"),
+        forward("tcp_udp", "any", "lan", "8000-8100"),
+    ] {
+        site.apply(&rules(&[&taking]))?
+            .says(&[WARNING, "shop_web"])?;
+    }
+    site.ws.expect_no_changes()?.says(&[WARNING])?;
+
+    let harmless = [
+        forward("udp", "any", &bound, "8080"),
+        forward("tcp", "any", &bound, "8081"),
+        forward("tcp", "any", "192.0.2.10", "8080"),
+        forward("tcp", STRANGER, &bound, "8080"),
+    ];
+    site.apply(&rules(&[&harmless.concat()]))?;
+    site.ws.expect_no_changes()?.omits(&[WARNING])?;
+    site.restrict(&[Privilege::Filter, Privilege::Alias, Privilege::PortForward])?;
+    site.ws.expect_no_changes().map(drop)
 }
 
 fn a_condition_or_a_description_written_by_hand_is_noticed(cx: &Context) -> Result<()> {
