@@ -1,5 +1,7 @@
 //! Deleting items, with the engine's permits.
 
+use super::edits::Edit;
+use super::save::ROUNDS;
 use super::sharing::Memberships;
 use super::{Transaction, markers};
 use crate::backend::Layout;
@@ -114,16 +116,25 @@ impl Transaction<'_> {
         let carrier_of = |item: &Item| carrier(&item.uuid).map(|(uuid, _)| uuid.to_owned());
         let words: Vec<_> = items.iter().filter(|it| carrier_of(it).is_some()).collect();
         for words in words.chunk_by(|a, b| carrier_of(a) == carrier_of(b)) {
-            if let Some(edit) = markers::replace_in_description(&self.now, words, None)
-                && self
-                    .set(edit.kind.service, [&edit], &Fields::new())
-                    .await?
-                    .is_some()
-            {
-                let what = format!("the {} without its marker.", edit.kind.name);
-                return Err(ErrorKind::Invalid(what));
+            if let Some(edit) = markers::replace_in_description(&self.now, words, None) {
+                self.save_description(&edit).await?;
             }
         }
         Ok(())
+    }
+
+    /// Like a delete, this save adds no item, so it is repeated after a transient fault.
+    async fn save_description(&mut self, edit: &Edit) -> Result<(), ErrorKind> {
+        for _ in 0..ROUNDS {
+            let refusal = self.set(edit.kind.service, [edit], &Fields::new()).await?;
+            if refusal.is_some() {
+                let what = format!("the {} without its marker.", edit.kind.name);
+                return Err(ErrorKind::Invalid(what));
+            }
+            if self.failed_save.is_none() {
+                return Ok(());
+            }
+        }
+        Err(self.why_unsaved())
     }
 }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A change needs at most four rounds. The rest are for writes that were lost.
-const ROUNDS: u32 = 12;
+pub(super) const ROUNDS: u32 = 12;
 
 /// The firewall's complaints about a `set`, by the path of the field.
 pub(super) type Validations = BTreeMap<String, Json>;

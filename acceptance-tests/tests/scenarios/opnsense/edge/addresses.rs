@@ -8,6 +8,7 @@ pub fn all() -> Vec<Scenario> {
         a_bind_to_an_address_that_is_not_up_is_refused_whoever_has_it,
         a_mistyped_interface_is_named_before_the_address_is_destroyed,
         the_interfaces_own_address_is_refused,
+        an_update_removes_its_marker_despite_a_transient_fault,
         a_carp_password_is_written_only_with_its_version_and_shown_nowhere,
     ]
 }
@@ -184,4 +185,14 @@ fn a_carp_password_is_written_only_with_its_version_and_shown_nowhere(cx: &Conte
     site.ws.destroy()?;
     assert_eq!(site.fw.items(Service::VirtualIp, "vip").len(), 1);
     Ok(())
+}
+
+fn an_update_removes_its_marker_despite_a_transient_fault(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&virtual_ip("web", "192.0.2.10/24", ""))?;
+    // The first save makes the change, and the second takes the marker out of the description.
+    site.fw.fault_on("vip_settings/set", 2, Fault::Status(500));
+    site.apply(&virtual_ip("web", "192.0.2.10/25", ""))?;
+    assert_eq!(site.fw.faults_fired(), 1);
+    site.ws.expect_no_changes().map(drop)
 }
