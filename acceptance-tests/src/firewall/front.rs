@@ -1,7 +1,7 @@
 //! The web server's side: HTTP, the call log and the faults that a test plants.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -55,6 +55,8 @@ pub enum Fault {
     Hang,
     /// Carried out, and never answered.
     HangAfter,
+    /// Carried out, and answered two seconds late.
+    Slow,
 }
 
 pub struct ScheduledFault {
@@ -92,6 +94,9 @@ impl Front {
             .ok()?;
         if matches!(fault, Some(Fault::Hang | Fault::HangAfter)) {
             released.await;
+        }
+        if matches!(fault, Some(Fault::Slow)) {
+            tokio::time::sleep(Duration::from_secs(2)).await;
         }
         let Answer { status, body, .. } = answer?;
         let mut response = match body {

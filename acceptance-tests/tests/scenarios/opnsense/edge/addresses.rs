@@ -90,7 +90,9 @@ fn a_bind_to_an_address_that_is_not_up_is_refused_whoever_has_it(cx: &Context) -
     // Another workspace adds the address in the same apply, and someone then deletes it by hand.
     let address = virtual_ip("public", "198.51.100.8/32", "").replace("\"lan\"", "\"wan\"");
     let colleague = site.colleague()?;
-    colleague.write(address + &public + &cluster)?.apply()?;
+    let users =
+        (public + &cluster).replace("198.51.100.8", &format!("${{{VIRTUAL_IP}.public.ip}}"));
+    colleague.write(address + &users)?.apply()?;
     let saved = site.fw.items(Service::VirtualIp, "vip").remove(0);
     site.fw.delete(Service::VirtualIp, "vip", &saved.uuid)?;
     site.fw.activate(Service::VirtualIp)?;

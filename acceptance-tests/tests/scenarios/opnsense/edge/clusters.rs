@@ -135,6 +135,8 @@ fn one_apply_takes_a_cluster_from_closed_to_reachable(cx: &Context) -> Result<()
         sharing(fw, "prod", 1, &(edge("prod") + more)) + &sharing(fw, "test", 2, &edge("test"))
     };
     ensure!(!site.admits(STRANGER, &format!("{public}:443"))?);
+    // While one cluster reads, the CLI has time to start the other, also on a busy machine.
+    fw.fault_on("haproxy/settings/get", 1, Fault::Slow);
     site.apply(&both(""))?
         .says(&["reloads the packet filter"])?;
     let reloads = [
@@ -206,8 +208,9 @@ fn a_serving_cluster_starts_and_stops_sharing_its_address(cx: &Context) -> Resul
     let mut open = TlsClient::connect(fw.socket(PUBLIC, 443), "shop.apps.east.example.com")?;
 
     fw.reset_counts();
-    site.apply(&(sharing(fw, "east", 1, "") + &sharing(fw, "west", 2, "")))?;
-    assert_eq!(site.reloads().len(), 1);
+    let west = sharing(fw, "west", 2, &format!("depends_on = [{OKD}.east]"));
+    site.apply(&(sharing(fw, "east", 1, "") + &west))?;
+    assert_eq!(site.reloads().len(), 2);
     leads_to(fw, "shop.apps.east.example.com", 10)?;
     leads_to(fw, "shop.apps.west.example.com", 20)?;
 

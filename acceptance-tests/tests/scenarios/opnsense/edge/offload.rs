@@ -107,7 +107,7 @@ fn a_renewal_is_served_while_a_connection_stays_open(cx: &Context) -> Result<()>
             Identity::new("db.example.com")?,
             Identity::new("db.example.com")?,
         ];
-        let balancer = site.shop(&[21], &refids(&["db"]));
+        let balancer = site.shop(&[21], &(refids(&["db"]) + r#";tunnel_timeout = "1h""#));
         site.ws.trace(true);
         let created = site.apply(&(old.resource(&site.ws, "db")? + &balancer))?;
         let mut open = TlsClient::connect(fw.socket(1, 8080), "db.example.com")?;
