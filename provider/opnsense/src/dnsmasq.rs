@@ -183,7 +183,9 @@ impl Service for Dnsmasq {
             if range.changed_by.is_none() {
                 continue;
             }
-            let interfaces = progress.session.known_interfaces().await;
+            let Some(interfaces) = progress.interfaces_if_allowed().await? else {
+                return Ok(());
+            };
             if let Some(why) = interfaces.why_unknown(name) {
                 return Err(range.refusal("interface", why + "."));
             }

@@ -69,9 +69,8 @@ pub(super) async fn refuse_missing_addresses(progress: &Progress<'_>) -> Result<
     if listeners.is_empty() || !will_run {
         return Ok(());
     }
-    let interfaces = match progress.interfaces().await {
-        Err(ErrorKind::Forbidden { .. }) => return Ok(()),
-        interfaces => interfaces?,
+    let Some(interfaces) = progress.interfaces_if_allowed().await? else {
+        return Ok(());
     };
     let Some(Listener {
         address,

@@ -47,6 +47,14 @@ impl Progress<'_> {
         self.interfaces.get_or_try_init(read).await
     }
 
+    /// As [`Self::interfaces`], for a check that a key without the privilege goes without.
+    pub(crate) async fn interfaces_if_allowed(&self) -> Result<Option<&Interfaces>, ErrorKind> {
+        match self.interfaces().await {
+            Err(ErrorKind::Forbidden { .. }) => Ok(None),
+            interfaces => interfaces.map(Some),
+        }
+    }
+
     /// The items of these kinds as they will be, whoever the owner. Links between new items are left out.
     pub(crate) fn projected(&self, kinds: &[&'static Kind]) -> Vec<ProjectedItem> {
         self.projected_with(kinds, |_| true)

@@ -8,6 +8,7 @@ pub fn all() -> Vec<Scenario> {
         a_bind_to_an_address_that_is_not_up_is_refused_whoever_has_it,
         a_mistyped_interface_is_named_before_the_address_is_destroyed,
         the_interfaces_own_address_is_refused,
+        a_dhcp_range_may_lie_on_an_address_of_the_same_apply,
         an_update_removes_its_marker_despite_a_transient_fault,
         a_carp_password_is_written_only_with_its_version_and_shown_nowhere,
     ]
@@ -197,4 +198,21 @@ fn an_update_removes_its_marker_despite_a_transient_fault(cx: &Context) -> Resul
     site.apply(&virtual_ip("web", "192.0.2.10/25", ""))?;
     assert_eq!(site.fw.faults_fired(), 1);
     site.ws.expect_no_changes().map(drop)
+}
+
+fn a_dhcp_range_may_lie_on_an_address_of_the_same_apply(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    // For the warnings about a forward, the provider reads the interfaces before the address is up.
+    let forward = r#"port_forward {;interface = "wan";protocol = "tcp";source = ["any"];destination = "wanip"
+        port = "2222";target = "192.168.1.30";}"#;
+    let address = virtual_ip(
+        "lab",
+        "192.0.2.1/24",
+        &format!("depends_on = [{RULES}.ssh]"),
+    );
+    let range = format!(
+        r#"depends_on = [{VIRTUAL_IP}.lab];range {{;interface = "lan";start = "192.0.2.100";end = "192.0.2.199";}}"#
+    );
+    site.apply(&(resource(RULES, "ssh", forward) + &address + &resource(HOSTS, "lab", &range)))?;
+    site.deployed(&["192.0.2.100"])
 }
