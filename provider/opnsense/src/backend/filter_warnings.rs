@@ -33,7 +33,9 @@ impl Opnsense {
         desired: &DesiredState,
         snapshot: &Snapshot,
     ) -> FilterFacts {
-        let (session, mut facts) = (self.session(), FilterFacts::default());
+        // A change that is already live must not wait out its whole timeout for a warning.
+        let session = self.firewall.reading(&self.stop);
+        let mut facts = FilterFacts::default();
         let mut rules = snapshot.of(&RULE);
         let blocks = rules.any(|rule| rule.get("enabled") == "1" && rule.get("action") != "pass");
         let forwards = desired.uses(PORT_FORWARDS);
