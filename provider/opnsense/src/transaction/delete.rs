@@ -1,6 +1,5 @@
 //! Deleting items, with the engine's permits.
 
-use super::edits::Edit;
 use super::save::ROUNDS;
 use super::sharing::Memberships;
 use super::{Transaction, markers};
@@ -116,17 +115,18 @@ impl Transaction<'_> {
         let carrier_of = |item: &Item| carrier(&item.uuid).map(|(uuid, _)| uuid.to_owned());
         let words: Vec<_> = items.iter().filter(|it| carrier_of(it).is_some()).collect();
         for words in words.chunk_by(|a, b| carrier_of(a) == carrier_of(b)) {
-            if let Some(edit) = markers::replace_in_description(&self.now, words, None) {
-                self.save_description(&edit).await?;
-            }
+            self.remove_from_description(words).await?;
         }
         Ok(())
     }
 
-    /// Like a delete, this save adds no item, so it is repeated after a transient fault.
-    async fn save_description(&mut self, edit: &Edit) -> Result<(), ErrorKind> {
+    /// After a transient fault it starts from a new snapshot, since the description also holds the item's owner.
+    async fn remove_from_description(&mut self, words: &[&Item]) -> Result<(), ErrorKind> {
         for _ in 0..ROUNDS {
-            let refusal = self.set(edit.kind.service, [edit], &Fields::new()).await?;
+            let Some(edit) = markers::replace_in_description(&self.now, words, None) else {
+                return Ok(());
+            };
+            let refusal = self.set(edit.kind.service, [&edit], &Fields::new()).await?;
             if refusal.is_some() {
                 let what = format!("the {} without its marker.", edit.kind.name);
                 return Err(ErrorKind::Invalid(what));
@@ -134,6 +134,7 @@ impl Transaction<'_> {
             if self.failed_save.is_none() {
                 return Ok(());
             }
+            self.load(self.session).await?;
         }
         Err(self.why_unsaved())
     }
