@@ -212,7 +212,8 @@ impl backend::Layout for Layout {
                 .why_no_interface(item.kind, item.get("interface"))
             {
                 let detail = format!(
-                    "{why} The apply would destroy this resource, and then fail to create its replacement."
+                    "{why} So this resource is not destroyed, since its replacement could not be created.\n\nCorrect the \
+                     name, or add that interface or group before this plan."
                 );
                 let path = item.argument("interface").cloned().unwrap_or_default();
                 return Err(Diagnostic::error("Unknown interface", detail).at(path));
