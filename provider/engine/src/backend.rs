@@ -42,6 +42,17 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(())
     }
 
+    /// For the plan of a replacement: why the create of `layout` would be refused, apart from its names, once the
+    /// objects that are `replaced` are gone. Fails if no other resource could take the reason away. Writes nothing.
+    async fn check_replacement(
+        &self,
+        _layout: &Self::Layout,
+        _live: &Self::Live,
+        _replaced: &(dyn for<'a> Fn(&'a ObjectInfo) -> bool + Sync),
+    ) -> Result<Option<String>, Diagnostic> {
+        Ok(None)
+    }
+
     /// Reads the layout's objects, the known ones, and any others of the resources that those belong
     /// to. Only the target's own "not found" counts as absence. Writes nothing.
     async fn observe(&self, query: Query<'_, Self>) -> Result<Observed<Self::Live>, Diagnostic>;
@@ -114,21 +125,6 @@ pub trait Layout: Send + Sync {
     /// What it needs beside its names, and two resources of one plan could both ask for.
     fn claims(&self) -> Vec<Claim> {
         Vec::new()
-    }
-
-    /// What stands in the way of a create of this layout, apart from its names, and another resource
-    /// could mend. One example is an address to bind that is held. Objects that are `replaced` do not count.
-    fn conflict(
-        &self,
-        _live: &Self::Live,
-        _replaced: &dyn Fn(&ObjectInfo) -> bool,
-    ) -> Option<String> {
-        None
-    }
-
-    /// Fails if a create of this layout needs something that the target lacks and no resource can add.
-    fn refuse_missing(&self, _live: &Self::Live) -> Result<(), Diagnostic> {
-        Ok(())
     }
 
     /// At a refresh, forgets the imported objects that are gone or have a new owner id.

@@ -12,6 +12,7 @@ mod layout;
 mod live;
 mod placement;
 mod read;
+mod replacement;
 mod search;
 
 pub use block::OpnsenseBlock;
@@ -24,7 +25,9 @@ use crate::transaction::{Change, Operation};
 use crate::{DesiredState, Firewall, Item, OwnedItems, Session, Snapshot, lock, service};
 use async_trait::async_trait;
 use harmony_engine::backend::{Access, Backend, ChangeSet, Commit, Observed, Query};
-use harmony_engine::{Connections, Definition, Identity, Report, ResourceType, Run, Target};
+use harmony_engine::{
+    Connections, Definition, Identity, ObjectInfo, Report, ResourceType, Run, Target,
+};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tfplugin::{CancellationToken, Diagnostic};
@@ -144,6 +147,15 @@ impl Backend for Opnsense {
             found.server != recorded.server && certificates.is_some_and(|(a, b)| a != b);
         let verdict = self.session().refuse_copies(is_other_machine).await;
         Ok(verdict.map_err(|kind| self.firewall.error(kind))?)
+    }
+
+    async fn check_replacement(
+        &self,
+        layout: &Layout,
+        live: &Live,
+        replaced: &(dyn for<'a> Fn(&'a ObjectInfo) -> bool + Sync),
+    ) -> Result<Option<String>, Diagnostic> {
+        replacement::check(&self.session(), layout, &live.snapshot, replaced).await
     }
 
     async fn observe(&self, query: Query<'_, Self>) -> Result<Observed<Live>, Diagnostic> {

@@ -140,8 +140,12 @@ impl Service for Haproxy {
                 && gui_address.is_some_and(|address| bind.covers(address))
         };
         if let Some(bind) = binds(desired_item).find(is_gui) {
+            let advice = match bind.port {
+                80 | 443 => GUI_ADVICE,
+                _ => "Choose another port. If the web GUI has moved, correct `url` or `gui_port`.",
+            };
             let why = format!(
-                "{bind} is where the web GUI answers, and with it the API that we use.\n\n{GUI_ADVICE}"
+                "{bind} is where the web GUI answers, and with it the API that we use.\n\n{advice}"
             );
             return Some(Conflict::new(format!("bind={bind}"), why));
         }

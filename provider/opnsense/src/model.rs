@@ -1,5 +1,6 @@
 //! The services' saved settings, as the API gives them.
 
+mod choices;
 pub(crate) mod description_markers;
 mod index;
 mod kind;
@@ -81,8 +82,8 @@ impl fmt::Debug for Item {
 pub struct Snapshot {
     /// The settings that are not items, by the service's module and then by dotted path.
     settings: BTreeMap<&'static str, Fields>,
-    /// What the field `interface` may be, by the kind's name. The API tells that only for a kind that has an item.
-    interface_choices: BTreeMap<&'static str, Vec<String>>,
+    /// What some fields may be, by the names of the kind and the field.
+    choices: BTreeMap<(&'static str, &'static str), Vec<String>>,
     /// The services that it covers.
     pub(crate) services: Vec<&'static dyn Service>,
     /// Those that were asked for and that the firewall lacks or the key may not read, with the reason.
@@ -105,22 +106,16 @@ impl Snapshot {
         daemon.is_none_or(|daemon| self.setting(service, daemon.enable_setting) == Some("1"))
     }
 
-    /// The identifiers that the field `interface` of this kind takes, groups included. Empty if they are not known.
-    pub(crate) fn interface_choices(&self, kind: &Kind) -> &[String] {
-        let choices = self.interface_choices.get(kind.name);
-        choices.map_or(&[], Vec::as_slice)
-    }
-
-    /// The error's text if the firewall is known to refuse this `interface` for an item of this kind.
-    pub(crate) fn why_no_interface(&self, kind: &Kind, interface: &str) -> Option<String> {
-        let choices = self.interface_choices(kind);
-        if interface.is_empty() || choices.is_empty() || choices.iter().any(|it| it == interface) {
-            return None;
-        }
-        let choices = choices.join(", ");
-        Some(format!(
-            "The firewall has no interface {interface:?}, only {choices}."
-        ))
+    /// A copy without some items.
+    pub(crate) fn without(&self, is_gone: impl Fn(&Item) -> bool) -> Self {
+        let mut copy = Self {
+            items: Vec::new(),
+            index: Index::default(),
+            ..self.clone()
+        };
+        let kept = self.items.iter().filter(|item| !is_gone(item));
+        kept.for_each(|item| copy.push(item.clone()));
+        copy
     }
 
     /// Fails if the firewall has this service, and the key may not read it.
@@ -135,8 +130,7 @@ impl Snapshot {
     /// Adds what another snapshot has of other services.
     pub(crate) fn extend(&mut self, other: &Self) {
         self.settings.extend(other.settings.clone());
-        self.interface_choices
-            .extend(other.interface_choices.clone());
+        self.choices.extend(other.choices.clone());
         self.services.extend(&other.services);
         other.items.iter().cloned().for_each(|item| self.push(item));
     }

@@ -5,6 +5,7 @@
 
 mod activate;
 mod admit;
+mod checks;
 mod conflicts;
 mod delete;
 mod edits;
@@ -21,13 +22,12 @@ mod sharing;
 mod verify;
 mod write_lock;
 
+pub(crate) use checks::check_create;
 pub(crate) use queue::Queue;
 
 use crate::backend::Layout;
 use crate::pair::SyncOutcome;
-use crate::{
-    ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Session, Snapshot, filter, service,
-};
+use crate::{ErrorKind, FieldRef, Fields, RollbackOutcome, Service, Session, Snapshot, service};
 use admit::AdmittedChange;
 use harmony_engine::{ObjectInfo, Ownership};
 use heartbeat::Heartbeat;
@@ -203,7 +203,7 @@ async fn run(
     };
 
     if transaction.has_work()? {
-        transaction.refuse_harm().await?;
+        transaction.check().await?;
         heartbeat
             .during(session, batch, transaction.commit_or_roll_back())
             .await?;
@@ -221,19 +221,6 @@ async fn run(
 }
 
 impl Transaction<'_> {
-    /// The checks that need more than a snapshot. Nothing has been saved yet.
-    async fn refuse_harm(&self) -> Result<(), Failure> {
-        let progress = &self.progress();
-        for service in &self.changed {
-            service.refuse_harm(progress).await?;
-        }
-        filter::refuse_lockout(progress).await?;
-        for service in self.to_reload() {
-            service.refuse_pending_edits(progress).await?;
-        }
-        Ok(self.session.probe_peer().await?)
-    }
-
     /// The changed services that are turned on, in their order.
     fn to_reload(&self) -> Vec<&'static dyn Service> {
         let enabled = self.plans.iter().filter(|plan| plan.is_enabled);

@@ -9,6 +9,7 @@ mod lockout;
 mod offload;
 mod pair;
 mod refusals;
+mod replacements;
 mod rules;
 mod tls;
 
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Scenario> {
         dhcp::all(),
         addresses::all(),
         pair::all(),
+        replacements::all(),
         refusals::all(),
     ];
     parts.into_iter().flatten().collect()

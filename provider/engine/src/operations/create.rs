@@ -1,7 +1,7 @@
 //! Create, which is also how a failed or killed create is resumed.
 
 use crate::adoption::{Adoption, Create, Found, Refusal, Watch};
-use crate::backend::{Backend, Commit, Layout, Stamps};
+use crate::backend::{Backend, Commit, Stamps};
 use crate::private::Private;
 use crate::reservation::Reservation;
 use crate::resource::{Cx, noun};
@@ -75,24 +75,26 @@ pub async fn replacement_refusal<D: Definition>(
                 || record.imported.values().any(|it| object.matches(it))
         })
     };
-    let look = async {
+    let refusal = async {
         // An import only reads, and waits for no operator.
-        let mut run = Run::start(cx, Goal::Import, args, None).await.ok()?;
-        let found = run.find().await.ok()?;
-        Some((run, found))
+        let Ok(mut run) = Run::start(cx, Goal::Import, args, None).await else {
+            return Ok(None);
+        };
+        let Ok(mut found) = run.find().await else {
+            return Ok(None);
+        };
+        found.named.retain(|object| !is_prior(object));
+        let mut refusal = run.judge_names(&found).err().map(|it| it.error.summary);
+        for site in &run.sites {
+            if let Ok(backend) = site.backend() {
+                let check = backend.check_replacement(site.layout(), &site.live, &is_prior);
+                refusal = refusal.or(check.await?);
+            }
+        }
+        Ok(refusal)
     };
-    let Ok(Some((run, mut found))) = tokio::time::timeout(SITE_TIMEOUT, look).await else {
-        return Ok(None);
-    };
-    for site in &run.sites {
-        site.layout().refuse_missing(&site.live)?;
-    }
-    found.named.retain(|object| !is_prior(object));
-    if let Err(refusal) = run.judge_names(&found) {
-        return Ok(Some(refusal.error.summary));
-    }
-    let mut sites = run.sites.iter();
-    Ok(sites.find_map(|site| site.layout().conflict(&site.live, &is_prior)))
+    let in_time = tokio::time::timeout(SITE_TIMEOUT, refusal).await;
+    in_time.unwrap_or(Ok(None))
 }
 
 impl<D: Definition> Run<'_, D> {

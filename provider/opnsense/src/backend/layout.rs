@@ -2,12 +2,11 @@
 
 use super::Live;
 use crate::compare::View;
-use crate::filter::{self, ALIAS, PORT_FORWARD, RULE};
+use crate::filter::{ALIAS, PORT_FORWARD, RULE};
 use crate::haproxy::shared;
 use crate::owners::WHOLE_RESOURCE;
 use crate::record::ItemRecord;
-use crate::service::ItemPair;
-use crate::{DesiredState, Item, Mark, Service, unkey};
+use crate::{DesiredState, Service, unkey};
 use harmony_engine::backend::{self, Claim, DesiredObject, Findings, Header, Review, Written};
 use harmony_engine::objects::{self, Texts};
 use harmony_engine::{ObjectInfo, Record};
@@ -169,57 +168,6 @@ impl backend::Layout for Layout {
             }
         }
         claims
-    }
-
-    fn conflict(&self, live: &Live, replaced: &dyn Fn(&ObjectInfo) -> bool) -> Option<String> {
-        for other in &live.snapshot.items {
-            let mark = Mark::on(other);
-            let owner_id = mark.as_ref().map_or("", |mark| &mark.owner);
-            let is_of_this_name = mark
-                .as_ref()
-                .is_some_and(|mark| mark.is_of(self.desired.scope.mark_type, &self.desired.name));
-            // Items under the resource's own name are the engine's to judge.
-            if is_of_this_name
-                || shared::is_shared(other)
-                || replaced(&self.info(other, "", owner_id))
-            {
-                continue;
-            }
-            for desired_item in self.desired.items.iter().filter(|it| it.kind == other.kind) {
-                let pair = ItemPair {
-                    desired_item,
-                    desired: &self.desired,
-                    is_new: true,
-                    other,
-                    is_another_resources: mark.is_some(),
-                };
-                if let Some(conflict) = other.kind.service.item_conflicts(&pair).first() {
-                    return Some(format!("{} is held by the {other}", conflict.description));
-                }
-            }
-        }
-        let is_kept = |item: &Item| {
-            let owner_id = Mark::on(item).map(|mark| mark.owner).unwrap_or_default();
-            !replaced(&self.info(item, "", &owner_id))
-        };
-        filter::why_name_is_unknown(&self.desired, &live.snapshot, is_kept)
-    }
-
-    fn refuse_missing(&self, live: &Live) -> Result<(), Diagnostic> {
-        for item in &self.desired.items {
-            if let Some(why) = live
-                .snapshot
-                .why_no_interface(item.kind, item.get("interface"))
-            {
-                let detail = format!(
-                    "{why} So this resource is not destroyed, since its replacement could not be created.\n\nCorrect the \
-                     name, or add that interface or group before this plan."
-                );
-                let path = item.argument("interface").cloned().unwrap_or_default();
-                return Err(Diagnostic::error("Unknown interface", detail).at(path));
-            }
-        }
-        Ok(())
     }
 
     fn prune_record(&self, live: &Live, _: &[ObjectInfo], record: &mut Record) {

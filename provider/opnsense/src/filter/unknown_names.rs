@@ -1,7 +1,7 @@
 //! Names in rules that mean nothing on the firewall, found without a save.
 
 use super::{ALIAS, PORT_FORWARD, RULE, port_range};
-use crate::{DesiredState, Item, Snapshot, network};
+use crate::{DesiredState, Snapshot, network};
 
 const NETWORK_FIELDS: [&str; 4] = [
     "source_net",
@@ -15,15 +15,10 @@ const PORT_FIELDS: [&str; 2] = ["destination_port", "destination.port"];
 const SERVICES: &str = "aol auth cvsup domain ftp hbci http https igmpv3lite imap imaps isakmp l2f ldap ldaps msnp nntp \
     ntp openvpn pop3 pop3s pptp radius rfb sip smtp snmp snmptrap ssh submission submissions telnet teredo tftp urd wins";
 
-/// Says which name in the desired rules and forwards is no alias, interface or service. Of the saved aliases, only
-/// those count that are kept. `None` also if the snapshot does not show the interfaces.
-pub(crate) fn why_name_is_unknown(
-    desired: &DesiredState,
-    snapshot: &Snapshot,
-    is_kept: impl Fn(&Item) -> bool,
-) -> Option<String> {
+/// Says which name in the desired rules and forwards is no alias, interface or service.
+pub(crate) fn why_name_is_unknown(desired: &DesiredState, snapshot: &Snapshot) -> Option<String> {
     let own = desired.items.iter().filter(|it| it.kind == &ALIAS);
-    let saved = snapshot.of(&ALIAS).filter(|it| is_kept(it));
+    let saved = snapshot.of(&ALIAS);
     let aliases: Vec<_> = own
         .map(|it| it.get("name"))
         .chain(saved.map(|it| it.get("name")))
@@ -34,7 +29,7 @@ pub(crate) fn why_name_is_unknown(
         .iter()
         .filter(|it| [&RULE, &PORT_FORWARD].contains(&it.kind))
     {
-        let interfaces = snapshot.interface_choices(item.kind);
+        let interfaces = snapshot.choices(item.kind, "interface");
         let is_network = |name: &str| {
             let is_of =
                 |interface: &String| matches!(name.strip_prefix(interface), Some("" | "ip"));

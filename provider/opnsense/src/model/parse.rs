@@ -78,12 +78,8 @@ impl Snapshot {
                 .try_fold(model, |node, name| node.get(name));
             let items = collection.and_then(Node::members);
             let items = items.ok_or_else(|| lacks(&kind.path.join(".")))?;
-            let first = items.first().and_then(|(_, item)| item.get("interface"));
-            if let Some(Node::Object(options)) = first {
-                let names = options.iter().map(|(name, _)| name.to_string());
-                let mut choices = Vec::from_iter(names.filter(|name| !name.is_empty()));
-                choices.sort();
-                self.interface_choices.insert(kind.name, choices);
+            if let Some((_, first)) = items.first() {
+                self.add_choices(kind, first);
             }
             for (uuid, item) in items {
                 let fields = fields_of(item.members().ok_or_else(|| lacks(kind.name))?);

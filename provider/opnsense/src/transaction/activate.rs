@@ -1,6 +1,6 @@
 //! Testing and reloading. `reconfigure` answers "ok" whatever happens, and activates everyone's saved edits.
 
-use super::{Failure, Transaction};
+use super::{Failure, Transaction, checks};
 use crate::service::{Progress, TestFailure};
 use crate::{ErrorKind, Service};
 use serde_json::json;
@@ -17,20 +17,7 @@ const STUCK_POLL: Duration = Duration::from_secs(5);
 
 impl Transaction<'_> {
     pub fn progress(&self) -> Progress<'_> {
-        let owned = |snapshot| {
-            self.batch
-                .iter()
-                .map(|admitted| admitted.owned_items(snapshot))
-                .collect()
-        };
-        Progress {
-            session: self.session,
-            before: self.before,
-            now: &self.now,
-            owned_before: owned(self.before),
-            owned_now: owned(&self.now),
-            interfaces: Default::default(),
-        }
+        checks::progress(self.session, self.batch, self.before, &self.now)
     }
 
     /// Runs a service's configuration test, and attributes a failure to the item that it names.

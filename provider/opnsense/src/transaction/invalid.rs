@@ -90,8 +90,8 @@ impl Transaction<'_> {
                     .filter(|_| edit.kind.secret_field != Some(field))
                     .map(|value| format!(" = {value:?}"))
                     .unwrap_or_default();
-                let interface = edit.fields.get(field).filter(|_| field == "interface");
-                let unknown = interface.and_then(|it| self.now.why_no_interface(edit.kind, it));
+                let list = edit.fields.get(field);
+                let unknown = list.and_then(|it| self.now.why_no_choice(edit.kind, field, it));
                 let why = unknown.unwrap_or_else(|| sentences(why));
                 Failure::of_item(
                     position,

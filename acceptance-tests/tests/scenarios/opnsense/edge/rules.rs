@@ -12,15 +12,14 @@ pub fn all() -> Vec<Scenario> {
         a_forward_that_takes_a_frontends_connections_gives_a_warning,
         a_condition_or_a_description_written_by_hand_is_noticed,
         an_alias_that_others_use_stays,
-        a_typo_in_a_replacement_shows_before_the_old_rules_go,
     ]
 }
 
-fn rules(blocks: &[&str]) -> String {
+pub(super) fn rules(blocks: &[&str]) -> String {
     resource(RULES, "lab", &blocks.concat())
 }
 
-fn alias(name: &str, argument: &str, entries: &[&str]) -> String {
+pub(super) fn alias(name: &str, argument: &str, entries: &[&str]) -> String {
     format!(
         r#"alias {{;name = "{name}";{argument} = {};}};"#,
         json!(entries)
@@ -284,52 +283,4 @@ fn an_alias_that_others_use_stays(cx: &Context) -> Result<()> {
         .fails(&["apply"])?
         .complains(&["The name kept is held by"])
         .map(drop)
-}
-
-fn a_typo_in_a_replacement_shows_before_the_old_rules_go(cx: &Context) -> Result<()> {
-    on_each_release(cx, |site, _| {
-        let office = alias("office", "addresses", &["203.0.113.0/24"]);
-        let web = rule(
-            "pass",
-            "wan",
-            ["office,lan,192.0.2.7", "wanip,(self)", "443,ssh,6000-6010"],
-        );
-        let cluster = site.cluster(
-            [],
-            &format!(
-                r#"public_address = "{}";pass_on = ["wan"]"#,
-                site.fw.address(2)
-            ),
-        );
-        let config = rules(&[&office, &web]) + &cluster;
-        site.apply(&config)?;
-        let renamed = config
-            .replace("name = \"lab\"", "name = \"edge\"")
-            .replace("name = \"prod\"", "name = \"main\"");
-        let plan = |config: &str| site.ws.write(config)?.run(&["plan"]);
-        plan(&renamed)?
-            .says(&["2 to destroy"])?
-            .omits(&["would be refused"])?;
-
-        for (right, wrong) in [("= \"wan\"", "= \"wna\""), ("[\"wan\"]", "[\"wna\"]")] {
-            site.refuses(&renamed.replace(right, wrong))?.complains(&[
-                "no interface \"wna\"",
-                "lan, wan",
-                "its replacement",
-            ])?;
-        }
-        for (right, wrong, name) in [
-            ("[\"office\"", "[\"ofice\"", "ofice"),
-            ("wanip", "wanadr", "wanadr"),
-            ("\"ssh\"", "\"shh\"", "shh"),
-            // The alias would go with the old resource.
-            ("name = \"office\"", "name = \"staff\"", "office"),
-        ] {
-            plan(&renamed.replace(right, wrong))?
-                .says(&["would be refused", &format!("no alias \"{name}\"")])?;
-        }
-        site.refuses(&config.replace("= \"wan\"", "= \"wna\""))?
-            .complains(&["no interface \"wna\", only lan, wan"])
-            .map(drop)
-    })
 }

@@ -80,7 +80,7 @@ pub struct Rule {
 pub struct PortForward {
     /// The identifier of the interface on which the connections come in, such as `wan`.
     pub interface: Interface,
-    /// A forward takes only the protocols that have ports, which are the first three.
+    /// The protocol. A forward takes only `tcp`, `udp` and `tcp_udp`.
     pub protocol: Protocol,
     /// Who is forwarded, as in a `rule`. Write `["any"]` for everyone.
     #[tf(required)]
