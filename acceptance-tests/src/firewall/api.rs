@@ -224,7 +224,7 @@ impl ModelCall<'_> {
             std::thread::sleep(delay);
             machine = lock(shared);
         }
-        machine.config = controller.config;
+        machine.earlier_config = Some(std::mem::replace(&mut machine.config, controller.config));
         machine.config.derive(self.service);
         machine
             .network

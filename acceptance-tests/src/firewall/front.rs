@@ -57,6 +57,8 @@ pub enum Fault {
     HangAfter,
     /// Carried out, and answered two seconds late.
     Slow,
+    /// Carried out just after another writer has overwritten the latest save.
+    AfterLostSave,
 }
 
 pub struct ScheduledFault {
@@ -123,6 +125,9 @@ impl Front {
             log.in_progress += 1;
             log.fault_for(&request.path, request.post)
         };
+        if fault == Some(Fault::AfterLostSave) {
+            lock(&self.machine).undo_latest_save();
+        }
         let answer = match fault {
             Some(Fault::Drop | Fault::Hang) => None,
             Some(Fault::Status(status)) => Some(Answer {

@@ -19,6 +19,8 @@ use crate::https::Certificates;
 
 pub struct Machine {
     pub config: Config,
+    /// What the latest save has replaced.
+    pub earlier_config: Option<Config>,
     pub users: HashMap<String, Vec<Privilege>>,
     pub quirks: Quirks,
     pub network: Network,
@@ -38,6 +40,7 @@ impl Machine {
         trust::install_gui_certificate(&mut config, gui)?;
         let network = Network::claim()?;
         Ok(Self {
+            earlier_config: None,
             users: HashMap::new(),
             quirks: Quirks::default(),
             haproxy: Haproxy::new(dir, &gui.authority)?,
@@ -50,6 +53,13 @@ impl Machine {
             config,
             network,
         })
+    }
+
+    /// Does what another writer does that read the configuration before the latest save, and saves its copy now.
+    pub fn undo_latest_save(&mut self) {
+        if let Some(earlier) = self.earlier_config.take() {
+            self.config = earlier;
+        }
     }
 
     /// What is no process always runs.

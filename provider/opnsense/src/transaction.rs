@@ -37,6 +37,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use write_lock::WriteLock;
 
+/// How often a change or its rollback is saved and reloaded, when another writer overwrites it before each reload.
+const ACTIVATION_ROUNDS: u32 = 3;
+
 /// What is to happen to one resource.
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -250,9 +253,42 @@ impl Transaction<'_> {
         Err(failure)
     }
 
-    /// No service is reloaded until all have been saved and have passed their tests.
+    /// Another writer can overwrite a save between its read-back and the reload, which then activates the earlier
+    /// values. So the change is live only if a snapshot from after the reload still shows it.
     async fn commit(&mut self) -> Result<(), Failure> {
-        self.save().await?;
+        for _ in 0..ACTIVATION_ROUNDS {
+            self.save().await?;
+            if let Err(failure) = self.test_and_reload().await {
+                if self.follows_from_lost_save(&failure).await {
+                    continue;
+                }
+                return Err(failure);
+            }
+            self.refresh().await?;
+            self.refuse_other_marks()?;
+            if self.is_saved()? && self.obsolete().is_empty() {
+                return self.finish().await;
+            }
+        }
+        Err(ErrorKind::LostWrites.into())
+    }
+
+    /// Whether a test or a reload has failed on a configuration that no longer held all that we saved.
+    async fn follows_from_lost_save(&mut self, failure: &Failure) -> bool {
+        let is_about_configuration = matches!(
+            failure.kind,
+            ErrorKind::Alerts { .. }
+                | ErrorKind::NotDeployed { .. }
+                | ErrorKind::NotRunning { .. }
+                | ErrorKind::AddressDown(_)
+        );
+        is_about_configuration
+            && self.refresh().await.is_ok()
+            && self.is_saved().is_ok_and(|is_saved| !is_saved)
+    }
+
+    /// No service is reloaded until all have passed their tests.
+    async fn test_and_reload(&mut self) -> Result<(), Failure> {
         for service in self.to_reload() {
             self.test(service).await?;
         }
@@ -263,6 +299,6 @@ impl Transaction<'_> {
                 self.activate(service).await?;
             }
         }
-        self.finish().await
+        Ok(())
     }
 }

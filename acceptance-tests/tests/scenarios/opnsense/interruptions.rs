@@ -14,6 +14,9 @@ pub fn all() -> Vec<Scenario> {
         a_reload_that_hangs_is_rolled_back_and_drops_no_connection,
         a_slow_reload_is_left_to_finish,
         lost_answers_leave_no_duplicates,
+        a_save_that_is_overwritten_before_the_reload_is_repeated,
+        a_save_that_is_overwritten_before_every_reload_fails,
+        a_rollback_that_is_overwritten_before_its_reload_is_repeated,
         ctrl_c_ends_a_hanging_call_and_the_next_apply_converges: both,
     ]
 }
@@ -278,6 +281,51 @@ fn lost_answers_leave_no_duplicates(cx: &Context) -> Result<()> {
             unanswered,
         )
     })
+}
+
+fn a_save_that_is_overwritten_before_the_reload_is_repeated(cx: &Context) -> Result<()> {
+    let cli = cx.cli;
+    let overwritten = |site: &Site, _| {
+        site.fw.clear_faults();
+        site.fw.fault_on("reconfigure", 1, Fault::AfterLostSave);
+        site.ws.apply()?;
+        ensure!(site.fw.faults_fired() == 1, "no save was overwritten");
+        site.ws.expect_no_changes().map(drop)
+    };
+    let subjects = [Subject::Balancer, Subject::Hosts, Subject::BootFiles];
+    each(&subjects, |&subject| {
+        sweep(cli, subject, |_, call| call.reloads(), overwritten)
+    })
+}
+
+fn a_save_that_is_overwritten_before_every_reload_fails(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&lab(&host("a", 21, "")))?;
+    let before = (site.saved(), site.live());
+    for nth in 1..=3 {
+        site.fw.fault_on("reconfigure", nth, Fault::AfterLostSave);
+    }
+    site.ws
+        .write(lab(&host("a", 22, "")))?
+        .fails(&["apply"])?
+        .complains(&["keeps losing what we save"])?;
+    assert_eq!((site.saved(), site.live()), before);
+    Ok(())
+}
+
+fn a_rollback_that_is_overwritten_before_its_reload_is_repeated(cx: &Context) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.apply(&lab(&host("a", 21, "")))?;
+    let before = (site.saved(), site.live());
+    site.fw.fault_on("reconfigure", 1, Fault::Status(403));
+    site.fw.fault_on("reconfigure", 2, Fault::AfterLostSave);
+    site.ws
+        .write(lab(&host("a", 22, "")))?
+        .fails(&["apply"])?
+        .complains(&["put back"])?;
+    assert_eq!(site.fw.faults_fired(), 2);
+    assert_eq!((site.saved(), site.live()), before);
+    Ok(())
 }
 
 fn ctrl_c_ends_a_hanging_call_and_the_next_apply_converges(cx: &Context) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::edits::Edit;
 use super::sharing::Memberships;
-use super::{ServicePlan, Transaction, request};
+use super::{ACTIVATION_ROUNDS, ServicePlan, Transaction, request};
 use crate::haproxy::shared;
 use crate::model::description_markers::MARKERS;
 use crate::{ErrorKind, Fields, Item, Mark, RollbackOutcome, SERVICES};
@@ -51,12 +51,7 @@ impl Transaction<'_> {
                 .retain(|path, _| !needed.contains(&path.as_str()));
         }
         self.restore_saved(&early).await?;
-        let mut outcome = RollbackOutcome::Restored;
-        for service in self.reloaded.clone() {
-            if self.reload(service, false).await? != "running" && self.before.is_enabled(service) {
-                outcome = RollbackOutcome::StillDown(service.info().title);
-            }
-        }
+        let outcome = self.reload_restored(&early).await?;
         if early
             .iter()
             .zip(self.plans)
@@ -71,13 +66,34 @@ impl Transaction<'_> {
         Ok(outcome)
     }
 
-    /// Restores our items and the settings of `plans`, until a snapshot shows them as they were.
-    async fn restore_saved(&mut self, plans: &[ServicePlan]) -> Result<(), ErrorKind> {
-        for _ in 0..ROUNDS {
+    /// Reloads the services that were reloaded, and does so again if another writer has overwritten what was restored.
+    async fn reload_restored(
+        &mut self,
+        plans: &[ServicePlan],
+    ) -> Result<RollbackOutcome, ErrorKind> {
+        for _ in 0..ACTIVATION_ROUNDS {
+            let mut outcome = RollbackOutcome::Restored;
+            for service in self.reloaded.clone() {
+                let status = self.reload(service, false).await?;
+                if status != "running" && self.before.is_enabled(service) {
+                    outcome = RollbackOutcome::StillDown(service.info().title);
+                }
+            }
+            if self.reloaded.is_empty() || !self.restore_saved(plans).await? {
+                return Ok(outcome);
+            }
+        }
+        Err(ErrorKind::LostWrites)
+    }
+
+    /// Restores our items and the settings of `plans`, until a snapshot shows them as they were. Tells whether it had
+    /// to write.
+    async fn restore_saved(&mut self, plans: &[ServicePlan]) -> Result<bool, ErrorKind> {
+        for round in 0..ROUNDS {
             self.load(self.session).await?;
             self.refuse_takeover().map_err(|failure| failure.kind)?;
             if !self.restore_step(plans).await? {
-                return Ok(());
+                return Ok(round > 0);
             }
         }
         Err(self.why_unsaved())

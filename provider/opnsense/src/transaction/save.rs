@@ -65,7 +65,8 @@ impl Transaction<'_> {
         Ok(edits::edits(&owned_items))
     }
 
-    fn obsolete(&self) -> Vec<Item> {
+    /// The items that the latest snapshot shows, and that are still to be deleted.
+    pub fn obsolete(&self) -> Vec<Item> {
         self.batch
             .iter()
             .flat_map(|admitted| admitted.owned_items(&self.now).obsolete)
@@ -124,6 +125,11 @@ impl Transaction<'_> {
         } else {
             None
         }
+    }
+
+    /// Whether the latest snapshot shows all that is desired.
+    pub fn is_saved(&self) -> Result<bool, Failure> {
+        Ok(self.next_writes()?.is_empty())
     }
 
     /// Saves until a snapshot shows all that is desired, in every service.

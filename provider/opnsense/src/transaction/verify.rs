@@ -75,8 +75,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Fails unless every desired item exists, has our mark if it has any, and is on its shared frontend.
-    fn verify_items(&self) -> Result<(), Failure> {
+    /// Fails if one of the items has the mark of an owner that the change has not adopted.
+    pub fn refuse_other_marks(&self) -> Result<(), Failure> {
         for (position, admitted) in self.batch.iter().enumerate() {
             let owned_items = admitted.owned_items(&self.now);
             let ownership = &admitted.change.ownership;
@@ -91,6 +91,15 @@ impl Transaction<'_> {
                     ));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Fails unless every desired item exists, has our mark if it has any, and is on its shared frontend.
+    fn verify_items(&self) -> Result<(), Failure> {
+        for (position, admitted) in self.batch.iter().enumerate() {
+            let owned_items = admitted.owned_items(&self.now);
+            let ownership = &admitted.change.ownership;
             let is_ours = |key| {
                 owned_items.current.get(key).is_some_and(|item| {
                     Mark::on(item).is_none_or(|mark| mark.owner == ownership.owner_id)
@@ -122,9 +131,8 @@ impl Transaction<'_> {
             .collect()
     }
 
-    /// Checks the owners once the change is live, and deletes the markers.
+    /// Checks the items in a snapshot from after the reload, and deletes the markers.
     pub async fn finish(&mut self) -> Result<(), Failure> {
-        self.refresh().await?;
         self.verify_items()?;
         if self
             .batch
