@@ -17,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         a_save_that_is_overwritten_before_the_reload_is_repeated,
         a_save_that_is_overwritten_before_every_reload_fails,
         a_rollback_that_is_overwritten_before_its_reload_is_repeated,
+        a_rollback_that_is_overwritten_as_it_ends_leaves_no_item_without_a_marker,
         ctrl_c_ends_a_hanging_call_and_the_next_apply_converges: both,
     ]
 }
@@ -326,6 +327,32 @@ fn a_rollback_that_is_overwritten_before_its_reload_is_repeated(cx: &Context) ->
     assert_eq!(site.fw.faults_fired(), 2);
     assert_eq!((site.saved(), site.live()), before);
     Ok(())
+}
+
+fn a_rollback_that_is_overwritten_as_it_ends_leaves_no_item_without_a_marker(
+    cx: &Context,
+) -> Result<()> {
+    let site = Site::new(cx)?;
+    site.turn_dns_on()?;
+    let before = site.saved();
+    let failed_create = || {
+        site.fw.fault_on("reconfigure", 1, Fault::Status(403));
+        site.ws
+            .fails(&["apply"])?
+            .complains(&["put back"])
+            .map(drop)
+    };
+    site.ws.write(lab(&host("a", 21, "")))?;
+    failed_create()?;
+    // The last deletion of a rollback is that of the marker.
+    let paths = site.fw.calls().into_iter().map(|call| call.path);
+    let deletions = paths.filter(|path| path.contains("settings/del")).count();
+    site.fw.clear_faults();
+    site.fw
+        .fault_on("settings/del", deletions, Fault::AfterLostSave);
+    failed_create()?;
+    assert_eq!((site.fw.faults_fired(), site.saved()), (2, before));
+    site.ws.apply().map(drop)
 }
 
 fn ctrl_c_ends_a_hanging_call_and_the_next_apply_converges(cx: &Context) -> Result<()> {

@@ -12,6 +12,8 @@ use std::time::Duration;
 /// A rollback gets its own time, since running out of time may be why it is needed.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const ROUNDS: u32 = 8;
+/// Once another writer has shown itself, how long a read-back waits for a save of theirs that is under way.
+const OTHER_SAVE_WAIT: Duration = Duration::from_secs(2);
 
 impl Transaction<'_> {
     /// Undoes the transaction in every service; `None` if it has saved nothing.
@@ -59,11 +61,31 @@ impl Transaction<'_> {
         {
             self.restore_saved(self.plans).await?;
         }
+        self.delete_new_markers().await?;
+        Ok(outcome)
+    }
+
+    fn new_markers(&self) -> Vec<Item> {
         let mut markers = self.markers();
         markers.retain(|marker| self.before.find(&marker.uuid).is_none());
-        let _suspended = self.session.bounded(self.heartbeat.suspend()).await?;
-        self.delete(&markers).await?;
-        Ok(outcome)
+        markers
+    }
+
+    /// Deletes the new markers, and restores again what another writer has brought back meanwhile. Items that stayed
+    /// without their marker would pass for a finished resource, and the retry of a create would be refused.
+    async fn delete_new_markers(&mut self) -> Result<(), ErrorKind> {
+        for round in 0..ROUNDS {
+            let suspended = self.session.bounded(self.heartbeat.suspend()).await?;
+            self.delete(&self.new_markers()).await?;
+            drop(suspended);
+            if round > 0 {
+                self.session.pause(OTHER_SAVE_WAIT).await?;
+            }
+            if !self.restore_saved(self.plans).await? && self.new_markers().is_empty() {
+                return Ok(());
+            }
+        }
+        Err(ErrorKind::LostWrites)
     }
 
     /// Reloads the services that were reloaded, and does so again if another writer has overwritten what was restored.
