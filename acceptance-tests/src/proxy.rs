@@ -1,5 +1,6 @@
 //! A proxy in front of an API server that records requests and injects faults.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -165,6 +166,18 @@ impl Proxy {
     /// From now on, asks `rule` what to do with each request.
     pub fn inject(&self, rule: impl FnMut(&Seen) -> Option<Fault> + Send + 'static) {
         lock(&self.state).rule = Some(Box::new(rule));
+    }
+
+    /// From now on, loses the answer to each write. Only its repetition is answered.
+    pub fn lose_answers_to_writes(&self) {
+        let mut awaiting_retry = HashSet::new();
+        self.inject(move |seen| {
+            let request = (seen.method.clone(), seen.path.clone());
+            (seen.is_write() && !awaiting_retry.remove(&request)).then(|| {
+                awaiting_retry.insert(request);
+                Fault::LostAnswer
+            })
+        });
     }
 
     /// From now on, holds each request back for this long, as a distant network would.

@@ -261,8 +261,31 @@ impl Session {
         Ok(())
     }
 
-    /// Makes an object, and its namespace if that is missing. If it exists, the error is a conflict.
-    pub async fn create(&self, reference: &ObjectRef, desired: &Json) -> Result<Json, Error> {
+    /// Makes an object under a name that is known to be free, because it is random or this run has just freed it.
+    /// An object that harmony has applied there comes from an attempt whose answer was lost, and is returned.
+    pub async fn create_under_free_name(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+    ) -> Result<Json, Error> {
+        match self.create(reference, desired).await {
+            Err(error) if error.is_conflict() => {
+                let found = self.get(reference).await?;
+                found
+                    .filter(|object| !fields::applied(object).is_null())
+                    .ok_or(error)
+            }
+            created => created,
+        }
+    }
+
+    /// Makes an object, and its namespace if that is missing. If it exists, the error is a conflict. So it is if the
+    /// answer to an earlier attempt was lost.
+    pub(crate) async fn create(
+        &self,
+        reference: &ObjectRef,
+        desired: &Json,
+    ) -> Result<Json, Error> {
         let mut body = fields::stated(desired);
         body["metadata"]["resourceVersion"] = NOT_YET_STORED.into();
         let namespace = kinds::NAMESPACE.named("", &reference.namespace);

@@ -10,6 +10,7 @@ pub fn all() -> Vec<Scenario> {
         a_folder_is_never_used_twice,
         a_refresh_warns_of_failing_archiving_and_an_overdue_backup,
         missing_keys_are_refused_before_anything_changes,
+        a_check_and_a_backup_survive_lost_answers,
         a_restore_happens_only_when_the_database_is_made,
         a_retry_does_not_pass_an_existing_database_off_as_the_restore,
         each_site_archives_to_its_own_folder_and_reads_the_primarys: both,
@@ -228,6 +229,27 @@ fn missing_keys_are_refused_before_anything_changes(cx: &Context) -> Result<()> 
         .fails(&["apply"])?
         .complains(&["has no AWS_SECRET_ACCESS_KEY", "Nothing was changed"])?;
     assert_eq!(site.get()?["spec"], spec);
+    Ok(())
+}
+
+fn a_check_and_a_backup_survive_lost_answers(cx: &Context) -> Result<()> {
+    let single = Single::new(cx)?;
+    let site = &single.site;
+    single.write("")?.apply()?;
+    site.proxy.take();
+    site.proxy.lose_answers_to_writes();
+    single
+        .write(&format!(r#"parameters = {{ work_mem = "10MB" }};{BACKUP}"#))?
+        .run(&["apply"])?
+        .omits(&["Cannot check"])?;
+    let writes = site.proxy.take_writes();
+    for collection in ["/jobs/", "/backups/"] {
+        assert!(
+            writes.iter().any(|write| write.path.contains(collection)),
+            "{writes:?}"
+        );
+    }
+    assert_eq!(site.kubectl.list(BACKUP_KIND, site.ns)?.len(), 1);
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Routes and Ingresses in a `harmony_manifest`.
 
+use acceptance_tests::proxy::Proxy;
 use acceptance_tests::quoted;
 use serde_json::Value;
 
@@ -10,6 +11,7 @@ pub fn all() -> Vec<Scenario> {
         a_route_is_changed_as_carefully,
         a_refused_change_is_undone_in_every_route,
         a_deleted_route_comes_back_if_its_successor_is_refused,
+        a_deleted_route_comes_back_although_answers_are_lost,
         a_routes_service_stays_and_may_come_from_a_job,
         every_rule_of_an_ingress_is_awaited,
     ]
@@ -152,6 +154,26 @@ fn a_deleted_route_comes_back_if_its_successor_is_refused(cx: &Context) -> Resul
             .find(kind::ROUTE, site.ns, "renamed")?
             .is_none()
     );
+    await_admission(site)?;
+    site.ws.write(&good)?.apply()?;
+    site.visitor.ask()
+}
+
+fn a_deleted_route_comes_back_although_answers_are_lost(cx: &Context) -> Result<()> {
+    let site = &with_service(cx, cx.east()?)?;
+    let proxy = Proxy::start(&cx.east()?.tenant(site.ns)?)?;
+    site.ws.point_at(&proxy.access)?;
+    let good = manifest(site, &[&route("web", &site.host, "web")]);
+    site.ws.write(&good)?.apply()?;
+
+    proxy.lose_answers_to_writes();
+    let renamed = with_damaged_certificate(route("renamed", &site.host, "web"));
+    site.ws
+        .write(manifest(site, &[&renamed]))?
+        .fails(&["apply"])?
+        .complains(&["ExtendedValidationFailed", "is as it was"])?
+        .omits(&["could not be undone"])?;
+    proxy.heal();
     await_admission(site)?;
     site.ws.write(&good)?.apply()?;
     site.visitor.ask()

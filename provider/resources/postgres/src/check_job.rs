@@ -48,7 +48,9 @@ impl CheckJob {
             assigns_user(session.serves_group(SCC_GROUP).await?, &database.namespace);
         let job = self.render(database, is_user_assigned);
         let outcome = async {
-            session.create(&job.reference, &job.body).await?;
+            session
+                .create_under_free_name(&job.reference, &job.body)
+                .await?;
             Ok(session
                 .wait(vec![Box::new(Answered(job.reference.clone()))])
                 .await?)

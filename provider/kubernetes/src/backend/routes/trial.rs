@@ -159,10 +159,6 @@ impl Writer<'_> {
     async fn make_trial(&self, trial: &ObjectRef, body: &Json) -> Result<Json, Error> {
         let left = Live::fetch(self.session, vec![trial.clone()]).await?;
         self.delete_dependents(left, true).await?;
-        match self.session.create(trial, body).await {
-            // The answer to an earlier attempt was lost.
-            Err(error) if error.is_conflict() => Ok(self.session.get(trial).await?.ok_or(error)?),
-            made => Ok(made?),
-        }
+        Ok(self.session.create_under_free_name(trial, body).await?)
     }
 }

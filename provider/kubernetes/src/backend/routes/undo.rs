@@ -90,7 +90,7 @@ impl Writer<'_> {
             for part in ["labels", "annotations"] {
                 body["metadata"][part] = old["metadata"][part].clone();
             }
-            session.create(&reference, &body).await?;
+            session.create_under_free_name(&reference, &body).await?;
         }
         // The write above has changed who manages which field, and a later apply removes only its own.
         let managers = old.at("/metadata/managedFields");

@@ -86,7 +86,7 @@ pub async fn start(session: &Session, cluster: &Json) -> Result<String, Diagnost
         json!({FOLDER: Folder::of(cluster).map(|folder| folder.name)});
     backup["metadata"]["ownerReferences"] = crate::render::owned_by(cluster);
     backup["spec"] = spec(cluster.name());
-    session.create(&reference, &backup).await?;
+    session.create_under_free_name(&reference, &backup).await?;
     Ok(name)
 }
 
