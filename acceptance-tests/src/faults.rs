@@ -9,6 +9,10 @@ use anyhow::{Context, Result};
 
 use crate::{Workspace, eventually, lock};
 
+/// How often a step may run under one fault mode. A request with a random name is new in each run, so a provider
+/// that gives up on it would never finish.
+const MAX_RUNS: usize = 50;
+
 static FAULTS: AtomicUsize = AtomicUsize::new(0);
 static KILLS: AtomicUsize = AtomicUsize::new(0);
 static EXPIRIES: AtomicUsize = AtomicUsize::new(0);
@@ -133,17 +137,19 @@ impl FaultMode {
                 .fetch_add(injected(), Relaxed);
             }
             // A run may give up, as long as the next one gets further.
-            Self::EachRequest(_) => loop {
-                let (before, run) = (injected(), workspace.attempt(&[verb])?);
-                if run.code == Some(0) || injected() == before {
-                    run.succeeded()?;
-                    FAULTS.fetch_add(injected(), Relaxed);
-                    break;
+            Self::EachRequest(_) => {
+                for attempt in 1..=MAX_RUNS {
+                    let (before, run) = (injected(), workspace.attempt(&[verb])?);
+                    if run.code == Some(0) || injected() == before || attempt == MAX_RUNS {
+                        run.succeeded().with_context(|| format!("run {attempt}"))?;
+                        break;
+                    }
+                    run.failed()?;
+                    let progress = &mut *lock(&injector.progress);
+                    progress.failed_earlier.extend(progress.failed_now.drain());
                 }
-                run.failed()?;
-                let progress = &mut *lock(&injector.progress);
-                progress.failed_earlier.extend(progress.failed_now.drain());
-            },
+                FAULTS.fetch_add(injected(), Relaxed);
+            }
         }
         inject(None)?;
         Ok(injected() > 0)
