@@ -95,7 +95,7 @@ pub fn a_healthy_site_that_does_not_replay_is_reported_and_not_promoted(
         .complains(&["The primary has not moved"])?;
     db.primary = primary;
     db.configured()?;
-    replica.sql(&db.namespace, &leader, "SELECT pg_wal_replay_resume()")?;
+    retry(|| replica.sql(&db.namespace, &leader, "SELECT pg_wal_replay_resume()"))?;
     db.expect_settled()
 }
 
