@@ -7,8 +7,8 @@ RELEASE := $(TARGET)/release/terraform-provider-harmony
 SCENARIOS := cargo test --locked --workspace --test scenarios --
 DRAIN_HOOK := provider/resources/serving/src/vllm/drain.py
 
-.PHONY: lint docs snapshots tools controllers postgres-tools build release test-postgres-archives test-postgres-others test-serving-controllers
-.PHONY: help demo demo-switchover test test-more test-node test-vllm test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
+.PHONY: lint docs snapshots tools controllers build release test-postgres-archives test-postgres-others test-serving-controllers
+.PHONY: help demo demo-switchover test test-more test-node test-postgres test-vllm test-controllers test-faults test-upgrade test-install bench install dist sandbox sandbox-down
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' GNUmakefile
@@ -30,10 +30,13 @@ test: tools build ## Run the unit tests, and each resource's lifecycle
 test-more: tools build ## Run all other scenarios that need no root
 	$(SCENARIOS) --skip '[quick]'
 
-# Without upstream's manifests the PostgreSQL scenarios are skipped, so the operator is not built.
 test-node: tools build ## As root: run the scenarios that need real pods
-	scripts/tools.sh $(if $(HARMONY_UPSTREAM_DATA),postgres,node)
+	scripts/tools.sh node
 	cargo test --locked --workspace --test node
+
+test-postgres: tools build ## As root: run the scenarios on the real CloudNativePG and PostgreSQL
+	@test -n "$(HARMONY_UPSTREAM_DATA)" || { echo 'Set HARMONY_UPSTREAM_DATA: see docs/guides/verification.md.' >&2; exit 2; }
+	scripts/tools.sh postgres
 	cargo test --locked --workspace --test postgres --no-run
 	$(MAKE) --jobs=2 --output-sync --keep-going test-postgres-archives test-postgres-others
 
@@ -119,9 +122,6 @@ tools: ## Find or install the CLIs, the control plane and the daemons
 
 controllers: ## Install the real controllers
 	@for set in controllers $(ARGOCD); do scripts/tools.sh $$set || exit; done
-
-postgres-tools: ## Install PostgreSQL, its operator, the backup plugin, SeaweedFS and PgBouncer
-	@scripts/tools.sh postgres
 
 build: ## Build the debug binaries
 	cargo build --locked --workspace --bins --examples

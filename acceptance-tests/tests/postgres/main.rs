@@ -1,5 +1,5 @@
 //! The PostgreSQL resources against the real CloudNativePG operator on two real nodes, through the real OpenTofu.
-//! Run as root by `make test-node`, and with `--demo` by `make demo-switchover`.
+//! Run as root by `make test-postgres`, and with `--demo` by `make demo-switchover`.
 
 mod application;
 mod archives;

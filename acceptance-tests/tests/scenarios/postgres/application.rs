@@ -1,4 +1,4 @@
-//! A `harmony_webapp` with a `postgres` block. `make test-node` runs one against the real database.
+//! A `harmony_webapp` with a `postgres` block. `make test-postgres` runs one against the real database.
 
 use acceptance_tests::block;
 

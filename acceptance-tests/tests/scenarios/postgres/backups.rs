@@ -1,4 +1,4 @@
-//! Backups and restores. No data moves here: `make test-node` has the real plugin.
+//! Backups and restores. No data moves here: `make test-postgres` has the real plugin.
 
 use acceptance_tests::Cli;
 
