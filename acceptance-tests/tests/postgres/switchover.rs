@@ -87,7 +87,7 @@ pub fn a_healthy_site_that_does_not_replay_is_reported_and_not_promoted(
     // A standby cancels a query that is in the way of its replay.
     retry(|| replica.sql(&db.namespace, &leader, "SELECT pg_wal_replay_pause()"))?;
     db.client(&[primary])?
-        .query("INSERT INTO writes SELECT max(id) + 1 FROM writes")?;
+        .query("INSERT INTO writes SELECT coalesce(max(id), 0) + 1 FROM writes")?;
     db.primary = replica;
     let refused = db.configured()?.fails(&["apply"])?;
     refused
